@@ -1,0 +1,46 @@
+# Run these through ./x, which installs what they need.
+
+cache := env("SHOAL_CACHE", cache_directory() / "shoal")
+
+export CARGO_BUILD_BUILD_DIR := cache / "build"
+export SHOAL_PLUGIN_BUILD_DIR := cache / "build/plugins"
+export SHOAL_GUEST := cache / "guest"
+export SHOAL_COMMIT := `git rev-parse --short=12 HEAD 2>/dev/null || true`
+
+# List the recipes
+default:
+    @just --list --unsorted
+
+# Build target/release/shoal
+build:
+    cargo build --release --locked
+
+# Run the main job on three local agents with real guests
+demo: build guest
+    @scripts/demo "$PWD/target/release/shoal"
+
+# Run the linters and every test
+test: lint guest
+    cd plugins && cargo test --release --locked --workspace
+    cargo test --release --locked --workspace
+
+# Run the end-to-end tests whose names contain FILTER
+e2e filter="": guest
+    cargo test --release --locked --test e2e -- {{ quote(filter) }}
+
+# Check formatting, and run clippy and shellcheck
+lint:
+    cargo fmt --all --check
+    cd plugins && cargo fmt --all --check
+    shellcheck x .ci/run scripts/* tests/guest/*
+    cd plugins && cargo clippy --release --locked --workspace --all-targets -- -D warnings
+    cargo clippy --release --locked --workspace --all-targets -- -D warnings
+
+# Format the code
+fmt:
+    cargo fmt --all
+    cd plugins && cargo fmt --all
+
+# Build the small Linux guest that the demo and the tests boot
+guest:
+    @tests/guest/build

@@ -1,0 +1,105 @@
+//! Reads the parts of a request, so that every refusal is a problem document.
+
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::{FromRequestParts, Path, Query};
+use http::StatusCode;
+use http::request::Parts;
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use shoal_model::Name;
+use shoal_model::document::{decode, parse_json};
+
+use super::{Failure, Reply};
+
+pub(super) const BODY_BYTES: usize = 1 << 20;
+const BODY_TIME: Duration = Duration::from_secs(120);
+const DEFAULT_PAGE: u16 = 500;
+const LARGEST_PAGE: u16 = 1000;
+
+/// Reads a JSON body, whatever its content type says. An empty one is an empty object.
+pub(super) async fn json(body: Body, limit: usize) -> Reply<Value> {
+    let too_slow = |_| {
+        Failure::new(StatusCode::REQUEST_TIMEOUT, "too-slow", "the body took too long to arrive")
+    };
+    let bytes = tokio::time::timeout(BODY_TIME, Limited::new(body, limit).collect())
+        .await
+        .map_err(too_slow)?;
+    let bytes = bytes.map_err(|error| match error.is::<LengthLimitError>() {
+        true => Failure::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            "too-large",
+            format!("the body may be {}MiB at most", limit >> 20),
+        ),
+        false => Failure::bad_request(format!("the body could not be read: {error}")),
+    })?;
+    let bytes = bytes.to_bytes();
+    let text = decode(&bytes).ok_or_else(|| Failure::bad_request("the body is not UTF-8 text"))?;
+    parse_json(if text.is_empty() { "{}" } else { &text })
+        .map_err(|error| Failure::bad_request(format!("the body is not valid JSON: {error}")))
+}
+
+/// The name in a route.
+pub(super) struct Named(pub(super) Name);
+
+impl<S: Send + Sync> FromRequestParts<S> for Named {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Reply<Self> {
+        let Path(name) = Path::<String>::from_request_parts(parts, state)
+            .await
+            .map_err(|error| Failure::bad_request(error.body_text()))?;
+        name.parse().map(Self).map_err(Failure::bad_request)
+    }
+}
+
+/// A query. Its types deny unknown keys, or a mistyped `dry_run` would be carried out.
+pub(super) struct Params<T>(pub(super) T);
+
+impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Params<T> {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Reply<Self> {
+        Query::try_from_uri(&parts.uri).map(|Query(query)| Self(query)).map_err(|error| {
+            Failure::bad_request(
+                error
+                    .body_text()
+                    .replace("Failed to deserialize query string", "the query is wrong"),
+            )
+        })
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct NoParams {}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Paging {
+    pub(super) cursor: Option<String>,
+    pub(super) limit: Option<u64>,
+}
+
+impl Paging {
+    pub(super) fn limit(&self) -> Reply<u16> {
+        match self.limit {
+            None => Ok(DEFAULT_PAGE),
+            Some(0) => Err(Failure::bad_request("`limit` must be at least 1")),
+            Some(limit) => Ok(u16::try_from(limit).unwrap_or(u16::MAX).min(LARGEST_PAGE)),
+        }
+    }
+
+    /// The position that an earlier page's `next` gave.
+    pub(super) fn position<T>(&self, parse: impl FnOnce(&str) -> Option<T>) -> Reply<Option<T>> {
+        let wrong = || Failure::bad_request("`cursor` is not the `next` of an earlier page");
+        self.cursor
+            .as_deref()
+            .filter(|cursor| !cursor.is_empty())
+            .map(|cursor| parse(cursor).ok_or_else(wrong))
+            .transpose()
+    }
+}

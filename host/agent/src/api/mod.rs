@@ -1,0 +1,128 @@
+//! The HTTP API. Any agent answers any call.
+
+mod cluster;
+mod events;
+mod extract;
+mod hosts;
+mod policy;
+mod reply;
+mod vms;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::Response;
+use axum::routing::{get, post};
+use http::header::AUTHORIZATION;
+use http::{Method, StatusCode, Uri};
+use shoal_model::Digest;
+use tokio::sync::Semaphore;
+
+use crate::run::Agent;
+use reply::{Failure, Reply};
+
+const CONCURRENT_REQUESTS: usize = 512;
+/// A script may call as soon as it has started the agent.
+const READY_PATIENCE: Duration = Duration::from_secs(10);
+
+type App = State<Arc<Agent>>;
+
+pub(crate) fn router(agent: Arc<Agent>) -> Router {
+    let places = Arc::new(Semaphore::new(CONCURRENT_REQUESTS));
+    let guarded = Router::new()
+        .route("/info", get(cluster::info))
+        .route("/invitations", post(cluster::invite))
+        .route("/vms", get(vms::list).post(vms::create))
+        .route("/vms/{name}", get(vms::get).put(vms::apply).delete(vms::delete))
+        .route("/vms/{name}/logs", get(vms::logs))
+        .route("/hosts", get(hosts::list))
+        .route("/hosts/{name}", get(hosts::get))
+        .route("/events", get(events::list))
+        .route("/policy", get(policy::get).put(policy::set))
+        .method_not_allowed_fallback(wrong_method)
+        .layer(from_fn_with_state((agent.clone(), places), admit))
+        .layer(from_fn_with_state(agent.clone(), authenticate));
+    Router::new()
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(readiness))
+        .route("/api/v1/join", post(cluster::join))
+        .method_not_allowed_fallback(wrong_method)
+        .nest("/api/v1", guarded)
+        .fallback(no_route)
+        .with_state(agent)
+}
+
+async fn authenticate(State(agent): App, request: Request, next: Next) -> Reply<Response> {
+    let header = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok());
+    let bearer = header
+        .and_then(|value| value.split_once(' '))
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    let refuse = |detail: &str| Failure::new(StatusCode::UNAUTHORIZED, "unauthorized", detail);
+    let (_, token) =
+        bearer.ok_or_else(|| refuse("send a token as `Authorization: Bearer TOKEN`"))?;
+    let is_known = || {
+        Digest::of(token.trim()) == agent.local_token || agent.node.account(token.trim()).is_some()
+    };
+    if !is_known() {
+        // A new member learns the tokens as it catches up.
+        await_ready(&agent).await?;
+        if !is_known() {
+            return Err(refuse(
+                "the token is not one of this cluster's; use the admin.token that `shoal init` wrote",
+            ));
+        }
+    }
+    Ok(next.run(request).await)
+}
+
+async fn admit(
+    State((agent, places)): State<(Arc<Agent>, Arc<Semaphore>)>,
+    request: Request,
+    next: Next,
+) -> Reply<Response> {
+    let busy = |_| {
+        Failure::new(
+            StatusCode::TOO_MANY_REQUESTS,
+            "busy",
+            "the agent has too many requests; try again shortly",
+        )
+    };
+    let _place = places.try_acquire().map_err(busy)?;
+    await_ready(&agent).await?;
+    Ok(next.run(request).await)
+}
+
+fn starting() -> Failure {
+    Failure::new(
+        StatusCode::SERVICE_UNAVAILABLE,
+        "unavailable",
+        "the agent is still starting; try again shortly",
+    )
+}
+
+async fn await_ready(agent: &Agent) -> Reply<()> {
+    if agent.node.await_ready(READY_PATIENCE).await { Ok(()) } else { Err(starting()) }
+}
+
+async fn readiness(State(agent): App) -> Reply<&'static str> {
+    if agent.node.is_ready() { Ok("ok\n") } else { Err(starting()) }
+}
+
+async fn no_route(uri: Uri) -> Failure {
+    Failure::new(
+        StatusCode::NOT_FOUND,
+        "no-route",
+        format!("there is no route {}; the API is under /api/v1", uri.path()),
+    )
+}
+
+async fn wrong_method(method: Method) -> Failure {
+    Failure::new(
+        StatusCode::METHOD_NOT_ALLOWED,
+        "wrong-method",
+        format!("this route does not take {method}"),
+    )
+}

@@ -1,0 +1,149 @@
+//! `/api/v1/vms`.
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::State;
+use axum::response::{IntoResponse, Response};
+use futures::{StreamExt, TryStreamExt, stream};
+use http::header::{CONTENT_TYPE, LOCATION, X_CONTENT_TYPE_OPTIONS};
+use http::{HeaderMap, StatusCode};
+use serde::Deserialize;
+use shoal_model::api::{IDEMPOTENCY_HEADER, OUTCOME_HEADER, Page, Vm};
+use shoal_model::document::Invalid;
+use shoal_model::{Digest, VmSpec};
+use shoal_node::{Create, Outcome};
+
+use super::extract::{BODY_BYTES, Named, NoParams, Paging, Params, json};
+use super::reply::written;
+use super::{App, Reply};
+use crate::console;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct WriteParams {
+    #[serde(default)]
+    dry_run: bool,
+    wait: Option<Wait>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Wait {
+    Placed,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct DeleteParams {
+    #[serde(default)]
+    force: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct LogParams {
+    #[serde(default)]
+    follow: bool,
+}
+
+impl WriteParams {
+    fn how(&self, request: Option<Digest>) -> Create {
+        Create { dry_run: self.dry_run, wait_placed: self.wait.is_some(), request }
+    }
+
+    fn status(&self, outcome: Outcome) -> StatusCode {
+        if outcome == Outcome::Created && !self.dry_run {
+            StatusCode::CREATED
+        } else {
+            StatusCode::OK
+        }
+    }
+}
+
+pub(super) async fn list(
+    State(agent): App,
+    Params(paging): Params<Paging>,
+) -> Reply<Json<Page<Vm>>> {
+    let cursor = paging.position(|cursor| {
+        let (name, uid) = cursor.split_once('~')?;
+        Some((name.parse().ok()?, uid.parse().ok()?))
+    })?;
+    let (items, next) = agent.node.list_vms(cursor, paging.limit()?.into()).await?;
+    Ok(Json(Page { items, next: next.map(|(name, uid)| format!("{name}~{uid}")) }))
+}
+
+pub(super) async fn get(
+    State(agent): App,
+    Named(name): Named,
+    _: Params<NoParams>,
+) -> Reply<Json<Vm>> {
+    Ok(Json(agent.node.get_vm(&name).await?))
+}
+
+pub(super) async fn create(
+    State(agent): App,
+    Params(params): Params<WriteParams>,
+    headers: HeaderMap,
+    body: Body,
+) -> Reply<Response> {
+    let spec = VmSpec::from_value(json(body, BODY_BYTES).await?)?;
+    let location = format!("/api/v1/vms/{}", spec.name);
+    let stored = agent
+        .node
+        .create_vm(spec, params.how(headers.get(IDEMPOTENCY_HEADER).map(Digest::of)))
+        .await?;
+    Ok(([(LOCATION, location)], written(params.status(Outcome::Created), stored)).into_response())
+}
+
+pub(super) async fn apply(
+    State(agent): App,
+    Named(name): Named,
+    Params(params): Params<WriteParams>,
+    body: Body,
+) -> Reply<Response> {
+    let mut entry = json(body, BODY_BYTES).await?;
+    entry
+        .as_object_mut()
+        .map(|entry| entry.entry("name").or_insert_with(|| name.to_string().into()));
+    let spec = VmSpec::from_value(entry)?;
+    if spec.name != name {
+        return Err(Invalid::at(
+            ["name"],
+            format!("differs from the route's {name}; a VM cannot be renamed"),
+        )
+        .into());
+    }
+    let (stored, outcome) = agent.node.apply_vm(spec, params.how(None)).await?;
+    let word = match outcome {
+        Outcome::Created => "created",
+        Outcome::Updated => "updated",
+        Outcome::Unchanged => "unchanged",
+    };
+    Ok(([(OUTCOME_HEADER, word)], written(params.status(outcome), stored)).into_response())
+}
+
+pub(super) async fn delete(
+    State(agent): App,
+    Named(name): Named,
+    Params(params): Params<DeleteParams>,
+) -> Reply<Response> {
+    Ok(written(StatusCode::OK, agent.node.delete_vm(name, params.force).await?))
+}
+
+pub(super) async fn logs(
+    State(agent): App,
+    Named(name): Named,
+    Params(params): Params<LogParams>,
+) -> Reply<Response> {
+    let vm = agent.node.get_placed_vm(&name).await?;
+    let mut console = match agent.node.agent_of(&vm)? {
+        None => console::local(agent, vm.uid, params.follow),
+        Some(peer) => console::remote(&agent, &peer, vm.uid, params.follow).await?,
+    };
+    // Read here, so that a console which cannot be read is a problem document, not a cut reply.
+    let first = console.try_next().await?;
+    let rest = if first.is_some() { console } else { stream::empty().boxed() };
+    let headers =
+        [(CONTENT_TYPE, "text/plain; charset=utf-8"), (X_CONTENT_TYPE_OPTIONS, "nosniff")];
+    Ok((headers, Body::from_stream(stream::iter(first.map(Ok)).chain(rest))).into_response())
+}

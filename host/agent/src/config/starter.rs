@@ -1,0 +1,97 @@
+//! The `agent.toml` that `init` and `join` write where there is none.
+
+use std::fmt::Write;
+use std::path::Path;
+
+use anyhow::{Result, anyhow, ensure};
+use shoal_model::Name;
+use shoal_os::process::find_program;
+use shoal_runtime::Grants;
+use toml::Value;
+
+use super::Settings;
+use super::address::{DEFAULT_LISTEN, advertised, listen};
+use crate::Builtin;
+
+/// What the command line says of a new agent.
+#[derive(Clone, Debug, Default)]
+pub struct Choices {
+    pub name: Option<Name>,
+    pub listen: Option<String>,
+    pub advertise: Option<String>,
+}
+
+impl Choices {
+    /// A file that is already there wins, so a flag that differs from it must not pass in silence.
+    pub(crate) fn check_against(&self, settings: &Settings, path: &Path) -> Result<()> {
+        let agrees = [
+            ("name", self.name.as_ref().is_none_or(|name| *name == settings.name)),
+            (
+                "listen",
+                self.listen.is_none() || listen(self.listen.as_deref()) == Ok(settings.listen),
+            ),
+            (
+                "advertise",
+                self.advertise.is_none()
+                    || advertised(self.advertise.as_deref(), settings.listen).as_ref()
+                        == Ok(&settings.address),
+            ),
+        ];
+        for (flag, agrees) in agrees {
+            ensure!(
+                agrees,
+                "--{flag} differs from {}; edit that file, or leave the flag out",
+                path.display()
+            );
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn machine_name() -> Result<Name, String> {
+    let hostname = shoal_os::machine::hostname();
+    let short = hostname.split('.').next().unwrap_or_default();
+    short.parse().map_err(|cause| format!("the machine's name will not do: {cause}"))
+}
+
+pub(crate) fn starter(choices: &Choices, builtins: &[Builtin]) -> Result<String> {
+    let name = choices
+        .name
+        .clone()
+        .map_or_else(machine_name, Ok)
+        .map_err(|cause| anyhow!("{cause}; give --name"))?;
+    let bound = listen(choices.listen.as_deref()).map_err(|cause| anyhow!("--listen: {cause}"))?;
+    let address = advertised(choices.advertise.as_deref(), bound)
+        .map_err(|cause| anyhow!("--advertise: {cause}"))?;
+    let listen = choices.listen.as_deref().unwrap_or(DEFAULT_LISTEN);
+    let mut text = format!("name = {}\nlisten = {}\n", Value::from(&*name), Value::from(listen));
+    match choices.advertise {
+        Some(_) => writeln!(text, "advertise = {}", Value::from(address))?,
+        None => writeln!(
+            text,
+            "# advertise = {}  # where other hosts dial; detected at each start",
+            Value::from(address)
+        )?,
+    }
+    text.push_str("\n# CPUs, memory and disk are detected unless given here.\n# [capacity]\n# cpu = 12\n# memory = \"32GiB\"\n");
+    for builtin in builtins.iter().filter(|builtin| builtin.is_installed()) {
+        write!(text, "\n{}", provider_section(builtin, builtin.image_dirs))?;
+    }
+    Ok(text)
+}
+
+/// A built-in provider's table, granting the programs that it needs.
+pub fn provider_section(builtin: &Builtin, image_dirs: &[&str]) -> String {
+    let mut text = format!("[providers.{}]\n", builtin.name);
+    let locate = |name: String| {
+        find_program(Path::new(&name)).map_or(name, |path| path.to_string_lossy().into_owned())
+    };
+    let programs: Vec<_> = builtin.programs().map(locate).collect();
+    if !programs.is_empty() {
+        text += &format!("{}\n", Grants { programs, ..Grants::default() });
+    }
+    if !builtin.image_dirs.is_empty() {
+        text += &format!("settings = {{ image_dirs = {} }}\n", Value::from(image_dirs.to_vec()));
+    }
+    text
+}

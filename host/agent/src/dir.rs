@@ -1,0 +1,112 @@
+//! An agent's directory.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use shoal_model::Name;
+use shoal_model::document::decode;
+use shoal_os::files::{create_private_dir, try_lock, write_durably};
+
+use crate::config::Settings;
+
+pub(crate) const CONFIG: &str = "agent.toml";
+pub(crate) const CA_CERT: &str = "ca.pem";
+pub(crate) const CA_KEY: &str = "ca.key";
+pub(crate) const KEY: &str = "agent.key";
+/// The name under which it joined.
+pub(crate) const NAME: &str = "name";
+pub(crate) const ADMIN_TOKEN: &str = "admin.token";
+/// Accepted by this agent alone. Whoever can read it can read the keys too.
+pub(crate) const LOCAL_TOKEN: &str = "local.token";
+/// Moved into place last, so a directory that has it is a member's.
+pub(crate) const DATABASE: &str = "shoal.db";
+
+#[derive(Clone, Debug)]
+pub struct Dir(PathBuf);
+
+impl Dir {
+    /// `path`, or the default for this user.
+    pub fn new(path: Option<&Path>) -> Result<Self> {
+        let path = path.map_or_else(shoal_os::machine::default_dir, Path::to_owned);
+        Ok(Self(
+            std::path::absolute(&path)
+                .with_context(|| format!("cannot use {path:?} as a directory"))?,
+        ))
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.0
+    }
+
+    /// A file of the directory, or a path from `agent.toml`, which may be absolute.
+    pub(crate) fn join(&self, path: impl AsRef<Path>) -> PathBuf {
+        self.0.join(path)
+    }
+
+    pub fn is_member(&self) -> bool {
+        self.join(DATABASE).is_file()
+    }
+
+    pub fn config_path(&self) -> PathBuf {
+        self.join(CONFIG)
+    }
+
+    pub fn ca_path(&self) -> PathBuf {
+        self.join(CA_CERT)
+    }
+
+    /// The best token that this directory has: only the founder's works at every agent.
+    pub fn token_path(&self) -> PathBuf {
+        Some(self.join(ADMIN_TOKEN))
+            .filter(|path| path.exists())
+            .unwrap_or_else(|| self.join(LOCAL_TOKEN))
+    }
+
+    /// Where this directory's agent is reached from its own machine.
+    pub fn local_url(&self) -> Result<String> {
+        Ok(Settings::load(self)?.local_url())
+    }
+
+    pub(crate) fn joined_name(&self) -> Result<Name> {
+        self.read(NAME)?.trim().parse().map_err(|cause: String| anyhow!(cause))
+    }
+
+    pub(crate) fn read(&self, file: &str) -> Result<String> {
+        let path = self.join(file);
+        fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    pub(crate) fn write(&self, file: &str, text: &str) -> Result<()> {
+        let path = self.join(file);
+        write_durably(&path, text.as_bytes())
+            .with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    /// Keeps other agents out until the file is dropped.
+    pub(crate) fn lock(&self) -> Result<File> {
+        let lock = create_private_dir(&self.0).and_then(|()| try_lock(&self.join("lock")));
+        let lock = lock.with_context(|| {
+            format!("cannot write to {}; choose another with --dir", self.0.display())
+        })?;
+        lock.ok_or_else(|| {
+            anyhow!("another agent is using {}; stop it, or choose another --dir", self.0.display())
+        })
+    }
+}
+
+/// Reads a token or an invitation from a file, or from standard input for `-`.
+pub fn read_secret(path: &Path) -> Result<String> {
+    use std::io::Read;
+    const MAX_BYTES: u64 = 64 << 10;
+    let mut bytes = Vec::new();
+    let read = match path == Path::new("-") {
+        true => std::io::stdin().take(MAX_BYTES).read_to_end(&mut bytes),
+        false => File::open(path).and_then(|file| file.take(MAX_BYTES).read_to_end(&mut bytes)),
+    };
+    read.with_context(|| format!("cannot read {}", path.display()))?;
+    let secret = decode(&bytes).unwrap_or_default().trim().to_owned();
+    let is_token = !secret.is_empty() && secret.bytes().all(|byte| byte.is_ascii_graphic());
+    ensure!(is_token, "{} must hold one token and nothing else", path.display());
+    Ok(secret)
+}

@@ -1,0 +1,22 @@
+//! The agent: a node with real links, storage and plugins, and the HTTP API in front of it.
+
+mod api;
+mod client;
+mod config;
+mod console;
+mod dir;
+mod invitation;
+mod link;
+mod pki;
+mod plugins;
+mod run;
+mod server;
+mod setup;
+mod store;
+
+pub use client::{Client, SendError};
+pub use config::{Choices, provider_section};
+pub use dir::{Dir, read_secret};
+pub use plugins::Builtin;
+pub use run::{Release, run};
+pub use setup::{Enrolment, init, join};

@@ -1,0 +1,150 @@
+//! Calls and gossip, both ways, on one stream. A frame is a kind, a call's number and a payload.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::bail;
+use bytes::{Buf, Bytes};
+use futures::{SinkExt, StreamExt};
+use parking_lot::Mutex;
+use shoal_model::MemberId;
+use shoal_node::{Node, Silence};
+use tokio::sync::{Semaphore, mpsc, oneshot};
+
+use super::Stream;
+
+const CALL: u8 = 1;
+const REPLY: u8 = 2;
+/// In place of a reply, when too many calls are being served.
+const BUSY: u8 = 3;
+const GOSSIP: u8 = 4;
+
+const QUEUED_FRAMES: usize = 256;
+const SERVED_CALLS: usize = 4096;
+/// The node pings during any slow call, so a live peer is never this quiet.
+const STALL: Duration = Duration::from_secs(5);
+
+pub(super) struct Lane {
+    outgoing: mpsc::Sender<Bytes>,
+    calls: Mutex<Calls>,
+}
+
+#[derive(Default)]
+struct Calls {
+    last: u64,
+    waiting: HashMap<u64, oneshot::Sender<Option<Vec<u8>>>>,
+    /// When the first call went out after the last frame came in.
+    unanswered_since: Option<Instant>,
+}
+
+/// Forgets a call whose caller has stopped waiting.
+struct Waiting<'a>(&'a Lane, u64);
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.0.calls.lock().waiting.remove(&self.1);
+    }
+}
+
+fn frame(kind: u8, number: u64, payload: &[u8]) -> Bytes {
+    [&[kind], &number.to_be_bytes()[..], payload].concat().into()
+}
+
+impl Lane {
+    pub(super) fn new() -> (Self, mpsc::Receiver<Bytes>) {
+        let (outgoing, queue) = mpsc::channel(QUEUED_FRAMES);
+        (Self { outgoing, calls: Mutex::default() }, queue)
+    }
+
+    pub(super) async fn call(&self, request: Vec<u8>) -> Result<Vec<u8>, Silence> {
+        let (reply, answer) = oneshot::channel();
+        let waiting = {
+            let mut calls = self.calls.lock();
+            calls.last += 1;
+            calls.unanswered_since.get_or_insert_with(Instant::now);
+            let number = calls.last;
+            calls.waiting.insert(number, reply);
+            Waiting(self, number)
+        };
+        let closed = || Silence("its link closed".into());
+        self.outgoing.send(frame(CALL, waiting.1, &request)).await.map_err(|_| closed())?;
+        answer.await.map_err(|_| closed())?.ok_or_else(|| Silence("it is overloaded".into()))
+    }
+
+    pub(super) fn gossip(&self, message: Vec<u8>) {
+        self.outgoing.try_send(frame(GOSSIP, 0, &message)).ok();
+    }
+
+    pub(super) fn is_stalled(&self) -> bool {
+        self.calls.lock().unanswered_since.is_some_and(|since| since.elapsed() > STALL)
+    }
+
+    pub(super) fn fail_calls(&self) {
+        self.calls.lock().waiting.clear();
+    }
+
+    /// Returns when the stream ends or the peer breaks the format.
+    pub(super) async fn run(
+        &self,
+        node: &Arc<Node>,
+        peer: MemberId,
+        stream: Stream,
+        mut queue: mpsc::Receiver<Bytes>,
+    ) -> anyhow::Result<()> {
+        let (mut sink, mut source) = stream.frames.split();
+        let write = async {
+            // yamux announces a stream with its first bytes, and the other side is waiting for this one.
+            sink.send(frame(GOSSIP, 0, &[])).await?;
+            // Flushes only when the queue is empty, so that a burst shares its writes.
+            Ok(sink
+                .send_all(&mut futures::stream::poll_fn(|context| queue.poll_recv(context)).map(Ok))
+                .await?)
+        };
+        let read = async {
+            let serving = Arc::new(Semaphore::new(SERVED_CALLS));
+            while let Some(bytes) = source.next().await {
+                self.receive(node, peer, bytes?.freeze(), &serving)?;
+            }
+            Ok(())
+        };
+        tokio::select! {
+            outcome = write => outcome,
+            outcome = read => outcome,
+        }
+    }
+
+    fn receive(
+        &self,
+        node: &Arc<Node>,
+        peer: MemberId,
+        mut payload: Bytes,
+        serving: &Arc<Semaphore>,
+    ) -> anyhow::Result<()> {
+        let (Ok(kind), Ok(number)) = (payload.try_get_u8(), payload.try_get_u64()) else {
+            bail!("a frame is too short")
+        };
+        self.calls.lock().unanswered_since = None;
+        match kind {
+            CALL => match serving.clone().try_acquire_owned() {
+                Ok(place) => {
+                    let (node, outgoing) = (node.clone(), self.outgoing.clone());
+                    tokio::spawn(async move {
+                        let reply = node.handle_call(peer, &payload).await;
+                        outgoing.send(frame(REPLY, number, &reply)).await.ok();
+                        drop(place);
+                    });
+                }
+                Err(_) => drop(self.outgoing.try_send(frame(BUSY, number, &[]))),
+            },
+            REPLY | BUSY => {
+                let caller = self.calls.lock().waiting.remove(&number);
+                caller.map(|caller| caller.send((kind == REPLY).then(|| payload.into())));
+            }
+            GOSSIP => node.handle_gossip(peer, &payload),
+            // A later release may add kinds.
+            _ => {}
+        }
+        Ok(())
+    }
+}

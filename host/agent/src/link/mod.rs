@@ -1,0 +1,133 @@
+//! This agent's links to its peers. One serves both sides, whichever dialled.
+
+mod lane;
+mod mux;
+
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock, Weak};
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use rustls::ClientConfig;
+use rustls::pki_types::ServerName;
+use shoal_model::{Digest, MemberId};
+use shoal_node::{Contact, Network, Silence};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use yamux::Mode;
+
+use crate::pki::{MEMBER_NAME, digest_of_peer};
+use crate::run::Agent;
+use mux::Link;
+pub(crate) use mux::Stream;
+
+/// Two agents may dial each other at once, and a restarted one leaves a dead link behind.
+const LINKS_PER_PEER: usize = 3;
+
+pub(crate) struct Links {
+    tls: TlsConnector,
+    agent: OnceLock<Weak<Agent>>,
+    peers: Mutex<HashMap<MemberId, Peer>>,
+}
+
+#[derive(Default)]
+struct Peer {
+    /// The newest is last, and is the one in use.
+    links: Vec<Arc<Link>>,
+    dialling: Arc<tokio::sync::Mutex<()>>,
+}
+
+impl Links {
+    pub(crate) fn new(tls: Arc<ClientConfig>) -> Self {
+        Self { tls: tls.into(), agent: OnceLock::new(), peers: Mutex::default() }
+    }
+
+    pub(crate) fn deliver_to(&self, agent: &Arc<Agent>) {
+        self.agent.get_or_init(|| Arc::downgrade(agent));
+    }
+
+    /// Takes a connection that a member dialled.
+    pub(crate) fn accept(
+        &self,
+        key: &Digest,
+        socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    ) {
+        self.attach(MemberId::of_key(key), socket, Mode::Server);
+    }
+
+    /// Opens a stream to a peer's [`console::serve`](crate::console::serve).
+    pub(crate) async fn open(&self, to: &Contact) -> Result<Stream, Silence> {
+        self.link(to).await?.open().await
+    }
+
+    fn attach(
+        &self,
+        member: MemberId,
+        socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        mode: Mode,
+    ) -> Option<Arc<Link>> {
+        let agent = self.agent.get()?.upgrade()?;
+        let (link, work) = Link::new(agent.clone(), member, socket, mode);
+        let mut peers = self.peers.lock();
+        let links = &mut peers.entry(member).or_default().links;
+        links.push(link.clone());
+        links.iter().rev().skip(LINKS_PER_PEER).for_each(|old| old.close());
+        let this = link.clone();
+        tokio::spawn(async move {
+            work.await;
+            let was_last = agent.links.peers.lock().get_mut(&member).is_some_and(|peer| {
+                peer.links.retain(|link| !Arc::ptr_eq(link, &this));
+                peer.links.is_empty()
+            });
+            if was_last {
+                agent.node.handle_disconnect(member);
+            }
+        });
+        Some(link)
+    }
+
+    fn existing(&self, member: MemberId) -> Option<Arc<Link>> {
+        self.peers.lock().get(&member)?.links.iter().rev().find(|link| link.is_usable()).cloned()
+    }
+
+    async fn link(&self, to: &Contact) -> Result<Arc<Link>, Silence> {
+        if let Some(link) = self.existing(to.member) {
+            return Ok(link);
+        }
+        let dialling = self.peers.lock().entry(to.member).or_default().dialling.clone();
+        let _turn = dialling.lock().await;
+        match self.existing(to.member) {
+            Some(link) => Ok(link),
+            None => {
+                self.dial(to).await.map_err(|error| Silence(format!("{}: {error}", to.address)))
+            }
+        }
+    }
+
+    async fn dial(&self, to: &Contact) -> anyhow::Result<Arc<Link>> {
+        let socket = TcpStream::connect(&to.address).await?;
+        socket.set_nodelay(true)?;
+        let stream = self.tls.connect(ServerName::try_from(MEMBER_NAME)?, socket).await?;
+        anyhow::ensure!(
+            digest_of_peer(stream.get_ref().1) == Some(to.key),
+            "another agent answers there"
+        );
+        self.attach(to.member, stream, Mode::Client)
+            .ok_or_else(|| anyhow::anyhow!("the agent is stopping"))
+    }
+}
+
+#[async_trait]
+impl Network for Links {
+    async fn call(&self, to: &Contact, request: Vec<u8>) -> Result<Vec<u8>, Silence> {
+        self.link(to).await?.lane.call(request).await
+    }
+
+    /// Never dials: the node's probes do that for a peer with no link.
+    fn gossip(&self, to: MemberId, message: Vec<u8>) {
+        if let Some(link) = self.existing(to) {
+            link.lane.gossip(message);
+        }
+    }
+}

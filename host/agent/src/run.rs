@@ -1,0 +1,117 @@
+//! Puts an agent together and runs it.
+
+use std::convert::Infallible;
+use std::io;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use shoal_cluster::Database;
+use shoal_model::{Digest, MemberId, Timestamp};
+use shoal_node::{Clock, Config, Node, World};
+use shoal_runtime::Runtime;
+use tokio::net::TcpListener;
+
+use crate::config::Settings;
+use crate::dir::{DATABASE, LOCAL_TOKEN};
+use crate::link::Links;
+use crate::pki::{Authority, digest_of_key};
+use crate::plugins::{Loader, Providers};
+use crate::setup::{read_authority, read_key};
+use crate::store::ThreadStore;
+use crate::{Builtin, Dir, read_secret, server};
+
+/// What the binary brings.
+#[derive(Clone, Copy, Debug)]
+pub struct Release {
+    pub version: &'static str,
+    pub commit: &'static str,
+    pub builtins: &'static [Builtin],
+}
+
+/// What the API and the links share.
+pub(crate) struct Agent {
+    pub(crate) node: Arc<Node>,
+    pub(crate) links: Arc<Links>,
+    pub(crate) providers: Providers,
+    pub(crate) authority: Authority,
+    pub(crate) local_token: Digest,
+    pub(crate) release: Release,
+}
+
+struct SystemClock;
+
+impl Clock for SystemClock {
+    fn now(&self) -> Timestamp {
+        SystemTime::now().into()
+    }
+}
+
+/// Runs until it is dropped. That is as safe as a crash, and stops no VM.
+pub async fn run(dir: &Dir, release: Release) -> Result<Infallible> {
+    let path = dir.root().display();
+    ensure!(
+        dir.is_member(),
+        "{path} is not part of a cluster; run `shoal init` or `shoal join` first, with the same --dir"
+    );
+    let _lock = dir.lock()?;
+    let (settings, joined_as) = (Settings::load(dir)?, dir.joined_name()?);
+    settings.check_plugins(dir, release.builtins)?;
+    ensure!(
+        settings.name == joined_as,
+        "this agent joined as {joined_as}, and cannot be renamed; put that name back in agent.toml"
+    );
+    shoal_os::process::raise_open_file_limit();
+    let listener = listen(&settings).await?;
+    let (authority, key) = (read_authority(dir)?, read_key(dir)?);
+    let tls = authority.configure(&key, settings.reachable_as())?;
+    let database = Database::open(&dir.join(DATABASE))
+        .with_context(|| format!("cannot open {path}/{DATABASE}"))?;
+
+    let loader =
+        Loader { runtime: Runtime::new(dir.join("compiled"))?, builtins: release.builtins };
+    let (mut hosts, mut providers) = (Vec::new(), Providers::new());
+    for host in settings.hosts {
+        hosts.push(loader.host(dir, &authority.cluster_id(), host, &mut providers).await?);
+    }
+    let config = Config {
+        member: MemberId::of_key(&digest_of_key(&key)),
+        name: settings.name,
+        address: settings.address.clone(),
+        version: release.version.into(),
+        seed: getrandom::u64().map_err(anyhow::Error::msg)?,
+        hosts,
+    };
+    let links = Arc::new(Links::new(tls.peer_client.clone()));
+    let store = Arc::new(ThreadStore::start(database)?);
+    let world = World {
+        clock: Arc::new(SystemClock),
+        network: links.clone(),
+        store,
+        policies: Arc::new(loader),
+    };
+    let node = Node::open(config, world).await?;
+    let local_token = Digest::of(read_secret(&dir.join(LOCAL_TOKEN))?);
+    let agent = Arc::new(Agent { node, links, providers, authority, local_token, release });
+    agent.links.deliver_to(&agent);
+
+    let start = async {
+        agent.node.start().await?;
+        tracing::info!("{} is ready at https://{}", agent.node.name(), settings.address);
+        std::future::pending().await
+    };
+    tokio::select! {
+        outcome = start => outcome,
+        never = server::serve(listener, tls, agent.clone()) => Ok(never),
+    }
+}
+
+async fn listen(settings: &Settings) -> Result<TcpListener> {
+    let address = settings.listen;
+    TcpListener::bind(address).await.map_err(|error| match error.kind() {
+        io::ErrorKind::AddrInUse => anyhow!(
+            "{address} is already in use; stop what listens there, or change `listen` in agent.toml"
+        ),
+        _ => anyhow!("cannot listen on {address}: {error}; change `listen` in agent.toml"),
+    })
+}

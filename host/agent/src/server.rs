@@ -1,0 +1,83 @@
+//! The one port. TLS's protocol name tells peers, who must show a certificate, from API clients.
+
+use std::convert::Infallible;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto;
+use hyper_util::service::TowerToHyperService;
+use rustls::server::Acceptor;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+use tokio_rustls::LazyConfigAcceptor;
+use tokio_rustls::server::TlsStream;
+
+use crate::api;
+use crate::pki::{PEER_PROTOCOL, TlsConfigs, digest_of_peer};
+use crate::run::Agent;
+
+const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
+/// Peers are not counted, so clients cannot crowd them out.
+const API_CONNECTIONS: usize = 2048;
+const TLS_HANDSHAKE_BYTE: u8 = 0x16;
+
+pub(crate) async fn serve(listener: TcpListener, tls: TlsConfigs, agent: Arc<Agent>) -> Infallible {
+    let (tls, router) = (Arc::new(tls), api::router(agent.clone()));
+    let clients = Arc::new(Semaphore::new(API_CONNECTIONS));
+    loop {
+        let socket = match listener.accept().await {
+            Ok((socket, _)) => socket,
+            Err(error) => {
+                // Most likely out of descriptors, which an immediate retry would not mend.
+                tracing::warn!("cannot accept a connection: {error}");
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                continue;
+            }
+        };
+        let (tls, agent, router, clients) =
+            (tls.clone(), agent.clone(), router.clone(), clients.clone());
+        tokio::spawn(async move {
+            let Ok(Ok(stream)) = timeout(HANDSHAKE_TIME, handshake(socket, &tls)).await else {
+                return;
+            };
+            let (_, connection) = stream.get_ref();
+            if connection.alpn_protocol() == Some(PEER_PROTOCOL) {
+                if let Some(key) =
+                    digest_of_peer(connection).filter(|key| agent.node.is_member(key))
+                {
+                    agent.links.accept(&key, stream);
+                }
+            } else if let Ok(_place) = clients.try_acquire() {
+                let mut http = auto::Builder::new(TokioExecutor::new());
+                http.http1().timer(TokioTimer::new());
+                http.http2().timer(TokioTimer::new()).keep_alive_interval(Duration::from_secs(60));
+                http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router))
+                    .await
+                    .ok();
+            }
+        });
+    }
+}
+
+async fn handshake(mut socket: TcpStream, tls: &TlsConfigs) -> io::Result<TlsStream<TcpStream>> {
+    socket.set_nodelay(true)?;
+    let mut first = [0];
+    if socket.peek(&mut first).await? > 0 && first != [TLS_HANDSHAKE_BYTE] {
+        // Unread input would turn the close into a reset, and the hint would be lost.
+        let _request = socket.read(&mut [0; 4096]).await?;
+        socket
+            .write_all(b"HTTP/1.0 400 Bad Request\r\n\r\nThis port speaks TLS; use https://\n")
+            .await?;
+        return Err(io::ErrorKind::InvalidData.into());
+    }
+    let start = LazyConfigAcceptor::new(Acceptor::default(), socket).await?;
+    let is_peer = start
+        .client_hello()
+        .alpn()
+        .is_some_and(|mut names| names.any(|name| name == PEER_PROTOCOL));
+    start.into_stream(if is_peer { tls.peer_server.clone() } else { tls.api.clone() }).await
+}

@@ -1,0 +1,190 @@
+//! `init` and `join`: making a directory a member's. Either is safe to run again, at any point.
+
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use http_body_util::{BodyExt, Full};
+use rcgen::KeyPair;
+use shoal_cluster::{Database, Record, Write};
+use shoal_model::Name;
+use shoal_model::api::Problem;
+use shoal_node::{JoinRequest, founding_records};
+use shoal_os::files::{create_private_dir, open_private};
+
+use crate::config::{Settings, starter};
+use crate::dir::{ADMIN_TOKEN, CA_CERT, CA_KEY, CONFIG, DATABASE, KEY, LOCAL_TOKEN, NAME};
+use crate::invitation::{Acceptance, Application, Ticket};
+use crate::pki::{Authority, digest_of_key, new_secret};
+use crate::{Builtin, Choices, Client, Dir};
+
+const JOIN_PATIENCE: Duration = Duration::from_secs(15);
+const TOKEN_PREFIX: &str = "shoal-";
+
+/// What a directory is, after `init` or `join`.
+#[derive(Debug)]
+pub struct Enrolment {
+    /// False if it already was.
+    pub is_new: bool,
+    pub name: Name,
+    pub address: String,
+    pub cluster_id: String,
+    pub providers: Vec<Name>,
+}
+
+/// A directory on its way to membership.
+struct Applicant<'a> {
+    dir: &'a Dir,
+    settings: Settings,
+    /// Written only on success, so that a failed try can be repeated with other flags.
+    new_config: Option<String>,
+}
+
+impl<'a> Applicant<'a> {
+    fn new(dir: &'a Dir, choices: &Choices, builtins: &[Builtin]) -> Result<Self> {
+        let (settings, new_config) = if dir.config_path().exists() || dir.is_member() {
+            let settings = Settings::load(dir)?;
+            choices.check_against(&settings, &dir.config_path())?;
+            (settings, None)
+        } else {
+            let text = starter(choices, builtins)?;
+            (Settings::parse(dir, text.as_bytes())?, Some(text))
+        };
+        settings.check_plugins(dir, builtins)?;
+        Ok(Self { dir, settings, new_config })
+    }
+
+    /// The key is kept at once, so that a join whose reply was lost is known when it is repeated.
+    fn request(&self) -> Result<JoinRequest> {
+        if !self.dir.join(KEY).exists() {
+            self.dir.write(KEY, &KeyPair::generate()?.serialize_pem())?;
+        }
+        let Settings { name, address, hosts, .. } = &self.settings;
+        let remotes =
+            hosts.iter().filter(|host| host.remote).map(|host| host.name.clone()).collect();
+        Ok(JoinRequest {
+            name: name.clone(),
+            key: digest_of_key(&read_key(self.dir)?),
+            address: address.clone(),
+            remotes,
+        })
+    }
+
+    fn finish(&self, authority: &Authority, records: Vec<Record>) -> Result<Enrolment> {
+        let dir = self.dir;
+        if let Some(text) = &self.new_config {
+            dir.write(CONFIG, text)?;
+            let providers = self.settings.hosts.iter().flat_map(|host| &host.providers);
+            providers
+                .flat_map(|(_, config)| &config.image_dirs)
+                .try_for_each(|folder| create_private_dir(folder))?;
+        }
+        dir.write(CA_CERT, &authority.cert_pem)?;
+        dir.write(CA_KEY, &authority.key_pem)?;
+        dir.write(NAME, &format!("{}\n", self.settings.name))?;
+        dir.write(LOCAL_TOKEN, &(new_secret(TOKEN_PREFIX)? + "\n"))?;
+        let staged = dir.join("new.db");
+        for leftover in ["new.db-wal", "new.db-shm", "new.db", "shoal.db-wal", "shoal.db-shm"] {
+            std::fs::remove_file(dir.join(leftover)).ok();
+        }
+        // SQLite gives its other files the mode of this one.
+        open_private(&staged)?;
+        Database::open(&staged)?.commit(&[Write::of(records)])?;
+        std::fs::rename(staged, dir.join(DATABASE))?;
+        std::fs::File::open(dir.root())?.sync_all()?;
+        Ok(self.enrolment(authority, true))
+    }
+
+    fn enrolment(&self, authority: &Authority, is_new: bool) -> Enrolment {
+        let Settings { name, address, hosts, .. } = &self.settings;
+        let providers = hosts
+            .iter()
+            .flat_map(|host| &host.providers)
+            .map(|(_, config)| config.name.clone())
+            .collect();
+        Enrolment {
+            is_new,
+            name: name.clone(),
+            address: address.clone(),
+            cluster_id: authority.cluster_id(),
+            providers,
+        }
+    }
+}
+
+pub(crate) fn read_key(dir: &Dir) -> Result<KeyPair> {
+    KeyPair::from_pem(&dir.read(KEY)?)
+        .with_context(|| format!("{} is damaged", dir.join(KEY).display()))
+}
+
+pub(crate) fn read_authority(dir: &Dir) -> Result<Authority> {
+    Authority::from_pem(dir.read(CA_CERT)?, dir.read(CA_KEY)?)
+}
+
+/// Starts a new cluster with this directory as its first member.
+pub fn init(dir: &Dir, choices: &Choices, builtins: &[Builtin]) -> Result<Enrolment> {
+    let applicant = Applicant::new(dir, choices, builtins)?;
+    let lock = dir.lock();
+    if dir.is_member() {
+        return Ok(applicant.enrolment(&read_authority(dir)?, false));
+    }
+    let _lock = lock?;
+    let token = new_secret(TOKEN_PREFIX)?;
+    dir.write(ADMIN_TOKEN, &format!("{token}\n"))?;
+    let origin = getrandom::u64().map_err(anyhow::Error::msg)?.max(1);
+    let admin = "admin".parse().map_err(anyhow::Error::msg)?;
+    let records =
+        founding_records(origin, &applicant.request()?, admin, &token, SystemTime::now().into());
+    applicant.finish(&Authority::generate()?, records)
+}
+
+/// Makes this directory a member of the invitation's cluster.
+pub async fn join(
+    dir: &Dir,
+    invitation: &str,
+    choices: &Choices,
+    builtins: &[Builtin],
+) -> Result<Enrolment> {
+    let (ticket, applicant) =
+        (Ticket::decode(invitation)?, Applicant::new(dir, choices, builtins)?);
+    let lock = dir.lock();
+    if dir.is_member() {
+        let authority = read_authority(dir)?;
+        let path = dir.root().display();
+        ensure!(
+            authority.digest() == ticket.ca,
+            "{path} belongs to another cluster; choose an empty directory with --dir"
+        );
+        return Ok(applicant.enrolment(&authority, false));
+    }
+    let _lock = lock?;
+    let application = Application { secret: ticket.secret.clone(), member: applicant.request()? };
+    let Acceptance { ca_cert, ca_key, welcome } = apply(&ticket, &application).await?;
+    applicant.finish(&Authority::from_pem(ca_cert, ca_key)?, welcome.records)
+}
+
+/// Asks each of the invitation's agents until one decides.
+async fn apply(ticket: &Ticket, application: &Application) -> Result<Acceptance> {
+    let (client, mut failures) = (Client::new(ticket.tls_config()?), Vec::new());
+    for address in &ticket.addresses {
+        let request = http::Request::post(format!("https://{address}/api/v1/join"))
+            .body(Full::from(serde_json::to_vec(application)?))?;
+        let exchange = async {
+            let (head, body) = client.send(request, JOIN_PATIENCE).await?.into_parts();
+            let body = tokio::time::timeout(JOIN_PATIENCE, body.collect()).await??.to_bytes();
+            anyhow::Ok(match head.status.is_success() {
+                true => Ok(serde_json::from_slice(&body)?),
+                false => Err(serde_json::from_slice::<Problem>(&body)?),
+            })
+        };
+        match exchange.await {
+            Ok(Ok(acceptance)) => return Ok(acceptance),
+            Ok(Err(problem)) if problem.status < 500 => return Err(anyhow!(problem.detail)),
+            Ok(Err(problem)) => failures.push(format!("{address}: {}", problem.detail)),
+            Err(error) => failures.push(format!("{address}: {error}")),
+        }
+    }
+    bail!(
+        "no agent of the cluster answered ({}); check that one is running, and that this host can reach its port",
+        failures.join("; ")
+    )
+}

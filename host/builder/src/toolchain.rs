@@ -1,0 +1,61 @@
+//! Finds a Rust toolchain that has the WebAssembly target.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Result, bail};
+
+use crate::TARGET;
+
+#[derive(Debug)]
+pub struct Toolchain {
+    cargo: PathBuf,
+    rustc: PathBuf,
+    /// Put first on `PATH`, for the linker that comes with it.
+    folder: Option<PathBuf>,
+}
+
+impl Toolchain {
+    /// The current toolchain if it has the target, else the one that `./x` installed.
+    pub fn find() -> Result<Self> {
+        let tool =
+            |variable, name: &str| env::var_os(variable).map_or_else(|| name.into(), PathBuf::from);
+        let current =
+            Self { cargo: tool("CARGO", "cargo"), rustc: tool("RUSTC", "rustc"), folder: None };
+        let cache =
+            env::var_os("XDG_CACHE_HOME").filter(|folder| !folder.is_empty()).map(PathBuf::from);
+        let installed = cache.or_else(|| Some(env::home_dir()?.join(".cache"))).map(|cache| {
+            let folder = cache.join("shoal/rust-wasm/bin");
+            Self { cargo: folder.join("cargo"), rustc: folder.join("rustc"), folder: Some(folder) }
+        });
+        match std::iter::once(current).chain(installed).find(Self::has_target) {
+            Some(toolchain) => Ok(toolchain),
+            None => bail!("Rust's {TARGET} target is missing; run `rustup target add {TARGET}`"),
+        }
+    }
+
+    fn has_target(&self) -> bool {
+        let query = Command::new(&self.rustc)
+            .args(["--print", "target-libdir", "--target", TARGET])
+            .output();
+        query.is_ok_and(|output| Path::new(String::from_utf8_lossy(&output.stdout).trim()).is_dir())
+    }
+
+    pub(crate) fn cargo(&self, workspace: &Path) -> Command {
+        let mut cargo = Command::new(&self.cargo);
+        cargo.current_dir(workspace).env("RUSTC", &self.rustc);
+        // These are meant for the host's build, which may be what is calling.
+        for variable in ["CARGO_ENCODED_RUSTFLAGS", "RUSTFLAGS", "RUSTC_WORKSPACE_WRAPPER"] {
+            cargo.env_remove(variable);
+        }
+        if let Some(folder) = &self.folder {
+            let path = env::var_os("PATH").unwrap_or_default();
+            let folders = std::iter::once(folder.clone()).chain(env::split_paths(&path));
+            cargo.env("PATH", env::join_paths(folders).unwrap_or(path.clone()));
+            // They lead to the other toolchain's libraries.
+            cargo.env_remove("LD_LIBRARY_PATH").env_remove("DYLD_FALLBACK_LIBRARY_PATH");
+        }
+        cargo
+    }
+}

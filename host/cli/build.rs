@@ -1,0 +1,70 @@
+//! Builds the built-in plugins from source, and writes the table that embeds them.
+
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::Result;
+use shoal_builder::Toolchain;
+
+fn main() -> Result<()> {
+    let root = Path::new(&env::var("CARGO_MANIFEST_DIR")?).join("../..");
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    let sources = [
+        "plugins/Cargo.toml",
+        "plugins/Cargo.lock",
+        "plugins/policies",
+        "plugins/providers",
+        "sdk/rust",
+        "wit",
+    ];
+    for source in sources {
+        println!("cargo::rerun-if-changed=../../{source}");
+    }
+    println!("cargo::rerun-if-env-changed=SHOAL_COMMIT");
+    println!("cargo::rerun-if-env-changed=SHOAL_PLUGIN_BUILD_DIR");
+    println!("cargo::rustc-env=SHOAL_COMMIT={}", commit(&root));
+
+    let (toolchain, workspace) = (Toolchain::find()?, root.join("plugins"));
+    let mut packages = toolchain.packages(&workspace)?;
+    packages.retain(|package| ["policies", "providers"].contains(&&*package.group));
+    let names: Vec<_> = packages.iter().map(|package| &*package.name).collect();
+    let build_dir =
+        env::var_os("SHOAL_PLUGIN_BUILD_DIR").map_or_else(|| out.join("plugins"), PathBuf::from);
+    let mut table = String::from("&[");
+    for (package, code) in packages.iter().zip(toolchain.build(&workspace, &build_dir, &names)?) {
+        let path = out.join(&package.name).with_extension("wasm");
+        fs::write(&path, code)?;
+        let list = |key: &str| {
+            package.metadata[key]
+                .as_array()
+                .map_or("[]".into(), |_| package.metadata[key].to_string())
+        };
+        writeln!(
+            table,
+            "Builtin {{ name: {:?}, kind: Kind::{}, code: include_bytes!({path:?}), programs: &{}, image_dirs: &{} }},",
+            package.name,
+            if package.group == "policies" { "Policy" } else { "Provider" },
+            list("programs"),
+            list("image_dirs"),
+        )?;
+    }
+    Ok(fs::write(out.join("builtins.rs"), table + "]")?)
+}
+
+fn commit(root: &Path) -> String {
+    let git = || {
+        let output = Command::new("git")
+            .current_dir(root)
+            .args(["rev-parse", "--short=12", "HEAD"])
+            .output()
+            .ok()?;
+        output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
+    };
+    env::var("SHOAL_COMMIT")
+        .ok()
+        .filter(|commit| !commit.is_empty())
+        .or_else(git)
+        .unwrap_or_else(|| "unknown".into())
+}

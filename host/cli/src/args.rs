@@ -1,0 +1,255 @@
+//! The commands and their flags.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use serde_json::Value;
+use shoal_model::{Count, Memory, Name, Size, parse_duration};
+
+/// A mistake in the command that only shows after parsing. It exits with 2, as clap's own do.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Usage(pub(crate) String);
+
+/// Runs virtual machines on a fleet of hosts with no controller.
+#[derive(Debug, Parser)]
+#[command(name = "shoal", version, after_help = "To try it on this machine: shoal dev")]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+    #[command(flatten)]
+    pub(crate) global: Global,
+}
+
+#[derive(Debug, Default, Args)]
+#[command(next_help_heading = "Global options")]
+pub(crate) struct Global {
+    /// An agent's directory [env: SHOAL_DIR] [default: ~/.shoal, or /var/lib/shoal for root]
+    #[arg(long, global = true)]
+    pub(crate) dir: Option<PathBuf>,
+    /// Agents to call, with commas between [env: SHOAL_URL] [default: the directory's own]
+    #[arg(long, global = true)]
+    pub(crate) url: Option<String>,
+    /// The cluster's ca.pem [env: SHOAL_CA]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(crate) ca: Option<PathBuf>,
+    /// A file with the token, in place of SHOAL_TOKEN; for `join`, with the invitation
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(crate) token_file: Option<PathBuf>,
+    /// How to print results
+    #[arg(short, long, global = true, value_enum, default_value_t, ignore_case = true)]
+    pub(crate) output: Format,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Format {
+    #[default]
+    Table,
+    Json,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Kind {
+    #[value(alias = "vms")]
+    Vm,
+    #[value(alias = "hosts")]
+    Host,
+    #[value(alias = "events")]
+    Event,
+    #[value(alias = "policies")]
+    Policy,
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Command {
+    /// Start a new cluster with this host as its first member
+    Init(Identity),
+    /// Print an invitation for other hosts to join with
+    Invite {
+        /// How many hosts it admits
+        #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=500))]
+        uses: u32,
+        /// How long it lasts
+        #[arg(long, default_value = "1h", value_parser = parse_duration)]
+        ttl: Duration,
+    },
+    /// Make this host a member of a cluster
+    Join {
+        /// What `shoal invite` printed; or give --token-file
+        token: Option<String>,
+        #[command(flatten)]
+        identity: Identity,
+    },
+    /// Run this host's agent. Stopping it stops no VM
+    Agent {
+        /// Exit when standard input closes, so that it cannot outlive whatever started it
+        #[arg(long)]
+        attached: bool,
+    },
+    /// Run a throwaway cluster on this machine until interrupted
+    Dev(Dev),
+    /// Create or update the VMs in a manifest
+    Apply {
+        /// A TOML, YAML or JSON file, or - for standard input
+        #[arg(short, long = "file", required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
+        /// Say what would happen, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Create one VM
+    Run(Box<Run>),
+    /// List things, or show one
+    Get {
+        #[arg(ignore_case = true)]
+        kind: Kind,
+        /// For events, the VM or host that they are about
+        name: Option<Name>,
+    },
+    /// Show one thing in full, with its events
+    Describe {
+        #[arg(ignore_case = true)]
+        kind: Kind,
+        name: Option<Name>,
+    },
+    /// Delete VMs, with their disks
+    Delete {
+        #[arg(ignore_case = true)]
+        kind: Kind,
+        #[arg(required = true)]
+        names: Vec<Name>,
+        /// Forget it now, without waiting for its host, which removes it on return
+        #[arg(long)]
+        force: bool,
+    },
+    /// Wait until a VM or host is in a state
+    Wait {
+        #[arg(ignore_case = true)]
+        kind: Kind,
+        name: Name,
+        /// A VM's phase, or ready, placed or deleted; for a host, up or unreachable
+        #[arg(long = "for", value_name = "STATE")]
+        state: String,
+        /// When to give up
+        #[arg(long, default_value = "5m", value_parser = parse_duration)]
+        timeout: Duration,
+    },
+    /// Print a VM's console
+    Logs {
+        vm: Name,
+        /// Keep printing until the guest ends
+        #[arg(short, long)]
+        follow: bool,
+    },
+    /// Show or swap the policy that ranks hosts
+    #[command(subcommand)]
+    Policy(PolicyCommand),
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
+    #[command(name = shoal_runtime::HELPER_COMMAND, hide = true)]
+    Helper { args: Vec<OsString> },
+}
+
+/// For a new agent.toml. Where there is one already, it decides.
+#[derive(Debug, Args)]
+pub(crate) struct Identity {
+    /// This host's name in the cluster [default: the machine's]
+    #[arg(long)]
+    pub(crate) name: Option<Name>,
+    /// The address to listen on [default: 0.0.0.0:7440]
+    #[arg(long, value_name = "IP:PORT")]
+    pub(crate) listen: Option<String>,
+    /// Where other hosts dial this one [default: detected]
+    #[arg(long, value_name = "HOST:PORT")]
+    pub(crate) advertise: Option<String>,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Dev {
+    /// How many agents to run
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..=100))]
+    pub(crate) hosts: u16,
+    /// qemu boots real guests; sim only pretends to
+    #[arg(long, default_value = "sim")]
+    pub(crate) provider: Name,
+    /// Where guests' kernels and disk images are
+    #[arg(long, default_value = ".", value_name = "DIR")]
+    pub(crate) image_dir: PathBuf,
+    /// The first port to try
+    #[arg(long, default_value_t = 7440, value_parser = clap::value_parser!(u16).range(1..))]
+    pub(crate) port: u16,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Run {
+    pub(crate) name: Name,
+    /// What to boot, as the provider names it
+    #[arg(long)]
+    pub(crate) image: Option<String>,
+    /// How many CPUs [default: the host's]
+    #[arg(long)]
+    pub(crate) cpu: Option<Count>,
+    /// How much memory, such as 8GiB [default: the host's]
+    #[arg(long)]
+    pub(crate) memory: Option<Memory>,
+    /// The disk's size [default: the image's]
+    #[arg(long)]
+    pub(crate) disk: Option<Size>,
+    /// Use only this provider
+    #[arg(long)]
+    pub(crate) provider: Option<Name>,
+    /// Use only this host
+    #[arg(long)]
+    pub(crate) host: Option<Name>,
+    /// A label that the host must have
+    #[arg(long = "require", value_name = "KEY=VALUE", value_parser = pair)]
+    pub(crate) requires: Vec<(String, String)>,
+    /// A custom resource that the VM takes
+    #[arg(long = "resource", value_name = "NAME=COUNT", value_parser = pair)]
+    pub(crate) resources: Vec<(String, String)>,
+    /// A storage class that the host must have
+    #[arg(long)]
+    pub(crate) storage_class: Option<Name>,
+    /// Use only hosts that allow control-plane VMs
+    #[arg(long)]
+    pub(crate) control_plane: bool,
+    /// A label of the VM's own
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = pair)]
+    pub(crate) labels: Vec<(String, String)>,
+    /// Higher leaves the queue sooner
+    #[arg(long, default_value_t = 0, allow_negative_numbers = true)]
+    pub(crate) priority: i32,
+    /// An option for a provider, such as qemu.kernel=vmlinuz
+    #[arg(long = "option", value_name = "PLUGIN.KEY=VALUE", value_parser = setting)]
+    pub(crate) options: Vec<(String, Value)>,
+    /// Say what would happen, and change nothing
+    #[arg(long)]
+    pub(crate) dry_run: bool,
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum PolicyCommand {
+    /// Swap the policy on every agent, while VMs go on being placed
+    Set {
+        /// spread, binpack, or a .wasm file
+        #[arg(value_name = "NAME-OR-FILE")]
+        policy: PathBuf,
+        /// One of the policy's settings. The value is JSON if it parses as such, else text
+        #[arg(long = "set", value_name = "KEY=VALUE", value_parser = setting)]
+        settings: Vec<(String, Value)>,
+    },
+    /// Show the policy, and which each agent uses
+    Status,
+}
+
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
+    Ok((key.to_owned(), value.to_owned()))
+}
+
+fn setting(text: &str) -> Result<(String, Value), &'static str> {
+    let (key, value) = pair(text)?;
+    Ok((key, serde_json::from_str(&value).unwrap_or(Value::String(value))))
+}

@@ -1,0 +1,130 @@
+//! `init`, `invite`, `join` and `agent`.
+
+use std::io;
+use std::time::Duration;
+
+use anyhow::Result;
+use http::Method;
+use serde_json::json;
+use shoal_agent::{Choices, Dir, Enrolment, read_secret};
+use shoal_model::api::Invitation;
+use shoal_model::plural;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use super::interruption;
+use crate::RELEASE;
+use crate::args::{Format, Global, Identity, Usage};
+use crate::fleet::{Answer, Fleet};
+use crate::output::{Progress, note, print, print_json};
+
+impl From<Identity> for Choices {
+    fn from(Identity { name, listen, advertise }: Identity) -> Self {
+        Self { name, listen, advertise }
+    }
+}
+
+pub(super) fn init(global: &Global, identity: Identity) -> Result<()> {
+    let dir = global.dir()?;
+    report(global, &dir, "founded", &shoal_agent::init(&dir, &identity.into(), RELEASE.builtins)?)
+}
+
+pub(super) async fn join(global: &Global, token: Option<String>, identity: Identity) -> Result<()> {
+    let token = match (token, &global.token_file) {
+        (Some(token), None) => token,
+        (None, Some(path)) => read_secret(path)?,
+        _ => {
+            return Err(Usage(
+                "give the invitation once: as an argument, or with --token-file".into(),
+            )
+            .into());
+        }
+    };
+    let (dir, progress) = (global.dir()?, Progress::start("joining"));
+    let enrolment = shoal_agent::join(&dir, &token, &identity.into(), RELEASE.builtins).await?;
+    drop(progress);
+    report(global, &dir, "joined", &enrolment)
+}
+
+fn report(global: &Global, dir: &Dir, verb: &str, enrolment: &Enrolment) -> Result<()> {
+    let Enrolment { is_new, name, address, cluster_id, providers } = enrolment;
+    match (global.output, is_new) {
+        (Format::Json, _) => print_json(
+            &json!({ "name": name, "address": address, "cluster_id": cluster_id, "changed": is_new }),
+        )?,
+        (_, true) => {
+            print(format!("{name} {verb} cluster {cluster_id}, and will be reached at {address}"))?
+        }
+        (_, false) => print(format!("{name} is already a member of cluster {cluster_id}"))?,
+    }
+    if *is_new {
+        let config = dir.config_path();
+        match providers.iter().map(|name| &**name).collect::<Vec<_>>().join(", ") {
+            none if none.is_empty() => note(format!(
+                "No provider was found, so this host will run no VMs. Install one, such as QEMU, and add it to {}",
+                config.display()
+            )),
+            names => note(format!("Providers: {names}. Settings are in {}", config.display())),
+        }
+        let flag = global
+            .dir
+            .as_ref()
+            .map(|path| format!(" --dir {}", path.display()))
+            .unwrap_or_default();
+        note(format!("Next, run: shoal agent{flag}"));
+    }
+    Ok(())
+}
+
+pub(super) async fn request_invitation(fleet: &Fleet, uses: u32, ttl: Duration) -> Result<Answer> {
+    fleet
+        .call(
+            Method::POST,
+            "invitations",
+            Some(&json!({ "uses": uses, "ttl": format!("{}ms", ttl.as_millis()) })),
+        )
+        .await
+}
+
+pub(super) async fn invite(global: &Global, uses: u32, ttl: Duration) -> Result<()> {
+    let answer = request_invitation(&Fleet::connect(global)?, uses, ttl).await?;
+    if global.output == Format::Json {
+        return print_json(&answer.value);
+    }
+    let Invitation { token, uses, expires_at } = answer.read()?;
+    note(format!(
+        "This admits {} until {expires_at}. On each, run: shoal join TOKEN",
+        plural(uses, "host")
+    ));
+    print(token)
+}
+
+pub(super) async fn run(global: &Global, attached: bool) -> Result<()> {
+    let level = std::env::var("SHOAL_LOG").map_or(Ok(LevelFilter::INFO), |level| level.parse());
+    let level = level.map_err(|_| Usage("SHOAL_LOG must be error, warn, info or debug".into()))?;
+    let lines = tracing_subscriber::fmt::layer()
+        .with_target(false)
+        .with_writer(io::stderr)
+        .log_internal_errors(false);
+    tracing_subscriber::registry()
+        .with(lines)
+        .with(Targets::new().with_target("shoal", level))
+        .init();
+    let detachment = async {
+        match attached {
+            true => drop(
+                tokio::task::spawn_blocking(|| io::copy(&mut io::stdin(), &mut io::sink())).await,
+            ),
+            false => std::future::pending().await,
+        }
+    };
+    let dir = global.dir()?;
+    tokio::select! {
+        outcome = shoal_agent::run(&dir, RELEASE) => match outcome? {},
+        () = interruption()? => {}
+        () = detachment => {}
+    }
+    tracing::info!("stopping; this host's VMs go on running");
+    Ok(())
+}

@@ -1,0 +1,198 @@
+//! `apply`, `run` and `delete`.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail};
+use http::Method;
+use serde_json::{Map, Value, json};
+use shoal_model::api::{OUTCOME_HEADER, Vm};
+use shoal_model::document::{Invalid, MAX_DOCUMENT_BYTES};
+use shoal_model::manifest::{Entry, Manifest};
+use shoal_model::{Name, VmSpec, plural};
+
+use crate::args::{Format, Global, Kind, Run, Usage};
+use crate::fleet::{Answer, Fleet, Refusal};
+use crate::output::{Progress, print, print_json, situation, warn_of_one_disk};
+
+pub(super) async fn apply(global: &Global, files: &[PathBuf], dry_run: bool) -> Result<()> {
+    let manifests = files.iter().map(|path| read_manifest(path)).collect::<Result<Vec<_>>>()?;
+    let entries: Vec<_> = manifests
+        .iter()
+        .flat_map(|file| file.entries().iter().map(move |entry| (file, entry)))
+        .collect();
+    let mut names = HashSet::new();
+    if let Some((file, entry)) = entries.iter().find(|(_, entry)| !names.insert(&entry.spec.name)) {
+        bail!(file.blame(
+            entry,
+            Invalid::at(["name"], "an earlier file has a VM of this name too; rename one")
+        ));
+    }
+    let (fleet, progress) = (Fleet::connect(global)?, Progress::start("checking"));
+    let (mut plans, mut faults) = (Vec::new(), Vec::new());
+    for (file, entry) in &entries {
+        progress.show(&format!("checking {}", entry.spec.name));
+        match put(&fleet, file, entry, "dry_run=true").await {
+            Ok(plan) => plans.push(plan),
+            Err(error) if error.is::<shoal_model::document::FileError>() => {
+                faults.push(error.to_string())
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    if !faults.is_empty() {
+        bail!(faults.join("\n"));
+    }
+    let mut results = Results::new(global, dry_run);
+    for (done, ((file, entry), plan)) in entries.iter().zip(plans).enumerate() {
+        progress.show(&format!("applying {} ({} of {})", entry.spec.name, done + 1, entries.len()));
+        let stopped = || {
+            format!(
+                "stopped after {} of {}; apply it again to finish",
+                done,
+                plural(entries.len(), "VM")
+            )
+        };
+        let answer = if dry_run {
+            plan
+        } else {
+            put(&fleet, file, entry, "wait=placed").await.with_context(stopped)?
+        };
+        let verb = answer.header(OUTCOME_HEADER).to_owned();
+        progress.aside(|| results.add(&verb, answer))?;
+    }
+    drop(progress);
+    results.finish(true)
+}
+
+fn read_manifest(path: &Path) -> Result<Manifest> {
+    let (limit, mut bytes) = (MAX_DOCUMENT_BYTES as u64 + 1, Vec::new());
+    let (name, read) = match path == Path::new("-") {
+        true => ("standard input".into(), io::stdin().take(limit).read_to_end(&mut bytes)),
+        false => (
+            path.to_string_lossy(),
+            File::open(path).and_then(|file| file.take(limit).read_to_end(&mut bytes)),
+        ),
+    };
+    read.with_context(|| format!("cannot read {name}"))?;
+    Manifest::parse(&name, &bytes).map_err(|faults| {
+        anyhow!(faults.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))
+    })
+}
+
+/// A fault that the cluster finds in the entry is given its place in the file.
+async fn put(fleet: &Fleet, file: &Manifest, entry: &Entry, query: &str) -> Result<Answer> {
+    let outcome = fleet
+        .call(
+            Method::PUT,
+            &format!("vms/{}?{query}", entry.spec.name),
+            Some(&entry.spec.to_value()),
+        )
+        .await;
+    outcome.map_err(|error| match error.downcast_ref::<Refusal>() {
+        Some(Refusal(problem)) if problem.status == 422 => {
+            let mut fault = Invalid { path: problem.field.clone(), message: String::new() };
+            fault.message = problem
+                .detail
+                .strip_prefix(&fault.to_string())
+                .unwrap_or(&problem.detail)
+                .to_owned();
+            file.blame(entry, fault).into()
+        }
+        _ => error,
+    })
+}
+
+pub(super) async fn run(global: &Global, run: Run) -> Result<()> {
+    let mut options = Map::new();
+    for (key, value) in run.options {
+        let (plugin, key) = key
+            .split_once('.')
+            .ok_or_else(|| Usage(format!("--option {key} needs its plugin, as in qemu.{key}")))?;
+        options.entry(plugin).or_insert_with(|| json!({}))[key] = value;
+    }
+    let map = |pairs: Vec<(String, String)>| {
+        pairs.into_iter().map(|(key, value)| (key, value.into())).collect::<Map<_, _>>()
+    };
+    let entry = json!({
+        "name": run.name, "image": run.image, "cpu": run.cpu, "memory": run.memory, "disk": run.disk,
+        "provider": run.provider, "host": run.host, "storage_class": run.storage_class,
+        "control_plane": run.control_plane, "priority": run.priority, "options": options,
+        "requires": map(run.requires), "resources": map(run.resources), "labels": map(run.labels),
+    });
+    let spec = VmSpec::from_value(entry).map_err(|fault| Usage(fault.to_string()))?;
+    let (fleet, progress) =
+        (Fleet::connect(global)?, Progress::start(&format!("placing {}", spec.name)));
+    let path = if run.dry_run { "vms?dry_run=true" } else { "vms?wait=placed" };
+    let answer = fleet.call(Method::POST, path, Some(&spec.to_value())).await?;
+    drop(progress);
+    let mut results = Results::new(global, run.dry_run);
+    results.add("created", answer)?;
+    results.finish(false)
+}
+
+pub(super) async fn delete(global: &Global, kind: Kind, names: &[Name], force: bool) -> Result<()> {
+    if kind != Kind::Vm {
+        return Err(Usage("only VMs can be deleted".into()).into());
+    }
+    let (fleet, mut results, mut faults) =
+        (Fleet::connect(global)?, Results::new(global, false), Vec::new());
+    for name in names {
+        match fleet.call(Method::DELETE, &format!("vms/{name}?force={force}"), None).await {
+            Ok(answer) => results.add("deleted", answer)?,
+            // One name that is wrong is no reason to keep the other VMs.
+            Err(error) if crate::fleet::is_not_found(&error) => faults.push(error.to_string()),
+            Err(error) => return Err(error),
+        }
+    }
+    results.finish(names.len() > 1)?;
+    if faults.is_empty() { Ok(()) } else { bail!(faults.join("\n")) }
+}
+
+/// Prints a line for each write as it is made, or all of them as JSON at the end.
+struct Results {
+    format: Format,
+    dry_run: bool,
+    values: Vec<Value>,
+    on_one_disk: bool,
+}
+
+impl Results {
+    fn new(global: &Global, dry_run: bool) -> Self {
+        Self { format: global.output, dry_run, values: Vec::new(), on_one_disk: false }
+    }
+
+    fn add(&mut self, verb: &str, answer: Answer) -> Result<()> {
+        self.on_one_disk |= answer.is_on_one_disk();
+        if self.format == Format::Json {
+            self.values.push(answer.value);
+            return Ok(());
+        }
+        let vm: Vm = answer.read()?;
+        let (name, status) = (&vm.spec.name, &vm.status);
+        print(match verb {
+            "created" if self.dry_run && status.policy.is_some() => {
+                format!("vm {name} would be created and {}", status.message)
+            }
+            "created" if self.dry_run => format!("vm {name} would be created: {}", situation(&vm)),
+            "created" => format!("vm {name} created: {}", situation(&vm)),
+            "deleted" if status.reason == "host-unreachable" => {
+                format!("vm {name} deleted; its host is unreachable, and removes it on return")
+            }
+            _ if self.dry_run => format!("vm {name} would be {verb}"),
+            _ => format!("vm {name} {verb}"),
+        })
+    }
+
+    fn finish(self, as_list: bool) -> Result<()> {
+        if self.on_one_disk {
+            warn_of_one_disk();
+        }
+        match self.format {
+            Format::Json if as_list => print_json(&json!({ "items": self.values, "next": null })),
+            _ => self.values.iter().try_for_each(print_json),
+        }
+    }
+}

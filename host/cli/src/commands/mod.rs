@@ -1,0 +1,58 @@
+//! What each command does.
+
+mod agent;
+mod change;
+mod dev;
+mod policy;
+mod read;
+mod wait;
+
+use anyhow::Result;
+use clap::CommandFactory;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::args::{Cli, Command, Kind, PolicyCommand};
+use crate::output;
+
+pub(crate) async fn run(Cli { command, global }: Cli) -> Result<()> {
+    match command {
+        Command::Init(identity) => agent::init(&global, identity),
+        Command::Invite { uses, ttl } => agent::invite(&global, uses, ttl).await,
+        Command::Join { token, identity } => agent::join(&global, token, identity).await,
+        Command::Agent { attached } => agent::run(&global, attached).await,
+        Command::Dev(options) => dev::run(options).await,
+        Command::Apply { files, dry_run } => change::apply(&global, &files, dry_run).await,
+        Command::Run(options) => change::run(&global, *options).await,
+        Command::Delete { kind, names, force } => {
+            change::delete(&global, kind, &names, force).await
+        }
+        Command::Get { kind, name } => read::get(&global, kind, name).await,
+        Command::Describe { kind, name } => read::describe(&global, kind, name).await,
+        Command::Logs { vm, follow } => read::logs(&global, &vm, follow).await,
+        Command::Wait { kind, name, state, timeout } => {
+            wait::wait(&global, kind, &name, &state, timeout).await
+        }
+        Command::Policy(PolicyCommand::Set { policy, settings }) => {
+            policy::set(&global, &policy, settings).await
+        }
+        Command::Policy(PolicyCommand::Status) => read::get(&global, Kind::Policy, None).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "shoal", &mut script);
+            output::write(&script)
+        }
+        Command::Helper { args } => shoal_runtime::run_helper(&args).await,
+    }
+}
+
+/// Catches Ctrl-C and SIGTERM from now on, and resolves at the first.
+fn interruption() -> Result<impl Future<Output = ()>> {
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}

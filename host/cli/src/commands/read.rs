@@ -1,0 +1,89 @@
+//! `get`, `describe` and `logs`.
+
+use anyhow::{Context, Result};
+use http::Method;
+use http_body_util::BodyExt;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use shoal_model::api::Vm;
+use shoal_model::{Event, Name};
+
+use crate::args::{Format, Global, Kind, Usage};
+use crate::fleet::{Fleet, read};
+use crate::output::{self, details, note, print, print_json, tables};
+
+impl Kind {
+    pub(super) fn route(self) -> &'static str {
+        match self {
+            Self::Vm => "vms",
+            Self::Host => "hosts",
+            Self::Event => "events",
+            Self::Policy => "policy",
+        }
+    }
+}
+
+pub(super) async fn get(global: &Global, kind: Kind, name: Option<Name>) -> Result<()> {
+    let (fleet, route) = (Fleet::connect(global)?, kind.route());
+    let value = match (kind, name) {
+        (Kind::Policy, None) => fleet.get(route).await?.value,
+        (Kind::Policy, Some(_)) => {
+            return Err(Usage("a cluster has one policy, so give no name".into()).into());
+        }
+        (Kind::Event, Some(name)) => fleet.list(&format!("events?name={name}")).await?,
+        (_, Some(name)) => fleet.get(&format!("{route}/{name}")).await?.value,
+        (_, None) => fleet.list(route).await?,
+    };
+    if global.output == Format::Json {
+        return print_json(&value);
+    }
+    if value["items"].as_array().is_some_and(Vec::is_empty) {
+        note(format!("There are no {}.", route.replace("vm", "VM")));
+        return Ok(());
+    }
+    print(match kind {
+        Kind::Vm => tables::vms(&items(&value)?),
+        Kind::Host => tables::hosts(&items(&value)?),
+        Kind::Event => tables::events(&items(&value)?),
+        Kind::Policy => tables::policy(&read(&value)?),
+    })
+}
+
+/// A list's objects, or the one object.
+fn items<T: DeserializeOwned>(value: &Value) -> Result<Vec<T>> {
+    value.get("items").map_or_else(|| Ok(vec![read(value)?]), read)
+}
+
+pub(super) async fn describe(global: &Global, kind: Kind, name: Option<Name>) -> Result<()> {
+    if matches!(kind, Kind::Event | Kind::Policy) {
+        return get(global, kind, name).await;
+    }
+    let name = name.ok_or_else(|| Usage("name the VM or host to describe".into()))?;
+    let fleet = Fleet::connect(global)?;
+    let object = fleet.get(&format!("{}/{name}", kind.route())).await?;
+    if global.output == Format::Json {
+        return print_json(&object.value);
+    }
+    let singular = kind.route().trim_end_matches('s');
+    let mut events: Vec<Event> =
+        items(&fleet.list(&format!("events?kind={singular}&name={name}")).await?)?;
+    if kind == Kind::Host {
+        return print(details::host(&object.read()?, &events));
+    }
+    let vm: Vm = object.read()?;
+    events.retain(|event| event.subject.uid == Some(vm.uid));
+    print(details::vm(&vm, &events))
+}
+
+pub(super) async fn logs(global: &Global, vm: &Name, follow: bool) -> Result<()> {
+    let fleet = Fleet::connect(global)?;
+    let mut body =
+        fleet.open(Method::GET, &format!("vms/{vm}/logs?follow={follow}"), None).await?.into_body();
+    while let Some(frame) = body.frame().await {
+        let frame = frame.ok().context(
+            "the log was cut off, because an agent on its way stopped answering; try again",
+        )?;
+        frame.data_ref().map(|data| output::write(data)).transpose()?;
+    }
+    Ok(())
+}

@@ -1,0 +1,104 @@
+//! `wait`. It asks again and again, so it outlasts the agent that it began with.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use shoal_model::api::{Host, Vm};
+use shoal_model::{Name, Phase};
+use tokio::time::{Instant, sleep, timeout_at};
+
+use crate::args::{Format, Global, Kind, Usage};
+use crate::fleet::{Answer, Fleet, Refusal, Unanswered, is_not_found};
+use crate::output::{Progress, print, print_json, situation};
+
+const FIRST_GAP: Duration = Duration::from_millis(20);
+const LONGEST_GAP: Duration = Duration::from_millis(500);
+/// So that `--timeout 0s` is one look.
+const FIRST_LOOK: Duration = Duration::from_secs(3);
+
+enum Seen {
+    Done(Option<Answer>),
+    NotYet(String),
+}
+
+pub(super) async fn wait(
+    global: &Global,
+    kind: Kind,
+    name: &Name,
+    state: &str,
+    patience: Duration,
+) -> Result<()> {
+    let (noun, states): (_, Vec<String>) = match kind {
+        Kind::Vm => (
+            "vm",
+            Phase::ALL
+                .iter()
+                .map(Phase::to_string)
+                .chain(["ready", "placed", "deleted"].map(String::from))
+                .collect(),
+        ),
+        Kind::Host => ("host", vec!["up".into(), "unreachable".into()]),
+        Kind::Event | Kind::Policy => {
+            return Err(Usage("only a VM or a host can be waited for".into()).into());
+        }
+    };
+    let state = state.trim().to_lowercase();
+    if !states.contains(&state) {
+        return Err(Usage(format!("--for takes one of {}", states.join(", "))).into());
+    }
+    let (fleet, progress) =
+        (Fleet::connect(global)?, Progress::start(&format!("waiting for {name}")));
+    let (began, mut gap, mut latest) = (Instant::now(), FIRST_GAP, "no agent answered".to_owned());
+    while let Ok(seen) =
+        timeout_at(began + patience.max(FIRST_LOOK), look(&fleet, kind, name, &state)).await
+    {
+        match seen? {
+            Seen::NotYet(now) => latest = now,
+            Seen::Done(answer) => {
+                drop(progress);
+                return match global.output {
+                    Format::Json => answer.map_or(Ok(()), |answer| print_json(&answer.value)),
+                    Format::Table => print(format!("{noun} {name} is {state}")),
+                };
+            }
+        }
+        let Some(left) = patience.checked_sub(began.elapsed()) else { break };
+        progress.report(&format!("{name}: {latest}"));
+        sleep(gap.min(left)).await;
+        gap = (gap * 3 / 2).min(LONGEST_GAP);
+    }
+    bail!("{noun} {name} is not {state} after {patience:?}: {latest}")
+}
+
+async fn look(fleet: &Fleet, kind: Kind, name: &Name, state: &str) -> Result<Seen> {
+    let is_passing = |error: &anyhow::Error| {
+        error.is::<Unanswered>()
+            || error.downcast_ref::<Refusal>().is_some_and(|no| no.0.status >= 429)
+    };
+    let answer = match fleet.get(&format!("{}/{name}", kind.route())).await {
+        Ok(answer) => answer,
+        Err(error) if is_not_found(&error) && state == "deleted" => return Ok(Seen::Done(None)),
+        Err(error) if is_not_found(&error) && kind == Kind::Host => {
+            return Ok(Seen::NotYet("it has not started in this cluster".into()));
+        }
+        Err(error) if is_passing(&error) => return Ok(Seen::NotYet(error.to_string())),
+        Err(error) => return Err(error),
+    };
+    if kind == Kind::Host {
+        let now = answer.read::<Host>()?.status.state.to_string();
+        return Ok(if now == state { Seen::Done(Some(answer)) } else { Seen::NotYet(now) });
+    }
+    let vm: Vm = answer.read()?;
+    let (status, phase) = (&vm.status, vm.status.phase);
+    let is_there = phase.to_string() == state
+        || (state == "placed" && status.host.is_some())
+        || status.conditions.iter().any(|condition| condition.kind == state && condition.status);
+    let is_leaving = ["deleted", "deleting", "stopped"].contains(&state);
+    if !is_there
+        && !is_leaving
+        && matches!(phase, Phase::Failed | Phase::Succeeded | Phase::Deleting)
+    {
+        bail!("vm {name} will not be {state}: it is {}", situation(&vm));
+    }
+    Ok(if is_there { Seen::Done(Some(answer)) } else { Seen::NotYet(situation(&vm)) })
+}

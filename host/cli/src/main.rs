@@ -1,0 +1,39 @@
+//! The `shoal` binary: the agent and the command line.
+
+mod args;
+mod commands;
+mod fleet;
+mod output;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use shoal_agent::{Builtin, Release};
+use shoal_runtime::Kind;
+
+const RELEASE: Release = Release {
+    version: env!("CARGO_PKG_VERSION"),
+    commit: env!("SHOAL_COMMIT"),
+    builtins: include!(concat!(env!("OUT_DIR"), "/builtins.rs")),
+};
+
+fn main() -> ExitCode {
+    let cli = args::Cli::parse();
+    // One thread is the cheapest for an agent, which mostly waits. Disk work has its own.
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(16).build();
+    let outcome = runtime.map_err(Into::into).and_then(|runtime| {
+        let outcome = runtime.block_on(commands::run(cli));
+        // A read of standard input may still be waiting.
+        runtime.shutdown_background();
+        outcome
+    });
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.is::<output::Closed>() => ExitCode::SUCCESS,
+        Err(error) => {
+            format!("{error:#}").lines().for_each(|line| output::note(format!("error: {line}")));
+            if error.is::<args::Usage>() { ExitCode::from(2) } else { ExitCode::FAILURE }
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! One object in full, for `describe`.
+
+use std::fmt::Display;
+
+use serde_json::Value;
+use shoal_model::api::{Host, Vm};
+use shoal_model::{Event, Size};
+
+use super::tables::{self, share, table};
+
+/// Labelled lines, leaving out what is empty.
+#[derive(Default)]
+struct Sheet(Vec<[String; 2]>);
+
+impl Sheet {
+    fn add(&mut self, label: &str, values: impl IntoIterator<Item = impl Display>) -> &mut Self {
+        let mut label = format!("{label}:");
+        for value in
+            values.into_iter().map(|value| value.to_string()).filter(|value| !value.is_empty())
+        {
+            self.0.push([std::mem::take(&mut label), value]);
+        }
+        self
+    }
+
+    fn pairs<K: Display, V: Display>(
+        &mut self,
+        label: &str,
+        pairs: impl IntoIterator<Item = (K, V)>,
+    ) -> &mut Self {
+        self.add(label, pairs.into_iter().map(|(key, value)| format!("{key}={value}")))
+    }
+
+    fn with_events(&mut self, events: &[Event]) -> String {
+        let facts = table(std::mem::take(&mut self.0));
+        if events.is_empty() { facts } else { format!("{facts}\n\n{}", tables::events(events)) }
+    }
+}
+
+pub(crate) fn vm(Vm { spec, status, uid, created_at, .. }: &Vm, events: &[Event]) -> String {
+    let options = spec.options.iter().flat_map(|(plugin, options)| {
+        options.iter().map(move |(key, value): (_, &Value)| (format!("{plugin}.{key}"), value))
+    });
+    let memory =
+        status.assigned_memory_mib.map(|mib| Size { mib }).or(spec.memory.map(|memory| memory.0));
+    let reason = Some(&status.reason).filter(|reason| **reason != status.phase.to_string());
+    Sheet::default()
+        .add("Name", [&spec.name])
+        .add("Uid", [uid])
+        .add("Phase", [status.phase])
+        .add("Reason", reason)
+        .add("Message", Some(&status.message).filter(|_| status.rejections.is_empty()))
+        .add(
+            "Waiting on",
+            status.rejections.iter().map(|one| format!("{}: {}", one.host, one.message)),
+        )
+        .add("Host", status.host.as_ref().or(spec.host.as_ref()))
+        .add("Provider", status.provider.as_ref().or(spec.provider.as_ref()))
+        .add("Policy", &status.policy)
+        .add("Image", status.image_fqn.as_ref().or(spec.image.as_ref()))
+        .add("CPUs", status.assigned_cpu.or(spec.cpu.map(|cpu| cpu.0)))
+        .add("Memory", memory)
+        .add("Disk", spec.disk)
+        .pairs("Resources", spec.resources.iter().map(|(name, count)| (name, count.0)))
+        .pairs("Requires", &spec.requires)
+        .add("Storage class", &spec.storage_class)
+        .add("Control plane", spec.control_plane.then_some("yes"))
+        .add("Priority", Some(spec.priority).filter(|priority| *priority != 0))
+        .add("IP", &status.ip)
+        .pairs("Labels", &spec.labels)
+        .pairs("Annotations", &spec.annotations)
+        .pairs("Options", options)
+        .pairs("Details", &status.details)
+        .add("Created", [created_at])
+        .add("Placed", status.scheduled_at)
+        .add("Started", status.started_at)
+        .with_events(events)
+}
+
+pub(crate) fn host(Host { name, settings, status, .. }: &Host, events: &[Event]) -> String {
+    let share = |resource: &str| share(resource, &status.used, &status.capacity);
+    let providers = status.providers.iter().map(|provider| {
+        format!(
+            "{}: {}{}",
+            provider.name,
+            if provider.ready { "" } else { "not ready: " },
+            provider.message
+        )
+    });
+    Sheet::default()
+        .add("Name", [name])
+        .add("State", [status.state])
+        .add("Agent", [format!("{} at {}", status.agent, status.address)])
+        .add("Version", [&status.version])
+        .add("Policy", &status.policy)
+        .add("Providers", providers)
+        .add("VMs", [status.vms])
+        .add("CPUs", [share("cpu")])
+        .add("Memory", [share("memory_mib")])
+        .add("Disk", (status.capacity.disk_mib > 0).then(|| share("disk_mib")))
+        .pairs("Resources", status.capacity.custom.keys().map(|name| (name, share(name))))
+        .pairs(
+            "Defaults",
+            [
+                ("cpu", settings.defaults.cpu.0.to_string()),
+                ("memory", settings.defaults.memory.0.to_string()),
+            ],
+        )
+        .pairs("Labels", &settings.labels)
+        .pairs("Prices", &settings.prices)
+        .add("Storage classes", settings.storage_classes.iter().map(|class| &class.name))
+        .add(
+            "Control plane",
+            [if settings.control_plane_allowed { "allowed" } else { "not allowed" }],
+        )
+        .add("Images", &status.images)
+        .add("Unknown VMs", &status.unknown_vms)
+        .with_events(events)
+}

@@ -1,0 +1,163 @@
+//! Merging and reading the ledger's records. Any order of the same merges ends in the same state.
+
+use rusqlite::{Connection, OptionalExtension, Row, params};
+use serde_json::value::RawValue;
+use shoal_model::Uid;
+
+use super::{Change, Database, Result, StoreError};
+use crate::record::Envelope;
+use crate::{Body, Marks, Record};
+
+const SELECT: &str = "SELECT uid, kind, part, rank, name, body FROM records";
+
+impl Database {
+    /// All that is known of a uid: its records, or the marks that cover it.
+    pub fn bundle(&self, uid: Uid) -> Result<Vec<Record>> {
+        let mut query = self.connection.prepare_cached(&format!("{SELECT} WHERE uid = ?"))?;
+        let mut records: Vec<_> =
+            query.query_and_then([uid.to_bytes()], read)?.collect::<Result<_>>()?;
+        if records.is_empty() && marks_around(&self.connection, uid)?.covers(uid) {
+            records.push(Marks::of(uid));
+        }
+        Ok(records)
+    }
+
+    /// Every uid that bears a name, whether or not it is being deleted.
+    pub fn named(&self, kind: &str, name: &str) -> Result<Vec<Uid>> {
+        let sql = "SELECT uid FROM records WHERE kind = ? AND name = ?";
+        let mut query = self.connection.prepare_cached(sql)?;
+        let uids = query.query_map([kind, name], |row| row.get(0).map(Uid::from_bytes))?;
+        Ok(uids.collect::<rusqlite::Result<_>>()?)
+    }
+
+    pub fn each_record(&self, mut visit: impl FnMut(Record)) -> Result<()> {
+        let mut query = self.connection.prepare(SELECT)?;
+        query.query_and_then([], read)?.try_for_each(|record| record.map(&mut visit))
+    }
+
+    pub(crate) fn each_hash(&self, mut visit: impl FnMut(Uid, u128)) -> Result<()> {
+        let mut query = self.connection.prepare_cached("SELECT uid, hash FROM records")?;
+        let mut rows = query.query([])?;
+        while let Some(row) = rows.next()? {
+            visit(Uid::from_bytes(row.get(0)?), u128::from_be_bytes(row.get(1)?));
+        }
+        Ok(())
+    }
+}
+
+fn read(row: &Row<'_>) -> Result<Record> {
+    let rank: [u8; 24] = row.get(3)?;
+    let (rank, _) = rank.as_chunks();
+    let damaged = |error| StoreError::Other(format!("a record is damaged: {error}"));
+    Ok(Record::from(Envelope {
+        uid: Uid::from_bytes(row.get(0)?),
+        kind: row.get(1)?,
+        part: row.get(2)?,
+        rank: std::array::from_fn(|at| u64::from_be_bytes(rank[at])),
+        name: row.get(4)?,
+        body: RawValue::from_string(row.get(5)?).map_err(damaged)?,
+    }))
+}
+
+fn marks_around(connection: &Connection, uid: Uid) -> Result<Marks> {
+    let sql = "SELECT body FROM records WHERE uid = ? AND kind = 'marks' AND part = ''";
+    let block = Marks::block_of(uid).to_bytes();
+    let body: Option<String> =
+        connection.prepare_cached(sql)?.query_row([block], |row| row.get(0)).optional()?;
+    let parsed = body.map(|body| serde_json::from_str(&body)).transpose();
+    Ok(parsed
+        .map_err(|error| StoreError::Other(format!("a mark is damaged: {error}")))?
+        .unwrap_or_default())
+}
+
+/// Another live uid that has one of these records' names.
+pub(super) fn rival(connection: &Connection, records: &[Record]) -> Result<Option<Uid>> {
+    let mut query = connection.prepare_cached(
+        "SELECT uid FROM records AS named WHERE kind = ? AND name = ? AND uid != ?
+         AND NOT EXISTS (SELECT 1 FROM records WHERE uid = named.uid AND kind = 'deletion')",
+    )?;
+    for record in records.iter().filter(|record| record.name.is_some()) {
+        let key = params![record.kind, record.name, record.uid.to_bytes()];
+        if let Some(uid) = query.query_row(key, |row| row.get(0)).optional()? {
+            return Ok(Some(Uid::from_bytes(uid)));
+        }
+    }
+    Ok(None)
+}
+
+pub(super) fn merge(
+    connection: &Connection,
+    record: &Record,
+    fingerprint: &mut u128,
+    changes: &mut Vec<Change>,
+) -> Result<()> {
+    let marks = marks_around(connection, record.uid)?;
+    if record.kind == Marks::KIND {
+        return merge_marks(connection, record, &marks, fingerprint, changes);
+    }
+    if marks.covers(record.uid) {
+        return Ok(());
+    }
+    let old = version(connection, record)?;
+    // The hash settles equal ranks, so that even a writer's mistake converges.
+    let new = (record.rank_bytes(), record.hash());
+    if old.as_ref().is_none_or(|old| new > *old) {
+        put(connection, record, new.1)?;
+        *fingerprint ^= new.1 ^ old.map_or(0, |(_, hash)| hash);
+        changes.push(Change::Put(record.clone()));
+    }
+    Ok(())
+}
+
+fn merge_marks(
+    connection: &Connection,
+    record: &Record,
+    known: &Marks,
+    fingerprint: &mut u128,
+    changes: &mut Vec<Change>,
+) -> Result<()> {
+    let Some(incoming) = record.read::<Marks>() else { return Ok(()) };
+    let (block, all) = (Marks::block_of(record.uid), known.union(&incoming));
+    if all == *known {
+        return Ok(());
+    }
+    let merged = Record::new(block, &all);
+    *fingerprint ^= merged.hash() ^ version(connection, &merged)?.map_or(0, |(_, hash)| hash);
+    put(connection, &merged, merged.hash())?;
+    let mut purge = connection.prepare_cached(
+        "DELETE FROM records WHERE uid BETWEEN ? AND ? AND kind != 'marks' RETURNING uid, hash",
+    )?;
+    let mut purged = std::collections::BTreeSet::new();
+    for (first, last) in incoming.union(&Marks::default()).ranges(block) {
+        let mut rows = purge.query([first.to_bytes(), last.to_bytes()])?;
+        while let Some(row) = rows.next()? {
+            purged.insert(Uid::from_bytes(row.get(0)?));
+            *fingerprint ^= u128::from_be_bytes(row.get(1)?);
+        }
+    }
+    changes.extend(purged.into_iter().map(Change::Purged));
+    Ok(())
+}
+
+/// The rank and hash of the stored record that this one would replace.
+fn version(connection: &Connection, record: &Record) -> Result<Option<(Vec<u8>, u128)>> {
+    let sql = "SELECT rank, hash FROM records WHERE uid = ? AND kind = ? AND part = ?";
+    let key = params![record.uid.to_bytes(), record.kind, record.part];
+    let read = |row: &Row<'_>| Ok((row.get(0)?, u128::from_be_bytes(row.get(1)?)));
+    Ok(connection.prepare_cached(sql)?.query_row(key, read).optional()?)
+}
+
+fn put(connection: &Connection, record: &Record, hash: u128) -> Result<()> {
+    connection
+        .prepare_cached("INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?, ?, ?, ?)")?
+        .execute(params![
+            record.uid.to_bytes(),
+            record.kind,
+            record.part,
+            record.rank_bytes(),
+            hash.to_be_bytes(),
+            record.name,
+            record.body.get(),
+        ])?;
+    Ok(())
+}

@@ -1,0 +1,146 @@
+//! Failure detection by chitchat, carried over the agents' own links.
+//!
+//! chitchat holds one key for each agent, its ledger's fingerprint. Records stay out of it: it
+//! forgets a dead agent's keys, keeps all values in memory, and stalls on a large one.
+
+use std::collections::BTreeMap;
+use std::net::{SocketAddr, SocketAddrV4};
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use chitchat::transport::{Socket, Transport};
+use chitchat::{
+    ChitchatConfig, ChitchatHandle, ChitchatId, ChitchatMessage, Deserializable,
+    FailureDetectorConfig, Serializable,
+};
+use shoal_model::MemberId;
+use tokio::sync::{Mutex, mpsc};
+
+const ROUND: Duration = Duration::from_secs(1);
+/// Every start is a new id in the digest until half of this has passed, and a full digest panics.
+const GRACE: Duration = Duration::from_secs(15 * 60);
+const FINGERPRINT: &str = "f";
+
+type Sender = Arc<dyn Fn(MemberId, Vec<u8>) + Send + Sync>;
+type Inbox = mpsc::Receiver<(SocketAddr, ChitchatMessage)>;
+
+/// One run of chitchat. It stops when dropped.
+pub struct Gossip {
+    handle: ChitchatHandle,
+    inbox: mpsc::Sender<(SocketAddr, ChitchatMessage)>,
+}
+
+impl Gossip {
+    /// `generation` must be higher than in any earlier run. `send` must queue or drop, never wait.
+    pub async fn start(
+        me: MemberId,
+        generation: u64,
+        send: impl Fn(MemberId, Vec<u8>) + Send + Sync + 'static,
+    ) -> anyhow::Result<Self> {
+        let (inbox, received) = mpsc::channel(256);
+        let config = ChitchatConfig {
+            chitchat_id: ChitchatId::new(String::new(), generation, alias(me)),
+            // TLS has already shown which cluster a peer is in.
+            cluster_id: String::new(),
+            gossip_interval: ROUND,
+            listen_addr: alias(me),
+            seed_nodes: Vec::new(),
+            failure_detector_config: FailureDetectorConfig {
+                phi_threshold: 8.0,
+                sampling_window_size: 100,
+                max_interval: 10 * ROUND,
+                initial_interval: ROUND,
+                dead_node_grace_period: GRACE,
+            },
+            marked_for_deletion_grace_period: GRACE,
+            catchup_callback: None,
+            // Otherwise each change copies every member's state into a channel that nobody reads.
+            extra_liveness_predicate: Some(Box::new(|_| false)),
+        };
+        let links = Links { send: Arc::new(send), received: Mutex::new(Some(received)) };
+        Ok(Self { handle: chitchat::spawn_chitchat(config, Vec::new(), &links).await?, inbox })
+    }
+
+    /// Hands over a peer's message. It is dropped if it is malformed or chitchat is behind.
+    pub fn handle_message(&self, from: MemberId, mut bytes: &[u8]) {
+        if let Ok(message) = ChitchatMessage::deserialize(&mut bytes) {
+            self.inbox.try_send((alias(from), message)).ok();
+        }
+    }
+
+    /// Starts an exchange with a peer. chitchat has no seeds, so this is how it meets anyone.
+    pub fn meet(&self, peer: MemberId) {
+        self.handle.gossip(alias(peer)).ok();
+    }
+
+    pub fn has_stopped(&self) -> bool {
+        self.inbox.is_closed()
+    }
+
+    /// Announces this agent's fingerprint, and returns the members that seem alive, with theirs.
+    pub async fn exchange(&self, fingerprint: u64) -> BTreeMap<MemberId, Option<u64>> {
+        let chitchat = self.handle.chitchat();
+        let mut chitchat = chitchat.lock().await;
+        chitchat.self_node_state().set(FINGERPRINT, format!("{fingerprint:x}"));
+        let mut live: Vec<_> = chitchat.live_nodes().collect();
+        // A restarted agent is listed twice for a while, and the newer must win.
+        live.sort_by_key(|id| id.generation_id);
+        let announced = |id: &ChitchatId| {
+            let text = chitchat.node_state(id).and_then(|state| state.get(FINGERPRINT));
+            let fingerprint = text.and_then(|text| u64::from_str_radix(text, 16).ok());
+            Some((member_at(id.gossip_advertise_addr)?, fingerprint))
+        };
+        live.into_iter().filter_map(announced).collect()
+    }
+}
+
+impl Drop for Gossip {
+    fn drop(&mut self) {
+        self.handle.abort();
+    }
+}
+
+/// chitchat knows peers by socket address, so a member's id is spelled as one. It is never dialled.
+fn alias(MemberId([a, b, c, d, high, low]): MemberId) -> SocketAddr {
+    SocketAddrV4::new([a, b, c, d].into(), u16::from_be_bytes([high, low])).into()
+}
+
+fn member_at(alias: SocketAddr) -> Option<MemberId> {
+    let SocketAddr::V4(alias) = alias else { return None };
+    let ([a, b, c, d], [high, low]) = (alias.ip().octets(), alias.port().to_be_bytes());
+    Some(MemberId([a, b, c, d, high, low]))
+}
+
+struct Links {
+    send: Sender,
+    received: Mutex<Option<Inbox>>,
+}
+
+#[async_trait]
+impl Transport for Links {
+    async fn open(&self, _: SocketAddr) -> anyhow::Result<Box<dyn Socket>> {
+        let received = self.received.lock().await.take();
+        let received = received.ok_or_else(|| anyhow::anyhow!("the transport was opened twice"))?;
+        Ok(Box::new(OpenLinks { send: self.send.clone(), received }))
+    }
+}
+
+struct OpenLinks {
+    send: Sender,
+    received: Inbox,
+}
+
+#[async_trait]
+impl Socket for OpenLinks {
+    async fn send(&mut self, to: SocketAddr, message: ChitchatMessage) -> anyhow::Result<()> {
+        if let Some(member) = member_at(to) {
+            (self.send)(member, message.serialize_to_vec());
+        }
+        Ok(())
+    }
+
+    async fn recv(&mut self) -> anyhow::Result<(SocketAddr, ChitchatMessage)> {
+        self.received.recv().await.ok_or_else(|| anyhow::anyhow!("gossip has stopped"))
+    }
+}

@@ -1,0 +1,177 @@
+//! The part of the ledger that placement needs, in memory.
+//!
+//! It follows the database and never leads it: changes arrive here once they are on disk. Each
+//! costs work for its own VM only, so no placement scans the others.
+
+mod entry;
+mod fleet;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Bound;
+use std::sync::Arc;
+
+use shoal_model::policy::{LabelList, Load};
+use shoal_model::{Digest, Name, Resources, Uid};
+
+use crate::kinds::{Advert, Claim, Member, PolicySetting, Token};
+use crate::{Body, Change, Record};
+pub use entry::{Standing, VmEntry};
+use fleet::Fleet;
+pub use fleet::Fronted;
+
+/// What a change concerns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Touched {
+    Vm {
+        uid: Uid,
+        /// Some host has more room for it.
+        freed: bool,
+        /// Only a host's own report changed, so that host has nothing new to do.
+        claim: bool,
+    },
+    Fleet,
+    Policy,
+    Nothing,
+}
+
+#[derive(Debug, Default)]
+pub struct Index {
+    pub fleet: Fleet,
+    vms: BTreeMap<Uid, VmEntry>,
+    names: BTreeSet<(Name, Uid)>,
+    loads: HashMap<Name, Load>,
+    /// This agent's own choices that are not yet on disk as assignments.
+    in_flight: HashMap<Uid, (Name, Resources, LabelList)>,
+    tokens: HashMap<Digest, (Uid, Name)>,
+    policy: Option<PolicySetting>,
+}
+
+impl Index {
+    pub fn apply(&mut self, change: &Change) -> Touched {
+        match change {
+            Change::Put(record) => self.put(record).unwrap_or(Touched::Nothing),
+            Change::Purged(uid) if self.vms.contains_key(uid) => self.purge_vm(*uid),
+            Change::Purged(uid) => {
+                self.tokens.retain(|_, (token, _)| token != uid);
+                if self.fleet.remove(*uid) { Touched::Fleet } else { Touched::Nothing }
+            }
+        }
+    }
+
+    fn put(&mut self, record: &Record) -> Option<Touched> {
+        match &*record.kind {
+            Member::KIND => self.fleet.put_member(record.uid, record.read()?),
+            Advert::KIND => self.fleet.put_advert(record.uid, record.read()?),
+            Token::KIND => {
+                let token: Token = record.read()?;
+                self.tokens.insert(token.hash, (record.uid, token.account));
+                return None;
+            }
+            PolicySetting::KIND => {
+                self.policy = Some(record.read()?);
+                return Some(Touched::Policy);
+            }
+            kind if VmEntry::KINDS.contains(&kind) => return Some(self.put_vm(record)),
+            _ => return None,
+        }
+        Some(Touched::Fleet)
+    }
+
+    fn put_vm(&mut self, record: &Record) -> Touched {
+        let uid = record.uid;
+        let mut entry = self.vms.remove(&uid).unwrap_or_default();
+        let before = self.count(&entry, Load::remove);
+        entry.absorb(record);
+        let after = self.count(&entry, Load::add);
+        if let Some(head) = &entry.head {
+            self.names.insert((head.name.clone(), uid));
+        }
+        if matches!(entry.standing(), Standing::Unanswered(_)) {
+            self.land(uid);
+        }
+        self.vms.insert(uid, entry);
+        let freed = before.iter().any(|host| !after.contains(host));
+        Touched::Vm { uid, freed, claim: record.kind == Claim::KIND }
+    }
+
+    fn purge_vm(&mut self, uid: Uid) -> Touched {
+        let entry = self.vms.remove(&uid).unwrap_or_default();
+        let hosts = self.count(&entry, Load::remove);
+        if let Some(head) = entry.head {
+            for host in &hosts {
+                let load = self.loads.entry(host.clone()).or_default();
+                Arc::make_mut(&mut load.tenants).note_departure(&head.labels);
+            }
+            self.names.remove(&(head.name, uid));
+        }
+        Touched::Vm { uid, freed: !hosts.is_empty(), claim: false }
+    }
+
+    /// Adds a VM to the load of each host that it occupies, or takes it off, and names them.
+    fn count(
+        &mut self,
+        entry: &VmEntry,
+        change: fn(&mut Load, &Resources, &LabelList),
+    ) -> Vec<Name> {
+        let labels = entry.head.as_ref().map(|head| head.labels.clone()).unwrap_or_default();
+        let count = |(host, size): (&Name, &Resources)| {
+            change(self.loads.entry(host.clone()).or_default(), size, &labels);
+            host.clone()
+        };
+        entry.occupies().map(count).collect()
+    }
+
+    /// Counts a VM against a host until its assignment arrives, or until [`land`](Self::land).
+    pub fn launch(&mut self, uid: Uid, host: &Name, size: Resources, labels: LabelList) {
+        self.land(uid);
+        self.loads.entry(host.clone()).or_default().add(&size, &labels);
+        self.in_flight.insert(uid, (host.clone(), size, labels));
+    }
+
+    pub fn land(&mut self, uid: Uid) {
+        if let Some((host, size, labels)) = self.in_flight.remove(&uid) {
+            self.loads.entry(host).or_default().remove(&size, &labels);
+        }
+    }
+
+    pub fn has_in_flight(&self) -> bool {
+        !self.in_flight.is_empty()
+    }
+
+    pub fn load(&self, host: &Name) -> Load {
+        static EMPTY: std::sync::LazyLock<Load> = std::sync::LazyLock::new(Load::default);
+        self.loads.get(host).unwrap_or(&EMPTY).clone()
+    }
+
+    pub fn vm(&self, uid: Uid) -> Option<&VmEntry> {
+        self.vms.get(&uid)
+    }
+
+    pub fn vm_uids(&self) -> impl Iterator<Item = Uid> {
+        self.vms.keys().copied()
+    }
+
+    /// The VM that a name means: the oldest live one, else the newest that is being deleted.
+    pub fn vm_named(&self, name: &Name) -> Option<(Uid, &VmEntry)> {
+        let bearers = self.names.range((name.clone(), Uid::MIN)..=(name.clone(), Uid::MAX));
+        let entries = bearers.filter_map(|(_, uid)| Some((*uid, self.vms.get(uid)?)));
+        entries.min_by_key(|(uid, entry)| {
+            let created_at = entry.head.as_ref().map_or(0, |head| head.created_at.0);
+            (entry.deleting, if entry.deleting { -created_at } else { created_at }, *uid)
+        })
+    }
+
+    /// VMs in order of name, from just after a cursor.
+    pub fn vms_after(&self, cursor: Option<(Name, Uid)>) -> impl Iterator<Item = &(Name, Uid)> {
+        self.names.range((cursor.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded))
+    }
+
+    /// The account of the token with this hash.
+    pub fn account(&self, hash: &Digest) -> Option<&Name> {
+        self.tokens.get(hash).map(|(_, account)| account)
+    }
+
+    pub fn policy(&self) -> Option<&PolicySetting> {
+        self.policy.as_ref()
+    }
+}

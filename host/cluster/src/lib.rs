@@ -1,0 +1,17 @@
+//! What agents share: the ledger on disk, its summary in memory, membership and repair.
+
+mod database;
+mod gossip;
+mod index;
+mod keepers;
+pub mod kinds;
+mod marks;
+mod record;
+pub mod repair;
+
+pub use database::{Applied, Change, Database, EventQuery, StoreError, Write};
+pub use gossip::Gossip;
+pub use index::{Fronted, Index, Standing, Touched, VmEntry};
+pub use keepers::rank_keepers;
+pub use marks::Marks;
+pub use record::{Body, Record};

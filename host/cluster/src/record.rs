@@ -1,0 +1,103 @@
+//! One entry of the ledger.
+//!
+//! The envelope alone decides a merge, and the body is passed on byte for byte, so an agent keeps
+//! and relays kinds and fields that only a later release understands.
+
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use shoal_model::{Digest, Uid};
+
+/// The content of one kind of record.
+pub trait Body: Serialize + DeserializeOwned {
+    const KIND: &'static str;
+
+    /// Tells apart several records of this kind under one uid.
+    fn part(&self) -> String {
+        String::new()
+    }
+
+    /// The higher rank wins a merge. Records that never change have none.
+    fn rank(&self) -> [u64; 3] {
+        [0; 3]
+    }
+
+    /// A name that keepers let only one live uid of this kind have.
+    fn name(&self) -> Option<String> {
+        None
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Record(Arc<Envelope>);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Envelope {
+    pub uid: Uid,
+    pub kind: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub part: String,
+    pub rank: [u64; 3],
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    pub body: Box<RawValue>,
+}
+
+impl Record {
+    pub fn new<B: Body>(uid: Uid, body: &B) -> Self {
+        Self::from(Envelope {
+            uid,
+            kind: B::KIND.into(),
+            part: body.part(),
+            rank: body.rank(),
+            name: body.name(),
+            body: serde_json::value::to_raw_value(body).expect("bodies have only text keys"),
+        })
+    }
+
+    /// The body, if it is of this kind and this release can read it.
+    pub fn read<B: Body>(&self) -> Option<B> {
+        (self.kind == B::KIND).then(|| self.parse()).flatten()
+    }
+
+    /// The first readable body of this kind.
+    pub fn find<B: Body>(records: &[Self]) -> Option<B> {
+        records.iter().find_map(Self::read)
+    }
+
+    pub(crate) fn parse<T: DeserializeOwned>(&self) -> Option<T> {
+        serde_json::from_str(self.body.get())
+            .inspect_err(|_| tracing::warn!(uid = %self.uid, kind = self.kind, "unreadable record"))
+            .ok()
+    }
+
+    /// About how many bytes it takes in a message.
+    pub fn weight(&self) -> usize {
+        self.body.get().len() + 256
+    }
+
+    pub(crate) fn rank_bytes(&self) -> Vec<u8> {
+        self.rank.iter().flat_map(|number| number.to_be_bytes()).collect()
+    }
+
+    pub(crate) fn hash(&self) -> u128 {
+        let [kind, part, body] = [&*self.kind, &*self.part, self.body.get()].map(str::as_bytes);
+        Digest::of_parts(&[&self.uid.to_bytes(), kind, part, &self.rank_bytes(), body]).short()
+    }
+}
+
+impl From<Envelope> for Record {
+    fn from(envelope: Envelope) -> Self {
+        Self(Arc::new(envelope))
+    }
+}
+
+impl std::ops::Deref for Record {
+    type Target = Envelope;
+
+    fn deref(&self) -> &Envelope {
+        &self.0
+    }
+}

@@ -1,0 +1,184 @@
+//! The JSON of the HTTP API, shared by the agent and the command line.
+
+use serde::{Deserialize, Serialize};
+
+use crate::policy::PolicyChoice;
+use crate::{
+    Condition, Digest, HostSettings, Labels, Name, Phase, ProviderStatus, Rejection, Resources,
+    Timestamp, Uid, VmSpec,
+};
+
+/// On the reply to a write: how many agents have it on disk.
+pub const COPIES_HEADER: &str = "shoal-copies";
+/// On the reply to a PUT of a VM: `created`, `updated` or `unchanged`.
+pub const OUTCOME_HEADER: &str = "shoal-outcome";
+/// On a create: a repeat with the same value gets the first one's VM, not a 409.
+pub const IDEMPOTENCY_HEADER: &str = "idempotency-key";
+/// What the API adds to an object. Ignored on the way in, so that its output applies again.
+pub const READ_ONLY_KEYS: [&str; 5] = ["kind", "uid", "generation", "created_at", "status"];
+pub const MAX_PLUGIN_BYTES: usize = 64 << 20;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Page<T> {
+    pub items: Vec<T>,
+    pub next: Option<String>,
+}
+
+/// An RFC 9457 problem document.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Problem {
+    /// `urn:shoal:problem:` and a stable word.
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub title: String,
+    pub status: u16,
+    pub detail: String,
+    /// The path to the key at fault.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub field: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Vm {
+    pub kind: String,
+    #[serde(flatten)]
+    pub spec: VmSpec,
+    pub uid: Uid,
+    pub generation: u64,
+    pub created_at: Timestamp,
+    pub status: VmStatus,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct VmStatus {
+    pub phase: Phase,
+    pub reason: String,
+    pub message: String,
+    pub host: Option<Name>,
+    pub provider: Option<Name>,
+    pub policy: Option<Name>,
+    pub simulated: bool,
+    pub assigned_cpu: Option<u64>,
+    pub assigned_memory_mib: Option<u64>,
+    pub image_fqn: Option<String>,
+    pub ip: Option<String>,
+    pub exit_code: Option<i32>,
+    pub restart_count: u32,
+    pub scheduled_at: Option<Timestamp>,
+    pub started_at: Option<Timestamp>,
+    pub restarted_at: Option<Timestamp>,
+    pub conditions: Vec<Condition>,
+    pub pool: Option<Name>,
+    pub task: Option<Name>,
+    /// While it is queued, why each host did not take it.
+    pub rejections: Vec<Rejection>,
+    /// What else its provider knows.
+    pub details: Labels,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Host {
+    pub kind: String,
+    pub name: Name,
+    #[serde(flatten)]
+    pub settings: HostSettings,
+    /// Its agent's, which that agent's remotes share.
+    pub uid: Uid,
+    pub generation: u64,
+    pub created_at: Timestamp,
+    pub status: HostStatus,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HostStatus {
+    pub state: HostState,
+    pub agent: Name,
+    pub address: String,
+    pub version: String,
+    pub remote: bool,
+    pub cordoned: bool,
+    pub policy: Option<Name>,
+    pub providers: Vec<ProviderStatus>,
+    pub images: Vec<String>,
+    pub capacity: Resources,
+    pub used: Resources,
+    pub vms: u32,
+    pub unknown_vms: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum HostState {
+    Up,
+    Unreachable,
+}
+
+impl std::fmt::Display for HostState {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Policy {
+    pub kind: String,
+    #[serde(flatten)]
+    pub choice: PolicyChoice,
+    /// Zero until a policy is first set.
+    pub generation: u64,
+    pub created_at: Option<Timestamp>,
+    pub status: PolicyStatus,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PolicyStatus {
+    pub agents: Vec<AgentPolicy>,
+}
+
+/// The policy that one agent last said it uses.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AgentPolicy {
+    pub agent: Name,
+    pub state: HostState,
+    pub policy: Option<Name>,
+    /// Whether that is the cluster's policy, with its settings.
+    pub current: bool,
+}
+
+/// The body of `PUT /api/v1/policy`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PolicyRequest {
+    pub name: Name,
+    /// A component, in base64. With neither this nor `digest`, `name` is a built-in's.
+    #[serde(default)]
+    pub code: Option<String>,
+    /// A component that the cluster already has.
+    #[serde(default)]
+    pub digest: Option<Digest>,
+    #[serde(default)]
+    pub settings: serde_json::Map<String, serde_json::Value>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct InvitationRequest {
+    pub uses: Option<u32>,
+    pub ttl: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Invitation {
+    pub token: String,
+    pub uses: u32,
+    pub expires_at: Timestamp,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Info {
+    pub version: String,
+    pub commit: String,
+    pub capabilities: Vec<String>,
+    pub cluster_id: String,
+    pub agent: Name,
+}

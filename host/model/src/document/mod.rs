@@ -1,0 +1,150 @@
+//! Reads TOML, YAML and JSON as one kind of value, and says where in the file a key is.
+
+mod invalid;
+mod locate;
+mod unique;
+
+use std::borrow::Cow;
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+pub use invalid::{Invalid, typed};
+
+pub const MAX_DOCUMENT_BYTES: usize = 8 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Format {
+    Toml,
+    Yaml,
+    Json,
+}
+
+/// A fault in a file, printed as `FILE:LINE: KEY: MESSAGE`.
+#[derive(Debug, thiserror::Error)]
+#[error("{file}{}: {invalid}", line.map(|line| format!(":{line}")).unwrap_or_default())]
+pub struct FileError {
+    file: String,
+    line: Option<usize>,
+    invalid: Invalid,
+}
+
+/// A file that parsed. YAML may hold several documents; the others hold one.
+#[derive(Debug)]
+pub struct Document {
+    file: String,
+    text: String,
+    format: Format,
+    pub(crate) values: Vec<Value>,
+}
+
+/// Text as editors save it: UTF-8, or UTF-16 with a byte-order mark.
+pub fn decode(bytes: &[u8]) -> Option<Cow<'_, str>> {
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+    (!malformed && !text.contains('\0')).then_some(text)
+}
+
+/// Reads one JSON value, refusing a key given twice, where serde_json would keep the last.
+pub fn parse_json(text: &str) -> Result<Value, serde_json::Error> {
+    serde_json::from_str::<unique::Unique>(text)?;
+    serde_json::from_str(text)
+}
+
+impl Document {
+    /// The format follows `file`'s extension, or else the look of the text.
+    pub fn parse(file: &str, bytes: &[u8]) -> Result<Self, FileError> {
+        let fault = |line, message: String| FileError {
+            file: file.to_owned(),
+            line,
+            invalid: Invalid::whole(message),
+        };
+        if bytes.len() > MAX_DOCUMENT_BYTES {
+            let limit = MAX_DOCUMENT_BYTES >> 20;
+            return Err(fault(None, format!("it is larger than {limit}MiB; split it")));
+        }
+        let text = decode(bytes)
+            .ok_or_else(|| fault(None, "it is not UTF-8 text; save it as UTF-8".into()))?
+            .replace("\r\n", "\n");
+        let format = Format::of(file, &text);
+        let values = format.parse(&text).map_err(|(line, message)| fault(line, message))?;
+        Ok(Self { file: file.to_owned(), text, format, values })
+    }
+
+    /// Reads the first document as `T`.
+    pub fn read<T: DeserializeOwned>(&self) -> Result<T, FileError> {
+        typed(self.values.first().cloned().unwrap_or_default())
+            .map_err(|fault| self.blame(0, fault))
+    }
+
+    /// Places a fault in the file, at its key or else the nearest one above.
+    pub fn blame(&self, document: usize, invalid: Invalid) -> FileError {
+        let line = match self.format {
+            Format::Toml => locate::in_toml(&self.text, &invalid.path),
+            // JSON is YAML too, and serde_json keeps no positions.
+            Format::Yaml | Format::Json => locate::in_yaml(&self.text, document, &invalid.path),
+        };
+        FileError { file: self.file.clone(), line, invalid }
+    }
+}
+
+impl Format {
+    fn of(file: &str, text: &str) -> Self {
+        match file.rsplit_once('.').map(|(_, extension)| extension.to_lowercase()).as_deref() {
+            Some("toml") => return Self::Toml,
+            Some("yaml" | "yml") => return Self::Yaml,
+            Some("json") => return Self::Json,
+            _ => {}
+        }
+        let mut lines = text.lines().map(str::trim);
+        let first = lines.find(|line| !line.is_empty() && !line.starts_with('#')).unwrap_or("");
+        match first.chars().find(|c| "{[=:".contains(*c)) {
+            Some('{') => Self::Json,
+            Some('[' | '=') => Self::Toml,
+            _ => Self::Yaml,
+        }
+    }
+
+    fn parse(self, text: &str) -> Result<Vec<Value>, (Option<usize>, String)> {
+        match self {
+            Self::Toml => match toml::from_str(text) {
+                Ok(table) => Ok(vec![from_toml(toml::Value::Table(table))]),
+                Err(error) => Err((
+                    error.span().map(|span| locate::line_at(text, span.start)),
+                    format!("this is not valid TOML: {}", error.message()),
+                )),
+            },
+            Self::Json => parse_json(text)
+                .map(|value| vec![value])
+                .map_err(|error| (Some(error.line()), format!("this is not valid JSON: {error}"))),
+            Self::Yaml => {
+                serde_saphyr::from_multiple_with_options(text, yaml_options()).map_err(|error| {
+                    let line = error.location().and_then(|at| at.line().try_into().ok());
+                    let formatter = serde_saphyr::UserMessageFormatter;
+                    let cause = error.without_snippet().render_with_formatter(&formatter);
+                    (line, format!("this is not valid YAML: {cause}"))
+                })
+            }
+        }
+    }
+}
+
+/// Keeps `no`, `on` and `007` as the text that they were meant to be.
+fn yaml_options() -> serde_saphyr::Options {
+    serde_saphyr::options! { strict_booleans: true, leading_zero_numbers_as_strings: true }
+}
+
+fn from_toml(value: toml::Value) -> Value {
+    match value {
+        toml::Value::Table(table) => {
+            Value::Object(table.into_iter().map(|(key, value)| (key, from_toml(value))).collect())
+        }
+        toml::Value::Array(items) => items.into_iter().map(from_toml).collect(),
+        toml::Value::String(text) => text.into(),
+        toml::Value::Integer(number) => number.into(),
+        // As text, or JSON would make it null, which means "not given".
+        toml::Value::Float(number) if !number.is_finite() => number.to_string().into(),
+        toml::Value::Float(number) => number.into(),
+        toml::Value::Boolean(flag) => flag.into(),
+        toml::Value::Datetime(time) => time.to_string().into(),
+    }
+}

@@ -1,0 +1,133 @@
+//! What a host tells the cluster about itself.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::document::Invalid;
+use crate::{Count, Labels, Memory, Name, Resources, Size, Timestamp, VmSpec};
+
+/// What an operator configures for a host, capacity apart.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct HostSettings {
+    pub labels: Labels,
+    pub defaults: Defaults,
+    /// Per hour: `cpu` for a CPU, `memory` and `disk` for a GiB, else a unit of that resource.
+    pub prices: BTreeMap<String, f64>,
+    pub storage_classes: Vec<StorageClass>,
+    pub control_plane_allowed: bool,
+}
+
+/// The size of a VM that names none.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Defaults {
+    pub cpu: Count,
+    pub memory: Memory,
+}
+
+impl Default for Defaults {
+    fn default() -> Self {
+        Self { cpu: Count(4), memory: Memory(Size { mib: 8 * 1024 }) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct StorageClass {
+    pub name: Name,
+    #[serde(default)]
+    pub default: bool,
+}
+
+/// A host as placement sees it. Its use is not here: that follows from the claims.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HostAdvert {
+    pub name: Name,
+    pub remote: bool,
+    /// When its agent first fronted it. Of two that claim one name, the earlier has it.
+    pub since: Timestamp,
+    pub settings: HostSettings,
+    /// A disk of zero is not limited.
+    pub capacity: Resources,
+    pub providers: Vec<ProviderStatus>,
+    pub images: Vec<String>,
+    /// Use that no claim shows: unknown VMs, and VMs deleted by force but not yet removed.
+    pub unclaimed: Resources,
+    /// The first few uids that a provider lists and the agent does not know.
+    pub unknown_vms: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ProviderStatus {
+    /// Its key in `agent.toml`.
+    pub name: Name,
+    pub plugin: Name,
+    pub ready: bool,
+    /// The back end, or why it is not ready.
+    pub message: String,
+    pub features: Vec<String>,
+    pub simulated: bool,
+}
+
+impl HostAdvert {
+    /// A machine with no capacity and no providers.
+    pub fn bare(name: Name, since: Timestamp) -> Self {
+        Self {
+            name,
+            remote: false,
+            since,
+            settings: HostSettings::default(),
+            capacity: Resources::default(),
+            providers: Vec::new(),
+            images: Vec::new(),
+            unclaimed: Resources::default(),
+            unknown_vms: Vec::new(),
+        }
+    }
+}
+
+impl ProviderStatus {
+    /// Whether a VM may use it: the one that it names, else those that its options name, else any.
+    pub fn serves(&self, vm: &VmSpec) -> bool {
+        let is = |name: &Name| *name == self.name || *name == self.plugin;
+        vm.provider.as_ref().map_or_else(|| vm.options.is_empty() || vm.options.keys().any(is), is)
+    }
+}
+
+impl HostSettings {
+    /// What the VM takes on this host, before any extra that its provider charges.
+    pub fn size_of(&self, vm: &VmSpec) -> Resources {
+        Resources {
+            cpu: vm.cpu.unwrap_or(self.defaults.cpu).0,
+            memory_mib: vm.memory.unwrap_or(self.defaults.memory).0.mib,
+            disk_mib: vm.disk.map_or(0, |disk| disk.mib),
+            custom: vm.resources.iter().map(|(name, count)| (name.clone(), count.0)).collect(),
+        }
+    }
+
+    /// What `size` costs per hour, if the host states prices.
+    pub fn price_of(&self, size: &Resources) -> Option<f64> {
+        let units = |name: &str| match name {
+            "memory" => size.memory_mib as f64 / 1024.0,
+            "disk" => size.disk_mib as f64 / 1024.0,
+            _ => size.get(name) as f64,
+        };
+        self.prices.iter().map(|(name, price)| price * units(name)).reduce(|a, b| a + b)
+    }
+
+    pub fn check(&self) -> Result<(), Invalid> {
+        crate::vm::check_labels("labels", &self.labels)?;
+        if self.defaults.cpu.0 == 0 || self.defaults.memory.0.mib == 0 {
+            return Err(Invalid::at(["defaults"], "`cpu` and `memory` must be above 0"));
+        }
+        if let Some((name, _)) = self.prices.iter().find(|(_, price)| **price < 0.0) {
+            return Err(Invalid::at(["prices", name], "a price cannot be negative"));
+        }
+        if self.storage_classes.iter().filter(|class| class.default).count() > 1 {
+            return Err(Invalid::at(["storage_classes"], "only one can be the default"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,28 @@
+//! What shoal talks about: VMs, hosts, quantities, and the files that describe them. No I/O.
+
+pub mod api;
+pub mod document;
+mod event;
+mod host;
+mod id;
+pub mod manifest;
+mod name;
+pub mod policy;
+pub mod provider;
+mod quantity;
+mod resources;
+mod status;
+mod text;
+mod time;
+mod vm;
+
+pub use event::{Event, Severity, Subject};
+pub use host::{Defaults, HostAdvert, HostSettings, ProviderStatus, StorageClass};
+pub use id::{Digest, MemberId, Uid};
+pub use name::Name;
+pub use quantity::{Count, Memory, Size};
+pub use resources::Resources;
+pub use status::{Condition, Phase, Rejection, Rule};
+pub use text::{chain, clip, nearest, plural};
+pub use time::{Timestamp, parse_duration};
+pub use vm::{Labels, Power, VmSpec};

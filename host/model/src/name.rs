@@ -1,0 +1,54 @@
+//! Names of VMs, hosts and plugins.
+
+use std::borrow::Borrow;
+use std::fmt;
+use std::ops::Deref;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use crate::text::{clip, serde_as_text};
+
+const MAX_NAME_BYTES: usize = 128;
+
+/// A name that cannot be mistaken for a path or a command-line flag.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Name(Arc<str>);
+
+impl FromStr for Name {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let allowed = |c: char| c.is_ascii_alphanumeric() || "._:-".contains(c);
+        let starts_well = name.starts_with(|c: char| c.is_ascii_alphanumeric());
+        if starts_well && name.len() <= MAX_NAME_BYTES && name.chars().all(allowed) {
+            return Ok(Self(name.into()));
+        }
+        Err(format!(
+            "{:?} is not a valid name; use up to {MAX_NAME_BYTES} of A-Z a-z 0-9 . _ : - \
+             and start with a letter or digit",
+            clip(name.to_owned(), 40)
+        ))
+    }
+}
+
+impl Deref for Name {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Borrow<str> for Name {
+    fn borrow(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+serde_as_text!(Name);

@@ -1,0 +1,72 @@
+//! What a host and its providers say to each other. `wit/provider.wit` gives the meanings.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::{Labels, Resources, Uid, VmSpec};
+
+/// A VM, as its host hands it to a provider.
+#[derive(Clone, Debug)]
+pub struct Order {
+    pub uid: Uid,
+    pub spec: Arc<VmSpec>,
+    pub size: Resources,
+    pub boot: u32,
+    pub has_run: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Description {
+    pub backend: String,
+    pub features: Vec<String>,
+    pub capacity: Resources,
+    pub simulated: bool,
+    pub images: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Goal {
+    Running,
+    Stopped,
+    Deleted,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Absent,
+    Starting,
+    Running,
+    Stopping,
+    Stopped,
+    Failed,
+}
+
+#[derive(Clone, Debug)]
+pub struct Report {
+    pub state: State,
+    pub message: String,
+    pub ip: Option<String>,
+    pub image_fqn: Option<String>,
+    pub details: Labels,
+    pub again: Option<Duration>,
+}
+
+/// A VM that a provider has. The uid is text, since it may be one that no agent wrote.
+#[derive(Clone, Debug)]
+pub struct Owned {
+    pub uid: String,
+    pub size: Resources,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ProviderError {
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0}")]
+    NoRoom(String),
+    /// Also what a trap or a timeout becomes, since the call may have had its effect.
+    #[error("{0}")]
+    TryAgain(String),
+    #[error("{0}")]
+    Failed(String),
+}

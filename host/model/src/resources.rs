@@ -1,0 +1,96 @@
+//! Amounts of everything that placement counts.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::{AddAssign, SubAssign};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Size, plural};
+
+/// CPUs, memory, disk and custom resources. In JSON they are one flat object.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Resources {
+    pub cpu: u64,
+    pub memory_mib: u64,
+    pub disk_mib: u64,
+    #[serde(flatten)]
+    pub custom: BTreeMap<String, u64>,
+}
+
+impl Resources {
+    /// Words that a custom resource cannot have as its name.
+    pub const RESERVED: [&str; 5] = ["cpu", "memory", "memory_mib", "disk", "disk_mib"];
+
+    pub fn get(&self, name: &str) -> u64 {
+        match name {
+            "cpu" => self.cpu,
+            "memory_mib" => self.memory_mib,
+            "disk_mib" => self.disk_mib,
+            _ => self.custom.get(name).copied().unwrap_or(0),
+        }
+    }
+
+    pub fn get_mut(&mut self, name: &str) -> &mut u64 {
+        match name {
+            "cpu" => &mut self.cpu,
+            "memory_mib" => &mut self.memory_mib,
+            "disk_mib" => &mut self.disk_mib,
+            _ => self.custom.entry(name.to_owned()).or_default(),
+        }
+    }
+
+    /// Each resource of which there is any.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, u64)> {
+        [("cpu", self.cpu), ("memory_mib", self.memory_mib), ("disk_mib", self.disk_mib)]
+            .into_iter()
+            .chain(self.custom.iter().map(|(name, count)| (name.as_str(), *count)))
+            .filter(|(_, count)| *count > 0)
+    }
+
+    /// So much of one resource, in words.
+    pub fn describe(name: &str, count: u64) -> String {
+        match name {
+            "cpu" => plural(count, "CPU"),
+            "memory_mib" => format!("{} of memory", Size { mib: count }),
+            "disk_mib" => format!("{} of disk", Size { mib: count }),
+            _ => format!("{count} of {name}"),
+        }
+    }
+}
+
+impl<S: AsRef<str>> FromIterator<(S, u64)> for Resources {
+    fn from_iter<I: IntoIterator<Item = (S, u64)>>(amounts: I) -> Self {
+        let mut sum = Self::default();
+        for (name, count) in amounts {
+            let slot = sum.get_mut(name.as_ref());
+            *slot = slot.saturating_add(count);
+        }
+        sum
+    }
+}
+
+impl AddAssign<&Self> for Resources {
+    fn add_assign(&mut self, other: &Self) {
+        for (name, count) in other.iter() {
+            *self.get_mut(name) = self.get(name).saturating_add(count);
+        }
+    }
+}
+
+impl SubAssign<&Self> for Resources {
+    fn sub_assign(&mut self, other: &Self) {
+        for (name, count) in other.iter() {
+            *self.get_mut(name) = self.get(name).saturating_sub(count);
+        }
+        self.custom.retain(|_, count| *count > 0);
+    }
+}
+
+impl fmt::Display for Resources {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let parts: Vec<_> = self.iter().map(|(name, count)| Self::describe(name, count)).collect();
+        f.write_str(&if parts.is_empty() { "nothing".to_owned() } else { parts.join(", ") })
+    }
+}

@@ -1,0 +1,94 @@
+//! The words for how a VM is doing, and for why a host did not take it.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Name, Timestamp};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Phase {
+    /// No host has admitted it.
+    #[default]
+    Pending,
+    Starting,
+    Running,
+    Stopped,
+    Succeeded,
+    Failed,
+    Deleting,
+    /// Its host or provider is silent.
+    #[serde(other)]
+    Unknown,
+}
+
+impl Phase {
+    pub const ALL: [Self; 8] = [
+        Self::Pending,
+        Self::Starting,
+        Self::Running,
+        Self::Stopped,
+        Self::Succeeded,
+        Self::Failed,
+        Self::Unknown,
+        Self::Deleting,
+    ];
+}
+
+impl fmt::Display for Phase {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Condition {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub status: bool,
+    pub reason: String,
+    pub message: String,
+    pub changed_at: Timestamp,
+    pub updated_at: Timestamp,
+}
+
+/// Why a host did not take a VM, from the furthest miss to the nearest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Rule {
+    WrongHost,
+    NoProvider,
+    MissingLabel,
+    NoStorageClass,
+    NoControlPlane,
+    TooLarge,
+    Invalid,
+    ProviderNotReady,
+    HostUnreachable,
+    PolicyRejected,
+    NoRoom,
+    /// A rule of a later release.
+    #[serde(other)]
+    Refused,
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// One host's reason. It gives no free amounts, so that it is not rewritten as they change.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rejection {
+    pub host: Name,
+    pub reason: Rule,
+    pub message: String,
+}
+
+impl Rejection {
+    pub fn new(host: &Name, reason: Rule, message: impl Into<String>) -> Self {
+        Self { host: host.clone(), reason, message: message.into() }
+    }
+}

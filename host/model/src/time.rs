@@ -1,0 +1,60 @@
+//! Instants and durations as users read and write them.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use crate::text::serde_as_text;
+
+/// Milliseconds since the Unix epoch, written as RFC 3339. No merge depends on one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Timestamp(pub i64);
+
+impl Timestamp {
+    pub fn plus(self, duration: Duration) -> Self {
+        Self(self.0.saturating_add(duration.as_millis().try_into().unwrap_or(i64::MAX)))
+    }
+
+    /// The time from `earlier` to this, or zero if a clock was off.
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_millis(self.0.saturating_sub(earlier.0).try_into().unwrap_or(0))
+    }
+}
+
+impl From<std::time::SystemTime> for Timestamp {
+    fn from(time: std::time::SystemTime) -> Self {
+        Self(0).plus(time.duration_since(std::time::UNIX_EPOCH).unwrap_or_default())
+    }
+}
+
+impl fmt::Display for Timestamp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{:.3}",
+            jiff::Timestamp::from_millisecond(self.0).unwrap_or(jiff::Timestamp::MAX)
+        )
+    }
+}
+
+impl FromStr for Timestamp {
+    type Err = jiff::Error;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.parse().map(|time: jiff::Timestamp| Self(time.as_millisecond()))
+    }
+}
+
+serde_as_text!(Timestamp);
+
+/// Reads `90s`, `1h 30m` or `7d`.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    // Past this, adding it to an instant could overflow.
+    const LONGEST: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+    let days = jiff::SpanRelativeTo::days_are_24_hours();
+    let span = text.trim().to_lowercase().parse::<jiff::Span>();
+    span.and_then(|span| Duration::try_from(span.to_duration(days)?))
+        .ok()
+        .filter(|duration| *duration <= LONGEST)
+        .ok_or_else(|| format!("{text:?} is not a duration; write it like 30s, 5m, 2h or 7d"))
+}

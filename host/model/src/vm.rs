@@ -1,0 +1,169 @@
+//! What a user asks of a VM.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::api::READ_ONLY_KEYS;
+use crate::document::Invalid;
+use crate::{Count, Memory, Name, Resources, Size};
+
+/// Every agent keeps every spec, and sends it whole.
+const MAX_SPEC_BYTES: usize = 256 << 10;
+/// Labels stay in every agent's memory.
+const MAX_LABELS: usize = 64;
+const MAX_KEY_BYTES: usize = 317;
+const MAX_LABEL_BYTES: usize = 1024;
+/// The fields that an update may change.
+const MUTABLE: [&str; 4] = ["labels", "annotations", "priority", "power"];
+
+pub type Labels = BTreeMap<String, String>;
+
+/// A VM's manifest entry.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a VM's keys and values")]
+pub struct VmSpec {
+    pub name: Name,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cpu: Option<Count>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory: Option<Memory>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub disk: Option<Size>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub resources: BTreeMap<String, Count>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub provider: Option<Name>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<Name>,
+    /// Labels that the host must have.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub requires: Labels,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub storage_class: Option<Name>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub control_plane: bool,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: Labels,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub annotations: Labels,
+    #[serde(default, deserialize_with = "crate::quantity::lenient")]
+    pub priority: i32,
+    #[serde(default)]
+    pub power: Power,
+    /// By plugin name. The plugin validates them.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub options: BTreeMap<Name, Map<String, Value>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Power {
+    #[default]
+    Running,
+    Stopped,
+}
+
+impl VmSpec {
+    /// An entry with nothing but a name.
+    pub fn named(name: Name) -> Self {
+        serde_json::from_value(serde_json::json!({ "name": name })).expect("all else has a default")
+    }
+
+    /// Reads and checks an entry that a user wrote, or that the API printed.
+    pub fn from_value(mut value: Value) -> Result<Self, Invalid> {
+        if let Some(entry) = value.as_object_mut() {
+            if entry.get("kind").is_some_and(|kind| kind != "vm") {
+                return Err(Invalid::at(["kind"], "only \"vm\" can be applied"));
+            }
+            entry.retain(|key, value| !READ_ONLY_KEYS.contains(&key.as_str()) && !value.is_null());
+        }
+        let spec: Self = crate::document::typed(value)?;
+        spec.check()?;
+        Ok(spec)
+    }
+
+    fn check(&self) -> Result<(), Invalid> {
+        let sizes = [
+            ("cpu", self.cpu.map(|cpu| cpu.0)),
+            ("memory", self.memory.map(|memory| memory.0.mib)),
+            ("disk", self.disk.map(|disk| disk.mib)),
+        ];
+        if let Some((key, _)) = sizes.iter().find(|(_, size)| *size == Some(0)) {
+            return Err(Invalid::at([*key], "must be above 0; leave it out for the default"));
+        }
+        if self.image.as_ref().is_some_and(|image| image.trim().is_empty()) {
+            return Err(Invalid::at(["image"], "is empty; name an image or leave it out"));
+        }
+        if let Some(name) =
+            self.resources.keys().find(|name| Resources::RESERVED.contains(&&***name))
+        {
+            return Err(Invalid::at(
+                ["resources", name],
+                "is not a custom resource; set `cpu`, `memory` and `disk` on the VM itself",
+            ));
+        }
+        check_keys("resources", self.resources.keys())?;
+        check_keys("annotations", self.annotations.keys())?;
+        check_labels("labels", &self.labels)?;
+        check_labels("requires", &self.requires)?;
+        if self.to_value().to_string().len() > MAX_SPEC_BYTES {
+            let limit = MAX_SPEC_BYTES >> 10;
+            return Err(Invalid::whole(format!("a VM's entry may be {limit}KiB at most")));
+        }
+        Ok(())
+    }
+
+    pub fn to_value(&self) -> Value {
+        serde_json::json!(self)
+    }
+
+    /// Refuses an update to `new` unless every changed field can change in place.
+    pub fn check_update(&self, new: &Self) -> Result<(), Invalid> {
+        let (old, new) = (self.to_value(), new.to_value());
+        let keys = [&old, &new].into_iter().filter_map(Value::as_object).flat_map(Map::keys);
+        let mut fixed = keys.filter(|key| !MUTABLE.contains(&key.as_str()));
+        match fixed.find(|key| old[key] != new[key]) {
+            None => Ok(()),
+            Some(key) => Err(Invalid::at(
+                [key.as_str()],
+                format!(
+                    "cannot change on the existing VM {}; delete it and create it again \
+                     (only {} change in place)",
+                    self.name,
+                    MUTABLE.join(", ")
+                ),
+            )),
+        }
+    }
+}
+
+fn check_keys<'a>(
+    field: &str,
+    mut keys: impl ExactSizeIterator<Item = &'a String>,
+) -> Result<(), Invalid> {
+    if keys.len() > MAX_LABELS {
+        return Err(Invalid::at([field], format!("may have {MAX_LABELS} entries at most")));
+    }
+    let odd = |c: char| c.is_whitespace() || c.is_control() || c == '=';
+    match keys.find(|key| key.is_empty() || key.len() > MAX_KEY_BYTES || key.contains(odd)) {
+        None => Ok(()),
+        Some(key) => Err(Invalid::at(
+            [field, key],
+            format!("a key is 1 to {MAX_KEY_BYTES} bytes, with no spaces and no `=`"),
+        )),
+    }
+}
+
+pub(crate) fn check_labels(field: &str, labels: &Labels) -> Result<(), Invalid> {
+    check_keys(field, labels.keys())?;
+    match labels.iter().find(|(_, value)| value.len() > MAX_LABEL_BYTES) {
+        None => Ok(()),
+        Some((key, _)) => {
+            Err(Invalid::at([field, key], format!("a label is {MAX_LABEL_BYTES} bytes at most")))
+        }
+    }
+}

@@ -1,0 +1,29 @@
+//! Why a node did not do what was asked.
+
+use shoal_cluster::StoreError;
+use shoal_model::document::Invalid;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum NodeError {
+    #[error(transparent)]
+    Invalid(#[from] Invalid),
+    #[error("{0}")]
+    NotFound(String),
+    #[error("{0}")]
+    Conflict(String),
+    #[error("{0}")]
+    Denied(String),
+    /// Worth trying again, here or at another agent.
+    #[error("{0}")]
+    Unavailable(String),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+impl NodeError {
+    pub(crate) fn stopping() -> Self {
+        Self::Unavailable("the agent is stopping; try another".into())
+    }
+}
+
+pub(crate) type Result<T> = std::result::Result<T, NodeError>;

@@ -1,0 +1,110 @@
+//! What a host keeps about a VM that it admitted, and how a provider's reports change it.
+//!
+//! It is stored apart from the ledger, so that it outlives a delete mark until the VM is gone.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use shoal_cluster::StoreError;
+use shoal_cluster::kinds::Held;
+use shoal_model::provider::{Goal, Order, ProviderError, Report, State};
+use shoal_model::{Name, Phase, Power, Timestamp, Uid, VmSpec};
+
+use crate::Node;
+use crate::error::Result;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Holding {
+    pub(super) host: Name,
+    pub(super) spec: Arc<VmSpec>,
+    pub(super) held: Held,
+    pub(super) power: Power,
+    pub(super) boot: u32,
+    pub(super) has_run: bool,
+    /// This boot has ended by itself, and needs no more steps.
+    pub(super) ended: bool,
+    /// The provider had no room after all, so the VM is being removed in order to be refused.
+    pub(super) giving_up: Option<String>,
+}
+
+impl Holding {
+    pub(super) fn parse(text: &str) -> Result<Self> {
+        let damaged = |error| StoreError::Other(format!("a VM's entry is damaged: {error}"));
+        Ok(serde_json::from_str(text).map_err(damaged)?)
+    }
+
+    pub(super) fn to_text(&self) -> String {
+        serde_json::json!(self).to_string()
+    }
+
+    pub(super) fn order(&self, uid: Uid) -> Order {
+        let (spec, size) = (self.spec.clone(), self.held.size.clone());
+        Order { uid, spec, size, boot: self.boot, has_run: self.has_run }
+    }
+
+    pub(super) fn switch(&mut self, power: Power, now: Timestamp) {
+        if std::mem::replace(&mut self.power, power) != power {
+            self.ended = false;
+            if power == Power::Running {
+                self.boot += 1;
+                self.held.started_at = None;
+                self.enter(Phase::Starting, "starting", String::new(), now);
+            }
+        }
+    }
+
+    fn enter(&mut self, phase: Phase, reason: &str, message: String, now: Timestamp) {
+        if (phase == Phase::Running) != (self.held.phase == Phase::Running) {
+            self.held.ready_changed_at = now;
+        }
+        (self.held.phase, self.held.reason, self.held.message) = (phase, reason.into(), message);
+    }
+
+    pub(super) fn note_report(&mut self, goal: Goal, report: Report, now: Timestamp) {
+        let (phase, reason) = match (goal, report.state) {
+            (Goal::Deleted, _) => return,
+            (_, State::Starting) => (Phase::Starting, "starting"),
+            (_, State::Running) => (Phase::Running, "running"),
+            (_, State::Stopping) => (self.held.phase, "stopping"),
+            (_, State::Failed) => (Phase::Failed, "failed"),
+            (Goal::Stopped, State::Stopped | State::Absent) => (Phase::Stopped, "stopped"),
+            (Goal::Running, State::Stopped) => (Phase::Stopped, "shut-down"),
+            (Goal::Running, State::Absent) if self.has_run => (Phase::Failed, "vanished"),
+            (Goal::Running, State::Absent) => (Phase::Starting, "starting"),
+        };
+        self.enter(phase, reason, report.message, now);
+        self.ended =
+            report.state != State::Stopping && matches!(phase, Phase::Stopped | Phase::Failed);
+        if report.state == State::Running || reason == "shut-down" {
+            self.has_run = true;
+            self.held.started_at.get_or_insert(now);
+        }
+        self.held.ip = report.ip;
+        self.held.image_fqn = report.image_fqn.or(self.held.image_fqn.take());
+        self.held.details = report.details;
+    }
+
+    pub(super) fn note_error(&mut self, goal: Goal, error: ProviderError, now: Timestamp) {
+        let (phase, reason) = match (goal, &error) {
+            (Goal::Deleted, _) => (self.held.phase, "delete-failed"),
+            (Goal::Running, ProviderError::NoRoom(cause)) if !self.has_run => {
+                self.giving_up = Some(cause.clone());
+                (Phase::Starting, "no-room")
+            }
+            (Goal::Running, ProviderError::Invalid(_)) => (Phase::Failed, "invalid"),
+            (Goal::Running, ProviderError::Failed(_)) => (Phase::Failed, "failed"),
+            _ if self.held.phase == Phase::Starting => (Phase::Starting, "retrying"),
+            // A silent provider may still be running the VM.
+            _ => (Phase::Unknown, "provider-unavailable"),
+        };
+        self.ended = phase == Phase::Failed;
+        self.enter(phase, reason, error.to_string(), now);
+    }
+}
+
+impl Node {
+    pub(super) async fn read_holding(&self, uid: Uid) -> Result<Option<Holding>> {
+        let text = self.store(move |database| database.holding(uid)).await?;
+        text.as_deref().map(Holding::parse).transpose()
+    }
+}

@@ -1,0 +1,90 @@
+//! The hosts that this agent fronts: what they admit, run and advertise.
+
+mod admit;
+mod advert;
+mod holding;
+mod tend;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use shoal_model::provider::{Description, Order, Owned};
+use shoal_model::{HostAdvert, Name, Resources, Timestamp, Uid};
+use shoal_placement::Book;
+
+use crate::error::Result;
+use crate::{HostSetup, Node, ProviderSetup};
+use tend::Tender;
+
+#[derive(Default)]
+pub(crate) struct Hosts {
+    local: BTreeMap<Name, LocalHost>,
+    /// The host of each VM that has been admitted here and not yet removed.
+    held: BTreeMap<Uid, Name>,
+    /// Held VMs whose claim a mark has removed.
+    orphans: BTreeSet<Uid>,
+    tenders: BTreeMap<Uid, Tender>,
+}
+
+/// What it takes to ask a VM's provider about its guest.
+#[derive(Debug)]
+pub struct Tenancy {
+    pub host: Name,
+    pub provider: Name,
+    pub order: Order,
+    /// The guest has stopped or failed.
+    pub ended: bool,
+}
+
+struct LocalHost {
+    advert: Arc<HostAdvert>,
+    since: Timestamp,
+    book: Book,
+    providers: BTreeMap<Name, Survey>,
+}
+
+/// What a provider last said of itself.
+#[derive(Clone, Default)]
+struct Survey {
+    /// Kept through a fault, so that the host's capacity does not jump.
+    description: Description,
+    fault: Option<String>,
+    /// Its VMs that this agent does not know. None until it has listed them.
+    unknown: Option<Vec<Owned>>,
+}
+
+impl Hosts {
+    pub(crate) fn held_uids(&self) -> impl Iterator<Item = Uid> {
+        self.held.keys().copied()
+    }
+}
+
+impl LocalHost {
+    fn unknown(&self) -> impl Iterator<Item = &Owned> {
+        self.providers.values().flat_map(|survey| survey.unknown.iter().flatten())
+    }
+
+    fn unknown_size(&self) -> Resources {
+        self.unknown().flat_map(|owned| owned.size.iter()).collect()
+    }
+}
+
+impl Node {
+    fn setup_of(&self, host: &Name) -> Option<&HostSetup> {
+        self.config.hosts.iter().find(|setup| setup.name == *host)
+    }
+
+    fn provider_of(&self, host: &Name, provider: &Name) -> Option<&ProviderSetup> {
+        self.setup_of(host)?.providers.iter().find(|setup| setup.name == *provider)
+    }
+
+    /// A VM that one of this agent's hosts holds.
+    pub async fn tenancy(&self, uid: Uid) -> Result<Option<Tenancy>> {
+        Ok(self.read_holding(uid).await?.map(|holding| Tenancy {
+            order: holding.order(uid),
+            host: holding.host,
+            provider: holding.held.provider,
+            ended: holding.ended,
+        }))
+    }
+}

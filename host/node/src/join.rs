@@ -1,0 +1,195 @@
+//! Founding a cluster, inviting, and putting a new key on the member list.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use shoal_cluster::kinds::{Advert, Invitation, Member, Seat, Token};
+use shoal_cluster::{Body, Record, Write};
+use shoal_model::{Digest, MemberId, Name, Subject, Timestamp, Uid};
+
+use crate::error::{NodeError, Result};
+use crate::{Node, Stored};
+
+/// Gossip's digest must hold every member twice during a rolling restart.
+const MAX_MEMBERS: usize = 500;
+
+/// What a would-be member says of itself.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct JoinRequest {
+    pub name: Name,
+    /// The digest of its public key.
+    pub key: Digest,
+    pub address: String,
+    pub remotes: Vec<Name>,
+}
+
+/// What a new member needs in order to find its peers. Repair brings the rest.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Welcome {
+    pub records: Vec<Record>,
+}
+
+fn member_records(uid: Uid, request: &JoinRequest, now: Timestamp) -> Vec<Record> {
+    let member = Member { name: request.name.clone(), key: request.key, joined_at: now };
+    let advert = Advert { address: request.address.clone(), ..Advert::default() };
+    vec![Record::new(uid, &member), Record::new(uid, &advert)]
+}
+
+/// The ledger of a new cluster: its first member, and the first account's token.
+pub fn founding_records(
+    origin: u64,
+    founder: &JoinRequest,
+    account: Name,
+    token: &str,
+    now: Timestamp,
+) -> Vec<Record> {
+    let mut records = member_records(Uid { origin, counter: 1 }, founder, now);
+    records
+        .push(Record::new(Uid { origin, counter: 2 }, &Token { account, hash: Digest::of(token) }));
+    records
+}
+
+impl Node {
+    /// Lets `uses` hosts that know `secret` join through any member, and returns the expiry.
+    pub async fn invite(
+        self: &Arc<Self>,
+        secret: &str,
+        uses: u32,
+        ttl: Duration,
+    ) -> Result<Stored<Timestamp>> {
+        let invitation =
+            Invitation { hash: Digest::of(secret), uses, expires_at: self.now().plus(ttl) };
+        let write = Write::of([Record::new(self.new_uid(), &invitation)]);
+        let copies = self.replicate(&invitation.hash.hex(), write).await?;
+        Ok(Stored { value: invitation.expires_at, copies })
+    }
+
+    /// The addresses of this agent and of a few others in sight.
+    pub fn some_addresses(&self) -> Vec<String> {
+        let peers = self.peers_in_sight(&self.state.lock());
+        let others = peers.into_iter().filter_map(|peer| Some(self.contact(peer)?.address));
+        std::iter::once(self.config.address.clone()).chain(others).take(3).collect()
+    }
+
+    /// Adds a member. Asking again with the same key uses no more of the invitation.
+    pub async fn admit_member(
+        self: &Arc<Self>,
+        secret: &str,
+        request: JoinRequest,
+    ) -> Result<Welcome> {
+        let (node, hash) = (self.clone(), Digest::of(secret));
+        self.detach(async move {
+            let (uid, invitation) = node.find_invitation(hash).await?;
+            node.refresh(Member::KIND, &request.name, Vec::new()).await?;
+            if !node.is_enrolled(&request)? {
+                let seat = node.take_seat(uid, &invitation, request.key).await?;
+                let records = member_records(node.new_uid(), &request, node.now());
+                if !matches!(node.take_name(records).await, Ok(Ok(_)))
+                    && !node.is_member(&request.key)
+                {
+                    node.withdraw(seat, &[]).await;
+                    node.is_enrolled(&request)?;
+                    return Err(NodeError::Unavailable(
+                        "the member could not be stored; try again".into(),
+                    ));
+                }
+                let event = node.event(
+                    Subject::host(&request.name),
+                    "joined",
+                    format!("joined through {}", node.name()),
+                );
+                node.publish(Write::default().with_event(event)).await.ok();
+            }
+            node.welcome().await
+        })
+        .await
+    }
+
+    async fn find_invitation(self: &Arc<Self>, hash: Digest) -> Result<(Uid, Invitation)> {
+        let deny = |cause: String| {
+            NodeError::Denied(format!("{cause}; make a new one with `shoal invite`"))
+        };
+        let read = async || {
+            let records = self.read_named(Invitation::KIND.into(), hash.hex(), Vec::new()).await?;
+            Ok::<_, NodeError>(
+                records.iter().find_map(|record| Some((record.uid, record.read::<Invitation>()?))),
+            )
+        };
+        if read().await?.is_none() {
+            self.refresh(Invitation::KIND, &hash.hex(), Vec::new()).await?;
+        }
+        let (uid, invitation) = read()
+            .await?
+            .ok_or_else(|| deny("this cluster does not know the invitation".into()))?;
+        if invitation.expires_at <= self.now() {
+            return Err(deny(format!("the invitation expired at {}", invitation.expires_at)));
+        }
+        Ok((uid, invitation))
+    }
+
+    /// Whether the key is already a member's; an error if it is not and cannot become one.
+    fn is_enrolled(&self, request: &JoinRequest) -> Result<bool> {
+        let fleet = &self.state.lock().index.fleet;
+        if let Some((_, member)) = fleet.member(MemberId::of_key(&request.key)) {
+            if (&member.name, member.key) == (&request.name, request.key) {
+                return Ok(true);
+            }
+            let message = format!(
+                "this directory already joined as {}; use that name, or an empty directory",
+                member.name
+            );
+            return Err(NodeError::Conflict(message));
+        }
+        for name in std::iter::once(&request.name).chain(&request.remotes) {
+            if let Some((_, owner)) = fleet.owner_of(name) {
+                let message = format!(
+                    "the host name {name} belongs to agent {}; choose another, with --name or in agent.toml",
+                    owner.name
+                );
+                return Err(NodeError::Conflict(message));
+            }
+        }
+        if fleet.members().len() >= MAX_MEMBERS {
+            return Err(NodeError::Conflict(format!(
+                "the cluster is full at {MAX_MEMBERS} members; start another"
+            )));
+        }
+        Ok(false)
+    }
+
+    /// Takes the first free use of an invitation, or the one that this key took before.
+    async fn take_seat(
+        self: &Arc<Self>,
+        invitation: Uid,
+        terms: &Invitation,
+        key: Digest,
+    ) -> Result<Uid> {
+        for number in 0..terms.uses {
+            let seat = Seat { invitation, number, key };
+            let known = self
+                .read_named(Seat::KIND.into(), seat.name().unwrap_or_default(), Vec::new())
+                .await?;
+            match known.iter().find_map(|record| Some((record.uid, record.read::<Seat>()?))) {
+                Some((uid, taken)) if taken.key == key => return Ok(uid),
+                Some(_) => continue,
+                None => {}
+            }
+            let uid = self.new_uid();
+            if self.take_name(vec![Record::new(uid, &seat)]).await?.is_ok() {
+                return Ok(uid);
+            }
+        }
+        Err(NodeError::Denied(
+            "the invitation is used up; make a new one with `shoal invite`".into(),
+        ))
+    }
+
+    async fn welcome(&self) -> Result<Welcome> {
+        let uids: Vec<_> = {
+            let fleet = &self.state.lock().index.fleet;
+            fleet.members().filter_map(|(id, _)| Some(fleet.member(id)?.0)).collect()
+        };
+        Ok(Welcome { records: self.read_named(String::new(), String::new(), uids).await? })
+    }
+}

@@ -1,0 +1,26 @@
+//! The loop of an agent: it takes requests, places VMs, runs its hosts and keeps its ledger whole.
+//!
+//! It sees the world only through the traits in [`World`], and uses no threads and no system
+//! clock, so that tests can run many of them on a paused clock.
+
+mod commit;
+mod error;
+mod host;
+mod join;
+mod node;
+mod peers;
+mod placer;
+mod policy;
+mod view;
+mod vms;
+mod world;
+
+pub use error::NodeError;
+pub use host::Tenancy;
+pub use join::{JoinRequest, Welcome, founding_records};
+pub use node::{Node, Stored};
+pub use vms::{Create, Outcome};
+pub use world::{
+    Clock, Config, Contact, HostSetup, Network, Policies, Policy, Provider, ProviderSetup, Silence,
+    Store, StoreJob, World,
+};

@@ -1,0 +1,236 @@
+//! A node's state, and how it starts and stops.
+
+use std::future::Future;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use shoal_cluster::{Change, Database, Index, StoreError};
+use shoal_model::{Digest, Event, MemberId, Name, Severity, Subject, Timestamp, Uid};
+use tokio::sync::{Notify, broadcast, mpsc, oneshot, watch};
+use tokio_util::sync::CancellationToken;
+
+use crate::commit::Pending;
+use crate::error::{NodeError, Result};
+use crate::host::Hosts;
+use crate::peers::Peers;
+use crate::placer::Placer;
+use crate::policy::Loaded;
+use crate::{Config, World};
+
+/// Writers wait for a place beyond this.
+const PENDING_WRITES: usize = 1024;
+
+/// One agent. Call [`open`](Self::open), pass it peers' messages, then [`start`](Self::start).
+pub struct Node {
+    pub(crate) me: MemberId,
+    pub(crate) config: Config,
+    pub(crate) world: World,
+    /// Never held across an await.
+    pub(crate) state: Mutex<State>,
+    pub(crate) writes: mpsc::Sender<Pending>,
+    /// Fires after each commit has reached the index.
+    pub(crate) committed: watch::Sender<()>,
+    pub(crate) events: broadcast::Sender<Event>,
+    pub(crate) ready: watch::Sender<bool>,
+    pub(crate) queue_changed: Notify,
+    pub(crate) policy_changed: Notify,
+    pub(crate) advert_changed: Notify,
+    pub(crate) advertising: tokio::sync::Mutex<()>,
+    pub(crate) loading_policy: tokio::sync::Mutex<()>,
+    stopped: CancellationToken,
+}
+
+pub(crate) struct State {
+    pub(crate) index: Index,
+    pub(crate) fingerprint: u64,
+    pub(crate) peers: Peers,
+    pub(crate) hosts: Hosts,
+    pub(crate) placer: Placer,
+    /// The policy in use, or why there is none.
+    pub(crate) policy: std::result::Result<Loaded, String>,
+    pub(crate) rng: fastrand::Rng,
+    last_uid: Uid,
+}
+
+/// The outcome of a write.
+#[derive(Clone, Debug)]
+pub struct Stored<T> {
+    pub value: T,
+    /// How many agents had it on disk when this was returned. Zero if nothing was written.
+    pub copies: usize,
+}
+
+impl Node {
+    /// Reads the ledger. The node then answers repair, but takes no work.
+    pub async fn open(config: Config, world: World) -> Result<Arc<Self>> {
+        let mut rng = fastrand::Rng::with_seed(config.seed);
+        let (writes, pending) = mpsc::channel(PENDING_WRITES);
+        let node = Arc::new(Self {
+            me: config.member,
+            state: Mutex::new(State {
+                index: Index::default(),
+                fingerprint: 0,
+                peers: Peers::default(),
+                hosts: Hosts::default(),
+                placer: Placer::default(),
+                policy: Err("no policy is loaded yet".into()),
+                last_uid: Uid { origin: rng.u64(1..), counter: 0 },
+                rng,
+            }),
+            config,
+            world,
+            writes,
+            committed: watch::Sender::new(()),
+            events: broadcast::Sender::new(1024),
+            ready: watch::Sender::new(false),
+            queue_changed: Notify::new(),
+            policy_changed: Notify::new(),
+            advert_changed: Notify::new(),
+            advertising: tokio::sync::Mutex::new(()),
+            loading_policy: tokio::sync::Mutex::new(()),
+            stopped: CancellationToken::new(),
+        });
+        let load = |database: &mut Database| {
+            let mut index = Index::default();
+            database.each_record(|record| _ = index.apply(&Change::Put(record)))?;
+            Ok((index, database.fingerprint()))
+        };
+        let (index, fingerprint) = node.store(load).await?;
+        {
+            let mut state = node.state.lock();
+            (state.index, state.fingerprint) = (index, fingerprint);
+        }
+        node.spawn(node.clone().commit_loop(pending));
+        Ok(node)
+    }
+
+    /// Catches up with a peer, adopts this agent's VMs, and begins to take work.
+    pub async fn start(self: &Arc<Self>) -> Result<()> {
+        self.start_gossip().await?;
+        self.catch_up().await;
+        self.open_hosts().await?;
+        if let Err(error) = self.follow_policy().await {
+            tracing::error!("{error}");
+        }
+        self.advertise().await?;
+        self.ready.send_replace(true);
+        {
+            let mut state = self.state.lock();
+            let uids: Vec<_> = state.index.vm_uids().chain(state.hosts.held_uids()).collect();
+            for uid in uids {
+                self.review_hosting(&mut state, uid);
+                self.review_placing(&mut state, uid);
+            }
+        }
+        self.spawn(self.clone().membership_loop());
+        self.spawn(self.clone().queue_loop());
+        self.spawn(self.clone().policy_loop());
+        self.spawn(self.clone().advert_loop());
+        self.greet_peers().await;
+        Ok(())
+    }
+
+    /// Ends every task at its next await, as a crash would. No VM is touched.
+    pub fn stop(&self) {
+        self.stopped.cancel();
+        self.state.lock().peers.gossip = None;
+    }
+
+    pub fn is_ready(&self) -> bool {
+        *self.ready.borrow()
+    }
+
+    /// Waits a little for [`start`](Self::start) to finish.
+    pub async fn await_ready(&self, patience: Duration) -> bool {
+        let mut ready = self.ready.subscribe();
+        self.is_ready()
+            || tokio::time::timeout(patience, ready.wait_for(|ready| *ready)).await.is_ok()
+    }
+
+    pub fn name(&self) -> &Name {
+        &self.config.name
+    }
+
+    /// The account that a token belongs to.
+    pub fn account(&self, token: &str) -> Option<Name> {
+        self.state.lock().index.account(&Digest::of(token)).cloned()
+    }
+
+    /// Events from now on. A reader that falls behind is told so by the channel.
+    pub fn subscribe_events(&self) -> broadcast::Receiver<Event> {
+        self.events.subscribe()
+    }
+
+    pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        let stopped = self.stopped.clone();
+        tokio::spawn(async move {
+            tokio::select! {
+                biased;
+                () = stopped.cancelled() => {}
+                () = task => {}
+            }
+        });
+    }
+
+    /// Runs a change to its end even if the caller goes away, so that none is half applied.
+    pub(crate) async fn detach<T: Send + 'static>(
+        &self,
+        change: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        let (done, outcome) = oneshot::channel();
+        self.spawn(async move { _ = done.send(change.await) });
+        outcome.await.map_err(|_| NodeError::stopping())?
+    }
+
+    pub(crate) async fn store<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut Database) -> std::result::Result<T, StoreError> + Send + 'static,
+    ) -> Result<T> {
+        let (done, outcome) = oneshot::channel();
+        self.world.store.submit(Box::new(move |database| _ = done.send(job(database))));
+        Ok(outcome.await.map_err(|_| NodeError::stopping())??)
+    }
+
+    /// Waits until a commit makes `is_done` true, or the time is up, and says which.
+    pub(crate) async fn await_index(
+        &self,
+        patience: Duration,
+        is_done: impl Fn(&Index) -> bool,
+    ) -> bool {
+        let mut committed = self.committed.subscribe();
+        let done = committed.wait_for(|()| is_done(&self.state.lock().index));
+        tokio::time::timeout(patience, done).await.is_ok()
+    }
+
+    pub(crate) fn now(&self) -> Timestamp {
+        self.world.clock.now()
+    }
+
+    pub(crate) fn new_uid(&self) -> Uid {
+        let mut state = self.state.lock();
+        state.last_uid.counter += 1;
+        state.last_uid
+    }
+
+    pub(crate) fn event(&self, subject: Subject, reason: &str, message: String) -> Event {
+        Event::new(Severity::Normal, subject, reason, message, self.config.name.clone(), self.now())
+    }
+
+    pub(crate) fn warning(&self, subject: Subject, reason: &str, message: String) -> Event {
+        Event { severity: Severity::Warning, ..self.event(subject, reason, message) }
+    }
+}
+
+/// The present on tokio's clock, which tests pause.
+pub(crate) fn instant() -> std::time::Instant {
+    tokio::time::Instant::now().into_std()
+}
+
+/// Sleeps until notified, or for `pause` if there is one.
+pub(crate) async fn nap(notify: &Notify, pause: Option<Duration>) {
+    match pause {
+        Some(pause) => drop(tokio::time::timeout(pause, notify.notified()).await),
+        None => notify.notified().await,
+    }
+}

@@ -1,0 +1,184 @@
+//! Writes and reads that go through a name's keepers.
+//!
+//! The first keeper to answer decides between rivals, so exactly one wins while agents agree on
+//! who is in sight. The others must agree too, so at most one wins while their keepers overlap.
+
+use std::sync::Arc;
+
+use futures::future::join_all;
+use shoal_cluster::kinds::Deletion;
+use shoal_cluster::{Body, Marks, Record, Write, rank_keepers};
+use shoal_model::{MemberId, Uid};
+
+use super::{Request, Response};
+use crate::Node;
+use crate::error::{NodeError, Result};
+
+const KEEPERS: usize = 3;
+
+/// Another live uid has the name.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Taken {
+    pub(crate) by: Uid,
+}
+
+/// A keeper's answer; none is silence.
+type Kept = Option<std::result::Result<(), Taken>>;
+
+impl Node {
+    fn keepers(&self, name: &str) -> Vec<MemberId> {
+        rank_keepers(name, self.in_sight(&self.state.lock()).into_iter())
+    }
+
+    /// Asks the first `wanted` members at once, and the next in line for each that is silent.
+    async fn ask_first<T, F: Future<Output = Option<T>>>(
+        ranked: &mut impl Iterator<Item = MemberId>,
+        wanted: usize,
+        ask: impl Fn(MemberId) -> F,
+    ) -> Vec<(MemberId, T)> {
+        let mut answers = Vec::new();
+        loop {
+            let members: Vec<_> = ranked.take(wanted - answers.len()).collect();
+            if members.is_empty() {
+                return answers;
+            }
+            let replies = join_all(members.iter().map(|member| ask(*member))).await;
+            answers.extend(
+                members
+                    .into_iter()
+                    .zip(replies)
+                    .filter_map(|(member, reply)| Some((member, reply?))),
+            );
+        }
+    }
+
+    /// Stores a new object, whose first record bears its name, and returns how many have it.
+    /// If it does not get the name, nothing of it is left.
+    pub(crate) async fn take_name(
+        self: &Arc<Self>,
+        records: Vec<Record>,
+    ) -> Result<std::result::Result<usize, Taken>> {
+        let (uid, name) = (records[0].uid, records[0].name.clone().unwrap_or_default());
+        let keepers = self.keepers(&name);
+        let ask = |keeper| self.keep_at(keeper, &records);
+        let mut ranked = keepers.iter().copied();
+        let mut answers = Self::ask_first(&mut ranked, 1, ask).await;
+        match answers.first() {
+            Some((first, Err(taken))) if keepers.first() == Some(first) => return Ok(Err(*taken)),
+            Some((_, Ok(()))) => {
+                answers.extend(Self::ask_first(&mut ranked, KEEPERS - 1, ask).await)
+            }
+            _ => {}
+        }
+        let mut outcome = Ok(answers.iter().try_for_each(|(_, kept)| *kept));
+        let mut have: Vec<_> = answers.into_iter().map(|(keeper, _)| keeper).collect();
+        if matches!(outcome, Ok(Ok(()))) && !have.contains(&self.me) {
+            outcome = self.commit(Write::of(records.clone())).await.map(|_| Ok(()));
+            have.push(self.me);
+        }
+        if matches!(outcome, Ok(Ok(()))) {
+            self.spread(records, Vec::new(), &have);
+        } else {
+            self.withdraw(uid, &have).await;
+        }
+        Ok(outcome?.map(|()| have.len()))
+    }
+
+    /// Undoes a create that some keepers took, even if this agent's own disk refuses the mark.
+    pub(crate) async fn withdraw(self: &Arc<Self>, uid: Uid, keepers: &[MemberId]) {
+        let push = Request::Push { records: vec![Marks::of(uid)], events: Vec::new() };
+        join_all(keepers.iter().map(|keeper| self.call(*keeper, push.clone()))).await;
+        self.publish(Write::of([Marks::of(uid)])).await.ok();
+    }
+
+    async fn keep_at(self: &Arc<Self>, keeper: MemberId, records: &[Record]) -> Kept {
+        let mut last_rival = None;
+        loop {
+            let by =
+                match self.call(keeper, Request::Keep { records: records.to_vec() }).await.ok()? {
+                    Response::Done => return Some(Ok(())),
+                    Response::Taken { by } => by,
+                    _ => return None,
+                };
+            if last_rival.replace(by) == Some(by) {
+                return Some(Err(Taken { by }));
+            }
+            // The keeper may have missed the rival's delete.
+            let name = records[0].name.as_deref().unwrap_or_default();
+            let known = self.refresh(&records[0].kind, name, vec![by]).await;
+            let rival = known
+                .and(self.store(move |database| database.bundle(by)).await)
+                .unwrap_or_default();
+            if !rival.iter().any(|record| [Deletion::KIND, Marks::KIND].contains(&&*record.kind)) {
+                return Some(Err(Taken { by }));
+            }
+            self.call(keeper, Request::Push { records: rival, events: Vec::new() }).await.ok()?;
+        }
+    }
+
+    /// Stores a change here and with the name's keepers, and returns how many have it.
+    pub(crate) async fn replicate(self: &Arc<Self>, name: &str, write: Write) -> Result<usize> {
+        let records = write.records.clone();
+        let events = self.commit(write).await?.events;
+        let push = Request::Push { records: records.clone(), events: events.clone() };
+        let ask = async |keeper| match keeper == self.me {
+            true => Some(()),
+            false => self.call(keeper, push.clone()).await.ok().map(drop),
+        };
+        let answers = Self::ask_first(&mut self.keepers(name).into_iter(), KEEPERS, &ask).await;
+        let have: Vec<_> = answers
+            .into_iter()
+            .map(|(keeper, ())| keeper)
+            .filter(|keeper| *keeper != self.me)
+            .collect();
+        self.spread(records, events, &have);
+        Ok(have.len() + 1)
+    }
+
+    /// Learns what a name's keepers know of it, and of `uids`, which once bore it.
+    pub(crate) async fn refresh(
+        self: &Arc<Self>,
+        kind: &str,
+        name: &str,
+        mut uids: Vec<Uid>,
+    ) -> Result<()> {
+        let (kind, name) = (kind.to_owned(), name.to_owned());
+        let key = (kind.clone(), name.clone());
+        uids.extend(self.store(move |database| database.named(&key.0, &key.1)).await?);
+        let mut keepers = self.keepers(&name).into_iter();
+        let lookup = Request::Lookup { kind, name, uids };
+        let ask = async |keeper| match keeper == self.me {
+            true => Some(Vec::new()),
+            false => match self.call(keeper, lookup.clone()).await {
+                Ok(Response::Records(records)) => Some(records),
+                _ => None,
+            },
+        };
+        let answers = Self::ask_first(&mut keepers, KEEPERS, &ask).await;
+        match self
+            .absorb(answers.into_iter().flat_map(|(_, records)| records).collect(), Vec::new())
+            .await
+        {
+            // A full disk must not stop reads, and a write will say so itself.
+            Err(NodeError::Store(_)) => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    /// All of this agent's records under a name, and on `uids`.
+    pub(crate) async fn read_named(
+        &self,
+        kind: String,
+        name: String,
+        mut uids: Vec<Uid>,
+    ) -> Result<Vec<Record>> {
+        self.store(move |database| {
+            uids.extend(database.named(&kind, &name)?);
+            uids.sort_unstable();
+            uids.dedup();
+            let bundles = uids.into_iter().map(|uid| database.bundle(uid));
+            Ok(bundles.collect::<std::result::Result<Vec<_>, _>>()?.concat())
+        })
+        .await
+    }
+}

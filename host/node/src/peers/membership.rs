@@ -1,0 +1,171 @@
+//! Who is in sight.
+//!
+//! A peer comes into sight by answering, and drops out as soon as a call to it fails or its link
+//! closes, so placement never waits for a gossip round. Gossip notices the peers that nobody is
+//! calling, and a probe then settles it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use shoal_cluster::{Database, Gossip};
+use shoal_model::MemberId;
+use shoal_placement::backoff;
+use tokio::time::{MissedTickBehavior, interval};
+
+use super::repair::Drift;
+use super::{PING_PATIENCE, Request};
+use crate::Node;
+use crate::error::{NodeError, Result};
+use crate::node::{State, instant};
+
+const TICK: Duration = Duration::from_secs(1);
+/// Longer than a ping's, because a probe may have to dial.
+const PROBE_PATIENCE: Duration = Duration::from_secs(3);
+/// A peer that restarts greets us. Probes are for partitions, whose healing nobody announces.
+const LONGEST_PROBE_GAP: Duration = Duration::from_secs(8);
+
+impl Node {
+    pub fn handle_gossip(&self, from: MemberId, message: &[u8]) {
+        let gossip = self.state.lock().peers.gossip.clone();
+        if let Some(gossip) = gossip {
+            gossip.handle_message(from, message);
+        }
+    }
+
+    /// The last link to a peer has closed.
+    pub fn handle_disconnect(self: &Arc<Self>, peer: MemberId) {
+        self.doubt(peer, "its link closed");
+    }
+
+    pub(crate) async fn start_gossip(&self) -> Result<()> {
+        let generation = self.store(Database::count_start).await?;
+        let network = self.world.network.clone();
+        let gossip =
+            Gossip::start(self.me, generation, move |to, message| network.gossip(to, message))
+                .await
+                .map_err(|error| {
+                    NodeError::Unavailable(format!("gossip did not start: {error}"))
+                })?;
+        self.state.lock().peers.gossip = Some(Arc::new(gossip));
+        Ok(())
+    }
+
+    pub(crate) fn other_members(&self, state: &State) -> Vec<MemberId> {
+        state
+            .index
+            .fleet
+            .members()
+            .map(|(member, _)| member)
+            .filter(|member| *member != self.me)
+            .collect()
+    }
+
+    /// Tells every peer that this agent is ready, and so learns which of them are.
+    pub(crate) async fn greet_peers(self: &Arc<Self>) {
+        let peers = self.other_members(&self.state.lock());
+        let greet = async |peer| {
+            if self.exchange_within(PING_PATIENCE, peer, &Request::Hello).await.is_ok() {
+                self.sighted(peer);
+            }
+        };
+        join_all(peers.into_iter().map(greet)).await;
+    }
+
+    pub(super) fn sighted(self: &Arc<Self>, member: MemberId) {
+        let mut state = self.state.lock();
+        let peer = state.peers.peer(member);
+        (peer.failed_probes, peer.next_probe, peer.answered_at) = (0, None, Some(instant()));
+        if !std::mem::replace(&mut peer.in_sight, true) {
+            tracing::info!("{} is in sight", self.name_of(&state, member));
+            self.retry_queue(&mut state);
+        }
+        self.flush(&mut state, member);
+        if let Some(gossip) = &state.peers.gossip {
+            gossip.meet(member);
+        }
+    }
+
+    pub(super) fn doubt(self: &Arc<Self>, member: MemberId, cause: &str) {
+        let mut state = self.state.lock();
+        if std::mem::take(&mut state.peers.peer(member).in_sight) {
+            tracing::warn!("{} is out of sight: {cause}", self.name_of(&state, member));
+            self.retry_queue(&mut state);
+            self.probe(&mut state, member);
+        }
+    }
+
+    pub(crate) fn name_of(&self, state: &State, member: MemberId) -> String {
+        state
+            .index
+            .fleet
+            .member(member)
+            .map_or_else(|| member.to_string(), |(_, member)| member.name.to_string())
+    }
+
+    fn probe(self: &Arc<Self>, state: &mut State, member: MemberId) {
+        if !self.is_ready() || std::mem::replace(&mut state.peers.peer(member).probing, true) {
+            return;
+        }
+        let node = self.clone();
+        self.spawn(async move {
+            let began = instant();
+            let outcome = node.exchange_within(PROBE_PATIENCE, member, &Request::Hello).await;
+            let greeted_since = {
+                let mut state = node.state.lock();
+                let peer = state.peers.peer(member);
+                peer.next_probe =
+                    Some(instant() + backoff(TICK / 2, peer.failed_probes, LONGEST_PROBE_GAP));
+                peer.failed_probes += 1;
+                peer.probing = false;
+                peer.in_sight && peer.answered_at > Some(began)
+            };
+            match outcome {
+                Ok(_) => node.sighted(member),
+                Err(_) if greeted_since => {}
+                Err(silence) => node.doubt(member, &silence.0),
+            }
+        });
+    }
+
+    pub(crate) async fn membership_loop(self: Arc<Self>) {
+        let mut ticks = interval(TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut drift = Drift::default();
+        loop {
+            ticks.tick().await;
+            let (gossip, fingerprint) = {
+                let state = self.state.lock();
+                (state.peers.gossip.clone(), state.fingerprint)
+            };
+            match gossip.filter(|gossip| !gossip.has_stopped()) {
+                Some(gossip) => {
+                    let alive = gossip.exchange(fingerprint).await;
+                    self.probe_the_doubtful(&alive);
+                    self.repair_if_due(&mut drift, &alive);
+                }
+                None => match self.start_gossip().await {
+                    Ok(()) => tracing::warn!("gossip had stopped, and was started again"),
+                    Err(error) => tracing::error!("{error}"),
+                },
+            }
+        }
+    }
+
+    fn probe_the_doubtful(self: &Arc<Self>, alive: &BTreeMap<MemberId, Option<u64>>) {
+        let (mut state, now) = (self.state.lock(), instant());
+        for member in self.other_members(&state) {
+            let peer = state.peers.peer(member);
+            let due = match (peer.in_sight, alive.contains_key(&member)) {
+                (true, true) => false,
+                (true, false) => peer.answered_at.is_none_or(|at| now > at + 2 * TICK),
+                (false, true) => true,
+                (false, false) => peer.next_probe.is_none_or(|at| now >= at),
+            };
+            if due {
+                self.probe(&mut state, member);
+            }
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! The calls between agents, as JSON. Unknown fields are ignored, and an unknown call fails alone.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde::{Deserialize, Serialize};
+use shoal_cluster::Record;
+use shoal_model::policy::PolicyChoice;
+use shoal_model::{Digest, Event, Name, Rejection, Resources, Timestamp, Uid, VmSpec};
+
+/// A message takes no more records once it is this large.
+pub(super) const MESSAGE_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Request {
+    /// Are you there and ready?
+    Ping,
+    /// I am ready. Are you?
+    Hello,
+    /// Store these.
+    Push {
+        records: Vec<Record>,
+        events: Vec<Event>,
+    },
+    /// Store these, unless another live uid has their name.
+    Keep {
+        records: Vec<Record>,
+    },
+    /// Send what you have under this name, and on these uids.
+    Lookup {
+        kind: String,
+        name: String,
+        uids: Vec<Uid>,
+    },
+    /// Set room aside for a moment, or with `dry_run` only say whether you would.
+    Hold {
+        host: Name,
+        uid: Uid,
+        spec: Arc<VmSpec>,
+        dry_run: bool,
+    },
+    Release {
+        host: Name,
+        uid: Uid,
+    },
+    /// Answer the assignment among these records.
+    Admit {
+        uid: Uid,
+        records: Vec<Record>,
+    },
+    Fingerprint,
+    Compare {
+        question: Bytes,
+    },
+    Fetch {
+        uids: Vec<Uid>,
+    },
+    Events {
+        after: Option<(Timestamp, String)>,
+    },
+    Blob {
+        digest: Digest,
+        piece: u32,
+    },
+    /// Fetch and load this policy, and do not use it yet.
+    TryPolicy {
+        choice: PolicyChoice,
+    },
+    /// Use the policy in this record, and send your advert.
+    UsePolicy {
+        record: Record,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Response {
+    Done,
+    Starting,
+    Failed(String),
+    Records(Vec<Record>),
+    Taken {
+        by: Uid,
+    },
+    Held {
+        size: Resources,
+    },
+    Declined(Rejection),
+    Fingerprint(u64),
+    Compared {
+        answer: Bytes,
+    },
+    /// `served` counts the uids, from the first, that fitted.
+    Fetched {
+        records: Vec<Record>,
+        served: usize,
+    },
+    Events(Vec<Event>),
+    Piece(Option<Bytes>),
+    BadPolicy(String),
+}
+
+impl Request {
+    /// How long a peer that still answers pings may take.
+    pub(super) fn time_limit(&self) -> Duration {
+        Duration::from_secs(match self {
+            Self::Hold { .. } => 5,
+            // A large plugin is compiled.
+            Self::TryPolicy { .. } | Self::UsePolicy { .. } => 300,
+            _ => 30,
+        })
+    }
+
+    /// Whether an agent must have caught up before it answers.
+    pub(super) fn needs_ready(&self) -> bool {
+        matches!(
+            self,
+            Self::Ping | Self::Hello | Self::Keep { .. } | Self::Hold { .. } | Self::Admit { .. }
+        )
+    }
+}
+
+pub(super) fn encode(message: &impl Serialize) -> Vec<u8> {
+    serde_json::to_vec(message).expect("messages have only text keys")
+}
+
+/// Binary data, as base64.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub(crate) struct Bytes(pub(crate) Vec<u8>);
+
+impl From<Bytes> for String {
+    fn from(bytes: Bytes) -> Self {
+        BASE64_STANDARD.encode(bytes.0)
+    }
+}
+
+impl TryFrom<String> for Bytes {
+    type Error = base64::DecodeError;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        BASE64_STANDARD.decode(text).map(Self)
+    }
+}

@@ -1,0 +1,150 @@
+//! Talking to other agents.
+
+mod keep;
+mod membership;
+mod messages;
+mod repair;
+mod serve;
+mod spread;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use shoal_cluster::Gossip;
+use shoal_cluster::repair::Inventory;
+use shoal_model::{Digest, MemberId};
+use tokio::time::{sleep, timeout};
+
+use crate::node::{State, instant};
+use crate::{Contact, Node, Silence};
+pub(crate) use keep::Taken;
+pub(crate) use messages::{Request, Response};
+use spread::Outbox;
+
+/// A call that takes longer is checked on with a ping, which touches no disk. So a slow peer is
+/// waited for and a frozen one is not, and agents under load still agree on who is in sight.
+const PING_AFTER: Duration = Duration::from_millis(200);
+const PING_PATIENCE: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(crate) struct Peers {
+    known: BTreeMap<MemberId, Peer>,
+    pub(crate) gossip: Option<Arc<Gossip>>,
+    /// Serves the rounds of peers' comparisons, until the next tick drops it.
+    inventory: Option<(u64, Arc<Inventory>)>,
+    repairing: bool,
+}
+
+#[derive(Default)]
+struct Peer {
+    /// It answered, and no call to it has failed since.
+    in_sight: bool,
+    answered_at: Option<Instant>,
+    probing: bool,
+    failed_probes: u64,
+    next_probe: Option<Instant>,
+    outbox: Outbox,
+}
+
+impl Peers {
+    fn peer(&mut self, member: MemberId) -> &mut Peer {
+        self.known.entry(member).or_default()
+    }
+}
+
+impl Node {
+    pub(crate) fn sees(&self, state: &State, member: MemberId) -> bool {
+        member == self.me || state.peers.known.get(&member).is_some_and(|peer| peer.in_sight)
+    }
+
+    /// The members in sight, this one among them.
+    pub(crate) fn in_sight(&self, state: &State) -> Vec<MemberId> {
+        let members = state.index.fleet.members().map(|(member, _)| member);
+        members.filter(|member| self.sees(state, *member)).collect()
+    }
+
+    pub(crate) fn peers_in_sight(&self, state: &State) -> Vec<MemberId> {
+        self.in_sight(state).into_iter().filter(|member| *member != self.me).collect()
+    }
+
+    /// Whether a key is on the member list.
+    pub fn is_member(&self, key: &Digest) -> bool {
+        let state = self.state.lock();
+        state
+            .index
+            .fleet
+            .member(MemberId::of_key(key))
+            .is_some_and(|(_, member)| member.key == *key)
+    }
+
+    pub(crate) fn contact(&self, member: MemberId) -> Option<Contact> {
+        let fleet = &self.state.lock().index.fleet;
+        Some(Contact {
+            member,
+            key: fleet.member(member)?.1.key,
+            address: fleet.advert(member)?.address.clone(),
+        })
+    }
+
+    /// Asks a member, which may be this one. A peer that does not answer drops out of sight.
+    pub(crate) async fn call(
+        self: &Arc<Self>,
+        to: MemberId,
+        request: Request,
+    ) -> Result<Response, Silence> {
+        let limit = request.time_limit();
+        let answer = async {
+            if to == self.me {
+                return Ok(self.serve(to, request).await);
+            }
+            let outcome = tokio::select! {
+                biased;
+                outcome = self.exchange(to, &request) => outcome,
+                silence = self.await_silence(to) => Err(silence),
+            };
+            outcome.inspect_err(|silence| self.doubt(to, &silence.0))
+        };
+        match timeout(limit, answer).await.map_err(|_| Silence("it took too long".into()))?? {
+            Response::Failed(cause) => Err(Silence(cause)),
+            response => Ok(response),
+        }
+    }
+
+    async fn exchange(&self, to: MemberId, request: &Request) -> Result<Response, Silence> {
+        let contact = self.contact(to).ok_or_else(|| Silence("it is not a member".into()))?;
+        let reply = self.world.network.call(&contact, messages::encode(request)).await?;
+        self.state.lock().peers.peer(to).answered_at = Some(instant());
+        match serde_json::from_slice(&reply) {
+            Ok(Response::Starting) => Err(Silence("it is still starting".into())),
+            Ok(response) => Ok(response),
+            Err(_) => Ok(Response::Failed("its answer is not understood by this release".into())),
+        }
+    }
+
+    async fn exchange_within(
+        &self,
+        patience: Duration,
+        to: MemberId,
+        request: &Request,
+    ) -> Result<Response, Silence> {
+        let outcome = timeout(patience, self.exchange(to, request)).await;
+        outcome.map_err(|_| Silence("it does not answer".into()))?
+    }
+
+    /// Returns once the peer has stopped answering altogether.
+    async fn await_silence(&self, peer: MemberId) -> Silence {
+        loop {
+            let since = instant();
+            sleep(PING_AFTER).await;
+            let has_answered = || self.state.lock().peers.peer(peer).answered_at >= Some(since);
+            if !has_answered()
+                && let Err(silence) =
+                    self.exchange_within(PING_PATIENCE, peer, &Request::Ping).await
+                && !has_answered()
+            {
+                return silence;
+            }
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Answers other agents.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use shoal_cluster::Write;
+use shoal_model::MemberId;
+
+use super::messages::{Bytes, Request, Response, encode};
+use crate::Node;
+use crate::error::{NodeError, Result};
+
+/// Covers the moment in which a peer has heard our greeting, or we both become ready.
+const READY_PATIENCE: Duration = Duration::from_millis(100);
+
+impl Node {
+    /// Answers a call from a member. It runs to its end even if the link goes.
+    pub async fn handle_call(self: &Arc<Self>, from: MemberId, request: &[u8]) -> Vec<u8> {
+        let response = match serde_json::from_slice(request) {
+            Ok(request) => {
+                let node = self.clone();
+                self.detach(async move { Ok(node.serve(from, request).await) })
+                    .await
+                    .unwrap_or(Response::Starting)
+            }
+            Err(_) => Response::Failed("its release does not understand the request".into()),
+        };
+        encode(&response)
+    }
+
+    /// Boxed, because some answers make calls of their own.
+    pub(super) fn serve(
+        self: &Arc<Self>,
+        from: MemberId,
+        request: Request,
+    ) -> BoxFuture<'_, Response> {
+        Box::pin(async move {
+            if matches!(request, Request::Hello) {
+                self.sighted(from);
+            }
+            if request.needs_ready() && !self.await_ready(READY_PATIENCE).await {
+                return Response::Starting;
+            }
+            self.dispatch(from, request)
+                .await
+                .unwrap_or_else(|error| Response::Failed(error.to_string()))
+        })
+    }
+
+    async fn dispatch(self: &Arc<Self>, from: MemberId, request: Request) -> Result<Response> {
+        Ok(match request {
+            Request::Ping | Request::Hello => Response::Done,
+            Request::Push { records, events } => {
+                self.absorb(records, events).await?;
+                Response::Done
+            }
+            Request::Keep { records } => {
+                let committed =
+                    self.commit(Write { exclusive: true, ..Write::of(records) }).await?;
+                committed.taken_by.map_or(Response::Done, |by| Response::Taken { by })
+            }
+            Request::Lookup { kind, name, uids } => {
+                Response::Records(self.read_named(kind, name, uids).await?)
+            }
+            Request::Hold { host, uid, spec, dry_run } => {
+                match self.hold(&host, uid, &spec, dry_run).await {
+                    Ok(grant) => Response::Held { size: grant.size },
+                    Err(rejection) => Response::Declined(rejection),
+                }
+            }
+            Request::Release { host, uid } => {
+                self.drop_hold(&host, uid);
+                Response::Done
+            }
+            Request::Admit { uid, records } => {
+                Response::Records(self.answer_assignment(uid, records).await?)
+            }
+            Request::Fingerprint => Response::Fingerprint(self.state.lock().fingerprint),
+            Request::Compare { question } => {
+                let answer = self.inventory().await?.answer(&question.0);
+                Response::Compared {
+                    answer: Bytes(
+                        answer.map_err(|error| NodeError::Unavailable(error.to_string()))?,
+                    ),
+                }
+            }
+            Request::Fetch { uids } => {
+                let (records, served) = self.read_bundles(uids).await?;
+                Response::Fetched { records, served }
+            }
+            Request::Events { after } => Response::Events(self.read_events_after(after).await?),
+            Request::Blob { digest, piece } => Response::Piece(
+                self.store(move |database| database.blob_piece(&digest, piece)).await?.map(Bytes),
+            ),
+            Request::TryPolicy { choice } => match self.load_policy(&choice, Some(from)).await {
+                Ok(_) => Response::Done,
+                Err(NodeError::Invalid(fault)) => Response::BadPolicy(fault.message),
+                Err(error) => return Err(error),
+            },
+            Request::UsePolicy { record } => Response::Records(self.use_policy(record).await?),
+        })
+    }
+}

@@ -1,0 +1,242 @@
+//! Turns the ledger into the objects that users read.
+
+use std::ops::Bound;
+
+use shoal_cluster::kinds::{Answer, Assignment, Claim, Decision, Deletion, Held, Intent};
+use shoal_cluster::{EventQuery, Fronted, Record};
+use shoal_model::api::{Host, HostState, HostStatus, Page, Vm, VmStatus};
+use shoal_model::{Condition, Event, MemberId, Name, Phase, Timestamp, Uid};
+
+use crate::error::{NodeError, Result};
+use crate::node::State;
+use crate::{Contact, Node};
+
+/// A page ends early past this, since a spec can be large.
+const PAGE_BYTES: usize = 8 << 20;
+
+impl Node {
+    pub(crate) async fn view_of(&self, uid: Uid) -> Result<Option<Vm>> {
+        Ok(self.view(&self.store(move |database| database.bundle(uid)).await?))
+    }
+
+    /// A VM from its records.
+    pub(crate) fn view(&self, records: &[Record]) -> Option<Vm> {
+        let intent: Intent = Record::find(records)?;
+        let assignment: Assignment = Record::find(records)?;
+        let mut status = VmStatus::default();
+        let (mut changed_at, mut updated_at) = (intent.created_at, assignment.at);
+        match assignment.decision {
+            Decision::Queued { reason, message, rejections } => {
+                (status.reason, status.message, status.rejections) = (reason, message, rejections);
+            }
+            Decision::Sent { target, policy } => {
+                status.policy = Some(policy);
+                let mut claims = records.iter().filter_map(Record::read::<Claim>);
+                let claim = claims.find(|claim| {
+                    (&claim.host, claim.agent) == (&target.host, target.agent)
+                        && claim.answers >= assignment.id
+                });
+                let reachable = self.sees(&self.state.lock(), target.agent);
+                match claim {
+                    None => {
+                        let note = if reachable { "" } else { ", which is unreachable" };
+                        say(&mut status, "assigned", format!("sent to {}{note}", target.host));
+                    }
+                    Some(Claim { answer: Answer::Refused(rejection), .. }) => {
+                        say(
+                            &mut status,
+                            "refused",
+                            format!("{}: {}", rejection.host, rejection.message),
+                        );
+                    }
+                    Some(Claim { answer: Answer::Held(held), at, .. }) => {
+                        (changed_at, updated_at) = (held.ready_changed_at, at);
+                        status = admitted(*held, &target.host, status);
+                        if !reachable {
+                            status.phase = Phase::Unknown;
+                            say(
+                                &mut status,
+                                "host-unreachable",
+                                format!("{} is unreachable", target.host),
+                            );
+                        }
+                    }
+                }
+            }
+        }
+        if let Some(Deletion { at }) = Record::find(records) {
+            (status.phase, changed_at, updated_at) = (Phase::Deleting, at, updated_at.max(at));
+            if !["delete-failed", "host-unreachable"].contains(&&*status.reason) {
+                say(&mut status, "deleting", String::new());
+            }
+        }
+        status.conditions = vec![ready(&status, changed_at, updated_at)];
+        let Intent { spec, generation, created_at, .. } = intent;
+        let spec = std::sync::Arc::unwrap_or_clone(spec);
+        Some(Vm {
+            kind: "vm".into(),
+            spec,
+            uid: records.first()?.uid,
+            generation,
+            created_at,
+            status,
+        })
+    }
+
+    /// In order of name. Only the page's own records are read.
+    pub async fn list_vms(
+        &self,
+        cursor: Option<(Name, Uid)>,
+        limit: usize,
+    ) -> Result<(Vec<Vm>, Option<(Name, Uid)>)> {
+        let keys: Vec<_> =
+            self.state.lock().index.vms_after(cursor).take(limit + 1).cloned().collect();
+        let uids: Vec<_> = keys.iter().take(limit).map(|(_, uid)| *uid).collect();
+        let bundles = self
+            .store(move |database| {
+                let (mut bundles, mut bytes) = (Vec::new(), 0);
+                for uid in uids {
+                    let bundle = database.bundle(uid)?;
+                    bytes += bundle.iter().map(Record::weight).sum::<usize>();
+                    bundles.push(bundle);
+                    if bytes > PAGE_BYTES {
+                        break;
+                    }
+                }
+                Ok(bundles)
+            })
+            .await?;
+        let next = keys[..bundles.len()].last().filter(|_| keys.len() > bundles.len()).cloned();
+        Ok((bundles.iter().filter_map(|records| self.view(records)).collect(), next))
+    }
+
+    pub fn list_hosts(&self, cursor: Option<Name>, limit: usize) -> Page<Host> {
+        let state = self.state.lock();
+        let after = (cursor.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
+        let mut hosts = state
+            .index
+            .fleet
+            .hosts()
+            .range(after)
+            .filter_map(|(_, fronted)| self.host_view(&state, fronted));
+        let items: Vec<_> = hosts.by_ref().take(limit).collect();
+        let next = hosts.next().and(items.last()).map(|last| last.name.to_string());
+        Page { items, next }
+    }
+
+    pub fn get_host(&self, name: &Name) -> Result<Host> {
+        let state = self.state.lock();
+        let host =
+            state.index.fleet.hosts().get(name).and_then(|fronted| self.host_view(&state, fronted));
+        host.ok_or_else(|| {
+            NodeError::NotFound(format!(
+                "there is no host named {name}; `shoal get hosts` lists them"
+            ))
+        })
+    }
+
+    fn host_view(&self, state: &State, Fronted { agent, host }: &Fronted) -> Option<Host> {
+        let ((uid, member), advert) =
+            (state.index.fleet.member(*agent)?, state.index.fleet.advert(*agent)?);
+        let mut load = state.index.load(&host.name);
+        load.used += &host.unclaimed;
+        for name in host.capacity.custom.keys() {
+            load.used.custom.entry(name.clone()).or_default();
+        }
+        let status = HostStatus {
+            state: self.state_of(state, *agent),
+            agent: member.name.clone(),
+            address: advert.address.clone(),
+            version: advert.version.clone(),
+            remote: host.remote,
+            cordoned: false,
+            policy: advert.policy.as_ref().map(|(name, _)| name.clone()),
+            providers: host.providers.clone(),
+            images: host.images.clone(),
+            capacity: host.capacity.clone(),
+            used: load.used,
+            vms: load.vms,
+            unknown_vms: host.unknown_vms.clone(),
+        };
+        let (name, settings) = (host.name.clone(), host.settings.clone());
+        Some(Host {
+            kind: "host".into(),
+            name,
+            settings,
+            uid,
+            generation: advert.sequence,
+            created_at: host.since,
+            status,
+        })
+    }
+
+    pub(crate) fn state_of(&self, state: &State, agent: MemberId) -> HostState {
+        if self.sees(state, agent) { HostState::Up } else { HostState::Unreachable }
+    }
+
+    pub async fn list_events(&self, query: EventQuery) -> Result<Vec<Event>> {
+        self.store(move |database| database.events(&query)).await
+    }
+
+    /// The agent through which a VM's guest is reached; none if that is this one.
+    pub fn agent_of(&self, vm: &Vm) -> Result<Option<Contact>> {
+        let name = &vm.spec.name;
+        let unplaced =
+            || NodeError::Conflict(format!("{name} has no host yet ({})", vm.status.message));
+        let host = vm.status.host.as_ref().ok_or_else(unplaced)?;
+        let (agent, reachable) = {
+            let state = self.state.lock();
+            let agent = state
+                .index
+                .vm(vm.uid)
+                .and_then(|entry| entry.target.as_ref())
+                .ok_or_else(unplaced)?
+                .agent;
+            (agent, self.sees(&state, agent))
+        };
+        if agent == self.me {
+            return Ok(None);
+        }
+        let contact = self.contact(agent).filter(|_| reachable).map(Some);
+        contact.ok_or_else(|| {
+            NodeError::Unavailable(format!(
+                "{name} is on {host}, which is unreachable; try again when it is back"
+            ))
+        })
+    }
+}
+
+fn say(status: &mut VmStatus, reason: &str, message: String) {
+    (status.reason, status.message) = (reason.into(), message);
+}
+
+fn admitted(held: Held, host: &Name, status: VmStatus) -> VmStatus {
+    VmStatus {
+        phase: held.phase,
+        reason: held.reason,
+        message: held.message,
+        host: Some(host.clone()),
+        provider: Some(held.provider),
+        simulated: held.simulated,
+        assigned_cpu: Some(held.size.cpu),
+        assigned_memory_mib: Some(held.size.memory_mib),
+        image_fqn: held.image_fqn,
+        ip: held.ip,
+        scheduled_at: Some(held.scheduled_at),
+        started_at: held.started_at,
+        details: held.details,
+        ..status
+    }
+}
+
+fn ready(status: &VmStatus, changed_at: Timestamp, updated_at: Timestamp) -> Condition {
+    let (reason, message) = (status.reason.clone(), status.message.clone());
+    Condition {
+        kind: "ready".into(),
+        status: status.phase == Phase::Running,
+        reason,
+        message,
+        changed_at,
+        updated_at,
+    }
+}

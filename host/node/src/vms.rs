@@ -1,0 +1,258 @@
+//! Creating, updating and deleting VMs.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use shoal_cluster::kinds::{Assignment, AssignmentId, Deletion, Intent};
+use shoal_cluster::{Body, Marks, Record, Standing, VmEntry, Write};
+use shoal_model::api::Vm;
+use shoal_model::document::Invalid;
+use shoal_model::{Digest, Name, Subject, Uid, VmSpec};
+
+use crate::error::{NodeError, Result};
+use crate::peers::Taken;
+use crate::placer::{Choice, Manner};
+use crate::{Node, Stored};
+
+/// How long `wait_placed` waits for a host that was sent the VM and then fell silent.
+const PLACED_PATIENCE: Duration = Duration::from_secs(20);
+
+/// How to create or apply a VM.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Create {
+    /// Say what would happen, and change nothing.
+    pub dry_run: bool,
+    /// Return once a host has admitted the VM, or it is queued.
+    pub wait_placed: bool,
+    /// A repeat with the same value finds the first one's VM.
+    pub request: Option<Digest>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Created,
+    Updated,
+    Unchanged,
+}
+
+impl Node {
+    /// Fails with a conflict if a live VM has the name.
+    pub async fn create_vm(self: &Arc<Self>, spec: VmSpec, how: Create) -> Result<Stored<Vm>> {
+        let node = self.clone();
+        self.detach(async move {
+            let spec = Arc::new(spec);
+            let taken = match node.create_unless_taken(&spec, how).await? {
+                Ok(created) => return Ok(created),
+                Err(taken) => taken,
+            };
+            match node.intent(taken.by).await? {
+                Some(intent) if how.request.is_some() && intent.request == how.request => {
+                    let copies = node.repeat(&spec.name, taken.by).await?;
+                    Ok(Stored { value: node.settled_view(taken.by, how).await?, copies })
+                }
+                _ => Err(NodeError::Conflict(format!(
+                    "a VM named {} exists; delete it, or choose another name",
+                    spec.name
+                ))),
+            }
+        })
+        .await
+    }
+
+    /// Creates the VM, or updates the one that has its name.
+    pub async fn apply_vm(
+        self: &Arc<Self>,
+        spec: VmSpec,
+        how: Create,
+    ) -> Result<(Stored<Vm>, Outcome)> {
+        let node = self.clone();
+        self.detach(async move {
+            let spec = Arc::new(spec);
+            if how.dry_run {
+                node.refresh(Intent::KIND, &spec.name, Vec::new()).await?;
+            }
+            match node.create_unless_taken(&spec, how).await? {
+                Ok(created) => Ok((created, Outcome::Created)),
+                Err(taken) => node.update(taken.by, spec, how).await,
+            }
+        })
+        .await
+    }
+
+    /// Frees the name at once. With `force`, the cluster forgets the VM without its host's word.
+    pub async fn delete_vm(self: &Arc<Self>, name: Name, force: bool) -> Result<Stored<Vm>> {
+        let node = self.clone();
+        self.detach(async move {
+            node.refresh(Intent::KIND, &name, Vec::new()).await?;
+            let uid = node.uid_of(&name).ok_or_else(|| no_such_vm(&name))?;
+            let mut records = node.store(move |database| database.bundle(uid)).await?;
+            let is_queued =
+                node.state.lock().index.vm(uid).is_none_or(|entry| entry.target.is_none());
+            let mut write = Write::default();
+            if Record::find::<Deletion>(&records).is_none() {
+                records.push(Record::new(uid, &Deletion { at: node.now() }));
+                write.events.push(node.event(Subject::vm(&name, uid), "deleted", "deleted".into()));
+            }
+            let value = node.view(&records).ok_or_else(|| no_such_vm(&name))?;
+            write.records = if force || is_queued { vec![Marks::of(uid)] } else { records };
+            Ok(Stored { value, copies: node.replicate(&name, write).await? })
+        })
+        .await
+    }
+
+    /// A miss asks the name's keepers, so a VM made through another agent is found at once.
+    pub async fn get_vm(self: &Arc<Self>, name: &Name) -> Result<Vm> {
+        if self.live_uid_of(name).is_none() {
+            self.refresh(Intent::KIND, name, Vec::new()).await?;
+        }
+        let uid = self.uid_of(name).ok_or_else(|| no_such_vm(name))?;
+        self.view_of(uid).await?.ok_or_else(|| no_such_vm(name))
+    }
+
+    /// Like [`get_vm`](Self::get_vm), but waits a moment for a host's answer that is on its way.
+    pub async fn get_placed_vm(self: &Arc<Self>, name: &Name) -> Result<Vm> {
+        let vm = self.get_vm(name).await?;
+        if vm.status.host.is_some() {
+            return Ok(vm);
+        }
+        self.await_settled(vm.uid, Duration::from_secs(2)).await;
+        self.get_vm(name).await
+    }
+
+    fn uid_of(&self, name: &Name) -> Option<Uid> {
+        self.state.lock().index.vm_named(name).map(|(uid, _)| uid)
+    }
+
+    fn live_uid_of(&self, name: &Name) -> Option<Uid> {
+        self.state
+            .lock()
+            .index
+            .vm_named(name)
+            .filter(|(_, entry)| !entry.deleting)
+            .map(|(uid, _)| uid)
+    }
+
+    async fn intent(&self, uid: Uid) -> Result<Option<Intent>> {
+        Ok(Record::find(&self.store(move |database| database.bundle(uid)).await?))
+    }
+
+    async fn create_unless_taken(
+        self: &Arc<Self>,
+        spec: &Arc<VmSpec>,
+        how: Create,
+    ) -> Result<std::result::Result<Stored<Vm>, Taken>> {
+        if self.live_uid_of(&spec.name).is_some() {
+            // It may just have been deleted or updated through another agent.
+            self.refresh(Intent::KIND, &spec.name, Vec::new()).await?;
+            if let Some(by) = self.live_uid_of(&spec.name) {
+                return Ok(Err(Taken { by }));
+            }
+        }
+        let (uid, epoch) = (self.new_uid(), self.queue_epoch());
+        let mut errand = self.begin_errand(&mut self.state.lock(), uid);
+        let choice =
+            self.choose(uid, spec, Manner { dry_run: how.dry_run, shun_refusers: false }).await;
+        if let Choice::Nowhere { unplaced, passing } = &choice {
+            if unplaced.is_invalid() {
+                return Err(Invalid::whole(format!(
+                    "no host can run {}: {}",
+                    spec.name, unplaced.message
+                ))
+                .into());
+            }
+            errand.retry_after(epoch, *passing);
+        }
+        let (now, decision) = (self.now(), choice.decision());
+        let event = self.queued_event(uid, spec, &decision);
+        let intent = Intent {
+            spec: spec.clone(),
+            generation: 1,
+            writer: self.me,
+            created_at: now,
+            request: how.request,
+        };
+        let assignment = Assignment {
+            id: AssignmentId { term: 0, placer: self.me, attempt: 0 },
+            at: now,
+            decision,
+        };
+        let records = vec![Record::new(uid, &intent), Record::new(uid, &assignment)];
+        let first_view = self.view(&records).ok_or_else(|| no_such_vm(&spec.name))?;
+        if how.dry_run {
+            return Ok(Ok(Stored { value: first_view, copies: 0 }));
+        }
+        let copies = match self.take_name(records).await {
+            Ok(Ok(copies)) => copies,
+            lost => {
+                self.release(uid, &choice);
+                return lost.map(|taken| taken.map(|copies| Stored { value: first_view, copies }));
+            }
+        };
+        if let Some(event) = event {
+            self.publish(Write::default().with_event(event)).await.ok();
+        }
+        drop(errand);
+        let value = match how.wait_placed {
+            // If it has been deleted meanwhile, the create still succeeded.
+            true => self.settled_view(uid, how).await.unwrap_or(first_view),
+            false => first_view,
+        };
+        Ok(Ok(Stored { value, copies }))
+    }
+
+    async fn settled_view(&self, uid: Uid, how: Create) -> Result<Vm> {
+        if how.wait_placed {
+            self.await_settled(uid, PLACED_PATIENCE).await;
+        }
+        self.view_of(uid).await?.ok_or_else(changed_meanwhile)
+    }
+
+    async fn await_settled(&self, uid: Uid, patience: Duration) {
+        let is_settled = |entry: &VmEntry| {
+            entry.deleting || matches!(entry.standing(), Standing::Admitted | Standing::Queued)
+        };
+        self.await_index(patience, |index| index.vm(uid).is_none_or(is_settled)).await;
+    }
+
+    /// Sends a VM to its keepers again, since the write that is being repeated may have got no further than here.
+    async fn repeat(self: &Arc<Self>, name: &Name, uid: Uid) -> Result<usize> {
+        self.replicate(name, Write::of(self.store(move |database| database.bundle(uid)).await?))
+            .await
+    }
+
+    async fn update(
+        self: &Arc<Self>,
+        uid: Uid,
+        spec: Arc<VmSpec>,
+        how: Create,
+    ) -> Result<(Stored<Vm>, Outcome)> {
+        let mut records = self.store(move |database| database.bundle(uid)).await?;
+        let old: Intent = Record::find(&records).ok_or_else(changed_meanwhile)?;
+        old.spec.check_update(&spec)?;
+        let name = spec.name.clone();
+        let outcome = if old.spec == spec { Outcome::Unchanged } else { Outcome::Updated };
+        let mut events = Vec::new();
+        if outcome == Outcome::Updated {
+            let intent = Intent { spec, generation: old.generation + 1, writer: self.me, ..old };
+            events.push(self.event(Subject::vm(&name, uid), "updated", "updated".into()));
+            records.retain(|record| record.kind != Intent::KIND);
+            records.push(Record::new(uid, &intent));
+        }
+        if how.dry_run {
+            return Ok((
+                Stored { value: self.view(&records).ok_or_else(changed_meanwhile)?, copies: 0 },
+                outcome,
+            ));
+        }
+        let copies = self.replicate(&name, Write { events, ..Write::of(records) }).await?;
+        Ok((Stored { value: self.settled_view(uid, how).await?, copies }, outcome))
+    }
+}
+
+fn no_such_vm(name: &Name) -> NodeError {
+    NodeError::NotFound(format!("there is no VM named {name}; `shoal get vms` lists them"))
+}
+
+fn changed_meanwhile() -> NodeError {
+    NodeError::Conflict("another request changed this VM at the same moment; try again".into())
+}

@@ -1,0 +1,102 @@
+//! All that a node is given: its configuration, and the traits through which it acts.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use shoal_cluster::Database;
+use shoal_model::policy::{PolicyChoice, Question, Verdict};
+use shoal_model::provider::{Description, Goal, Order, Owned, ProviderError, Report};
+use shoal_model::{Digest, HostSettings, MemberId, Name, Resources, Timestamp};
+
+pub struct Config {
+    pub member: MemberId,
+    pub name: Name,
+    /// Where peers dial this agent.
+    pub address: String,
+    pub version: String,
+    /// Must differ at each start, since uids come from it.
+    pub seed: u64,
+    pub hosts: Vec<HostSetup>,
+}
+
+pub struct HostSetup {
+    pub name: Name,
+    pub remote: bool,
+    pub settings: HostSettings,
+    /// What was configured or detected. Providers supply the rest.
+    pub capacity: BTreeMap<String, u64>,
+    pub providers: Vec<ProviderSetup>,
+}
+
+pub struct ProviderSetup {
+    pub name: Name,
+    pub plugin: Name,
+    pub provider: Arc<dyn Provider>,
+}
+
+pub struct World {
+    pub clock: Arc<dyn Clock>,
+    pub network: Arc<dyn Network>,
+    pub store: Arc<dyn Store>,
+    pub policies: Arc<dyn Policies>,
+}
+
+/// The wall clock, for what users read. Timeouts use tokio's.
+pub trait Clock: Send + Sync {
+    fn now(&self) -> Timestamp;
+}
+
+/// How to reach a member, and the key that it must show.
+#[derive(Clone, Debug)]
+pub struct Contact {
+    pub member: MemberId,
+    pub key: Digest,
+    pub address: String,
+}
+
+/// No answer came. The request may still have been carried out.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Silence(pub String);
+
+#[async_trait]
+pub trait Network: Send + Sync {
+    /// Delivers to the peer's [`Node::handle_call`](crate::Node::handle_call). It may wait for
+    /// ever: the node keeps the time.
+    async fn call(&self, to: &Contact, request: Vec<u8>) -> Result<Vec<u8>, Silence>;
+    /// Delivers to the peer's [`Node::handle_gossip`](crate::Node::handle_gossip), or drops.
+    fn gossip(&self, to: MemberId, message: Vec<u8>);
+}
+
+pub type StoreJob = Box<dyn FnOnce(&mut Database) + Send>;
+
+pub trait Store: Send + Sync {
+    /// Runs jobs one at a time, in the order given, wherever blocking does no harm.
+    fn submit(&self, job: StoreJob);
+}
+
+#[async_trait]
+pub trait Policies: Send + Sync {
+    /// Loads a policy and tries it with its settings. A built-in has no `code`.
+    async fn load(
+        &self,
+        choice: &PolicyChoice,
+        code: Option<Vec<u8>>,
+    ) -> Result<Arc<dyn Policy>, String>;
+}
+
+#[async_trait]
+pub trait Policy: Send + Sync {
+    /// One verdict for each candidate.
+    async fn rank(&self, question: Question) -> Result<Vec<Verdict>, String>;
+}
+
+/// A provider's `lifecycle`. Every call ends within a deadline of its own.
+#[async_trait]
+pub trait Provider: Send + Sync {
+    async fn describe(&self) -> Result<Description, ProviderError>;
+    async fn validate(&self, order: &Order) -> Result<Resources, ProviderError>;
+    async fn step(&self, order: &Order, goal: Goal) -> Result<Report, ProviderError>;
+    async fn list(&self) -> Result<Vec<Owned>, ProviderError>;
+}

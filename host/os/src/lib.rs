@@ -1,0 +1,5 @@
+//! What differs between Linux and macOS. It has no C dependencies, so both can be checked from one.
+
+pub mod files;
+pub mod machine;
+pub mod process;

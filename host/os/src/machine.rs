@@ -1,0 +1,64 @@
+//! Facts on this machine.
+
+use std::io;
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+
+use sysinfo::{MemoryRefreshKind, RefreshKind, System};
+
+pub fn hostname() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+pub fn cpus() -> u64 {
+    std::thread::available_parallelism().map_or(1, |count| count.get() as u64)
+}
+
+pub fn memory_mib() -> io::Result<u64> {
+    let memory = RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram());
+    Ok(System::new_with_specifics(memory).map_err(io::Error::other)?.total_memory() >> 20)
+}
+
+/// The size of the file system that holds `path`.
+pub fn disk_mib(path: &Path) -> io::Result<u64> {
+    let stats = rustix::fs::statvfs(path)?;
+    Ok(stats.f_blocks.saturating_mul(stats.f_frsize) >> 20)
+}
+
+/// This machine's addresses, the likeliest to be reachable from other hosts first.
+pub fn addresses() -> Vec<IpAddr> {
+    const VIRTUAL: [&str; 6] = ["docker", "br-", "virbr", "veth", "bridge", "vmnet"];
+    let mut interfaces = if_addrs::get_if_addrs().unwrap_or_default();
+    interfaces.retain(|interface| !interface.is_link_local());
+    interfaces.sort_by_key(|interface| {
+        let is_virtual = VIRTUAL.iter().any(|prefix| interface.name.starts_with(prefix));
+        (interface.is_loopback(), !interface.is_oper_up(), is_virtual, interface.ip().is_ipv6())
+    });
+    interfaces.iter().map(if_addrs::Interface::ip).collect()
+}
+
+/// Whether this user can run guests under KVM.
+#[cfg(target_os = "linux")]
+pub fn has_virtualization() -> bool {
+    // Some nested machines have the device but not the CPU's support, and a guest then hangs.
+    let supported = !cfg!(target_arch = "x86_64")
+        || std::fs::read_to_string("/proc/cpuinfo")
+            .is_ok_and(|info| info.split_whitespace().any(|flag| flag == "vmx" || flag == "svm"));
+    supported && std::fs::File::options().read(true).write(true).open("/dev/kvm").is_ok()
+}
+
+/// Whether this user can run guests under HVF.
+#[cfg(target_os = "macos")]
+pub fn has_virtualization() -> bool {
+    let output =
+        std::process::Command::new("/usr/sbin/sysctl").args(["-n", "kern.hv_support"]).output();
+    output.is_ok_and(|output| output.stdout.starts_with(b"1"))
+}
+
+/// Where an agent keeps its files unless told otherwise.
+pub fn default_dir() -> PathBuf {
+    match std::env::home_dir() {
+        Some(home) if !rustix::process::geteuid().is_root() => home.join(".shoal"),
+        _ => "/var/lib/shoal".into(),
+    }
+}

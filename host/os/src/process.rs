@@ -1,0 +1,62 @@
+//! Finding, starting and signalling processes.
+
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+pub use rustix::process::Signal;
+use rustix::process::{Pid, Resource, Rlimit};
+
+/// This program, for starting helpers. On Linux it stays the same one through an upgrade in place.
+pub fn own_program() -> io::Result<PathBuf> {
+    if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() }
+}
+
+/// A program's path: `name` itself if it has a `/`, else the first match on `PATH`.
+pub fn find_program(name: &Path) -> Option<PathBuf> {
+    let is_program = |path: &PathBuf| {
+        path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+    };
+    if name.components().count() > 1 {
+        return Some(name.to_owned()).filter(is_program);
+    }
+    let folders = std::env::var_os("PATH")?;
+    std::env::split_paths(&folders)
+        .filter(|folder| folder.is_absolute())
+        .map(|folder| folder.join(name))
+        .find(is_program)
+}
+
+/// Leaves the parent's session, so that nothing sent to the parent's group arrives here.
+pub fn detach() -> io::Result<()> {
+    Ok(rustix::process::setsid().map(drop)?)
+}
+
+/// Signals a process group. One that is already gone is no error.
+pub fn signal_group(leader: u32, signal: Signal) -> io::Result<()> {
+    let pid = Pid::from_raw(leader.try_into().unwrap_or(0)).filter(|pid| !pid.is_init());
+    match rustix::process::kill_process_group(pid.ok_or(io::ErrorKind::InvalidInput)?, signal) {
+        Ok(()) | Err(rustix::io::Errno::SRCH) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// An agent has a link to each peer, and macOS allows only 256 open files by default.
+pub fn raise_open_file_limit() {
+    // The most that macOS accepts.
+    const WANTED: u64 = 10_240;
+    let Rlimit { current, maximum } = rustix::process::getrlimit(Resource::Nofile);
+    if current.is_some_and(|current| current < WANTED) {
+        let current = Some(maximum.map_or(WANTED, |maximum| maximum.min(WANTED)));
+        rustix::process::setrlimit(Resource::Nofile, Rlimit { current, maximum }).ok();
+    }
+}
+
+/// Caps this process's heap, where the system enforces that.
+pub fn limit_memory(bytes: u64) {
+    rustix::process::setrlimit(
+        Resource::Data,
+        Rlimit { current: Some(bytes), maximum: Some(bytes) },
+    )
+    .ok();
+}

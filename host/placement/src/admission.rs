@@ -1,0 +1,80 @@
+//! Decides whether this host accepts a VM.
+//!
+//! Peers rank hosts from what they have heard, which may be stale, so the last word on capacity
+//! is here. Invariant: nothing is held or admitted unless it fits beside all that already is.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, Instant};
+
+use shoal_model::{HostAdvert, Name, Rejection, Resources, Uid};
+
+use crate::check_room;
+
+/// Long enough to take a name past a silent keeper; short enough that a dead placer costs little.
+const HOLD_TIME: Duration = Duration::from_secs(5);
+
+/// What a host sets aside for one VM.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Grant {
+    pub provider: Name,
+    pub size: Resources,
+}
+
+/// One host's account of its capacity.
+#[derive(Debug, Default)]
+pub struct Book {
+    admitted: HashMap<Uid, Resources>,
+    admitted_sum: Resources,
+    holds: BTreeMap<Uid, (Grant, Instant)>,
+}
+
+impl Book {
+    /// Sets room aside for a short while. Asking again renews it.
+    pub fn hold(
+        &mut self,
+        host: &HostAdvert,
+        unknown: &Resources,
+        uid: Uid,
+        grant: Grant,
+        now: Instant,
+    ) -> Result<(), Rejection> {
+        self.holds.retain(|other, (_, until)| *until > now && *other != uid);
+        let mut used = self.admitted_sum.clone();
+        used += unknown;
+        for (other, _) in self.holds.values() {
+            used += &other.size;
+        }
+        check_room(host, &used, &grant.size)?;
+        self.holds.insert(uid, (grant, now + HOLD_TIME));
+        Ok(())
+    }
+
+    /// Turns a hold that has not lapsed into an admission.
+    pub fn admit(&mut self, uid: Uid, now: Instant) -> Option<Grant> {
+        let (grant, _) = self.holds.remove(&uid).filter(|(_, until)| *until > now)?;
+        self.restore(uid, grant.size.clone());
+        Some(grant)
+    }
+
+    /// Counts a VM that was admitted earlier, whether or not it still fits.
+    pub fn restore(&mut self, uid: Uid, size: Resources) {
+        self.release(uid);
+        self.admitted_sum += &size;
+        self.admitted.insert(uid, size);
+    }
+
+    pub fn drop_hold(&mut self, uid: Uid) {
+        self.holds.remove(&uid);
+    }
+
+    /// Frees a VM's room. Call it only once its provider has confirmed its absence.
+    pub fn release(&mut self, uid: Uid) {
+        if let Some(size) = self.admitted.remove(&uid) {
+            self.admitted_sum -= &size;
+        }
+    }
+
+    pub fn size_of(&self, uid: Uid) -> Option<&Resources> {
+        self.admitted.get(&uid)
+    }
+}

@@ -1,0 +1,108 @@
+//! The hard rules. A placer applies them to what it has heard, and the host again to what it has.
+
+use std::sync::Arc;
+
+use shoal_model::policy::{Candidate, Load};
+use shoal_model::{HostAdvert, Rejection, Resources, Rule, VmSpec};
+
+/// A host as a placer knows it.
+pub struct Prospect<'a> {
+    pub host: &'a Arc<HostAdvert>,
+    pub reachable: bool,
+    /// With the placer's own placements in flight.
+    pub load: Load,
+}
+
+#[derive(Debug, Default)]
+pub struct Filtered {
+    pub candidates: Vec<Candidate>,
+    pub rejections: Vec<Rejection>,
+}
+
+/// Sorts hosts into those that could take the VM now, and the reasons of the rest.
+pub fn filter<'a>(vm: &VmSpec, prospects: impl Iterator<Item = Prospect<'a>>) -> Filtered {
+    let mut filtered = Filtered::default();
+    for Prospect { host, reachable, mut load } in prospects {
+        // A VM that names its host needs no word from each of the others.
+        if vm.host.as_ref().is_some_and(|name| *name != host.name) {
+            continue;
+        }
+        load.used += &host.unclaimed;
+        let needs = host.settings.size_of(vm);
+        let verdict = check_rules(host, vm, &needs).and_then(|()| match reachable {
+            true => check_room(host, &load.used, &needs),
+            false => Err(Rejection::new(&host.name, Rule::HostUnreachable, "is unreachable")),
+        });
+        match verdict {
+            Ok(()) => filtered.candidates.push(Candidate { host: host.clone(), load, needs }),
+            Err(rejection) => filtered.rejections.push(rejection),
+        }
+    }
+    filtered
+}
+
+/// The rules that do not depend on what else the host runs.
+pub fn check_rules(host: &HostAdvert, vm: &VmSpec, needs: &Resources) -> Result<(), Rejection> {
+    let reject = |rule, message: String| Err(Rejection::new(&host.name, rule, message));
+    let settings = &host.settings;
+    if let Some(name) = vm.host.as_ref().filter(|name| **name != host.name) {
+        return reject(Rule::WrongHost, format!("is not {name}"));
+    }
+    let serving = || host.providers.iter().filter(|provider| provider.serves(vm));
+    let Some(provider) = serving().find(|provider| provider.ready).or_else(|| serving().next())
+    else {
+        let wanted: Vec<&str> = match &vm.provider {
+            Some(name) => vec![name],
+            None => vm.options.keys().map(|name| &**name).collect(),
+        };
+        let message = format!("has no provider {}", wanted.join(" or "));
+        return reject(Rule::NoProvider, message.trim_end().to_owned());
+    };
+    let lacks = |(key, value): &(&String, &String)| settings.labels.get(*key) != Some(value);
+    if let Some((key, value)) = vm.requires.iter().find(lacks) {
+        return reject(Rule::MissingLabel, format!("lacks the label {key}={value}"));
+    }
+    if let Some(class) = &vm.storage_class
+        && !settings.storage_classes.iter().any(|offered| offered.name == *class)
+    {
+        return reject(Rule::NoStorageClass, format!("lacks the storage class {class}"));
+    }
+    if vm.control_plane && !settings.control_plane_allowed {
+        return reject(Rule::NoControlPlane, "takes no control-plane VMs".into());
+    }
+    // Before size, since a provider that is not ready has not said what capacity it brings.
+    if !provider.ready {
+        let message = format!("provider {} is not ready: {}", provider.name, provider.message);
+        return reject(Rule::ProviderNotReady, message);
+    }
+    match lacking(&host.capacity, &Resources::default(), needs) {
+        None => Ok(()),
+        Some((name, count)) => {
+            let (asked, all) = (Resources::describe(name, count), host.capacity.get(name));
+            let all = Resources::describe(name, all);
+            reject(Rule::TooLarge, format!("has {all} in all, and the VM needs {asked}"))
+        }
+    }
+}
+
+/// Whether `needs` fits beside `used`.
+pub fn check_room(host: &HostAdvert, used: &Resources, needs: &Resources) -> Result<(), Rejection> {
+    match lacking(&host.capacity, used, needs) {
+        None => Ok(()),
+        Some((name, count)) => {
+            let message = format!("does not have {} free", Resources::describe(name, count));
+            Err(Rejection::new(&host.name, Rule::NoRoom, message))
+        }
+    }
+}
+
+fn lacking<'a>(
+    capacity: &Resources,
+    used: &Resources,
+    needs: &'a Resources,
+) -> Option<(&'a str, u64)> {
+    needs.iter().find(|(name, count)| {
+        let unlimited = *name == "disk_mib" && capacity.disk_mib == 0;
+        !unlimited && used.get(name).saturating_add(*count) > capacity.get(name)
+    })
+}

@@ -1,0 +1,49 @@
+//! Says why a VM is queued.
+
+use shoal_model::{Rejection, Rule, VmSpec, clip};
+
+/// Keeps the record small in a large cluster. The nearest misses are the ones kept.
+const MAX_REJECTIONS: usize = 64;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Unplaced {
+    /// A stable word: the nearest miss's rule, `no-hosts` or `policy-failed`.
+    pub reason: String,
+    pub message: String,
+    pub rejections: Vec<Rejection>,
+}
+
+impl Unplaced {
+    pub fn policy_failed(message: String) -> Self {
+        Self { reason: "policy-failed".into(), message, rejections: Vec::new() }
+    }
+
+    pub fn rejected(vm: &VmSpec, mut rejections: Vec<Rejection>) -> Self {
+        rejections.sort_by(|a, b| {
+            b.reason.cmp(&a.reason).then_with(|| (&a.message, &a.host).cmp(&(&b.message, &b.host)))
+        });
+        let Some(nearest) = rejections.first() else {
+            let message = match &vm.host {
+                Some(host) => format!("there is no host named {host}"),
+                None => "the cluster has no hosts".into(),
+            };
+            return Self { reason: "no-hosts".into(), message, rejections };
+        };
+        let reason = nearest.reason.to_string();
+        let groups = rejections.chunk_by(|a, b| a.message == b.message).map(|group| {
+            let hosts = match group {
+                [first, _, _, _, ..] => format!("{} and {} others", first.host, group.len() - 1),
+                _ => group.iter().map(|one| &*one.host).collect::<Vec<_>>().join(", "),
+            };
+            format!("{hosts}: {}", group[0].message)
+        });
+        let message = clip(groups.collect::<Vec<_>>().join("; "), 1024);
+        rejections.truncate(MAX_REJECTIONS);
+        Self { reason, message, rejections }
+    }
+
+    /// Whether every host that could ever take the VM found its spec invalid.
+    pub fn is_invalid(&self) -> bool {
+        self.rejections.first().is_some_and(|nearest| nearest.reason == Rule::Invalid)
+    }
+}

@@ -1,0 +1,25 @@
+//! Loads plugins into wasmtime and keeps them within their limits and grants.
+//!
+//! Every call runs in a fresh instance. Nothing here knows of the cluster.
+
+mod compile;
+mod engine;
+mod helper;
+mod policy;
+mod provider;
+mod sandbox;
+
+pub use compile::{Kind, LoadError, read_plugin};
+pub use engine::Runtime;
+pub use helper::{HELPER_COMMAND, run_helper};
+pub use policy::PolicyPlugin;
+pub use provider::{
+    Access, ConsoleChunk, Grants, Origin, ProviderConfig, ProviderPlugin, Secret, Tls, tls_crypto,
+};
+
+/// Runs file work off the thread that serves peers.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> std::io::Result<T> + Send + 'static,
+) -> std::io::Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}

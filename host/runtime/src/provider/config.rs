@@ -1,0 +1,51 @@
+//! What a host's own `agent.toml` gives one provider. Every path here is absolute.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use shoal_model::Name;
+
+use super::Grants;
+
+#[derive(Debug)]
+pub struct ProviderConfig {
+    /// Its key in `agent.toml`.
+    pub name: Name,
+    pub plugin: Name,
+    pub host: Name,
+    /// For its files, jobs and notes.
+    pub folder: PathBuf,
+    pub settings: serde_json::Map<String, serde_json::Value>,
+    pub image_dirs: Vec<PathBuf>,
+    /// For the programs that it runs.
+    pub env: BTreeMap<String, String>,
+    pub secrets: BTreeMap<String, Secret>,
+    pub access: Access,
+}
+
+/// What a provider may reach, and how. A job that downloads is handed a copy.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Access {
+    /// Its table in `agent.toml`, for messages.
+    pub section: String,
+    pub grants: Grants,
+    pub tls: Tls,
+    pub proxy: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Secret {
+    File(PathBuf),
+    Env(String),
+}
+
+/// PEM files. With no `ca`, the system's roots are trusted.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Tls {
+    pub ca: Option<PathBuf>,
+    pub cert: Option<PathBuf>,
+    pub key: Option<PathBuf>,
+}

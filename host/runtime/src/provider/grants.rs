@@ -1,0 +1,175 @@
+//! What a provider is allowed. All else is denied, with the line that would allow it.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use super::Access;
+use super::bindings::shoal::plugin::faults::Fault;
+
+/// The `allow` table.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Grants {
+    /// Paths, or names to find on `PATH`.
+    pub programs: Vec<String>,
+    pub origins: Vec<Origin>,
+    /// `host:port`, or the path of a Unix socket.
+    pub sockets: Vec<String>,
+}
+
+/// `scheme://host[:port]`. The host may begin with `*.`, and the port may be `*`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Origin {
+    url: Url,
+    any_subdomain: bool,
+    any_port: bool,
+}
+
+impl TryFrom<String> for Origin {
+    type Error = String;
+
+    fn try_from(pattern: String) -> Result<Self, String> {
+        let text = pattern.trim().trim_end_matches('/');
+        let (text, any_port) = text.strip_suffix(":*").map_or((text, false), |rest| (rest, true));
+        let plain = text.replacen("://*.", "://", 1);
+        let is_origin = |url: &Url| {
+            ["http", "https"].contains(&url.scheme())
+                && !plain.contains('*')
+                && format!("{}/", url.origin().ascii_serialization()) == url.as_str()
+        };
+        match Url::parse(&plain).ok().filter(is_origin) {
+            Some(url) => Ok(Self { url, any_subdomain: plain != text, any_port }),
+            None => Err(format!(
+                "{pattern:?} is not an origin; write it like https://api.example:5000 or https://*.example:*"
+            )),
+        }
+    }
+}
+
+impl From<Origin> for String {
+    fn from(Origin { url, any_subdomain, any_port }: Origin) -> Self {
+        let origin = url.origin().ascii_serialization() + if any_port { ":*" } else { "" };
+        if any_subdomain { origin.replacen("://", "://*.", 1) } else { origin }
+    }
+}
+
+impl Origin {
+    fn admits(&self, url: &Url) -> bool {
+        let (Some(host), Some(granted)) = (url.host_str(), self.url.host_str()) else {
+            return false;
+        };
+        let host_fits = match self.any_subdomain {
+            true => {
+                url.domain().is_some()
+                    && host.strip_suffix(granted).is_some_and(|rest| rest.ends_with('.'))
+            }
+            false => host == granted,
+        };
+        let port_fits =
+            self.any_port || url.port_or_known_default() == self.url.port_or_known_default();
+        url.scheme() == self.url.scheme() && host_fits && port_fits
+    }
+}
+
+/// As a line of `agent.toml`.
+impl fmt::Display for Grants {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let origins: Vec<String> = self.origins.iter().cloned().map(String::from).collect();
+        let lists =
+            [("programs", &self.programs), ("origins", &origins), ("sockets", &self.sockets)];
+        // A JSON string is a TOML string too.
+        let quote = |items: &[String]| {
+            items.iter().map(|item| serde_json::json!(item).to_string()).collect::<Vec<_>>()
+        };
+        let given = lists.iter().filter(|(_, items)| !items.is_empty());
+        let keys: Vec<_> =
+            given.map(|(key, items)| format!("{key} = [{}]", quote(items).join(", "))).collect();
+        write!(f, "allow = {{ {} }}", keys.join(", "))
+    }
+}
+
+impl Access {
+    fn deny(&self, action: String, widen: impl FnOnce(&mut Grants)) -> Fault {
+        let mut wider = self.grants.clone();
+        widen(&mut wider);
+        Fault::Denied(format!(
+            "the provider may not {action}; to allow it, give [{}] in agent.toml this line: {wider}",
+            self.section
+        ))
+    }
+
+    /// The granted program that `name` means.
+    pub(super) fn program(&self, name: &str) -> Result<PathBuf, Fault> {
+        let means = |granted: &&String| {
+            *granted == name || Path::new(granted).file_name().is_some_and(|file| file == name)
+        };
+        let denied =
+            || self.deny(format!("run {name}"), |grants| grants.programs.push(name.into()));
+        let granted = self.grants.programs.iter().find(means).ok_or_else(denied)?;
+        let missing = || Fault::NotFound(format!("there is no program {granted}"));
+        shoal_os::process::find_program(Path::new(granted)).ok_or_else(missing)
+    }
+
+    pub(super) fn url(&self, text: &str) -> Result<Url, Fault> {
+        let url = Url::parse(text)
+            .map_err(|error| Fault::Unreachable(format!("that is not a URL: {error}")))?;
+        if self.grants.origins.iter().any(|origin| origin.admits(&url)) {
+            return Ok(url);
+        }
+        let origin = url.origin().ascii_serialization();
+        let grant = Origin::try_from(origin.clone())
+            .map_err(|_| Fault::Denied("only http and https can be granted".into()))?;
+        Err(self.deny(format!("reach {origin}"), |grants| grants.origins.push(grant)))
+    }
+
+    pub(super) fn socket(&self, address: &str) -> Result<(), Fault> {
+        match self.grants.sockets.iter().any(|granted| granted == address) {
+            true => Ok(()),
+            false => Err(self.deny(format!("connect to {address}"), |grants| {
+                grants.sockets.push(address.into())
+            })),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_origin_admits_only_its_own_scheme_host_and_port() {
+        for (pattern, url, expected) in [
+            ("https://api.example", "https://API.example:443/v3", true),
+            ("https://api.example", "http://api.example/", false),
+            ("https://api.example", "https://api.example:8443/", false),
+            ("https://api.example", "https://api.example.other.example/", false),
+            ("https://api.example", "https://api.example@other.example/", false),
+            ("https://*.cloud.example:*", "https://nova.eu.cloud.example:8774/", true),
+            ("https://*.cloud.example:*", "https://cloud.example/", false),
+            ("https://*.cloud.example:*", "https://notcloud.example/", false),
+            ("http://[::1]:*", "http://[::1]:9090/", true),
+        ] {
+            let origin = Origin::try_from(pattern.to_owned()).unwrap();
+            assert_eq!(origin.admits(&url.parse().unwrap()), expected, "{pattern} {url}");
+            assert_eq!(String::from(origin), pattern);
+        }
+    }
+
+    #[test]
+    fn a_pattern_with_a_path_or_a_stray_star_is_refused() {
+        for pattern in [
+            "api.example",
+            "https://api.example/v3",
+            "https://*",
+            "https://a*.example",
+            "ftp://a.example",
+        ] {
+            let error = Origin::try_from(pattern.to_owned()).unwrap_err();
+            assert!(error.contains("is not an origin"), "{error}");
+        }
+    }
+}

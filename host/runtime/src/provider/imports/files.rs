@@ -1,0 +1,125 @@
+//! The provider's own folder, and the host's image folders.
+
+use std::fs;
+use std::io::{self, Read};
+use std::path::{Component, Path, PathBuf};
+
+use super::{Fault, Instance, Services, if_present, on_disk};
+use crate::provider::bindings::shoal::plugin::files::Host;
+
+const FILE_BYTES: u64 = 16 << 20;
+
+impl Services {
+    /// A plugin cannot make a symlink, so a path of plain names stays inside.
+    pub(super) fn own_path(&self, path: &str) -> Result<PathBuf, Fault> {
+        match Path::new(path)
+            .components()
+            .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+        {
+            true => Ok(self.files.join(path)),
+            false => Err(Fault::Denied(format!("{path} is outside the provider's own folder"))),
+        }
+    }
+
+    /// A path that may be replaced or removed, which the folder itself may not.
+    pub(super) fn inner_path(&self, path: &str) -> Result<PathBuf, Fault> {
+        let denied =
+            || Fault::Denied("the provider's own folder cannot be replaced or removed".into());
+        Some(self.own_path(path)?).filter(|path| *path != self.files).ok_or_else(denied)
+    }
+}
+
+/// The names in a folder, sorted, without files that are still being written.
+pub(super) fn names_in(folder: &Path) -> io::Result<Vec<String>> {
+    let entries = if_present(fs::read_dir(folder))?.into_iter().flatten();
+    let names = entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
+    let mut names = names.collect::<io::Result<Vec<_>>>()?;
+    names.retain(|name| !name.starts_with(".tmp"));
+    names.sort_unstable();
+    Ok(names)
+}
+
+impl Host for Instance {
+    async fn root(&mut self) -> String {
+        self.imports.files.to_string_lossy().into_owned()
+    }
+
+    async fn read(&mut self, path: String) -> Result<Vec<u8>, Fault> {
+        let file = self.imports.own_path(&path)?;
+        on_disk(&path, move || {
+            let mut bytes = Vec::new();
+            match fs::File::open(file)?.take(FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 {
+                ..=FILE_BYTES => Ok(bytes),
+                _ => Err(io::ErrorKind::FileTooLarge.into()),
+            }
+        })
+        .await
+    }
+
+    async fn write(&mut self, path: String, data: Vec<u8>) -> Result<(), Fault> {
+        let file = self.imports.inner_path(&path)?;
+        on_disk(&path, move || shoal_os::files::write_atomically(&file, &data)).await
+    }
+
+    async fn rename(&mut self, source: String, target: String) -> Result<(), Fault> {
+        let (from, to) = (self.imports.inner_path(&source)?, self.imports.inner_path(&target)?);
+        on_disk(&source, move || fs::rename(from, to)).await
+    }
+
+    async fn remove(&mut self, path: String) -> Result<(), Fault> {
+        let file = self.imports.inner_path(&path)?;
+        let remove = move || {
+            if_present(if file.is_dir() { fs::remove_dir_all(file) } else { fs::remove_file(file) })
+        };
+        on_disk(&path, remove).await.map(drop)
+    }
+
+    async fn exists(&mut self, path: String) -> Result<bool, Fault> {
+        let file = self.imports.own_path(&path)?;
+        on_disk(&path, move || file.try_exists()).await
+    }
+
+    async fn entries(&mut self, path: String) -> Result<Vec<String>, Fault> {
+        let folder = self.imports.own_path(&path)?;
+        on_disk(&path, move || names_in(&folder)).await
+    }
+
+    async fn find_image(&mut self, path: String) -> Result<String, Fault> {
+        let (services, wanted) = (self.imports.clone(), path.clone());
+        on_disk(&path, move || Ok(services.find_image(&wanted))).await?
+    }
+}
+
+impl Services {
+    /// Says nothing of whether a file outside the folders exists.
+    fn find_image(&self, wanted: &str) -> Result<String, Fault> {
+        let configured = &self.config.image_dirs;
+        let roots: Vec<_> =
+            configured.iter().filter_map(|folder| folder.canonicalize().ok()).collect();
+        let is_inside =
+            |path: &Path| roots.iter().chain(configured).any(|root| path.starts_with(root));
+        let mut seems_inside = false;
+        for candidate in configured.iter().map(|folder| folder.join(wanted)) {
+            match candidate.canonicalize() {
+                Ok(real) if is_inside(&real) && real.is_file() => {
+                    return Ok(real.to_string_lossy().into_owned());
+                }
+                Ok(real) => seems_inside |= is_inside(&real),
+                Err(_) => {
+                    seems_inside |= is_inside(&candidate)
+                        && !candidate.components().any(|part| part == Component::ParentDir)
+                }
+            }
+        }
+        let folders: Vec<_> = configured.iter().map(|folder| folder.to_string_lossy()).collect();
+        Err(match seems_inside {
+            true => {
+                Fault::NotFound(format!("there is no file {wanted} in {}", folders.join(" or ")))
+            }
+            false => Fault::Denied(format!(
+                "{wanted} is not under the provider's image folders; add its folder to `settings.image_dirs` in [{}] of agent.toml",
+                self.config.access.section
+            )),
+        })
+    }
+}

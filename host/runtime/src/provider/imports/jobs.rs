@@ -1,0 +1,161 @@
+//! The agent's side of jobs. All that it knows of one is in the job's folder.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use shoal_os::files::{is_locked, open_private, try_lock, write_atomically};
+use shoal_os::process::{Signal as OsSignal, signal_group};
+use tokio::io::AsyncReadExt;
+
+use super::files::names_in;
+use super::{Fault, Instance, Services, fault, file_name, if_present, on_disk};
+use crate::provider::bindings::shoal::plugin::jobs::{Chunk, Host, Signal, Status, Work as Asked};
+use crate::provider::bindings::shoal::plugin::programs::Exit;
+use crate::provider::supervisor::{
+    EXIT, Ending, INPUT, KEPT_OUTPUT_BYTES, OUTPUT, PID, WORK, Work,
+};
+use crate::{blocking, helper};
+
+const READ_BYTES: u32 = 1 << 20;
+/// Left by a kill, which also ends the supervisor that would have recorded it.
+const KILLED: &str = "killed";
+
+impl Services {
+    fn job(&self, key: &str) -> Result<PathBuf, Fault> {
+        Ok(self.jobs.join(file_name(key)?))
+    }
+
+    /// Checks the work against the grants, and returns it with its standard input.
+    fn permit(&self, work: Asked) -> Result<(Work, Vec<u8>), Fault> {
+        Ok(match work {
+            Asked::Program(command) => (Work::Program(self.launch(&command)?), command.stdin),
+            Asked::Fetch(download) => {
+                let access = self.config.access.clone();
+                let digest = download
+                    .sha256
+                    .parse()
+                    .map_err(|cause: &str| Fault::Unreachable(cause.into()))?;
+                let (url, path) =
+                    (access.url(&download.url)?.into(), self.inner_path(&download.path)?);
+                (Work::Fetch { url, digest, path, access }, Vec::new())
+            }
+        })
+    }
+}
+
+impl Host for Instance {
+    async fn start(&mut self, key: String, work: Asked) -> Result<(), Fault> {
+        let (folder, (work, input)) = (self.imports.job(&key)?, self.imports.permit(work)?);
+        // A task of its own, so that a call cut off by its deadline leaves no job half started.
+        let started = tokio::spawn(start(folder, work, input))
+            .await
+            .unwrap_or_else(|error| Err(error.into()));
+        started.map_err(|error| fault(&format!("the job {key}"), &error))
+    }
+
+    async fn poll(&mut self, key: String) -> Result<Status, Fault> {
+        let folder = self.imports.job(&key)?;
+        on_disk(&key, move || status(&folder)).await
+    }
+
+    async fn read(&mut self, key: String, offset: u64, max_bytes: u32) -> Result<Chunk, Fault> {
+        let folder = self.imports.job(&key)?;
+        on_disk(&key, move || {
+            let (mut file, mut data) = (File::open(folder.join(OUTPUT))?, Vec::new());
+            let total = file.metadata()?.len();
+            let start = file.seek(SeekFrom::Start(
+                offset.clamp(total.saturating_sub(KEPT_OUTPUT_BYTES), total),
+            ))?;
+            file.take(u64::from(max_bytes.min(READ_BYTES)).min(total - start))
+                .read_to_end(&mut data)?;
+            Ok(Chunk { next: start + data.len() as u64, data, total })
+        })
+        .await
+    }
+
+    async fn send(&mut self, key: String, signal: Signal) -> Result<(), Fault> {
+        let folder = self.imports.job(&key)?;
+        on_disk(&key, move || {
+            let (Status::Running, Some(pid)) =
+                (status(&folder)?, if_present(fs::read_to_string(folder.join(PID)))?)
+            else {
+                return Ok(());
+            };
+            let signal = match signal {
+                Signal::Interrupt => OsSignal::INT,
+                Signal::Terminate => OsSignal::TERM,
+                Signal::Kill => {
+                    File::create(folder.join(KILLED)).ok();
+                    OsSignal::KILL
+                }
+            };
+            signal_group(pid.parse().map_err(io::Error::other)?, signal)
+        })
+        .await
+    }
+
+    async fn remove(&mut self, key: String) -> Result<(), Fault> {
+        let folder = self.imports.job(&key)?;
+        on_disk(&key, move || match status(&folder)? {
+            Status::Running => Err(io::Error::other("the job is still running")),
+            _ => if_present(fs::remove_dir_all(folder)).map(drop),
+        })
+        .await
+    }
+
+    async fn keys(&mut self) -> Result<Vec<String>, Fault> {
+        let folder = self.imports.jobs.clone();
+        on_disk("jobs", move || names_in(&folder)).await
+    }
+}
+
+fn status(folder: &Path) -> io::Result<Status> {
+    // The lock first: a supervisor records the exit before it lets go.
+    let Some(locked) = if_present(is_locked(&folder.join(INPUT)))? else {
+        return Ok(Status::Absent);
+    };
+    let ending = if_present(fs::read(folder.join(EXIT)))?
+        .and_then(|bytes| serde_json::from_slice::<Ending>(&bytes).ok());
+    Ok(match ending {
+        Some(ending) => Status::Ended(ending.into()),
+        None if locked => Status::Running,
+        None if folder.join(KILLED).exists() => {
+            Status::Ended(Exit::Signal(OsSignal::KILL.as_raw()))
+        }
+        None => Status::Ended(Exit::Unknown),
+    })
+}
+
+async fn start(folder: PathBuf, work: Work, input: Vec<u8>) -> io::Result<()> {
+    let place = folder.clone();
+    let Some(lock) = blocking(move || claim(&place, &work, &input)).await? else { return Ok(()) };
+    let mut command = helper::command("job", &folder)?;
+    let spawned =
+        command.stdin(lock).stdout(Stdio::piped()).stderr(Stdio::null()).current_dir("/").spawn();
+    // Our copy of the lock must go, or the job would seem to run for ever.
+    drop(command);
+    let mut supervisor = spawned.inspect_err(|_| _ = fs::remove_dir_all(&folder))?;
+    if let Some(mut stdout) = supervisor.stdout.take() {
+        stdout.read_u8().await.map_err(|_| io::Error::other("its supervisor did not start"))?;
+    }
+    tokio::spawn(async move { supervisor.wait().await });
+    Ok(())
+}
+
+/// Makes the job's folder in one move, with its lock already held. None if the key is taken.
+fn claim(folder: &Path, work: &Work, input: &[u8]) -> io::Result<Option<File>> {
+    if folder.join(INPUT).try_exists()? {
+        return Ok(None);
+    }
+    let staging = tempfile::tempdir_in(folder.parent().unwrap_or(folder))?;
+    write_atomically(&staging.path().join(WORK), &serde_json::to_vec(work)?)?;
+    write_atomically(&staging.path().join(INPUT), input)?;
+    open_private(&staging.path().join(OUTPUT))?;
+    let lock = try_lock(&staging.path().join(INPUT))?;
+    match fs::rename(staging.path(), folder) {
+        Err(_) if folder.join(INPUT).exists() => Ok(None),
+        renamed => renamed.map(|()| lock),
+    }
+}

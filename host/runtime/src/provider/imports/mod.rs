@@ -1,0 +1,101 @@
+//! What the agent does for a provider. `wit/capabilities.wit` gives the meanings.
+
+mod context;
+mod files;
+mod jobs;
+mod memory;
+pub(super) mod network;
+mod programs;
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::ProviderConfig;
+use super::bindings::shoal::plugin::faults::{self, Fault};
+use super::bindings::shoal::plugin::{log, types};
+use super::web::Web;
+use crate::sandbox::Sandbox;
+
+pub(crate) type Instance = Sandbox<Arc<Services>>;
+
+/// What all calls of one provider share.
+pub(crate) struct Services {
+    pub(super) config: ProviderConfig,
+    cluster_id: String,
+    files: PathBuf,
+    jobs: PathBuf,
+    notes: PathBuf,
+    web: Web,
+    cache: Mutex<memory::Cache>,
+}
+
+impl Services {
+    pub(super) fn open(config: ProviderConfig, cluster_id: String) -> io::Result<Self> {
+        let [files, jobs, notes] = ["files", "jobs", "notes"].map(|name| config.folder.join(name));
+        for folder in [&files, &jobs, &notes] {
+            shoal_os::files::create_private_dir(folder)?;
+        }
+        Ok(Self {
+            web: Web::new(config.access.clone()),
+            config,
+            cluster_id,
+            files,
+            jobs,
+            notes,
+            cache: Mutex::default(),
+        })
+    }
+}
+
+/// Runs file work off the agent's thread. A fault says which `subject` it was about.
+async fn on_disk<T: Send + 'static>(
+    subject: &str,
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> Result<T, Fault> {
+    crate::blocking(work).await.map_err(|error| fault(subject, &error))
+}
+
+fn fault(subject: &str, error: &io::Error) -> Fault {
+    match error.kind() {
+        io::ErrorKind::NotFound => Fault::NotFound(format!("{subject}: {error}")),
+        _ => Fault::Io(format!("{subject}: {error}")),
+    }
+}
+
+/// Makes absence an answer, not a fault.
+fn if_present<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    match outcome {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
+/// Checks that a key is safe as one file's name.
+fn file_name(key: &str) -> Result<&str, Fault> {
+    match key.parse::<shoal_model::Name>() {
+        Ok(_) if !key.contains(':') => Ok(key),
+        _ => Err(Fault::Denied(
+            "a key is up to 128 of A-Z a-z 0-9 . _ - and starts with a letter or digit".into(),
+        )),
+    }
+}
+
+impl faults::Host for Instance {}
+impl types::Host for Instance {}
+
+/// For policies too.
+impl<T> log::Host for Sandbox<T> {
+    fn write(&mut self, level: log::Level, message: String) -> wasmtime::Result<()> {
+        let level = match level {
+            log::Level::Debug => tracing::Level::DEBUG,
+            log::Level::Info => tracing::Level::INFO,
+            log::Level::Warn => tracing::Level::WARN,
+            log::Level::Error => tracing::Level::ERROR,
+        };
+        self.log(level, message);
+        Ok(())
+    }
+}

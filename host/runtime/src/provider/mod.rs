@@ -1,0 +1,256 @@
+//! Calls a provider, and turns its answers into the agent's own types.
+
+pub(crate) mod bindings;
+mod config;
+mod grants;
+mod imports;
+mod supervisor;
+mod web;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use shoal_model::provider::{Description, Goal, Order, Owned, ProviderError, Report, State};
+use shoal_model::{Resources, clip};
+use tokio::sync::Semaphore;
+use wasmtime::Store;
+use wasmtime::component::{HasSelf, Linker};
+
+use crate::sandbox::{MESSAGE_BYTES, bare_wasi};
+use crate::{Kind, LoadError, Runtime};
+use bindings::exports::shoal::plugin::lifecycle;
+use bindings::guest::WithGuestPre;
+use bindings::images::WithImagesPre;
+use bindings::shoal::plugin::types;
+pub use config::{Access, ProviderConfig, Secret, Tls};
+pub use grants::{Grants, Origin};
+use imports::{Instance, Services};
+pub(crate) use supervisor::supervise;
+pub use web::tls_crypto;
+
+/// Every placement waits for a validation.
+const VALIDATE_DEADLINE: Duration = Duration::from_secs(4);
+const CONSOLE_DEADLINE: Duration = Duration::from_secs(10);
+const DEADLINE: Duration = Duration::from_secs(60);
+/// Bounds the instances of a host that adopts thousands of VMs at once.
+const CONCURRENT_STEPS: usize = 128;
+const CONSOLE_BYTES: u32 = 64 << 10;
+/// For each list from a plugin that the cluster stores.
+const LIST_ITEMS: usize = 64;
+
+type Answer<T> = Result<T, ProviderError>;
+
+pub struct ProviderPlugin {
+    runtime: Runtime,
+    services: Arc<Services>,
+    lifecycle: bindings::ProviderPre<Instance>,
+    images: Option<WithImagesPre<Instance>>,
+    guest: Option<WithGuestPre<Instance>>,
+    steps: Semaphore,
+}
+
+#[derive(Debug)]
+pub struct ConsoleChunk {
+    pub data: Vec<u8>,
+    pub cursor: String,
+}
+
+impl Runtime {
+    pub async fn load_provider(
+        &self,
+        config: ProviderConfig,
+        cluster_id: &str,
+        code: &[u8],
+    ) -> Result<ProviderPlugin, LoadError> {
+        let component = self.component(code, Kind::Provider).await?;
+        let link = || {
+            let mut linker = Linker::<Instance>::new(&self.engine);
+            wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
+            bindings::Provider::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;
+            linker.instantiate_pre(&component)
+        };
+        let linked = link().map_err(LoadError::mismatch)?;
+        Ok(ProviderPlugin {
+            runtime: self.clone(),
+            services: Arc::new(Services::open(config, cluster_id.into())?),
+            images: WithImagesPre::new(linked.clone()).ok(),
+            guest: WithGuestPre::new(linked.clone()).ok(),
+            lifecycle: bindings::ProviderPre::new(linked).map_err(LoadError::mismatch)?,
+            steps: Semaphore::new(CONCURRENT_STEPS),
+        })
+    }
+}
+
+impl ProviderPlugin {
+    async fn call<T>(
+        &self,
+        deadline: Duration,
+        call: impl AsyncFnOnce(&mut Store<Instance>) -> wasmtime::Result<Result<T, types::Error>>,
+    ) -> Answer<T> {
+        let plugin = &self.services.config.plugin;
+        let answer = self
+            .runtime
+            .confine(plugin, (bare_wasi().build(), self.services.clone()), deadline, call)
+            .await;
+        let answer = answer
+            .map_err(|cause| ProviderError::TryAgain(format!("the plugin {plugin} {cause}")))?;
+        answer.map_err(|error| match error {
+            types::Error::Invalid(cause) => ProviderError::Invalid(text(cause)),
+            types::Error::NoRoom(cause) => ProviderError::NoRoom(text(cause)),
+            types::Error::TryAgain(cause) => ProviderError::TryAgain(text(cause)),
+            types::Error::Failed(cause) => ProviderError::Failed(text(cause)),
+        })
+    }
+
+    pub async fn describe(&self) -> Answer<Description> {
+        let describe = async |store: &mut Store<Instance>| {
+            self.lifecycle
+                .instantiate_async(&mut *store)
+                .await?
+                .shoal_plugin_lifecycle()
+                .call_describe(store)
+                .await
+        };
+        let lifecycle::Description { backend, features, capacity, simulated } =
+            self.call(DEADLINE, describe).await?;
+        Ok(Description {
+            backend: text(backend),
+            features: features.into_iter().take(LIST_ITEMS).map(text).collect(),
+            capacity: resources(capacity),
+            simulated,
+            // The list only steers policies, so a host goes on without it.
+            images: self.cached_images().await.unwrap_or_default(),
+        })
+    }
+
+    async fn cached_images(&self) -> Answer<Vec<String>> {
+        let Some(images) = &self.images else { return Ok(Vec::new()) };
+        let cached = async |store: &mut Store<Instance>| {
+            images
+                .instantiate_async(&mut *store)
+                .await?
+                .shoal_plugin_images()
+                .call_cached(store)
+                .await
+        };
+        Ok(self.call(DEADLINE, cached).await?.into_iter().map(text).collect())
+    }
+
+    pub async fn validate(&self, order: &Order) -> Answer<Resources> {
+        let vm = self.vm(order);
+        let validate = async |store: &mut Store<Instance>| {
+            self.lifecycle
+                .instantiate_async(&mut *store)
+                .await?
+                .shoal_plugin_lifecycle()
+                .call_validate(store, &vm)
+                .await
+        };
+        self.call(VALIDATE_DEADLINE, validate).await.map(resources)
+    }
+
+    pub async fn step(&self, order: &Order, goal: Goal) -> Answer<Report> {
+        let _permit = self.steps.acquire().await;
+        let vm = self.vm(order);
+        let aim = match goal {
+            Goal::Running => lifecycle::Goal::Running,
+            Goal::Stopped => lifecycle::Goal::Stopped,
+            Goal::Deleted => lifecycle::Goal::Deleted,
+        };
+        let step = async |store: &mut Store<Instance>| {
+            self.lifecycle
+                .instantiate_async(&mut *store)
+                .await?
+                .shoal_plugin_lifecycle()
+                .call_step(store, &vm, aim)
+                .await
+        };
+        let report = report(self.call(DEADLINE, step).await?);
+        if (goal, report.state) == (Goal::Deleted, State::Absent) {
+            self.services.forget_notes(&vm.uid).await;
+        }
+        Ok(report)
+    }
+
+    pub async fn list(&self) -> Answer<Vec<Owned>> {
+        let list = async |store: &mut Store<Instance>| {
+            self.lifecycle
+                .instantiate_async(&mut *store)
+                .await?
+                .shoal_plugin_lifecycle()
+                .call_list_owned(store)
+                .await
+        };
+        let owned = |vm: lifecycle::Owned| Owned { uid: text(vm.uid), size: resources(vm.size) };
+        Ok(self.call(DEADLINE, list).await?.into_iter().map(owned).collect())
+    }
+
+    pub async fn console(&self, order: &Order, cursor: Option<&str>) -> Answer<ConsoleChunk> {
+        let no_console = || {
+            ProviderError::Invalid(format!(
+                "the plugin {} keeps no console",
+                self.services.config.plugin
+            ))
+        };
+        let (guest, vm) = (self.guest.as_ref().ok_or_else(no_console)?, self.vm(order));
+        let console = async |store: &mut Store<Instance>| {
+            let instance = guest.instantiate_async(&mut *store).await?;
+            instance.shoal_plugin_guest().call_console(store, &vm, cursor, CONSOLE_BYTES).await
+        };
+        self.call(CONSOLE_DEADLINE, console)
+            .await
+            .map(|chunk| ConsoleChunk { data: chunk.data, cursor: chunk.cursor })
+    }
+
+    fn vm(&self, Order { uid, spec, size, boot, has_run }: &Order) -> types::Vm {
+        let ProviderConfig { plugin, name, .. } = &self.services.config;
+        let options = spec.options.get(plugin).or_else(|| spec.options.get(name));
+        let mut entry = spec.to_value();
+        // Another plugin's options are not this one's business.
+        entry.as_object_mut().map(|entry| entry.remove("options"));
+        types::Vm {
+            uid: uid.to_string(),
+            name: spec.name.to_string(),
+            cpu: size.cpu,
+            memory_mib: size.memory_mib,
+            disk_mib: spec.disk.map(|disk| disk.mib),
+            spec: entry.to_string(),
+            options: options
+                .map_or_else(|| "{}".into(), |options| serde_json::json!(options).to_string()),
+            group: None,
+            boot: *boot,
+            has_run: *has_run,
+        }
+    }
+}
+
+fn text(from_plugin: String) -> String {
+    clip(from_plugin, MESSAGE_BYTES)
+}
+
+fn resources(amounts: Vec<types::Amount>) -> Resources {
+    amounts.into_iter().take(LIST_ITEMS).map(|amount| (text(amount.name), amount.count)).collect()
+}
+
+fn report(report: lifecycle::Report) -> Report {
+    Report {
+        state: match report.state {
+            lifecycle::State::Absent => State::Absent,
+            lifecycle::State::Starting => State::Starting,
+            lifecycle::State::Running => State::Running,
+            lifecycle::State::Stopping => State::Stopping,
+            lifecycle::State::Stopped => State::Stopped,
+            lifecycle::State::Failed => State::Failed,
+        },
+        message: text(report.message),
+        ip: report.ip.map(text),
+        image_fqn: report.image_fqn.map(text),
+        details: report
+            .details
+            .into_iter()
+            .take(LIST_ITEMS)
+            .map(|(key, value)| (text(key), text(value)))
+            .collect(),
+        again: report.again_ms.map(|ms| Duration::from_millis(ms.into())),
+    }
+}

@@ -1,0 +1,186 @@
+//! One job's folder, and the detached process that runs the job and records how it ended.
+//!
+//! The job's standard input is a locked file, which the supervisor and its program both inherit.
+//! So the job counts as running until both are gone, whichever is killed first, and a process id
+//! that has been reused is never signalled.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use http_body_util::BodyExt;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest as _, Sha256};
+use shoal_model::Digest;
+use shoal_os::files::{create_private_dir, discard_start, write_atomically, write_durably};
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::Access;
+use super::bindings::shoal::plugin::faults::Fault;
+use super::web::Web;
+
+pub(super) const WORK: &str = "work.json";
+pub(super) const INPUT: &str = "input";
+pub(super) const OUTPUT: &str = "output";
+pub(super) const PID: &str = "pid";
+pub(super) const EXIT: &str = "exit.json";
+pub(super) const KEPT_OUTPUT_BYTES: u64 = 16 << 20;
+
+const TRIM_GAP: Duration = Duration::from_secs(5);
+const MAX_REDIRECTS: usize = 10;
+const STALL: Duration = Duration::from_secs(120);
+
+/// A program that the grants allow, with all of its environment.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Launch {
+    pub(super) program: PathBuf,
+    pub(super) args: Vec<String>,
+    pub(super) env: Vec<(String, String)>,
+    pub(super) folder: PathBuf,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Work {
+    Program(Launch),
+    Fetch { url: String, digest: Digest, path: PathBuf, access: Access },
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) enum Ending {
+    Code(i32),
+    Signal(i32),
+}
+
+impl From<ExitStatus> for Ending {
+    fn from(status: ExitStatus) -> Self {
+        status.code().map_or_else(|| Self::Signal(status.signal().unwrap_or(0)), Self::Code)
+    }
+}
+
+impl Launch {
+    pub(super) fn command(&self) -> tokio::process::Command {
+        let mut command = tokio::process::Command::new(&self.program);
+        command
+            .args(&self.args)
+            .env_clear()
+            .envs(self.env.iter().cloned())
+            .current_dir(&self.folder);
+        command
+    }
+}
+
+/// Runs the job in `folder`. It writes one byte to standard output once the job can be signalled.
+pub(crate) async fn supervise(folder: &Path) -> anyhow::Result<()> {
+    shoal_os::process::detach()?;
+    // Signals go to the whole group, and this process must outlive its program.
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    write_atomically(&folder.join(PID), std::process::id().to_string().as_bytes())?;
+    let work: Work = serde_json::from_slice(&fs::read(folder.join(WORK))?)?;
+    // It may hold secrets.
+    fs::remove_file(folder.join(WORK))?;
+    let mut output = File::options().append(true).open(folder.join(OUTPUT))?;
+    let announce = || io::stdout().write_all(b"\n").ok();
+    let outcome = match work {
+        Work::Program(launch) => {
+            let mut command = launch.command();
+            let child = command
+                .stdin(Stdio::inherit())
+                .stdout(output.try_clone()?)
+                .stderr(output.try_clone()?)
+                .spawn();
+            announce();
+            watch(child, &output)
+                .await
+                .with_context(|| format!("cannot run {}", launch.program.display()))
+        }
+        Work::Fetch { url, digest, path, access } => {
+            announce();
+            tokio::select! {
+                outcome = fetch(Web::new(access), url, digest, &path, &output) => outcome.map(|()| Ending::Code(0)),
+                _ = terminate.recv() => Ok(Ending::Signal(SignalKind::terminate().as_raw_value())),
+                _ = interrupt.recv() => Ok(Ending::Signal(SignalKind::interrupt().as_raw_value())),
+            }
+        }
+    };
+    let ending = outcome.unwrap_or_else(|error| {
+        writeln!(output, "{error:#}").ok();
+        Ending::Code(1)
+    });
+    Ok(write_durably(&folder.join(EXIT), &serde_json::to_vec(&ending)?)?)
+}
+
+async fn watch(child: io::Result<tokio::process::Child>, output: &File) -> io::Result<Ending> {
+    let mut child = child?;
+    loop {
+        if let Ok(status) = tokio::time::timeout(TRIM_GAP, child.wait()).await {
+            return status.map(Ending::from);
+        }
+        let length = output.metadata().map_or(0, |file| file.len());
+        if length > KEPT_OUTPUT_BYTES {
+            discard_start(output, length - KEPT_OUTPUT_BYTES).ok();
+        }
+    }
+}
+
+async fn fetch(
+    web: Web,
+    mut url: String,
+    digest: Digest,
+    path: &Path,
+    mut progress: &File,
+) -> anyhow::Result<()> {
+    let mut redirects = 0;
+    let response = loop {
+        let sent = tokio::time::timeout(
+            STALL,
+            web.send(http::Request::builder(), &url, Vec::new(), false),
+        );
+        let response = match sent.await.context("the server does not answer")? {
+            Ok(response) => response,
+            Err(
+                Fault::Denied(cause)
+                | Fault::NotFound(cause)
+                | Fault::Unreachable(cause)
+                | Fault::Io(cause),
+            ) => bail!(cause),
+        };
+        let Some(next) =
+            response.headers().get("location").filter(|_| response.status().is_redirection())
+        else {
+            break response;
+        };
+        redirects += 1;
+        ensure!(redirects <= MAX_REDIRECTS, "there are too many redirects");
+        url = url::Url::parse(&url)?.join(next.to_str()?)?.into();
+    };
+    ensure!(response.status().is_success(), "the server answered {}", response.status());
+    let total = hyper::body::Body::size_hint(response.body()).exact().filter(|total| *total > 0);
+    let folder = path.parent().context("the path has no folder")?;
+    create_private_dir(folder)?;
+    let (mut file, mut hasher, mut body) =
+        (tempfile::NamedTempFile::new_in(folder)?, Sha256::new(), response.into_body());
+    let (mut received, mut shown) = (0, None);
+    while let Some(frame) =
+        tokio::time::timeout(STALL, body.frame()).await.context("the download stalled")?
+    {
+        let Ok(data) = frame?.into_data() else { continue };
+        file.write_all(&data)?;
+        hasher.update(&data);
+        received += data.len() as u64;
+        if let Some(percent) = total.map(|total| received * 100 / total)
+            && shown.replace(percent) != Some(percent)
+        {
+            writeln!(progress, "{percent}%")?;
+        }
+    }
+    let found = Digest(hasher.finalize().into());
+    ensure!(found == digest, "the content has {found}, not {digest}");
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    Ok(())
+}

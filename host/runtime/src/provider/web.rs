@@ -1,0 +1,151 @@
+//! An HTTP client that reaches only a provider's granted origins.
+
+use std::error::Error;
+use std::pin::Pin;
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use anyhow::Context as _;
+use bytes::Bytes;
+use http::{Request, Response, Uri};
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::legacy::connect::proxy::Tunnel;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ClientConfig, RootCertStore};
+use shoal_model::chain;
+use tokio::net::TcpStream;
+use tower_service::Service;
+
+use super::bindings::shoal::plugin::faults::Fault;
+use super::{Access, Tls};
+
+type Pool = Client<HttpsConnector<Dialer>, Full<Bytes>>;
+
+pub(super) struct Web {
+    access: Access,
+    /// Made at first use, since the system's roots are large: any version, and HTTP/2 only.
+    pools: [OnceLock<Pool>; 2],
+}
+
+impl Web {
+    pub(super) fn new(access: Access) -> Self {
+        Self { access, pools: Default::default() }
+    }
+
+    pub(super) async fn send(
+        &self,
+        request: http::request::Builder,
+        url: &str,
+        body: Vec<u8>,
+        http2: bool,
+    ) -> Result<Response<Incoming>, Fault> {
+        // The checked form is what is sent, so that no two parsers can disagree.
+        let url = self.access.url(url)?;
+        let request: Request<_> = (request.uri(url.as_str()).body(Full::from(body)))
+            .map_err(|error| Fault::Unreachable(format!("the request is malformed: {error}")))?;
+        let pool = self
+            .pool(http2)
+            .map_err(|error| Fault::Unreachable(format!("[{}]: {error:#}", self.access.section)))?;
+        pool.request(request).await.map_err(|error| {
+            let cause = format!(
+                "{}: {}",
+                url.origin().ascii_serialization(),
+                chain(error.source().unwrap_or(&error))
+            );
+            if error.is_connect() { Fault::Unreachable(cause) } else { Fault::Io(cause) }
+        })
+    }
+
+    fn pool(&self, http2: bool) -> anyhow::Result<&Pool> {
+        let slot = &self.pools[usize::from(http2)];
+        if let Some(pool) = slot.get() {
+            return Ok(pool);
+        }
+        let proxy = self
+            .access
+            .proxy
+            .as_deref()
+            .map(str::parse)
+            .transpose()
+            .context("`proxy` is not a URL")?;
+        let builder = HttpsConnectorBuilder::new()
+            .with_tls_config(tls_config(&self.access.tls)?)
+            .https_or_http();
+        let connector = match http2 {
+            true => builder.enable_http2().wrap_connector(Dialer { proxy }),
+            false => builder.enable_all_versions().wrap_connector(Dialer { proxy }),
+        };
+        let mut client = Client::builder(TokioExecutor::new());
+        Ok(slot.get_or_init(|| {
+            client.pool_timer(TokioTimer::new()).http2_only(http2).build(connector)
+        }))
+    }
+}
+
+/// The cryptography for all of the agent's TLS.
+#[expect(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, but is far smaller than aws-lc"
+)]
+pub fn tls_crypto() -> Arc<rustls::crypto::CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+fn tls_config(tls: &Tls) -> anyhow::Result<ClientConfig> {
+    let certificates = |path: &std::path::Path| {
+        let read = || CertificateDer::pem_file_iter(path)?.collect::<Result<Vec<_>, _>>();
+        read().with_context(|| format!("cannot read {}", path.display()))
+    };
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(match &tls.ca {
+        Some(path) => certificates(path)?,
+        None => rustls_native_certs::load_native_certs().certs,
+    });
+    let builder = ClientConfig::builder_with_provider(tls_crypto());
+    let builder = builder.with_safe_default_protocol_versions()?.with_root_certificates(roots);
+    let (Some(cert), Some(key)) = (&tls.cert, &tls.key) else {
+        return Ok(builder.with_no_client_auth());
+    };
+    let key = PrivateKeyDer::from_pem_file(key)
+        .with_context(|| format!("cannot read {}", key.display()))?;
+    Ok(builder.with_client_auth_cert(certificates(cert)?, key)?)
+}
+
+/// Opens a TCP connection, directly or by CONNECT through the proxy.
+#[derive(Clone)]
+struct Dialer {
+    proxy: Option<Uri>,
+}
+
+impl Service<Uri> for Dialer {
+    type Response = TokioIo<TcpStream>;
+    type Error = Box<dyn Error + Send + Sync>;
+    type Future = Pin<Box<dyn Future<Output = Result<Self::Response, Self::Error>> + Send>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, to: Uri) -> Self::Future {
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        tcp.set_keepalive(Some(Duration::from_secs(30)));
+        let proxy = self.proxy.clone();
+        Box::pin(async move {
+            let Some(proxy) = proxy else { return Ok(tcp.call(to).await?) };
+            // A tunnel assumes port 443 where none is given.
+            let port =
+                to.port_u16().unwrap_or(if to.scheme_str() == Some("http") { 80 } else { 443 });
+            let to = format!("{}:{port}", to.host().unwrap_or_default()).parse()?;
+            Ok(Tunnel::new(proxy, tcp).call(to).await?)
+        })
+    }
+}

@@ -1,0 +1,61 @@
+//! A VM's disk: a copy-on-write overlay, so that the base image is never written.
+
+use serde::Deserialize;
+use shoal_sdk::host::{Command, Fault, files, programs};
+use shoal_sdk::provider::{Error, Result, Vm};
+
+const MIB: u64 = 1 << 20;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct ImageInfo {
+    format: String,
+    virtual_size: u64,
+}
+
+/// Makes the overlay in `folder` unless it is there, and returns its absolute path.
+pub(crate) fn ensure(vm: &Vm, folder: &str, base: &str) -> Result<String> {
+    let disk = format!("{folder}/disk.qcow2");
+    if !files::exists(&disk)? {
+        if vm.has_run {
+            return Err(Error::Failed("the VM's disk is gone from its host".into()));
+        }
+        let info: ImageInfo = serde_json::from_str(&qemu_img(&["info", "--output=json", base])?)
+            .map_err(|error| Error::Failed(format!("qemu-img cannot describe {base}: {error}")))?;
+        let bytes = vm.disk_mib.map_or(info.virtual_size, |mib| mib * MIB);
+        if bytes < info.virtual_size {
+            return Err(Error::Invalid(format!(
+                "`disk` is smaller than the image; give at least {}MiB",
+                info.virtual_size.div_ceil(MIB)
+            )));
+        }
+        // Renamed into place, so that a disk which exists is whole.
+        let partial = format!("{folder}/partial.qcow2");
+        let size = bytes.to_string();
+        qemu_img(&[
+            "create",
+            "-q",
+            "-f",
+            "qcow2",
+            "-b",
+            base,
+            "-F",
+            &info.format,
+            &partial,
+            &size,
+        ])?;
+        files::rename(&partial, &disk)?;
+    }
+    Ok(format!("{}/{disk}", files::root()))
+}
+
+fn qemu_img(args: &[&str]) -> Result<String> {
+    let output = programs::run(&Command::new("qemu-img", args.iter().copied()), 20_000);
+    let output = output.map_err(|fault| match fault {
+        Fault::NotFound(cause) => {
+            Error::TryAgain(format!("{cause}; install the package qemu-utils (qemu on macOS)"))
+        }
+        fault => fault.into(),
+    })?;
+    output.into_text().map_err(Error::Failed)
+}

@@ -1,0 +1,89 @@
+//! Runs guests in QEMU, from a kernel and initrd or from an overlay of a disk image.
+//!
+//! Each boot is one detached job, whose output is the guest's serial console.
+
+mod console;
+mod disk;
+mod launch;
+mod lifecycle;
+mod plan;
+
+use serde::Deserialize;
+use shoal_sdk::host::{Command, Fault, programs};
+use shoal_sdk::provider::{
+    Amount, Chunk, Description, Error, Goal, Guest, Owned, Provider, Report, Result, Route, Target,
+    Vm,
+};
+
+use launch::{Accelerator, Platform};
+use plan::Plan;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Qemu {
+    /// Where kernels and disk images may come from. The agent enforces it.
+    #[serde(rename = "image_dirs")]
+    _image_dirs: Vec<String>,
+    accelerator: Accelerator,
+    /// Firmware for booting a disk, which Arm machines need.
+    firmware: Option<String>,
+}
+
+impl Provider for Qemu {
+    fn describe(&self) -> Result<Description> {
+        let platform = Platform::detect(self)?;
+        let version = programs::run(&Command::new(&platform.program, ["--version"]), 10_000)
+            .map_err(|fault| match fault {
+                Fault::NotFound(cause) => Error::TryAgain(format!(
+                    "QEMU is not installed ({cause}); install the package {}",
+                    platform.package()
+                )),
+                fault => fault.into(),
+            })?
+            .into_text()
+            .map_err(|cause| {
+                Error::TryAgain(format!("{} does not run: {cause}", platform.program))
+            })?;
+        let number = version.split_whitespace().nth(3).unwrap_or("of an unknown version");
+        let mut features = vec!["stop".to_owned()];
+        if platform.is_accelerated() {
+            features.push("accelerated".to_owned());
+        }
+        Ok(Description {
+            backend: format!("QEMU {number}, {}", platform.accelerator),
+            features,
+            capacity: Vec::new(),
+            simulated: false,
+        })
+    }
+
+    fn validate(&self, vm: &Vm) -> Result<Vec<Amount>> {
+        Plan::resolve(self, vm)?;
+        Ok(Vec::new())
+    }
+
+    fn step(&self, vm: &Vm, goal: Goal) -> Result<Report> {
+        match goal {
+            Goal::Running => lifecycle::run(self, vm),
+            Goal::Stopped => lifecycle::stop(vm),
+            Goal::Deleted => lifecycle::delete(vm),
+        }
+    }
+
+    fn list(&self) -> Result<Vec<Owned>> {
+        lifecycle::list()
+    }
+}
+
+impl Guest for Qemu {
+    fn console(&self, vm: &Vm, cursor: Option<&str>, max_bytes: u32) -> Result<Chunk> {
+        console::read(vm, cursor, max_bytes)
+    }
+
+    fn route(&self, _: &Vm, _: &Target) -> Result<Option<Route>> {
+        // User-mode networking gives the host no way in.
+        Ok(None)
+    }
+}
+
+shoal_sdk::export_provider!(Qemu, Guest);

@@ -1,0 +1,67 @@
+#!/usr/bin/env bash
+# Installs what a recipe needs and is missing, then hands over to the Justfile.
+set -euo pipefail
+cd "$(dirname "$0")"
+export SHOAL_CACHE="${XDG_CACHE_HOME:-$HOME/.cache}/shoal"
+mkdir -p "$SHOAL_CACHE/bin"
+PATH="$PATH:$HOME/.cargo/bin:$SHOAL_CACHE/bin"
+wasm=wasm32-unknown-unknown
+conda_rust="$SHOAL_CACHE/rust-wasm"
+
+have() { command -v "$1" >/dev/null; }
+say() { echo "x: $*" >&2; }
+fail() { say "$@"; exit 1; }
+conda() { have micromamba && micromamba create --quiet --yes --override-channels -c conda-forge -p "$@" >&2; }
+
+install_conda_rust() {
+  [ -d "$conda_rust/lib/rustlib/$wasm" ] && return
+  say "installing Rust and its $wasm target from conda-forge into $conda_rust"
+  conda "$conda_rust" rust=1.96.0 "rust-std-$wasm=1.96.0"
+}
+
+# PROGRAM, its Debian package, its Homebrew formula.
+need() {
+  have "$1" && return
+  say "installing $1"
+  if have apt-get; then scripts/debian install "$2" "$1" || true; elif have brew; then brew install "$3" || true; fi
+  have "$1" || fail "cannot install $1; install the package $2 (Homebrew: $3) and run this again"
+}
+
+minor=$(rustc --version 2>/dev/null | cut -d. -f2 || true)
+if [ "${minor:-0}" -lt 95 ]; then
+  install_conda_rust || fail "Rust 1.95 or later is needed; install it with rustup, or install micromamba"
+  PATH="$conda_rust/bin:$PATH"
+fi
+if ! have cc && [ "$(id -u)" = 0 ]; then need cc build-essential gcc; fi
+have cc || fail "a C compiler is needed; install the package build-essential (macOS: xcode-select --install)"
+
+if [ ! -d "$(rustc --print target-libdir --target $wasm)" ] && [ ! -d "$conda_rust/lib/rustlib/$wasm" ]; then
+  say "installing Rust's $wasm target"
+  { have rustup && rustup target add $wasm 2>/dev/null; } || install_conda_rust ||
+    fail "cannot install the target; run 'rustup target add $wasm', or install micromamba"
+fi
+
+if ! have just; then
+  say "installing just into $SHOAL_CACHE"
+  { conda "$SHOAL_CACHE/just" just && ln -sf "$SHOAL_CACHE/just/bin/just" "$SHOAL_CACHE/bin"; } ||
+    cargo install --locked --root "$SHOAL_CACHE" just || fail "cannot install the package just"
+fi
+
+case " $* " in *" test "* | *" e2e "* | *" demo "*)
+  arch=$(uname -m | sed s/arm64/aarch64/)
+  need "qemu-system-$arch" "qemu-system-$([ "$arch" = aarch64 ] && echo arm || echo x86)" qemu
+  need qemu-img qemu-utils qemu
+  need curl curl curl ;;
+esac
+case " $* " in *" test "* | *" lint "*)
+  need shellcheck shellcheck shellcheck
+  { cargo clippy --version && cargo fmt --version; } >/dev/null 2>&1 ||
+    { say "installing clippy and rustfmt" && rustup component add clippy rustfmt; } ;;
+esac
+
+# Checkouts share the cached build, and cargo would take another's newer output for this one's.
+if [ "$(cat "$SHOAL_CACHE/checkout" 2>/dev/null)" != "$PWD" ]; then
+  find host plugins sdk tests wit -name target -prune -o -type f -exec touch {} +
+  echo "$PWD" >"$SHOAL_CACHE/checkout"
+fi
+exec just "$@"
