@@ -13,7 +13,7 @@ default:
 
 # Build target/release/shoal
 build:
-    cargo build --release --locked
+    cargo build --release --locked --bin shoal
 
 # Run the main job on three local agents with real guests
 demo: build guest
@@ -35,6 +35,14 @@ lint:
     shellcheck x .ci/run scripts/* tests/guest/*
     cd plugins && cargo clippy --release --locked --workspace --all-targets -- -D warnings
     cargo clippy --release --locked --workspace --all-targets -- -D warnings
+
+# Build the Rust plugin in FOLDER into a component
+plugin folder:
+    cargo run --release --locked --bin shoal-builder -- {{ quote(join(env("SHOAL_CALLER", "."), folder)) }}
+
+# Measure the memory and CPU of idle agents
+idle: build
+    @scripts/measure-idle target/release/shoal
 
 # Format the code
 fmt:

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs what a recipe needs and is missing, then hands over to the Justfile.
 set -euo pipefail
+export SHOAL_CALLER=$PWD
 cd "$(dirname "$0")"
 export SHOAL_CACHE="${XDG_CACHE_HOME:-$HOME/.cache}/shoal"
 mkdir -p "$SHOAL_CACHE/bin"

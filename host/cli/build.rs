@@ -6,7 +6,7 @@ use std::process::Command;
 use std::{env, fs};
 
 use anyhow::Result;
-use shoal_builder::Toolchain;
+use shoal_builder::{Lock, Package, Toolchain};
 
 fn main() -> Result<()> {
     let root = Path::new(&env::var("CARGO_MANIFEST_DIR")?).join("../..");
@@ -28,12 +28,14 @@ fn main() -> Result<()> {
 
     let (toolchain, workspace) = (Toolchain::find()?, root.join("plugins"));
     let mut packages = toolchain.packages(&workspace)?;
-    packages.retain(|package| ["policies", "providers"].contains(&&*package.group));
+    packages.retain(|package| is_in(package, "policies") || is_in(package, "providers"));
     let names: Vec<_> = packages.iter().map(|package| &*package.name).collect();
     let build_dir =
         env::var_os("SHOAL_PLUGIN_BUILD_DIR").map_or_else(|| out.join("plugins"), PathBuf::from);
     let mut table = String::from("&[");
-    for (package, code) in packages.iter().zip(toolchain.build(&workspace, &build_dir, &names)?) {
+    for (package, code) in
+        packages.iter().zip(toolchain.build(&workspace, &build_dir, &names, Lock::Fixed)?)
+    {
         let path = out.join(&package.name).with_extension("wasm");
         fs::write(&path, code)?;
         let list = |key: &str| {
@@ -45,12 +47,16 @@ fn main() -> Result<()> {
             table,
             "Builtin {{ name: {:?}, kind: Kind::{}, code: include_bytes!({path:?}), programs: &{}, image_dirs: &{} }},",
             package.name,
-            if package.group == "policies" { "Policy" } else { "Provider" },
+            if is_in(package, "policies") { "Policy" } else { "Provider" },
             list("programs"),
             list("image_dirs"),
         )?;
     }
     Ok(fs::write(out.join("builtins.rs"), table + "]")?)
+}
+
+fn is_in(package: &Package, group: &str) -> bool {
+    package.folder.parent().is_some_and(|parent| parent.ends_with(group))
 }
 
 fn commit(root: &Path) -> String {

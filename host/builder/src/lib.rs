@@ -5,7 +5,7 @@
 
 mod toolchain;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -19,10 +19,16 @@ pub const TARGET: &str = "wasm32-unknown-unknown";
 #[derive(Debug)]
 pub struct Package {
     pub name: String,
-    /// The name of the folder above its own, such as `policies`.
-    pub group: String,
+    pub folder: PathBuf,
     /// Its `[package.metadata.shoal]`.
     pub metadata: Value,
+}
+
+/// Whether a build may write `Cargo.lock`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lock {
+    Fixed,
+    MayChange,
 }
 
 impl Toolchain {
@@ -36,11 +42,10 @@ impl Toolchain {
                 .as_array()?
                 .iter()
                 .find(|target| target["crate_types"][0] == "cdylib")?;
-            let group =
-                Path::new(package["manifest_path"].as_str()?).parent()?.parent()?.file_name()?;
+
             Some(Package {
                 name: package["name"].as_str()?.to_owned(),
-                group: group.to_str()?.to_owned(),
+                folder: Path::new(package["manifest_path"].as_str()?).parent()?.to_owned(),
                 metadata: package["metadata"]["shoal"].clone(),
             })
         };
@@ -55,9 +60,11 @@ impl Toolchain {
         workspace: &Path,
         output: &Path,
         packages: &[&str],
+        lock: Lock,
     ) -> Result<Vec<Vec<u8>>> {
         let mut cargo = self.cargo(workspace);
-        cargo.args(["build", "--release", "--locked", "--target", TARGET]);
+        cargo.args(["build", "--release", "--target", TARGET]);
+        cargo.args((lock == Lock::Fixed).then_some("--locked"));
         cargo.args(packages.iter().flat_map(|name| ["--package", name]));
         run(cargo.env("CARGO_TARGET_DIR", output).env("CARGO_BUILD_BUILD_DIR", output))?;
         let wrap = |name: &&str| {
