@@ -34,6 +34,8 @@ pub(crate) struct Ticket {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Application {
     pub(crate) secret: String,
+    /// Made from the applicant's private key, so that only it can repeat its own application.
+    pub(crate) receipt: String,
     pub(crate) member: JoinRequest,
 }
 

@@ -29,8 +29,8 @@ pub(crate) async fn serve(listener: TcpListener, tls: TlsConfigs, agent: Arc<Age
     let (tls, router) = (Arc::new(tls), api::router(agent.clone()));
     let clients = Arc::new(Semaphore::new(API_CONNECTIONS));
     loop {
-        let socket = match listener.accept().await {
-            Ok((socket, _)) => socket,
+        let (socket, from) = match listener.accept().await {
+            Ok(accepted) => accepted,
             Err(error) => {
                 // Most likely out of descriptors, which an immediate retry would not mend.
                 tracing::warn!("cannot accept a connection: {error}");
@@ -46,10 +46,11 @@ pub(crate) async fn serve(listener: TcpListener, tls: TlsConfigs, agent: Arc<Age
             };
             let (_, connection) = stream.get_ref();
             if connection.alpn_protocol() == Some(PEER_PROTOCOL) {
-                if let Some(key) =
-                    digest_of_peer(connection).filter(|key| agent.node.is_member(key))
-                {
-                    agent.links.accept(&key, stream);
+                match digest_of_peer(connection).filter(|key| agent.node.is_member(key)) {
+                    Some(key) => agent.links.accept(&key, stream),
+                    None => tracing::warn!(
+                        "refused a link from {from}: its key is not on this agent's member list"
+                    ),
                 }
             } else if let Ok(_place) = clients.try_acquire() {
                 let mut http = auto::Builder::new(TokioExecutor::new());

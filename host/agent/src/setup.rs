@@ -1,13 +1,14 @@
 //! `init` and `join`: making a directory a member's. Either is safe to run again, at any point.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use http_body_util::{BodyExt, Full};
 use rcgen::KeyPair;
 use shoal_cluster::{Database, Record, Write};
-use shoal_model::Name;
 use shoal_model::api::Problem;
+use shoal_model::{Digest, Name};
 use shoal_node::{JoinRequest, founding_records};
 use shoal_os::files::{create_private_dir, open_private};
 
@@ -28,7 +29,7 @@ pub struct Enrolment {
     pub name: Name,
     pub address: String,
     pub cluster_id: String,
-    pub providers: Vec<Name>,
+    pub providers: BTreeSet<Name>,
 }
 
 /// A directory on its way to membership.
@@ -157,7 +158,10 @@ pub async fn join(
         return Ok(applicant.enrolment(&authority, false));
     }
     let _lock = lock?;
-    let application = Application { secret: ticket.secret.clone(), member: applicant.request()? };
+    let member = applicant.request()?;
+    let receipt =
+        Digest::of_parts(&[&read_key(dir)?.serialize_der(), ticket.secret.as_bytes()]).hex();
+    let application = Application { secret: ticket.secret.clone(), receipt, member };
     let Acceptance { ca_cert, ca_key, welcome } = apply(&ticket, &application).await?;
     applicant.finish(&Authority::from_pem(ca_cert, ca_key)?, welcome.records)
 }
@@ -178,7 +182,7 @@ async fn apply(ticket: &Ticket, application: &Application) -> Result<Acceptance>
         };
         match exchange.await {
             Ok(Ok(acceptance)) => return Ok(acceptance),
-            Ok(Err(problem)) if problem.status < 500 => return Err(anyhow!(problem.detail)),
+            Ok(Err(problem)) if problem.status < 429 => return Err(anyhow!(problem.detail)),
             Ok(Err(problem)) => failures.push(format!("{address}: {}", problem.detail)),
             Err(error) => failures.push(format!("{address}: {error}")),
         }

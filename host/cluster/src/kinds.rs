@@ -15,6 +15,8 @@ use crate::Body;
 pub struct Intent {
     pub spec: Arc<VmSpec>,
     pub generation: u64,
+    /// Raised by each start after a stop, so that a host which missed both still boots it again.
+    pub boot: u32,
     pub writer: MemberId,
     pub created_at: Timestamp,
     /// Lets a repeated create find the VM that it made.
@@ -221,7 +223,8 @@ impl Body for Invitation {
 pub struct Seat {
     pub invitation: Uid,
     pub number: u32,
-    pub key: Digest,
+    /// The hash of a secret that only the host that took it has.
+    pub holder: Digest,
 }
 
 impl Body for Seat {

@@ -14,7 +14,7 @@ pub enum Severity {
 /// What an event is about.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Subject {
-    /// `vm`, `host` or `policy`.
+    /// One of [`KINDS`](Self::KINDS).
     pub kind: String,
     pub name: Name,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -22,6 +22,8 @@ pub struct Subject {
 }
 
 impl Subject {
+    pub const KINDS: [&str; 3] = ["vm", "host", "policy"];
+
     pub fn vm(name: &Name, uid: Uid) -> Self {
         Self { kind: "vm".into(), name: name.clone(), uid: Some(uid) }
     }

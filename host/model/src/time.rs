@@ -56,5 +56,9 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     span.and_then(|span| Duration::try_from(span.to_duration(days)?))
         .ok()
         .filter(|duration| *duration <= LONGEST)
-        .ok_or_else(|| format!("{text:?} is not a duration; write it like 30s, 5m, 2h or 7d"))
+        .ok_or_else(|| {
+            format!(
+                "{text:?} is not a duration of up to 100 years; write it like 30s, 5m, 2h or 7d"
+            )
+        })
 }

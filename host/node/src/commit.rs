@@ -100,9 +100,7 @@ impl Node {
                     self.review_hosting(state, uid);
                 }
                 self.review_placing(state, uid);
-                if freed {
-                    self.retry_queue(state);
-                }
+                freed.into_iter().for_each(|host| self.offer_room(state, host));
             }
             Touched::Fleet => self.retry_queue(state),
             Touched::Policy => self.policy_changed.notify_one(),

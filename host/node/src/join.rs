@@ -72,18 +72,21 @@ impl Node {
         std::iter::once(self.config.address.clone()).chain(others).take(3).collect()
     }
 
-    /// Adds a member. Asking again with the same key uses no more of the invitation.
+    /// Adds a member. Asking again with the same `receipt`, a secret of the applicant's own,
+    /// uses no more of the invitation. The key would not do, since anyone can name it.
     pub async fn admit_member(
         self: &Arc<Self>,
         secret: &str,
+        receipt: &str,
         request: JoinRequest,
     ) -> Result<Welcome> {
-        let (node, hash) = (self.clone(), Digest::of(secret));
+        let (node, hash, holder) = (self.clone(), Digest::of(secret), Digest::of(receipt));
         self.detach(async move {
             let (uid, invitation) = node.find_invitation(hash).await?;
             node.refresh(Member::KIND, &request.name, Vec::new()).await?;
-            if !node.is_enrolled(&request)? {
-                let seat = node.take_seat(uid, &invitation, request.key).await?;
+            let is_enrolled = node.is_enrolled(&request)?;
+            let seat = node.take_seat(uid, &invitation, holder).await?;
+            if !is_enrolled {
                 let records = member_records(node.new_uid(), &request, node.now());
                 if !matches!(node.take_name(records).await, Ok(Ok(_)))
                     && !node.is_member(&request.key)
@@ -158,20 +161,20 @@ impl Node {
         Ok(false)
     }
 
-    /// Takes the first free use of an invitation, or the one that this key took before.
+    /// Takes the first free use of an invitation, or the one that this holder took before.
     async fn take_seat(
         self: &Arc<Self>,
         invitation: Uid,
         terms: &Invitation,
-        key: Digest,
+        holder: Digest,
     ) -> Result<Uid> {
         for number in 0..terms.uses {
-            let seat = Seat { invitation, number, key };
+            let seat = Seat { invitation, number, holder };
             let known = self
                 .read_named(Seat::KIND.into(), seat.name().unwrap_or_default(), Vec::new())
                 .await?;
             match known.iter().find_map(|record| Some((record.uid, record.read::<Seat>()?))) {
-                Some((uid, taken)) if taken.key == key => return Ok(uid),
+                Some((uid, taken)) if taken.holder == holder => return Ok(uid),
                 Some(_) => continue,
                 None => {}
             }

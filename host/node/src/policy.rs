@@ -144,7 +144,8 @@ impl Node {
         Ok(vec![self.advertise().await?])
     }
 
-    /// Loads the ledger's policy, unless it is in use. If that fails, the old one goes on.
+    /// Loads the ledger's policy, unless it is in use. If that fails, VMs queue: the old one
+    /// could break the rules that the new one was set for.
     pub(crate) async fn follow_policy(self: &Arc<Self>) -> Result<()> {
         let _turn = self.loading_policy.lock().await;
         let (choice, writer) = {
@@ -165,11 +166,10 @@ impl Node {
                 self.retry_queue(&mut state);
                 self.advert_changed.notify_one();
             }
-            Err(error) if state.policy.is_err() => {
+            Err(error) => {
                 state.policy =
                     Err(format!("{} cannot load the policy {}: {error}", self.name(), choice.name));
             }
-            Err(_) => {}
         }
         outcome.map(drop)
     }

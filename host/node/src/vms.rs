@@ -6,8 +6,7 @@ use std::time::Duration;
 use shoal_cluster::kinds::{Assignment, AssignmentId, Deletion, Intent};
 use shoal_cluster::{Body, Marks, Record, Standing, VmEntry, Write};
 use shoal_model::api::Vm;
-use shoal_model::document::Invalid;
-use shoal_model::{Digest, Name, Subject, Uid, VmSpec};
+use shoal_model::{Digest, Name, Power, Subject, Uid, VmSpec};
 
 use crate::error::{NodeError, Result};
 use crate::peers::Taken;
@@ -148,25 +147,23 @@ impl Node {
                 return Ok(Err(Taken { by }));
             }
         }
-        let (uid, epoch) = (self.new_uid(), self.queue_epoch());
+        let uid = self.new_uid();
         let mut errand = self.begin_errand(&mut self.state.lock(), uid);
-        let choice =
-            self.choose(uid, spec, Manner { dry_run: how.dry_run, shun_refusers: false }).await;
-        if let Choice::Nowhere { unplaced, passing } = &choice {
-            if unplaced.is_invalid() {
-                return Err(Invalid::whole(format!(
-                    "no host can run {}: {}",
-                    spec.name, unplaced.message
-                ))
-                .into());
-            }
-            errand.retry_after(epoch, *passing);
+        let choice = self
+            .choose(uid, spec, Manner { is_new: true, dry_run: how.dry_run, shun_refusers: false })
+            .await;
+        if let Choice::Nowhere { unplaced, .. } = &choice
+            && let Some(fault) = unplaced.fault(spec)
+        {
+            return Err(fault.into());
         }
+        errand.retry_after(spec, &choice);
         let (now, decision) = (self.now(), choice.decision());
         let event = self.queued_event(uid, spec, &decision);
         let intent = Intent {
             spec: spec.clone(),
             generation: 1,
+            boot: 0,
             writer: self.me,
             created_at: now,
             request: how.request,
@@ -233,7 +230,11 @@ impl Node {
         let outcome = if old.spec == spec { Outcome::Unchanged } else { Outcome::Updated };
         let mut events = Vec::new();
         if outcome == Outcome::Updated {
-            let intent = Intent { spec, generation: old.generation + 1, writer: self.me, ..old };
+            let boot = old.boot.saturating_add(u32::from(
+                (old.spec.power, spec.power) == (Power::Stopped, Power::Running),
+            ));
+            let intent =
+                Intent { spec, boot, generation: old.generation + 1, writer: self.me, ..old };
             events.push(self.event(Subject::vm(&name, uid), "updated", "updated".into()));
             records.retain(|record| record.kind != Intent::KIND);
             records.push(Record::new(uid, &intent));

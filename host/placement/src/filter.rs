@@ -41,6 +41,13 @@ pub fn filter<'a>(vm: &VmSpec, prospects: impl Iterator<Item = Prospect<'a>>) ->
     filtered
 }
 
+/// Whether [`filter`] would pass the host if it is reachable, without putting a "no" into words.
+pub fn fits(vm: &VmSpec, host: &HostAdvert, mut load: Load) -> bool {
+    load.used += &host.unclaimed;
+    let needs = host.settings.size_of(vm);
+    lacking(&host.capacity, &load.used, &needs).is_none() && check_rules(host, vm, &needs).is_ok()
+}
+
 /// The rules that do not depend on what else the host runs.
 pub fn check_rules(host: &HostAdvert, vm: &VmSpec, needs: &Resources) -> Result<(), Rejection> {
     let reject = |rule, message: String| Err(Rejection::new(&host.name, rule, message));

@@ -8,7 +8,7 @@ mod ranking;
 mod report;
 
 pub use admission::{Book, Grant};
-pub use filter::{Filtered, Prospect, check_room, check_rules, filter};
-pub use queue::{Queue, Retry, backoff};
+pub use filter::{Filtered, Prospect, check_room, check_rules, filter, fits};
+pub use queue::{Epoch, Queue, Retry, backoff};
 pub use ranking::best_first;
 pub use report::Unplaced;

@@ -1,83 +1,131 @@
 //! The VMs that one agent has yet to place, and when each is worth another try.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Bound;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use shoal_model::{Timestamp, Uid};
+use shoal_model::{Name, Timestamp, Uid, VmSpec};
 
 /// Doubles from `first` with each failure, up to `longest`.
 pub fn backoff(first: Duration, failures: u64, longest: Duration) -> Duration {
     first.saturating_mul(1 << failures.min(20)).min(longest)
 }
 
-/// What to wait for after a try that found no host.
-#[derive(Clone, Copy, Debug)]
+/// Counts the changes that a queue has been told of.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Epoch {
+    fleet: u64,
+    room: u64,
+}
+
+/// What to wait for after a try that found no host. A change to the fleet always counts.
+#[derive(Clone, Debug)]
 pub struct Retry {
-    /// The queue's epoch when the try began. Any later change is worth another.
-    pub epoch: u64,
+    /// From before the try, so that a change during it is not missed.
+    pub epoch: Epoch,
     /// Set where the obstacle may go away unannounced.
     pub at: Option<Instant>,
+    /// Set where freed room may help.
+    pub room_for: Option<Arc<VmSpec>>,
 }
 
 type Turn = (Reverse<i32>, Timestamp, Uid);
 
-/// Ordered by priority, then oldest first.
+/// Ordered by priority, then oldest first. A VM costs nothing while nothing changes for it.
 #[derive(Debug, Default)]
 pub struct Queue {
-    waiting: BTreeMap<Turn, Option<Retry>>,
-    turns: HashMap<Uid, Turn>,
-    epoch: u64,
+    entries: HashMap<Uid, (Turn, Option<Instant>)>,
+    due: BTreeSet<Turn>,
+    timers: BTreeSet<(Instant, Turn)>,
+    wanting_room: BTreeMap<Turn, Arc<VmSpec>>,
+    /// Hosts with new room, which has been offered to those that want it up to `offered`.
+    freed: BTreeSet<Name>,
+    offered: Option<Turn>,
+    epoch: Epoch,
 }
 
 impl Queue {
-    /// Adds a VM, due at once, or moves it to the place of its new priority.
+    /// Adds a VM, due at once. One that is here already is due only if its priority has changed.
     pub fn insert(&mut self, uid: Uid, priority: i32, created_at: Timestamp) {
         let turn = (Reverse(priority), created_at, uid);
-        let retry = self.turns.insert(uid, turn).and_then(|old| self.waiting.remove(&old));
-        self.waiting.insert(turn, retry.flatten());
+        if self.entries.get(&uid).is_none_or(|(known, _)| *known != turn) {
+            self.remove(uid);
+            self.entries.insert(uid, (turn, None));
+            self.due.insert(turn);
+        }
     }
 
     pub fn remove(&mut self, uid: Uid) {
-        if let Some(turn) = self.turns.remove(&uid) {
-            self.waiting.remove(&turn);
+        if let Some((turn, timer)) = self.entries.remove(&uid) {
+            self.due.remove(&turn);
+            self.wanting_room.remove(&turn);
+            timer.map(|at| self.timers.remove(&(at, turn)));
         }
     }
 
-    /// Says when a VM is next due; none is at once.
-    pub fn schedule(&mut self, uid: Uid, retry: Option<Retry>) {
-        if let Some(slot) = self.turns.get(&uid).and_then(|turn| self.waiting.get_mut(turn)) {
-            *slot = retry;
+    /// Lets a VM that was just inserted wait, unless what it waits for has already happened.
+    pub fn rest(&mut self, uid: Uid, Retry { epoch, at, room_for }: Retry) {
+        let Some((turn, timer)) = self.entries.get_mut(&uid) else { return };
+        if epoch.fleet < self.epoch.fleet || (room_for.is_some() && epoch.room < self.epoch.room) {
+            return;
         }
+        self.due.remove(turn);
+        self.timers.extend(at.map(|at| (at, *turn)));
+        self.wanting_room.extend(room_for.map(|spec| (*turn, spec)));
+        *timer = at;
     }
 
-    /// Makes every VM due: a host, its free room or the policy has changed.
+    /// A host or the policy has changed, so every VM is due.
     pub fn note_change(&mut self) {
-        self.epoch += 1;
+        self.epoch.fleet += 1;
+        self.due.extend(self.entries.values().map(|(turn, _)| *turn));
     }
 
-    pub fn epoch(&self) -> u64 {
+    /// A host has more room, which is offered from the head of the queue again.
+    pub fn note_room(&mut self, host: Name) {
+        self.epoch.room += 1;
+        if !self.wanting_room.is_empty() {
+            self.freed.insert(host);
+            self.offered = None;
+        }
+    }
+
+    pub fn epoch(&self) -> Epoch {
         self.epoch
     }
 
-    pub fn contains(&self, uid: Uid) -> bool {
-        self.turns.contains_key(&uid)
-    }
-
     pub fn is_empty(&self) -> bool {
-        self.waiting.is_empty()
+        self.entries.is_empty()
     }
 
-    /// The VMs to try now, in order.
-    pub fn due(&self, now: Instant) -> Vec<Uid> {
-        let is_due =
-            |retry: &Retry| retry.epoch < self.epoch || retry.at.is_some_and(|at| at <= now);
-        let due = self.waiting.iter().filter(|(_, retry)| retry.as_ref().is_none_or(is_due));
-        due.map(|((.., uid), _)| *uid).collect()
+    /// The VM whose turn it is, until it is removed. `fits` says whether a host could take one now.
+    pub fn first(&mut self, now: Instant, fits: impl Fn(&VmSpec, &Name) -> bool) -> Option<Uid> {
+        while self.next_timer().is_some_and(|at| at <= now) {
+            self.due.extend(self.timers.pop_first().map(|(_, turn)| turn));
+        }
+        if !self.freed.is_empty() {
+            let after = self.offered.map_or(Bound::Unbounded, Bound::Excluded);
+            let mut rest = self.wanting_room.range((after, Bound::Unbounded));
+            let is_ahead = |turn: &Turn| self.due.first().is_none_or(|first| turn < first);
+            // Only as far as the first that is due, which may take the room.
+            match rest.find(|(turn, spec)| {
+                !is_ahead(turn) || self.freed.iter().any(|host| fits(spec, host))
+            }) {
+                Some((turn, _)) if is_ahead(turn) => {
+                    self.offered = Some(*turn);
+                    self.due.insert(*turn);
+                }
+                Some(_) => self.offered = self.offered.max(self.due.first().copied()),
+                None => self.freed.clear(),
+            }
+        }
+        self.due.first().map(|(.., uid)| *uid)
     }
 
     /// When the next VM falls due with no change to prompt it.
     pub fn next_timer(&self) -> Option<Instant> {
-        self.waiting.values().filter_map(|retry| retry.as_ref()?.at).min()
+        self.timers.first().map(|(at, _)| *at)
     }
 }

@@ -1,5 +1,6 @@
 //! Says why a VM is queued.
 
+use shoal_model::document::Invalid;
 use shoal_model::{Rejection, Rule, VmSpec, clip};
 
 /// Keeps the record small in a large cluster. The nearest misses are the ones kept.
@@ -42,8 +43,27 @@ impl Unplaced {
         Self { reason, message, rejections }
     }
 
-    /// Whether every host that could ever take the VM found its spec invalid.
-    pub fn is_invalid(&self) -> bool {
-        self.rejections.first().is_some_and(|nearest| nearest.reason == Rule::Invalid)
+    /// Whether a VM leaving some host could change the outcome. A policy may judge by load too.
+    pub fn wants_room(&self) -> bool {
+        self.rejections.first().is_some_and(|nearest| nearest.reason >= Rule::PolicyRejected)
     }
+
+    /// The fault, if every host that could ever take the VM found its spec invalid.
+    pub fn fault(&self, vm: &VmSpec) -> Option<Invalid> {
+        let nearest = self.rejections.first().filter(|nearest| nearest.reason == Rule::Invalid)?;
+        let message = format!("no host can run {}: {}", vm.name, self.message);
+        Some(Invalid { path: field_in(&nearest.message, vm).unwrap_or_default(), message })
+    }
+}
+
+/// The key that `PROVIDER: FIELD: CAUSE` names. A provider's `options` are the VM's for it.
+fn field_in(message: &str, vm: &VmSpec) -> Option<Vec<String>> {
+    let [provider, field, _] = message.splitn(3, ": ").collect::<Vec<_>>()[..] else { return None };
+    let mut path: Vec<_> = field.split('.').map(str::to_owned).collect();
+    if path[0] == "options" {
+        let plugin =
+            vm.options.keys().find(|plugin| ***plugin == *provider).or(vm.options.keys().next())?;
+        path.insert(1, plugin.to_string());
+    }
+    vm.to_value().get(&path[0]).map(|_| path)
 }

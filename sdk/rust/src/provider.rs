@@ -11,7 +11,7 @@ use crate::bindings::images::exports::shoal::plugin::images;
 use crate::bindings::provider::exports::shoal::plugin::lifecycle;
 use crate::bindings::provider::shoal::plugin::types;
 use crate::host::{Fault, context};
-pub use guest::{Chunk, Route, Target};
+pub use guest::{Chunk, Invocation, Route, Target};
 pub use images::Progress;
 pub use lifecycle::{Description, Goal, Owned, Report, State};
 pub use types::{Amount, Error, Vm};
@@ -45,6 +45,8 @@ pub trait Groups: Provider {
     fn ensure(&self, name: &str, policy: &str) -> Result<String>;
     /// Removes the group of this name, if there is one.
     fn remove(&self, name: &str) -> Result<()>;
+    /// The names of the groups that it made and still has.
+    fn groups(&self) -> Result<Vec<String>>;
 }
 
 /// Optional: ways into a guest.
@@ -147,6 +149,10 @@ impl<P: Groups> groups::Guest for P {
 
     fn remove(name: String) -> Result<()> {
         load::<P>()?.remove(&name)
+    }
+
+    fn list_owned() -> Result<Vec<String>> {
+        load::<P>()?.groups()
     }
 }
 

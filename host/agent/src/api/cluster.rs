@@ -14,11 +14,12 @@ use shoal_node::Stored;
 
 use super::extract::{BODY_BYTES, NoParams, Params, json};
 use super::reply::written;
-use super::{App, Failure, Reply, await_ready};
+use super::{App, Failure, Reply};
 use crate::invitation::{Acceptance, Application, Ticket};
 use crate::pki::new_secret;
 
 const DEFAULT_TTL: Duration = Duration::from_secs(3600);
+const APPLICATION_BYTES: usize = 64 << 10;
 const MAX_USES: u32 = 500;
 /// What a client may rely on. Words are only ever added.
 const CAPABILITIES: [&str; 7] =
@@ -57,9 +58,8 @@ pub(super) async fn invite(State(agent): App, _: Params<NoParams>, body: Body) -
 
 /// Needs no token: the invitation's secret is in the body.
 pub(super) async fn join(State(agent): App, body: Body) -> Reply<Json<Acceptance>> {
-    let Application { secret, member } = typed(json(body, BODY_BYTES).await?)?;
-    await_ready(&agent).await?;
-    let welcome = agent.node.admit_member(&secret, member).await?;
+    let Application { secret, receipt, member } = typed(json(body, APPLICATION_BYTES).await?)?;
+    let welcome = agent.node.admit_member(&secret, &receipt, member).await?;
     Ok(Json(Acceptance {
         ca_cert: agent.authority.cert_pem.clone(),
         ca_key: agent.authority.key_pem.clone(),

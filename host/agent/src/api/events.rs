@@ -8,12 +8,12 @@ use http::header::CONTENT_TYPE;
 use serde::Deserialize;
 use shoal_cluster::EventQuery;
 use shoal_model::api::Page;
-use shoal_model::{Event, Timestamp};
+use shoal_model::{Event, Subject, Timestamp};
 use tokio::sync::broadcast::Receiver;
 use tokio::sync::broadcast::error::RecvError;
 
 use super::extract::{Paging, Params};
-use super::{App, Reply};
+use super::{App, Failure, Reply};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -31,6 +31,12 @@ pub(super) async fn list(
     Params(params): Params<EventParams>,
 ) -> Reply<Response> {
     let EventParams { kind, name, cursor, limit, watch } = params;
+    if kind.as_deref().is_some_and(|kind| !Subject::KINDS.contains(&kind)) {
+        return Err(Failure::bad_request(format!(
+            "`kind` must be one of {}",
+            Subject::KINDS.join(", ")
+        )));
+    }
     if watch {
         return Ok(stream(agent.node.subscribe_events(), kind, name));
     }

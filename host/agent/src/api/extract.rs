@@ -32,7 +32,7 @@ pub(super) async fn json(body: Body, limit: usize) -> Reply<Value> {
         true => Failure::new(
             StatusCode::PAYLOAD_TOO_LARGE,
             "too-large",
-            format!("the body may be {}MiB at most", limit >> 20),
+            format!("the body may be {}KiB at most", limit >> 10),
         ),
         false => Failure::bad_request(format!("the body could not be read: {error}")),
     })?;

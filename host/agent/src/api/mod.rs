@@ -25,13 +25,15 @@ use crate::run::Agent;
 use reply::{Failure, Reply};
 
 const CONCURRENT_REQUESTS: usize = 512;
+/// Counted apart, since anyone may ask.
+const CONCURRENT_JOINS: usize = 128;
 /// A script may call as soon as it has started the agent.
 const READY_PATIENCE: Duration = Duration::from_secs(10);
 
 type App = State<Arc<Agent>>;
 
 pub(crate) fn router(agent: Arc<Agent>) -> Router {
-    let places = Arc::new(Semaphore::new(CONCURRENT_REQUESTS));
+    let limit = |count| from_fn_with_state((agent.clone(), Arc::new(Semaphore::new(count))), admit);
     let guarded = Router::new()
         .route("/info", get(cluster::info))
         .route("/invitations", post(cluster::invite))
@@ -43,12 +45,12 @@ pub(crate) fn router(agent: Arc<Agent>) -> Router {
         .route("/events", get(events::list))
         .route("/policy", get(policy::get).put(policy::set))
         .method_not_allowed_fallback(wrong_method)
-        .layer(from_fn_with_state((agent.clone(), places), admit))
+        .layer(limit(CONCURRENT_REQUESTS))
         .layer(from_fn_with_state(agent.clone(), authenticate));
     Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness))
-        .route("/api/v1/join", post(cluster::join))
+        .route("/api/v1/join", post(cluster::join).layer(limit(CONCURRENT_JOINS)))
         .method_not_allowed_fallback(wrong_method)
         .nest("/api/v1", guarded)
         .fallback(no_route)
@@ -71,7 +73,7 @@ async fn authenticate(State(agent): App, request: Request, next: Next) -> Reply<
         await_ready(&agent).await?;
         if !is_known() {
             return Err(refuse(
-                "the token is not one of this cluster's; use the admin.token that `shoal init` wrote",
+                "this agent does not know the token; use the admin.token that `shoal init` wrote, since a local.token works only at its own agent",
             ));
         }
     }

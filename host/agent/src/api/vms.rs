@@ -88,10 +88,11 @@ pub(super) async fn create(
 ) -> Reply<Response> {
     let spec = VmSpec::from_value(json(body, BODY_BYTES).await?)?;
     let location = format!("/api/v1/vms/{}", spec.name);
-    let stored = agent
-        .node
-        .create_vm(spec, params.how(headers.get(IDEMPOTENCY_HEADER).map(Digest::of)))
-        .await?;
+    // With the spec, so that a key used again for another VM of this name is a conflict.
+    let request = headers
+        .get(IDEMPOTENCY_HEADER)
+        .map(|key| Digest::of_parts(&[key.as_bytes(), spec.to_value().to_string().as_bytes()]));
+    let stored = agent.node.create_vm(spec, params.how(request)).await?;
     Ok(([(LOCATION, location)], written(params.status(Outcome::Created), stored)).into_response())
 }
 

@@ -15,7 +15,7 @@ use shoal_model::{Name, VmSpec, plural};
 
 use crate::args::{Format, Global, Kind, Run, Usage};
 use crate::fleet::{Answer, Fleet, Refusal};
-use crate::output::{Progress, print, print_json, situation, warn_of_one_disk};
+use crate::output::{Progress, note, print, print_json, situation, warn_of_one_disk};
 
 pub(super) async fn apply(global: &Global, files: &[PathBuf], dry_run: bool) -> Result<()> {
     let manifests = files.iter().map(|path| read_manifest(path)).collect::<Result<Vec<_>>>()?;
@@ -64,6 +64,9 @@ pub(super) async fn apply(global: &Global, files: &[PathBuf], dry_run: bool) -> 
         progress.aside(|| results.add(&verb, answer))?;
     }
     drop(progress);
+    if dry_run && entries.len() > 1 {
+        note("note: each VM was tried alone, so they may not all fit together");
+    }
     results.finish(true)
 }
 

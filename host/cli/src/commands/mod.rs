@@ -11,7 +11,7 @@ use anyhow::Result;
 use clap::CommandFactory;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::args::{Cli, Command, Kind, PolicyCommand};
+use crate::args::{Cli, Command, Kind, PolicyCommand, Usage};
 use crate::output;
 
 pub(crate) async fn run(Cli { command, global }: Cli) -> Result<()> {
@@ -20,6 +20,10 @@ pub(crate) async fn run(Cli { command, global }: Cli) -> Result<()> {
         Command::Invite { uses, ttl } => agent::invite(&global, uses, ttl).await,
         Command::Join { token, identity } => agent::join(&global, token, identity).await,
         Command::Agent { attached } => agent::run(&global, attached).await,
+        Command::Dev(_) if global.dir.is_some() => {
+            Err(Usage("dev keeps its agents in a temporary folder, so it takes no --dir".into())
+                .into())
+        }
         Command::Dev(options) => dev::run(options).await,
         Command::Apply { files, dry_run } => change::apply(&global, &files, dry_run).await,
         Command::Run(options) => change::run(&global, *options).await,

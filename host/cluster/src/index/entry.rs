@@ -23,6 +23,7 @@ pub struct Head {
     pub created_at: Timestamp,
     pub priority: i32,
     pub power: Power,
+    pub boot: u32,
     pub labels: LabelList,
 }
 
@@ -51,6 +52,7 @@ pub enum Standing<'a> {
 #[derive(Deserialize)]
 struct IntentFields {
     spec: SpecFields,
+    boot: u32,
     created_at: Timestamp,
 }
 
@@ -70,10 +72,10 @@ impl VmEntry {
     pub(super) fn absorb(&mut self, record: &Record) -> Option<()> {
         match &*record.kind {
             Intent::KIND => {
-                let IntentFields { spec, created_at } = record.parse()?;
+                let IntentFields { spec, boot, created_at } = record.parse()?;
                 let SpecFields { name, priority, power, labels } = spec;
                 let labels = labels.into_iter().collect();
-                self.head = Some(Head { name, created_at, priority, power, labels });
+                self.head = Some(Head { name, created_at, priority, power, boot, labels });
             }
             Assignment::KIND => {
                 let Assignment { id, decision, .. } = record.read()?;

@@ -20,12 +20,12 @@ use fleet::Fleet;
 pub use fleet::Fronted;
 
 /// What a change concerns.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Touched {
     Vm {
         uid: Uid,
-        /// Some host has more room for it.
-        freed: bool,
+        /// The hosts that it has left.
+        freed: Vec<Name>,
         /// Only a host's own report changed, so that host has nothing new to do.
         claim: bool,
     },
@@ -90,7 +90,7 @@ impl Index {
             self.land(uid);
         }
         self.vms.insert(uid, entry);
-        let freed = before.iter().any(|host| !after.contains(host));
+        let freed = before.into_iter().filter(|host| !after.contains(host)).collect();
         Touched::Vm { uid, freed, claim: record.kind == Claim::KIND }
     }
 
@@ -104,7 +104,7 @@ impl Index {
             }
             self.names.remove(&(head.name, uid));
         }
-        Touched::Vm { uid, freed: !hosts.is_empty(), claim: false }
+        Touched::Vm { uid, freed: hosts, claim: false }
     }
 
     /// Adds a VM to the load of each host that it occupies, or takes it off, and names them.

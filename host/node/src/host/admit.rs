@@ -111,7 +111,7 @@ impl Node {
     pub(super) async fn admit(self: &Arc<Self>, uid: Uid) -> Result<Option<Holding>> {
         let bundle = self.store(move |database| database.bundle(uid)).await?;
         let (
-            Some(Intent { spec, .. }),
+            Some(Intent { spec, boot, .. }),
             Some(Assignment { id, decision: Decision::Sent { target, policy }, .. }),
         ) = (Record::find(&bundle), Record::find(&bundle))
         else {
@@ -149,7 +149,7 @@ impl Node {
             spec,
             held,
             power,
-            boot: 0,
+            boot,
             has_run: false,
             ended: false,
             giving_up: None,

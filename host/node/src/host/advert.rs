@@ -60,18 +60,23 @@ impl Node {
 
     fn open_host(&self, state: &State, setup: &HostSetup) -> Result<LocalHost> {
         let fleet = &state.index.fleet;
+        let known = fleet
+            .advert(self.me)
+            .and_then(|advert| advert.hosts.iter().find(|host| host.name == setup.name));
         if let Some((owner, member)) = fleet.owner_of(&setup.name)
             && owner != self.me
             && setup.remote
         {
-            return Err(NodeError::Conflict(format!(
+            let clash = format!(
                 "the host name {} belongs to agent {}; rename this remote in agent.toml, or remove it",
                 setup.name, member.name
-            )));
+            );
+            // One that was accepted before may have VMs, which must go on being tended.
+            if known.is_none() {
+                return Err(NodeError::Conflict(clash));
+            }
+            tracing::warn!("{clash}");
         }
-        let known = fleet
-            .advert(self.me)
-            .and_then(|advert| advert.hosts.iter().find(|host| host.name == setup.name));
         let since = known.map_or_else(|| self.now(), |host| host.since);
         let silent = Survey { fault: Some("it has not answered yet".into()), ..Survey::default() };
         Ok(LocalHost {

@@ -42,14 +42,14 @@ impl Holding {
         Order { uid, spec, size, boot: self.boot, has_run: self.has_run }
     }
 
-    pub(super) fn switch(&mut self, power: Power, now: Timestamp) {
-        if std::mem::replace(&mut self.power, power) != power {
+    pub(super) fn switch(&mut self, power: Power, boot: u32, now: Timestamp) {
+        let was = std::mem::replace(&mut self.power, power);
+        // Of concurrent updates, the one that survives may be one that did not raise the count.
+        if power == Power::Running && (boot > self.boot || was == Power::Stopped) {
+            (self.boot, self.ended, self.held.started_at) = (boot.max(self.boot + 1), false, None);
+            self.enter(Phase::Starting, "starting", String::new(), now);
+        } else if power != was {
             self.ended = false;
-            if power == Power::Running {
-                self.boot += 1;
-                self.held.started_at = None;
-                self.enter(Phase::Starting, "starting", String::new(), now);
-            }
         }
     }
 
@@ -89,7 +89,7 @@ impl Holding {
             (Goal::Deleted, _) => (self.held.phase, "delete-failed"),
             (Goal::Running, ProviderError::NoRoom(cause)) if !self.has_run => {
                 self.giving_up = Some(cause.clone());
-                (Phase::Starting, "no-room")
+                (Phase::Starting, "moving")
             }
             (Goal::Running, ProviderError::Invalid(_)) => (Phase::Failed, "invalid"),
             (Goal::Running, ProviderError::Failed(_)) => (Phase::Failed, "failed"),

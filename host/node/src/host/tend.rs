@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use shoal_cluster::kinds::{Answer, AssignmentId};
 use shoal_cluster::{Marks, Standing, Write};
 use shoal_model::provider::{Goal, ProviderError, State as Seen};
@@ -46,6 +47,7 @@ struct Memory {
 struct Wish {
     /// None to delete it.
     power: Option<Power>,
+    boot: u32,
     /// The assignment that the host's claim answers; none once a mark has removed that.
     answers: Option<AssignmentId>,
 }
@@ -81,6 +83,9 @@ impl Node {
     async fn tend(self: Arc<Self>, uid: Uid, wake: Arc<Notify>) {
         let mut memory = Memory::default();
         loop {
+            // This round sees every change so far, so none of them calls for another.
+            self.state.lock().hosts.tenders.entry(uid).and_modify(|tender| tender.stale = false);
+            wake.notified().now_or_never();
             let pause = self.tend_once(uid, &mut memory).await.unwrap_or_else(|error| {
                 tracing::warn!("VM {uid} cannot be tended for now: {error}");
                 Some(memory.retry())
@@ -89,8 +94,7 @@ impl Node {
                 nap(&wake, pause).await;
             }
             let tenders = &mut self.state.lock().hosts.tenders;
-            let stale =
-                tenders.get_mut(&uid).is_some_and(|tender| std::mem::take(&mut tender.stale));
+            let stale = tenders.get(&uid).is_some_and(|tender| tender.stale);
             if pause.is_none() && !stale {
                 tenders.remove(&uid);
                 return;
@@ -149,11 +153,12 @@ impl Node {
             if state.hosts.orphans.insert(uid) {
                 self.advert_changed.notify_one();
             }
-            return Wish { power: None, answers: None };
+            return Wish { power: None, boot: 0, answers: None };
         };
-        let power = entry.head.as_ref().map_or(Power::Running, |head| head.power);
+        let (power, boot) =
+            entry.head.as_ref().map_or((Power::Running, 0), |head| (head.power, head.boot));
         let answers = entry.claim_of(host, self.me).map(|claim| claim.answers);
-        Wish { power: Some(power).filter(|_| !entry.deleting), answers }
+        Wish { power: Some(power).filter(|_| !entry.deleting), boot, answers }
     }
 
     /// Takes one step with a VM that a host here holds.
@@ -162,7 +167,7 @@ impl Node {
         let wish = self.wish(uid, &holding.host);
         if let Some(power) = wish.power {
             // On disk first, so that a crash cannot make one start into two boots.
-            holding.switch(power, self.now());
+            holding.switch(power, wish.boot, self.now());
             self.save(uid, &holding, &wish, memory).await?;
         }
         let goal = match wish.power.filter(|_| holding.giving_up.is_none()) {

@@ -80,6 +80,8 @@ impl Node {
         if !std::mem::replace(&mut peer.in_sight, true) {
             tracing::info!("{} is in sight", self.name_of(&state, member));
             self.retry_queue(&mut state);
+            // It may have the code of a policy that could not be fetched.
+            self.policy_changed.notify_one();
         }
         self.flush(&mut state, member);
         if let Some(gossip) = &state.peers.gossip {

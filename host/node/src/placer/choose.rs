@@ -10,10 +10,6 @@ use shoal_placement::{Filtered, Prospect, Unplaced, best_first, check_room, filt
 use crate::Node;
 use crate::peers::{Request, Response};
 
-/// Hosts that one try asks in vain before the VM is queued. Those that find it invalid are not
-/// counted, so that "invalid everywhere" is never said on a sample.
-const MAX_MISSES: usize = 32;
-
 pub(crate) enum Choice {
     Host {
         target: Target,
@@ -43,6 +39,8 @@ impl Choice {
 /// How to choose.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Manner {
+    /// Have a full host validate the VM, so that a bad spec is refused now and not when it has room.
+    pub(crate) is_new: bool,
     /// Hold nothing.
     pub(crate) dry_run: bool,
     /// Pass over the hosts that have refused this VM.
@@ -71,7 +69,12 @@ impl Node {
                 state.index.has_in_flight(),
             )
         };
+        // Room that is only counted for a placement in flight may come free unannounced.
+        passing &= rejections.iter().any(|rejection| rejection.reason == Rule::NoRoom);
         if candidates.is_empty() {
+            if manner.is_new {
+                self.vet(uid, vm, &mut rejections).await;
+            }
             return Choice::Nowhere { unplaced: Unplaced::rejected(vm, rejections), passing };
         }
         let candidates: Arc<[Candidate]> = candidates.into();
@@ -98,7 +101,6 @@ impl Node {
             |host: &Name| refusals.iter().find(|(_, rejection)| rejection.host == *host);
         // Those that refused come last, longest ago first, so that each gets its turn again.
         line.sort_by_key(|(host, _)| refusal_by(host).map(|(attempt, _)| *attempt));
-        let mut misses = 0;
         for (host, needs) in line {
             let rejection = match refusal_by(&host).filter(|_| manner.shun_refusers) {
                 Some((_, rejection)) => rejection.clone(),
@@ -109,13 +111,34 @@ impl Node {
             };
             // Whatever a host says against what the ledger shows may end without a word.
             passing = true;
-            misses += usize::from(rejection.reason != Rule::Invalid);
             rejections.push(rejection);
-            if misses == MAX_MISSES {
-                break;
-            }
+        }
+        if manner.is_new {
+            self.vet(uid, vm, &mut rejections).await;
         }
         Choice::Nowhere { unplaced: Unplaced::rejected(vm, rejections), passing }
+    }
+
+    /// Asks the hosts that lack room whether the spec is valid there, until it is at one.
+    async fn vet(self: &Arc<Self>, uid: Uid, vm: &Arc<VmSpec>, rejections: &mut [Rejection]) {
+        for rejection in rejections.iter_mut().filter(|rejection| rejection.reason == Rule::NoRoom)
+        {
+            let host = rejection.host.clone();
+            let Some(agent) =
+                self.state.lock().index.fleet.hosts().get(&host).map(|fronted| fronted.agent)
+            else {
+                return;
+            };
+            match self
+                .call(agent, Request::Hold { host, uid, spec: vm.clone(), dry_run: true })
+                .await
+            {
+                Ok(Response::Declined(fault)) if fault.reason == Rule::Invalid => {
+                    *rejection = fault
+                }
+                _ => return,
+            }
+        }
     }
 
     /// Each host's refusal of the VM, with the attempt that it answered.

@@ -11,8 +11,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use shoal_cluster::{Marks, Standing, Write};
-use shoal_model::{MemberId, Uid};
-use shoal_placement::{Queue, Retry, backoff};
+use shoal_model::{MemberId, Name, Uid};
+use shoal_placement::{Epoch, Queue, Retry, backoff};
 
 use crate::Node;
 use crate::node::State;
@@ -44,6 +44,8 @@ struct Patience {
 pub(crate) struct Errand {
     node: Arc<Node>,
     uid: Uid,
+    /// The queue's, when this began.
+    epoch: Epoch,
     retry: Option<Retry>,
 }
 
@@ -53,7 +55,9 @@ impl Drop for Errand {
         state.index.land(self.uid);
         state.placer.busy.remove(&self.uid);
         self.node.review_placing(&mut state, self.uid);
-        state.placer.queue.schedule(self.uid, self.retry);
+        if let Some(retry) = self.retry.take() {
+            state.placer.queue.rest(self.uid, retry);
+        }
     }
 }
 
@@ -61,7 +65,7 @@ impl Node {
     pub(crate) fn begin_errand(self: &Arc<Self>, state: &mut State, uid: Uid) -> Errand {
         state.placer.busy.insert(uid);
         state.placer.queue.remove(uid);
-        Errand { node: self.clone(), uid, retry: None }
+        Errand { node: self.clone(), uid, epoch: state.placer.queue.epoch(), retry: None }
     }
 
     /// The guard is made in the task, because dropping it takes the lock that the caller holds.
@@ -73,11 +77,20 @@ impl Node {
     ) {
         state.placer.busy.insert(uid);
         state.placer.queue.remove(uid);
-        let node = self.clone();
-        self.spawn(async move { work(node.clone(), Errand { node, uid, retry: None }).await });
+        let (node, epoch) = (self.clone(), state.placer.queue.epoch());
+        self.spawn(
+            async move { work(node.clone(), Errand { node, uid, epoch, retry: None }).await },
+        );
     }
 
-    /// A host, its free room or the policy has changed.
+    pub(crate) fn offer_room(&self, state: &mut State, host: Name) {
+        state.placer.queue.note_room(host);
+        if !state.placer.queue.is_empty() {
+            self.queue_changed.notify_one();
+        }
+    }
+
+    /// A host or the policy has changed.
     pub(crate) fn retry_queue(&self, state: &mut State) {
         state.placer.queue.note_change();
         if !state.placer.queue.is_empty() {

@@ -44,9 +44,15 @@ pub(super) struct Launch {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Source {
+    pub(super) url: String,
+    pub(super) headers: Vec<(String, String)>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Work {
     Program(Launch),
-    Fetch { url: String, digest: Digest, path: PathBuf, access: Access },
+    Fetch { source: Source, digest: Digest, path: PathBuf, access: Access },
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -98,10 +104,10 @@ pub(crate) async fn supervise(folder: &Path) -> anyhow::Result<()> {
                 .await
                 .with_context(|| format!("cannot run {}", launch.program.display()))
         }
-        Work::Fetch { url, digest, path, access } => {
+        Work::Fetch { source, digest, path, access } => {
             announce();
             tokio::select! {
-                outcome = fetch(Web::new(access), url, digest, &path, &output) => outcome.map(|()| Ending::Code(0)),
+                outcome = fetch(Web::new(access), source, digest, &path, &output) => outcome.map(|()| Ending::Code(0)),
                 _ = terminate.recv() => Ok(Ending::Signal(SignalKind::terminate().as_raw_value())),
                 _ = interrupt.recv() => Ok(Ending::Signal(SignalKind::interrupt().as_raw_value())),
             }
@@ -129,17 +135,17 @@ async fn watch(child: io::Result<tokio::process::Child>, output: &File) -> io::R
 
 async fn fetch(
     web: Web,
-    mut url: String,
+    Source { mut url, mut headers }: Source,
     digest: Digest,
     path: &Path,
     mut progress: &File,
 ) -> anyhow::Result<()> {
     let mut redirects = 0;
     let response = loop {
-        let sent = tokio::time::timeout(
-            STALL,
-            web.send(http::Request::builder(), &url, Vec::new(), false),
-        );
+        let head = headers
+            .iter()
+            .fold(http::Request::builder(), |head, (name, value)| head.header(name, value));
+        let sent = tokio::time::timeout(STALL, web.send(head, &url, Vec::new(), false));
         let response = match sent.await.context("the server does not answer")? {
             Ok(response) => response,
             Err(
@@ -156,7 +162,12 @@ async fn fetch(
         };
         redirects += 1;
         ensure!(redirects <= MAX_REDIRECTS, "there are too many redirects");
-        url = url::Url::parse(&url)?.join(next.to_str()?)?.into();
+        let from = url::Url::parse(&url)?;
+        let to = from.join(next.to_str()?)?;
+        if to.origin() != from.origin() {
+            headers.clear();
+        }
+        url = to.into();
     };
     ensure!(response.status().is_success(), "the server answered {}", response.status());
     let total = hyper::body::Body::size_hint(response.body()).exact().filter(|total| *total > 0);

@@ -20,33 +20,28 @@ pub(crate) fn ensure(vm: &Vm, folder: &str, base: &str) -> Result<String> {
         if vm.has_run {
             return Err(Error::Failed("the VM's disk is gone from its host".into()));
         }
-        let info: ImageInfo = serde_json::from_str(&qemu_img(&["info", "--output=json", base])?)
-            .map_err(|error| Error::Failed(format!("qemu-img cannot describe {base}: {error}")))?;
-        let bytes = vm.disk_mib.map_or(info.virtual_size, |mib| mib * MIB);
-        if bytes < info.virtual_size {
-            return Err(Error::Invalid(format!(
-                "`disk` is smaller than the image; give at least {}MiB",
-                info.virtual_size.div_ceil(MIB)
-            )));
-        }
+        let (format, bytes) = measure(vm, base)?;
         // Renamed into place, so that a disk which exists is whole.
         let partial = format!("{folder}/partial.qcow2");
         let size = bytes.to_string();
-        qemu_img(&[
-            "create",
-            "-q",
-            "-f",
-            "qcow2",
-            "-b",
-            base,
-            "-F",
-            &info.format,
-            &partial,
-            &size,
-        ])?;
+        qemu_img(&["create", "-q", "-f", "qcow2", "-b", base, "-F", &format, &partial, &size])?;
         files::rename(&partial, &disk)?;
     }
     Ok(format!("{}/{disk}", files::root()))
+}
+
+/// The base image's format, and the size of the VM's disk in bytes.
+pub(crate) fn measure(vm: &Vm, base: &str) -> Result<(String, u64)> {
+    let info: ImageInfo = serde_json::from_str(&qemu_img(&["info", "--output=json", base])?)
+        .map_err(|error| Error::Failed(format!("qemu-img cannot describe {base}: {error}")))?;
+    let bytes = vm.disk_mib.map_or(info.virtual_size, |mib| mib * MIB);
+    if bytes < info.virtual_size {
+        return Err(Error::Invalid(format!(
+            "disk: it is smaller than the image; give at least {}MiB",
+            info.virtual_size.div_ceil(MIB)
+        )));
+    }
+    Ok((info.format, bytes))
 }
 
 fn qemu_img(args: &[&str]) -> Result<String> {

@@ -58,7 +58,9 @@ impl Provider for Qemu {
     }
 
     fn validate(&self, vm: &Vm) -> Result<Vec<Amount>> {
-        Plan::resolve(self, vm)?;
+        if let (Some(base), Some(_)) = (Plan::resolve(self, vm)?.base_image, vm.disk_mib) {
+            disk::measure(vm, &base)?;
+        }
         Ok(Vec::new())
     }
 

@@ -53,14 +53,14 @@ impl Plan {
             }
         }
         if image.is_none() && vm.disk_mib.is_some() {
-            return refuse("`disk` sizes a copy of `image`, and there is no `image`");
+            return refuse("disk: it sizes a copy of `image`, and there is no `image`");
         }
         if vm.cpu > MAX_CPUS {
-            return refuse(&format!("`cpu` is above QEMU's {MAX_CPUS}"));
+            return refuse(&format!("cpu: QEMU allows {MAX_CPUS} at most"));
         }
         Ok(Self {
-            kernel: find("options.qemu.kernel", options.kernel)?,
-            initrd: find("options.qemu.initrd", options.initrd)?,
+            kernel: find("options.kernel", options.kernel)?,
+            initrd: find("options.initrd", options.initrd)?,
             kernel_cmdline: options.kernel_cmdline,
             base_image: find("image", image)?,
             isolated: options.isolated,

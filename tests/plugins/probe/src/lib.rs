@@ -51,7 +51,8 @@ fn attempt(vm: &Vm, attempt: Attempt) -> Outcome {
             return follow(&vm.uid, &Work::Program(Command::new(&argv[0], &argv[1..])));
         }
         Attempt::Fetch { url, sha256 } => {
-            let work = Work::Fetch(Download { url, sha256, path: vm.uid.clone() });
+            let work =
+                Work::Fetch(Download { url, headers: Vec::new(), sha256, path: vm.uid.clone() });
             let Some(outcome) = follow(&vm.uid, &work)? else { return Ok(None) };
             format!("{outcome}; file: {:?}", files::read(&vm.uid).ok().as_deref().map(text))
         }
@@ -70,10 +71,14 @@ fn attempt(vm: &Vm, attempt: Attempt) -> Outcome {
         Attempt::Image(path) => files::find_image(&path)?,
         Attempt::Secret(name) => text(&context::secret(&name)?),
         Attempt::Remember(value) => {
-            let before = (notes::get(&vm.uid, "value")?, cache::get("value").as_deref().map(text));
-            notes::set(&vm.uid, "value", &value)?;
-            cache::set("value", value.as_bytes(), 600_000);
-            format!("{before:?}")
+            if notes::get(&vm.uid, "value")?.is_none() {
+                notes::set(&vm.uid, "value", &value)?;
+                cache::set("value", value.as_bytes(), 600_000);
+            }
+            format!(
+                "{:?}",
+                (notes::get(&vm.uid, "value")?, cache::get("value").as_deref().map(text))
+            )
         }
         Attempt::Panic(message) => panic!("{message}"),
     }))

@@ -99,16 +99,14 @@ impl Services {
         let is_inside =
             |path: &Path| roots.iter().chain(configured).any(|root| path.starts_with(root));
         let mut seems_inside = false;
+        let climbs = Path::new(wanted).components().any(|part| part == Component::ParentDir);
         for candidate in configured.iter().map(|folder| folder.join(wanted)) {
             match candidate.canonicalize() {
                 Ok(real) if is_inside(&real) && real.is_file() => {
                     return Ok(real.to_string_lossy().into_owned());
                 }
                 Ok(real) => seems_inside |= is_inside(&real),
-                Err(_) => {
-                    seems_inside |= is_inside(&candidate)
-                        && !candidate.components().any(|part| part == Component::ParentDir)
-                }
+                Err(_) => seems_inside |= is_inside(&candidate) && !climbs,
             }
         }
         let folders: Vec<_> = configured.iter().map(|folder| folder.to_string_lossy()).collect();

@@ -14,7 +14,7 @@ use super::{Fault, Instance, Services, fault, file_name, if_present, on_disk};
 use crate::provider::bindings::shoal::plugin::jobs::{Chunk, Host, Signal, Status, Work as Asked};
 use crate::provider::bindings::shoal::plugin::programs::Exit;
 use crate::provider::supervisor::{
-    EXIT, Ending, INPUT, KEPT_OUTPUT_BYTES, OUTPUT, PID, WORK, Work,
+    EXIT, Ending, INPUT, KEPT_OUTPUT_BYTES, OUTPUT, PID, Source, WORK, Work,
 };
 use crate::{blocking, helper};
 
@@ -39,7 +39,15 @@ impl Services {
                     .map_err(|cause: &str| Fault::Unreachable(cause.into()))?;
                 let (url, path) =
                     (access.url(&download.url)?.into(), self.inner_path(&download.path)?);
-                (Work::Fetch { url, digest, path, access }, Vec::new())
+                (
+                    Work::Fetch {
+                        source: Source { url, headers: download.headers },
+                        digest,
+                        path,
+                        access,
+                    },
+                    Vec::new(),
+                )
             }
         })
     }

@@ -1,0 +1,172 @@
+//! Manifests as people write and save them.
+#![expect(clippy::unwrap_used)]
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use shoal_model::manifest::Manifest;
+use shoal_model::{Memory, Size, parse_duration};
+
+const TOML: &str = r#"
+[[vm]]
+name = "builder"
+cpu = 2
+memory = "8 GB"
+labels = { team = "no" }
+options.qemu = { isolated = true }
+"#;
+const YAML: &str = "
+vm:
+  - name: builder
+    cpu: '2'
+    memory: 8192
+    labels: {team: no}
+    options:
+      qemu: {isolated: true}
+";
+const JSON: &str = r#"{"vm": [
+	{"name": "builder", "cpu": 2.0, "memory": "8gi", "labels": {"team": "no"},
+	 "options": {"qemu": {"isolated": true}}}
+]}"#;
+
+fn read(file: &str, bytes: impl AsRef<[u8]>) -> Vec<Value> {
+    let manifest = Manifest::parse(file, bytes.as_ref()).unwrap();
+    manifest.entries().iter().map(|entry| entry.spec.to_value()).collect()
+}
+
+fn faults(file: &str, text: &str) -> String {
+    let faults = Manifest::parse(file, text.as_bytes()).unwrap_err();
+    faults.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n")
+}
+
+#[test]
+fn every_format_and_encoding_reads_the_same() {
+    let expected = [json!({
+        "name": "builder", "cpu": 2, "memory": "8GiB", "labels": {"team": "no"},
+        "options": {"qemu": {"isolated": true}}, "priority": 0, "power": "running",
+    })];
+    for (file, text) in [("a.toml", TOML), ("a.YML", YAML), ("a.json", JSON)] {
+        let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+        let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        assert_eq!(read(file, text), expected);
+        assert_eq!(read("standard input", text), expected);
+        assert_eq!(read(file, &windows), expected);
+        assert_eq!(read(file, utf16), expected);
+    }
+}
+
+#[test]
+fn a_fault_gives_its_file_line_and_key_in_every_format() {
+    let tail = "vm[0].memroy: unknown key; did you mean `memory`?";
+    for (file, text, line) in [("a.toml", TOML, 5), ("a.yaml", YAML, 5), ("a.json", JSON, 2)] {
+        assert_eq!(
+            faults(file, &text.replace("memory", "memroy")),
+            format!("{file}:{line}: {tail}")
+        );
+    }
+}
+
+#[test]
+fn each_faulty_entry_is_reported_at_once() {
+    let text =
+        "vm:\n- name: a\n  cpu: 0\n---\n---\nvm:\n- name: b\n- name: b\n- name: c\n  disk: 20\n";
+    assert_eq!(
+        faults("a.yaml", text),
+        "a.yaml:3: vm[0].cpu: must be above 0; leave it out for the default\n\
+         a.yaml:8: vm[1].name: an earlier VM is named b too; rename one\n\
+         a.yaml:10: vm[2].disk: 20 needs a unit, as in \"20GiB\""
+    );
+}
+
+#[test]
+fn what_is_wrong_or_ambiguous_is_refused_with_its_cause() {
+    for (file, text, expected) in [
+        ("a.toml", "", "a.toml: it has nothing to apply"),
+        ("a.toml", "[[vm]]\nname = \"a", "a.toml:2: this is not valid TOML"),
+        ("a.toml", "[[vms]]\nname = 'a'", "a.toml:1: vms: unknown key; did you mean `vm`?"),
+        ("a.toml", "[vm]\nname = 'a'", "a.toml:1: vm: expected a list"),
+        ("a.toml", "\n[[vm]]\ncpu = 1", "a.toml:2: vm[0]: the key `name` is missing"),
+        ("a.toml", "[[vm]]\nname = '../a'", "a.toml:2: vm[0].name: \"../a\" is not a valid name"),
+        ("a.toml", "[[vm]]\nname = 'a'\ncpu = nan", "a.toml:3: vm[0].cpu: \"NaN\" is not a whole"),
+        ("a.toml", "[[vm]]\nname = 'a'\ncpu = 1.5", "a.toml:3: vm[0].cpu: \"1.5\" is not a whole"),
+        (
+            "a.toml",
+            "[[vm]]\nname = 'a'\nresources.cpu = 1",
+            "a.toml:3: vm[0].resources.cpu: is not a custom",
+        ),
+        (
+            "a.yaml",
+            "vm:\n- name: a\n  labels: {v: 1.10}",
+            "a.yaml:3: vm[0].labels.v: expected text",
+        ),
+        ("a.yaml", "vm:\n- name: a\n  name: b", "a.yaml:3: this is not valid YAML"),
+        ("a.yaml", "vm:\n- [a]", "a.yaml:2: vm[0]: expected keys and values"),
+        (
+            "a.json",
+            "{\"vm\": [],\n\"vm\": []}",
+            "a.json:2: this is not valid JSON: the key \"vm\" is given twice",
+        ),
+    ] {
+        let found = faults(file, text);
+        assert!(found.starts_with(expected), "{text:?} gave {found}");
+    }
+}
+
+#[test]
+fn yaml_anchors_work_and_cannot_multiply_without_bound() {
+    let specs = read("a.yaml", "vm:\n- &base {name: a, cpu: 3}\n- <<: *base\n  name: b\n");
+    assert_eq!((&specs[1]["name"], &specs[1]["cpu"]), (&json!("b"), &json!(3)));
+
+    let level = |n: usize| format!("k{n}: &k{n} [{}]\n", format!("*k{}, ", n - 1).repeat(9));
+    let bomb = "k0: &k0 [x]\n".to_owned() + &(1..12).map(level).collect::<String>();
+    assert!(faults("a.yaml", &bomb).contains("not valid YAML"));
+}
+
+#[test]
+fn sizes_and_durations_read_as_written() {
+    for (text, mib) in [
+        ("8GiB", 8192),
+        ("1.5Gi", 1536),
+        ("8G", 8192),
+        (" 8 gb ", 8192),
+        ("2048KiB", 2),
+        ("1T", 1 << 20),
+    ] {
+        assert_eq!(text.parse(), Ok(Size { mib }));
+    }
+    assert_eq!("512".parse(), Ok(Memory(Size { mib: 512 })));
+    for text in ["", "GiB", "-1G", "1e3G", "8 gigs", "1,5G", "100KiB", "99999999999P"] {
+        assert!(text.parse::<Size>().unwrap_err().contains(text), "{text}");
+    }
+    for (text, seconds) in [("90s", 90), ("1h 30m", 5400), ("7D", 604_800), ("1500ms", 1)] {
+        assert_eq!(parse_duration(text).map(|time| time.as_secs()), Ok(seconds));
+    }
+    assert_eq!(parse_duration("0s"), Ok(Duration::ZERO));
+    for text in ["5", "-1s", "1 month", "999999d"] {
+        assert!(parse_duration(text).unwrap_err().contains("is not a duration"), "{text}");
+    }
+}
+
+#[test]
+fn a_mangled_manifest_is_refused_by_file_or_reads_back_the_same() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    for _ in 0..3000 {
+        let (file, text) = [("a.toml", TOML), ("a.yaml", YAML), ("a.json", JSON)][rng.usize(..3)];
+        let mut bytes = text.as_bytes().to_vec();
+        for _ in 0..rng.usize(1..4) {
+            let at = rng.usize(..bytes.len());
+            match rng.u8(..3) {
+                0 => bytes[at] = rng.u8(..),
+                1 => bytes.insert(at, *rng.choice(b"[]{}\"':,-&*!\n 9").unwrap()),
+                _ => drop(bytes.remove(at)),
+            }
+        }
+        match Manifest::parse(file, &bytes) {
+            Ok(_) => {
+                let specs = read(file, &bytes);
+                assert_eq!(read("b.json", json!({ "items": specs }).to_string()), specs);
+            }
+            Err(faults) => assert!(faults[0].to_string().starts_with(file)),
+        }
+    }
+}

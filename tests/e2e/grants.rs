@@ -1,0 +1,153 @@
+//! What a provider may reach, through a plugin that tries whatever a VM's options name.
+
+use std::cell::Cell;
+
+use serde_json::{Value, json};
+use shoal_model::Digest;
+
+use crate::harness::{Cluster, assert_has, eventually, plugin, serve_http, text};
+
+struct Probe {
+    cluster: Cluster,
+    count: Cell<u32>,
+}
+
+impl Probe {
+    fn start(keys: &str) -> Self {
+        let mut cluster = Cluster::empty();
+        cluster.write("probe.wasm", plugin("probe"));
+        cluster.add("ash", &Self::config(keys));
+        Self { cluster, count: Cell::new(0) }
+    }
+
+    fn config(keys: &str) -> String {
+        format!(
+            "capacity = {{ cpu = 999, memory = '9TiB' }}\n[providers.probe]\nplugin = '../probe.wasm'\n{keys}"
+        )
+    }
+
+    fn begin(&self, attempt: Value) -> String {
+        let name = format!("vm-{}", self.count.replace(self.count.get() + 1));
+        assert_eq!(
+            self.cluster
+                .http("ash", "POST vms", json!({ "name": name, "options": { "probe": attempt } }))
+                .status,
+            201
+        );
+        name
+    }
+
+    fn attempt(&self, attempt: Value) -> String {
+        text(&self.cluster.at("ash").wait(&self.begin(attempt), "running")["message"])
+    }
+}
+
+#[test]
+fn all_is_denied_until_the_line_in_the_denial_is_pasted() {
+    let (mut probe, server) = (Probe::start(""), serve_http());
+    for (attempt, outcome) in [
+        (json!({ "run": ["echo", "$HOME; *"] }), "$HOME; *"),
+        (json!({ "get": format!("http://{server}/") }), "200 hello"),
+        (json!({ "connect": server }), "HTTP/1.1 200"),
+    ] {
+        let denial = probe.attempt(attempt.clone());
+        assert!(denial.starts_with("denied: the provider may not"), "{denial}");
+        let (_, line) =
+            denial.split_once("give [providers.probe] in agent.toml this line: ").unwrap();
+        probe.cluster["ash"].configure(&Probe::config(line));
+        probe.cluster.restart("ash");
+        assert_eq!(probe.attempt(attempt), outcome);
+    }
+    assert_eq!(probe.attempt(json!({ "run": ["echo", "still"] })), "still");
+}
+
+#[test]
+fn a_grant_reaches_no_further_than_it_says() {
+    let (granted, other) = (serve_http(), serve_http());
+    let probe = Probe::start(&format!(
+        "allow = {{ programs = ['/usr/bin/env', 'sleep'], origins = ['http://{granted}'] }}\n\
+         env = {{ GIVEN = 'yes' }}\nsecrets.key = {{ file = '../key' }}\nsettings.image_dirs = ['../images']"
+    ));
+    let (cluster, hello) = (&probe.cluster, Digest::of("hello").hex());
+    std::fs::create_dir(cluster.path("images")).unwrap();
+    let (image, key) = (cluster.write("images/disk", ""), cluster.write("key", "sesame"));
+    std::os::unix::fs::symlink(&key, cluster.path("images/link")).unwrap();
+    let fetch = |url: String, sha256: &str| json!({ "fetch": { "url": url, "sha256": sha256 } });
+
+    for (attempt, outcome) in [
+        (json!({ "run": ["/bin/env"] }), "denied: the provider may not run /bin/env"),
+        (json!({ "job": ["sh"] }), "denied: the provider may not run sh"),
+        (json!({ "run": ["sleep", "60"] }), "fault: sleep: it was killed after 2000 ms"),
+        (json!({ "preload": "env" }), "denied: a plugin may not set LD_PRELOAD"),
+        (json!({ "read": "../../../../ca.key" }), "is outside the provider's own folder"),
+        (json!({ "read": key }), "is outside the provider's own folder"),
+        (json!({ "secret": "key" }), "sesame"),
+        (json!({ "secret": "other" }), "denied: the provider has no secret other"),
+        (json!({ "image": "disk" }), &image),
+        (json!({ "image": "link" }), "denied: link is not under"),
+        (json!({ "image": "../key" }), "denied: ../key is not under"),
+        (json!({ "image": "typo" }), "fault: there is no file typo"),
+        (json!({ "get": format!("http://{granted}/to/http://{other}/") }), "302"),
+        (
+            fetch(format!("http://{granted}/to/http://{granted}/"), &hello),
+            "code 0: 100%; file: Some(\"hello\")",
+        ),
+        (
+            fetch(format!("http://{granted}/to/http://{other}/"), &hello),
+            "code 1: the provider may not reach",
+        ),
+        (fetch(format!("http://{granted}/"), &"0".repeat(64)), "0000; file: None"),
+    ] {
+        assert_has(probe.attempt(attempt), outcome);
+    }
+    let environment = probe.attempt(json!({ "run": ["env"] }));
+    let names: Vec<_> = environment.lines().map(|line| line.split('=').next().unwrap()).collect();
+    assert_eq!(names, ["GIVEN", "HOME", "PATH"]);
+}
+
+#[test]
+fn a_job_and_a_note_outlive_the_agent_and_the_cache_does_not() {
+    let mut probe = Probe::start("allow.programs = ['sh']");
+    let shoal = probe.cluster.at("ash");
+    assert_eq!(probe.attempt(json!({ "remember": "first" })), r#"(Some("first"), Some("first"))"#);
+    let gate = probe.cluster.path("gate");
+    let script = "echo began; for _ in $(seq 2400); do [ -e \"$0\" ] && break; sleep 0.05; done; echo ended; exit 7";
+    let job = probe.begin(json!({ "job": ["sh", "-c", script, gate] }));
+    eventually("the job runs", || {
+        (shoal.json(&format!("get vm {job}"))["status"]["message"] == "job running").then_some(())
+    });
+
+    probe.cluster.kill("ash");
+    probe.cluster.write("gate", "");
+    eventually("the job ends", || {
+        probe.cluster["ash"].jobs()[0].0.join("exit.json").exists().then_some(())
+    });
+    probe.cluster.start("ash");
+    assert_eq!(shoal.wait(&job, "running")["message"], "exited with code 7: began\nended");
+    let remembered =
+        || shoal.json("get vm vm-0")["status"]["message"] == r#"(Some("first"), None)"#;
+    eventually("the note is read back", || remembered().then_some(()));
+}
+
+#[test]
+fn a_provider_that_crashes_or_does_not_load_stops_nothing_else() {
+    let probe = Probe::start(
+        "[providers.torn]\nplugin = '../torn.wasm'\n[providers.sim]\nsettings.typo = 1",
+    );
+    let shoal = probe.cluster.at("ash");
+    let crashing = probe.begin(json!({ "panic": "boom" }));
+    let message = text(&shoal.wait_for_reason(&crashing, "retrying")["message"]);
+    assert!(
+        message.starts_with("the plugin probe crashed") && message.ends_with("boom"),
+        "{message}"
+    );
+    assert_eq!(probe.attempt(json!({ "remember": "x" })), r#"(Some("x"), Some("x"))"#);
+
+    let status = shoal.json("get host ash")["status"].take();
+    assert_eq!(json!([status["capacity"]["slots"], status["used"]["slots"]]), json!([100, 2]));
+    let described = shoal.ok("describe host ash");
+    assert_has(&described, "torn: not ready: cannot read");
+    assert_has(&described, "sim: not ready: settings.typo: unknown field");
+    shoal.fails("logs vm-1", "the plugin probe keeps no console");
+    shoal.remove(&crashing);
+}

@@ -1,0 +1,26 @@
+//! Test plugins and the test guest.
+
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use shoal_builder::{Lock, Toolchain};
+
+const PLUGINS: [&str; 2] = ["moody", "probe"];
+
+static BUILT: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
+    let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../plugins");
+    let output = std::env::var_os("SHOAL_PLUGIN_BUILD_DIR")
+        .map_or_else(|| env!("CARGO_TARGET_TMPDIR").into(), PathBuf::from);
+    Toolchain::find().unwrap().build(&workspace, &output, &PLUGINS, Lock::Fixed).unwrap()
+});
+
+/// A component from `tests/plugins`.
+pub(crate) fn plugin(name: &str) -> &'static [u8] {
+    &BUILT[PLUGINS.iter().position(|known| *known == name).unwrap()]
+}
+
+/// The folder with `vmlinuz` and `initrd`.
+pub(crate) fn guest_folder() -> String {
+    std::env::var("SHOAL_GUEST")
+        .expect("run this through `./x test` or `./x e2e`, which build the guest")
+}

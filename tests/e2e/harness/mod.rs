@@ -1,0 +1,239 @@
+//! A cluster of agent processes in a temporary folder.
+
+mod fixtures;
+mod http;
+mod ports;
+mod run;
+
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::process::{Child, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub(crate) use fixtures::{guest_folder, plugin};
+pub(crate) use http::{Reply, serve_http};
+pub(crate) use ports::Port;
+pub(crate) use run::{Run, Shoal, shoal};
+
+/// A host with room for sixteen VMs of the default size.
+pub(crate) const SIM: &str = "capacity = { cpu = 64, memory = '128GiB' }\n[providers.sim]\n";
+
+pub(crate) fn sim_with_cpus(cpus: u32) -> String {
+    format!("capacity = {{ cpu = {cpus}, memory = '1TiB' }}\ndefaults.cpu = 1\n[providers.sim]\n")
+}
+
+/// Polls until `look` gives a value. The limit is only there so that a failure ends.
+#[track_caller]
+pub(crate) fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+    let began = Instant::now();
+    loop {
+        if let Some(value) = look() {
+            return value;
+        }
+        assert!(began.elapsed() < Duration::from_secs(120), "this never happened: {what}");
+        std::thread::sleep(Duration::from_millis(40));
+    }
+}
+
+#[track_caller]
+pub(crate) fn assert_has(text: impl AsRef<str>, part: &str) {
+    assert!(text.as_ref().contains(part), "{part:?} is not in:\n{}", text.as_ref());
+}
+
+pub(crate) fn text(value: &Value) -> String {
+    value.as_str().unwrap_or_else(|| panic!("{value} is not text")).to_owned()
+}
+
+pub(crate) struct Agent {
+    pub(crate) name: String,
+    pub(crate) dir: PathBuf,
+    pub(crate) port: Port,
+    process: Option<Child>,
+}
+
+pub(crate) struct Cluster {
+    agents: Vec<Agent>,
+    folder: TempDir,
+}
+
+impl Agent {
+    pub(crate) fn url(&self) -> String {
+        format!("https://127.0.0.1:{}", self.port.number)
+    }
+
+    /// Writes `agent.toml`: the name and address, then `keys`.
+    pub(crate) fn configure(&self, keys: &str) {
+        let text =
+            format!("name = '{}'\nlisten = '127.0.0.1:{}'\n{keys}", self.name, self.port.number);
+        fs::write(self.dir.join("agent.toml"), text).unwrap();
+    }
+
+    /// The binary, with this agent's `--dir`.
+    pub(crate) fn locally(&self) -> Shoal {
+        shoal().before(["--dir", self.dir.to_str().unwrap()])
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(self.process.as_ref().unwrap()), signal).unwrap();
+    }
+
+    pub(crate) fn log(&self) -> String {
+        fs::read_to_string(self.dir.with_extension("log")).unwrap_or_default()
+    }
+
+    /// The VMs that `sim` really has, from its own files.
+    pub(crate) fn simulated(&self) -> Vec<PathBuf> {
+        let files = fs::read_dir(self.dir.join(format!("providers/{}/sim/files/vms", self.name)));
+        let paths = files.into_iter().flatten().map(|file| file.unwrap().path());
+        paths.filter(|path| !path.file_name().unwrap().to_str().unwrap().starts_with('.')).collect()
+    }
+
+    /// The process group of each job that a provider has, running or not.
+    pub(crate) fn jobs(&self) -> Vec<(PathBuf, Pid)> {
+        let children = |folder: PathBuf| {
+            fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+        };
+        let jobs = children(self.dir.join("providers"))
+            .flat_map(children)
+            .flat_map(|provider| children(provider.join("jobs")));
+        jobs.filter_map(|job| {
+            Some((
+                job.clone(),
+                Pid::from_raw(fs::read_to_string(job.join("pid")).ok()?.parse().ok()?)?,
+            ))
+        })
+        .collect()
+    }
+}
+
+impl Cluster {
+    pub(crate) fn empty() -> Self {
+        Self { agents: Vec::new(), folder: tempfile::tempdir().unwrap() }
+    }
+
+    /// Running agents with these names, all configured alike.
+    pub(crate) fn of(names: &[&str], keys: &str) -> Self {
+        let mut cluster = Self::empty();
+        names.iter().for_each(|name| cluster.add(name, keys));
+        cluster
+    }
+
+    /// A directory with an `agent.toml`, which is no member yet.
+    pub(crate) fn prepare(&mut self, name: &str, keys: &str) -> &Agent {
+        let agent =
+            Agent { name: name.into(), dir: self.path(name), port: Port::reserve(), process: None };
+        fs::create_dir(&agent.dir).unwrap();
+        agent.configure(keys);
+        self.agents.push(agent);
+        &self[name]
+    }
+
+    /// Founds the cluster or joins it, and starts the agent.
+    pub(crate) fn add(&mut self, name: &str, keys: &str) {
+        self.prepare(name, keys);
+        match self.agents.iter().find(|agent| agent.process.is_some()) {
+            None => self[name].locally().ok("init"),
+            Some(member) => {
+                self[name].locally().ok(&format!("join {}", member.locally().ok("invite")))
+            }
+        };
+        self.start(name);
+    }
+
+    /// Returns once this agent and every other that runs see each other.
+    pub(crate) fn start(&mut self, name: &str) {
+        let log = File::options()
+            .create(true)
+            .append(true)
+            .open(self[name].dir.with_extension("log"))
+            .unwrap();
+        let process = self[name]
+            .locally()
+            .command("agent --attached")
+            .stdin(Stdio::piped())
+            .stderr(log)
+            .spawn();
+        self.agent_mut(name).process = Some(process.unwrap());
+        for other in self.agents.iter().filter(|agent| agent.process.is_some()) {
+            self.at(name).ok(&format!("wait host {} --for up --timeout 2m", other.name));
+            self.at(&other.name).ok(&format!("wait host {name} --for up --timeout 2m"));
+        }
+    }
+
+    pub(crate) fn kill(&mut self, name: &str) {
+        let mut process = self.agent_mut(name).process.take().unwrap();
+        process.kill().unwrap();
+        process.wait().unwrap();
+    }
+
+    pub(crate) fn restart(&mut self, name: &str) {
+        self.kill(name);
+        self.start(name);
+    }
+
+    /// The binary, calling only this agent.
+    pub(crate) fn at(&self, name: &str) -> Shoal {
+        self.through(&self[name].url())
+    }
+
+    pub(crate) fn through(&self, urls: &str) -> Shoal {
+        shoal().env("SHOAL_URL", urls).env("SHOAL_TOKEN", self.token()).env("SHOAL_CA", self.ca())
+    }
+
+    pub(crate) fn token(&self) -> String {
+        fs::read_to_string(self.agents[0].dir.join("admin.token")).unwrap().trim().to_owned()
+    }
+
+    pub(crate) fn ca(&self) -> String {
+        self.agents[0].dir.join("ca.pem").to_str().unwrap().to_owned()
+    }
+
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().canonicalize().unwrap().join(name)
+    }
+
+    /// Writes a file, and returns its path.
+    pub(crate) fn write(&self, name: &str, content: impl AsRef<[u8]>) -> String {
+        fs::write(self.path(name), content).unwrap();
+        self.path(name).to_str().unwrap().to_owned()
+    }
+
+    fn agent_mut(&mut self, name: &str) -> &mut Agent {
+        self.agents.iter_mut().find(|agent| agent.name == name).unwrap()
+    }
+}
+
+impl std::ops::Index<&str> for Cluster {
+    type Output = Agent;
+
+    fn index(&self, name: &str) -> &Agent {
+        self.agents.iter().find(|agent| agent.name == name).unwrap()
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        for agent in &mut self.agents {
+            if let Some(mut process) = agent.process.take() {
+                process.kill().and_then(|()| process.wait()).ok();
+            }
+            // A held lock shows that the group is still the job's.
+            let is_alive =
+                |job: &PathBuf| shoal_os::files::is_locked(&job.join("input")).unwrap_or(false);
+            for (_, group) in agent.jobs().iter().filter(|(job, _)| is_alive(job)) {
+                kill_process_group(*group, Signal::KILL).ok();
+            }
+        }
+        if std::thread::panicking() {
+            self.agents.iter().for_each(|agent| eprintln!("--- {}\n{}", agent.name, agent.log()));
+        } else {
+            self.agents.iter().for_each(|agent| {
+                assert!(!agent.log().contains("panicked at host/"), "{}", agent.log())
+            });
+        }
+    }
+}

@@ -1,0 +1,30 @@
+//! Ports that no other test, and no outgoing connection, will take.
+
+use std::fs::File;
+use std::net::TcpListener;
+
+pub(crate) struct Port {
+    pub(crate) number: u16,
+    _lock: File,
+}
+
+impl Port {
+    /// Below the range that systems give to outgoing connections, and locked across processes.
+    pub(crate) fn reserve() -> Self {
+        let folder = std::env::temp_dir()
+            .join(format!("shoal-test-ports-{}", rustix::process::getuid().as_raw()));
+        std::fs::create_dir_all(&folder).unwrap();
+        let reserve = |number: u16| {
+            let lock = shoal_os::files::try_lock(&folder.join(number.to_string())).unwrap()?;
+            // Connecting, since a socket bound here could linger in a child that is being started.
+            std::net::TcpStream::connect(("127.0.0.1", number))
+                .is_err()
+                .then_some(Self { number, _lock: lock })
+        };
+        (17_000..19_000).find_map(reserve).unwrap()
+    }
+
+    pub(crate) fn occupy(&self) -> TcpListener {
+        TcpListener::bind(("127.0.0.1", self.number)).unwrap()
+    }
+}

@@ -1,0 +1,143 @@
+//! Runs the binary.
+
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+use serde_json::Value;
+
+use super::{assert_has, eventually, text};
+
+#[derive(Clone, Default)]
+pub(crate) struct Shoal {
+    args: Vec<String>,
+    env: Vec<(String, String)>,
+    input: Vec<u8>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Run {
+    pub(crate) code: Option<i32>,
+    pub(crate) stdout: String,
+    pub(crate) stderr: String,
+}
+
+pub(crate) fn shoal() -> Shoal {
+    Shoal::default()
+}
+
+impl Shoal {
+    pub(crate) fn before(mut self, args: [&str; 2]) -> Self {
+        self.args.extend(args.map(String::from));
+        self
+    }
+
+    pub(crate) fn env(mut self, name: &str, value: impl Into<String>) -> Self {
+        self.env.push((name.into(), value.into()));
+        self
+    }
+
+    pub(crate) fn input(self, input: impl Into<Vec<u8>>) -> Self {
+        Self { input: input.into(), ..self }
+    }
+
+    /// `line` is split at spaces. No real agent's directory is ever consulted.
+    pub(crate) fn command(&self, line: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_shoal"));
+        command
+            .env_clear()
+            .env("PATH", std::env::var_os("PATH").unwrap())
+            .env("SHOAL_DIR", "/nonexistent");
+        command.envs(self.env.iter().cloned()).args(&self.args).args(line.split_whitespace());
+        command
+    }
+
+    pub(crate) fn run(&self, line: &str) -> Run {
+        let mut child = self
+            .command(line)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        child.stdin.take().unwrap().write_all(&self.input).unwrap();
+        let output = child.wait_with_output().unwrap();
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        Run {
+            code: output.status.code(),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+        }
+    }
+
+    /// Returns standard output.
+    #[track_caller]
+    pub(crate) fn ok(&self, line: &str) -> String {
+        let run = self.run(line);
+        assert_eq!(run.code, Some(0), "shoal {line}: {run:#?}");
+        run.stdout
+    }
+
+    /// Expects failure, with one line of error that has `cause` in it.
+    #[track_caller]
+    pub(crate) fn fails(&self, line: &str, cause: &str) {
+        let run = self.run(line);
+        assert_eq!(
+            (run.code, run.stderr.matches("error: ").count()),
+            (Some(1), 1),
+            "shoal {line}: {run:#?}"
+        );
+        assert_has(&run.stderr, cause);
+    }
+
+    #[track_caller]
+    pub(crate) fn json(&self, line: &str) -> Value {
+        serde_json::from_str(&self.ok(&format!("{line} -o json"))).unwrap()
+    }
+
+    #[track_caller]
+    pub(crate) fn list(&self, kind: &str) -> Vec<Value> {
+        self.json(&format!("get {kind}"))["items"].as_array().unwrap().clone()
+    }
+
+    /// Creates a VM, and returns its status once it is placed or queued.
+    #[track_caller]
+    pub(crate) fn create(&self, name_and_flags: &str) -> Value {
+        self.json(&format!("run {name_and_flags}"))["status"].take()
+    }
+
+    /// Creates a VM that must be placed at once, and returns its host.
+    #[track_caller]
+    pub(crate) fn place(&self, name_and_flags: &str) -> String {
+        let status = self.create(name_and_flags);
+        assert!(status["host"].is_string(), "{status:#}");
+        text(&status["host"])
+    }
+
+    /// Waits for a VM, and returns its status.
+    #[track_caller]
+    pub(crate) fn wait(&self, name: &str, state: &str) -> Value {
+        self.json(&format!("wait vm {name} --for {state} --timeout 2m"))["status"].take()
+    }
+
+    /// Waits for a VM's `reason`, and returns its status.
+    #[track_caller]
+    pub(crate) fn wait_for_reason(&self, name: &str, reason: &str) -> Value {
+        let look = || {
+            Some(self.json(&format!("get vm {name}"))["status"].take())
+                .filter(|status| status["reason"] == reason)
+        };
+        eventually(&format!("{name} has the reason {reason}"), look)
+    }
+
+    /// Deletes a VM, and waits until it has gone.
+    #[track_caller]
+    pub(crate) fn remove(&self, name: &str) {
+        self.ok(&format!("delete vm {name}"));
+        self.ok(&format!("wait vm {name} --for deleted --timeout 2m"));
+    }
+
+    #[track_caller]
+    pub(crate) fn apply(&self, manifest: &str) -> String {
+        self.clone().input(manifest).ok("apply -f -")
+    }
+}
