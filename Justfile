@@ -26,7 +26,7 @@ test: lint guest
 
 # Run the end-to-end tests whose names contain FILTER
 e2e filter="": guest
-    cargo test --release --locked --test e2e -- {{ quote(filter) }}
+    cargo test --release --locked --workspace --test e2e -- {{ quote(filter) }}
 
 # Check formatting, and run clippy and shellcheck
 lint:

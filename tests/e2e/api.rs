@@ -87,10 +87,16 @@ fn bad_requests_get_problem_documents_and_change_nothing() {
     let cluster = Cluster::of(&["ash"], SIM);
     cluster.at("ash").place("taken");
     let (deep, huge) = ("[".repeat(100_000), format!("{{\"name\": \"{}\"}}", "a".repeat(1 << 20)));
+    let nested = format!(
+        r#"{{"name": "a", "options": {{"x": {{"y": {}{}}}}}}}"#,
+        "[".repeat(123),
+        "]".repeat(123)
+    );
     for (request, body, status, detail) in [
         ("POST vms", "{", 400, "not valid JSON"),
         ("POST vms", &deep, 400, "not valid JSON"),
         ("POST vms", &huge, 413, "1024KiB at most"),
+        ("POST vms", &nested, 422, "options: may be nested 32 deep at most"),
         ("POST vms", "[]", 422, "expected keys and values"),
         ("POST vms", "", 422, "the key `name` is missing"),
         ("POST vms", r#"{"name": "a", "cpus": 1}"#, 422, "cpus: unknown key; did you mean `cpu`?"),

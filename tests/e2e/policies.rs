@@ -143,7 +143,7 @@ fn a_policy_that_fails_for_one_vm_queues_only_that_one() {
 
 #[test]
 fn a_policy_can_look_up_what_a_host_has_and_had() {
-    let keys = "labels = { rack = 'a' }\nprices = { cpu = 0.5, memory = 0.25 }\n\
+    let keys = "labels = { rack = 'a' }\nprices = { cpu = '0.5', memory = 0.25 }\n\
                 capacity = { cpu = 64, memory = '99GiB', gpu = 2 }\n[providers.sim]\nsettings.images = ['base']";
     let cluster = Cluster::of(&["ash"], keys);
     let shoal = cluster.at("ash");

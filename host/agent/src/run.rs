@@ -98,6 +98,7 @@ pub async fn run(dir: &Dir, release: Release) -> Result<Infallible> {
     let start = async {
         agent.node.start().await?;
         tracing::info!("{} is ready at https://{}", agent.node.name(), settings.address);
+        shoal_os::process::release_start_up_code().ok();
         std::future::pending().await
     };
     tokio::select! {

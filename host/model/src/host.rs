@@ -122,9 +122,6 @@ impl HostSettings {
         if self.defaults.cpu.0 == 0 || self.defaults.memory.0.mib == 0 {
             return Err(Invalid::at(["defaults"], "`cpu` and `memory` must be above 0"));
         }
-        if let Some((name, _)) = self.prices.iter().find(|(_, price)| **price < 0.0) {
-            return Err(Invalid::at(["prices", name], "a price cannot be negative"));
-        }
         if self.storage_classes.iter().filter(|class| class.default).count() > 1 {
             return Err(Invalid::at(["storage_classes"], "only one can be the default"));
         }

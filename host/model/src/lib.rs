@@ -20,7 +20,7 @@ pub use event::{Event, Severity, Subject};
 pub use host::{Defaults, HostAdvert, HostSettings, ProviderStatus, StorageClass};
 pub use id::{Digest, MemberId, Uid};
 pub use name::Name;
-pub use quantity::{Count, Memory, Size};
+pub use quantity::{Count, Memory, Price, Size};
 pub use resources::Resources;
 pub use status::{Condition, Phase, Rejection, Rule};
 pub use text::{chain, clip, nearest, plural};

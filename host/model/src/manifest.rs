@@ -30,9 +30,11 @@ struct Sections {
 }
 
 impl Manifest {
+    /// How many faults are reported at once. Finding the line of each parses the file again.
+    pub const MAX_FAULTS: usize = 10;
+
     /// Returns every entry's first fault, so that one pass can mend them all.
     pub fn parse(file: &str, bytes: &[u8]) -> Result<Self, Vec<FileError>> {
-        const MAX_FAULTS: usize = 10;
         let mut document = Document::parse(file, bytes).map_err(|fault| vec![fault])?;
         let (mut entries, mut faults, mut names) = (Vec::new(), Vec::new(), HashSet::new());
         for (index, value) in std::mem::take(&mut document.values).into_iter().enumerate() {
@@ -60,7 +62,7 @@ impl Manifest {
         if faults.is_empty() {
             return Ok(Self { document, entries });
         }
-        let first = faults.into_iter().take(MAX_FAULTS);
+        let first = faults.into_iter().take(Self::MAX_FAULTS);
         Err(first.map(|(index, fault)| document.blame(index, fault)).collect())
     }
 

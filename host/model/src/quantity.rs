@@ -24,6 +24,19 @@ pub struct Memory(pub Size);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Count(pub u64);
 
+/// A cost per hour, quoted or not.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Price(pub f64);
+
+impl FromStr for Price {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let price = text.trim().parse().ok().filter(|price| (0.0..=MAX as f64).contains(price));
+        price.map(Self).ok_or_else(|| format!("{text:?} is not a price; write it like 0.02"))
+    }
+}
+
 impl FromStr for Size {
     type Err = String;
 
@@ -130,4 +143,4 @@ macro_rules! deserialize_leniently {
         }
     )*};
 }
-deserialize_leniently!(Size, Memory, Count);
+deserialize_leniently!(Size, Memory, Count, Price);

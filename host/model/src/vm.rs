@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use serde::de::IntoDeserializer;
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
 use crate::api::READ_ONLY_KEYS;
-use crate::document::Invalid;
+use crate::document::{Invalid, check_depth};
 use crate::{Count, Memory, Name, Resources, Size};
 
 /// Every agent keeps every spec, and sends it whole.
@@ -52,7 +53,7 @@ pub struct VmSpec {
     pub annotations: Labels,
     #[serde(default, deserialize_with = "crate::quantity::lenient")]
     pub priority: i32,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "any_case")]
     pub power: Power,
     /// By plugin name. The plugin validates them.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -65,6 +66,12 @@ pub enum Power {
     #[default]
     Running,
     Stopped,
+}
+
+fn any_case<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
+) -> Result<T, D::Error> {
+    T::deserialize(String::deserialize(deserializer)?.trim().to_lowercase().into_deserializer())
 }
 
 impl VmSpec {
@@ -106,6 +113,7 @@ impl VmSpec {
                 "is not a custom resource; set `cpu`, `memory` and `disk` on the VM itself",
             ));
         }
+        check_depth("options", self.options.values().flat_map(Map::values))?;
         check_keys("resources", self.resources.keys())?;
         check_keys("annotations", self.annotations.keys())?;
         check_labels("labels", &self.labels)?;

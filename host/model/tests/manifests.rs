@@ -20,6 +20,7 @@ vm:
   - name: builder
     cpu: '2'
     memory: 8192
+    power: ' Running'
     labels: {team: no}
     options:
       qemu: {isolated: true}
@@ -52,6 +53,7 @@ fn every_format_and_encoding_reads_the_same() {
         assert_eq!(read("standard input", text), expected);
         assert_eq!(read(file, &windows), expected);
         assert_eq!(read(file, utf16), expected);
+        assert_eq!(read(file, text.replace('\n', "\r")), expected);
     }
 }
 

@@ -10,7 +10,7 @@ use futures::future::join_all;
 use shoal_cluster::kinds::PolicySetting;
 use shoal_cluster::{Record, Write};
 use shoal_model::api::{self, AgentPolicy, MAX_PLUGIN_BYTES, PolicyStatus};
-use shoal_model::document::Invalid;
+use shoal_model::document::{Invalid, check_depth};
 use shoal_model::policy::PolicyChoice;
 use shoal_model::{Digest, MemberId, Subject};
 use shoal_placement::backoff;
@@ -44,6 +44,7 @@ impl Node {
             )
             .into());
         }
+        check_depth("settings", choice.settings.values())?;
         let node = self.clone();
         self.detach(async move {
             let holders = node.try_everywhere(&choice, code).await?;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use shoal_model::{Defaults, Labels, Name, StorageClass};
+use shoal_model::{Defaults, Labels, Name, Price, StorageClass};
 use shoal_runtime::{Grants, Secret, Tls};
 
 #[derive(Debug, Default, Deserialize)]
@@ -20,7 +20,7 @@ pub(super) struct AgentFile {
     labels: Labels,
     capacity: Map<String, Value>,
     defaults: Defaults,
-    prices: BTreeMap<String, f64>,
+    prices: BTreeMap<String, Price>,
 }
 
 /// What the top level and a remote have in common.
@@ -31,7 +31,7 @@ pub(super) struct HostKeys {
     pub(super) labels: Labels,
     pub(super) capacity: Map<String, Value>,
     pub(super) defaults: Defaults,
-    pub(super) prices: BTreeMap<String, f64>,
+    pub(super) prices: BTreeMap<String, Price>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -62,7 +62,7 @@ pub(super) struct RemoteKeys {
     labels: Labels,
     capacity: Map<String, Value>,
     defaults: Defaults,
-    prices: BTreeMap<String, f64>,
+    prices: BTreeMap<String, Price>,
 }
 
 macro_rules! take_host_keys {

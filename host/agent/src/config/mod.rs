@@ -118,6 +118,7 @@ fn host(name: Name, remote: bool, keys: HostKeys) -> Result<HostConfig, Invalid>
     let HostKeys { control_plane_allowed, storage_classes, labels, capacity, defaults, prices } =
         keys;
     let control_plane_allowed = control_plane_allowed.unwrap_or(true);
+    let prices = prices.into_iter().map(|(resource, price)| (resource, price.0)).collect();
     let settings =
         HostSettings { labels, defaults, prices, storage_classes, control_plane_allowed };
     settings.check()?;

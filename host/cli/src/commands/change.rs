@@ -41,6 +41,9 @@ pub(super) async fn apply(global: &Global, files: &[PathBuf], dry_run: bool) -> 
             }
             Err(error) => return Err(error),
         }
+        if faults.len() == Manifest::MAX_FAULTS {
+            break;
+        }
     }
     if !faults.is_empty() {
         bail!(faults.join("\n"));

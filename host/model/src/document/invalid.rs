@@ -88,7 +88,6 @@ fn reword(message: String) -> String {
         }
         "a sequence" => format!("expected a list, not {found}"),
         "a map" => format!("expected keys and values, not {found}"),
-        "f64" => format!("expected a number, not {found}"),
         _ if expected.starts_with("struct ") => format!("expected keys and values, not {found}"),
         _ => format!("expected {expected}, not {found}"),
     }

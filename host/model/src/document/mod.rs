@@ -50,6 +50,23 @@ pub fn parse_json(text: &str) -> Result<Value, serde_json::Error> {
     serde_json::from_str(text)
 }
 
+/// Refuses free-form values so deep that a message or a page holding them would not parse.
+pub fn check_depth<'a>(
+    field: &str,
+    values: impl IntoIterator<Item = &'a Value>,
+) -> Result<(), Invalid> {
+    const MAX_DEPTH: usize = 32;
+    fn depth(value: &Value) -> usize {
+        let items = value.as_array().into_iter().flatten();
+        let entries = value.as_object().into_iter().flat_map(|entries| entries.values());
+        1 + items.chain(entries).map(depth).max().unwrap_or(0)
+    }
+    match values.into_iter().any(|value| depth(value) > MAX_DEPTH) {
+        true => Err(Invalid::at([field], format!("may be nested {MAX_DEPTH} deep at most"))),
+        false => Ok(()),
+    }
+}
+
 impl Document {
     /// The format follows `file`'s extension, or else the look of the text.
     pub fn parse(file: &str, bytes: &[u8]) -> Result<Self, FileError> {
@@ -64,7 +81,8 @@ impl Document {
         }
         let text = decode(bytes)
             .ok_or_else(|| fault(None, "it is not UTF-8 text; save it as UTF-8".into()))?
-            .replace("\r\n", "\n");
+            .replace("\r\n", "\n")
+            .replace('\r', "\n");
         let format = Format::of(file, &text);
         let values = format.parse(&text).map_err(|(line, message)| fault(line, message))?;
         Ok(Self { file: file.to_owned(), text, format, values })
