@@ -1,6 +1,6 @@
 # Run these through ./x, which installs what they need.
 
-cache := env("SHOAL_CACHE", cache_directory() / "shoal")
+cache := env_var("SHOAL_CACHE")
 
 export CARGO_BUILD_BUILD_DIR := cache / "build"
 export SHOAL_PLUGIN_BUILD_DIR := cache / "build/plugins"
@@ -22,11 +22,11 @@ demo: build guest
 # Run the linters and every test
 test: lint guest
     cd plugins && cargo test --release --locked --workspace
-    cargo test --release --locked --workspace
+    scripts/in-scratch cargo test --release --locked --workspace
 
 # Run the end-to-end tests whose names contain FILTER
 e2e filter="": guest
-    cargo test --release --locked --workspace --test e2e -- {{ quote(filter) }}
+    scripts/in-scratch cargo test --release --locked --workspace --test e2e -- {{ quote(filter) }}
 
 # Check formatting, and run clippy and shellcheck
 lint:
@@ -38,7 +38,7 @@ lint:
 
 # Build the Rust plugin in FOLDER into a component
 plugin folder:
-    cargo run --release --locked --bin shoal-builder -- {{ quote(join(env("SHOAL_CALLER", "."), folder)) }}
+    cargo run --release --locked --bin shoal-builder -- {{ quote(join(env_var("SHOAL_CALLER"), folder)) }}
 
 # Measure the memory and CPU of idle agents
 idle: build

@@ -128,8 +128,9 @@ fn credentials_come_from_flags_the_environment_or_a_directory() {
 
 #[test]
 fn dev_runs_a_cluster_until_interrupted_and_leaves_nothing() {
+    let ports: [Port; 2] = Port::reserve_adjacent();
     let mut dev = shoal()
-        .command("dev --hosts 2 --port 19500")
+        .command(&format!("dev --hosts 2 --port {}", ports[0].number))
         .stdout(Stdio::piped())
         .stderr(Stdio::null())
         .spawn()

@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::harness::{Cluster, SIM, assert_has, eventually, sim_with_cpus};
+use crate::harness::{Cluster, SIM, assert_has, eventually, sim_with_cpus, slow_relay};
 
 const AGENTS: [&str; 3] = ["ash", "birch", "cedar"];
 
@@ -89,6 +89,26 @@ fn placement_and_the_command_line_pass_over_a_frozen_agent() {
     eventually("ash has caught up", || (cluster.at("ash").list("vms").len() == 6).then_some(()));
     cluster.at("birch").ok("wait host ash --for up");
     assert_eq!(cluster.at("birch").place("last"), "ash");
+}
+
+#[test]
+fn repair_finishes_over_a_link_so_slow_that_pings_wait_behind_it() {
+    let mut cluster = Cluster::of(&["ash", "birch"], SIM);
+    for name in ["ash", "birch"] {
+        cluster[name]
+            .configure(&format!("advertise = '{}'\n{SIM}", slow_relay(cluster[name].port.number)));
+        cluster.restart(name);
+    }
+    cluster.kill("birch");
+    for number in 0..6 {
+        let entry = json!({ "name": format!("vm-{number}"), "annotations": { "bulk": "x".repeat(200_000) } });
+        assert_eq!(cluster.http("ash", "POST vms", entry).status, 201);
+    }
+    cluster.restart("ash");
+    cluster.start("birch");
+    eventually("birch has caught up", || {
+        (cluster.at("birch").list("vms").len() == 6).then_some(())
+    });
 }
 
 #[test]

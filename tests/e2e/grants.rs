@@ -130,6 +130,22 @@ fn a_job_and_a_note_outlive_the_agent_and_the_cache_does_not() {
 }
 
 #[test]
+fn a_job_whose_supervisor_never_began_is_started_after_all() {
+    let mut probe = Probe::start("allow.programs = ['echo']");
+    let shoal = probe.cluster.at("ash");
+    assert_eq!(probe.attempt(json!({ "job": ["echo", "once"] })), "exited with code 0: once");
+    probe.cluster.kill("ash");
+    // As the agent leaves it when it is killed just before it spawns the supervisor.
+    let (job, _) = probe.cluster["ash"].jobs().remove(0);
+    std::fs::rename(job.join("exit.json"), job.join("work.json")).unwrap();
+    std::fs::write(job.join("output"), "").unwrap();
+
+    probe.cluster.start("ash");
+    eventually("the job has run", || job.join("exit.json").exists().then_some(()));
+    assert_eq!(shoal.wait("vm-0", "running")["message"], "exited with code 0: once");
+}
+
+#[test]
 fn a_provider_that_crashes_or_does_not_load_stops_nothing_else() {
     let probe = Probe::start(
         "[providers.torn]\nplugin = '../torn.wasm'\n[providers.sim]\nsettings.typo = 1",

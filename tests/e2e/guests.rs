@@ -149,6 +149,16 @@ fn what_qemu_cannot_boot_is_refused_by_name() {
 }
 
 #[test]
+fn a_host_that_cannot_make_disks_takes_no_vm_that_needs_one() {
+    let (mut cluster, _) = with_image("disk", &[0; 512]);
+    cluster["ash"].configure(&qemu().replace(", 'qemu-img'", ""));
+    cluster.restart("ash");
+    let status = cluster.at("ash").create("vm --image disk");
+    assert_eq!(status["phase"], "pending");
+    assert_has(text(&status["message"]), "may not run qemu-img");
+}
+
+#[test]
 fn a_missing_qemu_is_named_and_used_once_it_is_there() {
     let mut cluster = Cluster::empty();
     let link = cluster.path(PROGRAM);

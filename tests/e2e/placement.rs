@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::{Cluster, SIM, assert_has, eventually, sim_with_cpus, text};
+use crate::harness::{Cluster, SIM, eventually, sim_with_cpus, text};
 
 #[test]
 fn each_hard_rule_picks_the_one_host_that_meets_it_or_says_what_is_missing() {
@@ -77,11 +77,15 @@ fn the_queue_empties_by_priority_as_room_appears_and_survives_a_restart() {
     shoal.wait("urgent", "running");
     cluster.add("birch", &sim_with_cpus(1));
     assert_eq!(shoal.wait("old", "running")["host"], "birch");
-    assert_has(cluster.at("birch").ok("describe vm young"), "birch: does not have 1 CPU free");
+    let reason = "birch: does not have 1 CPU free";
+    eventually("birch can say why", || {
+        cluster.at("birch").ok("describe vm young").contains(reason).then_some(())
+    });
 
     cluster.at("birch").remove("young");
     cluster.at("birch").remove("old");
-    assert_eq!(shoal.place("next"), "birch");
+    shoal.create("next");
+    assert_eq!(shoal.wait("next", "running")["host"], "birch");
     assert_eq!(shoal.json("get vm impossible")["status"]["reason"], "too-large");
 }
 

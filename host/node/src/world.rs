@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use async_trait::async_trait;
 use shoal_cluster::Database;
@@ -67,6 +68,8 @@ pub trait Network: Send + Sync {
     async fn call(&self, to: &Contact, request: Vec<u8>) -> Result<Vec<u8>, Silence>;
     /// Delivers to the peer's [`Node::handle_gossip`](crate::Node::handle_gossip), or drops.
     fn gossip(&self, to: MemberId, message: Vec<u8>);
+    /// When any bytes last came from the peer. On a slow link, a ping waits behind large messages.
+    fn heard_at(&self, peer: MemberId) -> Option<Instant>;
 }
 
 pub type StoreJob = Box<dyn FnOnce(&mut Database) + Send>;

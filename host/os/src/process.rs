@@ -88,7 +88,7 @@ pub fn release_start_up_code() -> io::Result<()> {
     Ok(())
 }
 
-/// macOS does not count a program's clean pages against it.
+/// Left to the system on macOS.
 #[cfg(target_os = "macos")]
 pub fn release_start_up_code() -> io::Result<()> {
     Ok(())

@@ -3,6 +3,7 @@
 mod fixtures;
 mod http;
 mod ports;
+mod relay;
 mod run;
 
 use std::fs::{self, File};
@@ -17,6 +18,7 @@ use tempfile::TempDir;
 pub(crate) use fixtures::{guest_folder, plugin};
 pub(crate) use http::{Reply, serve_http};
 pub(crate) use ports::Port;
+pub(crate) use relay::slow_relay;
 pub(crate) use run::{Run, Shoal, shoal};
 
 /// A host with room for sixteen VMs of the default size.

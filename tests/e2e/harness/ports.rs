@@ -11,9 +11,14 @@ pub(crate) struct Port {
 impl Port {
     /// Below the range that systems give to outgoing connections, and locked across processes.
     pub(crate) fn reserve() -> Self {
-        let folder = std::env::temp_dir()
-            .join(format!("shoal-test-ports-{}", rustix::process::getuid().as_raw()));
-        std::fs::create_dir_all(&folder).unwrap();
+        let [port] = Self::reserve_adjacent();
+        port
+    }
+
+    pub(crate) fn reserve_adjacent<const N: usize>() -> [Self; N] {
+        let folder = format!("/tmp/shoal-test-ports-{}", rustix::process::getuid().as_raw());
+        let folder = std::path::Path::new(&folder);
+        std::fs::create_dir_all(folder).unwrap();
         let reserve = |number: u16| {
             let lock = shoal_os::files::try_lock(&folder.join(number.to_string())).unwrap()?;
             // Connecting, since a socket bound here could linger in a child that is being started.
@@ -21,7 +26,9 @@ impl Port {
                 .is_err()
                 .then_some(Self { number, _lock: lock })
         };
-        (17_000..19_000).find_map(reserve).unwrap()
+        let run_from =
+            |first| (first..).take(N).map(reserve).collect::<Option<Vec<_>>>()?.try_into().ok();
+        (17_000..19_000).find_map(run_from).unwrap()
     }
 
     pub(crate) fn occupy(&self) -> TcpListener {

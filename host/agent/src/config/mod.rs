@@ -128,8 +128,11 @@ fn host(name: Name, remote: bool, keys: HostKeys) -> Result<HostConfig, Invalid>
                 typed(value).map(|Memory(size)| ("memory_mib".into(), size.mib))
             }
             "disk" => typed(value).map(|size: Size| ("disk_mib".into(), size.mib)),
-            "cpus" | "CPU" | "Memory" | "mem" => {
-                Err(Invalid::whole("did you mean `cpu` or `memory`?"))
+            // As a custom resource it would be accepted, and the real one detected instead.
+            slip if slip != "cpu"
+                && ["cpu", "cpus", "mem", "memory", "disk"].contains(&&*slip.to_lowercase()) =>
+            {
+                Err(Invalid::whole("did you mean `cpu`, `memory` or `disk`?"))
             }
             _ => typed(value).map(|Count(count)| (key.clone(), count)),
         };

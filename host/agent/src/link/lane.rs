@@ -34,8 +34,9 @@ pub(super) struct Lane {
 struct Calls {
     last: u64,
     waiting: HashMap<u64, oneshot::Sender<Option<Vec<u8>>>>,
-    /// When the first call went out after the last frame came in.
+    /// When the first call went out after the last bytes came in.
     unanswered_since: Option<Instant>,
+    heard_at: Option<Instant>,
 }
 
 /// Forgets a call whose caller has stopped waiting.
@@ -74,6 +75,16 @@ impl Lane {
 
     pub(super) fn gossip(&self, message: Vec<u8>) {
         self.outgoing.try_send(frame(GOSSIP, 0, &message)).ok();
+    }
+
+    /// Some bytes have come, though perhaps not yet a whole frame.
+    pub(super) fn note_bytes(&self) {
+        let mut calls = self.calls.lock();
+        (calls.unanswered_since, calls.heard_at) = (None, Some(Instant::now()));
+    }
+
+    pub(super) fn heard_at(&self) -> Option<Instant> {
+        self.calls.lock().heard_at
     }
 
     pub(super) fn is_stalled(&self) -> bool {
@@ -124,7 +135,6 @@ impl Lane {
         let (Ok(kind), Ok(number)) = (payload.try_get_u8(), payload.try_get_u64()) else {
             bail!("a frame is too short")
         };
-        self.calls.lock().unanswered_since = None;
         match kind {
             CALL => match serving.clone().try_acquire_owned() {
                 Ok(place) => {

@@ -5,6 +5,7 @@ mod mux;
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::Instant;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
@@ -122,6 +123,10 @@ impl Links {
 impl Network for Links {
     async fn call(&self, to: &Contact, request: Vec<u8>) -> Result<Vec<u8>, Silence> {
         self.link(to).await?.lane.call(request).await
+    }
+
+    fn heard_at(&self, peer: MemberId) -> Option<Instant> {
+        self.existing(peer)?.lane.heard_at()
     }
 
     /// Never dials: the node's probes do that for a peer with no link.

@@ -11,6 +11,7 @@ use tokio::io::{AsyncRead, AsyncWrite, BufWriter};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt, TokioAsyncReadCompatExt};
+use tokio_util::io::InspectReader;
 use tokio_util::sync::CancellationToken;
 use yamux::{Config, Connection, ConnectionError, Mode};
 
@@ -56,6 +57,8 @@ impl Link {
         let ((lane, outgoing), (opens, requests)) = (Lane::new(), mpsc::channel(OPEN_STREAMS));
         let places = Arc::new(tokio::sync::Semaphore::new(OPEN_STREAMS));
         let link = Arc::new(Self { lane, opens, places, closed: CancellationToken::new() });
+        let listener = link.clone();
+        let socket = InspectReader::new(socket, move |_| listener.lane.note_bytes());
         // Buffered, or each frame's head and body would be a TLS record and a write apiece.
         let connection = Connection::new(BufWriter::new(socket).compat(), Config::default(), mode);
         let mut mux = Mux { connection, requests, opening: None };

@@ -128,10 +128,11 @@ impl Index {
         self.in_flight.insert(uid, (host.clone(), size, labels));
     }
 
-    pub fn land(&mut self, uid: Uid) {
-        if let Some((host, size, labels)) = self.in_flight.remove(&uid) {
-            self.loads.entry(host).or_default().remove(&size, &labels);
-        }
+    /// Returns the host that the VM was counted against, if it still was.
+    pub fn land(&mut self, uid: Uid) -> Option<Name> {
+        let (host, size, labels) = self.in_flight.remove(&uid)?;
+        self.loads.entry(host.clone()).or_default().remove(&size, &labels);
+        Some(host)
     }
 
     pub fn has_in_flight(&self) -> bool {

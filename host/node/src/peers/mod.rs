@@ -142,6 +142,7 @@ impl Node {
                 && let Err(silence) =
                     self.exchange_within(PING_PATIENCE, peer, &Request::Ping).await
                 && !has_answered()
+                && self.world.network.heard_at(peer) < Some(since + PING_AFTER)
             {
                 return silence;
             }

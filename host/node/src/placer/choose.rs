@@ -104,7 +104,7 @@ impl Node {
         for (host, needs) in line {
             let rejection = match refusal_by(&host).filter(|_| manner.shun_refusers) {
                 Some((_, rejection)) => rejection.clone(),
-                None => match self.ask_for_hold(uid, vm, &host, needs, manner.dry_run).await {
+                None => match self.ask_for_hold(uid, vm, &host, needs, manner).await {
                     Ok(target) => return Choice::Host { target, policy },
                     Err(rejection) => rejection,
                 },
@@ -156,7 +156,7 @@ impl Node {
         vm: &Arc<VmSpec>,
         host: &Name,
         needs: Resources,
-        dry_run: bool,
+        Manner { is_new, dry_run, .. }: Manner,
     ) -> Result<Target, Rejection> {
         let unreachable = || Rejection::new(host, Rule::HostUnreachable, "is unreachable");
         let agent = {
@@ -183,7 +183,11 @@ impl Node {
             Ok(Response::Declined(rejection)) => rejection,
             _ => unreachable(),
         };
-        self.state.lock().index.land(uid);
+        let mut state = self.state.lock();
+        // The queue may have passed over this room meanwhile. During its own tries it passes none.
+        if let Some(host) = state.index.land(uid).filter(|_| is_new) {
+            self.offer_room(&mut state, host);
+        }
         Err(rejection)
     }
 

@@ -21,6 +21,8 @@ pub(crate) use choose::{Choice, Manner};
 
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
+/// Each try may cost the policy's whole deadline, and a new policy wakes the VM anyway.
+const LONGEST_POLICY_RETRY: Duration = Duration::from_secs(3600);
 /// A silent host answers by itself on return, so asking again is only a second line.
 const LONGEST_ASKING_GAP: Duration = Duration::from_secs(5);
 
@@ -52,7 +54,9 @@ pub(crate) struct Errand {
 impl Drop for Errand {
     fn drop(&mut self) {
         let mut state = self.node.state.lock();
-        state.index.land(self.uid);
+        if let Some(host) = state.index.land(self.uid) {
+            self.node.offer_room(&mut state, host);
+        }
         state.placer.busy.remove(&self.uid);
         self.node.review_placing(&mut state, self.uid);
         if let Some(retry) = self.retry.take() {

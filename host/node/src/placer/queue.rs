@@ -8,7 +8,7 @@ use shoal_cluster::{Record, Standing, VmEntry, Write};
 use shoal_model::{Event, Subject, Uid, VmSpec};
 use shoal_placement::{Retry, backoff, fits};
 
-use super::{Choice, Errand, FIRST_RETRY, LONGEST_RETRY, Manner};
+use super::{Choice, Errand, FIRST_RETRY, LONGEST_POLICY_RETRY, LONGEST_RETRY, Manner};
 use crate::Node;
 use crate::error::Result;
 use crate::node::{State, instant, nap};
@@ -20,7 +20,9 @@ impl Errand {
     /// Says when to try again if the VM is queued when this errand ends.
     pub(crate) fn retry_after(&mut self, vm: &Arc<VmSpec>, choice: &Choice) {
         if let Choice::Nowhere { unplaced, passing } = choice {
-            let at = passing.then(|| self.back_off());
+            let longest =
+                if unplaced.rejections.is_empty() { LONGEST_POLICY_RETRY } else { LONGEST_RETRY };
+            let at = passing.then(|| self.back_off(longest));
             self.retry = Some(Retry {
                 epoch: self.epoch,
                 at,
@@ -30,14 +32,18 @@ impl Errand {
     }
 
     fn retry_later(&mut self) {
-        self.retry = Some(Retry { epoch: self.epoch, at: Some(self.back_off()), room_for: None });
+        self.retry = Some(Retry {
+            epoch: self.epoch,
+            at: Some(self.back_off(LONGEST_RETRY)),
+            room_for: None,
+        });
     }
 
-    fn back_off(&self) -> Instant {
+    fn back_off(&self, longest: Duration) -> Instant {
         let mut state = self.node.state.lock();
         let patience = state.placer.patience.entry(self.uid).or_default();
         patience.failures += 1;
-        instant() + backoff(FIRST_RETRY, patience.failures - 1, LONGEST_RETRY)
+        instant() + backoff(FIRST_RETRY, patience.failures - 1, longest)
     }
 }
 

@@ -87,8 +87,9 @@ pub(crate) async fn supervise(folder: &Path) -> anyhow::Result<()> {
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     write_atomically(&folder.join(PID), std::process::id().to_string().as_bytes())?;
     let work: Work = serde_json::from_slice(&fs::read(folder.join(WORK))?)?;
-    // It may hold secrets.
+    // Its absence says that the job began, which must hold through a power cut.
     fs::remove_file(folder.join(WORK))?;
+    File::open(folder)?.sync_all()?;
     let mut output = File::options().append(true).open(folder.join(OUTPUT))?;
     let announce = || io::stdout().write_all(b"\n").ok();
     let outcome = match work {

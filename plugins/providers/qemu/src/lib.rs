@@ -58,7 +58,7 @@ impl Provider for Qemu {
     }
 
     fn validate(&self, vm: &Vm) -> Result<Vec<Amount>> {
-        if let (Some(base), Some(_)) = (Plan::resolve(self, vm)?.base_image, vm.disk_mib) {
+        if let Some(base) = Plan::resolve(self, vm)?.base_image {
             disk::measure(vm, &base)?;
         }
         Ok(Vec::new())

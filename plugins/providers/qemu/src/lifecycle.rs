@@ -54,8 +54,15 @@ pub(crate) fn run(settings: &Qemu, vm: &Vm) -> Result<Report> {
 }
 
 fn launch(settings: &Qemu, vm: &Vm) -> Result<Report> {
-    if let Some(report) = halt(vm)? {
-        return Ok(report);
+    // Only a later boot has earlier ones, and finding those means listing every job.
+    if vm.boot > 0 {
+        if let Some(report) = halt(vm)? {
+            return Ok(report);
+        }
+        // One earlier console is kept, to show why that boot ended.
+        for old in boots(&vm.uid)?.into_iter().rev().skip(1) {
+            jobs::remove(&job(&vm.uid, old))?;
+        }
     }
     let boot = vm.boot.to_string();
     if notes::get(&vm.uid, LAUNCHED)?.as_ref() == Some(&boot) {
@@ -65,10 +72,6 @@ fn launch(settings: &Qemu, vm: &Vm) -> Result<Report> {
     let folder = folder(&vm.uid);
     write_json(&format!("{folder}/size.json"), &Size { cpu: vm.cpu, memory_mib: vm.memory_mib })?;
     let disk = plan.base_image.as_ref().map(|base| disk::ensure(vm, &folder, base)).transpose()?;
-    // One earlier console is kept, to show why that boot ended.
-    for old in boots(&vm.uid)?.into_iter().rev().skip(1) {
-        jobs::remove(&job(&vm.uid, old))?;
-    }
     let command = Platform::detect(settings)?.command(vm, &plan, disk.as_deref());
     jobs::start(&job(&vm.uid, vm.boot), &Work::Program(command))?;
     notes::set(&vm.uid, LAUNCHED, &boot)?;

@@ -129,6 +129,8 @@ fn status(folder: &Path) -> io::Result<Status> {
     Ok(match ending {
         Some(ending) => Status::Ended(ending.into()),
         None if locked => Status::Running,
+        // The supervisor takes the work before it does any, so this one never began.
+        None if folder.join(WORK).exists() => Status::Absent,
         None if folder.join(KILLED).exists() => {
             Status::Ended(Exit::Signal(OsSignal::KILL.as_raw()))
         }
@@ -154,16 +156,17 @@ async fn start(folder: PathBuf, work: Work, input: Vec<u8>) -> io::Result<()> {
 
 /// Makes the job's folder in one move, with its lock already held. None if the key is taken.
 fn claim(folder: &Path, work: &Work, input: &[u8]) -> io::Result<Option<File>> {
-    if folder.join(INPUT).try_exists()? {
+    // Or two calls with one key could each clear away the other's folder.
+    static TURN: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+    let _turn = TURN.lock();
+    if !matches!(status(folder)?, Status::Absent) {
         return Ok(None);
     }
+    if_present(fs::remove_dir_all(folder))?;
     let staging = tempfile::tempdir_in(folder.parent().unwrap_or(folder))?;
     write_atomically(&staging.path().join(WORK), &serde_json::to_vec(work)?)?;
     write_atomically(&staging.path().join(INPUT), input)?;
     open_private(&staging.path().join(OUTPUT))?;
     let lock = try_lock(&staging.path().join(INPUT))?;
-    match fs::rename(staging.path(), folder) {
-        Err(_) if folder.join(INPUT).exists() => Ok(None),
-        renamed => renamed.map(|()| lock),
-    }
+    fs::rename(staging.path(), folder).map(|()| lock)
 }
