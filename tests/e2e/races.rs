@@ -17,6 +17,16 @@ fn race(cluster: &Cluster, count: usize, entry: impl Fn(usize) -> Value + Sync) 
     })
 }
 
+/// Waits until no agent lists a VM, and no provider really has one.
+fn await_all_gone(cluster: &Cluster, agents: &[&str]) {
+    for &agent in agents {
+        eventually("all is gone", || {
+            (cluster.at(agent).list("vms").is_empty() && cluster[agent].simulated().is_empty())
+                .then_some(())
+        });
+    }
+}
+
 #[test]
 fn racing_creates_fill_every_host_and_overcommit_none() {
     let cluster = Cluster::of(&AGENTS, &sim_with_cpus(4));
@@ -41,12 +51,7 @@ fn racing_creates_fill_every_host_and_overcommit_none() {
         });
         cluster.at("birch").ok(&format!("delete vms {}", running.join(" ")));
     }
-    for agent in AGENTS {
-        eventually("all is gone", || {
-            (cluster.at(agent).list("vms").is_empty() && cluster[agent].simulated().is_empty())
-                .then_some(())
-        });
-    }
+    await_all_gone(&cluster, &AGENTS);
 }
 
 #[test]
@@ -87,12 +92,7 @@ fn a_name_can_be_used_again_through_another_agent_as_soon_as_it_is_deleted() {
         );
         assert_eq!(cluster.http(at(3), "DELETE vms/vm", "").body["status"]["phase"], "deleting");
     }
-    for agent in agents {
-        eventually("all is gone", || {
-            (cluster.at(agent).list("vms").is_empty() && cluster[agent].simulated().is_empty())
-                .then_some(())
-        });
-    }
+    await_all_gone(&cluster, &agents);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use shoal_cluster::{Change, Database, Index, StoreError};
+use shoal_cluster::{Change, Database, Index, Record, StoreError};
 use shoal_model::{Digest, Event, MemberId, Name, Severity, Subject, Timestamp, Uid};
 use tokio::sync::{Notify, broadcast, mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
@@ -190,6 +190,11 @@ impl Node {
         let (done, outcome) = oneshot::channel();
         self.world.store.submit(Box::new(move |database| _ = done.send(job(database))));
         Ok(outcome.await.map_err(|_| NodeError::stopping())??)
+    }
+
+    /// All that this agent has on disk of a uid: its records, or the mark that covers it.
+    pub(crate) async fn bundle(&self, uid: Uid) -> Result<Vec<Record>> {
+        self.store(move |database| database.bundle(uid)).await
     }
 
     /// Waits until a commit makes `is_done` true, or the time is up, and says which.

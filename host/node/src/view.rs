@@ -16,7 +16,7 @@ const PAGE_BYTES: usize = 8 << 20;
 
 impl Node {
     pub(crate) async fn view_of(&self, uid: Uid) -> Result<Option<Vm>> {
-        Ok(self.view(&self.store(move |database| database.bundle(uid)).await?))
+        Ok(self.view(&self.bundle(uid).await?))
     }
 
     /// A VM from its records.

@@ -84,7 +84,7 @@ impl Node {
         self.detach(async move {
             node.refresh(Intent::KIND, &name, Vec::new()).await?;
             let uid = node.uid_of(&name).ok_or_else(|| no_such_vm(&name))?;
-            let mut records = node.store(move |database| database.bundle(uid)).await?;
+            let mut records = node.bundle(uid).await?;
             let is_queued =
                 node.state.lock().index.vm(uid).is_none_or(|entry| entry.target.is_none());
             let mut write = Write::default();
@@ -132,7 +132,7 @@ impl Node {
     }
 
     async fn intent(&self, uid: Uid) -> Result<Option<Intent>> {
-        Ok(Record::find(&self.store(move |database| database.bundle(uid)).await?))
+        Ok(Record::find(&self.bundle(uid).await?))
     }
 
     async fn create_unless_taken(
@@ -213,8 +213,7 @@ impl Node {
 
     /// Sends a VM to its keepers again, since the write that is being repeated may have got no further than here.
     async fn repeat(self: &Arc<Self>, name: &Name, uid: Uid) -> Result<usize> {
-        self.replicate(name, Write::of(self.store(move |database| database.bundle(uid)).await?))
-            .await
+        self.replicate(name, Write::of(self.bundle(uid).await?)).await
     }
 
     async fn update(
@@ -223,7 +222,7 @@ impl Node {
         spec: Arc<VmSpec>,
         how: Create,
     ) -> Result<(Stored<Vm>, Outcome)> {
-        let mut records = self.store(move |database| database.bundle(uid)).await?;
+        let mut records = self.bundle(uid).await?;
         let old: Intent = Record::find(&records).ok_or_else(changed_meanwhile)?;
         old.spec.check_update(&spec)?;
         let name = spec.name.clone();

@@ -5,6 +5,7 @@ use shoal_model::{Rejection, Rule, VmSpec, clip};
 
 /// Keeps the record small in a large cluster. The nearest misses are the ones kept.
 const MAX_REJECTIONS: usize = 64;
+const POLICY_FAILED: &str = "policy-failed";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Unplaced {
@@ -16,7 +17,7 @@ pub struct Unplaced {
 
 impl Unplaced {
     pub fn policy_failed(message: String) -> Self {
-        Self { reason: "policy-failed".into(), message, rejections: Vec::new() }
+        Self { reason: POLICY_FAILED.into(), message, rejections: Vec::new() }
     }
 
     pub fn rejected(vm: &VmSpec, mut rejections: Vec<Rejection>) -> Self {
@@ -41,6 +42,10 @@ impl Unplaced {
         let message = clip(groups.collect::<Vec<_>>().join("; "), 1024);
         rejections.truncate(MAX_REJECTIONS);
         Self { reason, message, rejections }
+    }
+
+    pub fn is_policy_failure(&self) -> bool {
+        self.reason == POLICY_FAILED
     }
 
     /// Whether a VM leaving some host could change the outcome. A policy may judge by load too.

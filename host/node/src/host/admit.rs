@@ -102,14 +102,14 @@ impl Node {
             !index.vm(uid).is_some_and(|entry| matches!(entry.standing(), Standing::Unanswered(target) if target.agent == self.me))
         })
         .await;
-        let mut bundle = self.store(move |database| database.bundle(uid)).await?;
+        let mut bundle = self.bundle(uid).await?;
         bundle.retain(|record| record.kind != Intent::KIND);
         Ok(bundle)
     }
 
     /// Admits or refuses the VM's assignment, and commits that before anything is started.
     pub(super) async fn admit(self: &Arc<Self>, uid: Uid) -> Result<Option<Holding>> {
-        let bundle = self.store(move |database| database.bundle(uid)).await?;
+        let bundle = self.bundle(uid).await?;
         let (
             Some(Intent { spec, boot, .. }),
             Some(Assignment { id, decision: Decision::Sent { target, policy }, .. }),

@@ -106,9 +106,7 @@ impl Node {
             // The keeper may have missed the rival's delete.
             let name = records[0].name.as_deref().unwrap_or_default();
             let known = self.refresh(&records[0].kind, name, vec![by]).await;
-            let rival = known
-                .and(self.store(move |database| database.bundle(by)).await)
-                .unwrap_or_default();
+            let rival = known.and(self.bundle(by).await).unwrap_or_default();
             if !rival.iter().any(|record| [Deletion::KIND, Marks::KIND].contains(&&*record.kind)) {
                 return Some(Err(Taken { by }));
             }

@@ -39,7 +39,8 @@ impl Choice {
 /// How to choose.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Manner {
-    /// Have a full host validate the VM, so that a bad spec is refused now and not when it has room.
+    /// A create, not a try from the queue. A full host then validates the VM, so that a bad spec is
+    /// refused now and not when there is room.
     pub(crate) is_new: bool,
     /// Hold nothing.
     pub(crate) dry_run: bool,
@@ -72,10 +73,10 @@ impl Node {
         // Room that is only counted for a placement in flight may come free unannounced.
         passing &= rejections.iter().any(|rejection| rejection.reason == Rule::NoRoom);
         if candidates.is_empty() {
-            if manner.is_new {
-                self.vet(uid, vm, &mut rejections).await;
-            }
-            return Choice::Nowhere { unplaced: Unplaced::rejected(vm, rejections), passing };
+            return Choice::Nowhere {
+                unplaced: self.explain(uid, vm, rejections, manner).await,
+                passing,
+            };
         }
         let candidates: Arc<[Candidate]> = candidates.into();
         let ranked = async {
@@ -113,10 +114,21 @@ impl Node {
             passing = true;
             rejections.push(rejection);
         }
+        Choice::Nowhere { unplaced: self.explain(uid, vm, rejections, manner).await, passing }
+    }
+
+    /// Sums up why no host took the VM.
+    async fn explain(
+        self: &Arc<Self>,
+        uid: Uid,
+        vm: &Arc<VmSpec>,
+        mut rejections: Vec<Rejection>,
+        manner: Manner,
+    ) -> Unplaced {
         if manner.is_new {
             self.vet(uid, vm, &mut rejections).await;
         }
-        Choice::Nowhere { unplaced: Unplaced::rejected(vm, rejections), passing }
+        Unplaced::rejected(vm, rejections)
     }
 
     /// Asks the hosts that lack room whether the spec is valid there, until it is at one.

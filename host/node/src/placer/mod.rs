@@ -153,7 +153,7 @@ impl Node {
         };
         for failures in 0.. {
             if self.sees(&self.state.lock(), agent)
-                && let Ok(records) = self.store(move |database| database.bundle(uid)).await
+                && let Ok(records) = self.bundle(uid).await
                 && let Ok(Response::Records(answer)) =
                     self.call(agent, Request::Admit { uid, records }).await
                 && !is_settled(&self.state.lock().index)

@@ -21,7 +21,7 @@ impl Errand {
     pub(crate) fn retry_after(&mut self, vm: &Arc<VmSpec>, choice: &Choice) {
         if let Choice::Nowhere { unplaced, passing } = choice {
             let longest =
-                if unplaced.rejections.is_empty() { LONGEST_POLICY_RETRY } else { LONGEST_RETRY };
+                if unplaced.is_policy_failure() { LONGEST_POLICY_RETRY } else { LONGEST_RETRY };
             let at = passing.then(|| self.back_off(longest));
             self.retry = Some(Retry {
                 epoch: self.epoch,
@@ -73,7 +73,7 @@ impl Node {
     /// Chooses in turn, so that the order holds, and leaves the write to a task, so that a long
     /// queue shares its syncs.
     async fn try_again(self: &Arc<Self>, uid: Uid) {
-        let bundle = self.store(move |database| database.bundle(uid)).await.unwrap_or_default();
+        let bundle = self.bundle(uid).await.unwrap_or_default();
         let Some((mut errand, manner, current)) = self.take_from_queue(uid) else { return };
         let last = Record::find::<Assignment>(&bundle).filter(|last| Some(last.id) == current);
         let (Some(Intent { spec, .. }), Some(last)) = (Record::find(&bundle), last) else {
