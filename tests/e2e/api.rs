@@ -138,6 +138,16 @@ fn bad_requests_get_problem_documents_and_change_nothing() {
 }
 
 #[test]
+fn a_refusal_arrives_though_it_is_decided_before_the_body_has() {
+    let cluster = Cluster::of(&["ash"], SIM);
+    // Large enough to be still on its way when the token is refused.
+    let body = " ".repeat(500_000);
+    for _ in 0..30 {
+        assert_eq!(cluster.http_with("ash", "POST vms", &[], &body).status, 401);
+    }
+}
+
+#[test]
 fn a_cursor_walks_each_list_once_from_agent_to_agent() {
     let cluster = Cluster::of(&["ash", "birch"], &sim_with_cpus(9));
     cluster

@@ -1,6 +1,7 @@
 //! The HTTP API. Any agent answers any call.
 
 mod cluster;
+mod drain;
 mod events;
 mod extract;
 mod hosts;
@@ -13,7 +14,7 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::extract::{Request, State};
-use axum::middleware::{Next, from_fn_with_state};
+use axum::middleware::{Next, from_fn, from_fn_with_state};
 use axum::response::Response;
 use axum::routing::{get, post};
 use http::header::AUTHORIZATION;
@@ -54,6 +55,7 @@ pub(crate) fn router(agent: Arc<Agent>) -> Router {
         .method_not_allowed_fallback(wrong_method)
         .nest("/api/v1", guarded)
         .fallback(no_route)
+        .layer(from_fn(drain::drain))
         .with_state(agent)
 }
 
