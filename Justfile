@@ -1,6 +1,7 @@
 # Run these through ./x, which installs what they need.
 
 cache := env_var("SHOAL_CACHE")
+sim := "cargo run --release --locked --quiet --package shoal-sim --"
 
 export CARGO_BUILD_BUILD_DIR := cache / "build"
 export SHOAL_PLUGIN_BUILD_DIR := cache / "build/plugins"
@@ -22,11 +23,25 @@ demo: build guest
 # Run the linters and every test
 test: lint guest
     cd plugins && cargo test --release --locked --workspace
-    scripts/in-scratch cargo test --release --locked --workspace
+    cargo test --release --locked --package shoal-sim
+    {{ sim }} soak 200
+    scripts/in-scratch cargo test --release --locked
 
 # Run the end-to-end tests whose names contain FILTER
 e2e filter="": guest
-    scripts/in-scratch cargo test --release --locked --workspace --test e2e -- {{ quote(filter) }}
+    scripts/in-scratch cargo test --release --locked --test e2e -- {{ quote(filter) }}
+
+# Simulate COUNT seeds, from FIRST on
+soak count="5000" first="0":
+    {{ sim }} soak {{ quote(count) }} {{ quote(first) }}
+
+# Print the trace of one simulated seed
+replay seed:
+    @{{ sim }} replay {{ quote(seed) }}
+
+# Put five real agents in network namespaces through faults, for so many seconds
+chaos seconds="600":
+    SHOAL_CHAOS_SECONDS={{ quote(seconds) }} scripts/in-scratch cargo test --release --locked --test e2e -- chaos:: --nocapture
 
 # Check formatting, and run clippy and shellcheck
 lint:
@@ -34,7 +49,8 @@ lint:
     cd plugins && cargo fmt --all --check
     shellcheck x .ci/run scripts/* tests/guest/*
     cd plugins && cargo clippy --release --locked --workspace --all-targets -- -D warnings
-    cargo clippy --release --locked --workspace --all-targets -- -D warnings
+    cargo clippy --release --locked --all-targets -- -D warnings
+    cargo clippy --release --locked --package shoal-sim --all-targets -- -D warnings
 
 # Build the Rust plugin in FOLDER into a component
 plugin folder:

@@ -5,7 +5,7 @@ export SHOAL_CALLER=$PWD
 cd "$(dirname "$0")"
 export SHOAL_CACHE="${XDG_CACHE_HOME:-$HOME/.cache}/shoal"
 mkdir -p "$SHOAL_CACHE/bin"
-PATH="$PATH:$HOME/.cargo/bin:$SHOAL_CACHE/bin"
+PATH="$PATH:$HOME/.cargo/bin:$SHOAL_CACHE/bin:/usr/sbin"
 wasm=wasm32-unknown-unknown
 conda_rust="$SHOAL_CACHE/rust-wasm"
 
@@ -53,6 +53,10 @@ case " $* " in *" test "* | *" e2e "* | *" demo "*)
   need "qemu-system-$arch" "qemu-system-$([ "$arch" = aarch64 ] && echo arm || echo x86)" qemu
   need qemu-img qemu-utils qemu
   need curl curl curl ;;
+esac
+# Where these cannot be had, the tests that need them say that they are skipped.
+case "$(uname) $(id -u) $* " in "Linux 0 "*test\ * | "Linux 0 "*e2e\ * | "Linux 0 "*chaos\ *)
+  (need nft nftables nftables && need ip iproute2 iproute2) || true ;;
 esac
 case " $* " in *" test "* | *" lint "*)
   need shellcheck shellcheck shellcheck

@@ -142,6 +142,12 @@ fn two_sides_that_never_met_both_keep_their_vm_of_one_name() {
         assert_eq!(cluster.at(agent).json("get vm db")["status"]["host"], "ash");
         assert_eq!(cluster[agent].simulated().len(), 1);
     }
+    let (shoal, alias) = (cluster.at("ash"), |vm: &serde_json::Value| vm["name"] != "db");
+    let younger = shoal.list("vms").into_iter().find(alias).unwrap();
+    assert_has(shoal.ok("get vms"), "an older VM has its name, db");
+    assert_has(shoal.apply(&younger.to_string()), "unchanged");
+    shoal.remove(younger["name"].as_str().unwrap());
+    assert_eq!(["ash", "birch"].map(|agent| cluster[agent].simulated().len()), [1, 0]);
 }
 
 #[test]

@@ -97,7 +97,9 @@ fn a_spent_invitation_serves_again_only_the_host_that_spent_it() {
     let birch = cluster.prepare("birch", SIM).locally();
     birch.ok(&format!("join {invitation}"));
     // As if the reply had been lost.
-    fs::remove_file(cluster["birch"].dir.join("shoal.db")).unwrap();
+    let dir = &cluster["birch"].dir;
+    fs::remove_file(dir.join("shoal.db")).unwrap();
+    fs::rename(dir.join("agent.key"), dir.join("joining.key")).unwrap();
     assert_has(birch.ok(&format!("join {invitation}")), "birch joined");
 
     let ticket = BASE64_URL_SAFE_NO_PAD

@@ -2,12 +2,16 @@
 #![expect(clippy::unwrap_used)]
 
 mod api;
+mod chaos;
 mod commands;
+mod directories;
 mod faults;
 mod grants;
 mod guests;
 mod harness;
 mod joining;
+mod loss;
+mod overload;
 mod placement;
 mod policies;
 mod races;

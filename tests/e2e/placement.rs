@@ -190,3 +190,17 @@ fn a_vm_that_the_agent_does_not_know_is_counted_and_left_alone() {
         (shoal.json("get host ash")["status"]["used"]["cpu"] == 3).then_some(())
     });
 }
+
+#[test]
+fn p10_one_huge_remote_does_not_win_every_placement() {
+    let cloud = "[remotes.cloud]\nplugin = 'sim'\ncapacity = { cpu = 10000, memory = '40TiB' }\n";
+    let mut cluster = Cluster::of(&["ash"], &format!("{}{cloud}", sim_with_cpus(4)));
+    cluster.add("birch", &sim_with_cpus(4));
+    let place = |number| cluster.at("birch").place(&format!("vm-{number} --cpu 1"));
+    let count = |hosts: &[String]| {
+        ["ash", "birch", "cloud"].map(|name| hosts.iter().filter(|host| *host == name).count())
+    };
+
+    assert_eq!(count(&(0..12).map(place).collect::<Vec<_>>()), [4, 4, 4]);
+    assert_eq!(count(&(12..15).map(place).collect::<Vec<_>>()), [0, 0, 3]);
+}

@@ -4,8 +4,8 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use shoal_model::Name;
 use shoal_model::document::decode;
+use shoal_model::{Digest, Name};
 use shoal_os::files::{create_private_dir, try_lock, write_durably};
 
 use crate::config::Settings;
@@ -14,6 +14,10 @@ pub(crate) const CONFIG: &str = "agent.toml";
 pub(crate) const CA_CERT: &str = "ca.pem";
 pub(crate) const CA_KEY: &str = "ca.key";
 pub(crate) const KEY: &str = "agent.key";
+/// The key of a join that has not finished, so that a repeat of it is known.
+pub(crate) const JOINING_KEY: &str = "joining.key";
+/// A digest of the identity of the machine that it runs on.
+const MACHINE: &str = "machine";
 /// The name under which it joined.
 pub(crate) const NAME: &str = "name";
 pub(crate) const ADMIN_TOKEN: &str = "admin.token";
@@ -46,6 +50,58 @@ impl Dir {
 
     pub fn is_member(&self) -> bool {
         self.join(DATABASE).is_file()
+    }
+
+    /// Whether it finished joining once, whatever has become of its database.
+    pub(crate) fn was_member(&self) -> bool {
+        self.join(NAME).exists() && !self.join(JOINING_KEY).exists()
+    }
+
+    /// What an operator must do when this directory can no longer be its member's.
+    pub(crate) fn how_to_rejoin(&self) -> String {
+        format!(
+            "No VM was touched, and {DATABASE} is left as it is. To join again as a new member that \
+             adopts this host's VMs, get a TOKEN with `shoal invite` on another member, and run: \
+             shoal join --replace --dir {} TOKEN",
+            self.0.display()
+        )
+    }
+
+    pub(crate) fn note_machine(&self) -> Result<()> {
+        match machine_digest() {
+            Some(digest) => self.write(MACHINE, &digest),
+            None => Ok(()),
+        }
+    }
+
+    /// Two machines with one directory would be one member, and each would undo the other's work.
+    pub(crate) fn check_machine(&self) -> Result<()> {
+        let (Ok(noted), Some(digest)) = (self.read(MACHINE), machine_digest()) else {
+            // A full disk must not keep the agent from starting.
+            return self.note_machine().or(Ok(()));
+        };
+        ensure!(
+            noted.trim() == digest.trim(),
+            "{} was copied from another machine. If that one will never use it again, remove {}. \
+             Otherwise join with an empty directory, under another name",
+            self.0.display(),
+            self.join(MACHINE).display()
+        );
+        Ok(())
+    }
+
+    /// Moves the database into a new folder, if there is any of it, and returns that.
+    pub(crate) fn set_database_aside(&self) -> Result<Option<PathBuf>> {
+        let files = [format!("{DATABASE}-wal"), format!("{DATABASE}-shm"), DATABASE.into()];
+        let files: Vec<_> = files.iter().filter(|file| self.join(file).exists()).collect();
+        let mut folders = (1..).map(|number| self.join(format!("replaced-{number}")));
+        let folder = folders.find(|folder| !folder.exists()).filter(|_| !files.is_empty());
+        let Some(folder) = folder else { return Ok(None) };
+        create_private_dir(&folder)?;
+        for file in files {
+            fs::rename(self.join(file), folder.join(file))?;
+        }
+        Ok(Some(folder))
     }
 
     pub fn config_path(&self) -> PathBuf {
@@ -93,6 +149,12 @@ impl Dir {
             anyhow!("another agent is using {}; stop it, or choose another --dir", self.0.display())
         })
     }
+}
+
+/// Hashed with a word of our own, as systemd asks of programs that store the machine's id.
+fn machine_digest() -> Option<String> {
+    let identity = shoal_os::machine::identity()?;
+    Some(Digest::of_parts(&[b"shoal", identity.as_bytes()]).hex() + "\n")
 }
 
 /// Reads a token or an invitation from a file, or from standard input for `-`.

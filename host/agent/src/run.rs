@@ -6,14 +6,15 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use shoal_cluster::Database;
+use futures::future::BoxFuture;
+use shoal_cluster::{Database, StoreError};
 use shoal_model::{Digest, MemberId, Timestamp};
-use shoal_node::{Clock, Config, Node, World};
+use shoal_node::{Clock, Config, Halt, Node, Tasks, World};
 use shoal_runtime::Runtime;
 use tokio::net::TcpListener;
 
 use crate::config::Settings;
-use crate::dir::{DATABASE, LOCAL_TOKEN};
+use crate::dir::{DATABASE, JOINING_KEY, KEY, LOCAL_TOKEN};
 use crate::link::Links;
 use crate::pki::{Authority, digest_of_key};
 use crate::plugins::{Loader, Providers};
@@ -47,14 +48,28 @@ impl Clock for SystemClock {
     }
 }
 
+struct Tokio;
+
+impl Tasks for Tokio {
+    fn spawn(&self, task: BoxFuture<'static, ()>) {
+        tokio::spawn(task);
+    }
+}
+
 /// Runs until it is dropped. That is as safe as a crash, and stops no VM.
 pub async fn run(dir: &Dir, release: Release) -> Result<Infallible> {
     let path = dir.root().display();
+    ensure!(
+        dir.is_member() || !dir.was_member(),
+        "{path}/{DATABASE} is missing.\n{}",
+        dir.how_to_rejoin()
+    );
     ensure!(
         dir.is_member(),
         "{path} is not part of a cluster; run `shoal init` or `shoal join` first, with the same --dir"
     );
     let _lock = dir.lock()?;
+    dir.check_machine()?;
     let (settings, joined_as) = (Settings::load(dir)?, dir.joined_name()?);
     settings.check_plugins(dir, release.builtins)?;
     ensure!(
@@ -63,10 +78,17 @@ pub async fn run(dir: &Dir, release: Release) -> Result<Infallible> {
     );
     shoal_os::process::raise_open_file_limit();
     let listener = listen(&settings).await?;
-    let (authority, key) = (read_authority(dir)?, read_key(dir)?);
+    let (authority, key) = (read_authority(dir)?, read_key(dir, KEY)?);
+    // A crash at the very end of a join leaves this, and a later join must not take it up.
+    if dir.read(JOINING_KEY).ok() == Some(dir.read(KEY)?) {
+        std::fs::remove_file(dir.join(JOINING_KEY))?;
+    }
     let tls = authority.configure(&key, settings.reachable_as())?;
-    let database = Database::open(&dir.join(DATABASE))
-        .with_context(|| format!("cannot open {path}/{DATABASE}"))?;
+    let halted = |cause: Halt| anyhow!("{cause}.\n{}", dir.how_to_rejoin());
+    let database = match Database::open(&dir.join(DATABASE)) {
+        Err(StoreError::Damaged(cause)) => return Err(halted(Halt::Damaged(cause))),
+        outcome => outcome.with_context(|| format!("cannot open {path}/{DATABASE}"))?,
+    };
 
     let loader =
         Loader { runtime: Runtime::new(dir.join("compiled"))?, builtins: release.builtins };
@@ -89,6 +111,7 @@ pub async fn run(dir: &Dir, release: Release) -> Result<Infallible> {
         network: links.clone(),
         store,
         policies: Arc::new(loader),
+        tasks: Arc::new(Tokio),
     };
     let node = Node::open(config, world).await?;
     let local_token = Digest::of(read_secret(&dir.join(LOCAL_TOKEN))?);
@@ -102,6 +125,11 @@ pub async fn run(dir: &Dir, release: Release) -> Result<Infallible> {
         std::future::pending().await
     };
     tokio::select! {
+        biased;
+        cause = agent.node.halted() => Err(match cause {
+            Halt::Twin(_) => anyhow!("{cause}; stop that one, or join with an empty directory"),
+            cause => halted(cause),
+        }),
         outcome = start => outcome,
         never = server::serve(listener, tls, agent.clone()) => Ok(never),
     }

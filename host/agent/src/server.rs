@@ -23,6 +23,8 @@ use crate::run::Agent;
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 /// Peers are not counted, so clients cannot crowd them out.
 const API_CONNECTIONS: usize = 2048;
+/// How long a connection beyond those stays open, to be told so.
+const REFUSAL_TIME: Duration = Duration::from_secs(3);
 const TLS_HANDSHAKE_BYTE: u8 = 0x16;
 
 pub(crate) async fn serve(listener: TcpListener, tls: TlsConfigs, agent: Arc<Agent>) -> Infallible {
@@ -46,22 +48,26 @@ pub(crate) async fn serve(listener: TcpListener, tls: TlsConfigs, agent: Arc<Age
             };
             let (_, connection) = stream.get_ref();
             if connection.alpn_protocol() == Some(PEER_PROTOCOL) {
-                match digest_of_peer(connection).filter(|key| agent.node.is_member(key)) {
+                match digest_of_peer(connection).filter(|key| agent.node.accepts_link(key)) {
                     Some(key) => agent.links.accept(&key, stream),
                     None => tracing::warn!(
                         "refused a link from {from}: its key is not on this agent's member list"
                     ),
                 }
             } else if let Ok(_place) = clients.try_acquire() {
-                let mut http = auto::Builder::new(TokioExecutor::new());
-                http.http1().timer(TokioTimer::new());
-                http.http2().timer(TokioTimer::new()).keep_alive_interval(Duration::from_secs(60));
-                http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router))
-                    .await
-                    .ok();
+                serve_http(stream, router).await;
+            } else {
+                timeout(REFUSAL_TIME, serve_http(stream, api::overloaded())).await.ok();
             }
         });
     }
+}
+
+async fn serve_http(stream: TlsStream<TcpStream>, router: axum::Router) {
+    let mut http = auto::Builder::new(TokioExecutor::new());
+    http.http1().timer(TokioTimer::new());
+    http.http2().timer(TokioTimer::new()).keep_alive_interval(Duration::from_secs(60));
+    http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router)).await.ok();
 }
 
 async fn handshake(mut socket: TcpStream, tls: &TlsConfigs) -> io::Result<TlsStream<TcpStream>> {

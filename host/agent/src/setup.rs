@@ -1,6 +1,7 @@
 //! `init` and `join`: making a directory a member's. Either is safe to run again, at any point.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -13,7 +14,9 @@ use shoal_node::{JoinRequest, founding_records};
 use shoal_os::files::{create_private_dir, open_private};
 
 use crate::config::{Settings, starter};
-use crate::dir::{ADMIN_TOKEN, CA_CERT, CA_KEY, CONFIG, DATABASE, KEY, LOCAL_TOKEN, NAME};
+use crate::dir::{
+    ADMIN_TOKEN, CA_CERT, CA_KEY, CONFIG, DATABASE, JOINING_KEY, KEY, LOCAL_TOKEN, NAME,
+};
 use crate::invitation::{Acceptance, Application, Ticket};
 use crate::pki::{Authority, digest_of_key, new_secret};
 use crate::{Builtin, Choices, Client, Dir};
@@ -30,6 +33,8 @@ pub struct Enrolment {
     pub address: String,
     pub cluster_id: String,
     pub providers: BTreeSet<Name>,
+    /// Where the database of its earlier membership now is.
+    pub set_aside: Option<PathBuf>,
 }
 
 /// A directory on its way to membership.
@@ -55,18 +60,20 @@ impl<'a> Applicant<'a> {
     }
 
     /// The key is kept at once, so that a join whose reply was lost is known when it is repeated.
-    fn request(&self) -> Result<JoinRequest> {
-        if !self.dir.join(KEY).exists() {
-            self.dir.write(KEY, &KeyPair::generate()?.serialize_pem())?;
+    /// An earlier member's key is never used again, since what it wrote is not known here.
+    fn request(&self, replace: bool) -> Result<JoinRequest> {
+        if !self.dir.join(JOINING_KEY).exists() {
+            self.dir.write(JOINING_KEY, &KeyPair::generate()?.serialize_pem())?;
         }
         let Settings { name, address, hosts, .. } = &self.settings;
         let remotes =
             hosts.iter().filter(|host| host.remote).map(|host| host.name.clone()).collect();
         Ok(JoinRequest {
             name: name.clone(),
-            key: digest_of_key(&read_key(self.dir)?),
+            key: digest_of_key(&read_key(self.dir, JOINING_KEY)?),
             address: address.clone(),
             remotes,
+            replace,
         })
     }
 
@@ -79,20 +86,24 @@ impl<'a> Applicant<'a> {
                 .flat_map(|(_, config)| &config.image_dirs)
                 .try_for_each(|folder| create_private_dir(folder))?;
         }
+        let set_aside = dir.set_database_aside()?;
+        dir.note_machine()?;
+        dir.write(KEY, &dir.read(JOINING_KEY)?)?;
         dir.write(CA_CERT, &authority.cert_pem)?;
         dir.write(CA_KEY, &authority.key_pem)?;
         dir.write(NAME, &format!("{}\n", self.settings.name))?;
         dir.write(LOCAL_TOKEN, &(new_secret(TOKEN_PREFIX)? + "\n"))?;
         let staged = dir.join("new.db");
-        for leftover in ["new.db-wal", "new.db-shm", "new.db", "shoal.db-wal", "shoal.db-shm"] {
+        for leftover in ["new.db-wal", "new.db-shm", "new.db"] {
             std::fs::remove_file(dir.join(leftover)).ok();
         }
         // SQLite gives its other files the mode of this one.
         open_private(&staged)?;
-        Database::open(&staged)?.commit(&[Write::of(records)])?;
+        Database::create(&staged)?.commit(&[Write::of(records)])?;
         std::fs::rename(staged, dir.join(DATABASE))?;
         std::fs::File::open(dir.root())?.sync_all()?;
-        Ok(self.enrolment(authority, true))
+        std::fs::remove_file(dir.join(JOINING_KEY))?;
+        Ok(Enrolment { set_aside, ..self.enrolment(authority, true) })
     }
 
     fn enrolment(&self, authority: &Authority, is_new: bool) -> Enrolment {
@@ -108,13 +119,14 @@ impl<'a> Applicant<'a> {
             address: address.clone(),
             cluster_id: authority.cluster_id(),
             providers,
+            set_aside: None,
         }
     }
 }
 
-pub(crate) fn read_key(dir: &Dir) -> Result<KeyPair> {
-    KeyPair::from_pem(&dir.read(KEY)?)
-        .with_context(|| format!("{} is damaged", dir.join(KEY).display()))
+pub(crate) fn read_key(dir: &Dir, file: &str) -> Result<KeyPair> {
+    KeyPair::from_pem(&dir.read(file)?)
+        .with_context(|| format!("{} is damaged", dir.join(file).display()))
 }
 
 pub(crate) fn read_authority(dir: &Dir) -> Result<Authority> {
@@ -129,19 +141,33 @@ pub fn init(dir: &Dir, choices: &Choices, builtins: &[Builtin]) -> Result<Enrolm
         return Ok(applicant.enrolment(&read_authority(dir)?, false));
     }
     let _lock = lock?;
+    ensure!(
+        !dir.was_member(),
+        "{} was a member of a cluster, and has lost its database. To found a new cluster, empty it \
+         of all but {CONFIG}.\n{}",
+        dir.root().display(),
+        dir.how_to_rejoin()
+    );
     let token = new_secret(TOKEN_PREFIX)?;
     dir.write(ADMIN_TOKEN, &format!("{token}\n"))?;
     let origin = getrandom::u64().map_err(anyhow::Error::msg)?.max(1);
     let admin = "admin".parse().map_err(anyhow::Error::msg)?;
-    let records =
-        founding_records(origin, &applicant.request()?, admin, &token, SystemTime::now().into());
+    let records = founding_records(
+        origin,
+        &applicant.request(false)?,
+        admin,
+        &token,
+        SystemTime::now().into(),
+    );
     applicant.finish(&Authority::generate()?, records)
 }
 
-/// Makes this directory a member of the invitation's cluster.
+/// Makes this directory a member of the invitation's cluster. With `replace` it becomes a new one,
+/// in place of the member that has its name, which may be the one that it was.
 pub async fn join(
     dir: &Dir,
     invitation: &str,
+    replace: bool,
     choices: &Choices,
     builtins: &[Builtin],
 ) -> Result<Enrolment> {
@@ -155,12 +181,15 @@ pub async fn join(
             authority.digest() == ticket.ca,
             "{path} belongs to another cluster; choose an empty directory with --dir"
         );
-        return Ok(applicant.enrolment(&authority, false));
+        if !replace {
+            return Ok(applicant.enrolment(&authority, false));
+        }
     }
     let _lock = lock?;
-    let member = applicant.request()?;
+    let member = applicant.request(replace)?;
     let receipt =
-        Digest::of_parts(&[&read_key(dir)?.serialize_der(), ticket.secret.as_bytes()]).hex();
+        Digest::of_parts(&[&read_key(dir, JOINING_KEY)?.serialize_der(), ticket.secret.as_bytes()])
+            .hex();
     let application = Application { secret: ticket.secret.clone(), receipt, member };
     let Acceptance { ca_cert, ca_key, welcome } = apply(&ticket, &application).await?;
     applicant.finish(&Authority::from_pem(ca_cert, ca_key)?, welcome.records)

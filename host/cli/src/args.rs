@@ -60,6 +60,7 @@ pub(crate) enum Kind {
     Event,
     #[value(alias = "policies")]
     Policy,
+    Cluster,
 }
 
 #[derive(Debug, Subcommand)]
@@ -79,6 +80,9 @@ pub(crate) enum Command {
     Join {
         /// What `shoal invite` printed; or give --token-file
         token: Option<String>,
+        /// Take the place of the member with this name, whose directory was lost or damaged
+        #[arg(long)]
+        replace: bool,
         #[command(flatten)]
         identity: Identity,
     },
@@ -129,7 +133,7 @@ pub(crate) enum Command {
         #[arg(ignore_case = true)]
         kind: Kind,
         name: Name,
-        /// A VM's phase, or ready, placed or deleted; for a host, up or unreachable
+        /// A VM's phase, or ready, placed or deleted; for a host, up, unreachable or lost
         #[arg(long = "for", value_name = "STATE")]
         state: String,
         /// When to give up
@@ -146,6 +150,12 @@ pub(crate) enum Command {
     /// Show or swap the policy that ranks hosts
     #[command(subcommand)]
     Policy(PolicyCommand),
+    /// Change who is in the cluster
+    #[command(subcommand)]
+    Host(HostCommand),
+    /// Show or change the cluster's settings
+    #[command(subcommand)]
+    Cluster(ClusterCommand),
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
     #[command(name = shoal_runtime::HELPER_COMMAND, hide = true)]
@@ -221,6 +231,12 @@ pub(crate) struct Run {
     /// Higher leaves the queue sooner
     #[arg(long, default_value_t = 0, allow_negative_numbers = true)]
     pub(crate) priority: i32,
+    /// What to do when its host is lost
+    #[arg(long, default_value = "wait", value_parser = ["wait", "replace"], ignore_case = true)]
+    pub(crate) on_host_lost: String,
+    /// Never risk a second copy: only `host forget` lets it move
+    #[arg(long)]
+    pub(crate) at_most_once: bool,
     /// An option for a provider, such as qemu.kernel=vmlinuz
     #[arg(long = "option", value_name = "PLUGIN.KEY=VALUE", value_parser = setting)]
     pub(crate) options: Vec<(String, Value)>,
@@ -241,6 +257,32 @@ pub(crate) enum PolicyCommand {
         settings: Vec<(String, Value)>,
     },
     /// Show the policy, and which each agent uses
+    Status,
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum HostCommand {
+    /// Remove a host that is gone for good, with its agent's key and remotes
+    Forget {
+        name: Name,
+        /// Do not ask first
+        #[arg(short, long)]
+        yes: bool,
+        /// Even if it is up and has VMs, which then go on running outside the cluster
+        #[arg(long)]
+        force: bool,
+    },
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum ClusterCommand {
+    /// Change settings: lost_after (default 3m) or queue_limit (default 50000)
+    Set {
+        #[arg(required = true, value_name = "KEY=VALUE", value_parser = pair)]
+        settings: Vec<(String, String)>,
+    },
+    /// Show the settings, and how many members are in sight
+    #[command(alias = "get")]
     Status,
 }
 

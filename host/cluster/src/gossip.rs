@@ -20,10 +20,20 @@ use tokio::sync::{Mutex, mpsc};
 const ROUND: Duration = Duration::from_secs(1);
 /// Every start is a new id in the digest until half of this has passed, and a full digest panics.
 const GRACE: Duration = Duration::from_secs(15 * 60);
+/// Twice what chitchat ever sends.
+const MESSAGE_BYTES: usize = 128 << 10;
 const FINGERPRINT: &str = "f";
 
 type Sender = Arc<dyn Fn(MemberId, Vec<u8>) + Send + Sync>;
 type Inbox = mpsc::Receiver<(SocketAddr, ChitchatMessage)>;
+
+/// What gossip last brought of a member, perhaps by way of others.
+#[derive(Clone, Copy, Debug)]
+pub struct Pulse {
+    /// Its start and its heartbeat, which rise for as long as it lives.
+    pub beat: (u64, u64),
+    pub fingerprint: Option<u64>,
+}
 
 /// One run of chitchat. It stops when dropped.
 pub struct Gossip {
@@ -62,11 +72,14 @@ impl Gossip {
         Ok(Self { handle: chitchat::spawn_chitchat(config, Vec::new(), &links).await?, inbox })
     }
 
-    /// Hands over a peer's message. It is dropped if it is malformed or chitchat is behind.
-    pub fn handle_message(&self, from: MemberId, mut bytes: &[u8]) {
-        if let Ok(message) = ChitchatMessage::deserialize(&mut bytes) {
-            self.inbox.try_send((alias(from), message)).ok();
-        }
+    /// Hands over a peer's message, and says whether it is sound. It is dropped if chitchat is behind.
+    pub fn handle_message(&self, from: MemberId, mut bytes: &[u8]) -> bool {
+        // chitchat slices its input by the lengths that it reads there.
+        let read = move || ChitchatMessage::deserialize(&mut bytes).ok();
+        let message = (bytes.len() <= MESSAGE_BYTES).then(|| std::panic::catch_unwind(read).ok());
+        let Some(Some(Some(message))) = message else { return false };
+        self.inbox.try_send((alias(from), message)).ok();
+        true
     }
 
     /// Starts an exchange with a peer. chitchat has no seeds, so this is how it meets anyone.
@@ -78,8 +91,8 @@ impl Gossip {
         self.inbox.is_closed()
     }
 
-    /// Announces this agent's fingerprint, and returns the members that seem alive, with theirs.
-    pub async fn exchange(&self, fingerprint: u64) -> BTreeMap<MemberId, Option<u64>> {
+    /// Announces this agent's fingerprint, and returns the members that seem alive.
+    pub async fn exchange(&self, fingerprint: u64) -> BTreeMap<MemberId, Pulse> {
         let chitchat = self.handle.chitchat();
         let mut chitchat = chitchat.lock().await;
         chitchat.self_node_state().set(FINGERPRINT, format!("{fingerprint:x}"));
@@ -87,9 +100,11 @@ impl Gossip {
         // A restarted agent is listed twice for a while, and the newer must win.
         live.sort_by_key(|id| id.generation_id);
         let announced = |id: &ChitchatId| {
-            let text = chitchat.node_state(id).and_then(|state| state.get(FINGERPRINT));
-            let fingerprint = text.and_then(|text| u64::from_str_radix(text, 16).ok());
-            Some((member_at(id.gossip_advertise_addr)?, fingerprint))
+            let state = chitchat.node_state(id)?;
+            let fingerprint =
+                state.get(FINGERPRINT).and_then(|text| u64::from_str_radix(text, 16).ok());
+            let beat = (id.generation_id, state.heartbeat().into());
+            Some((member_at(id.gossip_advertise_addr)?, Pulse { beat, fingerprint }))
         };
         live.into_iter().filter_map(announced).collect()
     }

@@ -10,8 +10,10 @@ mod record;
 pub mod repair;
 
 pub use database::{Applied, Change, Database, EventQuery, StoreError, Write};
-pub use gossip::Gossip;
-pub use index::{Fronted, Index, Standing, Touched, VmEntry};
+pub use gossip::{Gossip, Pulse};
+pub use index::{
+    ClaimHead, Fleet, Fronted, Index, Replica, Standing, Touched, VmEntry, stem_of_alias,
+};
 pub use keepers::rank_keepers;
 pub use marks::Marks;
-pub use record::{Body, Record};
+pub use record::{Author, Body, Record};

@@ -8,7 +8,9 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use shoal_model::{Digest, Uid};
+use shoal_model::{Digest, MemberId, Uid};
+
+use crate::kinds::{Advert, Assignment, Claim};
 
 /// The content of one kind of record.
 pub trait Body: Serialize + DeserializeOwned {
@@ -85,6 +87,27 @@ impl Record {
     pub(crate) fn hash(&self) -> u128 {
         let [kind, part, body] = [&*self.kind, &*self.part, self.body.get()].map(str::as_bytes);
         Digest::of_parts(&[&self.uid.to_bytes(), kind, part, &self.rank_bytes(), body]).short()
+    }
+}
+
+/// A member, as the writer of records.
+#[derive(Clone, Copy, Debug)]
+pub struct Author {
+    pub member: MemberId,
+    pub uid: Uid,
+}
+
+impl Author {
+    /// Whether the record is one that it always puts on its own disk before any other.
+    pub(crate) fn wrote(&self, record: &Record) -> bool {
+        let [first, second, third] = record.rank;
+        match &*record.kind {
+            Claim::KIND => record.part.starts_with(&self.member.to_string()),
+            // The first of each is not: an inviter writes one, and keepers store the other.
+            Advert::KIND => record.uid == self.uid && first > 0,
+            Assignment::KIND => second == self.member.to_u64() && (first, third) > (0, 0),
+            _ => false,
+        }
     }
 }
 

@@ -115,7 +115,7 @@ fn a_record_of_a_later_release_is_kept_byte_for_byte() {
 fn a_file_reopens_as_it_was_and_a_newer_one_is_left_alone() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("shoal.db");
-    let mut database = Database::open(&path).unwrap();
+    let mut database = Database::create(&path).unwrap();
     database.commit(&[Write::of(history(&mut fastrand::Rng::with_seed(1), 100, 20))]).unwrap();
     let before = (dump(&database), database.fingerprint());
     drop(database);

@@ -74,6 +74,16 @@ pub struct VmStatus {
     pub rejections: Vec<Rejection>,
     /// What else its provider knows.
     pub details: Labels,
+    /// Copies on other hosts than `host`, which a loss has left.
+    pub other_copies: Vec<OtherCopy>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OtherCopy {
+    pub host: Name,
+    pub phase: Phase,
+    /// It has given way, and is stopped with its disk kept.
+    pub kept: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -111,12 +121,44 @@ pub struct HostStatus {
 pub enum HostState {
     Up,
     Unreachable,
+    /// Unreachable for `lost_after`.
+    Lost,
 }
 
 impl std::fmt::Display for HostState {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.serialize(f)
     }
+}
+
+/// The reply to forgetting a host.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Forgotten {
+    pub name: Name,
+    /// The hosts that its agent fronted, which go with it.
+    pub remotes: Vec<Name>,
+    /// How many of their VMs are placed again.
+    pub replaced_vms: usize,
+    /// How many are not, and show `failed`.
+    pub failed_vms: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Cluster {
+    pub kind: String,
+    pub lost_after: String,
+    pub queue_limit: usize,
+    pub status: ClusterStatus,
+}
+
+/// As one agent sees it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ClusterStatus {
+    pub agent: Name,
+    pub members: usize,
+    pub in_sight: usize,
+    /// Whether it sees at least half, and so places queued VMs and judges hosts lost.
+    pub sees_half: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

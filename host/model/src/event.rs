@@ -22,7 +22,7 @@ pub struct Subject {
 }
 
 impl Subject {
-    pub const KINDS: [&str; 3] = ["vm", "host", "policy"];
+    pub const KINDS: [&str; 4] = ["vm", "host", "policy", "cluster"];
 
     pub fn vm(name: &Name, uid: Uid) -> Self {
         Self { kind: "vm".into(), name: name.clone(), uid: Some(uid) }
@@ -30,6 +30,10 @@ impl Subject {
 
     pub fn host(name: &Name) -> Self {
         Self { kind: "host".into(), name: name.clone(), uid: None }
+    }
+
+    pub fn cluster() -> Self {
+        Self { kind: "cluster".into(), name: "settings".parse().expect("a valid name"), uid: None }
     }
 
     pub fn policy(name: &Name) -> Self {

@@ -8,11 +8,13 @@ use std::sync::Arc;
 
 use crate::text::{clip, serde_as_text};
 
-const MAX_NAME_BYTES: usize = 128;
-
 /// A name that cannot be mistaken for a path or a command-line flag.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Name(Arc<str>);
+
+impl Name {
+    pub const MAX_BYTES: usize = 128;
+}
 
 impl FromStr for Name {
     type Err = String;
@@ -20,13 +22,14 @@ impl FromStr for Name {
     fn from_str(name: &str) -> Result<Self, String> {
         let allowed = |c: char| c.is_ascii_alphanumeric() || "._:-".contains(c);
         let starts_well = name.starts_with(|c: char| c.is_ascii_alphanumeric());
-        if starts_well && name.len() <= MAX_NAME_BYTES && name.chars().all(allowed) {
+        if starts_well && name.len() <= Self::MAX_BYTES && name.chars().all(allowed) {
             return Ok(Self(name.into()));
         }
         Err(format!(
-            "{:?} is not a valid name; use up to {MAX_NAME_BYTES} of A-Z a-z 0-9 . _ : - \
+            "{:?} is not a valid name; use up to {} of A-Z a-z 0-9 . _ : - \
              and start with a letter or digit",
-            clip(name.to_owned(), 40)
+            clip(name.to_owned(), 40),
+            Self::MAX_BYTES
         ))
     }
 }

@@ -6,10 +6,10 @@ use std::ops::{AddAssign, SubAssign};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Size, plural};
+use crate::{Name, Size, plural};
 
 /// CPUs, memory, disk and custom resources. In JSON they are one flat object.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Resources {
     pub cpu: u64,
@@ -17,6 +17,20 @@ pub struct Resources {
     pub disk_mib: u64,
     #[serde(flatten)]
     pub custom: BTreeMap<String, u64>,
+}
+
+/// Room that a queued VM waits for: so much, on any one of these hosts.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Want {
+    pub size: Resources,
+    pub hosts: Vec<Name>,
+}
+
+impl Want {
+    /// Each host, with the size there.
+    pub fn each(wants: &[Self]) -> impl Iterator<Item = (&Name, &Resources)> {
+        wants.iter().flat_map(|want| want.hosts.iter().map(|host| (host, &want.size)))
+    }
 }
 
 impl Resources {

@@ -58,6 +58,8 @@ pub struct Condition {
 #[serde(rename_all = "kebab-case")]
 pub enum Rule {
     WrongHost,
+    /// Another host has a copy that the VM must stay with.
+    PlacedElsewhere,
     NoProvider,
     MissingLabel,
     NoStorageClass,
@@ -65,6 +67,8 @@ pub enum Rule {
     TooLarge,
     Invalid,
     ProviderNotReady,
+    /// Its agent cannot write, so it could not record the VM.
+    AgentDiskFull,
     HostUnreachable,
     PolicyRejected,
     NoRoom,

@@ -62,3 +62,9 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
             )
         })
 }
+
+/// Writes a duration as [`parse_duration`] reads it.
+pub fn format_duration(duration: Duration) -> String {
+    jiff::SignedDuration::try_from(duration)
+        .map_or_else(|_| format!("{}s", duration.as_secs()), |signed| format!("{signed:#}"))
+}

@@ -17,7 +17,7 @@ const MAX_LABELS: usize = 64;
 const MAX_KEY_BYTES: usize = 317;
 const MAX_LABEL_BYTES: usize = 1024;
 /// The fields that an update may change.
-const MUTABLE: [&str; 4] = ["labels", "annotations", "priority", "power"];
+const MUTABLE: [&str; 5] = ["labels", "annotations", "priority", "power", "on_host_lost"];
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -55,6 +55,11 @@ pub struct VmSpec {
     pub priority: i32,
     #[serde(default, deserialize_with = "any_case")]
     pub power: Power,
+    #[serde(default, deserialize_with = "any_case")]
+    pub on_host_lost: OnHostLost,
+    /// Never risk a second copy on a timer's word: only `host forget` lets it move.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub at_most_once: bool,
     /// By plugin name. The plugin validates them.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub options: BTreeMap<Name, Map<String, Value>>,
@@ -66,6 +71,16 @@ pub enum Power {
     #[default]
     Running,
     Stopped,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum OnHostLost {
+    /// Its disk matters, so it stays where it is.
+    #[default]
+    Wait,
+    /// A fresh copy elsewhere is as good.
+    Replace,
 }
 
 fn any_case<'de, D: Deserializer<'de>, T: Deserialize<'de>>(

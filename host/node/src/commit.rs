@@ -4,13 +4,14 @@
 
 use std::sync::Arc;
 
-use shoal_cluster::{Applied, Record, Touched, Write};
+use shoal_cluster::{Applied, Author, Database, Record, Touched, Write};
 use shoal_model::{Event, Uid};
 use tokio::sync::{mpsc, oneshot};
 
-use crate::Node;
 use crate::error::{NodeError, Result};
-use crate::node::State;
+use crate::halt::BEHIND;
+use crate::node::{Stage, State};
+use crate::{Halt, Node};
 
 const BATCH_WRITES: usize = 256;
 
@@ -41,7 +42,9 @@ impl Node {
         heard_events: Vec<Event>,
     ) -> Result<()> {
         if !records.is_empty() || !heard_events.is_empty() {
-            self.commit(Write { records, heard_events, ..Write::default() }).await?;
+            let member = self.state.lock().index.fleet.member(self.me).map(|(uid, _)| uid);
+            let heard_by = member.map(|uid| Author { member: self.me, uid });
+            self.commit(Write { records, heard_events, heard_by, ..Write::default() }).await?;
         }
         Ok(())
     }
@@ -54,17 +57,24 @@ impl Node {
         Ok(())
     }
 
+    /// Fails while the disk still refuses writes, and otherwise lifts the fault.
+    pub(crate) async fn check_disk(&self) -> Result<()> {
+        if self.state.lock().disk_fault.is_some() {
+            self.store(|database| database.count("probes")).await?;
+            if self.state.lock().disk_fault.take().is_some() {
+                tracing::info!("the disk takes writes again");
+            }
+        }
+        Ok(())
+    }
+
     pub(crate) async fn commit_loop(self: Arc<Self>, mut pending: mpsc::Receiver<Pending>) {
         let mut batch = Vec::new();
         while pending.recv_many(&mut batch, BATCH_WRITES).await > 0 {
             let (writes, waiters): (Vec<_>, Vec<_>) =
                 batch.drain(..).map(|one| (one.write, one.done)).unzip();
-            match self
-                .store(move |database| Ok((database.commit(&writes)?, database.fingerprint())))
-                .await
-            {
-                Ok((outcomes, fingerprint)) => {
-                    self.apply(&outcomes, fingerprint);
+            match self.commit_batch(writes).await {
+                Ok(outcomes) => {
                     for (Applied { taken_by, events, .. }, done) in
                         outcomes.into_iter().zip(waiters)
                     {
@@ -74,35 +84,58 @@ impl Node {
                     self.committed.send_replace(());
                 }
                 Err(error) => {
-                    tracing::error!("a write was refused: {error}");
+                    if let NodeError::Store(fault) = &error
+                        && self.state.lock().disk_fault.replace(fault.clone()).is_none()
+                    {
+                        tracing::error!("writes are refused: {error}");
+                    }
                     waiters.into_iter().for_each(|done| _ = done.send(Err(error.clone())));
                 }
             }
         }
     }
 
-    fn apply(self: &Arc<Self>, outcomes: &[Applied], fingerprint: u64) {
+    async fn commit_batch(self: &Arc<Self>, writes: Vec<Write>) -> Result<Vec<Applied>> {
+        let commit =
+            move |database: &mut Database| Ok((database.commit(&writes)?, database.fingerprint()));
+        let (outcomes, fingerprint) = self.store(commit).await?;
+        if outcomes.iter().any(|applied| applied.is_behind) {
+            self.store(|database| database.count(BEHIND)).await.ok();
+            return Err(self.halt(Halt::Behind));
+        }
         let mut state = self.state.lock();
         state.fingerprint = fingerprint;
         let changes = outcomes.iter().flat_map(|applied| &applied.changes);
         // All of them first, so that nothing acts on half of a VM's records.
         let touched: Vec<_> = changes.map(|change| state.index.apply(change)).collect();
+        if let Some(cause) = self.own_departure(&state) {
+            drop(state);
+            return Err(self.halt(cause));
+        }
         // Until then, `start` has yet to look at everything.
-        if self.is_ready() {
+        if self.has_reached(Stage::Answering) {
             touched.into_iter().for_each(|touched| self.react(&mut state, touched));
         }
+        Ok(outcomes)
     }
 
     fn react(self: &Arc<Self>, state: &mut State, touched: Touched) {
         match touched {
-            Touched::Vm { uid, freed, claim } => {
-                if !claim {
+            Touched::Vm { uid, freed, arrived, claim_by } => {
+                if claim_by != Some(self.me) {
                     self.review_hosting(state, uid);
                 }
                 self.review_placing(state, uid);
-                freed.into_iter().for_each(|host| self.offer_room(state, host));
+                if arrived || !freed.is_empty() {
+                    self.note_moves(state, freed);
+                }
             }
-            Touched::Fleet => self.retry_queue(state),
+            Touched::Fleet => self.count_heads(state),
+            Touched::Cluster => {
+                state.peers.drop_departed(&state.index.fleet);
+                self.count_heads(state);
+                self.review_all(state);
+            }
             Touched::Policy => self.policy_changed.notify_one(),
             Touched::Nothing => {}
         }

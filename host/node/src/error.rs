@@ -1,7 +1,10 @@
 //! Why a node did not do what was asked.
 
 use shoal_cluster::StoreError;
+use shoal_model::Name;
 use shoal_model::document::Invalid;
+
+use crate::Halt;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum NodeError {
@@ -16,11 +19,20 @@ pub enum NodeError {
     /// Worth trying again, here or at another agent.
     #[error("{0}")]
     Unavailable(String),
+    /// A queue is at its limit.
+    #[error("{0}")]
+    Busy(String),
+    #[error(transparent)]
+    Halted(#[from] Halt),
     #[error(transparent)]
     Store(#[from] StoreError),
 }
 
 impl NodeError {
+    pub(crate) fn no_host(name: &Name) -> Self {
+        Self::NotFound(format!("there is no host named {name}; `shoal get hosts` lists them"))
+    }
+
     pub(crate) fn stopping() -> Self {
         Self::Unavailable("the agent is stopping; try another".into())
     }

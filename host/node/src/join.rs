@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use shoal_cluster::kinds::{Advert, Invitation, Member, Seat, Token};
-use shoal_cluster::{Body, Record, Write};
+use shoal_cluster::{Body, Marks, Record, Write};
 use shoal_model::{Digest, MemberId, Name, Subject, Timestamp, Uid};
 
 use crate::error::{NodeError, Result};
@@ -22,6 +22,9 @@ pub struct JoinRequest {
     pub key: Digest,
     pub address: String,
     pub remotes: Vec<Name>,
+    /// Take the place of the member that has this name, whose directory is lost.
+    #[serde(default)]
+    pub replace: bool,
 }
 
 /// What a new member needs in order to find its peers. Repair brings the rest.
@@ -81,17 +84,21 @@ impl Node {
         request: JoinRequest,
     ) -> Result<Welcome> {
         let (node, hash, holder) = (self.clone(), Digest::of(secret), Digest::of(receipt));
-        self.detach(async move {
+        self.take_request(async move {
             let (uid, invitation) = node.find_invitation(hash).await?;
             node.refresh(Member::KIND, &request.name, Vec::new()).await?;
             let is_enrolled = node.is_enrolled(&request)?;
+            let earlier = node.predecessor(&request).await?;
             let seat = node.take_seat(uid, &invitation, holder).await?;
             if !is_enrolled {
+                if let Some(member) = earlier {
+                    node.dismiss(member, false).await?;
+                }
                 let records = member_records(node.new_uid(), &request, node.now());
                 if !matches!(node.take_name(records).await, Ok(Ok(_)))
                     && !node.is_member(&request.key)
                 {
-                    node.withdraw(seat, &[]).await;
+                    node.withdraw(vec![Marks::of(seat)], &[]).await;
                     node.is_enrolled(&request)?;
                     return Err(NodeError::Unavailable(
                         "the member could not be stored; try again".into(),
@@ -144,10 +151,20 @@ impl Node {
             );
             return Err(NodeError::Conflict(message));
         }
+        if fleet.has_departed(MemberId::of_key(&request.key)) {
+            let message = "this directory's key was taken off the member list; remove its joining.key, and join again";
+            return Err(NodeError::Conflict(message.into()));
+        }
         for name in std::iter::once(&request.name).chain(&request.remotes) {
-            if let Some((_, owner)) = fleet.owner_of(name) {
+            if let Some((_, owner)) = fleet.owner_of(name)
+                && !(request.replace && owner.name == request.name)
+            {
+                let hint = match owner.name == request.name {
+                    true => ", or give --replace if this is that machine and it lost its directory",
+                    false => "",
+                };
                 let message = format!(
-                    "the host name {name} belongs to agent {}; choose another, with --name or in agent.toml",
+                    "the host name {name} belongs to agent {}; choose another, with --name or in agent.toml{hint}",
                     owner.name
                 );
                 return Err(NodeError::Conflict(message));
@@ -159,6 +176,22 @@ impl Node {
             )));
         }
         Ok(false)
+    }
+
+    /// The member whose place an applicant takes.
+    async fn predecessor(self: &Arc<Self>, request: &JoinRequest) -> Result<Option<MemberId>> {
+        let earlier = {
+            let fleet = &self.state.lock().index.fleet;
+            let owner = fleet.owner_of(&request.name);
+            owner.filter(|(_, owner)| owner.key != request.key).map(|(member, _)| member)
+        };
+        match earlier {
+            Some(member) if self.answers(member).await => Err(NodeError::Conflict(format!(
+                "the agent {} is running, so it cannot be replaced; stop it, or choose another name",
+                request.name
+            ))),
+            earlier => Ok(earlier),
+        }
     }
 
     /// Takes the first free use of an invitation, or the one that this holder took before.

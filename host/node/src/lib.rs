@@ -5,22 +5,26 @@
 
 mod commit;
 mod error;
+mod forget;
+mod halt;
 mod host;
 mod join;
 mod node;
 mod peers;
 mod placer;
 mod policy;
+mod settings;
 mod view;
 mod vms;
 mod world;
 
 pub use error::NodeError;
+pub use halt::Halt;
 pub use host::Tenancy;
 pub use join::{JoinRequest, Welcome, founding_records};
 pub use node::{Node, Stored};
 pub use vms::{Create, Outcome};
 pub use world::{
     Clock, Config, Contact, HostSetup, Network, Policies, Policy, Provider, ProviderSetup, Silence,
-    Store, StoreJob, World,
+    Store, StoreJob, Tasks, World,
 };

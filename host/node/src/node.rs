@@ -4,10 +4,11 @@ use std::future::Future;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use parking_lot::Mutex;
 use shoal_cluster::{Change, Database, Index, Record, StoreError};
 use shoal_model::{Digest, Event, MemberId, Name, Severity, Subject, Timestamp, Uid};
-use tokio::sync::{Notify, broadcast, mpsc, oneshot, watch};
+use tokio::sync::{Notify, Semaphore, broadcast, mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
 use crate::commit::Pending;
@@ -16,10 +17,23 @@ use crate::host::Hosts;
 use crate::peers::Peers;
 use crate::placer::Placer;
 use crate::policy::Loaded;
-use crate::{Config, World};
+use crate::{Config, Halt, World};
 
 /// Writers wait for a place beyond this.
 const PENDING_WRITES: usize = 1024;
+/// Counted here, since a change outlives a client that hangs up.
+const CHANGES_UNDER_WAY: usize = 1024;
+const RECOVERIES_UNDER_WAY: usize = 32;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Stage {
+    /// It answers only repair.
+    Starting,
+    /// It keeps names and runs VMs.
+    Answering,
+    /// It takes users' requests too.
+    Serving,
+}
 
 /// One agent. Call [`open`](Self::open), pass it peers' messages, then [`start`](Self::start).
 pub struct Node {
@@ -29,10 +43,13 @@ pub struct Node {
     /// Never held across an await.
     pub(crate) state: Mutex<State>,
     pub(crate) writes: mpsc::Sender<Pending>,
-    /// Fires after each commit has reached the index.
+    /// Fires after each commit has reached the index, and when a member is lost.
     pub(crate) committed: watch::Sender<()>,
     pub(crate) events: broadcast::Sender<Event>,
-    pub(crate) ready: watch::Sender<bool>,
+    stage: watch::Sender<Stage>,
+    pub(crate) halt: watch::Sender<Option<Halt>>,
+    changes: Arc<Semaphore>,
+    pub(crate) recovering: Semaphore,
     pub(crate) queue_changed: Notify,
     pub(crate) policy_changed: Notify,
     pub(crate) advert_changed: Notify,
@@ -44,6 +61,8 @@ pub struct Node {
 pub(crate) struct State {
     pub(crate) index: Index,
     pub(crate) fingerprint: u64,
+    /// A write has failed, and no probe has succeeded since.
+    pub(crate) disk_fault: Option<StoreError>,
     pub(crate) peers: Peers,
     pub(crate) hosts: Hosts,
     pub(crate) placer: Placer,
@@ -71,6 +90,7 @@ impl Node {
             state: Mutex::new(State {
                 index: Index::default(),
                 fingerprint: 0,
+                disk_fault: None,
                 peers: Peers::default(),
                 hosts: Hosts::default(),
                 placer: Placer::default(),
@@ -83,7 +103,10 @@ impl Node {
             writes,
             committed: watch::Sender::new(()),
             events: broadcast::Sender::new(1024),
-            ready: watch::Sender::new(false),
+            stage: watch::Sender::new(Stage::Starting),
+            halt: watch::Sender::new(None),
+            changes: Arc::new(Semaphore::new(CHANGES_UNDER_WAY)),
+            recovering: Semaphore::new(RECOVERIES_UNDER_WAY),
             queue_changed: Notify::new(),
             policy_changed: Notify::new(),
             advert_changed: Notify::new(),
@@ -105,30 +128,41 @@ impl Node {
         Ok(node)
     }
 
-    /// Catches up with a peer, adopts this agent's VMs, and begins to take work.
+    /// Catches up with its peers, adopts this agent's VMs, and begins to take work.
     pub async fn start(self: &Arc<Self>) -> Result<()> {
-        self.start_gossip().await?;
-        self.catch_up().await;
+        self.check_identity().await?;
+        until_there_is_room(|| self.start_gossip()).await?;
+        let peers = self.other_members(&self.state.lock());
+        let is_level = self.catch_up(peers).await;
         self.open_hosts().await?;
         if let Err(error) = self.follow_policy().await {
             tracing::error!("{error}");
         }
-        self.advertise().await?;
-        self.ready.send_replace(true);
-        {
-            let mut state = self.state.lock();
-            let uids: Vec<_> = state.index.vm_uids().chain(state.hosts.held_uids()).collect();
-            for uid in uids {
-                self.review_hosting(&mut state, uid);
-                self.review_placing(&mut state, uid);
-            }
-        }
-        self.spawn(self.clone().membership_loop());
+        until_there_is_room(|| self.advertise()).await?;
+        self.stage.send_replace(Stage::Answering);
+        self.review_all(&mut self.state.lock());
         self.spawn(self.clone().queue_loop());
         self.spawn(self.clone().policy_loop());
         self.spawn(self.clone().advert_loop());
+        // Before the first request, which would otherwise find no keeper but this one.
         self.greet_peers().await;
+        self.find_footing(&mut self.state.lock(), is_level);
+        self.spawn(self.clone().membership_loop());
+        self.stage.send_replace(Stage::Serving);
         Ok(())
+    }
+
+    /// Does whatever each VM needs next from this agent.
+    pub(crate) fn review_all(self: &Arc<Self>, state: &mut State) {
+        let uids: Vec<_> = state.index.vm_uids().collect();
+        for uid in uids {
+            self.review_placing(state, uid);
+            if !state.hosts.holds(uid) {
+                self.review_hosting(state, uid);
+            }
+        }
+        self.review_holdings(state);
+        self.committed.send_replace(());
     }
 
     /// Ends every task at its next await, as a crash would. No VM is touched.
@@ -138,14 +172,22 @@ impl Node {
     }
 
     pub fn is_ready(&self) -> bool {
-        *self.ready.borrow()
+        self.has_reached(Stage::Serving)
     }
 
     /// Waits a little for [`start`](Self::start) to finish.
     pub async fn await_ready(&self, patience: Duration) -> bool {
-        let mut ready = self.ready.subscribe();
-        self.is_ready()
-            || tokio::time::timeout(patience, ready.wait_for(|ready| *ready)).await.is_ok()
+        self.await_stage(Stage::Serving, patience).await
+    }
+
+    pub(crate) fn has_reached(&self, stage: Stage) -> bool {
+        *self.stage.borrow() >= stage
+    }
+
+    pub(crate) async fn await_stage(&self, stage: Stage, patience: Duration) -> bool {
+        let mut now = self.stage.subscribe();
+        self.has_reached(stage)
+            || tokio::time::timeout(patience, now.wait_for(|now| *now >= stage)).await.is_ok()
     }
 
     pub fn name(&self) -> &Name {
@@ -164,13 +206,13 @@ impl Node {
 
     pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         let stopped = self.stopped.clone();
-        tokio::spawn(async move {
+        self.world.tasks.spawn(Box::pin(async move {
             tokio::select! {
                 biased;
                 () = stopped.cancelled() => {}
                 () = task => {}
             }
-        });
+        }));
     }
 
     /// Runs a change to its end even if the caller goes away, so that none is half applied.
@@ -183,13 +225,31 @@ impl Node {
         outcome.await.map_err(|_| NodeError::stopping())?
     }
 
+    /// Detaches a user's change, unless too many are under way.
+    pub(crate) async fn take_request<T: Send + 'static>(
+        &self,
+        change: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        let busy = |_| {
+            NodeError::Busy("the agent has too many changes under way; try again shortly".into())
+        };
+        let place = self.changes.clone().try_acquire_owned().map_err(busy)?;
+        self.detach(change.inspect(move |_| drop(place))).await
+    }
+
     pub(crate) async fn store<T: Send + 'static>(
         &self,
         job: impl FnOnce(&mut Database) -> std::result::Result<T, StoreError> + Send + 'static,
     ) -> Result<T> {
         let (done, outcome) = oneshot::channel();
+        if self.stopped.is_cancelled() {
+            return Err(NodeError::stopping());
+        }
         self.world.store.submit(Box::new(move |database| _ = done.send(job(database))));
-        Ok(outcome.await.map_err(|_| NodeError::stopping())??)
+        outcome.await.map_err(|_| NodeError::stopping())?.map_err(|error| match error {
+            StoreError::Damaged(cause) => self.halt(Halt::Damaged(cause)),
+            error => error.into(),
+        })
     }
 
     /// All that this agent has on disk of a uid: its records, or the mark that covers it.
@@ -198,13 +258,13 @@ impl Node {
     }
 
     /// Waits until a commit makes `is_done` true, or the time is up, and says which.
-    pub(crate) async fn await_index(
+    pub(crate) async fn await_state(
         &self,
         patience: Duration,
-        is_done: impl Fn(&Index) -> bool,
+        is_done: impl Fn(&State) -> bool,
     ) -> bool {
         let mut committed = self.committed.subscribe();
-        let done = committed.wait_for(|()| is_done(&self.state.lock().index));
+        let done = committed.wait_for(|()| is_done(&self.state.lock()));
         tokio::time::timeout(patience, done).await.is_ok()
     }
 
@@ -218,6 +278,11 @@ impl Node {
         state.last_uid
     }
 
+    /// For a VM that is never stored. A counted uid would leave a gap between marks.
+    pub(crate) fn scratch_uid(&self) -> Uid {
+        Uid { origin: self.state.lock().rng.u64(1..), counter: 1 }
+    }
+
     pub(crate) fn event(&self, subject: Subject, reason: &str, message: String) -> Event {
         Event::new(Severity::Normal, subject, reason, message, self.config.name.clone(), self.now())
     }
@@ -225,6 +290,19 @@ impl Node {
     pub(crate) fn warning(&self, subject: Subject, reason: &str, message: String) -> Event {
         Event { severity: Severity::Warning, ..self.event(subject, reason, message) }
     }
+}
+
+/// Repeats a write that starting needs, for as long as the disk is full.
+async fn until_there_is_room<F: Future<Output = Result<()>>>(write: impl Fn() -> F) -> Result<()> {
+    let mut outcome = write().await;
+    if let Err(NodeError::Store(StoreError::Full)) = outcome {
+        tracing::error!("the disk is full, so the agent waits; it starts once there is room");
+    }
+    while let Err(NodeError::Store(StoreError::Full)) = outcome {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        outcome = write().await;
+    }
+    outcome
 }
 
 /// The present on tokio's clock, which tests pause.

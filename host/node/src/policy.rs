@@ -46,7 +46,7 @@ impl Node {
         }
         check_depth("settings", choice.settings.values())?;
         let node = self.clone();
-        self.detach(async move {
+        self.take_request(async move {
             let holders = node.try_everywhere(&choice, code).await?;
             node.refresh("policy", KEEPERS_NAME, vec![PolicySetting::UID]).await?;
             let generation =
@@ -142,7 +142,9 @@ impl Node {
     pub(crate) async fn use_policy(self: &Arc<Self>, record: Record) -> Result<Vec<Record>> {
         self.absorb(vec![record], Vec::new()).await?;
         self.follow_policy().await?;
-        Ok(vec![self.advertise().await?])
+        self.advertise().await?;
+        let uid = self.state.lock().index.fleet.member(self.me).map(|(uid, _)| uid);
+        self.read_named(String::new(), String::new(), Vec::from_iter(uid)).await
     }
 
     /// Loads the ledger's policy, unless it is in use. If that fails, VMs queue: the old one

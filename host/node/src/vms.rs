@@ -3,14 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use shoal_cluster::kinds::{Assignment, AssignmentId, Deletion, Intent};
-use shoal_cluster::{Body, Marks, Record, Standing, VmEntry, Write};
+use shoal_cluster::kinds::{Assignment, AssignmentId, Deletion, Intent, Vouch, Withdrawal};
+use shoal_cluster::{Body, Marks, Record, Standing, VmEntry, Write, stem_of_alias};
 use shoal_model::api::Vm;
+use shoal_model::document::Invalid;
 use shoal_model::{Digest, Name, Power, Subject, Uid, VmSpec};
 
 use crate::error::{NodeError, Result};
 use crate::peers::Taken;
-use crate::placer::{Choice, Manner};
+use crate::placer::Manner;
 use crate::{Node, Stored};
 
 /// How long `wait_placed` waits for a host that was sent the VM and then fell silent.
@@ -38,7 +39,7 @@ impl Node {
     /// Fails with a conflict if a live VM has the name.
     pub async fn create_vm(self: &Arc<Self>, spec: VmSpec, how: Create) -> Result<Stored<Vm>> {
         let node = self.clone();
-        self.detach(async move {
+        self.take_request(async move {
             let spec = Arc::new(spec);
             let taken = match node.create_unless_taken(&spec, how).await? {
                 Ok(created) => return Ok(created),
@@ -46,7 +47,9 @@ impl Node {
             };
             match node.intent(taken.by).await? {
                 Some(intent) if how.request.is_some() && intent.request == how.request => {
-                    let copies = node.repeat(&spec.name, taken.by).await?;
+                    // The first try may have got no further than here.
+                    let write = Write::of(node.bundle(taken.by).await?);
+                    let copies = node.vouch(&intent.spec.name, taken.by, write).await?;
                     Ok(Stored { value: node.settled_view(taken.by, how).await?, copies })
                 }
                 _ => Err(NodeError::Conflict(format!(
@@ -65,10 +68,10 @@ impl Node {
         how: Create,
     ) -> Result<(Stored<Vm>, Outcome)> {
         let node = self.clone();
-        self.detach(async move {
+        self.take_request(async move {
             let spec = Arc::new(spec);
             if how.dry_run {
-                node.refresh(Intent::KIND, &spec.name, Vec::new()).await?;
+                node.refresh_vm(&spec.name).await?;
             }
             match node.create_unless_taken(&spec, how).await? {
                 Ok(created) => Ok((created, Outcome::Created)),
@@ -81,20 +84,20 @@ impl Node {
     /// Frees the name at once. With `force`, the cluster forgets the VM without its host's word.
     pub async fn delete_vm(self: &Arc<Self>, name: Name, force: bool) -> Result<Stored<Vm>> {
         let node = self.clone();
-        self.detach(async move {
-            node.refresh(Intent::KIND, &name, Vec::new()).await?;
+        self.take_request(async move {
+            node.refresh_vm(&name).await?;
             let uid = node.uid_of(&name).ok_or_else(|| no_such_vm(&name))?;
             let mut records = node.bundle(uid).await?;
-            let is_queued =
-                node.state.lock().index.vm(uid).is_none_or(|entry| entry.target.is_none());
+            let has_host = VmEntry::of(&records).has_host(&node.state.lock().index.fleet);
+            let given = node.given_name(&name);
             let mut write = Write::default();
             if Record::find::<Deletion>(&records).is_none() {
                 records.push(Record::new(uid, &Deletion { at: node.now() }));
                 write.events.push(node.event(Subject::vm(&name, uid), "deleted", "deleted".into()));
             }
             let value = node.view(&records).ok_or_else(|| no_such_vm(&name))?;
-            write.records = if force || is_queued { vec![Marks::of(uid)] } else { records };
-            Ok(Stored { value, copies: node.replicate(&name, write).await? })
+            write.records = if force || !has_host { vec![Marks::of(uid)] } else { records };
+            Ok(Stored { value, copies: node.replicate(&given, write).await? })
         })
         .await
     }
@@ -102,7 +105,7 @@ impl Node {
     /// A miss asks the name's keepers, so a VM made through another agent is found at once.
     pub async fn get_vm(self: &Arc<Self>, name: &Name) -> Result<Vm> {
         if self.live_uid_of(name).is_none() {
-            self.refresh(Intent::KIND, name, Vec::new()).await?;
+            self.refresh_vm(name).await?;
         }
         let uid = self.uid_of(name).ok_or_else(|| no_such_vm(name))?;
         self.view_of(uid).await?.ok_or_else(|| no_such_vm(name))
@@ -118,6 +121,17 @@ impl Node {
         self.get_vm(name).await
     }
 
+    /// The name that keepers know, where this one is an alias.
+    fn given_name(&self, name: &Name) -> Name {
+        let index = &self.state.lock().index;
+        let head = index.vm_named(name).and_then(|(_, entry)| entry.head.as_ref());
+        head.map(|head| head.name.clone()).or_else(|| stem_of_alias(name)).unwrap_or(name.clone())
+    }
+
+    async fn refresh_vm(self: &Arc<Self>, name: &Name) -> Result<()> {
+        self.refresh(Intent::KIND, &self.given_name(name), Vec::new()).await
+    }
+
     fn uid_of(&self, name: &Name) -> Option<Uid> {
         self.state.lock().index.vm_named(name).map(|(uid, _)| uid)
     }
@@ -127,7 +141,7 @@ impl Node {
             .lock()
             .index
             .vm_named(name)
-            .filter(|(_, entry)| !entry.deleting)
+            .filter(|(_, entry)| entry.is_live())
             .map(|(uid, _)| uid)
     }
 
@@ -140,22 +154,28 @@ impl Node {
         spec: &Arc<VmSpec>,
         how: Create,
     ) -> Result<std::result::Result<Stored<Vm>, Taken>> {
-        if self.live_uid_of(&spec.name).is_some() {
+        let is_alias = stem_of_alias(&spec.name).is_some();
+        if is_alias || self.live_uid_of(&spec.name).is_some() {
             // It may just have been deleted or updated through another agent.
-            self.refresh(Intent::KIND, &spec.name, Vec::new()).await?;
+            self.refresh_vm(&spec.name).await?;
             if let Some(by) = self.live_uid_of(&spec.name) {
                 return Ok(Err(Taken { by }));
             }
         }
-        let uid = self.new_uid();
+        if is_alias {
+            let cause = "has the suffix that marks a name conflict, and no VM here has it; choose another name";
+            return Err(Invalid::at(["name"], cause).into());
+        }
+        self.check_disk().await?;
+        let uid = if how.dry_run { self.scratch_uid() } else { self.new_uid() };
         let mut errand = self.begin_errand(&mut self.state.lock(), uid);
-        let choice = self
-            .choose(uid, spec, Manner { is_new: true, dry_run: how.dry_run, shun_refusers: false })
-            .await;
-        if let Choice::Nowhere { unplaced, .. } = &choice
-            && let Some(fault) = unplaced.fault(spec)
-        {
-            return Err(fault.into());
+        let manner = Manner { dry_run: how.dry_run, ..Manner::default() };
+        let choice = self.choose(uid, spec, manner).await;
+        if let Err(refusal) = self.check_queueing(spec, &choice) {
+            if !how.dry_run {
+                self.discard(uid);
+            }
+            return Err(refusal);
         }
         errand.retry_after(spec, &choice);
         let (now, decision) = (self.now(), choice.decision());
@@ -188,7 +208,7 @@ impl Node {
         if let Some(event) = event {
             self.publish(Write::default().with_event(event)).await.ok();
         }
-        drop(errand);
+        errand.finish_create();
         let value = match how.wait_placed {
             // If it has been deleted meanwhile, the create still succeeded.
             true => self.settled_view(uid, how).await.unwrap_or(first_view),
@@ -206,14 +226,27 @@ impl Node {
 
     async fn await_settled(&self, uid: Uid, patience: Duration) {
         let is_settled = |entry: &VmEntry| {
-            entry.deleting || matches!(entry.standing(), Standing::Admitted | Standing::Queued)
+            !entry.is_live()
+                || matches!(entry.standing(), Standing::Admitted(..) | Standing::Queued)
         };
-        self.await_index(patience, |index| index.vm(uid).is_none_or(is_settled)).await;
+        self.await_state(patience, |state| state.index.vm(uid).is_none_or(is_settled)).await;
     }
 
-    /// Sends a VM to its keepers again, since the write that is being repeated may have got no further than here.
-    async fn repeat(self: &Arc<Self>, name: &Name, uid: Uid) -> Result<usize> {
-        self.replicate(name, Write::of(self.bundle(uid).await?)).await
+    /// Stores a VM's records for a request that did not create it. The create may yet be withdrawn,
+    /// and must not take this acknowledged write with it.
+    async fn vouch(self: &Arc<Self>, name: &Name, uid: Uid, mut write: Write) -> Result<usize> {
+        let is_first = Record::find::<Vouch>(&write.records).is_none();
+        write.records.extend(is_first.then(|| Record::new(uid, &Vouch {})));
+        let copies = self.replicate(name, write).await?;
+        if is_first {
+            // If the withdrawal got here first, its mark may be on the way.
+            let records = self.bundle(uid).await?;
+            if records.iter().any(|record| [Withdrawal::KIND, Marks::KIND].contains(&&*record.kind))
+            {
+                return Err(NodeError::Unavailable(format!("{name} was being removed; try again")));
+            }
+        }
+        Ok(copies)
     }
 
     async fn update(
@@ -224,8 +257,10 @@ impl Node {
     ) -> Result<(Stored<Vm>, Outcome)> {
         let mut records = self.bundle(uid).await?;
         let old: Intent = Record::find(&records).ok_or_else(changed_meanwhile)?;
+        let name = old.spec.name.clone();
+        // It may have been named by its alias.
+        let spec = Arc::new(VmSpec { name: name.clone(), ..Arc::unwrap_or_clone(spec) });
         old.spec.check_update(&spec)?;
-        let name = spec.name.clone();
         let outcome = if old.spec == spec { Outcome::Unchanged } else { Outcome::Updated };
         let mut events = Vec::new();
         if outcome == Outcome::Updated {
@@ -244,7 +279,7 @@ impl Node {
                 outcome,
             ));
         }
-        let copies = self.replicate(&name, Write { events, ..Write::of(records) }).await?;
+        let copies = self.vouch(&name, uid, Write { events, ..Write::of(records) }).await?;
         Ok((Stored { value: self.settled_view(uid, how).await?, copies }, outcome))
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use async_trait::async_trait;
+use futures::future::BoxFuture;
 use shoal_cluster::Database;
 use shoal_model::policy::{PolicyChoice, Question, Verdict};
 use shoal_model::provider::{Description, Goal, Order, Owned, ProviderError, Report};
@@ -41,6 +42,12 @@ pub struct World {
     pub network: Arc<dyn Network>,
     pub store: Arc<dyn Store>,
     pub policies: Arc<dyn Policies>,
+    pub tasks: Arc<dyn Tasks>,
+}
+
+/// Runs the node's tasks, so that a simulation can freeze them or end them at any await.
+pub trait Tasks: Send + Sync {
+    fn spawn(&self, task: BoxFuture<'static, ()>);
 }
 
 /// The wall clock, for what users read. Timeouts use tokio's.

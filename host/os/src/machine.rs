@@ -62,3 +62,21 @@ pub fn default_dir() -> PathBuf {
         _ => "/var/lib/shoal".into(),
     }
 }
+
+/// What tells this machine from all others, if it has such a thing.
+#[cfg(target_os = "linux")]
+pub fn identity() -> Option<String> {
+    let id = std::fs::read_to_string("/etc/machine-id").ok()?.trim().to_owned();
+    // An image that has yet to boot has no id, or the word `uninitialized`.
+    (id.len() == 32).then_some(id)
+}
+
+/// What tells this machine from all others, if it has such a thing.
+#[cfg(target_os = "macos")]
+pub fn identity() -> Option<String> {
+    let mut ioreg = std::process::Command::new("/usr/sbin/ioreg");
+    let output = ioreg.args(["-rd1", "-c", "IOPlatformExpertDevice"]).output().ok()?;
+    let text = String::from_utf8_lossy(&output.stdout);
+    let line = text.lines().find(|line| line.contains("\"IOPlatformUUID\""))?;
+    Some(line.split('"').nth(3)?.to_owned())
+}

@@ -11,6 +11,8 @@ pub struct Prospect<'a> {
     pub reachable: bool,
     /// With the placer's own placements in flight.
     pub load: Load,
+    /// The room that belongs to VMs ahead in the queue.
+    pub aside: Option<&'a Resources>,
 }
 
 #[derive(Debug, Default)]
@@ -22,7 +24,7 @@ pub struct Filtered {
 /// Sorts hosts into those that could take the VM now, and the reasons of the rest.
 pub fn filter<'a>(vm: &VmSpec, prospects: impl Iterator<Item = Prospect<'a>>) -> Filtered {
     let mut filtered = Filtered::default();
-    for Prospect { host, reachable, mut load } in prospects {
+    for Prospect { host, reachable, mut load, aside } in prospects {
         // A VM that names its host needs no word from each of the others.
         if vm.host.as_ref().is_some_and(|name| *name != host.name) {
             continue;
@@ -30,7 +32,7 @@ pub fn filter<'a>(vm: &VmSpec, prospects: impl Iterator<Item = Prospect<'a>>) ->
         load.used += &host.unclaimed;
         let needs = host.settings.size_of(vm);
         let verdict = check_rules(host, vm, &needs).and_then(|()| match reachable {
-            true => check_room(host, &load.used, &needs),
+            true => check_turn(host, &load.used, aside, &needs),
             false => Err(Rejection::new(&host.name, Rule::HostUnreachable, "is unreachable")),
         });
         match verdict {
@@ -45,7 +47,8 @@ pub fn filter<'a>(vm: &VmSpec, prospects: impl Iterator<Item = Prospect<'a>>) ->
 pub fn fits(vm: &VmSpec, host: &HostAdvert, mut load: Load) -> bool {
     load.used += &host.unclaimed;
     let needs = host.settings.size_of(vm);
-    lacking(&host.capacity, &load.used, &needs).is_none() && check_rules(host, vm, &needs).is_ok()
+    lacking(&host.capacity, &load.used, &needs).next().is_none()
+        && check_rules(host, vm, &needs).is_ok()
 }
 
 /// The rules that do not depend on what else the host runs.
@@ -82,7 +85,7 @@ pub fn check_rules(host: &HostAdvert, vm: &VmSpec, needs: &Resources) -> Result<
         let message = format!("provider {} is not ready: {}", provider.name, provider.message);
         return reject(Rule::ProviderNotReady, message);
     }
-    match lacking(&host.capacity, &Resources::default(), needs) {
+    match lacking(&host.capacity, &Resources::default(), needs).next() {
         None => Ok(()),
         Some((name, count)) => {
             let (asked, all) = (Resources::describe(name, count), host.capacity.get(name));
@@ -94,7 +97,7 @@ pub fn check_rules(host: &HostAdvert, vm: &VmSpec, needs: &Resources) -> Result<
 
 /// Whether `needs` fits beside `used`.
 pub fn check_room(host: &HostAdvert, used: &Resources, needs: &Resources) -> Result<(), Rejection> {
-    match lacking(&host.capacity, used, needs) {
+    match lacking(&host.capacity, used, needs).next() {
         None => Ok(()),
         Some((name, count)) => {
             let message = format!("does not have {} free", Resources::describe(name, count));
@@ -103,12 +106,27 @@ pub fn check_room(host: &HostAdvert, used: &Resources, needs: &Resources) -> Res
     }
 }
 
-fn lacking<'a>(
+/// Whether `needs` fits beside `used` and leaves the room that is set `aside` for others.
+pub fn check_turn(
+    host: &HostAdvert,
+    used: &Resources,
+    aside: Option<&Resources>,
+    needs: &Resources,
+) -> Result<(), Rejection> {
+    check_room(host, used, needs)?;
+    let Some(mut taken) = aside.cloned() else { return Ok(()) };
+    taken += used;
+    check_room(host, &taken, needs).map_err(|_| {
+        Rejection::new(&host.name, Rule::NoRoom, "keeps its free room for VMs ahead in the queue")
+    })
+}
+
+pub(crate) fn lacking<'a>(
     capacity: &Resources,
     used: &Resources,
     needs: &'a Resources,
-) -> Option<(&'a str, u64)> {
-    needs.iter().find(|(name, count)| {
+) -> impl Iterator<Item = (&'a str, u64)> {
+    needs.iter().filter(|(name, count)| {
         let unlimited = *name == "disk_mib" && capacity.disk_mib == 0;
         !unlimited && used.get(name).saturating_add(*count) > capacity.get(name)
     })

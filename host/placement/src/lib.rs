@@ -3,12 +3,14 @@
 
 mod admission;
 mod filter;
+mod line;
 mod queue;
 mod ranking;
 mod report;
 
 pub use admission::{Book, Grant};
-pub use filter::{Filtered, Prospect, check_room, check_rules, filter, fits};
-pub use queue::{Epoch, Queue, Retry, backoff};
+pub use filter::{Filtered, Prospect, check_room, check_rules, check_turn, filter, fits};
+pub use line::{Line, Plan, Room, Shape, Waiter};
+pub use queue::{Epoch, Queue, Retry, Turn, backoff};
 pub use ranking::best_first;
 pub use report::Unplaced;

@@ -31,9 +31,21 @@ pub struct Retry {
     pub room_for: Option<Arc<VmSpec>>,
 }
 
-type Turn = (Reverse<i32>, Timestamp, Uid);
+/// A place in the queue: by priority, then oldest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Turn {
+    priority: Reverse<i32>,
+    created_at: Timestamp,
+    pub uid: Uid,
+}
 
-/// Ordered by priority, then oldest first. A VM costs nothing while nothing changes for it.
+impl Turn {
+    pub fn new(uid: Uid, priority: i32, created_at: Timestamp) -> Self {
+        Self { priority: Reverse(priority), created_at, uid }
+    }
+}
+
+/// A VM costs nothing while nothing changes for it.
 #[derive(Debug, Default)]
 pub struct Queue {
     entries: HashMap<Uid, (Turn, Option<Instant>)>,
@@ -48,8 +60,8 @@ pub struct Queue {
 
 impl Queue {
     /// Adds a VM, due at once. One that is here already is due only if its priority has changed.
-    pub fn insert(&mut self, uid: Uid, priority: i32, created_at: Timestamp) {
-        let turn = (Reverse(priority), created_at, uid);
+    pub fn insert(&mut self, turn: Turn) {
+        let uid = turn.uid;
         if self.entries.get(&uid).is_none_or(|(known, _)| *known != turn) {
             self.remove(uid);
             self.entries.insert(uid, (turn, None));
@@ -77,6 +89,11 @@ impl Queue {
         *timer = at;
     }
 
+    /// Makes one VM due.
+    pub fn wake(&mut self, uid: Uid) {
+        self.due.extend(self.entries.get(&uid).map(|(turn, _)| *turn));
+    }
+
     /// A host or the policy has changed, so every VM is due.
     pub fn note_change(&mut self) {
         self.epoch.fleet += 1;
@@ -96,12 +113,20 @@ impl Queue {
         self.epoch
     }
 
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }
 
     /// The VM whose turn it is, until it is removed. `fits` says whether a host could take one now.
-    pub fn first(&mut self, now: Instant, fits: impl Fn(&VmSpec, &Name) -> bool) -> Option<Uid> {
+    pub fn first(
+        &mut self,
+        now: Instant,
+        mut fits: impl FnMut(Turn, &VmSpec, &Name) -> bool,
+    ) -> Option<Uid> {
         while self.next_timer().is_some_and(|at| at <= now) {
             self.due.extend(self.timers.pop_first().map(|(_, turn)| turn));
         }
@@ -111,7 +136,7 @@ impl Queue {
             let is_ahead = |turn: &Turn| self.due.first().is_none_or(|first| turn < first);
             // Only as far as the first that is due, which may take the room.
             match rest.find(|(turn, spec)| {
-                !is_ahead(turn) || self.freed.iter().any(|host| fits(spec, host))
+                !is_ahead(turn) || self.freed.iter().any(|host| fits(**turn, spec, host))
             }) {
                 Some((turn, _)) if is_ahead(turn) => {
                     self.offered = Some(*turn);
@@ -121,7 +146,7 @@ impl Queue {
                 None => self.freed.clear(),
             }
         }
-        self.due.first().map(|(.., uid)| *uid)
+        self.due.first().map(|turn| turn.uid)
     }
 
     /// When the next VM falls due with no change to prompt it.

@@ -25,7 +25,7 @@ pub fn best_first(
 }
 
 /// Differs for each VM, so that placers who see equal scores do not all pick one host.
-fn tie_break(uid: Uid, host: &str) -> u64 {
+pub(crate) fn tie_break(uid: Uid, host: &str) -> u64 {
     use std::hash::{DefaultHasher, Hash, Hasher};
     let mut hasher = DefaultHasher::new();
     (uid, host).hash(&mut hasher);

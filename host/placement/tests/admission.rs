@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use shoal_model::{HostAdvert, Resources, Rule, Timestamp, Uid, VmSpec};
-use shoal_placement::{Book, Grant, Queue, Retry};
+use shoal_placement::{Book, Grant, Queue, Retry, Turn};
 
 fn uid(counter: u64) -> Uid {
     Uid { origin: 1, counter }
@@ -77,8 +77,9 @@ fn a_hold_keeps_others_out_until_it_lapses() {
 
 /// Tries each VM whose turn it is. Those whose names are in `fitting` fit where room was freed.
 fn drain(queue: &mut Queue, now: Instant, fitting: &[&str]) -> Vec<u64> {
-    let next =
-        || queue.first(now, |vm, _| fitting.contains(&&*vm.name)).inspect(|uid| queue.remove(*uid));
+    let next = || {
+        queue.first(now, |_, vm, _| fitting.contains(&&*vm.name)).inspect(|uid| queue.remove(*uid))
+    };
     std::iter::from_fn(next).map(|uid| uid.counter).collect()
 }
 
@@ -89,7 +90,7 @@ fn rest(
     at: Option<Instant>,
     room_for: Option<&str>,
 ) {
-    queue.insert(uid(counter), priority, Timestamp(0));
+    queue.insert(Turn::new(uid(counter), priority, Timestamp(0)));
     let room_for = room_for.map(|name| Arc::new(VmSpec::named(name.parse().unwrap())));
     queue.rest(uid(counter), Retry { epoch: queue.epoch(), at, room_for });
 }
@@ -100,7 +101,7 @@ fn the_queue_goes_by_priority_then_age() {
     for (counter, priority, created_at) in
         [(1, 0, 20), (2, 5, 30), (3, 0, 10), (4, 0, 40), (4, 9, 40)]
     {
-        queue.insert(uid(counter), priority, Timestamp(created_at));
+        queue.insert(Turn::new(uid(counter), priority, Timestamp(created_at)));
     }
     assert_eq!(drain(&mut queue, Instant::now(), &[]), [4, 2, 3, 1]);
 }
@@ -127,7 +128,7 @@ fn room_freed_during_a_pass_goes_to_the_head_of_the_queue() {
     rest(&mut queue, 1, 0, None, Some("low"));
     rest(&mut queue, 2, 9, None, Some("high"));
     queue.note_room("ash".parse().unwrap());
-    assert_eq!(queue.first(now, |vm, _| &*vm.name == "low"), Some(uid(1)));
+    assert_eq!(queue.first(now, |_, vm, _| &*vm.name == "low"), Some(uid(1)));
     queue.note_room("ash".parse().unwrap());
     assert_eq!(drain(&mut queue, now, &["low", "high"]), [2, 1]);
 }

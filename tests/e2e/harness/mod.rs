@@ -2,9 +2,11 @@
 
 mod fixtures;
 mod http;
+mod peer;
 mod ports;
 mod relay;
 mod run;
+mod sandbox;
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -17,9 +19,11 @@ use tempfile::TempDir;
 
 pub(crate) use fixtures::{guest_folder, plugin};
 pub(crate) use http::{Reply, serve_http};
+pub(crate) use peer::{PeerLink, connect};
 pub(crate) use ports::Port;
 pub(crate) use relay::slow_relay;
 pub(crate) use run::{Run, Shoal, shoal};
+pub(crate) use sandbox::{in_sandbox, sh};
 
 /// A host with room for sixteen VMs of the default size.
 pub(crate) const SIM: &str = "capacity = { cpu = 64, memory = '128GiB' }\n[providers.sim]\n";
@@ -54,6 +58,9 @@ pub(crate) struct Agent {
     pub(crate) name: String,
     pub(crate) dir: PathBuf,
     pub(crate) port: Port,
+    pub(crate) ip: String,
+    /// The command that its process is run through.
+    pub(crate) launcher: Vec<String>,
     process: Option<Child>,
 }
 
@@ -64,13 +71,13 @@ pub(crate) struct Cluster {
 
 impl Agent {
     pub(crate) fn url(&self) -> String {
-        format!("https://127.0.0.1:{}", self.port.number)
+        format!("https://{}:{}", self.ip, self.port.number)
     }
 
     /// Writes `agent.toml`: the name and address, then `keys`.
     pub(crate) fn configure(&self, keys: &str) {
         let text =
-            format!("name = '{}'\nlisten = '127.0.0.1:{}'\n{keys}", self.name, self.port.number);
+            format!("name = '{}'\nlisten = '{}:{}'\n{keys}", self.name, self.ip, self.port.number);
         fs::write(self.dir.join("agent.toml"), text).unwrap();
     }
 
@@ -87,9 +94,13 @@ impl Agent {
         fs::read_to_string(self.dir.with_extension("log")).unwrap_or_default()
     }
 
+    pub(crate) fn sim_folder(&self) -> PathBuf {
+        self.dir.join(format!("providers/{}/sim/files/vms", self.name))
+    }
+
     /// The VMs that `sim` really has, from its own files.
     pub(crate) fn simulated(&self) -> Vec<PathBuf> {
-        let files = fs::read_dir(self.dir.join(format!("providers/{}/sim/files/vms", self.name)));
+        let files = fs::read_dir(self.sim_folder());
         let paths = files.into_iter().flatten().map(|file| file.unwrap().path());
         paths.filter(|path| !path.file_name().unwrap().to_str().unwrap().starts_with('.')).collect()
     }
@@ -126,9 +137,9 @@ impl Cluster {
 
     /// A directory with an `agent.toml`, which is no member yet.
     pub(crate) fn prepare(&mut self, name: &str, keys: &str) -> &Agent {
-        let agent =
-            Agent { name: name.into(), dir: self.path(name), port: Port::reserve(), process: None };
-        fs::create_dir(&agent.dir).unwrap();
+        let (dir, port, ip) = (self.path(name), Port::reserve(), "127.0.0.1".into());
+        let agent = Agent { name: name.into(), dir, port, ip, launcher: Vec::new(), process: None };
+        fs::create_dir_all(&agent.dir).unwrap();
         agent.configure(keys);
         self.agents.push(agent);
         &self[name]
@@ -137,6 +148,11 @@ impl Cluster {
     /// Founds the cluster or joins it, and starts the agent.
     pub(crate) fn add(&mut self, name: &str, keys: &str) {
         self.prepare(name, keys);
+        self.enrol(name);
+    }
+
+    /// Makes a prepared directory a member, and starts its agent.
+    pub(crate) fn enrol(&mut self, name: &str) {
         match self.agents.iter().find(|agent| agent.process.is_some()) {
             None => self[name].locally().ok("init"),
             Some(member) => {
@@ -146,8 +162,7 @@ impl Cluster {
         self.start(name);
     }
 
-    /// Returns once this agent and every other that runs see each other.
-    pub(crate) fn start(&mut self, name: &str) {
+    pub(crate) fn spawn(&mut self, name: &str) {
         let log = File::options()
             .create(true)
             .append(true)
@@ -155,11 +170,25 @@ impl Cluster {
             .unwrap();
         let process = self[name]
             .locally()
+            .through(&self[name].launcher)
             .command("agent --attached")
             .stdin(Stdio::piped())
             .stderr(log)
             .spawn();
         self.agent_mut(name).process = Some(process.unwrap());
+    }
+
+    /// Waits for an agent that stops by itself, and returns its log.
+    pub(crate) fn await_exit(&mut self, name: &str) -> String {
+        let process = self.agent_mut(name).process.as_mut().unwrap();
+        assert_eq!(eventually("the agent exits", || process.try_wait().unwrap()).code(), Some(1));
+        self.agent_mut(name).process = None;
+        self[name].log()
+    }
+
+    /// Returns once this agent and every other that runs see each other.
+    pub(crate) fn start(&mut self, name: &str) {
+        self.spawn(name);
         for other in self.agents.iter().filter(|agent| agent.process.is_some()) {
             self.at(name).ok(&format!("wait host {} --for up --timeout 2m", other.name));
             self.at(&other.name).ok(&format!("wait host {name} --for up --timeout 2m"));
@@ -204,7 +233,7 @@ impl Cluster {
         self.path(name).to_str().unwrap().to_owned()
     }
 
-    fn agent_mut(&mut self, name: &str) -> &mut Agent {
+    pub(crate) fn agent_mut(&mut self, name: &str) -> &mut Agent {
         self.agents.iter_mut().find(|agent| agent.name == name).unwrap()
     }
 }

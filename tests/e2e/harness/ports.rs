@@ -16,7 +16,11 @@ impl Port {
     }
 
     pub(crate) fn reserve_adjacent<const N: usize>() -> [Self; N] {
-        let folder = format!("/tmp/shoal-test-ports-{}", rustix::process::getuid().as_raw());
+        // A sandbox has ports of its own, and its user only seems to be root.
+        let folder = match super::sandbox::is_inside() {
+            true => format!("{}/ports-{}", std::env::temp_dir().display(), std::process::id()),
+            false => format!("/tmp/shoal-test-ports-{}", rustix::process::getuid().as_raw()),
+        };
         let folder = std::path::Path::new(&folder);
         std::fs::create_dir_all(folder).unwrap();
         let reserve = |number: u16| {

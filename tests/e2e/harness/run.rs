@@ -9,6 +9,7 @@ use super::{assert_has, eventually, text};
 
 #[derive(Clone, Default)]
 pub(crate) struct Shoal {
+    launcher: Vec<String>,
     args: Vec<String>,
     env: Vec<(String, String)>,
     input: Vec<u8>,
@@ -31,6 +32,10 @@ impl Shoal {
         self
     }
 
+    pub(crate) fn through(self, launcher: &[String]) -> Self {
+        Self { launcher: launcher.into(), ..self }
+    }
+
     pub(crate) fn env(mut self, name: &str, value: impl Into<String>) -> Self {
         self.env.push((name.into(), value.into()));
         self
@@ -42,8 +47,11 @@ impl Shoal {
 
     /// `line` is split at spaces. No real agent's directory is ever consulted.
     pub(crate) fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_shoal"));
+        let mut words =
+            self.launcher.iter().map(String::as_str).chain([env!("CARGO_BIN_EXE_shoal")]);
+        let mut command = Command::new(words.next().unwrap());
         command
+            .args(words)
             .env_clear()
             .env("PATH", std::env::var_os("PATH").unwrap())
             .env("SHOAL_DIR", "/nonexistent");

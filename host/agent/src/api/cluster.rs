@@ -1,4 +1,4 @@
-//! `/api/v1/info`, and the routes by which a cluster grows.
+//! `/api/v1/info`, `/api/v1/cluster`, and the routes by which a cluster grows.
 
 use std::time::Duration;
 
@@ -7,7 +7,8 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::response::Response;
 use http::StatusCode;
-use shoal_model::api::{Info, Invitation, InvitationRequest};
+use serde_json::{Map, Value};
+use shoal_model::api::{Cluster, Info, Invitation, InvitationRequest, READ_ONLY_KEYS};
 use shoal_model::document::{Invalid, typed};
 use shoal_model::parse_duration;
 use shoal_node::Stored;
@@ -19,11 +20,20 @@ use crate::invitation::{Acceptance, Application, Ticket};
 use crate::pki::new_secret;
 
 const DEFAULT_TTL: Duration = Duration::from_secs(3600);
-const APPLICATION_BYTES: usize = 64 << 10;
+const SMALL_BODY_BYTES: usize = 64 << 10;
 const MAX_USES: u32 = 500;
 /// What a client may rely on. Words are only ever added.
-const CAPABILITIES: [&str; 7] =
-    ["vms", "hosts", "events", "event-stream", "policy", "logs", "invitations"];
+const CAPABILITIES: [&str; 9] = [
+    "vms",
+    "hosts",
+    "events",
+    "event-stream",
+    "policy",
+    "logs",
+    "invitations",
+    "cluster",
+    "host-forget",
+];
 
 pub(super) async fn info(State(agent): App) -> Json<Info> {
     Json(Info {
@@ -33,6 +43,16 @@ pub(super) async fn info(State(agent): App) -> Json<Info> {
         cluster_id: agent.authority.cluster_id(),
         agent: agent.node.name().clone(),
     })
+}
+
+pub(super) async fn get(State(agent): App, _: Params<NoParams>) -> Json<Cluster> {
+    Json(agent.node.get_cluster())
+}
+
+pub(super) async fn set(State(agent): App, _: Params<NoParams>, body: Body) -> Reply<Response> {
+    let mut keys: Map<String, Value> = typed(json(body, SMALL_BODY_BYTES).await?)?;
+    keys.retain(|key, _| !READ_ONLY_KEYS.contains(&key.as_str()));
+    Ok(written(StatusCode::OK, agent.node.set_cluster(keys).await?))
 }
 
 pub(super) async fn invite(State(agent): App, _: Params<NoParams>, body: Body) -> Reply<Response> {
@@ -58,7 +78,7 @@ pub(super) async fn invite(State(agent): App, _: Params<NoParams>, body: Body) -
 
 /// Needs no token: the invitation's secret is in the body.
 pub(super) async fn join(State(agent): App, body: Body) -> Reply<Json<Acceptance>> {
-    let Application { secret, receipt, member } = typed(json(body, APPLICATION_BYTES).await?)?;
+    let Application { secret, receipt, member } = typed(json(body, SMALL_BODY_BYTES).await?)?;
     let welcome = agent.node.admit_member(&secret, &receipt, member).await?;
     Ok(Json(Acceptance {
         ca_cert: agent.authority.cert_pem.clone(),

@@ -37,12 +37,13 @@ pub(crate) fn router(agent: Arc<Agent>) -> Router {
     let limit = |count| from_fn_with_state((agent.clone(), Arc::new(Semaphore::new(count))), admit);
     let guarded = Router::new()
         .route("/info", get(cluster::info))
+        .route("/cluster", get(cluster::get).patch(cluster::set).put(cluster::set))
         .route("/invitations", post(cluster::invite))
         .route("/vms", get(vms::list).post(vms::create))
         .route("/vms/{name}", get(vms::get).put(vms::apply).delete(vms::delete))
         .route("/vms/{name}/logs", get(vms::logs))
         .route("/hosts", get(hosts::list))
-        .route("/hosts/{name}", get(hosts::get))
+        .route("/hosts/{name}", get(hosts::get).delete(hosts::forget))
         .route("/events", get(events::list))
         .route("/policy", get(policy::get).put(policy::set))
         .method_not_allowed_fallback(wrong_method)
@@ -57,6 +58,11 @@ pub(crate) fn router(agent: Arc<Agent>) -> Router {
         .fallback(no_route)
         .layer(from_fn(drain::drain))
         .with_state(agent)
+}
+
+/// For a connection beyond the limit.
+pub(crate) fn overloaded() -> Router {
+    Router::new().fallback(async || busy("connections")).layer(from_fn(drain::drain))
 }
 
 async fn authenticate(State(agent): App, request: Request, next: Next) -> Reply<Response> {
@@ -87,16 +93,14 @@ async fn admit(
     request: Request,
     next: Next,
 ) -> Reply<Response> {
-    let busy = |_| {
-        Failure::new(
-            StatusCode::TOO_MANY_REQUESTS,
-            "busy",
-            "the agent has too many requests; try again shortly",
-        )
-    };
-    let _place = places.try_acquire().map_err(busy)?;
+    let _place = places.try_acquire().map_err(|_| busy("requests"))?;
     await_ready(&agent).await?;
     Ok(next.run(request).await)
+}
+
+fn busy(things: &str) -> Failure {
+    let detail = format!("the agent has too many {things}; try again shortly");
+    Failure::new(StatusCode::TOO_MANY_REQUESTS, "busy", detail)
 }
 
 fn starting() -> Failure {

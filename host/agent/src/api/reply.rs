@@ -57,7 +57,10 @@ impl From<NodeError> for Failure {
             NodeError::NotFound(_) => (StatusCode::NOT_FOUND, "not-found"),
             NodeError::Conflict(_) => (StatusCode::CONFLICT, "conflict"),
             NodeError::Denied(_) => (StatusCode::FORBIDDEN, "denied"),
-            NodeError::Unavailable(_) => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
+            NodeError::Busy(_) => (StatusCode::TOO_MANY_REQUESTS, "busy"),
+            NodeError::Unavailable(_) | NodeError::Halted(_) => {
+                (StatusCode::SERVICE_UNAVAILABLE, "unavailable")
+            }
             NodeError::Store(StoreError::Full) => (StatusCode::INSUFFICIENT_STORAGE, "disk-full"),
             NodeError::Store(_) => (StatusCode::INTERNAL_SERVER_ERROR, "storage"),
         };

@@ -4,13 +4,14 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::bail;
+use anyhow::{bail, ensure};
 use bytes::{Buf, Bytes};
 use futures::{SinkExt, StreamExt};
 use parking_lot::Mutex;
 use shoal_model::MemberId;
 use shoal_node::{Node, Silence};
 use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
 
 use super::Stream;
 
@@ -28,6 +29,7 @@ const STALL: Duration = Duration::from_secs(5);
 pub(super) struct Lane {
     outgoing: mpsc::Sender<Bytes>,
     calls: Mutex<Calls>,
+    malformed: CancellationToken,
 }
 
 #[derive(Default)]
@@ -55,7 +57,7 @@ fn frame(kind: u8, number: u64, payload: &[u8]) -> Bytes {
 impl Lane {
     pub(super) fn new() -> (Self, mpsc::Receiver<Bytes>) {
         let (outgoing, queue) = mpsc::channel(QUEUED_FRAMES);
-        (Self { outgoing, calls: Mutex::default() }, queue)
+        (Self { outgoing, calls: Mutex::default(), malformed: CancellationToken::new() }, queue)
     }
 
     pub(super) async fn call(&self, request: Vec<u8>) -> Result<Vec<u8>, Silence> {
@@ -122,6 +124,7 @@ impl Lane {
         tokio::select! {
             outcome = write => outcome,
             outcome = read => outcome,
+            () = self.malformed.cancelled() => bail!("a call is not JSON"),
         }
     }
 
@@ -139,9 +142,12 @@ impl Lane {
             CALL => match serving.clone().try_acquire_owned() {
                 Ok(place) => {
                     let (node, outgoing) = (node.clone(), self.outgoing.clone());
+                    let malformed = self.malformed.clone();
                     tokio::spawn(async move {
-                        let reply = node.handle_call(peer, &payload).await;
-                        outgoing.send(frame(REPLY, number, &reply)).await.ok();
+                        match node.handle_call(peer, &payload).await {
+                            Some(reply) => drop(outgoing.send(frame(REPLY, number, &reply)).await),
+                            None => malformed.cancel(),
+                        }
                         drop(place);
                     });
                 }
@@ -151,7 +157,8 @@ impl Lane {
                 let caller = self.calls.lock().waiting.remove(&number);
                 caller.map(|caller| caller.send((kind == REPLY).then(|| payload.into())));
             }
-            GOSSIP => node.handle_gossip(peer, &payload),
+            GOSSIP if payload.is_empty() => {}
+            GOSSIP => ensure!(node.handle_gossip(peer, &payload), "its gossip is malformed"),
             // A later release may add kinds.
             _ => {}
         }

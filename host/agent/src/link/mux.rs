@@ -74,7 +74,9 @@ impl Link {
                 let streams = async {
                     loop {
                         let stream = poll_fn(|context| mux.poll_inbound(context)).await?;
-                        tokio::spawn(console::serve(agent.clone(), stream.into()));
+                        if agent.node.is_listed(peer) {
+                            tokio::spawn(console::serve(agent.clone(), stream.into()));
+                        }
                     }
                 };
                 tokio::select! {

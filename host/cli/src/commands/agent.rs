@@ -30,7 +30,12 @@ pub(super) fn init(global: &Global, identity: Identity) -> Result<()> {
     report(global, &dir, "founded", &shoal_agent::init(&dir, &identity.into(), RELEASE.builtins)?)
 }
 
-pub(super) async fn join(global: &Global, token: Option<String>, identity: Identity) -> Result<()> {
+pub(super) async fn join(
+    global: &Global,
+    token: Option<String>,
+    replace: bool,
+    identity: Identity,
+) -> Result<()> {
     let token = match (token, &global.token_file) {
         (Some(token), None) => token,
         (None, Some(path)) => read_secret(path)?,
@@ -42,13 +47,14 @@ pub(super) async fn join(global: &Global, token: Option<String>, identity: Ident
         }
     };
     let (dir, progress) = (global.dir()?, Progress::start("joining"));
-    let enrolment = shoal_agent::join(&dir, &token, &identity.into(), RELEASE.builtins).await?;
+    let enrolment =
+        shoal_agent::join(&dir, &token, replace, &identity.into(), RELEASE.builtins).await?;
     drop(progress);
     report(global, &dir, "joined", &enrolment)
 }
 
 fn report(global: &Global, dir: &Dir, verb: &str, enrolment: &Enrolment) -> Result<()> {
-    let Enrolment { is_new, name, address, cluster_id, providers } = enrolment;
+    let Enrolment { is_new, name, address, cluster_id, providers, set_aside } = enrolment;
     match (global.output, is_new) {
         (Format::Json, _) => print_json(
             &json!({ "name": name, "address": address, "cluster_id": cluster_id, "changed": is_new }),
@@ -57,6 +63,9 @@ fn report(global: &Global, dir: &Dir, verb: &str, enrolment: &Enrolment) -> Resu
             print(format!("{name} {verb} cluster {cluster_id}, and will be reached at {address}"))?
         }
         (_, false) => print(format!("{name} is already a member of cluster {cluster_id}"))?,
+    }
+    if let Some(folder) = set_aside {
+        note(format!("The earlier database is kept in {}", folder.display()));
     }
     if *is_new {
         let config = dir.config_path();

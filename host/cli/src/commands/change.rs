@@ -126,6 +126,7 @@ pub(super) async fn run(global: &Global, run: Run) -> Result<()> {
         "name": run.name, "image": run.image, "cpu": run.cpu, "memory": run.memory, "disk": run.disk,
         "provider": run.provider, "host": run.host, "storage_class": run.storage_class,
         "control_plane": run.control_plane, "priority": run.priority, "options": options,
+        "on_host_lost": run.on_host_lost, "at_most_once": run.at_most_once,
         "requires": map(run.requires), "resources": map(run.resources), "labels": map(run.labels),
     });
     let spec = VmSpec::from_value(entry).map_err(|fault| Usage(fault.to_string()))?;
@@ -141,7 +142,9 @@ pub(super) async fn run(global: &Global, run: Run) -> Result<()> {
 
 pub(super) async fn delete(global: &Global, kind: Kind, names: &[Name], force: bool) -> Result<()> {
     if kind != Kind::Vm {
-        return Err(Usage("only VMs can be deleted".into()).into());
+        return Err(
+            Usage("only VMs can be deleted; for a host, see `shoal host forget`".into()).into()
+        );
     }
     let (fleet, mut results, mut faults) =
         (Fleet::connect(global)?, Results::new(global, false), Vec::new());
@@ -184,7 +187,7 @@ impl Results {
             }
             "created" if self.dry_run => format!("vm {name} would be created: {}", situation(&vm)),
             "created" => format!("vm {name} created: {}", situation(&vm)),
-            "deleted" if status.reason == "host-unreachable" => {
+            "deleted" if ["host-unreachable", "host-lost"].contains(&&*status.reason) => {
                 format!("vm {name} deleted; its host is unreachable, and removes it on return")
             }
             _ if self.dry_run => format!("vm {name} would be {verb}"),

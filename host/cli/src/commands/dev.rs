@@ -126,8 +126,14 @@ impl Cluster {
             Some(first) => {
                 let invitation: Invitation =
                     request_invitation(&connect(&first.dir)?, 1, START_PATIENCE).await?.read()?;
-                shoal_agent::join(&dir, &invitation.token, &Choices::default(), RELEASE.builtins)
-                    .await?
+                shoal_agent::join(
+                    &dir,
+                    &invitation.token,
+                    false,
+                    &Choices::default(),
+                    RELEASE.builtins,
+                )
+                .await?
             }
         };
         let mut member = Member { process: spawn(&dir)?, name, dir };

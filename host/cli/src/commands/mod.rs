@@ -2,6 +2,7 @@
 
 mod agent;
 mod change;
+mod cluster;
 mod dev;
 mod policy;
 mod read;
@@ -11,14 +12,16 @@ use anyhow::Result;
 use clap::CommandFactory;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::args::{Cli, Command, Kind, PolicyCommand, Usage};
+use crate::args::{Cli, ClusterCommand, Command, HostCommand, Kind, PolicyCommand, Usage};
 use crate::output;
 
 pub(crate) async fn run(Cli { command, global }: Cli) -> Result<()> {
     match command {
         Command::Init(identity) => agent::init(&global, identity),
         Command::Invite { uses, ttl } => agent::invite(&global, uses, ttl).await,
-        Command::Join { token, identity } => agent::join(&global, token, identity).await,
+        Command::Join { token, replace, identity } => {
+            agent::join(&global, token, replace, identity).await
+        }
         Command::Agent { attached } => agent::run(&global, attached).await,
         Command::Dev(_) if global.dir.is_some() => {
             Err(Usage("dev keeps its agents in a temporary folder, so it takes no --dir".into())
@@ -40,6 +43,11 @@ pub(crate) async fn run(Cli { command, global }: Cli) -> Result<()> {
             policy::set(&global, &policy, settings).await
         }
         Command::Policy(PolicyCommand::Status) => read::get(&global, Kind::Policy, None).await,
+        Command::Host(HostCommand::Forget { name, yes, force }) => {
+            cluster::forget(&global, &name, yes, force).await
+        }
+        Command::Cluster(ClusterCommand::Set { settings }) => cluster::set(&global, settings).await,
+        Command::Cluster(ClusterCommand::Status) => read::get(&global, Kind::Cluster, None).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "shoal", &mut script);

@@ -44,11 +44,14 @@ pub(super) async fn set(
     let answer = fleet.call(Method::PUT, "policy", Some(&json!(request))).await?;
     drop(progress);
     let Policy { choice, status, .. } = answer.read()?;
-    let behind = |state| {
-        let agents = status.agents.iter().filter(|agent| !agent.current && agent.state == state);
+    let behind = |is_up| {
+        let agents = status
+            .agents
+            .iter()
+            .filter(|agent| !agent.current && (agent.state == HostState::Up) == is_up);
         agents.map(|agent| &*agent.agent).collect::<Vec<_>>().join(", ")
     };
-    let (away, failing) = (behind(HostState::Unreachable), behind(HostState::Up));
+    let (away, failing) = (behind(false), behind(true));
     let using = status.agents.iter().filter(|agent| agent.current).count();
     match global.output {
         Format::Json => print_json(&answer.value)?,

@@ -19,6 +19,7 @@ impl Kind {
             Self::Host => "hosts",
             Self::Event => "events",
             Self::Policy => "policy",
+            Self::Cluster => "cluster",
         }
     }
 }
@@ -26,9 +27,9 @@ impl Kind {
 pub(super) async fn get(global: &Global, kind: Kind, name: Option<Name>) -> Result<()> {
     let (fleet, route) = (Fleet::connect(global)?, kind.route());
     let value = match (kind, name) {
-        (Kind::Policy, None) => fleet.get(route).await?.value,
-        (Kind::Policy, Some(_)) => {
-            return Err(Usage("a cluster has one policy, so give no name".into()).into());
+        (Kind::Policy | Kind::Cluster, None) => fleet.get(route).await?.value,
+        (Kind::Policy | Kind::Cluster, Some(_)) => {
+            return Err(Usage(format!("there is only one {route}, so give no name")).into());
         }
         (Kind::Event, Some(name)) => fleet.list(&format!("events?name={name}")).await?,
         (_, Some(name)) => fleet.get(&format!("{route}/{name}")).await?.value,
@@ -46,6 +47,7 @@ pub(super) async fn get(global: &Global, kind: Kind, name: Option<Name>) -> Resu
         Kind::Host => tables::hosts(&items(&value)?),
         Kind::Event => tables::events(&items(&value)?),
         Kind::Policy => tables::policy(&read(&value)?),
+        Kind::Cluster => tables::cluster(&read(&value)?),
     })
 }
 
@@ -55,7 +57,7 @@ fn items<T: DeserializeOwned>(value: &Value) -> Result<Vec<T>> {
 }
 
 pub(super) async fn describe(global: &Global, kind: Kind, name: Option<Name>) -> Result<()> {
-    if matches!(kind, Kind::Event | Kind::Policy) {
+    if matches!(kind, Kind::Event | Kind::Policy | Kind::Cluster) {
         return get(global, kind, name).await;
     }
     let name = name.ok_or_else(|| Usage("name the VM or host to describe".into()))?;

@@ -37,8 +37,8 @@ pub(super) async fn wait(
                 .chain(["ready", "placed", "deleted"].map(String::from))
                 .collect(),
         ),
-        Kind::Host => ("host", vec!["up".into(), "unreachable".into()]),
-        Kind::Event | Kind::Policy => {
+        Kind::Host => ("host", vec!["up".into(), "unreachable".into(), "lost".into()]),
+        Kind::Event | Kind::Policy | Kind::Cluster => {
             return Err(Usage("only a VM or a host can be waited for".into()).into());
         }
     };
@@ -86,7 +86,8 @@ async fn look(fleet: &Fleet, kind: Kind, name: &Name, state: &str) -> Result<See
     };
     if kind == Kind::Host {
         let now = answer.read::<Host>()?.status.state.to_string();
-        return Ok(if now == state { Seen::Done(Some(answer)) } else { Seen::NotYet(now) });
+        let is_there = now == state || (now == "lost" && state == "unreachable");
+        return Ok(if is_there { Seen::Done(Some(answer)) } else { Seen::NotYet(now) });
     }
     let vm: Vm = answer.read()?;
     let (status, phase) = (&vm.status, vm.status.phase);

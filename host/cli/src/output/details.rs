@@ -3,8 +3,8 @@
 use std::fmt::Display;
 
 use serde_json::Value;
-use shoal_model::api::{Host, Vm};
-use shoal_model::{Event, Size};
+use shoal_model::api::{Host, OtherCopy, Vm};
+use shoal_model::{Event, OnHostLost, Size};
 
 use super::tables::{self, share, table};
 
@@ -43,6 +43,9 @@ pub(crate) fn vm(Vm { spec, status, uid, created_at, .. }: &Vm, events: &[Event]
     });
     let memory =
         status.assigned_memory_mib.map(|mib| Size { mib }).or(spec.memory.map(|memory| memory.0));
+    let copy = |OtherCopy { host, phase, kept }: &OtherCopy| {
+        format!("{host}: {phase}{}", if *kept { ", with its disk kept" } else { "" })
+    };
     let reason = Some(&status.reason).filter(|reason| **reason != status.phase.to_string());
     Sheet::default()
         .add("Name", [&spec.name])
@@ -55,6 +58,7 @@ pub(crate) fn vm(Vm { spec, status, uid, created_at, .. }: &Vm, events: &[Event]
             status.rejections.iter().map(|one| format!("{}: {}", one.host, one.message)),
         )
         .add("Host", status.host.as_ref().or(spec.host.as_ref()))
+        .add("Other copies", status.other_copies.iter().map(copy))
         .add("Provider", status.provider.as_ref().or(spec.provider.as_ref()))
         .add("Policy", &status.policy)
         .add("Image", status.image_fqn.as_ref().or(spec.image.as_ref()))
@@ -66,6 +70,11 @@ pub(crate) fn vm(Vm { spec, status, uid, created_at, .. }: &Vm, events: &[Event]
         .add("Storage class", &spec.storage_class)
         .add("Control plane", spec.control_plane.then_some("yes"))
         .add("Priority", Some(spec.priority).filter(|priority| *priority != 0))
+        .add(
+            "On host lost",
+            [if spec.on_host_lost == OnHostLost::Wait { "wait" } else { "replace" }],
+        )
+        .add("At most once", spec.at_most_once.then_some("yes"))
         .add("IP", &status.ip)
         .pairs("Labels", &spec.labels)
         .pairs("Annotations", &spec.annotations)

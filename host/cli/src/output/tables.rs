@@ -2,7 +2,7 @@
 
 use comfy_table::Table;
 use comfy_table::presets::NOTHING;
-use shoal_model::api::{Host, Policy, Vm};
+use shoal_model::api::{Cluster, Host, Policy, Vm};
 use shoal_model::{Event, Name, Resources, Severity, Size, clip};
 
 use super::{age, plain};
@@ -119,4 +119,14 @@ pub(crate) fn policy(policy: &Policy) -> String {
         ]
     });
     format!("{facts}\n\n{}", headed(["AGENT", "STATE", "POLICY", "CURRENT"], rows))
+}
+
+pub(crate) fn cluster(Cluster { lost_after, queue_limit, status, .. }: &Cluster) -> String {
+    let caveat = if status.sees_half { "" } else { ", too few to place queued VMs or replace any" };
+    let (agent, seen, all) = (&status.agent, status.in_sight, status.members);
+    table([
+        ["lost_after:".into(), lost_after.clone()],
+        ["queue_limit:".into(), queue_limit.to_string()],
+        ["Members:".into(), format!("{agent} sees {seen} of {all}{caveat}")],
+    ])
 }

@@ -4,37 +4,15 @@
 
 mod blobs;
 mod events;
+mod file;
 mod records;
 
-use std::path::Path;
-
-use rusqlite::{Connection, ErrorCode, OptionalExtension, params};
+use rusqlite::{Connection, ErrorCode, OptionalExtension, ffi, params};
 use shoal_model::{Event, Uid};
 
-use crate::Record;
+use crate::{Author, Record};
 pub use events::EventQuery;
-
-/// Kept in `user_version`.
-const FORMAT: u32 = 1;
-
-const SCHEMA: &str = "
-    CREATE TABLE records (
-        uid BLOB NOT NULL, kind TEXT NOT NULL, part TEXT NOT NULL,
-        rank BLOB NOT NULL, hash BLOB NOT NULL, name TEXT, body TEXT NOT NULL,
-        PRIMARY KEY (uid, kind, part)
-    ) WITHOUT ROWID;
-    CREATE INDEX records_by_name ON records (kind, name) WHERE name IS NOT NULL;
-    CREATE TABLE holdings (uid BLOB PRIMARY KEY, body TEXT NOT NULL) WITHOUT ROWID;
-    CREATE TABLE blobs (
-        digest BLOB NOT NULL, number INTEGER NOT NULL, bytes BLOB NOT NULL,
-        PRIMARY KEY (digest, number)
-    );
-    CREATE TABLE events (
-        id TEXT NOT NULL UNIQUE, last_at INTEGER NOT NULL, count INTEGER NOT NULL,
-        kind TEXT NOT NULL, name TEXT NOT NULL, body TEXT NOT NULL
-    );
-    CREATE TABLE counters (name TEXT PRIMARY KEY, value INTEGER NOT NULL);
-";
+use file::FORMAT;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum StoreError {
@@ -42,14 +20,27 @@ pub enum StoreError {
     Full,
     #[error("the database has format {0}, and this shoal reads up to {FORMAT}; upgrade shoal")]
     TooNew(u32),
+    #[error("the agent's database is damaged ({0})")]
+    Damaged(String),
     #[error("the agent's database failed: {0}")]
     Other(String),
 }
 
 impl From<rusqlite::Error> for StoreError {
     fn from(error: rusqlite::Error) -> Self {
+        use rusqlite::Error::{FromSqlConversionFailure, InvalidColumnType, Utf8Error};
+        let is_misread =
+            matches!(error, FromSqlConversionFailure(..) | InvalidColumnType(..) | Utf8Error(..));
         match error.sqlite_error_code() {
             Some(ErrorCode::DiskFull) => Self::Full,
+            // The log's index is the one file whose failure to grow has a code of its own.
+            _ if error.sqlite_extended_error_code() == Some(ffi::SQLITE_IOERR_SHMSIZE) => {
+                Self::Full
+            }
+            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
+                Self::Damaged(error.to_string())
+            }
+            _ if is_misread => Self::Damaged(error.to_string()),
             _ => Self::Other(error.to_string()),
         }
     }
@@ -63,6 +54,8 @@ pub struct Write {
     pub records: Vec<Record>,
     /// Store nothing if another live uid has a name that these records bear.
     pub exclusive: bool,
+    /// This agent, where the records come from a peer. If one of its own is news to it, nothing is stored.
+    pub heard_by: Option<Author>,
     /// Events that happened here. A repeat raises the count.
     pub events: Vec<Event>,
     /// Events that a peer has already counted.
@@ -87,6 +80,8 @@ impl Write {
 pub struct Applied {
     /// The uid whose name stopped an exclusive write.
     pub taken_by: Option<Uid>,
+    /// A peer has a write of this agent's own that this disk lacks.
+    pub is_behind: bool,
     pub changes: Vec<Change>,
     pub events: Vec<Event>,
 }
@@ -106,37 +101,6 @@ pub struct Database {
 }
 
 impl Database {
-    pub fn open(path: &Path) -> Result<Self> {
-        Self::prepare(Connection::open(path)?)
-    }
-
-    pub fn in_memory() -> Result<Self> {
-        Self::prepare(Connection::open_in_memory()?)
-    }
-
-    fn prepare(connection: Connection) -> Result<Self> {
-        let format: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
-        if format > FORMAT {
-            return Err(StoreError::TooNew(format));
-        }
-        // On macOS only `fullfsync` reaches the disk; elsewhere it is ignored.
-        connection.execute_batch(
-            "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
-             PRAGMA fullfsync = ON; PRAGMA journal_size_limit = 8388608;",
-        )?;
-        connection.set_prepared_statement_cache_capacity(32);
-        if format == 0 {
-            connection.execute_batch(&format!(
-                "BEGIN; {SCHEMA} PRAGMA user_version = {FORMAT}; COMMIT;"
-            ))?;
-        }
-        let mut database = Self { connection, fingerprint: 0 };
-        let mut fingerprint = 0;
-        database.each_hash(|_, hash| fingerprint ^= hash)?;
-        database.fingerprint = fingerprint;
-        Ok(database)
-    }
-
     /// Applies the writes in order, with one sync for all.
     pub fn commit(&mut self, writes: &[Write]) -> Result<Vec<Applied>> {
         let mut fingerprint = self.fingerprint;
@@ -153,14 +117,18 @@ impl Database {
         (self.fingerprint >> 64) as u64
     }
 
-    /// Counts one more start of the agent, and returns the count.
-    pub fn count_start(&mut self) -> Result<u64> {
+    /// Raises one of this agent's own counters, and returns it.
+    pub fn count(&mut self, name: &str) -> Result<u64> {
         let transaction = self.connection.transaction()?;
-        let sql = "INSERT INTO counters VALUES ('starts', 1)
+        let sql = "INSERT INTO counters VALUES (?, 1)
                    ON CONFLICT DO UPDATE SET value = value + 1 RETURNING value";
-        let starts: i64 = transaction.query_row(sql, [], |row| row.get(0))?;
+        let value: i64 = transaction.query_row(sql, [name], |row| row.get(0))?;
         transaction.commit()?;
-        Ok(starts.cast_unsigned())
+        Ok(value.cast_unsigned())
+    }
+
+    pub fn has_counted(&self, name: &str) -> Result<bool> {
+        Ok(self.connection.prepare("SELECT 1 FROM counters WHERE name = ?")?.exists([name])?)
     }
 
     pub fn holding(&self, uid: Uid) -> Result<Option<String>> {
@@ -181,6 +149,13 @@ impl Database {
 
 fn apply(connection: &Connection, write: &Write, fingerprint: &mut u128) -> Result<Applied> {
     let mut applied = Applied::default();
+    for record in &write.records {
+        if write.heard_by.is_some_and(|author| author.wrote(record))
+            && records::is_unseen(connection, record)?
+        {
+            return Ok(Applied { is_behind: true, ..applied });
+        }
+    }
     if write.exclusive {
         applied.taken_by = records::rival(connection, &write.records)?;
         if applied.taken_by.is_some() {

@@ -48,7 +48,7 @@ impl Database {
 fn read(row: &Row<'_>) -> Result<Record> {
     let rank: [u8; 24] = row.get(3)?;
     let (rank, _) = rank.as_chunks();
-    let damaged = |error| StoreError::Other(format!("a record is damaged: {error}"));
+    let damaged = |error| StoreError::Damaged(format!("a record cannot be read: {error}"));
     Ok(Record::from(Envelope {
         uid: Uid::from_bytes(row.get(0)?),
         kind: row.get(1)?,
@@ -66,7 +66,7 @@ fn marks_around(connection: &Connection, uid: Uid) -> Result<Marks> {
         connection.prepare_cached(sql)?.query_row([block], |row| row.get(0)).optional()?;
     let parsed = body.map(|body| serde_json::from_str(&body)).transpose();
     Ok(parsed
-        .map_err(|error| StoreError::Other(format!("a mark is damaged: {error}")))?
+        .map_err(|error| StoreError::Damaged(format!("a mark cannot be read: {error}")))?
         .unwrap_or_default())
 }
 
@@ -74,7 +74,9 @@ fn marks_around(connection: &Connection, uid: Uid) -> Result<Marks> {
 pub(super) fn rival(connection: &Connection, records: &[Record]) -> Result<Option<Uid>> {
     let mut query = connection.prepare_cached(
         "SELECT uid FROM records AS named WHERE kind = ? AND name = ? AND uid != ?
-         AND NOT EXISTS (SELECT 1 FROM records WHERE uid = named.uid AND kind = 'deletion')",
+         AND NOT EXISTS (SELECT 1 FROM records WHERE uid = named.uid AND kind = 'deletion')
+         AND (NOT EXISTS (SELECT 1 FROM records WHERE uid = named.uid AND kind = 'withdrawal')
+              OR EXISTS (SELECT 1 FROM records WHERE uid = named.uid AND kind = 'vouch'))",
     )?;
     for record in records.iter().filter(|record| record.name.is_some()) {
         let key = params![record.kind, record.name, record.uid.to_bytes()];
@@ -83,6 +85,15 @@ pub(super) fn rival(connection: &Connection, records: &[Record]) -> Result<Optio
         }
     }
     Ok(None)
+}
+
+/// Whether this disk has neither the record nor anything that its writer wrote after it.
+pub(super) fn is_unseen(connection: &Connection, record: &Record) -> Result<bool> {
+    let rank = record.rank_bytes();
+    Ok(match version(connection, record)? {
+        Some((stored, hash)) => rank > stored || (rank == stored && hash != record.hash()),
+        None => !marks_around(connection, record.uid)?.covers(record.uid),
+    })
 }
 
 pub(super) fn merge(

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use shoal_model::{HostAdvert, MemberId, Name, Uid};
 
-use crate::kinds::{Advert, Member};
+use crate::kinds::{Advert, Departure, Member};
 
 #[derive(Clone, Debug)]
 pub struct Fronted {
@@ -18,12 +18,13 @@ pub struct Fleet {
     members: BTreeMap<MemberId, (Uid, Member)>,
     adverts: BTreeMap<Uid, Advert>,
     hosts: BTreeMap<Name, Fronted>,
+    departed: BTreeMap<MemberId, (Uid, Departure)>,
 }
 
 impl Fleet {
     pub(super) fn put_member(&mut self, uid: Uid, member: Member) {
         let id = MemberId::of_key(&member.key);
-        if self.members.get(&id).is_none_or(|(known, _)| uid <= *known) {
+        if !self.has_departed(id) && self.members.get(&id).is_none_or(|(known, _)| uid <= *known) {
             self.members.insert(id, (uid, member));
         }
         self.settle_hosts();
@@ -31,6 +32,15 @@ impl Fleet {
 
     pub(super) fn put_advert(&mut self, uid: Uid, advert: Advert) {
         self.adverts.insert(uid, advert);
+        self.settle_hosts();
+    }
+
+    pub(super) fn put_departure(&mut self, uid: Uid, departure: Departure) {
+        let id = MemberId::of_key(&departure.key);
+        if !self.is_forgotten(id) {
+            self.departed.insert(id, (uid, departure));
+        }
+        self.members.remove(&id);
         self.settle_hosts();
     }
 
@@ -63,6 +73,29 @@ impl Fleet {
 
     pub fn member(&self, id: MemberId) -> Option<(Uid, &Member)> {
         self.members.get(&id).map(|(uid, member)| (*uid, member))
+    }
+
+    /// Those that were members.
+    pub fn departures(&self) -> impl Iterator<Item = (MemberId, &Departure)> {
+        self.departed.iter().map(|(id, (_, departure))| (*id, departure))
+    }
+
+    pub fn departure(&self, id: MemberId) -> Option<(Uid, &Departure)> {
+        self.departed.get(&id).map(|(uid, departure)| (*uid, departure))
+    }
+
+    pub fn has_departed(&self, id: MemberId) -> bool {
+        self.departed.contains_key(&id)
+    }
+
+    pub fn is_forgotten(&self, id: MemberId) -> bool {
+        self.departure(id).is_some_and(|(_, departure)| departure.forgotten)
+    }
+
+    /// The name of a member, or of one that was.
+    pub fn name_of(&self, id: MemberId) -> Option<&Name> {
+        let departed = || Some(&self.departure(id)?.1.name);
+        self.member(id).map(|(_, member)| &member.name).or_else(departed)
     }
 
     pub fn advert(&self, id: MemberId) -> Option<&Advert> {

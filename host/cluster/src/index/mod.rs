@@ -5,19 +5,22 @@
 
 mod entry;
 mod fleet;
+mod names;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::ops::Bound;
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 
 use shoal_model::policy::{LabelList, Load};
-use shoal_model::{Digest, Name, Resources, Uid};
+use shoal_model::{ClusterSettings, Digest, MemberId, Name, Resources, Uid, Want};
 
-use crate::kinds::{Advert, Claim, Member, PolicySetting, Token};
+use crate::kinds::{Advert, Claim, Departure, Member, PolicySetting, Setting, Token};
 use crate::{Body, Change, Record};
-pub use entry::{Standing, VmEntry};
-use fleet::Fleet;
-pub use fleet::Fronted;
+pub use entry::{ClaimHead, Replica, Standing, VmEntry};
+pub use fleet::{Fleet, Fronted};
+pub use names::stem_of_alias;
+
+/// How many of the latest distinct wants are remembered, for queued VMs to share.
+const SHARED_WANTS: usize = 16;
 
 /// What a change concerns.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,10 +29,14 @@ pub enum Touched {
         uid: Uid,
         /// The hosts that it has left.
         freed: Vec<Name>,
-        /// Only a host's own report changed, so that host has nothing new to do.
-        claim: bool,
+        /// Whether it has come to a host.
+        arrived: bool,
+        /// The agent whose own report this is, and which so has nothing new to do.
+        claim_by: Option<MemberId>,
     },
     Fleet,
+    /// A member has left, or the settings have changed.
+    Cluster,
     Policy,
     Nothing,
 }
@@ -44,6 +51,8 @@ pub struct Index {
     in_flight: HashMap<Uid, (Name, Resources, LabelList)>,
     tokens: HashMap<Digest, (Uid, Name)>,
     policy: Option<PolicySetting>,
+    pub settings: ClusterSettings,
+    shared_wants: VecDeque<Arc<[Want]>>,
 }
 
 impl Index {
@@ -71,10 +80,39 @@ impl Index {
                 self.policy = Some(record.read()?);
                 return Some(Touched::Policy);
             }
+            Setting::KIND => {
+                let Setting { key, value, .. } = record.read()?;
+                // A later release may have more keys.
+                self.settings.set(&key, &value).ok()?;
+                return Some(Touched::Cluster);
+            }
+            Departure::KIND => {
+                self.put_departure(record.uid, record.read()?);
+                return Some(Touched::Cluster);
+            }
             kind if VmEntry::KINDS.contains(&kind) => return Some(self.put_vm(record)),
             _ => return None,
         }
         Some(Touched::Fleet)
+    }
+
+    /// Its claims no longer count, since a new member may come to have its hosts' names.
+    fn put_departure(&mut self, uid: Uid, departure: Departure) {
+        let vms = std::mem::take(&mut self.vms);
+        vms.values().for_each(|entry| drop(self.count(entry, Load::remove)));
+        self.fleet.put_departure(uid, departure);
+        vms.values().for_each(|entry| drop(self.count(entry, Load::add)));
+        self.vms = vms;
+    }
+
+    fn share(&mut self, wants: &mut Arc<[Want]>) {
+        match self.shared_wants.iter().find(|shared| *shared == wants) {
+            Some(shared) => *wants = shared.clone(),
+            None => {
+                self.shared_wants.truncate(SHARED_WANTS - 1);
+                self.shared_wants.push_front(wants.clone());
+            }
+        }
     }
 
     fn put_vm(&mut self, record: &Record) -> Touched {
@@ -82,6 +120,9 @@ impl Index {
         let mut entry = self.vms.remove(&uid).unwrap_or_default();
         let before = self.count(&entry, Load::remove);
         entry.absorb(record);
+        if let Some(waiting) = &mut entry.waiting {
+            self.share(&mut waiting.wants);
+        }
         let after = self.count(&entry, Load::add);
         if let Some(head) = &entry.head {
             self.names.insert((head.name.clone(), uid));
@@ -90,8 +131,11 @@ impl Index {
             self.land(uid);
         }
         self.vms.insert(uid, entry);
+        let arrived = after.iter().any(|host| !before.contains(host));
         let freed = before.into_iter().filter(|host| !after.contains(host)).collect();
-        Touched::Vm { uid, freed, claim: record.kind == Claim::KIND }
+        let author = record.part.split_once('/').filter(|_| record.kind == Claim::KIND);
+        let claim_by = author.and_then(|(agent, _)| agent.parse().ok());
+        Touched::Vm { uid, freed, arrived, claim_by }
     }
 
     fn purge_vm(&mut self, uid: Uid) -> Touched {
@@ -104,7 +148,7 @@ impl Index {
             }
             self.names.remove(&(head.name, uid));
         }
-        Touched::Vm { uid, freed: hosts, claim: false }
+        Touched::Vm { uid, freed: hosts, arrived: false, claim_by: None }
     }
 
     /// Adds a VM to the load of each host that it occupies, or takes it off, and names them.
@@ -118,7 +162,7 @@ impl Index {
             change(self.loads.entry(host.clone()).or_default(), size, &labels);
             host.clone()
         };
-        entry.occupies().map(count).collect()
+        entry.occupies(&self.fleet).map(count).collect()
     }
 
     /// Counts a VM against a host until its assignment arrives, or until [`land`](Self::land).
@@ -150,21 +194,6 @@ impl Index {
 
     pub fn vm_uids(&self) -> impl Iterator<Item = Uid> {
         self.vms.keys().copied()
-    }
-
-    /// The VM that a name means: the oldest live one, else the newest that is being deleted.
-    pub fn vm_named(&self, name: &Name) -> Option<(Uid, &VmEntry)> {
-        let bearers = self.names.range((name.clone(), Uid::MIN)..=(name.clone(), Uid::MAX));
-        let entries = bearers.filter_map(|(_, uid)| Some((*uid, self.vms.get(uid)?)));
-        entries.min_by_key(|(uid, entry)| {
-            let created_at = entry.head.as_ref().map_or(0, |head| head.created_at.0);
-            (entry.deleting, if entry.deleting { -created_at } else { created_at }, *uid)
-        })
-    }
-
-    /// VMs in order of name, from just after a cursor.
-    pub fn vms_after(&self, cursor: Option<(Name, Uid)>) -> impl Iterator<Item = &(Name, Uid)> {
-        self.names.range((cursor.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded))
     }
 
     /// The account of the token with this hash.

@@ -6,18 +6,35 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use shoal_cluster::kinds::{Answer, Assignment, AssignmentId, Claim, Decision, Held, Intent};
-use shoal_cluster::{Body, Index, Record, Standing, Write};
+use shoal_cluster::{Body, Record, Standing, VmEntry, Write};
 use shoal_model::provider::{Order, ProviderError};
-use shoal_model::{HostAdvert, Name, Phase, Rejection, Rule, Subject, Uid, VmSpec};
+use shoal_model::{HostAdvert, Name, Phase, Rejection, Resources, Rule, Subject, Uid, VmSpec};
 use shoal_placement::{Grant, check_rules};
 
 use super::holding::Holding;
 use crate::Node;
 use crate::error::Result;
-use crate::node::instant;
+use crate::node::{State, instant};
 
 /// Under the placer's own limit for the call. It asks again if this was not enough.
 const ANSWER_PATIENCE: Duration = Duration::from_secs(20);
+
+/// A host's "no" to a hold.
+pub(crate) struct Declined {
+    pub(crate) rejection: Rejection,
+    /// What the VM would take, where only other VMs are in its way.
+    pub(crate) size: Option<Resources>,
+}
+
+impl From<Rejection> for Declined {
+    fn from(rejection: Rejection) -> Self {
+        Self { rejection, size: None }
+    }
+}
+
+pub(super) fn placed_elsewhere(host: &Name, holder: &Name) -> Rejection {
+    Rejection::new(host, Rule::PlacedElsewhere, format!("{holder} has this VM already"))
+}
 
 impl Node {
     pub(crate) async fn hold(
@@ -26,19 +43,23 @@ impl Node {
         uid: Uid,
         spec: &Arc<VmSpec>,
         dry_run: bool,
-    ) -> std::result::Result<Grant, Rejection> {
+    ) -> std::result::Result<Grant, Declined> {
         let not_here =
             || Rejection::new(host, Rule::WrongHost, "is no longer fronted by that agent");
         let advert = self.state.lock().hosts.local.get(host).ok_or_else(not_here)?.advert.clone();
         let grant = self.validate(&advert, uid, spec).await?;
         let mut state = self.state.lock();
         if state.index.fleet.hosts().get(host).is_none_or(|fronted| fronted.agent != self.me) {
-            return Err(not_here());
+            return Err(not_here().into());
+        }
+        if let Some(fault) = &state.disk_fault {
+            return Err(Rejection::new(host, Rule::AgentDiskFull, fault.to_string()).into());
         }
         let local = state.hosts.local.get_mut(host).ok_or_else(not_here)?;
         check_rules(&local.advert, spec, &grant.size)?;
         let unknown = local.unknown_size();
-        local.book.hold(&local.advert, &unknown, uid, grant.clone(), instant())?;
+        let held = local.book.hold(&local.advert, &unknown, uid, grant.clone(), instant());
+        held.map_err(|rejection| Declined { rejection, size: Some(grant.size.clone()) })?;
         if dry_run {
             local.book.drop_hold(uid);
         }
@@ -91,48 +112,99 @@ impl Node {
         records: Vec<Record>,
     ) -> Result<Vec<Record>> {
         let asked = Record::find::<Assignment>(&records).map(|assignment| assignment.id);
-        let is_known = |index: &Index| {
-            index.vm(uid).is_some_and(|entry| entry.head.is_some() && entry.assignment >= asked)
+        let is_known = |state: &State| {
+            state
+                .index
+                .vm(uid)
+                .is_some_and(|entry| entry.head.is_some() && entry.assignment >= asked)
         };
-        if !is_known(&self.state.lock().index) {
+        if !is_known(&self.state.lock()) {
             self.absorb(records, Vec::new()).await?;
         }
         self.urge(uid);
-        self.await_index(ANSWER_PATIENCE, move |index| {
-            !index.vm(uid).is_some_and(|entry| matches!(entry.standing(), Standing::Unanswered(target) if target.agent == self.me))
-        })
-        .await;
+        self.await_state(ANSWER_PATIENCE, |state| !self.owes_answer(state, uid)).await;
         let mut bundle = self.bundle(uid).await?;
         bundle.retain(|record| record.kind != Intent::KIND);
         Ok(bundle)
     }
 
+    pub(super) fn owes_answer(&self, state: &State, uid: Uid) -> bool {
+        let standing = state.index.vm(uid).map(VmEntry::standing);
+        matches!(standing, Some(Standing::Unanswered(target)) if target.agent == self.me)
+    }
+
     /// Admits or refuses the VM's assignment, and commits that before anything is started.
     pub(super) async fn admit(self: &Arc<Self>, uid: Uid) -> Result<Option<Holding>> {
         let bundle = self.bundle(uid).await?;
-        let (
-            Some(Intent { spec, boot, .. }),
-            Some(Assignment { id, decision: Decision::Sent { target, policy }, .. }),
-        ) = (Record::find(&bundle), Record::find(&bundle))
+        let (entry, intent) = (VmEntry::of(&bundle), Record::find(&bundle));
+        // The disk may be ahead of the index, by which this was called.
+        let (Standing::Unanswered(target), Some(id), Some(Intent { spec, boot, .. })) =
+            (entry.standing(), entry.assignment, intent)
         else {
             return Ok(None);
         };
-        let (host, subject) = (target.host, Subject::vm(&spec.name, uid));
-        let Grant { provider, size } = match self.take_room(&host, uid, &spec).await {
+        if target.agent != self.me || entry.deleting {
+            return Ok(None);
+        }
+        let (host, subject) = (target.host.clone(), Subject::vm(&spec.name, uid));
+        let rival = {
+            let fleet = &self.state.lock().index.fleet;
+            entry.claims.iter().find(|claim| entry.is_bound_by(claim, fleet))
+        };
+        let room = match rival {
+            Some(rival) => Err(placed_elsewhere(&host, &rival.host)),
+            None => self.take_room(&host, uid, &spec).await,
+        };
+        let grant = match room {
             Ok(grant) => grant,
             Err(rejection) => {
-                let event =
-                    self.warning(subject, "refused", format!("{host}: {}", rejection.message));
-                let claim = self.claim(uid, &host, id, Answer::Refused(rejection));
-                return self.publish(Write::of([claim]).with_event(event)).await.map(|()| None);
+                return self
+                    .publish(self.refusal(subject, uid, id, rejection))
+                    .await
+                    .map(|()| None);
             }
         };
+        let by = match Record::find(&bundle) {
+            Some(Assignment { decision: Decision::Sent { policy: Some(policy), .. }, .. }) => {
+                format!(" by policy {policy}")
+            }
+            _ => String::new(),
+        };
+        let event = self.event(subject, "placed", format!("placed on {host}{by}"));
+        let holding = self.new_holding(host, spec, boot, grant);
+        let saved =
+            self.publish(self.holding_write(uid, &holding, Some(id)).with_event(event)).await;
+        saved.inspect_err(|_| self.free_room(uid)).map(|()| Some(holding))
+    }
+
+    pub(super) fn refusal(
+        &self,
+        subject: Subject,
+        uid: Uid,
+        answers: AssignmentId,
+        rejection: Rejection,
+    ) -> Write {
+        let host = rejection.host.clone();
+        let event = self.warning(subject, "refused", format!("{host}: {}", rejection.message));
+        Write::of([self.claim(uid, &host, answers, Answer::Refused(rejection))]).with_event(event)
+    }
+
+    pub(super) fn new_holding(
+        &self,
+        host: Name,
+        spec: Arc<VmSpec>,
+        boot: u32,
+        Grant { provider, size }: Grant,
+    ) -> Holding {
         let now = self.now();
-        let event = self.event(subject, "placed", format!("placed on {host} by policy {policy}"));
         let held = Held {
             simulated: self.is_simulated(&host, &provider),
             provider,
             size,
+            boot,
+            has_run: false,
+            ended: false,
+            yielded: None,
             phase: Phase::Starting,
             reason: "admitted".into(),
             message: String::new(),
@@ -143,20 +215,7 @@ impl Node {
             started_at: None,
             ready_changed_at: now,
         };
-        let power = spec.power;
-        let holding = Holding {
-            host,
-            spec,
-            held,
-            power,
-            boot,
-            has_run: false,
-            ended: false,
-            giving_up: None,
-        };
-        let saved =
-            self.publish(self.holding_write(uid, &holding, Some(id)).with_event(event)).await;
-        saved.inspect_err(|_| self.free_room(uid)).map(|()| Some(holding))
+        Holding { host, power: spec.power, spec, held, giving_up: None }
     }
 
     /// Turns the VM's hold into an admission, taking a new hold if that one has lapsed.
@@ -176,7 +235,7 @@ impl Node {
                     return Ok(grant);
                 }
             }
-            self.hold(host, uid, spec, false).await?;
+            self.hold(host, uid, spec, false).await.map_err(|declined| declined.rejection)?;
         }
     }
 

@@ -15,7 +15,7 @@ use tokio::time::timeout;
 use super::holding::Holding;
 use super::{LocalHost, Survey};
 use crate::error::{NodeError, Result};
-use crate::node::{State, nap};
+use crate::node::{Stage, State, nap};
 use crate::{HostSetup, Node, ProviderSetup};
 
 const SURVEY_GAP: Duration = Duration::from_secs(60);
@@ -114,7 +114,16 @@ impl Node {
         survey.fault = outcome.await.err().map(|error| error.to_string());
         let settled = survey.fault.is_none() && survey.unknown.as_ref().is_some_and(Vec::is_empty);
         let news = survey.fault.clone().filter(|fault| before.fault.as_ref() != Some(fault));
-        self.with_survey(host, setup, |stored| *stored = survey);
+        self.with_survey(host, setup, |stored| {
+            // Some may have been adopted while the provider was asked.
+            if let (Some(listed), Some(left)) = (&mut survey.unknown, &stored.unknown) {
+                listed.retain(|owned| left.iter().any(|other| other.uid == owned.uid));
+            }
+            *stored = survey;
+        });
+        if self.has_reached(Stage::Answering) {
+            self.review_found(&mut self.state.lock());
+        }
         self.advert_changed.notify_one();
         if let Some(fault) = news {
             let message = format!("provider {} is not ready: {fault}", setup.name);
@@ -172,7 +181,7 @@ impl Node {
         }
         if !listed.is_empty() {
             let message = format!(
-                "found {} that the cluster does not know; they count against its capacity",
+                "found {} that this agent did not start; any that the cluster does not know count against its capacity",
                 plural(listed.len(), "VM")
             );
             self.tell(self.warning(subject(), "unknown-vms", message)).await;
@@ -199,8 +208,8 @@ impl Node {
         tokio::join!(join_all(watchers), announce);
     }
 
-    /// Publishes this agent's advert if it has changed, and returns it.
-    pub(crate) async fn advertise(self: &Arc<Self>) -> Result<Record> {
+    /// Publishes this agent's advert if it has changed.
+    pub(crate) async fn advertise(self: &Arc<Self>) -> Result<()> {
         let _turn = self.advertising.lock().await;
         let (record, changed) = {
             let mut state = self.state.lock();
@@ -227,9 +236,9 @@ impl Node {
             (Record::new(uid, &advert), changed)
         };
         if changed {
-            self.publish(Write::of([record.clone()])).await?;
+            self.publish(Write::of([record])).await?;
         }
-        Ok(record)
+        Ok(())
     }
 }
 

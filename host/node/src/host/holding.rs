@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use shoal_cluster::StoreError;
-use shoal_cluster::kinds::Held;
+use shoal_cluster::kinds::{Held, Yielded};
 use shoal_model::provider::{Goal, Order, ProviderError, Report, State};
 use shoal_model::{Name, Phase, Power, Timestamp, Uid, VmSpec};
 
+use super::wish::Wish;
 use crate::Node;
 use crate::error::Result;
 
@@ -19,17 +20,13 @@ pub(super) struct Holding {
     pub(super) spec: Arc<VmSpec>,
     pub(super) held: Held,
     pub(super) power: Power,
-    pub(super) boot: u32,
-    pub(super) has_run: bool,
-    /// This boot has ended by itself, and needs no more steps.
-    pub(super) ended: bool,
     /// The provider had no room after all, so the VM is being removed in order to be refused.
     pub(super) giving_up: Option<String>,
 }
 
 impl Holding {
     pub(super) fn parse(text: &str) -> Result<Self> {
-        let damaged = |error| StoreError::Other(format!("a VM's entry is damaged: {error}"));
+        let damaged = |error| StoreError::Damaged(format!("a VM's entry cannot be read: {error}"));
         Ok(serde_json::from_str(text).map_err(damaged)?)
     }
 
@@ -39,17 +36,31 @@ impl Holding {
 
     pub(super) fn order(&self, uid: Uid) -> Order {
         let (spec, size) = (self.spec.clone(), self.held.size.clone());
-        Order { uid, spec, size, boot: self.boot, has_run: self.has_run }
+        Order { uid, spec, size, boot: self.held.boot, has_run: self.held.has_run }
     }
 
-    pub(super) fn switch(&mut self, power: Power, boot: u32, now: Timestamp) {
+    /// Takes in what the ledger wants.
+    pub(super) fn heed(&mut self, wish: &Wish, now: Timestamp) {
+        let Some(power) = wish.power else { return };
+        if std::mem::replace(&mut self.held.yielded, wish.yielded) != wish.yielded {
+            self.held.ended = false;
+        }
+        match wish.yielded {
+            None => self.switch(power, wish.boot, now),
+            Some(Yielded::Kept) => self.switch(Power::Stopped, wish.boot, now),
+            Some(Yielded::Leaving) => {}
+        }
+    }
+
+    fn switch(&mut self, power: Power, boot: u32, now: Timestamp) {
         let was = std::mem::replace(&mut self.power, power);
         // Of concurrent updates, the one that survives may be one that did not raise the count.
-        if power == Power::Running && (boot > self.boot || was == Power::Stopped) {
-            (self.boot, self.ended, self.held.started_at) = (boot.max(self.boot + 1), false, None);
+        if power == Power::Running && (boot > self.held.boot || was == Power::Stopped) {
+            (self.held.boot, self.held.ended, self.held.started_at) =
+                (boot.max(self.held.boot + 1), false, None);
             self.enter(Phase::Starting, "starting", String::new(), now);
         } else if power != was {
-            self.ended = false;
+            self.held.ended = false;
         }
     }
 
@@ -69,14 +80,14 @@ impl Holding {
             (_, State::Failed) => (Phase::Failed, "failed"),
             (Goal::Stopped, State::Stopped | State::Absent) => (Phase::Stopped, "stopped"),
             (Goal::Running, State::Stopped) => (Phase::Stopped, "shut-down"),
-            (Goal::Running, State::Absent) if self.has_run => (Phase::Failed, "vanished"),
+            (Goal::Running, State::Absent) if self.held.has_run => (Phase::Failed, "vanished"),
             (Goal::Running, State::Absent) => (Phase::Starting, "starting"),
         };
         self.enter(phase, reason, report.message, now);
-        self.ended =
+        self.held.ended =
             report.state != State::Stopping && matches!(phase, Phase::Stopped | Phase::Failed);
         if report.state == State::Running || reason == "shut-down" {
-            self.has_run = true;
+            self.held.has_run = true;
             self.held.started_at.get_or_insert(now);
         }
         self.held.ip = report.ip;
@@ -87,8 +98,8 @@ impl Holding {
     pub(super) fn note_error(&mut self, goal: Goal, error: ProviderError, now: Timestamp) {
         let (phase, reason) = match (goal, &error) {
             (Goal::Deleted, _) => (self.held.phase, "delete-failed"),
-            (Goal::Running, ProviderError::NoRoom(cause)) if !self.has_run => {
-                self.giving_up = Some(cause.clone());
+            (Goal::Running, ProviderError::NoRoom(cause)) if !self.held.has_run => {
+                (self.giving_up, self.held.yielded) = (Some(cause.clone()), Some(Yielded::Leaving));
                 (Phase::Starting, "moving")
             }
             (Goal::Running, ProviderError::Invalid(_)) => (Phase::Failed, "invalid"),
@@ -97,7 +108,7 @@ impl Holding {
             // A silent provider may still be running the VM.
             _ => (Phase::Unknown, "provider-unavailable"),
         };
-        self.ended = phase == Phase::Failed;
+        self.held.ended = phase == Phase::Failed;
         self.enter(phase, reason, error.to_string(), now);
     }
 }

@@ -1,9 +1,11 @@
 //! The hosts that this agent fronts: what they admit, run and advertise.
 
 mod admit;
+mod adopt;
 mod advert;
 mod holding;
 mod tend;
+mod wish;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -14,6 +16,7 @@ use shoal_placement::Book;
 
 use crate::error::Result;
 use crate::{HostSetup, Node, ProviderSetup};
+pub(crate) use admit::Declined;
 use tend::Tender;
 
 #[derive(Default)]
@@ -24,6 +27,8 @@ pub(crate) struct Hosts {
     /// Held VMs whose claim a mark has removed.
     orphans: BTreeSet<Uid>,
     tenders: BTreeMap<Uid, Tender>,
+    /// What was held before this start has been looked at.
+    is_tended: bool,
 }
 
 /// What it takes to ask a VM's provider about its guest.
@@ -54,8 +59,8 @@ struct Survey {
 }
 
 impl Hosts {
-    pub(crate) fn held_uids(&self) -> impl Iterator<Item = Uid> {
-        self.held.keys().copied()
+    pub(crate) fn holds(&self, uid: Uid) -> bool {
+        self.held.contains_key(&uid)
     }
 }
 
@@ -82,9 +87,9 @@ impl Node {
     pub async fn tenancy(&self, uid: Uid) -> Result<Option<Tenancy>> {
         Ok(self.read_holding(uid).await?.map(|holding| Tenancy {
             order: holding.order(uid),
+            ended: holding.held.ended,
             host: holding.host,
             provider: holding.held.provider,
-            ended: holding.ended,
         }))
     }
 }

@@ -7,14 +7,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use shoal_cluster::kinds::{Answer, AssignmentId};
-use shoal_cluster::{Marks, Standing, Write};
+use shoal_cluster::kinds::{Answer, Yielded};
+use shoal_cluster::{Marks, Write};
 use shoal_model::provider::{Goal, ProviderError, State as Seen};
-use shoal_model::{Name, Phase, Power, Rejection, Rule, Subject, Uid};
+use shoal_model::{Phase, Power, Rejection, Rule, Subject, Uid};
 use shoal_placement::backoff;
 use tokio::sync::Notify;
 
+use super::admit::placed_elsewhere;
 use super::holding::Holding;
+use super::wish::Wish;
 use crate::Node;
 use crate::error::Result;
 use crate::node::{State, nap};
@@ -43,26 +45,38 @@ struct Memory {
     unasked_since: Option<tokio::time::Instant>,
 }
 
-/// What the ledger wants of a VM that a host holds.
-struct Wish {
-    /// None to delete it.
-    power: Option<Power>,
-    boot: u32,
-    /// The assignment that the host's claim answers; none once a mark has removed that.
-    answers: Option<AssignmentId>,
-}
-
 impl Node {
     /// Wakes the VM's tender, if the VM concerns one of this agent's hosts.
     pub(crate) fn review_hosting(self: &Arc<Self>, state: &mut State, uid: Uid) {
-        let entry = state.index.vm(uid);
-        let is_sent_here = entry
-            .and_then(|entry| entry.target.as_ref())
-            .is_some_and(|target| target.agent == self.me);
+        let target = state.index.vm(uid).and_then(|entry| entry.target.as_ref());
+        if target.is_some_and(|target| target.agent == self.me)
+            || state.hosts.holds(uid)
+            || state.hosts.tenders.contains_key(&uid)
+        {
+            self.wake_tender(state, uid);
+        }
+    }
+
+    /// Wakes the tenders of copies that may have to give way, and of all when the agent starts.
+    pub(crate) fn review_holdings(self: &Arc<Self>, state: &mut State) {
+        let is_first = !std::mem::replace(&mut state.hosts.is_tended, true);
+        let is_contested = |uid: &Uid| {
+            let target = state.index.vm(*uid).and_then(|entry| entry.target.as_ref());
+            target.is_some_and(|target| target.agent != self.me)
+        };
+        let uids: Vec<_> =
+            state.hosts.held.keys().copied().filter(|uid| is_first || is_contested(uid)).collect();
+        uids.into_iter().for_each(|uid| self.wake_tender(state, uid));
+        if is_first {
+            self.review_found(state);
+        }
+    }
+
+    pub(super) fn wake_tender(self: &Arc<Self>, state: &mut State, uid: Uid) {
         if let Some(tender) = state.hosts.tenders.get_mut(&uid) {
             tender.stale = true;
             tender.wake.notify_one();
-        } else if is_sent_here || state.hosts.held.contains_key(&uid) {
+        } else {
             let wake = Arc::new(Notify::new());
             state
                 .hosts
@@ -113,6 +127,9 @@ impl Node {
             memory.holding = self.read_holding(uid).await?;
         }
         if memory.holding.is_none() {
+            memory.holding = self.adopt(uid).await?;
+        }
+        if memory.holding.is_none() {
             let pause = self.consider(uid, memory).await?;
             if memory.holding.is_none() {
                 return Ok(pause);
@@ -132,7 +149,7 @@ impl Node {
                 return Ok(None);
             };
             let urged = state.hosts.tenders.get(&uid).is_some_and(|tender| tender.urged);
-            (entry.deleting, matches!(entry.standing(), Standing::Unanswered(_)), urged)
+            (entry.deleting, self.owes_answer(&state, uid), urged)
         };
         if deleting {
             self.publish(Write::of([Marks::of(uid)])).await?;
@@ -147,34 +164,23 @@ impl Node {
         Ok(None)
     }
 
-    fn wish(&self, uid: Uid, host: &Name) -> Wish {
-        let mut state = self.state.lock();
-        let Some(entry) = state.index.vm(uid) else {
-            if state.hosts.orphans.insert(uid) {
-                self.advert_changed.notify_one();
-            }
-            return Wish { power: None, boot: 0, answers: None };
-        };
-        let (power, boot) =
-            entry.head.as_ref().map_or((Power::Running, 0), |head| (head.power, head.boot));
-        let answers = entry.claim_of(host, self.me).map(|claim| claim.answers);
-        Wish { power: Some(power).filter(|_| !entry.deleting), boot, answers }
-    }
-
     /// Takes one step with a VM that a host here holds.
     async fn drive(self: &Arc<Self>, uid: Uid, memory: &mut Memory) -> Result<Option<Duration>> {
         let Some(mut holding) = memory.holding.clone() else { return Ok(None) };
-        let wish = self.wish(uid, &holding.host);
-        if let Some(power) = wish.power {
-            // On disk first, so that a crash cannot make one start into two boots.
-            holding.switch(power, wish.boot, self.now());
-            self.save(uid, &holding, &wish, memory).await?;
+        let mut wish = self.wish(uid, &holding);
+        if let Some((host, id)) = wish.misdirected.take() {
+            let subject = Subject::vm(&holding.spec.name, uid);
+            self.publish(self.refusal(subject, uid, id, placed_elsewhere(&host, &holding.host)))
+                .await?;
         }
-        let goal = match wish.power.filter(|_| holding.giving_up.is_none()) {
-            None => Goal::Deleted,
-            Some(_) if holding.ended => return Ok(None),
-            Some(Power::Running) => Goal::Running,
-            Some(Power::Stopped) => Goal::Stopped,
+        // On disk first, so that a crash cannot make one start into two boots, or undo a removal.
+        holding.heed(&wish, self.now());
+        self.save(uid, &holding, &mut wish, memory).await?;
+        let goal = match holding.power {
+            _ if wish.power.is_none() || wish.yielded == Some(Yielded::Leaving) => Goal::Deleted,
+            _ if holding.held.ended => return Ok(None),
+            Power::Running => Goal::Running,
+            Power::Stopped => Goal::Stopped,
         };
         let outcome = match self.provider_of(&holding.host, &holding.held.provider) {
             Some(setup) => setup.provider.step(&holding.order(uid), goal).await,
@@ -184,10 +190,15 @@ impl Node {
             ))),
         };
         let pause = match outcome {
-            Ok(report) if goal == Goal::Deleted && report.state == Seen::Absent => {
+            // A copy that was to be kept may turn out to have nothing to keep.
+            Ok(report)
+                if report.state == Seen::Absent
+                    && (goal == Goal::Deleted || wish.yielded.is_some()) =>
+            {
                 self.let_go(uid, holding, &wish).await?;
                 *memory = Memory::default();
-                return Ok(None);
+                // It may have been assigned here again meanwhile.
+                return Ok(self.owes_answer(&self.state.lock(), uid).then_some(SHORTEST_PAUSE));
             }
             Ok(report) => {
                 let (again, at_goal) =
@@ -204,9 +215,9 @@ impl Node {
                 Some(memory.retry())
             }
         };
-        self.save(uid, &holding, &wish, memory).await?;
+        self.save(uid, &holding, &mut wish, memory).await?;
         Ok(pause
-            .filter(|_| goal == Goal::Deleted || !holding.ended)
+            .filter(|_| goal == Goal::Deleted || !holding.held.ended)
             .map(|pause| pause.max(SHORTEST_PAUSE)))
     }
 
@@ -215,10 +226,13 @@ impl Node {
         self: &Arc<Self>,
         uid: Uid,
         holding: &Holding,
-        wish: &Wish,
+        wish: &mut Wish,
         memory: &mut Memory,
     ) -> Result<()> {
-        let Some(saved) = memory.holding.as_ref().filter(|saved| *saved != holding) else {
+        let is_reinstated = std::mem::take(&mut wish.is_reinstated);
+        let Some(saved) =
+            memory.holding.as_ref().filter(|saved| is_reinstated || *saved != holding)
+        else {
             return Ok(());
         };
         let mut write = self.holding_write(uid, holding, wish.answers);
@@ -233,6 +247,17 @@ impl Node {
             let event = if is_trouble { Self::warning } else { Self::event };
             write.events.push(event(self, subject, &held.reason, message));
         }
+        if let Some(yielded) = held.yielded.filter(|_| held.yielded != saved.held.yielded)
+            && holding.giving_up.is_none()
+        {
+            let (reason, fate) = match yielded {
+                Yielded::Leaving => ("copy-removed", "is removed"),
+                Yielded::Kept => ("copy-kept", "is stopped, and its disk is kept"),
+            };
+            let message =
+                format!("another host has it now, so the copy on {} {fate}", holding.host);
+            write.events.push(self.warning(Subject::vm(&holding.spec.name, uid), reason, message));
+        }
         self.publish(write).await?;
         memory.holding = Some(holding.clone());
         Ok(())
@@ -241,19 +266,14 @@ impl Node {
     /// The provider has confirmed that the VM is absent, so its room is free.
     async fn let_go(self: &Arc<Self>, uid: Uid, holding: Holding, wish: &Wish) -> Result<()> {
         let Holding { host, spec, held, giving_up, .. } = holding;
-        let write = match (giving_up, wish.power, wish.answers) {
-            (Some(cause), Some(_), Some(answers)) => {
+        let write = match (wish.power.and(wish.answers), giving_up) {
+            (Some(answers), Some(cause)) => {
                 let rejection =
                     Rejection::new(&host, Rule::NoRoom, format!("{}: {cause}", held.provider));
-                let event = self.warning(
-                    Subject::vm(&spec.name, uid),
-                    "refused",
-                    format!("{host}: {}", rejection.message),
-                );
-                Write::of([self.claim(uid, &host, answers, Answer::Refused(rejection))])
-                    .with_event(event)
+                self.refusal(Subject::vm(&spec.name, uid), uid, answers, rejection)
             }
-            _ => Write::of([Marks::of(uid)]),
+            (Some(answers), None) => Write::of([self.claim(uid, &host, answers, Answer::Released)]),
+            (None, _) => Write::of([Marks::of(uid)]),
         };
         // Freed first: the commit prompts queued VMs, which must find the room there.
         self.free_room(uid);

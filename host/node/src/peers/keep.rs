@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use futures::future::join_all;
-use shoal_cluster::kinds::Deletion;
+use shoal_cluster::kinds::{Deletion, Intent, Withdrawal};
 use shoal_cluster::{Body, Marks, Record, Write, rank_keepers};
 use shoal_model::{MemberId, Uid};
 
@@ -53,7 +53,7 @@ impl Node {
     }
 
     /// Stores a new object, whose first record bears its name, and returns how many have it.
-    /// If it does not get the name, nothing of it is left.
+    /// If it does not get the name, it is withdrawn.
     pub(crate) async fn take_name(
         self: &Arc<Self>,
         records: Vec<Record>,
@@ -64,7 +64,10 @@ impl Node {
         let mut ranked = keepers.iter().copied();
         let mut answers = Self::ask_first(&mut ranked, 1, ask).await;
         match answers.first() {
-            Some((first, Err(taken))) if keepers.first() == Some(first) => return Ok(Err(*taken)),
+            Some((first, Err(taken))) if keepers.first() == Some(first) => {
+                self.discard(uid);
+                return Ok(Err(*taken));
+            }
             Some((_, Ok(()))) => {
                 answers.extend(Self::ask_first(&mut ranked, KEEPERS - 1, ask).await)
             }
@@ -79,16 +82,27 @@ impl Node {
         if matches!(outcome, Ok(Ok(()))) {
             self.spread(records, Vec::new(), &have);
         } else {
-            self.withdraw(uid, &have).await;
+            let undoing = match records[0].kind == Intent::KIND {
+                true => [records, vec![Record::new(uid, &Withdrawal {})]].concat(),
+                false => vec![Marks::of(uid)],
+            };
+            self.withdraw(undoing, &have).await;
         }
         Ok(outcome?.map(|()| have.len()))
     }
 
-    /// Undoes a create that some keepers took, even if this agent's own disk refuses the mark.
-    pub(crate) async fn withdraw(self: &Arc<Self>, uid: Uid, keepers: &[MemberId]) {
-        let push = Request::Push { records: vec![Marks::of(uid)], events: Vec::new() };
+    /// Undoes a create that some keepers took, even if this agent's own disk refuses the records.
+    pub(crate) async fn withdraw(self: &Arc<Self>, records: Vec<Record>, keepers: &[MemberId]) {
+        let push = Request::Push { records: records.clone(), events: Vec::new() };
         join_all(keepers.iter().map(|keeper| self.call(*keeper, push.clone()))).await;
-        self.publish(Write::of([Marks::of(uid)])).await.ok();
+        self.commit(Write::of(records.clone())).await.ok();
+        self.spread(records, Vec::new(), &[]);
+    }
+
+    /// Marks a uid that nothing was stored under, so that the marks around it can join up.
+    pub(crate) fn discard(self: &Arc<Self>, uid: Uid) {
+        let node = self.clone();
+        self.spawn(async move { _ = node.publish(Write::of([Marks::of(uid)])).await });
     }
 
     async fn keep_at(self: &Arc<Self>, keeper: MemberId, records: &[Record]) -> Kept {
@@ -107,7 +121,9 @@ impl Node {
             let name = records[0].name.as_deref().unwrap_or_default();
             let known = self.refresh(&records[0].kind, name, vec![by]).await;
             let rival = known.and(self.bundle(by).await).unwrap_or_default();
-            if !rival.iter().any(|record| [Deletion::KIND, Marks::KIND].contains(&&*record.kind)) {
+            if !rival.iter().any(|record| {
+                [Deletion::KIND, Withdrawal::KIND, Marks::KIND].contains(&&*record.kind)
+            }) {
                 return Some(Err(Taken { by }));
             }
             self.call(keeper, Request::Push { records: rival, events: Vec::new() }).await.ok()?;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use shoal_cluster::{Database, Gossip};
+use shoal_cluster::{Gossip, Pulse};
 use shoal_model::MemberId;
 use shoal_placement::backoff;
 use tokio::time::{MissedTickBehavior, interval};
@@ -18,20 +18,22 @@ use super::repair::Drift;
 use super::{PING_PATIENCE, Request};
 use crate::Node;
 use crate::error::{NodeError, Result};
-use crate::node::{State, instant};
+use crate::node::{Stage, State, instant};
 
 const TICK: Duration = Duration::from_secs(1);
+const TICKS_PER_MINUTE: u64 = 60;
 /// Longer than a ping's, because a probe may have to dial.
 const PROBE_PATIENCE: Duration = Duration::from_secs(3);
 /// A peer that restarts greets us. Probes are for partitions, whose healing nobody announces.
 const LONGEST_PROBE_GAP: Duration = Duration::from_secs(8);
 
 impl Node {
-    pub fn handle_gossip(&self, from: MemberId, message: &[u8]) {
+    /// False means that the message is malformed, and that its link should end.
+    pub fn handle_gossip(&self, from: MemberId, message: &[u8]) -> bool {
         let gossip = self.state.lock().peers.gossip.clone();
-        if let Some(gossip) = gossip {
-            gossip.handle_message(from, message);
-        }
+        gossip
+            .filter(|_| self.is_listed(from))
+            .is_none_or(|gossip| gossip.handle_message(from, message))
     }
 
     /// The last link to a peer has closed.
@@ -40,7 +42,7 @@ impl Node {
     }
 
     pub(crate) async fn start_gossip(&self) -> Result<()> {
-        let generation = self.store(Database::count_start).await?;
+        let generation = self.store(|database| database.count("starts")).await?;
         let network = self.world.network.clone();
         let gossip =
             Gossip::start(self.me, generation, move |to, message| network.gossip(to, message))
@@ -75,11 +77,15 @@ impl Node {
 
     pub(super) fn sighted(self: &Arc<Self>, member: MemberId) {
         let mut state = self.state.lock();
+        if member == self.me || state.index.fleet.member(member).is_none() {
+            return;
+        }
         let peer = state.peers.peer(member);
-        (peer.failed_probes, peer.next_probe, peer.answered_at) = (0, None, Some(instant()));
+        peer.note_answer();
+        (peer.failed_probes, peer.next_probe) = (0, None);
         if !std::mem::replace(&mut peer.in_sight, true) {
             tracing::info!("{} is in sight", self.name_of(&state, member));
-            self.retry_queue(&mut state);
+            self.count_heads(&mut state);
             // It may have the code of a policy that could not be fetched.
             self.policy_changed.notify_one();
         }
@@ -93,21 +99,24 @@ impl Node {
         let mut state = self.state.lock();
         if std::mem::take(&mut state.peers.peer(member).in_sight) {
             tracing::warn!("{} is out of sight: {cause}", self.name_of(&state, member));
-            self.retry_queue(&mut state);
+            self.count_heads(&mut state);
             self.probe(&mut state, member);
         }
     }
 
     pub(crate) fn name_of(&self, state: &State, member: MemberId) -> String {
-        state
-            .index
-            .fleet
-            .member(member)
-            .map_or_else(|| member.to_string(), |(_, member)| member.name.to_string())
+        let fleet = &state.index.fleet;
+        match fleet.name_of(member) {
+            Some(name) if fleet.has_departed(member) => format!("the former {name}"),
+            Some(name) => name.to_string(),
+            None => member.to_string(),
+        }
     }
 
     fn probe(self: &Arc<Self>, state: &mut State, member: MemberId) {
-        if !self.is_ready() || std::mem::replace(&mut state.peers.peer(member).probing, true) {
+        if !self.has_reached(Stage::Answering)
+            || std::mem::replace(&mut state.peers.peer(member).probing, true)
+        {
             return;
         }
         let node = self.clone();
@@ -135,8 +144,14 @@ impl Node {
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut drift = Drift::default();
-        loop {
+        for tick in 0u64.. {
             ticks.tick().await;
+            if tick % TICKS_PER_MINUTE == 0 {
+                // A VM that joins the line can shift a reservation, and nothing else tells of that.
+                self.offer_withheld(&mut self.state.lock());
+            }
+            self.review_reservations(&mut self.state.lock());
+            self.check_disk().await.ok();
             let (gossip, fingerprint) = {
                 let state = self.state.lock();
                 (state.peers.gossip.clone(), state.fingerprint)
@@ -145,6 +160,7 @@ impl Node {
                 Some(gossip) => {
                     let alive = gossip.exchange(fingerprint).await;
                     self.probe_the_doubtful(&alive);
+                    self.weigh_silence(&alive);
                     self.repair_if_due(&mut drift, &alive);
                 }
                 None => match self.start_gossip().await {
@@ -155,7 +171,7 @@ impl Node {
         }
     }
 
-    fn probe_the_doubtful(self: &Arc<Self>, alive: &BTreeMap<MemberId, Option<u64>>) {
+    fn probe_the_doubtful(self: &Arc<Self>, alive: &BTreeMap<MemberId, Pulse>) {
         let (mut state, now) = (self.state.lock(), instant());
         for member in self.other_members(&state) {
             let peer = state.peers.peer(member);

@@ -20,6 +20,8 @@ pub(crate) enum Request {
     Ping,
     /// I am ready. Are you?
     Hello,
+    /// Which start of the agent is this?
+    Run,
     /// Store these.
     Push {
         records: Vec<Record>,
@@ -80,6 +82,9 @@ pub(crate) enum Request {
 pub(crate) enum Response {
     Done,
     Starting,
+    /// The caller is no longer a member, as this record shows.
+    Departed(Record),
+    Run(u64),
     Failed(String),
     Records(Vec<Record>),
     Taken {
@@ -88,7 +93,11 @@ pub(crate) enum Response {
     Held {
         size: Resources,
     },
-    Declined(Rejection),
+    Declined {
+        rejection: Rejection,
+        /// What the VM would take, where only other VMs are in its way.
+        size: Option<Resources>,
+    },
     Fingerprint(u64),
     Compared {
         answer: Bytes,
@@ -123,7 +132,7 @@ impl Request {
     }
 }
 
-pub(super) fn encode(message: &impl Serialize) -> Vec<u8> {
+pub(crate) fn encode(message: &impl Serialize) -> Vec<u8> {
     serde_json::to_vec(message).expect("messages have only text keys")
 }
 

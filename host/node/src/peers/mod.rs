@@ -1,6 +1,7 @@
 //! Talking to other agents.
 
 mod keep;
+mod loss;
 mod membership;
 mod messages;
 mod repair;
@@ -11,15 +12,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use shoal_cluster::Gossip;
+use shoal_cluster::kinds::Departure;
 use shoal_cluster::repair::Inventory;
+use shoal_cluster::{Fleet, Gossip};
 use shoal_model::{Digest, MemberId};
 use tokio::time::{sleep, timeout};
 
 use crate::node::{State, instant};
-use crate::{Contact, Node, Silence};
+use crate::{Contact, Halt, Node, Silence};
 pub(crate) use keep::Taken;
-pub(crate) use messages::{Request, Response};
+use loss::{Absence, Footing};
+pub(crate) use messages::{Request, Response, encode};
 use spread::Outbox;
 
 /// A call that takes longer is checked on with a ping, which touches no disk. So a slow peer is
@@ -34,6 +37,7 @@ pub(crate) struct Peers {
     /// Serves the rounds of peers' comparisons, until the next tick drops it.
     inventory: Option<(u64, Arc<Inventory>)>,
     repairing: bool,
+    footing: Footing,
 }
 
 #[derive(Default)]
@@ -44,10 +48,31 @@ struct Peer {
     probing: bool,
     failed_probes: u64,
     next_probe: Option<Instant>,
+    absence: Absence,
     outbox: Outbox,
 }
 
+impl Peer {
+    /// Even "still starting" shows that it is not lost.
+    fn note_answer(&mut self) {
+        self.answered_at = Some(instant());
+        self.absence.end();
+    }
+}
+
 impl Peers {
+    pub(crate) fn is_in_sight(&self, member: MemberId) -> bool {
+        self.known.get(&member).is_some_and(|peer| peer.in_sight)
+    }
+
+    pub(crate) fn drop_departed(&mut self, fleet: &Fleet) {
+        for (member, _) in fleet.departures() {
+            let peer = self.peer(member);
+            peer.in_sight = false;
+            peer.outbox.clear();
+        }
+    }
+
     fn peer(&mut self, member: MemberId) -> &mut Peer {
         self.known.entry(member).or_default()
     }
@@ -55,7 +80,7 @@ impl Peers {
 
 impl Node {
     pub(crate) fn sees(&self, state: &State, member: MemberId) -> bool {
-        member == self.me || state.peers.known.get(&member).is_some_and(|peer| peer.in_sight)
+        member == self.me || state.peers.is_in_sight(member)
     }
 
     /// The members in sight, this one among them.
@@ -70,12 +95,18 @@ impl Node {
 
     /// Whether a key is on the member list.
     pub fn is_member(&self, key: &Digest) -> bool {
-        let state = self.state.lock();
-        state
-            .index
-            .fleet
-            .member(MemberId::of_key(key))
-            .is_some_and(|(_, member)| member.key == *key)
+        let fleet = &self.state.lock().index.fleet;
+        fleet.member(MemberId::of_key(key)).is_some_and(|(_, member)| member.key == *key)
+    }
+
+    /// Whether a key may open a link. One that has left the list is told so, and nothing else.
+    pub fn accepts_link(&self, key: &Digest) -> bool {
+        self.is_member(key) || self.state.lock().index.fleet.has_departed(MemberId::of_key(key))
+    }
+
+    /// Whether the other end of a link is still a member.
+    pub fn is_listed(&self, peer: MemberId) -> bool {
+        self.state.lock().index.fleet.member(peer).is_some()
     }
 
     pub(crate) fn contact(&self, member: MemberId) -> Option<Contact> {
@@ -113,10 +144,16 @@ impl Node {
 
     async fn exchange(&self, to: MemberId, request: &Request) -> Result<Response, Silence> {
         let contact = self.contact(to).ok_or_else(|| Silence("it is not a member".into()))?;
-        let reply = self.world.network.call(&contact, messages::encode(request)).await?;
-        self.state.lock().peers.peer(to).answered_at = Some(instant());
+        let reply = self.world.network.call(&contact, encode(request)).await?;
+        self.state.lock().peers.peer(to).note_answer();
         match serde_json::from_slice(&reply) {
             Ok(Response::Starting) => Err(Silence("it is still starting".into())),
+            Ok(Response::Departed(record)) => {
+                let forgotten = record.read().is_none_or(|left: Departure| left.forgotten);
+                // On disk, so that it stays stopped when no peer is there to tell it.
+                self.absorb(vec![record], Vec::new()).await.ok();
+                Err(Silence(self.halt(Halt::of_departure(forgotten)).to_string()))
+            }
             Ok(response) => Ok(response),
             Err(_) => Ok(Response::Failed("its answer is not understood by this release".into())),
         }

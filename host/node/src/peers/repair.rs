@@ -7,8 +7,9 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use shoal_cluster::repair::Inventory;
-use shoal_cluster::{EventQuery, Record};
+use shoal_cluster::{EventQuery, Pulse, Record};
 use shoal_model::{Event, MemberId, Timestamp, Uid};
+use tokio::time::timeout;
 
 use super::messages::{Bytes, MESSAGE_BYTES};
 use super::{Request, Response};
@@ -20,6 +21,8 @@ const ROUTINE_TICKS: u64 = 30;
 /// Gossip takes up to three rounds to bring a fingerprint, so a younger difference means nothing.
 const SETTLE_TICKS: u64 = 3;
 const CATCH_UP_PATIENCE: Duration = Duration::from_secs(2);
+const STRAGGLER_PATIENCE: Duration = Duration::from_millis(200);
+const CATCH_UP_PEERS: usize = 3;
 const FETCH_UIDS: usize = 512;
 const EVENTS_PER_CALL: u32 = 500;
 
@@ -36,32 +39,39 @@ fn unavailable(cause: impl ToString) -> NodeError {
 }
 
 impl Node {
-    /// Repairs with the peer that answers first, or the next if that fails. With none, goes on.
-    pub(crate) async fn catch_up(self: &Arc<Self>) {
-        let peers = self.other_members(&self.state.lock());
+    /// Repairs with the first few peers that answer, since one of them may be behind too. Returns
+    /// whether it did with any.
+    pub(crate) async fn catch_up(self: &Arc<Self>, peers: Vec<MemberId>) -> bool {
         let knock = async |peer| {
-            self.exchange_within(CATCH_UP_PATIENCE, peer, &Request::Fingerprint).await.map(|_| peer)
+            self.exchange_within(CATCH_UP_PATIENCE, peer, &Request::Run).await.map(|_| peer)
         };
         let mut knocks: FuturesUnordered<_> = peers.into_iter().map(knock).collect();
-        while let Some(answer) = knocks.next().await {
-            let Ok(peer) = answer else { continue };
-            if self.repair(peer).await.is_ok() {
-                self.fetch_events(peer).await.ok();
-                return;
+        let mut repairs = 0;
+        while repairs < CATCH_UP_PEERS {
+            let patience = if repairs == 0 { 2 * CATCH_UP_PATIENCE } else { STRAGGLER_PATIENCE };
+            let Ok(Some(answer)) = timeout(patience, knocks.next()).await else { break };
+            if let Ok(peer) = answer
+                && self.repair(peer).await.is_ok()
+            {
+                repairs += 1;
+                if repairs == 1 {
+                    self.fetch_events(peer).await.ok();
+                }
             }
         }
+        repairs > 0
     }
 
     pub(super) fn repair_if_due(
         self: &Arc<Self>,
         drift: &mut Drift,
-        alive: &BTreeMap<MemberId, Option<u64>>,
+        alive: &BTreeMap<MemberId, Pulse>,
     ) {
         let mut state = self.state.lock();
         state.peers.inventory = None;
         let peers = self.peers_in_sight(&state);
         let difference = |peer: &MemberId| {
-            let pair = (state.fingerprint, (*alive.get(peer)?)?);
+            let pair = (state.fingerprint, alive.get(peer)?.fingerprint?);
             let earlier = drift.differences.get(peer).filter(|(earlier, _)| *earlier == pair);
             (pair.0 != pair.1).then(|| (*peer, (pair, earlier.map_or(0, |(_, ticks)| ticks + 1))))
         };
@@ -106,7 +116,8 @@ impl Node {
             };
             let round = inventory.follow(&answer.0).map_err(unavailable)?;
             self.pull(peer, Vec::from_iter(round.theirs)).await?;
-            self.push(peer, Vec::from_iter(round.ours)).await?;
+            // A peer that cannot store ours must not keep us from learning the rest of its own.
+            self.push(peer, Vec::from_iter(round.ours)).await.ok();
             next = round.next;
         }
         Ok(())

@@ -4,29 +4,44 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
+use serde::de::IgnoredAny;
 use shoal_cluster::Write;
 use shoal_model::MemberId;
 
 use super::messages::{Bytes, Request, Response, encode};
 use crate::Node;
 use crate::error::{NodeError, Result};
+use crate::host::Declined;
+use crate::node::Stage;
 
 /// Covers the moment in which a peer has heard our greeting, or we both become ready.
 const READY_PATIENCE: Duration = Duration::from_millis(100);
 
 impl Node {
-    /// Answers a call from a member. It runs to its end even if the link goes.
-    pub async fn handle_call(self: &Arc<Self>, from: MemberId, request: &[u8]) -> Vec<u8> {
+    /// Answers a call from a peer. It runs to its end even if the link goes. None means that the
+    /// call is malformed, and that its link should end.
+    pub async fn handle_call(self: &Arc<Self>, from: MemberId, request: &[u8]) -> Option<Vec<u8>> {
         let response = match serde_json::from_slice(request) {
+            Ok(_) if !self.is_listed(from) => self.turn_away(from).await,
             Ok(request) => {
                 let node = self.clone();
                 self.detach(async move { Ok(node.serve(from, request).await) })
                     .await
                     .unwrap_or(Response::Starting)
             }
-            Err(_) => Response::Failed("its release does not understand the request".into()),
+            Err(_) => {
+                serde_json::from_slice::<IgnoredAny>(request).ok()?;
+                Response::Failed("its release does not understand the request".into())
+            }
         };
-        encode(&response)
+        Some(encode(&response))
+    }
+
+    async fn turn_away(&self, from: MemberId) -> Response {
+        let departure = self.state.lock().index.fleet.departure(from).map(|(uid, _)| uid);
+        let Some(uid) = departure else { return Response::Starting };
+        let record = self.bundle(uid).await.ok().and_then(|mut records| records.pop());
+        record.map_or(Response::Starting, Response::Departed)
     }
 
     /// Boxed, because some answers make calls of their own.
@@ -39,7 +54,7 @@ impl Node {
             if matches!(request, Request::Hello) {
                 self.sighted(from);
             }
-            if request.needs_ready() && !self.await_ready(READY_PATIENCE).await {
+            if request.needs_ready() && !self.await_stage(Stage::Answering, READY_PATIENCE).await {
                 return Response::Starting;
             }
             self.dispatch(from, request)
@@ -51,6 +66,7 @@ impl Node {
     async fn dispatch(self: &Arc<Self>, from: MemberId, request: Request) -> Result<Response> {
         Ok(match request {
             Request::Ping | Request::Hello => Response::Done,
+            Request::Run => Response::Run(self.config.seed),
             Request::Push { records, events } => {
                 self.absorb(records, events).await?;
                 Response::Done
@@ -66,7 +82,7 @@ impl Node {
             Request::Hold { host, uid, spec, dry_run } => {
                 match self.hold(&host, uid, &spec, dry_run).await {
                     Ok(grant) => Response::Held { size: grant.size },
-                    Err(rejection) => Response::Declined(rejection),
+                    Err(Declined { rejection, size }) => Response::Declined { rejection, size },
                 }
             }
             Request::Release { host, uid } => {

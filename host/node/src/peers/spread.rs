@@ -31,6 +31,10 @@ pub(super) struct Outbox {
 }
 
 impl Outbox {
+    pub(super) fn clear(&mut self) {
+        (self.parcels, self.bytes) = Default::default();
+    }
+
     fn push(&mut self, parcel: Arc<Parcel>) {
         self.bytes += parcel.bytes;
         self.parcels.push_back(parcel);

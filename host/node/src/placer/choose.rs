@@ -1,13 +1,18 @@
 //! Chooses a host: the hard rules, then the policy, then a hold on the best that answers.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use shoal_cluster::kinds::{Decision, Target};
+use shoal_cluster::{ClaimHead, Fronted};
 use shoal_model::policy::{Candidate, Question};
-use shoal_model::{Name, Rejection, Resources, Rule, Uid, VmSpec};
-use shoal_placement::{Filtered, Prospect, Unplaced, best_first, check_room, filter};
+use shoal_model::{Name, Rejection, Resources, Rule, Timestamp, Uid, VmSpec, Want};
+use shoal_placement::{Filtered, Prospect, Turn, Unplaced, best_first, check_turn, filter};
 
+use super::line::Vetting;
 use crate::Node;
+use crate::host::Declined;
+use crate::node::State;
 use crate::peers::{Request, Response};
 
 pub(crate) enum Choice {
@@ -19,6 +24,8 @@ pub(crate) enum Choice {
         unplaced: Unplaced,
         /// The obstacle may go away with no change to the ledger.
         passing: bool,
+        wants: Vec<Want>,
+        reserves: Option<Name>,
     },
 }
 
@@ -26,11 +33,12 @@ impl Choice {
     pub(crate) fn decision(&self) -> Decision {
         match self {
             Self::Host { target, policy } => {
-                Decision::Sent { target: target.clone(), policy: policy.clone() }
+                Decision::Sent { target: target.clone(), policy: Some(policy.clone()) }
             }
-            Self::Nowhere { unplaced, .. } => {
+            Self::Nowhere { unplaced, wants, reserves, .. } => {
                 let Unplaced { reason, message, rejections } = unplaced.clone();
-                Decision::Queued { reason, message, rejections }
+                let (wants, reserves) = (wants.clone(), reserves.clone());
+                Decision::Queued { reason, message, rejections, wants, reserves }
             }
         }
     }
@@ -39,13 +47,26 @@ impl Choice {
 /// How to choose.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Manner {
-    /// A create, not a try from the queue. A full host then validates the VM, so that a bad spec is
-    /// refused now and not when there is room.
-    pub(crate) is_new: bool,
+    /// Its place in the queue. None for a create.
+    pub(crate) turn: Option<Turn>,
     /// Hold nothing.
     pub(crate) dry_run: bool,
     /// Pass over the hosts that have refused this VM.
     pub(crate) shun_refusers: bool,
+}
+
+/// One try at finding a host for a VM.
+struct Search<'a> {
+    node: &'a Arc<Node>,
+    uid: Uid,
+    vm: &'a Arc<VmSpec>,
+    manner: Manner,
+    /// For each host, the room that belongs to VMs ahead in the queue.
+    aside: BTreeMap<Name, Resources>,
+    rejections: Vec<Rejection>,
+    /// What it would take on each host where only other VMs are in its way.
+    wanted: BTreeMap<Name, Resources>,
+    passing: bool,
 }
 
 impl Node {
@@ -56,151 +77,10 @@ impl Node {
         vm: &Arc<VmSpec>,
         manner: Manner,
     ) -> Choice {
-        let (Filtered { candidates, mut rejections }, policy, seed, mut passing) = {
-            let mut state = self.state.lock();
-            let prospects = state.index.fleet.hosts().values().map(|fronted| Prospect {
-                host: &fronted.host,
-                reachable: self.sees(&state, fronted.agent),
-                load: state.index.load(&fronted.host.name),
-            });
-            (
-                filter(vm, prospects),
-                state.policy.clone(),
-                state.rng.u64(..),
-                state.index.has_in_flight(),
-            )
-        };
-        // Room that is only counted for a placement in flight may come free unannounced.
-        passing &= rejections.iter().any(|rejection| rejection.reason == Rule::NoRoom);
-        if candidates.is_empty() {
-            return Choice::Nowhere {
-                unplaced: self.explain(uid, vm, rejections, manner).await,
-                passing,
-            };
-        }
-        let candidates: Arc<[Candidate]> = candidates.into();
-        let ranked = async {
-            let loaded = policy?;
-            let question = Question { vm: vm.clone(), candidates: candidates.clone(), seed };
-            Ok((loaded.policy.rank(question).await?, loaded.choice.name.clone()))
-        };
-        // No other policy stands in for one that fails: its answer could break the user's rules.
-        let (verdicts, policy) = match ranked.await {
-            Ok(ranked) => ranked,
-            Err(cause) => {
-                return Choice::Nowhere { unplaced: Unplaced::policy_failed(cause), passing: true };
-            }
-        };
-        let (best, vetoes) = best_first(uid, &candidates, verdicts);
-        rejections.extend(vetoes);
-        // Only names and sizes are kept, so that the index need not copy what it shared.
-        let mut line: Vec<_> =
-            best.into_iter().map(|one| (one.host.name.clone(), one.needs.clone())).collect();
-        drop(candidates);
-        let refusals = self.refusals(uid);
-        let refusal_by =
-            |host: &Name| refusals.iter().find(|(_, rejection)| rejection.host == *host);
-        // Those that refused come last, longest ago first, so that each gets its turn again.
-        line.sort_by_key(|(host, _)| refusal_by(host).map(|(attempt, _)| *attempt));
-        for (host, needs) in line {
-            let rejection = match refusal_by(&host).filter(|_| manner.shun_refusers) {
-                Some((_, rejection)) => rejection.clone(),
-                None => match self.ask_for_hold(uid, vm, &host, needs, manner).await {
-                    Ok(target) => return Choice::Host { target, policy },
-                    Err(rejection) => rejection,
-                },
-            };
-            // Whatever a host says against what the ledger shows may end without a word.
-            passing = true;
-            rejections.push(rejection);
-        }
-        Choice::Nowhere { unplaced: self.explain(uid, vm, rejections, manner).await, passing }
-    }
-
-    /// Sums up why no host took the VM.
-    async fn explain(
-        self: &Arc<Self>,
-        uid: Uid,
-        vm: &Arc<VmSpec>,
-        mut rejections: Vec<Rejection>,
-        manner: Manner,
-    ) -> Unplaced {
-        if manner.is_new {
-            self.vet(uid, vm, &mut rejections).await;
-        }
-        Unplaced::rejected(vm, rejections)
-    }
-
-    /// Asks the hosts that lack room whether the spec is valid there, until it is at one.
-    async fn vet(self: &Arc<Self>, uid: Uid, vm: &Arc<VmSpec>, rejections: &mut [Rejection]) {
-        for rejection in rejections.iter_mut().filter(|rejection| rejection.reason == Rule::NoRoom)
-        {
-            let host = rejection.host.clone();
-            let Some(agent) =
-                self.state.lock().index.fleet.hosts().get(&host).map(|fronted| fronted.agent)
-            else {
-                return;
-            };
-            match self
-                .call(agent, Request::Hold { host, uid, spec: vm.clone(), dry_run: true })
-                .await
-            {
-                Ok(Response::Declined(fault)) if fault.reason == Rule::Invalid => {
-                    *rejection = fault
-                }
-                _ => return,
-            }
-        }
-    }
-
-    /// Each host's refusal of the VM, with the attempt that it answered.
-    fn refusals(&self, uid: Uid) -> Vec<(u64, Rejection)> {
-        let state = self.state.lock();
-        let claims = state.index.vm(uid).into_iter().flat_map(|entry| &entry.claims);
-        claims
-            .filter_map(|claim| Some((claim.answers.attempt, *claim.answer.clone().err()?)))
-            .collect()
-    }
-
-    async fn ask_for_hold(
-        self: &Arc<Self>,
-        uid: Uid,
-        vm: &Arc<VmSpec>,
-        host: &Name,
-        needs: Resources,
-        Manner { is_new, dry_run, .. }: Manner,
-    ) -> Result<Target, Rejection> {
-        let unreachable = || Rejection::new(host, Rule::HostUnreachable, "is unreachable");
-        let agent = {
-            let mut state = self.state.lock();
-            let fronted = state
-                .index
-                .fleet
-                .hosts()
-                .get(host)
-                .filter(|fronted| self.sees(&state, fronted.agent));
-            let fronted = fronted.ok_or_else(unreachable)?.clone();
-            // Other placements may have begun since the policy was asked.
-            check_room(&fronted.host, &state.index.load(host).used, &needs)?;
-            if !dry_run {
-                state.index.launch(uid, host, needs, vm.labels.clone().into_iter().collect());
-            }
-            fronted.agent
-        };
-        let rejection = match self
-            .call(agent, Request::Hold { host: host.clone(), uid, spec: vm.clone(), dry_run })
-            .await
-        {
-            Ok(Response::Held { size }) => return Ok(Target { host: host.clone(), agent, size }),
-            Ok(Response::Declined(rejection)) => rejection,
-            _ => unreachable(),
-        };
-        let mut state = self.state.lock();
-        // The queue may have passed over this room meanwhile. During its own tries it passes none.
-        if let Some(host) = state.index.land(uid).filter(|_| is_new) {
-            self.offer_room(&mut state, host);
-        }
-        Err(rejection)
+        let (aside, rejections, wanted) = Default::default();
+        let search =
+            Search { node: self, uid, vm, manner, aside, rejections, wanted, passing: false };
+        search.run().await
     }
 
     /// Gives back a hold that will not be used. It would lapse anyway.
@@ -209,5 +89,214 @@ impl Node {
             let (node, agent, host) = (self.clone(), target.agent, target.host.clone());
             self.spawn(async move { _ = node.call(agent, Request::Release { host, uid }).await });
         }
+    }
+}
+
+impl Search<'_> {
+    async fn run(mut self) -> Choice {
+        let (candidates, policy, seed) = {
+            let mut state = self.node.state.lock();
+            (self.filter(&mut state), state.policy.clone(), state.rng.u64(..))
+        };
+        if candidates.is_empty() {
+            return self.give_up().await;
+        }
+        let candidates: Arc<[Candidate]> = candidates.into();
+        let ranked = async {
+            let loaded = policy?;
+            let question = Question { vm: self.vm.clone(), candidates: candidates.clone(), seed };
+            Ok((loaded.policy.rank(question).await?, loaded.choice.name.clone()))
+        };
+        // No other policy stands in for one that fails: its answer could break the user's rules.
+        let (verdicts, policy) = match ranked.await {
+            Ok(ranked) => ranked,
+            Err(cause) => {
+                let unplaced = Unplaced::policy_failed(cause);
+                return Choice::Nowhere { unplaced, passing: true, wants: vec![], reserves: None };
+            }
+        };
+        let (best, vetoes) = best_first(self.uid, &candidates, verdicts);
+        self.rejections.extend(vetoes);
+        // Only names and sizes are kept, so that the index need not copy what it shared.
+        let mut line: Vec<_> =
+            best.into_iter().map(|one| (one.host.name.clone(), one.needs.clone())).collect();
+        drop(candidates);
+        let refusals = self.refusals();
+        let refusal_by =
+            |host: &Name| refusals.iter().find(|(_, rejection)| rejection.host == *host);
+        // Those that refused come last, longest ago first, so that each gets its turn again.
+        line.sort_by_key(|(host, _)| refusal_by(host).map(|(attempt, _)| *attempt));
+        for (host, needs) in line {
+            let shunned = refusal_by(&host).filter(|_| self.manner.shun_refusers);
+            let Declined { rejection, size } = match shunned {
+                Some((_, rejection)) => rejection.clone().into(),
+                None => match self.ask_for_hold(&host, needs).await {
+                    Ok(target) => return Choice::Host { target, policy },
+                    Err(declined) => declined,
+                },
+            };
+            // Whatever a host says against what the ledger shows may end without a word.
+            self.passing = true;
+            self.wanted.extend(size.map(|size| (host, size)));
+            self.rejections.push(rejection);
+        }
+        self.give_up().await
+    }
+
+    fn filter(&mut self, state: &mut State) -> Vec<Candidate> {
+        // A new VM is behind all of its priority, whatever this agent's clock says.
+        let last = || Turn::new(self.uid, self.vm.priority, Timestamp(i64::MAX));
+        self.aside = self.node.plan(state, ..self.manner.turn.unwrap_or_else(last)).aside;
+        let hosts = state.index.fleet.hosts();
+        let prospects = hosts.values().map(|fronted| Prospect {
+            host: &fronted.host,
+            reachable: self.node.sees(state, fronted.agent),
+            load: state.index.load(&fronted.host.name),
+            aside: self.aside.get(&fronted.host.name),
+        });
+        let Filtered { candidates, rejections } = filter(self.vm, prospects);
+        // Only a host knows what its provider adds, so a size that one has given is kept.
+        let waiting = state.index.vm(self.uid).and_then(|entry| entry.waiting.as_ref());
+        let known: BTreeMap<_, _> = waiting.iter().flat_map(|one| Want::each(&one.wants)).collect();
+        for Rejection { host, .. } in rejections.iter().filter(|one| one.reason == Rule::NoRoom) {
+            let bare = || hosts[host].host.settings.size_of(self.vm);
+            let size = known.get(host).map_or_else(bare, |size| (*size).clone());
+            self.wanted.insert(host.clone(), size);
+        }
+        // Room that is only counted for a placement in flight may come free unannounced.
+        self.passing = !self.wanted.is_empty() && state.index.has_in_flight();
+        let withheld = self.wanted.keys().filter(|host| self.aside.contains_key(*host));
+        state.placer.reservations.withheld.extend(withheld.cloned());
+        self.rejections = rejections;
+        candidates
+    }
+
+    /// Sums up why no host took the VM.
+    async fn give_up(mut self) -> Choice {
+        match self.manner.turn {
+            None => self.vet_spec().await,
+            Some(_) => self.vet_reservations().await,
+        }
+        let reserves = {
+            let state = self.node.state.lock();
+            let waiting = state.index.vm(self.uid).and_then(|entry| entry.waiting.as_ref());
+            state.placer.reservations.moved_to(self.uid).or_else(|| waiting?.reserves.clone())
+        };
+        let mut by_size = BTreeMap::<_, Vec<_>>::new();
+        self.wanted
+            .into_iter()
+            .for_each(|(host, size)| by_size.entry(size).or_default().push(host));
+        Choice::Nowhere {
+            unplaced: Unplaced::rejected(self.vm, self.rejections),
+            passing: self.passing,
+            wants: by_size.into_iter().map(|(size, hosts)| Want { size, hosts }).collect(),
+            reserves,
+        }
+    }
+
+    /// Asks the hosts that lack room whether the spec is valid there, until it is at one. So a bad
+    /// spec is refused now, and not when there is room.
+    async fn vet_spec(&mut self) {
+        for at in 0..self.rejections.len() {
+            let Rejection { host, reason: Rule::NoRoom, .. } = &self.rejections[at] else {
+                continue;
+            };
+            match self.try_out(host).await {
+                Some(Err(Declined { rejection, .. })) if rejection.reason == Rule::Invalid => {
+                    self.wanted.remove(&rejection.host);
+                    self.rejections[at] = rejection;
+                }
+                _ => return,
+            }
+        }
+    }
+
+    /// Keeps a host from being emptied for a VM that it could never take.
+    async fn vet_reservations(&mut self) {
+        let known = self.node.state.lock().placer.reservations.vetted.get(&self.uid).cloned();
+        let Some(mut vetted) = known else { return };
+        for (host, vetting) in &mut vetted {
+            if *vetting == Vetting::Due && self.wanted.contains_key(host) {
+                let size = match self.try_out(host).await {
+                    Some(Ok(size) | Err(Declined { size: Some(size), .. })) => Some(size),
+                    Some(Err(declined)) if declined.rejection.reason <= Rule::Invalid => None,
+                    _ => continue,
+                };
+                *vetting = if size.is_some() { Vetting::Fits } else { Vetting::Never };
+                self.wanted.extend(size.map(|size| (host.clone(), size)));
+            }
+            if *vetting == Vetting::Never {
+                self.wanted.remove(host);
+            }
+        }
+        // Unless the fleet has changed meanwhile, which voids all of this.
+        let mut state = self.node.state.lock();
+        state.placer.reservations.vetted.entry(self.uid).and_modify(|all| all.extend(vetted));
+    }
+
+    /// What a host would say to a hold. None is silence.
+    async fn try_out(&self, host: &Name) -> Option<Result<Resources, Declined>> {
+        let agent = self.node.state.lock().index.fleet.hosts().get(host)?.agent;
+        let (host, uid, spec) = (host.clone(), self.uid, self.vm.clone());
+        match self.node.call(agent, Request::Hold { host, uid, spec, dry_run: true }).await {
+            Ok(Response::Held { size }) => Some(Ok(size)),
+            Ok(Response::Declined { rejection, size }) => Some(Err(Declined { rejection, size })),
+            _ => None,
+        }
+    }
+
+    /// Each host's refusal of the VM, with the assignment that it answered.
+    fn refusals(&self) -> Vec<((u64, u64), Rejection)> {
+        let state = self.node.state.lock();
+        let claims = state.index.vm(self.uid).into_iter().flat_map(|entry| &entry.claims);
+        let refusal = |claim: &ClaimHead| {
+            Some(((claim.answers.term, claim.answers.attempt), *claim.refusal.clone()?))
+        };
+        claims.filter_map(refusal).collect()
+    }
+
+    async fn ask_for_hold(&self, host: &Name, needs: Resources) -> Result<Target, Declined> {
+        let Self { node, uid, vm, manner: Manner { turn, dry_run, .. }, .. } = *self;
+        let unreachable = || Rejection::new(host, Rule::HostUnreachable, "is unreachable");
+        let check = |fronted: &Fronted, used: &Resources, size: &Resources| {
+            check_turn(&fronted.host, used, self.aside.get(host), size)
+                .map_err(|rejection| Declined { rejection, size: Some(size.clone()) })
+        };
+        let (fronted, used) = {
+            let mut state = node.state.lock();
+            let fronted = state.index.fleet.hosts().get(host);
+            let fronted = fronted.filter(|fronted| node.sees(&state, fronted.agent));
+            let fronted = fronted.ok_or_else(unreachable)?.clone();
+            let mut used = state.index.load(host).used;
+            used += &fronted.host.unclaimed;
+            // Other placements may have begun since the policy was asked.
+            check(&fronted, &used, &needs)?;
+            if !dry_run {
+                state.index.launch(uid, host, needs, vm.labels.clone().into_iter().collect());
+            }
+            (fronted, used)
+        };
+        let (agent, spec) = (fronted.agent, vm.clone());
+        let declined = match node
+            .call(agent, Request::Hold { host: host.clone(), uid, spec, dry_run })
+            .await
+        {
+            // What its provider adds may be what those ahead are waiting for.
+            Ok(Response::Held { size }) => match check(&fronted, &used, &size) {
+                Err(declined) if self.aside.contains_key(host) => {
+                    node.call(agent, Request::Release { host: host.clone(), uid }).await.ok();
+                    declined
+                }
+                _ => return Ok(Target { host: host.clone(), agent, size }),
+            },
+            Ok(Response::Declined { rejection, size }) => Declined { rejection, size },
+            _ => unreachable().into(),
+        };
+        let mut state = node.state.lock();
+        // The queue may have passed over this room meanwhile. During its own tries it passes none.
+        if let Some(host) = state.index.land(uid).filter(|_| turn.is_none()) {
+            node.offer_room(&mut state, host);
+        }
+        Err(declined)
     }
 }

@@ -1,23 +1,28 @@
-//! This agent as the placer of the VMs that it took: choosing, queueing and following up.
+//! This agent as the placer of the VMs that it took, or took over: choosing, queueing and following up.
 //!
 //! Invariant: an assignment is on disk before its host is asked, and no other host is asked until
-//! that one has refused.
+//! that one has refused or is gone.
 
 mod choose;
+mod duty;
+mod line;
 mod queue;
+mod recover;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use shoal_cluster::{Marks, Standing, Write};
 use shoal_model::{MemberId, Name, Uid};
-use shoal_placement::{Epoch, Queue, Retry, backoff};
+use shoal_placement::{Epoch, Line, Queue, Retry, Turn, backoff};
 
 use crate::Node;
 use crate::node::State;
 use crate::peers::{Request, Response};
-pub(crate) use choose::{Choice, Manner};
+use choose::Choice;
+pub(crate) use choose::Manner;
+use duty::Duty;
+use line::Reservations;
 
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
@@ -29,6 +34,8 @@ const LONGEST_ASKING_GAP: Duration = Duration::from_secs(5);
 #[derive(Default)]
 pub(crate) struct Placer {
     queue: Queue,
+    line: Line,
+    reservations: Reservations,
     /// VMs that a task is working on. It reviews each again when it ends.
     busy: BTreeSet<Uid>,
     patience: BTreeMap<Uid, Patience>,
@@ -37,9 +44,23 @@ pub(crate) struct Placer {
 /// How a VM's tries are spaced.
 #[derive(Default)]
 struct Patience {
-    failures: u64,
+    /// Since when its tries have failed for one kind of cause, and the longest pause for that kind.
+    failing: Option<(Instant, Duration)>,
     /// Hosts that refused it are not asked again before this.
     shun_until: Option<Instant>,
+    /// It was taken with fewer than half of the members in sight, and they have not been back.
+    is_new_work: bool,
+}
+
+impl Placer {
+    /// Whether the rest of the cluster cannot have heard of a VM, and so cannot take it over.
+    pub(crate) fn is_new_work(&self, uid: Uid) -> bool {
+        self.patience.get(&uid).is_some_and(|patience| patience.is_new_work)
+    }
+
+    pub(crate) fn note_majority(&mut self) {
+        self.patience.values_mut().for_each(|patience| patience.is_new_work = false);
+    }
 }
 
 /// Keeps the queue's hands off a VM while a task works on it.
@@ -49,6 +70,15 @@ pub(crate) struct Errand {
     /// The queue's, when this began.
     epoch: Epoch,
     retry: Option<Retry>,
+}
+
+impl Errand {
+    pub(crate) fn finish_create(self) {
+        let mut state = self.node.state.lock();
+        if !state.may_judge() {
+            state.placer.patience.entry(self.uid).or_default().is_new_work = true;
+        }
+    }
 }
 
 impl Drop for Errand {
@@ -96,74 +126,52 @@ impl Node {
 
     /// A host or the policy has changed.
     pub(crate) fn retry_queue(&self, state: &mut State) {
+        state.placer.reservations.vetted.clear();
         state.placer.queue.note_change();
         if !state.placer.queue.is_empty() {
             self.queue_changed.notify_one();
         }
     }
 
-    /// Does whatever a VM needs next from its placer, if that is this agent.
+    /// Does whatever a VM needs next from a placer, if that falls to this agent.
     pub(crate) fn review_placing(self: &Arc<Self>, state: &mut State, uid: Uid) {
         if state.placer.busy.contains(&uid) {
             return;
         }
-        let entry = state
-            .index
-            .vm(uid)
-            .filter(|entry| entry.assignment.is_some_and(|id| id.placer == self.me));
-        let Some((entry, head)) = entry.and_then(|entry| Some((entry, entry.head.as_ref()?)))
-        else {
-            state.placer.queue.remove(uid);
-            state.placer.patience.remove(&uid);
-            return;
-        };
-        match (entry.standing(), entry.deleting) {
-            (Standing::Queued, true) => {
-                self.spawn_errand(state, uid, Self::bury);
+        self.review_line(state, uid);
+        match self.duty(state, uid) {
+            Some(Duty::Queue) => {
+                if let Some(head) = state.index.vm(uid).and_then(|entry| entry.head.as_ref()) {
+                    state.placer.queue.insert(Turn::new(uid, head.priority, head.created_at));
+                    self.queue_changed.notify_one();
+                }
             }
-            (Standing::Queued | Standing::Refused, false) => {
-                state.placer.queue.insert(uid, head.priority, head.created_at);
-                self.queue_changed.notify_one();
-            }
-            (Standing::Unanswered(target), false) => {
-                let agent = target.agent;
+            Some(Duty::Ask(agent)) => {
                 self.spawn_errand(state, uid, move |node, errand| node.await_answer(errand, agent));
             }
-            _ => {
+            Some(duty) => self.spawn_errand(state, uid, |node, errand| node.recover(errand, duty)),
+            None => {
                 state.placer.queue.remove(uid);
                 state.placer.patience.remove(&uid);
             }
         }
     }
 
-    /// Marks a VM that was deleted while no host had it.
-    async fn bury(self: Arc<Self>, errand: Errand) {
-        while self.publish(Write::of([Marks::of(errand.uid)])).await.is_err() {
-            tokio::time::sleep(LONGEST_ASKING_GAP).await;
-        }
-    }
-
-    /// Asks the assigned host until its answer is in the ledger.
+    /// Asks the assigned host until its answer is in the ledger, or it is given up on.
     async fn await_answer(self: Arc<Self>, errand: Errand, agent: MemberId) {
         let uid = errand.uid;
-        let is_settled = |index: &shoal_cluster::Index| {
-            !index.vm(uid).is_some_and(|entry| {
-                !entry.deleting && matches!(entry.standing(), Standing::Unanswered(target) if target.agent == agent)
-            })
-        };
+        let is_settled = |state: &State| self.duty(state, uid) != Some(Duty::Ask(agent));
         for failures in 0.. {
             if self.sees(&self.state.lock(), agent)
                 && let Ok(records) = self.bundle(uid).await
                 && let Ok(Response::Records(answer)) =
                     self.call(agent, Request::Admit { uid, records }).await
-                && !is_settled(&self.state.lock().index)
+                && !is_settled(&self.state.lock())
             {
                 self.absorb(answer, Vec::new()).await.ok();
             }
-            if self
-                .await_index(backoff(FIRST_RETRY, failures, LONGEST_ASKING_GAP), is_settled)
-                .await
-            {
+            let gap = backoff(FIRST_RETRY, failures, LONGEST_ASKING_GAP);
+            if self.await_state(gap, is_settled).await {
                 return;
             }
         }

@@ -4,13 +4,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use shoal_cluster::kinds::{Assignment, AssignmentId, Decision, Intent};
-use shoal_cluster::{Record, Standing, VmEntry, Write};
+use shoal_cluster::{Fronted, Record, Standing, Write};
 use shoal_model::{Event, Subject, Uid, VmSpec};
-use shoal_placement::{Retry, backoff, fits};
+use shoal_placement::{Retry, Turn, backoff, fits};
 
+use super::duty::Duty;
+use super::line::plan;
 use super::{Choice, Errand, FIRST_RETRY, LONGEST_POLICY_RETRY, LONGEST_RETRY, Manner};
 use crate::Node;
-use crate::error::Result;
+use crate::error::{NodeError, Result};
 use crate::node::{State, instant, nap};
 
 const FIRST_SHUN: Duration = Duration::from_secs(1);
@@ -19,10 +21,15 @@ const LONGEST_SHUN: Duration = Duration::from_secs(60);
 impl Errand {
     /// Says when to try again if the VM is queued when this errand ends.
     pub(crate) fn retry_after(&mut self, vm: &Arc<VmSpec>, choice: &Choice) {
-        if let Choice::Nowhere { unplaced, passing } = choice {
+        if let Choice::Nowhere { unplaced, passing, .. } = choice {
             let longest =
                 if unplaced.is_policy_failure() { LONGEST_POLICY_RETRY } else { LONGEST_RETRY };
             let at = passing.then(|| self.back_off(longest));
+            if !passing
+                && let Some(patience) = self.node.state.lock().placer.patience.get_mut(&self.uid)
+            {
+                patience.failing = None;
+            }
             self.retry = Some(Retry {
                 epoch: self.epoch,
                 at,
@@ -39,11 +46,13 @@ impl Errand {
         });
     }
 
+    /// Waits as long again as it has been failing, however often changes have woken it meanwhile.
     fn back_off(&self, longest: Duration) -> Instant {
-        let mut state = self.node.state.lock();
-        let patience = state.placer.patience.entry(self.uid).or_default();
-        patience.failures += 1;
-        instant() + backoff(FIRST_RETRY, patience.failures - 1, longest)
+        let (mut state, now) = (self.node.state.lock(), instant());
+        let failing = &mut state.placer.patience.entry(self.uid).or_default().failing;
+        let since = failing.filter(|(_, kind)| *kind == longest).map_or(now, |(since, _)| since);
+        *failing = Some((since, longest));
+        now + (now - since).clamp(FIRST_RETRY, longest)
     }
 }
 
@@ -60,13 +69,20 @@ impl Node {
         }
     }
 
-    fn first_in_queue(&self, State { index, placer, .. }: &mut State) -> Option<Uid> {
-        placer.queue.first(instant(), |vm, host| {
-            index
-                .fleet
-                .hosts()
-                .get(host)
-                .is_some_and(|fronted| fits(vm, &fronted.host, index.load(host)))
+    fn first_in_queue(&self, State { index, placer, peers, .. }: &mut State) -> Option<Uid> {
+        placer.queue.first(instant(), |turn, vm, name| {
+            let Some(Fronted { host, .. }) = index.fleet.hosts().get(name) else { return false };
+            if !fits(vm, host, index.load(name)) {
+                return false;
+            }
+            let mut load = index.load(name);
+            let ahead = plan(&placer.line, (index, peers, self.me), ..turn);
+            ahead.aside.get(name).into_iter().for_each(|aside| load.used += aside);
+            let is_its_turn = fits(vm, host, load);
+            if !is_its_turn {
+                placer.reservations.withheld.insert(name.clone());
+            }
+            is_its_turn
         })
     }
 
@@ -74,46 +90,65 @@ impl Node {
     /// queue shares its syncs.
     async fn try_again(self: &Arc<Self>, uid: Uid) {
         let bundle = self.bundle(uid).await.unwrap_or_default();
-        let Some((mut errand, manner, current)) = self.take_from_queue(uid) else { return };
-        let last = Record::find::<Assignment>(&bundle).filter(|last| Some(last.id) == current);
-        let (Some(Intent { spec, .. }), Some(last)) = (Record::find(&bundle), last) else {
-            return errand.retry_later();
-        };
+        let Some((mut errand, manner)) = self.take_from_queue(uid) else { return };
+        let Some(last) = self.may_place(&mut errand) else { return };
+        let Some(Intent { spec, .. }) = Record::find(&bundle) else { return errand.retry_later() };
         let choice = self.choose(uid, &spec, manner).await;
-        errand.retry_after(&spec, &choice);
-        if choice.decision() != last.decision || matches!(choice, Choice::Host { .. }) {
-            let node = self.clone();
-            self.spawn(async move {
-                if node.reassign(uid, &spec, last.id, choice.decision()).await.is_err() {
-                    node.release(uid, &choice);
-                    errand.retry_later();
-                }
-                drop(errand);
-            });
+        if self.may_place(&mut errand) != Some(last) {
+            return self.release(uid, &choice);
         }
+        errand.retry_after(&spec, &choice);
+        let (decision, stored) = (choice.decision(), Record::find::<Assignment>(&bundle));
+        if matches!(choice, Choice::Host { .. }) {
+            // It is in flight now, and would count twice against those behind it.
+            self.state.lock().placer.line.put(uid, None);
+        } else if stored.is_some_and(|stored| (stored.id, &stored.decision) == (last, &decision)) {
+            return;
+        }
+        let node = self.clone();
+        self.spawn(async move {
+            if node.reassign(uid, &spec, last, decision).await.is_err() {
+                node.release(uid, &choice);
+                errand.retry_later();
+            }
+            drop(errand);
+        });
+    }
+
+    /// The assignment to follow, if the VM is still this agent's to place, and it may do that now.
+    fn may_place(&self, errand: &mut Errand) -> Option<AssignmentId> {
+        let (state, uid) = (self.state.lock(), errand.uid);
+        if self.duty(&state, uid) != Some(Duty::Queue) {
+            return None;
+        }
+        // The others may have taken it over.
+        if !state.may_judge() && !state.placer.is_new_work(uid) {
+            errand.retry = Some(Retry { epoch: errand.epoch, at: None, room_for: None });
+            return None;
+        }
+        state.index.vm(uid)?.assignment
     }
 
     /// None if another VM has come before it while its records were read.
-    fn take_from_queue(
-        self: &Arc<Self>,
-        uid: Uid,
-    ) -> Option<(Errand, Manner, Option<AssignmentId>)> {
+    fn take_from_queue(self: &Arc<Self>, uid: Uid) -> Option<(Errand, Manner)> {
         let mut guard = self.state.lock();
         let state = &mut *guard;
         self.first_in_queue(state).filter(|first| *first == uid)?;
         let entry = state.index.vm(uid);
-        let current = entry.and_then(|entry| entry.assignment);
         let patience = state.placer.patience.entry(uid).or_default();
-        if let (Some(Standing::Refused), Some(id)) = (entry.map(VmEntry::standing), current) {
+        if let Some(entry) = entry
+            && let (Standing::Refused, Some(id)) = (entry.standing(), entry.assignment)
+        {
             patience.shun_until =
                 Some(instant() + backoff(FIRST_SHUN, id.attempt / 2, LONGEST_SHUN));
         }
-        let shun_refusers = patience.shun_until.is_some_and(|until| instant() < until);
-        Some((
-            self.begin_errand(state, uid),
-            Manner { shun_refusers, ..Manner::default() },
-            current,
-        ))
+        let head = entry.and_then(|entry| entry.head.as_ref());
+        let manner = Manner {
+            turn: head.map(|head| Turn::new(uid, head.priority, head.created_at)),
+            dry_run: false,
+            shun_refusers: patience.shun_until.is_some_and(|until| instant() < until),
+        };
+        Some((self.begin_errand(state, uid), manner))
     }
 
     async fn reassign(
@@ -130,6 +165,26 @@ impl Node {
             decision,
         };
         self.publish(Write { events, ..Write::of([Record::new(uid, &assignment)]) }).await
+    }
+
+    /// Refuses a new VM that found no host, if waiting cannot help it or too many wait already.
+    pub(crate) fn check_queueing(&self, vm: &VmSpec, choice: &Choice) -> Result<()> {
+        let Choice::Nowhere { unplaced, .. } = choice else { return Ok(()) };
+        if let Some(fault) = unplaced.fault(vm) {
+            return Err(fault.into());
+        }
+        let state = self.state.lock();
+        let (queued, limit) = (state.placer.queue.len(), state.index.settings.queue_limit);
+        if queued < limit {
+            return Ok(());
+        }
+        Err(NodeError::Busy(format!(
+            "{} fits nowhere now ({}), and the queue of agent {} is at its limit of {limit}; \
+             try again later, or raise queue_limit with `shoal cluster set`",
+            vm.name,
+            unplaced.message,
+            self.name()
+        )))
     }
 
     pub(crate) fn queued_event(&self, uid: Uid, vm: &VmSpec, decision: &Decision) -> Option<Event> {

@@ -33,6 +33,7 @@ struct Machine {
     memory_mib: u64,
     boot: u32,
     up_at_ms: u64,
+    stopped: bool,
 }
 
 fn path(uid: &str) -> String {
@@ -49,14 +50,20 @@ impl Sim {
             None if self.full => return Err(Error::NoRoom("the simulated host is full".into())),
             _ => {
                 let up_at_ms = now_ms + u64::from(options.boot_ms);
-                let machine =
-                    Machine { cpu: vm.cpu, memory_mib: vm.memory_mib, boot: vm.boot, up_at_ms };
+                let machine = Machine {
+                    cpu: vm.cpu,
+                    memory_mib: vm.memory_mib,
+                    boot: vm.boot,
+                    up_at_ms,
+                    stopped: false,
+                };
                 write_json(&path(&vm.uid), &machine)?;
                 machine
             }
         };
         let left_ms = u32::try_from(machine.up_at_ms.saturating_sub(now_ms)).unwrap_or(u32::MAX);
         Ok(match options.fail {
+            _ if machine.stopped => Report::new(State::Stopped, "simulated"),
             _ if left_ms > 0 => Report::new(State::Starting, "booting").again_in_ms(left_ms),
             Some(message) => Report::new(State::Failed, message),
             None => Report::new(State::Running, "simulated"),
@@ -82,7 +89,12 @@ impl Provider for Sim {
     fn step(&self, vm: &Vm, goal: Goal) -> Result<Report> {
         match goal {
             Goal::Running => self.run(vm),
-            Goal::Stopped => Ok(Report::new(State::Stopped, "simulated")),
+            Goal::Stopped => {
+                if let Some(machine) = read_json::<Machine>(&path(&vm.uid))? {
+                    write_json(&path(&vm.uid), &Machine { stopped: true, ..machine })?;
+                }
+                Ok(Report::new(State::Stopped, "simulated"))
+            }
             Goal::Deleted => {
                 files::remove(&path(&vm.uid))?;
                 Ok(Report::new(State::Absent, ""))

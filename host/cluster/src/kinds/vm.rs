@@ -1,11 +1,10 @@
-//! The kinds of record, each with its one writer and its rule for merging.
+//! The records of a VM.
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use shoal_model::policy::PolicyChoice;
 use shoal_model::{
-    Digest, HostAdvert, Labels, MemberId, Name, Phase, Rejection, Resources, Timestamp, Uid, VmSpec,
+    Digest, Labels, MemberId, Name, Phase, Rejection, Resources, Timestamp, VmSpec, Want,
 };
 
 use crate::Body;
@@ -39,9 +38,15 @@ impl Body for Intent {
 /// Orders the assignments of one VM.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct AssignmentId {
+    /// Raised when a host or the placer is given up on, so a copy may be left from an earlier one.
     pub term: u64,
     pub placer: MemberId,
     pub attempt: u64,
+}
+
+impl AssignmentId {
+    /// Below any that a placer writes.
+    pub const NONE: Self = Self { term: 0, placer: MemberId([0; 6]), attempt: 0 };
 }
 
 /// Where a VM goes, or why it goes nowhere yet. Written by its placer alone.
@@ -57,8 +62,20 @@ pub struct Assignment {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Decision {
-    Sent { target: Target, policy: Name },
-    Queued { reason: String, message: String, rejections: Vec<Rejection> },
+    Sent {
+        target: Target,
+        /// None where it went back to a host that had it already.
+        policy: Option<Name>,
+    },
+    Queued {
+        reason: String,
+        message: String,
+        rejections: Vec<Rejection>,
+        /// Lets every placer leave that room to it.
+        wants: Vec<Want>,
+        /// The host that is emptied for it, where that is not the nearest to fitting.
+        reserves: Option<Name>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -92,6 +109,18 @@ pub struct Claim {
 pub enum Answer {
     Held(Box<Held>),
     Refused(Rejection),
+    /// Its copy gave way to another, and is gone.
+    Released,
+}
+
+/// How a copy gives way to a later one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Yielded {
+    /// It is being removed, and that is never undone.
+    Leaving,
+    /// It is stopped, and its disk stays.
+    Kept,
 }
 
 /// A VM on its host.
@@ -100,6 +129,11 @@ pub struct Held {
     pub provider: Name,
     pub simulated: bool,
     pub size: Resources,
+    pub boot: u32,
+    pub has_run: bool,
+    /// This boot has stopped or failed, and needs no more steps.
+    pub ended: bool,
+    pub yielded: Option<Yielded>,
     pub phase: Phase,
     pub reason: String,
     pub message: String,
@@ -134,103 +168,20 @@ impl Body for Deletion {
     const KIND: &'static str = "deletion";
 }
 
-/// An agent's key on the member list. It never changes.
+/// A create that reached some keepers and then failed. It frees the name and hides the VM.
+///
+/// It is not a mark, because another agent may have found the VM there and acknowledged it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Member {
-    pub name: Name,
-    pub key: Digest,
-    pub joined_at: Timestamp,
+pub struct Withdrawal {}
+
+impl Body for Withdrawal {
+    const KIND: &'static str = "withdrawal";
 }
 
-impl Body for Member {
-    const KIND: &'static str = "member";
-
-    fn name(&self) -> Option<String> {
-        Some(self.name.to_string())
-    }
-}
-
-/// What an agent says of itself and its hosts, under its member's uid.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Advert {
-    /// Zero is written for it when it joins, and the rest by itself.
-    pub sequence: u64,
-    pub address: String,
-    pub version: String,
-    /// The name of the policy that it uses, and the digest of the whole choice.
-    pub policy: Option<(Name, Digest)>,
-    pub hosts: Vec<Arc<HostAdvert>>,
-}
-
-impl Body for Advert {
-    const KIND: &'static str = "advert";
-
-    fn rank(&self) -> [u64; 3] {
-        [self.sequence, 0, 0]
-    }
-}
-
-/// The cluster's policy.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct PolicySetting {
-    pub choice: PolicyChoice,
-    pub generation: u64,
-    pub writer: MemberId,
-    pub at: Timestamp,
-}
-
-impl PolicySetting {
-    pub const UID: Uid = Uid { origin: 0, counter: 1 };
-}
-
-impl Body for PolicySetting {
-    const KIND: &'static str = "policy";
-
-    fn rank(&self) -> [u64; 3] {
-        [self.generation, self.writer.to_u64(), 0]
-    }
-}
-
-/// An account's token, by its hash. It never changes.
+/// An agent has acknowledged a repeat or an update of this VM, which beats a [`Withdrawal`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Token {
-    pub account: Name,
-    pub hash: Digest,
-}
+pub struct Vouch {}
 
-impl Body for Token {
-    const KIND: &'static str = "token";
-}
-
-/// Leave to join, named by its secret's hash. It never changes.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Invitation {
-    pub hash: Digest,
-    pub uses: u32,
-    pub expires_at: Timestamp,
-}
-
-impl Body for Invitation {
-    const KIND: &'static str = "invitation";
-
-    fn name(&self) -> Option<String> {
-        Some(self.hash.hex())
-    }
-}
-
-/// One use of an invitation. It is a name, so that keepers give each use out once.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Seat {
-    pub invitation: Uid,
-    pub number: u32,
-    /// The hash of a secret that only the host that took it has.
-    pub holder: Digest,
-}
-
-impl Body for Seat {
-    const KIND: &'static str = "seat";
-
-    fn name(&self) -> Option<String> {
-        Some(format!("{}/{}", self.invitation, self.number))
-    }
+impl Body for Vouch {
+    const KIND: &'static str = "vouch";
 }

@@ -1,11 +1,12 @@
 //! Turns the ledger into the objects that users read.
 
+mod vm;
+
 use std::ops::Bound;
 
-use shoal_cluster::kinds::{Answer, Assignment, Claim, Decision, Deletion, Held, Intent};
 use shoal_cluster::{EventQuery, Fronted, Record};
-use shoal_model::api::{Host, HostState, HostStatus, Page, Vm, VmStatus};
-use shoal_model::{Condition, Event, MemberId, Name, Phase, Timestamp, Uid};
+use shoal_model::api::{Host, HostStatus, Page, Vm};
+use shoal_model::{Event, Name, Uid};
 
 use crate::error::{NodeError, Result};
 use crate::node::State;
@@ -17,70 +18,6 @@ const PAGE_BYTES: usize = 8 << 20;
 impl Node {
     pub(crate) async fn view_of(&self, uid: Uid) -> Result<Option<Vm>> {
         Ok(self.view(&self.bundle(uid).await?))
-    }
-
-    /// A VM from its records.
-    pub(crate) fn view(&self, records: &[Record]) -> Option<Vm> {
-        let intent: Intent = Record::find(records)?;
-        let assignment: Assignment = Record::find(records)?;
-        let mut status = VmStatus::default();
-        let (mut changed_at, mut updated_at) = (intent.created_at, assignment.at);
-        match assignment.decision {
-            Decision::Queued { reason, message, rejections } => {
-                (status.reason, status.message, status.rejections) = (reason, message, rejections);
-            }
-            Decision::Sent { target, policy } => {
-                status.policy = Some(policy);
-                let mut claims = records.iter().filter_map(Record::read::<Claim>);
-                let claim = claims.find(|claim| {
-                    (&claim.host, claim.agent) == (&target.host, target.agent)
-                        && claim.answers >= assignment.id
-                });
-                let reachable = self.sees(&self.state.lock(), target.agent);
-                match claim {
-                    None => {
-                        let note = if reachable { "" } else { ", which is unreachable" };
-                        say(&mut status, "assigned", format!("sent to {}{note}", target.host));
-                    }
-                    Some(Claim { answer: Answer::Refused(rejection), .. }) => {
-                        say(
-                            &mut status,
-                            "refused",
-                            format!("{}: {}", rejection.host, rejection.message),
-                        );
-                    }
-                    Some(Claim { answer: Answer::Held(held), at, .. }) => {
-                        (changed_at, updated_at) = (held.ready_changed_at, at);
-                        status = admitted(*held, &target.host, status);
-                        if !reachable {
-                            status.phase = Phase::Unknown;
-                            say(
-                                &mut status,
-                                "host-unreachable",
-                                format!("{} is unreachable", target.host),
-                            );
-                        }
-                    }
-                }
-            }
-        }
-        if let Some(Deletion { at }) = Record::find(records) {
-            (status.phase, changed_at, updated_at) = (Phase::Deleting, at, updated_at.max(at));
-            if !["delete-failed", "host-unreachable"].contains(&&*status.reason) {
-                say(&mut status, "deleting", String::new());
-            }
-        }
-        status.conditions = vec![ready(&status, changed_at, updated_at)];
-        let Intent { spec, generation, created_at, .. } = intent;
-        let spec = std::sync::Arc::unwrap_or_clone(spec);
-        Some(Vm {
-            kind: "vm".into(),
-            spec,
-            uid: records.first()?.uid,
-            generation,
-            created_at,
-            status,
-        })
     }
 
     /// In order of name. Only the page's own records are read.
@@ -128,11 +65,7 @@ impl Node {
         let state = self.state.lock();
         let host =
             state.index.fleet.hosts().get(name).and_then(|fronted| self.host_view(&state, fronted));
-        host.ok_or_else(|| {
-            NodeError::NotFound(format!(
-                "there is no host named {name}; `shoal get hosts` lists them"
-            ))
-        })
+        host.ok_or_else(|| NodeError::no_host(name))
     }
 
     fn host_view(&self, state: &State, Fronted { agent, host }: &Fronted) -> Option<Host> {
@@ -170,10 +103,6 @@ impl Node {
         })
     }
 
-    pub(crate) fn state_of(&self, state: &State, agent: MemberId) -> HostState {
-        if self.sees(state, agent) { HostState::Up } else { HostState::Unreachable }
-    }
-
     pub async fn list_events(&self, query: EventQuery) -> Result<Vec<Event>> {
         self.store(move |database| database.events(&query)).await
     }
@@ -203,40 +132,5 @@ impl Node {
                 "{name} is on {host}, which is unreachable; try again when it is back"
             ))
         })
-    }
-}
-
-fn say(status: &mut VmStatus, reason: &str, message: String) {
-    (status.reason, status.message) = (reason.into(), message);
-}
-
-fn admitted(held: Held, host: &Name, status: VmStatus) -> VmStatus {
-    VmStatus {
-        phase: held.phase,
-        reason: held.reason,
-        message: held.message,
-        host: Some(host.clone()),
-        provider: Some(held.provider),
-        simulated: held.simulated,
-        assigned_cpu: Some(held.size.cpu),
-        assigned_memory_mib: Some(held.size.memory_mib),
-        image_fqn: held.image_fqn,
-        ip: held.ip,
-        scheduled_at: Some(held.scheduled_at),
-        started_at: held.started_at,
-        details: held.details,
-        ..status
-    }
-}
-
-fn ready(status: &VmStatus, changed_at: Timestamp, updated_at: Timestamp) -> Condition {
-    let (reason, message) = (status.reason.clone(), status.message.clone());
-    Condition {
-        kind: "ready".into(),
-        status: status.phase == Phase::Running,
-        reason,
-        message,
-        changed_at,
-        updated_at,
     }
 }

@@ -1,0 +1,66 @@
+//! `cluster set` and `host forget`.
+
+use std::io::{self, IsTerminal, Write};
+
+use anyhow::{Result, bail};
+use http::Method;
+use serde_json::{Map, Value};
+use shoal_model::api::Forgotten;
+use shoal_model::{ClusterSettings, Name, plural};
+
+use crate::args::{Format, Global, Usage};
+use crate::fleet::{Answer, Fleet};
+use crate::output::{note, print, print_json, tables, warn_of_one_disk};
+
+pub(super) async fn set(global: &Global, pairs: Vec<(String, String)>) -> Result<()> {
+    let mut keys = Map::new();
+    for (key, value) in pairs {
+        let (key, value) = (key.trim().to_owned(), Value::from(value));
+        ClusterSettings::default().set(&key, &value).map_err(|fault| Usage(fault.to_string()))?;
+        if keys.insert(key.clone(), value).is_some() {
+            return Err(Usage(format!("{key} is given twice; keep one")).into());
+        }
+    }
+    let answer = Fleet::connect(global)?.call(Method::PATCH, "cluster", Some(&keys.into())).await?;
+    report(global, &answer, tables::cluster(&answer.read()?))
+}
+
+pub(super) async fn forget(global: &Global, name: &Name, yes: bool, force: bool) -> Result<()> {
+    let (fleet, path) = (Fleet::connect(global)?, format!("hosts/{name}?force={force}"));
+    if !yes {
+        let plan = fleet.call(Method::DELETE, &format!("{path}&dry_run=true"), None).await?;
+        note(format!("This removes {} from the cluster for good.", consequences(&plan.read()?)));
+        note(
+            "Be sure that its VMs are not running: even those with at_most_once may start elsewhere.",
+        );
+        if !io::stdin().is_terminal() {
+            return Err(Usage("there is no terminal to ask at; give --yes".into()).into());
+        }
+        write!(io::stderr(), "Forget {name}? [y/N] ")?;
+        let reply = io::stdin().lines().next().transpose()?.unwrap_or_default();
+        if !["y", "yes"].contains(&&*reply.trim().to_lowercase()) {
+            bail!("{name} was not forgotten");
+        }
+    }
+    let answer = fleet.call(Method::DELETE, &path, None).await?;
+    report(global, &answer, format!("forgot {}", consequences(&answer.read()?)))
+}
+
+fn consequences(Forgotten { name, remotes, replaced_vms, failed_vms }: &Forgotten) -> String {
+    let parts = [
+        (!remotes.is_empty()).then(|| format!("with its remotes {}", remotes.join(", "))),
+        (*replaced_vms > 0).then(|| format!("{} to be placed again", plural(*replaced_vms, "VM"))),
+        (*failed_vms > 0).then(|| format!("{} left as failed", plural(*failed_vms, "VM"))),
+    ];
+    match parts.into_iter().flatten().collect::<Vec<_>>().join("; ") {
+        nothing if nothing.is_empty() => format!("host {name}"),
+        parts => format!("host {name} ({parts})"),
+    }
+}
+
+fn report(global: &Global, answer: &Answer, text: String) -> Result<()> {
+    if answer.is_on_one_disk() {
+        warn_of_one_disk();
+    }
+    if global.output == Format::Json { print_json(&answer.value) } else { print(text) }
+}

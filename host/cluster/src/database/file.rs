@@ -1,0 +1,93 @@
+//! Making the file, and opening it.
+//!
+//! Invariant: a file that is damaged or too new is left byte for byte as it was found.
+
+use std::path::Path;
+
+use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
+use rusqlite::{Connection, OpenFlags};
+
+use super::{Database, Result, StoreError};
+
+/// Kept in `user_version`.
+pub(super) const FORMAT: u32 = 1;
+
+const SCHEMA: &str = "
+    CREATE TABLE records (
+        uid BLOB NOT NULL, kind TEXT NOT NULL, part TEXT NOT NULL,
+        rank BLOB NOT NULL, hash BLOB NOT NULL, name TEXT, body TEXT NOT NULL,
+        PRIMARY KEY (uid, kind, part)
+    ) WITHOUT ROWID;
+    CREATE INDEX records_by_name ON records (kind, name) WHERE name IS NOT NULL;
+    CREATE TABLE holdings (uid BLOB PRIMARY KEY, body TEXT NOT NULL) WITHOUT ROWID;
+    CREATE TABLE blobs (
+        digest BLOB NOT NULL, number INTEGER NOT NULL, bytes BLOB NOT NULL,
+        PRIMARY KEY (digest, number)
+    );
+    CREATE TABLE events (
+        id TEXT NOT NULL UNIQUE, last_at INTEGER NOT NULL, count INTEGER NOT NULL,
+        kind TEXT NOT NULL, name TEXT NOT NULL, body TEXT NOT NULL
+    );
+    CREATE TABLE counters (name TEXT PRIMARY KEY, value INTEGER NOT NULL);
+";
+
+impl Database {
+    /// Makes an empty ledger in a new or empty file. The path may be one of SQLite's URIs.
+    pub fn create(path: &Path) -> Result<Self> {
+        let connection = Connection::open(path)?;
+        configure(&connection)?;
+        connection
+            .execute_batch(&format!("BEGIN; {SCHEMA} PRAGMA user_version = {FORMAT}; COMMIT;"))?;
+        Ok(Self { connection, fingerprint: 0 })
+    }
+
+    pub fn in_memory() -> Result<Self> {
+        Self::create(Path::new(":memory:"))
+    }
+
+    /// Opens a ledger, once every page and record of it has proved sound.
+    pub fn open(path: &Path) -> Result<Self> {
+        let damaged = |cause: &str| Err(StoreError::Damaged(cause.into()));
+        // SQLite takes an empty file for a new one, and deletes the log beside it.
+        if path.metadata().is_ok_and(|file| file.len() == 0) {
+            return damaged("the file is empty");
+        }
+        let flags = OpenFlags::default().difference(OpenFlags::SQLITE_OPEN_CREATE);
+        let connection = Connection::open_with_flags(path, flags)?;
+        connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+        match connection.pragma_query_value(None, "user_version", |row| row.get(0))? {
+            0 => return damaged("it holds no ledger"),
+            format if format > FORMAT => return Err(StoreError::TooNew(format)),
+            _ => {}
+        }
+        let verdict: String =
+            connection.query_row("PRAGMA integrity_check(1)", [], |row| row.get(0))?;
+        if verdict != "ok" {
+            return damaged(verdict.lines().last().unwrap_or_default());
+        }
+        let mut database = Self { connection, fingerprint: 0 };
+        let (mut stored, mut found) = (0, 0);
+        database.each_hash(|_, hash| stored ^= hash)?;
+        database.each_record(|record| found ^= record.hash())?;
+        if stored != found {
+            return damaged("a record does not match its checksum");
+        }
+        database.fingerprint = stored;
+        configure(&database.connection)?;
+        database.connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
+        Ok(database)
+    }
+}
+
+fn configure(connection: &Connection) -> Result<()> {
+    connection.set_prepared_statement_cache_capacity(32);
+    // Setting this writes even where it changes nothing, which a full disk would refuse.
+    if connection.pragma_query_value(None, "auto_vacuum", |row| row.get::<_, u8>(0))? == 0 {
+        connection.execute_batch("PRAGMA auto_vacuum = INCREMENTAL")?;
+    }
+    // On macOS only `fullfsync` reaches the disk; elsewhere it is ignored.
+    Ok(connection.execute_batch(
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
+         PRAGMA fullfsync = ON; PRAGMA journal_size_limit = 8388608;",
+    )?)
+}

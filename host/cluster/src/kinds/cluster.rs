@@ -1,0 +1,150 @@
+//! The records of the cluster itself: who is in it, and how it is set.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use shoal_model::policy::PolicyChoice;
+use shoal_model::{Digest, HostAdvert, MemberId, Name, Timestamp, Uid};
+
+use crate::Body;
+
+/// An agent's key on the member list. It never changes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Member {
+    pub name: Name,
+    pub key: Digest,
+    pub joined_at: Timestamp,
+}
+
+impl Body for Member {
+    const KIND: &'static str = "member";
+
+    fn name(&self) -> Option<String> {
+        Some(self.name.to_string())
+    }
+}
+
+/// A key that is off the member list for good. It never changes.
+///
+/// The member's own records are marked. This tells one that left from one not yet heard of.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Departure {
+    pub name: Name,
+    pub key: Digest,
+    /// An operator has vouched that it is gone. Otherwise its machine joined again as a new member.
+    pub forgotten: bool,
+}
+
+impl Body for Departure {
+    const KIND: &'static str = "departure";
+}
+
+/// What an agent says of itself and its hosts, under its member's uid.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Advert {
+    /// Zero is written for it when it joins, and the rest by itself.
+    pub sequence: u64,
+    pub address: String,
+    pub version: String,
+    /// The name of the policy that it uses, and the digest of the whole choice.
+    pub policy: Option<(Name, Digest)>,
+    pub hosts: Vec<Arc<HostAdvert>>,
+}
+
+impl Body for Advert {
+    const KIND: &'static str = "advert";
+
+    fn rank(&self) -> [u64; 3] {
+        [self.sequence, 0, 0]
+    }
+}
+
+/// The cluster's policy.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PolicySetting {
+    pub choice: PolicyChoice,
+    pub generation: u64,
+    pub writer: MemberId,
+    pub at: Timestamp,
+}
+
+impl PolicySetting {
+    pub const UID: Uid = Uid { origin: 0, counter: 1 };
+}
+
+impl Body for PolicySetting {
+    const KIND: &'static str = "policy";
+
+    fn rank(&self) -> [u64; 3] {
+        [self.generation, self.writer.to_u64(), 0]
+    }
+}
+
+/// One of the cluster's settings. Each merges alone, so changes to two keys both survive.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Setting {
+    pub key: String,
+    pub value: serde_json::Value,
+    pub generation: u64,
+    pub writer: MemberId,
+}
+
+impl Setting {
+    pub const UID: Uid = Uid { origin: 0, counter: 2 };
+}
+
+impl Body for Setting {
+    const KIND: &'static str = "setting";
+
+    fn part(&self) -> String {
+        self.key.clone()
+    }
+
+    fn rank(&self) -> [u64; 3] {
+        [self.generation, self.writer.to_u64(), 0]
+    }
+}
+
+/// An account's token, by its hash. It never changes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Token {
+    pub account: Name,
+    pub hash: Digest,
+}
+
+impl Body for Token {
+    const KIND: &'static str = "token";
+}
+
+/// Leave to join, named by its secret's hash. It never changes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Invitation {
+    pub hash: Digest,
+    pub uses: u32,
+    pub expires_at: Timestamp,
+}
+
+impl Body for Invitation {
+    const KIND: &'static str = "invitation";
+
+    fn name(&self) -> Option<String> {
+        Some(self.hash.hex())
+    }
+}
+
+/// One use of an invitation. It is a name, so that keepers give each use out once.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Seat {
+    pub invitation: Uid,
+    pub number: u32,
+    /// The hash of a secret that only the host that took it has.
+    pub holder: Digest,
+}
+
+impl Body for Seat {
+    const KIND: &'static str = "seat";
+
+    fn name(&self) -> Option<String> {
+        Some(format!("{}/{}", self.invitation, self.number))
+    }
+}

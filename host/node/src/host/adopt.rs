@@ -1,0 +1,90 @@
+//! Takes on the VMs that an earlier member left on this machine, as far as the ledger knows them.
+
+use std::sync::Arc;
+
+use shoal_cluster::kinds::{Answer, AssignmentId, Claim, Intent};
+use shoal_cluster::{Body, Marks, Record, VmEntry};
+use shoal_model::{Name, Power, Resources, Subject, Uid, VmSpec};
+use shoal_placement::Grant;
+
+use super::holding::Holding;
+use crate::Node;
+use crate::error::Result;
+use crate::node::State;
+
+impl Node {
+    /// Has each VM that a provider lists and no host here holds looked up in the ledger.
+    pub(super) fn review_found(self: &Arc<Self>, state: &mut State) {
+        let unknown = state.hosts.local.values().flat_map(|local| local.unknown());
+        let uids: Vec<Uid> = unknown.filter_map(|owned| owned.uid.parse().ok()).collect();
+        uids.into_iter().for_each(|uid| self.wake_tender(state, uid));
+    }
+
+    fn found(state: &State, uid: Uid) -> Option<(Name, Name, Resources)> {
+        state.hosts.local.iter().find_map(|(host, local)| {
+            local.providers.iter().find_map(|(provider, survey)| {
+                let owned =
+                    survey.unknown.iter().flatten().find(|one| one.uid.parse() == Ok(uid))?;
+                Some((host.clone(), provider.clone(), owned.size.clone()))
+            })
+        })
+    }
+
+    /// The VM then goes on, gives way or is removed, as any other copy does.
+    pub(super) async fn adopt(self: &Arc<Self>, uid: Uid) -> Result<Option<Holding>> {
+        let found = Self::found(&self.state.lock(), uid);
+        let Some((host, provider, size)) = found else { return Ok(None) };
+        let bundle = self.bundle(uid).await?;
+        if !self.is_free_to_adopt(&host, &VmEntry::of(&bundle)) {
+            return Ok(None);
+        }
+        let claims = bundle.iter().filter_map(Record::read::<Claim>);
+        let last = claims.filter(|claim| claim.host == host).max_by_key(|claim| claim.answers);
+        let (spec, boot, answers) = match Record::find::<Intent>(&bundle) {
+            Some(Intent { spec, boot, .. }) => {
+                (spec, boot, Some(last.as_ref().map_or(AssignmentId::NONE, |claim| claim.answers)))
+            }
+            // Only its uid is left, which is all that a provider needs in order to remove it.
+            None if bundle.iter().any(|record| record.kind == Marks::KIND) => {
+                let name = uid.to_string().parse().expect("a uid is a valid name");
+                (Arc::new(VmSpec::named(name)), 0, None)
+            }
+            None => return Ok(None),
+        };
+        let subject = Subject::vm(&spec.name, uid);
+        let event = answers.map(|_| self.event(subject, "adopted", format!("found on {host}")));
+        let mut holding = self.new_holding(host, spec, boot, Grant { provider, size });
+        if let Some(Claim { answer: Answer::Held(held), .. }) = last
+            && held.provider == holding.held.provider
+        {
+            // A stop that it was asked for may not have been carried out.
+            let was_stopped = held.reason == "stopped" || held.yielded.is_some();
+            holding.power = if was_stopped { Power::Stopped } else { Power::Running };
+            holding.held = *held;
+            holding.held.ended &= !was_stopped;
+        }
+        let mut write = self.holding_write(uid, &holding, answers);
+        write.events.extend(event);
+        self.publish(write).await?;
+        let hosts = &mut self.state.lock().hosts;
+        hosts.held.insert(uid, holding.host.clone());
+        if let Some(local) = hosts.local.get_mut(&holding.host) {
+            local.book.restore(uid, holding.held.size.clone());
+            let lists = local.providers.values_mut().filter_map(|survey| survey.unknown.as_mut());
+            lists.for_each(|list| list.retain(|owned| owned.uid.parse() != Ok(uid)));
+        }
+        self.advert_changed.notify_one();
+        Ok(Some(holding))
+    }
+
+    /// Two agents may front one back end under one name, and then each lists the other's VMs.
+    fn is_free_to_adopt(&self, host: &Name, entry: &VmEntry) -> bool {
+        let fleet = &self.state.lock().index.fleet;
+        let is_another = |agent| agent != self.me && !fleet.has_departed(agent);
+        let sent_to = entry.target.iter().map(|target| (&target.host, target.agent));
+        let mut places =
+            sent_to.chain(entry.replicas().map(|(claim, _)| (&claim.host, claim.agent)));
+        fleet.hosts().get(host).is_some_and(|fronted| fronted.agent == self.me)
+            && !places.any(|(place, agent)| place == host && is_another(agent))
+    }
+}

@@ -1,0 +1,66 @@
+//! What the ledger wants of a copy that a host holds.
+
+use shoal_cluster::Standing;
+use shoal_cluster::kinds::{AssignmentId, Yielded};
+use shoal_model::{Name, OnHostLost, Power, Uid};
+
+use super::holding::Holding;
+use crate::Node;
+
+#[derive(Default)]
+pub(super) struct Wish {
+    /// None to delete it.
+    pub(super) power: Option<Power>,
+    pub(super) boot: u32,
+    pub(super) yielded: Option<Yielded>,
+    /// The assignment that the host's claim answers; none once a mark has removed that.
+    pub(super) answers: Option<AssignmentId>,
+    /// That is a newer one, so the claim must be written again.
+    pub(super) is_reinstated: bool,
+    /// An assignment to another host of this agent, which can hold a VM only once.
+    pub(super) misdirected: Option<(Name, AssignmentId)>,
+}
+
+impl Node {
+    pub(super) fn wish(&self, uid: Uid, Holding { host, held, .. }: &Holding) -> Wish {
+        let mut state = self.state.lock();
+        let Some(entry) = state.index.vm(uid) else {
+            if state.hosts.orphans.insert(uid) {
+                self.advert_changed.notify_one();
+            }
+            return Wish::default();
+        };
+        let head = entry.head.as_ref();
+        let mut wish = Wish {
+            power: Some(head.map_or(Power::Running, |head| head.power)),
+            boot: head.map_or(0, |head| head.boot),
+            yielded: held.yielded,
+            answers: entry.claim_of(host, self.me).map(|claim| claim.answers),
+            ..Wish::default()
+        };
+        match entry.standing() {
+            _ if entry.deleting => wish.power = None,
+            _ if held.yielded == Some(Yielded::Leaving) => {}
+            Standing::Unanswered(target) if target.agent == self.me && target.host == *host => {
+                (wish.answers, wish.yielded, wish.is_reinstated) = (entry.assignment, None, true);
+            }
+            Standing::Unanswered(target) if target.agent == self.me => {
+                wish.misdirected = entry.assignment.map(|id| (target.host.clone(), id));
+            }
+            // A copy that has run gives way only to one that has run too, and is not gone itself.
+            Standing::Admitted(claim, other)
+                if claim.agent != self.me
+                    && other.yielded.is_none()
+                    && (other.has_run || (other.ended && !held.has_run))
+                    && !state.is_lost(claim.agent)
+                    && !state.index.fleet.has_departed(claim.agent) =>
+            {
+                let is_disposable =
+                    head.is_some_and(|head| head.on_host_lost == OnHostLost::Replace);
+                wish.yielded = Some(if is_disposable { Yielded::Leaving } else { Yielded::Kept });
+            }
+            _ => {}
+        }
+        wish
+    }
+}

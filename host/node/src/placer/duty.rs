@@ -1,0 +1,139 @@
+//! What a VM needs next from a placer, and whether that is this agent's to do.
+//!
+//! It reads the index and who is gone, and acts on nothing. Invariant: no duty sends a VM to a new
+//! host while a copy that binds it is known, or while its own host is merely silent.
+
+use shoal_cluster::kinds::{Target, Yielded};
+use shoal_cluster::{ClaimHead, Replica, Standing, VmEntry, rank_keepers};
+use shoal_model::{MemberId, Name, OnHostLost, Uid};
+
+use crate::Node;
+use crate::node::State;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Duty {
+    /// Find it a host.
+    Queue,
+    /// Get the answer of the agent that it was sent to.
+    Ask(MemberId),
+    /// Queue it in a new term, since its host is gone.
+    Replace(Name),
+    /// Queue it in a new term, since its placer is gone.
+    TakeOver(MemberId),
+    /// Assign it to a host that has a copy already.
+    Reinstate(Target),
+    /// Mark it: it is deleted, and no host will.
+    Bury,
+    /// Mark it once no member can have vouched for it.
+    Sweep,
+}
+
+impl Node {
+    pub(super) fn duty(&self, state: &State, uid: Uid) -> Option<Duty> {
+        let entry = state.index.vm(uid)?;
+        let (head, placer) = (entry.head.as_ref()?, entry.assignment?.placer);
+        if let Some(own) = self.inherited(state, entry) {
+            return Some(Duty::Reinstate(own.target()));
+        }
+        if placer == self.me {
+            return self.need(state, entry);
+        }
+        if !state.is_gone(placer) || !state.may_judge() {
+            return None;
+        }
+        let duty = match self.need(state, entry)? {
+            duty @ (Duty::Bury | Duty::Sweep) => duty,
+            // Its host answers without being asked.
+            Duty::Ask(_) => return None,
+            // The placer may be alive, and sending it somewhere.
+            _ if head.at_most_once && !state.index.fleet.is_forgotten(placer) => return None,
+            Duty::Queue => Duty::TakeOver(placer),
+            duty => duty,
+        };
+        let heirs = rank_keepers(uid.to_bytes(), self.in_sight(state).into_iter());
+        (heirs.first() == Some(&self.me)).then_some(duty)
+    }
+
+    /// This agent's copy of a VM that is assigned to the member which its machine used to be.
+    fn inherited<'a>(&self, state: &State, entry: &'a VmEntry) -> Option<&'a ClaimHead> {
+        let target = entry.target.as_ref().filter(|_| entry.is_live())?;
+        let own = entry.claim_of(&target.host, self.me)?;
+        let stays = own.replica.as_ref()?.yielded != Some(Yielded::Leaving);
+        (stays && state.index.fleet.has_departed(target.agent)).then_some(own)
+    }
+
+    fn need(&self, state: &State, entry: &VmEntry) -> Option<Duty> {
+        let fleet = &state.index.fleet;
+        match entry.standing() {
+            Standing::Incomplete => None,
+            Standing::Withdrawn => Some(Duty::Sweep),
+            _ if entry.deleting => (!entry.has_host(fleet)).then_some(Duty::Bury),
+            Standing::Queued | Standing::Refused => Some(match self.fallback(state, entry) {
+                Some(claim) => Duty::Reinstate(claim.target()),
+                None => Duty::Queue,
+            }),
+            Standing::Unanswered(target) if is_given_up(state, entry, target) => {
+                match self.fallback(state, entry) {
+                    Some(claim) if claim.is_at(target) => None,
+                    Some(claim) => Some(Duty::Reinstate(claim.target())),
+                    None => Some(Duty::Replace(target.host.clone())),
+                }
+            }
+            Standing::Unanswered(target) => {
+                (!fleet.has_departed(target.agent)).then_some(Duty::Ask(target.agent))
+            }
+            Standing::Admitted(claim, replica) => {
+                let target = entry.target.as_ref()?;
+                let is_replaceable = entry.head.as_ref()?.on_host_lost == OnHostLost::Replace;
+                match self.better_copy(state, entry, claim, replica) {
+                    Some(other) => Some(Duty::Reinstate(other.target())),
+                    None => {
+                        (is_replaceable && entry.should_run() && is_given_up(state, entry, target))
+                            .then(|| Duty::Replace(target.host.clone()))
+                    }
+                }
+            }
+        }
+    }
+
+    /// The copy that a VM with no host goes back to: one that is in sight, or that binds it.
+    fn fallback<'a>(&self, state: &State, entry: &'a VmEntry) -> Option<&'a ClaimHead> {
+        let fleet = &state.index.fleet;
+        let usable = entry.replicas().filter(|(claim, replica)| {
+            replica.yielded != Some(Yielded::Leaving)
+                && (self.sees(state, claim.agent) || entry.is_bound_by(claim, fleet))
+        });
+        let best = usable.max_by_key(|(claim, replica)| {
+            let is_member = !fleet.has_departed(claim.agent);
+            (is_member, replica.yielded.is_none(), replica.has_run, claim.answers, claim.agent)
+        });
+        best.map(|(claim, _)| claim)
+    }
+
+    /// An earlier copy that is still going, where the one that was to replace it came to nothing.
+    fn better_copy<'a>(
+        &self,
+        state: &State,
+        entry: &'a VmEntry,
+        claim: &ClaimHead,
+        replica: &Replica,
+    ) -> Option<&'a ClaimHead> {
+        let is_gone = state.is_gone(claim.agent);
+        let is_void = is_gone && (!replica.has_run || state.index.fleet.has_departed(claim.agent));
+        let others = entry.replicas().filter(|(other, copy)| {
+            (&other.host, other.agent) != (&claim.host, claim.agent)
+                && copy.yielded.is_none()
+                && self.sees(state, other.agent)
+                && (is_void || (replica.ended && !replica.has_run && copy.has_run))
+        });
+        others.max_by_key(|(other, copy)| (copy.has_run, other.answers)).map(|(other, _)| other)
+    }
+}
+
+/// Whether the VM may be sent elsewhere without this host's answer.
+fn is_given_up(state: &State, entry: &VmEntry, target: &Target) -> bool {
+    let fleet = &state.index.fleet;
+    state.is_gone(target.agent)
+        && !entry.needs_forgetting(&target.host, target.agent, fleet)
+        && state.may_judge()
+}

@@ -1,0 +1,100 @@
+//! The errands that follow a loss or a failed create. Each ends when its duty is no longer due.
+
+use std::sync::Arc;
+
+use futures::future::join_all;
+use shoal_cluster::kinds::{Assignment, AssignmentId, Decision};
+use shoal_cluster::{Marks, Record, Write};
+use shoal_model::{MemberId, Subject, Uid};
+
+use super::duty::Duty;
+use super::{Errand, LONGEST_ASKING_GAP};
+use crate::Node;
+use crate::error::{NodeError, Result};
+use crate::peers::{Request, Response};
+
+impl Node {
+    pub(super) async fn recover(self: Arc<Self>, errand: Errand, duty: Duty) {
+        let uid = errand.uid;
+        let outcome = {
+            // A lost host may have had thousands, and each asks the keepers.
+            let _place = self.recovering.acquire().await;
+            match &duty {
+                Duty::Bury => self.publish(Write::of([Marks::of(uid)])).await,
+                Duty::Sweep => self.sweep(uid).await,
+                _ => self.open_term(uid, &duty).await,
+            }
+        };
+        if let Err(error) = outcome {
+            tracing::debug!("VM {uid} must wait for {duty:?}: {error}");
+            self.await_state(LONGEST_ASKING_GAP, |state| {
+                self.duty(state, uid).as_ref() != Some(&duty)
+            })
+            .await;
+        }
+    }
+
+    async fn open_term(self: &Arc<Self>, uid: Uid, duty: &Duty) -> Result<()> {
+        let name = self
+            .state
+            .lock()
+            .index
+            .vm(uid)
+            .and_then(|entry| entry.head.as_ref())
+            .map(|head| head.name.clone());
+        let Some(name) = name else { return Ok(()) };
+        // The silent side may have placed it, and told only the keepers.
+        self.refresh("", &name, vec![uid]).await?;
+        let (last, gone) = {
+            let state = self.state.lock();
+            let last = state.index.vm(uid).and_then(|entry| entry.assignment);
+            let Some(last) = last.filter(|_| self.duty(&state, uid).as_ref() == Some(duty)) else {
+                return Ok(());
+            };
+            (last, self.name_of(&state, last.placer))
+        };
+        let (reason, message) = match duty {
+            Duty::Reinstate(target) => ("reinstated", format!("stays on {}", target.host)),
+            Duty::Replace(host) => ("replaced", format!("{host} is gone, so it is placed again")),
+            _ => ("taken-over", format!("{gone} is gone, so {} places it", self.name())),
+        };
+        let decision = match duty {
+            Duty::Reinstate(target) => Decision::Sent { target: target.clone(), policy: None },
+            _ => Decision::Queued {
+                reason: reason.into(),
+                message: message.clone(),
+                rejections: Vec::new(),
+                wants: Vec::new(),
+                reserves: None,
+            },
+        };
+        let id = AssignmentId { term: last.term + 1, placer: self.me, attempt: 0 };
+        let record = Record::new(uid, &Assignment { id, at: self.now(), decision });
+        let event = self.warning(Subject::vm(&name, uid), reason, message);
+        self.replicate(&name, Write::of([record]).with_event(event)).await.map(drop)
+    }
+
+    /// A member that has the withdrawal acknowledges nothing more, so its word is final.
+    async fn sweep(self: &Arc<Self>, uid: Uid) -> Result<()> {
+        let unheard = || NodeError::Unavailable("a member has not answered".into());
+        let members = self.other_members(&self.state.lock());
+        if !members.iter().all(|member| self.sees(&self.state.lock(), *member)) {
+            return Err(unheard());
+        }
+        let push = Request::Push { records: self.bundle(uid).await?, events: Vec::new() };
+        let ask = async |member: MemberId| {
+            self.call(member, push.clone()).await.ok()?;
+            match self.call(member, Request::Fetch { uids: vec![uid] }).await {
+                Ok(Response::Fetched { records, .. }) => Some(records),
+                _ => None,
+            }
+        };
+        let answers: Option<Vec<_>> =
+            join_all(members.into_iter().map(&ask)).await.into_iter().collect();
+        self.absorb(answers.ok_or_else(unheard)?.concat(), Vec::new()).await?;
+        if self.duty(&self.state.lock(), uid) == Some(Duty::Sweep) {
+            self.publish(Write::of([Marks::of(uid)])).await?;
+        }
+        Ok(())
+    }
+}

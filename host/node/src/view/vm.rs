@@ -1,0 +1,184 @@
+//! One VM, from its records and from who is in sight.
+
+use std::sync::Arc;
+
+use shoal_cluster::kinds::{
+    Answer, Assignment, Claim, Decision, Deletion, Held, Intent, Target, Yielded,
+};
+use shoal_cluster::{Record, VmEntry};
+use shoal_model::api::{HostState, OtherCopy, Vm, VmStatus};
+use shoal_model::{Condition, Name, OnHostLost, Phase, Timestamp, Uid, VmSpec};
+
+use crate::Node;
+use crate::node::State;
+
+/// The reasons that say why a delete has not finished.
+const DELETE_OBSTACLES: [&str; 3] = ["delete-failed", "host-unreachable", "host-lost"];
+
+impl Node {
+    pub(crate) fn view(&self, records: &[Record]) -> Option<Vm> {
+        let (intent, entry) = (Record::find::<Intent>(records)?, VmEntry::of(records));
+        let assignment: Assignment = Record::find(records)?;
+        let claims: Vec<Claim> = records.iter().filter_map(Record::read).collect();
+        if entry.is_withdrawn() && entry.replicas().next().is_none() {
+            return None;
+        }
+        let (uid, state) = (records.first()?.uid, self.state.lock());
+        let mut status = VmStatus::default();
+        let (mut changed_at, mut updated_at) = (intent.created_at, assignment.at);
+        match (assignment.decision, &entry.target) {
+            (Decision::Queued { reason, message, rejections, .. }, None) => {
+                (status.reason, status.message, status.rejections) = (reason, message, rejections);
+                self.explain_delay(&state, uid, &entry, &mut status);
+            }
+            (Decision::Sent { policy, .. }, _) => status.policy = policy,
+            _ => {}
+        }
+        if let Some(target) = &entry.target {
+            say(&mut status, "assigned", format!("sent to {}", target.host));
+        }
+        for Claim { host, agent, answers, at, answer, .. } in claims {
+            let is_target =
+                entry.target.as_ref().is_some_and(|to| (&to.host, to.agent) == (&host, agent));
+            match answer {
+                Answer::Held(held) if is_target => {
+                    (changed_at, updated_at) = (held.ready_changed_at, at);
+                    status = admitted(*held, host, status);
+                }
+                Answer::Held(held) if !state.index.fleet.has_departed(agent) => {
+                    let phase = if self.sees(&state, agent) { held.phase } else { Phase::Unknown };
+                    let kept = held.yielded == Some(Yielded::Kept);
+                    status.other_copies.push(OtherCopy { host, phase, kept });
+                }
+                Answer::Refused(rejection) if is_target && Some(answers) == entry.assignment => {
+                    say(&mut status, "refused", format!("{host}: {}", rejection.message));
+                }
+                _ => {}
+            }
+        }
+        if let Some(target) = entry.target.as_ref().filter(|_| status.reason != "refused") {
+            self.explain_silence(&state, &entry, &intent.spec, target, &mut status);
+        }
+        if !entry.is_live() {
+            let at = Record::find(records).map_or(updated_at, |Deletion { at }| at);
+            (status.phase, changed_at, updated_at) = (Phase::Deleting, at, updated_at.max(at));
+            if entry.is_withdrawn() {
+                say(&mut status, "withdrawn", "its create failed".into());
+            } else if !DELETE_OBSTACLES.contains(&&*status.reason) {
+                say(&mut status, "deleting", String::new());
+            }
+        }
+        let (reason, message) = (status.reason.clone(), status.message.clone());
+        let (kind, is_ready) = ("ready".into(), status.phase == Phase::Running);
+        status.conditions =
+            vec![Condition { kind, status: is_ready, reason, message, changed_at, updated_at }];
+        let Intent { spec, generation, created_at, .. } = intent;
+        let mut spec = Arc::unwrap_or_clone(spec);
+        if let Some(alias) = state.index.alias_of(uid) {
+            explain_alias(&std::mem::replace(&mut spec.name, alias), created_at, &mut status);
+        }
+        Some(Vm { kind: "vm".into(), spec, uid, generation, created_at, status })
+    }
+
+    /// Says why a queued VM is not even being tried.
+    fn explain_delay(&self, state: &State, uid: Uid, entry: &VmEntry, status: &mut VmStatus) {
+        let Some((id, head)) = entry.assignment.zip(entry.head.as_ref()) else { return };
+        let placer = self.name_of(state, id.placer);
+        if id.placer == self.me && !state.peers.sees_half() && !state.placer.is_new_work(uid) {
+            let message = format!(
+                "{placer} sees fewer than half of the members; bring them back, or forget those that are gone"
+            );
+            say(status, "no-majority", message);
+        } else if !self.sees(state, id.placer) && !state.index.fleet.is_forgotten(id.placer) {
+            let next = match (head.at_most_once, state.peers.sees_half()) {
+                (true, _) if state.index.fleet.has_departed(id.placer) => {
+                    "it has at_most_once, so delete it and create it again"
+                }
+                (true, _) => "at_most_once keeps any other from taking over",
+                (false, true) => "another takes over once it is lost",
+                (false, false) => "too few members are in sight to take over",
+            };
+            say(status, "placer-unreachable", format!("its placer {placer} is away; {next}"));
+        }
+    }
+
+    fn explain_silence(
+        &self,
+        state: &State,
+        entry: &VmEntry,
+        spec: &VmSpec,
+        Target { host, agent, .. }: &Target,
+        status: &mut VmStatus,
+    ) {
+        let (fleet, host_state) = (&state.index.fleet, self.state_of(state, *agent));
+        let (phase, reason, message) = match (fleet.departure(*agent), host_state) {
+            (Some((_, left)), _) if left.forgotten => {
+                (Phase::Failed, "host-forgotten", format!("{host} was forgotten"))
+            }
+            (Some(_), _) => {
+                let message = format!("{host} has joined again, and has not found this VM");
+                (Phase::Unknown, "host-rejoined", message)
+            }
+            (None, HostState::Up) => return,
+            (None, _) if status.host.is_none() => {
+                return status.message += &format!(", which is {host_state}");
+            }
+            (None, HostState::Unreachable) => {
+                (Phase::Unknown, "host-unreachable", format!("{host} is unreachable"))
+            }
+            (None, HostState::Lost) => {
+                let why = if spec.on_host_lost == OnHostLost::Wait {
+                    "; the VM waits for it"
+                } else if entry.needs_forgetting(host, *agent, fleet) {
+                    "; the VM may still be running, and moves only after `shoal host forget`"
+                } else {
+                    ""
+                };
+                (Phase::Unknown, "host-lost", format!("{host} is lost{why}"))
+            }
+        };
+        if status.host.is_some() {
+            status.phase = phase;
+        }
+        say(status, reason, message);
+    }
+}
+
+fn say(status: &mut VmStatus, reason: &str, message: String) {
+    (status.reason, status.message) = (reason.into(), message);
+}
+
+fn explain_alias(name: &Name, at: Timestamp, status: &mut VmStatus) {
+    let message = format!("an older VM has its name, {name}; delete the one that is not wanted");
+    status.message = match &*status.message {
+        "" => message.clone(),
+        rest => format!("{message} ({rest})"),
+    };
+    status.conditions.push(Condition {
+        kind: "name-conflict".into(),
+        status: true,
+        reason: "created-apart".into(),
+        message,
+        changed_at: at,
+        updated_at: at,
+    });
+}
+
+fn admitted(held: Held, host: Name, status: VmStatus) -> VmStatus {
+    VmStatus {
+        phase: held.phase,
+        reason: held.reason,
+        message: held.message,
+        host: Some(host),
+        provider: Some(held.provider),
+        simulated: held.simulated,
+        assigned_cpu: Some(held.size.cpu),
+        assigned_memory_mib: Some(held.size.memory_mib),
+        image_fqn: held.image_fqn,
+        ip: held.ip,
+        scheduled_at: Some(held.scheduled_at),
+        started_at: held.started_at,
+        details: held.details,
+        ..status
+    }
+}

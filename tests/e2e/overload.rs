@@ -1,0 +1,118 @@
+//! A full disk, too many clients, and peers that talk nonsense.
+
+use std::io::Write;
+
+use serde_json::json;
+
+use crate::harness::{Cluster, PeerLink, SIM, assert_has, connect, eventually, in_sandbox, sh};
+
+#[test]
+fn a_full_disk_refuses_writes_stops_no_vm_and_recovers() {
+    in_sandbox("mount -t tmpfs none /mnt", || {
+        let mut cluster = Cluster::empty();
+        let dir = cluster.path("ash").display().to_string();
+        sh(&format!("mkdir '{dir}'; mount -t tmpfs -o size=32m none '{dir}'"));
+        cluster.add("ash", SIM);
+        cluster.add("birch", SIM);
+        let (ash, birch) = (cluster.at("ash"), cluster.at("birch"));
+        ash.place("web --host ash");
+        let started_at = ash.wait("web", "running")["started_at"].take();
+        sh(&format!("cat /dev/zero > '{dir}/filler' || true"));
+
+        let mut names = (0..).map(|number| format!("vm-{number}"));
+        let (name, refusal) = eventually("the log has filled its last page", || {
+            let name = names.next().unwrap();
+            let reply = cluster.http("ash", "POST vms", json!({ "name": name, "cpu": 999 }));
+            (reply.status != 201).then_some((name, reply))
+        });
+        assert_eq!(
+            (refusal.status, &refusal.body["type"]),
+            (507, &json!("urn:shoal:problem:disk-full"))
+        );
+        birch.fails(&format!("get vm {name}"), "there is no VM");
+        ash.fails("run another", "disk is full; free some space");
+        assert_eq!(birch.place("elsewhere"), "birch");
+        assert_eq!(ash.wait("web", "running")["started_at"], started_at);
+
+        sh(&format!("rm '{dir}/filler'"));
+        assert_eq!(ash.place(&format!("{name} --host ash")), "ash");
+        ash.wait("elsewhere", "running");
+
+        cluster.kill("ash");
+        sh(&format!("cat /dev/zero > '{dir}/filler' || true"));
+        cluster.spawn("ash");
+        eventually("it says why it waits", || {
+            cluster["ash"].log().contains("the agent waits").then_some(())
+        });
+        sh(&format!("rm '{dir}/filler'"));
+        assert_eq!(ash.wait("web", "running")["started_at"], started_at);
+        cluster.kill("ash");
+        sh(&format!("umount '{dir}'"));
+    });
+}
+
+#[test]
+fn a_malformed_or_oversized_peer_message_ends_only_that_link() {
+    let mut cluster = Cluster::of(&["ash", "birch", "cedar"], SIM);
+    cluster.kill("cedar");
+    let messages = [
+        (17u32 << 20).to_be_bytes().to_vec(),
+        vec![0, 0, 0, 2, 1, 1],
+        PeerLink::frame(1, b"{ not JSON"),
+        PeerLink::frame(4, b"not gossip"),
+    ];
+    for message in messages {
+        let mut link = PeerLink::open(&cluster["ash"], &cluster["cedar"]);
+        // What a later release might send does no harm.
+        link.send_bytes(&[PeerLink::frame(99, b"?"), PeerLink::frame(1, br#""later""#)].concat())
+            .unwrap();
+        assert!(link.ping() && link.ping());
+        link.send_bytes(&message).unwrap();
+        eventually("the link ends", || (!link.ping()).then_some(()));
+    }
+    assert_eq!(cluster.at("ash").place("vm --host birch"), "birch");
+    assert!(!cluster["birch"].log().contains("ash is out of sight: its link closed"));
+}
+
+#[test]
+fn a_full_queue_answers_429() {
+    let cluster = Cluster::of(&["ash"], SIM);
+    cluster.at("ash").ok("cluster set queue_limit=1");
+    cluster.at("ash").create("first --cpu 999");
+    let reply = cluster.http("ash", "POST vms", json!({ "name": "second", "cpu": 999 }));
+    assert_eq!(reply.status, 429);
+    assert_has(&reply.head, "retry-after");
+    cluster.at("ash").fails("run second --cpu 999", "raise queue_limit");
+    assert_eq!(cluster.at("ash").list("vms").len(), 1);
+}
+
+#[test]
+fn too_many_requests_or_connections_get_429_and_peers_are_not_crowded_out() {
+    shoal_os::process::raise_open_file_limit();
+    let cluster = Cluster::of(&["ash", "birch"], SIM);
+    let head = format!(
+        "POST /api/v1/vms HTTP/1.1\r\nhost: ash\r\nauthorization: Bearer {}\r\ncontent-length: 9\r\n\r\n",
+        cluster.token()
+    );
+    let mut stalled = Vec::new();
+    for (connections, excess) in [(512, "requests"), (2048, "connections")] {
+        while stalled.len() < connections {
+            let mut client = connect(&cluster["ash"], None);
+            if stalled.len() < 512 {
+                client.write_all(head.as_bytes()).unwrap();
+            }
+            stalled.push(client);
+        }
+        let busy = || {
+            Some(cluster.http("ash", "GET vms", "")).filter(|reply| {
+                reply.body["detail"].as_str().is_some_and(|text| text.contains(excess))
+            })
+        };
+        assert_eq!(eventually("it is busy", busy).status, 429);
+    }
+    assert_eq!(cluster.at("birch").place("vm --host ash"), "ash");
+    drop(stalled);
+    eventually("it serves again", || {
+        (cluster.http("ash", "GET vms", "").status == 200).then_some(())
+    });
+}

@@ -1,0 +1,284 @@
+//! One machine: its directory, its hosts, and the process that runs there now.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::time::Duration;
+
+use futures::FutureExt;
+use parking_lot::Mutex;
+use shoal_cluster::Record;
+use shoal_model::{Digest, HostSettings, MemberId, Name, Timestamp};
+use shoal_node::{Clock, Config, Halt, HostSetup, JoinRequest, Node, ProviderSetup, World};
+
+use crate::judge::Judge;
+use crate::world::backend::Backend;
+use crate::world::disk::Disk;
+use crate::world::network::{Port, Wires};
+use crate::world::policy::{Loader, Quirks};
+use crate::world::process::{Fate, Process, Spawner};
+use crate::{Mood, trace};
+
+/// The wall clock when a run begins.
+const EPOCH: Timestamp = Timestamp(1_800_000_000_000);
+/// So many that only slots run out.
+pub(crate) const CPUS: u64 = 500;
+
+#[derive(Clone, Debug)]
+pub struct HostPlan {
+    pub slots: u64,
+    /// Its label `rack`.
+    pub rack: &'static str,
+}
+
+/// What `init` or `join` leaves.
+#[derive(Clone)]
+pub struct Directory {
+    pub(crate) key: Digest,
+    pub(crate) disk: Arc<Disk>,
+}
+
+pub struct Agent {
+    pub name: Name,
+    /// Its own machine first, then any remote.
+    pub(crate) backends: Vec<Arc<Backend>>,
+    pub(crate) directory: Mutex<Directory>,
+    pub(crate) quirks: Arc<Mutex<Quirks>>,
+    /// Milliseconds that its wall clock is ahead.
+    pub(crate) skew: Arc<AtomicI64>,
+    pub(crate) process: Mutex<Option<Arc<Process>>>,
+    /// Why its last process stopped by itself.
+    pub(crate) halt: Mutex<Option<Halt>>,
+    /// An operator is at work on it, so nothing else starts it.
+    pub(crate) is_in_repair: Mutex<bool>,
+    pub(crate) address: Mutex<String>,
+    wires: Arc<Wires>,
+    judge: Arc<Judge>,
+}
+
+struct SkewedClock(Arc<AtomicI64>);
+
+impl Clock for SkewedClock {
+    fn now(&self) -> Timestamp {
+        Timestamp(EPOCH.0 + self.0.load(Relaxed)).plus(trace::now())
+    }
+}
+
+impl HostPlan {
+    pub fn slots(slots: u64) -> Self {
+        Self { slots, rack: "a" }
+    }
+}
+
+impl Directory {
+    pub(crate) fn new(key: Digest, records: Vec<Record>) -> Self {
+        Self { key, disk: Disk::with(records) }
+    }
+}
+
+impl Agent {
+    /// It has an empty directory, and is no member yet.
+    pub(crate) fn new(
+        name: &str,
+        plans: Vec<HostPlan>,
+        wires: &Arc<Wires>,
+        judge: &Arc<Judge>,
+    ) -> Arc<Self> {
+        let own: Name = name.parse().unwrap();
+        let hosts = [own.clone(), format!("{name}-far").parse().unwrap()].into_iter().zip(plans);
+        let backends = hosts.map(|(host, plan)| Backend::new(&own, host, plan, judge)).collect();
+        let (quirks, skew, process, halt, is_in_repair) = Default::default();
+        Arc::new(Self {
+            name: own,
+            backends,
+            directory: Directory::new(Digest::of(name), Vec::new()).into(),
+            quirks,
+            skew,
+            process,
+            halt,
+            is_in_repair,
+            address: name.to_owned().into(),
+            wires: wires.clone(),
+            judge: judge.clone(),
+        })
+    }
+
+    /// With a new key.
+    pub(crate) fn application(&self, replace: bool) -> JoinRequest {
+        JoinRequest {
+            name: self.name.clone(),
+            key: Digest::of(fastrand::u64(..).to_be_bytes()),
+            address: self.address.lock().clone(),
+            remotes: self.backends[1..].iter().map(|remote| remote.host.clone()).collect(),
+            replace,
+        }
+    }
+
+    pub fn member(&self) -> MemberId {
+        MemberId::of_key(&self.directory.lock().key)
+    }
+
+    pub(crate) fn disk(&self) -> Arc<Disk> {
+        self.directory.lock().disk.clone()
+    }
+
+    pub(crate) fn living(&self) -> Option<Arc<Process>> {
+        self.process.lock().clone().filter(|process| !process.is_dead())
+    }
+
+    /// Its process and node, if they take requests.
+    pub(crate) fn serving(&self) -> Option<(Arc<Process>, Arc<Node>)> {
+        let process = self.living()?;
+        let node = process.node.get().filter(|node| node.is_ready())?.clone();
+        Some((process, node))
+    }
+
+    pub fn node(&self) -> Arc<Node> {
+        self.serving().unwrap_or_else(|| panic!("{} is not serving", self.name)).1
+    }
+
+    /// Starts a process, unless one runs.
+    pub fn spawn(self: &Arc<Self>) {
+        if self.living().is_some() {
+            return;
+        }
+        trace::say(&self.name, "process: Starting");
+        let Directory { key, disk } = self.directory.lock().clone();
+        let process = Process::new(self.name.clone(), key, self.judge.clone());
+        let world = World {
+            clock: Arc::new(SkewedClock(self.skew.clone())),
+            network: Arc::new(Port { wires: self.wires.clone(), process: process.clone() }),
+            store: disk.attach(&process),
+            policies: Arc::new(Loader(self.quirks.clone())),
+            tasks: Arc::new(Spawner(process.clone())),
+        };
+        self.wires.listen(&self.address.lock(), &process);
+        (*self.process.lock(), *self.halt.lock()) = (Some(process.clone()), None);
+        let (agent, this) = (self.clone(), process.clone());
+        tokio::spawn(process.clone().run(async move {
+            let node = Node::open(agent.config(), world).await.unwrap();
+            let node = this.node.get_or_init(|| node);
+            let start = async {
+                if let Err(error) = node.start().await {
+                    assert!(node.halted().now_or_never().is_some(), "it cannot start: {error}");
+                }
+                std::future::pending().await
+            };
+            let cause =
+                tokio::select! { biased; cause = node.halted() => cause, never = start => never };
+            agent.judge.note_halt(&agent.name, &cause);
+            *agent.halt.lock() = Some(cause);
+            this.meet(Fate::Killed);
+        }));
+        let wires = self.wires.clone();
+        tokio::spawn(async move {
+            process.died().await;
+            if process.fate() == Fate::Killed {
+                wires.hang_up(&process);
+            }
+        });
+    }
+
+    /// Returns once it serves, or why it would not.
+    pub async fn start(self: &Arc<Self>) -> Result<(), Halt> {
+        self.spawn();
+        while self.serving().is_none() && self.living().is_some() {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        self.halted().map_or(Ok(()), Err)
+    }
+
+    fn config(&self) -> Config {
+        let host = |backend: &Arc<Backend>| {
+            let HostPlan { slots, rack } = *backend.plan.lock();
+            let capacity = [("cpu", CPUS), ("memory_mib", 1 << 30), ("slots", slots)];
+            let name: Name = "stand-in".parse().unwrap();
+            HostSetup {
+                name: backend.host.clone(),
+                remote: backend.host != self.name,
+                settings: HostSettings {
+                    labels: [("rack".into(), rack.into())].into(),
+                    ..HostSettings::default()
+                },
+                capacity: capacity.map(|(name, count)| (name.into(), count)).into(),
+                providers: vec![ProviderSetup {
+                    plugin: name.clone(),
+                    name,
+                    provider: backend.clone(),
+                }],
+            }
+        };
+        Config {
+            member: self.member(),
+            name: self.name.clone(),
+            address: self.address.lock().clone(),
+            version: String::new(),
+            seed: fastrand::u64(..),
+            hosts: self.backends.iter().map(host).collect(),
+        }
+    }
+
+    pub fn halted(&self) -> Option<Halt> {
+        self.halt.lock().clone()
+    }
+
+    pub(crate) fn meet(&self, fate: Fate) {
+        self.living().into_iter().for_each(|process| process.meet(fate));
+    }
+
+    pub fn kill(&self) {
+        self.meet(Fate::Killed);
+    }
+
+    /// Kills it once its tasks have been polled so many more times.
+    pub fn kill_after(&self, polls: u32) {
+        self.living().into_iter().for_each(|process| process.meet_after(polls, Fate::Killed));
+    }
+
+    pub fn freeze(&self) {
+        self.meet(Fate::Frozen);
+    }
+
+    pub fn freeze_after(&self, polls: u32) {
+        self.living().into_iter().for_each(|process| process.meet_after(polls, Fate::Frozen));
+    }
+
+    pub fn thaw(&self) {
+        self.meet(Fate::Running);
+    }
+
+    pub fn set_disk_full(&self, is_full: bool) {
+        trace::say(&self.name, if is_full { "disk: full" } else { "disk: has room" });
+        self.disk().set_full(is_full);
+    }
+
+    pub fn set_mood(&self, mood: Mood) {
+        trace::say(&self.name, format_args!("provider: {mood:?}"));
+        self.backends.iter().for_each(|backend| *backend.mood.lock() = mood);
+    }
+
+    /// It takes effect at the next start.
+    pub fn set_slots(&self, slots: u64) {
+        self.backends[0].plan.lock().slots = slots;
+    }
+
+    /// As if its release had this policy built in under every name.
+    pub fn run_policy_instead(&self, policy: Option<&'static str>) {
+        self.quirks.lock().runs_instead = policy;
+    }
+
+    pub fn back_up(&self) -> Directory {
+        let Directory { key, disk } = self.directory.lock().clone();
+        Directory { key, disk: disk.copy() }
+    }
+
+    /// Puts an older directory back, while no process runs.
+    pub fn restore(&self, backup: Directory) {
+        self.judge.note_restore(&self.name);
+        *self.directory.lock() = backup;
+    }
+
+    /// Every record on its disk, as text.
+    pub fn ledger(&self) -> Vec<String> {
+        self.disk().ledger()
+    }
+}

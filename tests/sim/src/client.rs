@@ -1,0 +1,81 @@
+//! Users' requests. The judge hears of each as it begins and as it ends.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use shoal_model::api::Vm;
+use shoal_model::{Digest, VmSpec};
+use shoal_node::{Create, Node, NodeError, Outcome, Stored};
+
+use crate::Sim;
+use crate::cluster::name;
+use crate::judge::Wish;
+
+type Reply<T> = Result<T, NodeError>;
+
+/// A VM that takes one slot, with `keys` on top.
+pub fn vm(name: &str, keys: Value) -> VmSpec {
+    let mut entry = json!({ "name": name, "cpu": 1, "resources": { "slots": 1 } });
+    entry.as_object_mut().unwrap().extend(keys.as_object().unwrap().clone());
+    VmSpec::from_value(entry).unwrap()
+}
+
+impl Sim {
+    /// Returns once it is placed or queued.
+    pub async fn create(&self, through: &str, spec: VmSpec) -> Reply<Stored<Vm>> {
+        self.create_with(through, spec, Create { wait_placed: true, ..Create::default() }).await
+    }
+
+    /// With an idempotency key, so that it can be repeated.
+    pub async fn create_once(&self, through: &str, spec: VmSpec, key: &str) -> Reply<Stored<Vm>> {
+        let how = Create { wait_placed: true, request: Some(Digest::of(key)), dry_run: false };
+        self.create_with(through, spec, how).await
+    }
+
+    pub(crate) async fn create_with(
+        &self,
+        through: &str,
+        spec: VmSpec,
+        how: Create,
+    ) -> Reply<Stored<Vm>> {
+        let request =
+            self.judge.begin(through, &spec.name, Wish::Create(spec.clone(), how.request));
+        let reply = self.ask(through, async |node| node.create_vm(spec, how).await).await;
+        self.judge.end(request, reply.as_ref());
+        reply
+    }
+
+    pub async fn apply(&self, through: &str, spec: VmSpec) -> Reply<(Stored<Vm>, Outcome)> {
+        let request = self.judge.begin(through, &spec.name, Wish::Apply(spec.clone()));
+        let apply = async |node: Arc<Node>| node.apply_vm(spec, Create::default()).await;
+        let reply = self.ask(through, apply).await;
+        self.judge.end(request, reply.as_ref().map(|(stored, _)| stored));
+        reply
+    }
+
+    pub async fn delete(&self, through: &str, vm: &str) -> Reply<Stored<Vm>> {
+        self.delete_with(through, vm, false).await
+    }
+
+    pub(crate) async fn delete_with(
+        &self,
+        through: &str,
+        vm: &str,
+        force: bool,
+    ) -> Reply<Stored<Vm>> {
+        let request = self.judge.begin(through, &name(vm), Wish::Delete);
+        let reply = self.ask(through, async |node| node.delete_vm(name(vm), force).await).await;
+        self.judge.end(request, reply.as_ref());
+        reply
+    }
+
+    pub async fn get(&self, through: &str, vm: &str) -> Reply<Vm> {
+        let began = crate::trace::now();
+        let reply = self.ask(through, async |node| node.get_vm(&name(vm)).await).await;
+        reply.inspect(|vm| self.judge.check_read(through, began, vm))
+    }
+
+    pub async fn list(&self, through: &str) -> Reply<Vec<Vm>> {
+        Ok(self.ask(through, async |node| node.list_vms(None, 100_000).await).await?.0)
+    }
+}

@@ -1,0 +1,248 @@
+//! A simulated cluster, and what its operator and its network can do to it.
+
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use shoal_cluster::EventQuery;
+use shoal_model::api::HostState;
+use shoal_model::policy::PolicyChoice;
+use shoal_model::{Digest, Name, Timestamp, Uid, parse_duration};
+use shoal_node::{Node, NodeError, founding_records};
+use tokio::time::sleep;
+
+use crate::agent::Directory;
+use crate::judge::Judge;
+use crate::world::network::Wires;
+use crate::{Agent, HostPlan, Weather, seconds, trace};
+
+#[derive(Clone, Default)]
+pub struct Sim(Arc<Parts>);
+
+#[derive(Default)]
+pub struct Parts {
+    pub(crate) wires: Arc<Wires>,
+    pub(crate) judge: Arc<Judge>,
+}
+
+impl Deref for Sim {
+    type Target = Parts;
+
+    fn deref(&self) -> &Parts {
+        &self.0
+    }
+}
+
+pub(crate) fn name(text: &str) -> Name {
+    text.parse().unwrap()
+}
+
+impl Sim {
+    /// Adds agents alike, and waits until all see each other.
+    pub async fn hosts(&self, names: &[&str], slots: u64) {
+        for name in names {
+            self.add(name, vec![HostPlan::slots(slots)]).await;
+        }
+        sleep(seconds(3)).await;
+    }
+
+    /// Founds the cluster or joins it. A second plan is for a remote, named `NAME-far`.
+    pub async fn add(&self, name: &str, plans: Vec<HostPlan>) -> Arc<Agent> {
+        let agent = Agent::new(name, plans, &self.wires, &self.judge);
+        if self.agents().is_empty() {
+            let founder = agent.application(false);
+            let records = founding_records(1, &founder, agent.name.clone(), "token", Timestamp(0));
+            *agent.directory.lock() = Directory::new(founder.key, records);
+        } else {
+            self.enrol(&agent, false).await;
+        }
+        self.judge.enlist(&agent);
+        agent.start().await.unwrap();
+        agent
+    }
+
+    /// Runs `shoal join --replace` on an agent's machine until it succeeds, and starts it.
+    pub async fn rejoin(&self, name: &str) {
+        let agent = self.agent(name);
+        self.judge.note_disk_loss(&agent.name);
+        self.enrol(&agent, true).await;
+        self.judge.enlist(&agent);
+        agent.spawn();
+    }
+
+    async fn enrol(&self, agent: &Agent, replace: bool) {
+        let request = agent.application(replace);
+        loop {
+            let (secret, applicant) = (fastrand::u64(..).to_string(), request.clone());
+            let through = fastrand::choice(self.agents()).unwrap().name.clone();
+            let join = async move |node: Arc<Node>| {
+                node.invite(&secret, 1, seconds(3600)).await?;
+                node.admit_member(&secret, &secret, applicant).await
+            };
+            if replace {
+                self.judge.note_departure(&agent.name, false);
+            }
+            match self.ask(&through, join).await {
+                Ok(welcome) => {
+                    trace::say(
+                        "operator",
+                        format_args!("{} has joined through {through}", agent.name),
+                    );
+                    return *agent.directory.lock() = Directory::new(request.key, welcome.records);
+                }
+                Err(_) => sleep(seconds(2)).await,
+            }
+        }
+    }
+
+    /// Starts a copy of a running agent's directory at another address.
+    pub fn clone_agent(&self, original: &str) -> Arc<Agent> {
+        let copy = Agent::new(original, vec![HostPlan::slots(0)], &self.wires, &self.judge);
+        *copy.directory.lock() = self.agent(original).back_up();
+        *copy.address.lock() = format!("{original}-copy");
+        self.judge.excuse_halt(&copy.name);
+        copy
+    }
+
+    pub fn agents(&self) -> Vec<Arc<Agent>> {
+        self.judge.agents()
+    }
+
+    pub fn agent(&self, name: &str) -> Arc<Agent> {
+        self.agents().into_iter().find(|agent| *agent.name == *name).unwrap()
+    }
+
+    /// Runs a request inside an agent's process.
+    pub(crate) async fn ask<T, F: Future<Output = Result<T, NodeError>>>(
+        &self,
+        agent: &str,
+        request: impl FnOnce(Arc<Node>) -> F,
+    ) -> Result<T, NodeError> {
+        let silence = || NodeError::Unavailable("the agent did not answer".into());
+        let (process, node) = self.agent(agent).serving().ok_or_else(silence)?;
+        process.run(request(node)).await.ok_or_else(silence)?
+    }
+
+    pub async fn set(&self, through: &str, key: &str, value: Value) -> Result<(), NodeError> {
+        if let Some(time) = value.as_str().filter(|_| key == "lost_after") {
+            self.judge.note_lost_after(parse_duration(time).unwrap());
+        }
+        let keys = [(key.to_owned(), value)].into_iter().collect();
+        self.ask(through, async |node| node.set_cluster(keys).await).await.map(drop)
+    }
+
+    /// `prefer` takes a host after a colon. All but the built-in two have code.
+    pub async fn set_policy(&self, through: &str, policy: &str) -> Result<(), NodeError> {
+        let (policy, host) = policy.split_once(':').unwrap_or((policy, ""));
+        let code =
+            (!["spread", "binpack"].contains(&policy)).then(|| fastrand::u64(..).to_string());
+        let settings = [("host".to_owned(), json!(host))].into_iter().collect();
+        let choice =
+            PolicyChoice { name: name(policy), digest: code.as_ref().map(Digest::of), settings };
+        let set = async |node: Arc<Node>| node.set_policy(choice, code.map(Vec::from)).await;
+        let stored = self.ask(through, set).await?;
+        trace::say("operator", format_args!("set the policy {policy} through {through}"));
+        self.judge.check_policy(&stored);
+        Ok(())
+    }
+
+    pub async fn forget(&self, through: &str, host: &str, force: bool) -> Result<(), NodeError> {
+        trace::say("operator", format_args!("forgets {host} through {through}"));
+        let plan = async |node: Arc<Node>| node.forget_host(name(host), force, true).await;
+        self.ask(through, plan).await?;
+        self.judge.note_departure(&name(host), true);
+        let forget = async |node: Arc<Node>| node.forget_host(name(host), force, false).await;
+        self.ask(through, forget).await.map(drop)
+    }
+
+    /// A machine is gone for good, with its disk and its VMs.
+    pub fn destroy(&self, name: &str) {
+        let agent = self.agent(name);
+        agent.meet(crate::world::process::Fate::Silenced);
+        agent.backends.iter().for_each(|backend| backend.machines.lock().clear());
+        self.judge.note_disk_loss(&agent.name);
+        *agent.is_in_repair.lock() = true;
+    }
+
+    /// Cuts what `from` sends to `to`, or takes that cut away.
+    pub fn set_cut(&self, from: &[Name], to: &[Name], is_cut: bool) {
+        let list = |names: &[Name]| names.iter().map(|name| &**name).collect::<Vec<_>>().join(",");
+        let verb = if is_cut { "cut" } else { "mended" };
+        trace::say("network", format_args!("{verb}: {} -> {}", list(from), list(to)));
+        for (one, other) in from.iter().flat_map(|one| to.iter().map(move |other| (one, other))) {
+            self.wires.set_cut(one, other, is_cut);
+        }
+    }
+
+    /// Cuts two groups off from each other.
+    pub fn part(&self, left: &[&str], right: &[&str]) {
+        let [left, right] =
+            [left, right].map(|side| side.iter().map(|one| name(one)).collect::<Vec<_>>());
+        self.set_cut(&left, &right, true);
+        self.set_cut(&right, &left, true);
+    }
+
+    /// Cuts these agents off from all others.
+    pub fn isolate(&self, side: &[&str]) {
+        let agents = self.agents();
+        let names = agents.iter().map(|agent| &*agent.name);
+        self.part(side, &names.filter(|name| !side.contains(name)).collect::<Vec<_>>());
+    }
+
+    pub fn set_weather(&self, weather: Weather) {
+        trace::say("network", format_args!("{weather:?}"));
+        *self.wires.weather.lock() = weather;
+    }
+
+    pub fn heal(&self) {
+        trace::say("network", "healed");
+        self.wires.mend();
+    }
+
+    pub async fn advance(&self, time: Duration) {
+        let until = trace::now() + time;
+        while trace::now() < until {
+            sleep(seconds(1).min(until - trace::now())).await;
+            self.judge.look_around();
+        }
+    }
+
+    /// Runs until nothing happens any more, then checks all that must hold after healing.
+    pub async fn run_until_quiet(&self) {
+        self.judge.await_quiet().await;
+        self.judge.check_healed().await;
+    }
+
+    pub fn state_of(&self, host: &str, seen_by: &str) -> HostState {
+        self.agent(seen_by).node().get_host(&name(host)).unwrap().status.state
+    }
+
+    /// The message of each event with this reason, once for each time that it happened.
+    pub async fn events(&self, through: &str, reason: &str) -> Vec<String> {
+        let all = EventQuery { limit: u32::MAX, ..EventQuery::default() };
+        let events = self.agent(through).node().list_events(all).await.unwrap();
+        let matching = events.into_iter().filter(|event| event.reason == reason);
+        matching.flat_map(|event| (0..event.count).map(move |_| event.message.clone())).collect()
+    }
+
+    /// The hosts where a VM really runs.
+    pub fn hosts_running(&self, uid: Uid) -> Vec<String> {
+        let copies = self.judge.copies(uid).into_iter().filter(|(_, machine)| machine.is_on());
+        copies.map(|(backend, _)| backend.host.to_string()).collect()
+    }
+
+    /// The hosts that have a VM's disk.
+    pub fn hosts_keeping(&self, uid: Uid) -> Vec<String> {
+        self.judge.copies(uid).into_iter().map(|(backend, _)| backend.host.to_string()).collect()
+    }
+
+    pub fn times_booted(&self, uid: Uid) -> u32 {
+        self.judge.boots(uid)
+    }
+
+    /// How many VMs a host really has.
+    pub fn count_on(&self, host: &str) -> usize {
+        self.judge.backends().iter().find(|one| *one.host == *host).unwrap().inventory().len()
+    }
+}

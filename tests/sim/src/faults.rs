@@ -1,0 +1,180 @@
+//! Each kind of fault, from its beginning to its end.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use shoal_model::Name;
+use shoal_node::NodeError;
+use tokio::time::sleep;
+
+use crate::workload::Workload;
+use crate::world::process::Fate;
+use crate::{Agent, HostPlan, Mood, Sim, Weather, chance, dawdle, seconds, trace};
+
+pub(crate) const PASSING: [&str; 16] = [
+    "crash",
+    "power cut",
+    "freeze",
+    "full disk",
+    "slow disk",
+    "partition",
+    "one-way partition",
+    "partial partition",
+    "lost messages",
+    "late messages",
+    "repeated messages",
+    "clock skew",
+    "slow provider",
+    "failing provider",
+    "full provider",
+    "failing policy",
+];
+/// These change who is a member, and all but the last cost a disk. A run has one at most, since
+/// two copies do not outlast two lost disks.
+pub(crate) const LASTING: [&str; 5] = [
+    "machine destroyed",
+    "live host forgotten",
+    "directory emptied",
+    "directory restored",
+    "new member",
+];
+
+pub(crate) struct Fault {
+    pub(crate) sim: Sim,
+    pub(crate) workload: Workload,
+    pub(crate) agent: Arc<Agent>,
+    pub(crate) lasts: Duration,
+}
+
+impl Fault {
+    pub(crate) async fn strike(self, kind: &'static str) {
+        let Self { sim, agent, lasts, .. } = &self;
+        trace::say("fault", format_args!("{kind} ({}, {lasts:?})", agent.name));
+        sim.judge.count(kind);
+        let weather = |change: fn(&mut Weather) -> &mut u8| {
+            let percent = fastrand::u8(2..30);
+            move |is_on| {
+                let mut weather = *sim.wires.weather.lock();
+                *change(&mut weather) = if is_on { percent } else { 0 };
+                sim.set_weather(weather);
+            }
+        };
+        let mood = |mood| move |is_on| agent.set_mood(if is_on { mood } else { Mood::Well });
+        match kind {
+            "crash" => self.interrupt(Fate::Killed).await,
+            "power cut" => self.interrupt(Fate::Silenced).await,
+            "freeze" => self.interrupt(Fate::Frozen).await,
+            "full disk" => {
+                let disk = agent.disk();
+                self.during(|is_on| disk.set_full(is_on)).await;
+            }
+            "slow disk" => {
+                let disk = agent.disk();
+                self.during(|is_on| disk.latency.store(if is_on { 300 } else { 2 }, Relaxed)).await;
+            }
+            "partition" | "one-way partition" | "partial partition" => self.part(kind).await,
+            "lost messages" => self.during(weather(|weather| &mut weather.lost)).await,
+            "late messages" => self.during(weather(|weather| &mut weather.late)).await,
+            "repeated messages" => self.during(weather(|weather| &mut weather.repeated)).await,
+            "clock skew" => agent.skew.store(fastrand::i64(-7_200_000..7_200_000), Relaxed),
+            "slow provider" => self.during(mood(Mood::Slow)).await,
+            "failing provider" => self.during(mood(Mood::Failing)).await,
+            "full provider" => self.during(mood(Mood::Full)).await,
+            "failing policy" => self.during(|is_on| agent.quirks.lock().fails = is_on).await,
+            "machine destroyed" => {
+                sim.destroy(&agent.name);
+                sleep(*lasts).await;
+                self.forget().await;
+            }
+            "live host forgotten" => self.forget().await,
+            "directory emptied" => {
+                self.take_down().await;
+                sim.judge.note_disk_loss(&agent.name);
+                sim.rejoin(&agent.name).await;
+                *agent.is_in_repair.lock() = false;
+            }
+            "directory restored" => {
+                let backup = agent.back_up();
+                sleep(*lasts).await;
+                self.take_down().await;
+                agent.restore(backup);
+                *agent.is_in_repair.lock() = false;
+                agent.spawn();
+            }
+            "new member" => drop(sim.add("newcomer", vec![HostPlan::slots(3)]).await),
+            _ => unreachable!("{kind} is no fault"),
+        }
+    }
+
+    /// Begins in the middle of a request to its agent.
+    async fn during(&self, switch: impl Fn(bool)) {
+        self.provoke();
+        dawdle(12).await;
+        switch(true);
+        sleep(self.lasts).await;
+        switch(false);
+    }
+
+    fn provoke(&self) {
+        tokio::spawn(self.workload.clone().act(Some(self.agent.name.clone())));
+    }
+
+    /// Strikes at some await of a request, or of the start that follows.
+    async fn interrupt(&self, fate: Fate) {
+        let mut lasts = self.lasts;
+        loop {
+            let Some(process) = self.agent.living() else { return };
+            process.meet_after(fastrand::u32(..80), fate);
+            self.provoke();
+            sleep(lasts).await;
+            process.meet(Fate::Running);
+            if *self.agent.is_in_repair.lock() || self.agent.halted().is_some() {
+                return;
+            }
+            self.agent.spawn();
+            if fate == Fate::Frozen || chance(75) {
+                return;
+            }
+            lasts = seconds(2);
+        }
+    }
+
+    async fn part(&self, kind: &str) {
+        let mut names: Vec<Name> = self.sim.agents().iter().map(|one| one.name.clone()).collect();
+        fastrand::shuffle(&mut names);
+        names.sort_by_key(|name| *name != self.agent.name);
+        let (left, mut right) =
+            names.split_at(fastrand::usize(1..=names.len().div_ceil(2).min(names.len() - 1)));
+        if kind == "partial partition" && right.len() > 1 {
+            right = &right[fastrand::usize(1..right.len())..];
+        }
+        let directions = [(left, right), (right, left)];
+        let cut = match kind {
+            "one-way partition" => std::slice::from_ref(fastrand::choice(&directions).unwrap()),
+            _ => &directions,
+        };
+        let switch = |is_on| cut.iter().for_each(|(from, to)| self.sim.set_cut(from, to, is_on));
+        let both_sides = async {
+            dawdle(8000).await;
+            self.workload.race(vec![left[0].clone(), right[0].clone()]).await;
+        };
+        tokio::join!(self.during(switch), both_sides);
+    }
+
+    async fn take_down(&self) {
+        *self.agent.is_in_repair.lock() = true;
+        self.agent.kill();
+        sleep(self.lasts / 2).await;
+    }
+
+    async fn forget(&self) {
+        loop {
+            let through = fastrand::choice(self.sim.agents()).unwrap().name.clone();
+            match self.sim.forget(&through, &self.agent.name, true).await {
+                Ok(()) | Err(NodeError::NotFound(_)) => return,
+                Err(_) => sleep(seconds(2)).await,
+            }
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! What back ends are made to do: G1, G3 and G6, at the moment of each deed.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use shoal_cluster::{Standing, VmEntry};
+use shoal_model::provider::Order;
+use shoal_model::{Name, OnHostLost, Power, Uid, VmSpec};
+
+use super::{Facts, Judge};
+use crate::trace;
+use crate::world::backend::Backend;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Deed {
+    Make,
+    Boot,
+    Stop,
+    Destroy,
+}
+
+/// One VM, across all hosts.
+pub(super) struct Life {
+    pub(super) spec: Arc<VmSpec>,
+    /// Hosts whose provider has been told of it.
+    ordered_on: BTreeSet<Name>,
+    /// Hosts where it has booted, each with its agent.
+    booted_on: BTreeSet<(Name, Name)>,
+    boots: u32,
+    /// Every member has had it on disk that it runs there.
+    known_on: Option<Name>,
+}
+
+impl Facts {
+    fn asked(&self, life: &Life, uid: Uid, is_it: impl Fn(&VmSpec) -> bool) -> usize {
+        let specs = self.requests_on(&life.spec.name, uid).filter_map(|request| request.spec());
+        specs.filter(|spec| is_it(spec)).count()
+    }
+
+    fn is_disposable(&self, life: &Life, uid: Uid) -> bool {
+        self.asked(life, uid, |spec| spec.on_host_lost == OnHostLost::Replace) > 0
+    }
+
+    /// Whether something has happened that lets a VM be on both of two hosts.
+    fn excuses_twin(&self, life: &Life, uid: Uid, places: [(&Name, &Name); 2]) -> bool {
+        let requests = self.requests_on(&life.spec.name, uid).filter(|one| one.spec().is_some());
+        let born = requests.clone().map(|request| request.began).min().unwrap_or_default();
+        let placers = requests.map(|request| (request.agent.parse::<Name>().unwrap(), true));
+        // A remote's VMs run on when its agent is lost.
+        let hosts = places.map(|(host, agent)| (agent.clone(), host == agent));
+        placers.chain(hosts).any(|(agent, loss_counts)| {
+            self.forgotten.contains(&agent)
+                || self.restored.contains(&agent)
+                || (loss_counts && !life.spec.at_most_once && self.was_lost(&agent, born))
+        })
+    }
+}
+
+impl Judge {
+    pub(crate) fn note_order(&self, backend: &Backend, order: &Order) {
+        let (ordered_on, booted_on, boots, known_on) = Default::default();
+        let life = Life { spec: order.spec.clone(), ordered_on, booted_on, boots, known_on };
+        let lives = &mut self.facts.lock().lives;
+        lives.entry(order.uid).or_insert(life).ordered_on.insert(backend.host.clone());
+    }
+
+    /// Call it before the deed is done.
+    pub(crate) fn note_deed(&self, backend: &Backend, order: &Order, deed: Deed) {
+        let (mut facts, uid) = (self.facts.lock(), order.uid);
+        let life = &facts.lives[&uid];
+        trace::say(&backend.host, format_args!("vm: {deed:?} {} {uid}", life.spec.name));
+        // An older directory may repeat what it did, until a peer stops it.
+        if !facts.restored.contains(&backend.agent) {
+            match deed {
+                Deed::Make => self.check_room(backend, order),
+                Deed::Boot => self.check_boot(&facts, backend, life, uid),
+                Deed::Stop | Deed::Destroy => self.check_end(&facts, backend, life, uid, deed),
+            }
+        }
+        if deed == Deed::Boot {
+            let life = facts.lives.get_mut(&uid).unwrap();
+            life.boots += 1;
+            life.booted_on.insert((backend.host.clone(), backend.agent.clone()));
+        }
+    }
+
+    /// G1.
+    fn check_room(&self, backend: &Backend, Order { uid, spec, size, .. }: &Order) {
+        let (plan, host) = (backend.plan.lock().clone(), &backend.host);
+        let sizes = backend.inventory().into_iter().map(|(_, machine)| machine.size.get("slots"));
+        let (needs, used) = (size.get("slots"), sizes.sum::<u64>());
+        let asked = spec.resources.get("slots").map_or(0, |count| count.0);
+        let over = format_args!(
+            "{host} uses {used} of {} slots, and takes {uid} with {needs}",
+            plan.slots
+        );
+        self.require(needs >= asked && (needs == 0 || used + needs <= plan.slots), "G1", over);
+        let suits = spec.requires.get("rack").is_none_or(|rack| rack == plan.rack)
+            && spec.host.as_ref().is_none_or(|wanted| wanted == host);
+        self.require(suits, "G1", format_args!("{host} takes {uid} against a hard rule"));
+    }
+
+    /// G3 for a boot on another host, and G6 for another boot on the same.
+    fn check_boot(&self, facts: &Facts, backend: &Backend, life: &Life, uid: Uid) {
+        let Backend { host, agent, .. } = backend;
+        for (other, its_agent) in life.booted_on.iter().filter(|(other, _)| other != host) {
+            self.count("second copy");
+            let is_excused = facts.excuses_twin(life, uid, [(host, agent), (other, its_agent)]);
+            self.require(
+                is_excused,
+                "G3",
+                format_args!("{uid} boots on {host} as well as {other}"),
+            );
+        }
+        if let Some(home) = life.known_on.as_ref().filter(|home| *home != host) {
+            let moved = format_args!("{uid} waits for {home}, and boots on {host}");
+            self.require(facts.is_disposable(life, uid), "G3", moved);
+        }
+        let count = |power| facts.asked(life, uid, |spec| spec.power == power);
+        let starts = if count(Power::Stopped) > 0 { count(Power::Running) } else { 1 };
+        let boots = backend.machine(uid).map_or(0, |machine| machine.boots as usize) + 1;
+        let again = format_args!("{uid} boots {boots} times on {host}, for {starts} starts");
+        self.require(boots <= starts || life.ordered_on.len() > 1, "G6", again);
+    }
+
+    /// G6: only a user or another copy ends a VM. G3: a `wait` VM's disk outlasts even that.
+    fn check_end(&self, facts: &Facts, backend: &Backend, life: &Life, uid: Uid, deed: Deed) {
+        let was_promised = facts.requests.iter().any(|request| request.uid() == Some(uid));
+        let has_booted = backend.machine(uid).is_some_and(|machine| machine.boots > 0);
+        if !was_promised || !has_booted || facts.may_be_deleted(&life.spec.name, uid) {
+            return;
+        }
+        let is_asked =
+            deed == Deed::Stop && facts.asked(life, uid, |spec| spec.power == Power::Stopped) > 0;
+        let unasked = format_args!("{deed:?} of {uid} on {}, which nobody asked for", backend.host);
+        self.require(is_asked || life.ordered_on.len() > 1, "G6", unasked);
+        self.require(deed == Deed::Stop || facts.is_disposable(life, uid), "G3", unasked);
+    }
+
+    pub(crate) fn boots(&self, uid: Uid) -> u32 {
+        self.facts.lock().lives.get(&uid).map_or(0, |life| life.boots)
+    }
+
+    /// Notes the `wait` VMs whose place every member has come to know.
+    pub(crate) fn look_around(&self) {
+        let (mut facts, agents) = (self.facts.lock(), self.agents());
+        for backend in self.backends() {
+            for (uid, machine) in backend.inventory() {
+                let life = facts.lives.get_mut(&uid).unwrap();
+                let is_alone = life.ordered_on.len() == 1 && machine.is_on();
+                let knows = |agent: &Arc<crate::Agent>| {
+                    let entry = VmEntry::of(&agent.disk().bundle(uid));
+                    matches!(entry.standing(), Standing::Admitted(claim, copy) if copy.has_run && claim.host == backend.host)
+                };
+                if life.spec.on_host_lost == OnHostLost::Wait
+                    && life.known_on.is_none()
+                    && is_alone
+                    && agents.iter().all(knows)
+                {
+                    life.known_on = Some(backend.host.clone());
+                }
+            }
+        }
+    }
+}

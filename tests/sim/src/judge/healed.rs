@@ -1,0 +1,255 @@
+//! What must hold once the faults have ended.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use shoal_cluster::EventQuery;
+use shoal_model::api::{Host, HostState, Vm};
+use shoal_model::{OnHostLost, Phase, Power, Uid};
+use shoal_node::Node;
+
+use super::requests::Reply;
+use super::{Facts, Judge};
+use crate::{Agent, minutes, seconds, trace};
+
+/// Longer than any pause between a node's retries.
+const QUIET: Duration = seconds(65);
+const PATIENCE: Duration = minutes(10);
+
+impl Judge {
+    fn running(&self) -> Vec<(Arc<Agent>, Arc<Node>)> {
+        let serving = |agent: Arc<Agent>| agent.serving().map(|(_, node)| (agent, node));
+        self.agents().into_iter().filter_map(serving).collect()
+    }
+
+    /// G7: there comes a time when no agent writes and no provider is asked to act.
+    pub(crate) async fn await_quiet(&self) {
+        let activity = || {
+            let writes: Vec<_> = self.agents().iter().map(|agent| agent.disk().version()).collect();
+            (writes, self.backends().iter().map(|backend| *backend.steps.lock()).sum::<u64>())
+        };
+        let (began, mut last, mut since) = (trace::now(), activity(), trace::now());
+        while trace::now() < since + QUIET && self.verdict().is_none() {
+            tokio::time::sleep(seconds(5)).await;
+            if std::mem::replace(&mut last, activity()) != last {
+                since = trace::now();
+            }
+            self.require(since < began + PATIENCE, "G7", "the cluster never comes to rest");
+        }
+    }
+
+    pub(crate) async fn check_healed(&self) {
+        let running = self.running();
+        let ((first, node), others) = running.split_first().unwrap();
+        let list = async |node: &Node| node.list_vms(None, 100_000).await.unwrap().0;
+        let (vms, hosts, ledger) =
+            (list(node).await, node.list_hosts(None, 1000).items, first.ledger());
+        for Host { name, status, .. } in &hosts {
+            let [used, all] = [&status.used, &status.capacity].map(|some| some.get("slots"));
+            trace::say("at rest", format_args!("host {name} uses {used} of {all} slots"));
+        }
+        for Vm { spec, uid, status, .. } in &vms {
+            let (phase, host, message) = (status.phase, &status.host, &status.message);
+            trace::say(
+                "at rest",
+                format_args!("{} {uid} is {phase} on {host:?}: {message}", spec.name),
+            );
+        }
+        for (agent, other) in others {
+            let theirs = agent.ledger();
+            let odd = ledger
+                .iter()
+                .chain(&theirs)
+                .find(|one| ledger.contains(one) != theirs.contains(one));
+            let pair = format_args!("{} and {}", first.name, agent.name);
+            self.require(
+                ledger == theirs,
+                "G7",
+                format_args!("{pair} differ on {}", odd.map_or("", |one| one)),
+            );
+            let shown = [&vms, &list(other).await].map(|vms| serde_json::json!(vms));
+            self.require(shown[0] == shown[1], "G7", format_args!("{pair} show different VMs"));
+        }
+        self.check_members(&running);
+        for vm in &vms {
+            let found = node.get_vm(&vm.spec.name).await.ok().map(|found| found.uid);
+            let hidden = format_args!("{} cannot be reached by its name, {}", vm.uid, vm.spec.name);
+            self.require(found == Some(vm.uid), "G4", hidden);
+            self.check_vm(vm, &vms, &hosts);
+        }
+        self.check_promises(&self.facts.lock(), &vms);
+        self.check_hosts(&vms, &hosts);
+        self.count_recoveries(node, &vms).await;
+    }
+
+    fn check_members(&self, running: &[(Arc<Agent>, Arc<Node>)]) {
+        let names: BTreeSet<_> = running.iter().map(|(agent, _)| &agent.name).collect();
+        for (agent, node) in running {
+            let (policy, at) = (node.get_policy(), &agent.name);
+            let agents = &policy.status.agents;
+            let is_whole = agents.iter().all(|one| one.state == HostState::Up)
+                && agents.iter().map(|one| &one.agent).eq(names.iter().copied());
+            self.require(is_whole, "G7", format_args!("{at} lists these members: {agents:?}"));
+            let facts = self.facts.lock();
+            self.require(policy.generation >= facts.policy_generation, "G2", "a policy was lost");
+            // Its code may have been on the one disk that was lost.
+            let is_used = agents.iter().all(|one| one.current) || !self.has_code(&policy.choice);
+            self.require(is_used, "G7", format_args!("{at} sees several policies in use"));
+        }
+    }
+
+    fn has_code(&self, choice: &shoal_model::policy::PolicyChoice) -> bool {
+        let on_disk = |code| self.running().iter().any(|(agent, _)| agent.disk().has_blob(&code));
+        choice.digest.is_none_or(on_disk)
+    }
+
+    /// G3 and G6: one copy runs, where the cluster says. G7: nothing is left on its way.
+    fn check_vm(&self, Vm { spec, uid, status, .. }: &Vm, vms: &[Vm], hosts: &[Host]) {
+        let copies = self.copies(*uid);
+        let on: Vec<_> =
+            copies.iter().filter(|(_, one)| one.is_on()).map(|(at, _)| &at.host).collect();
+        let (phase, reason, host) = (status.phase, &*status.reason, &status.host);
+        let told = format_args!("{uid} is {phase} ({reason}) on {host:?}, and runs on {on:?}");
+        self.require(on.len() <= 1, "G3", told);
+        let expected = Vec::from_iter(host.iter().filter(|_| phase == Phase::Running));
+        self.require(on == expected, "G6", told);
+        let is_bereft = ["host-forgotten", "host-rejoined"].contains(&reason);
+        let is_settled = match phase {
+            Phase::Running => spec.power == Power::Running,
+            Phase::Stopped => spec.power == Power::Stopped || reason == "shut-down",
+            Phase::Pending if reason == "host-rejoined" => true,
+            Phase::Pending => !self.could_place(*uid, vms, hosts),
+            Phase::Failed => true,
+            Phase::Unknown => is_bereft,
+            _ => false,
+        };
+        self.require(is_settled, "G7", told);
+        for (backend, _) in copies.iter().filter(|(at, _)| Some(&at.host) != host.as_ref()) {
+            let is_reported =
+                status.other_copies.iter().any(|copy| copy.host == backend.host && copy.kept);
+            let may_stay = is_reported && (spec.on_host_lost == OnHostLost::Wait || is_bereft);
+            self.require(
+                may_stay,
+                "G3",
+                format_args!("{uid} has a stray copy on {}", backend.host),
+            );
+        }
+    }
+
+    /// Whether a pending VM fits on a host that no VM ahead of it could use.
+    fn could_place(&self, uid: Uid, vms: &[Vm], hosts: &[Host]) -> bool {
+        let needs = |vm: &Vm| {
+            let own = vm.spec.resources.get("slots").map_or(0, |count| count.0);
+            own + u64::from(vm.spec.image.as_deref() == Some("macos"))
+        };
+        let suits = |vm: &Vm, host: &Host| {
+            vm.spec.requires.iter().all(|(key, value)| host.settings.labels.get(key) == Some(value))
+                && vm.spec.host.as_ref().is_none_or(|name| *name == host.name)
+                && needs(vm) <= host.status.capacity.get("slots")
+        };
+        let turn = |vm: &Vm| (-vm.spec.priority, vm.created_at, vm.uid);
+        let vm = vms.iter().find(|vm| vm.uid == uid).unwrap();
+        let ahead = vms
+            .iter()
+            .filter(|other| other.status.phase == Phase::Pending && turn(other) < turn(vm));
+        let open = hosts.iter().filter(|host| {
+            let (used, all) = (host.status.used.get("slots"), host.status.capacity.get("slots"));
+            suits(vm, host) && (needs(vm) == 0 || used + needs(vm) <= all)
+        });
+        // Each of those ahead may have one host emptied for it.
+        let blockers = ahead.filter(|other| open.clone().any(|host| suits(other, host))).count();
+        let is_stranded = vm.spec.at_most_once && vm.status.reason == "placer-unreachable";
+        let has_policy = self.has_code(&self.running()[0].1.get_policy().choice);
+        open.count() > blockers && has_policy && !is_stranded
+    }
+
+    /// G2: what was acknowledged is there. G7: what was deleted is not.
+    fn check_promises(&self, facts: &Facts, vms: &[Vm]) {
+        let by_uid: BTreeMap<_, _> = vms.iter().map(|vm| (vm.uid, vm)).collect();
+        for (number, request) in facts.requests.iter().enumerate() {
+            let Reply::Acknowledged { uid, generation, copies } = request.reply else { continue };
+            if copies <= facts.disks_lost.len() {
+                continue;
+            }
+            match (by_uid.get(&uid), request.spec()) {
+                (found, None) => self.require(
+                    found.is_none(),
+                    "G7",
+                    format_args!("{uid} is back after #{number}"),
+                ),
+                (None, Some(_)) => {
+                    let lost = format_args!("{uid} from #{number} is gone, and was never deleted");
+                    self.require(facts.may_be_deleted(&request.name, uid), "G2", lost);
+                }
+                (Some(vm), Some(_)) => {
+                    self.require(
+                        vm.generation >= generation,
+                        "G2",
+                        format_args!("#{number} was undone"),
+                    );
+                }
+            }
+        }
+        for vm in vms {
+            let mut specs = facts.requests_on(&vm.spec.name, vm.uid).filter_map(|one| one.spec());
+            let was_asked = specs.any(|spec| {
+                shoal_model::VmSpec { name: vm.spec.name.clone(), ..spec.clone() } == vm.spec
+            });
+            self.require(was_asked, "G2", format_args!("nobody asked for {} as it is", vm.uid));
+        }
+    }
+
+    /// G1: each host counts all that it has. G7: it has nothing that was deleted.
+    fn check_hosts(&self, vms: &[Vm], hosts: &[Host]) {
+        for backend in self.backends() {
+            let Some(Host { name, status, .. }) =
+                hosts.iter().find(|host| host.name == backend.host)
+            else {
+                continue;
+            };
+            let machines = backend.inventory();
+            let (real, counted) = (
+                machines.iter().map(|(_, one)| one.size.get("slots")).sum::<u64>(),
+                status.used.get("slots"),
+            );
+            self.require(
+                real <= counted,
+                "G1",
+                format_args!("{name} uses {real} slots, and counts {counted}"),
+            );
+            let placed = vms.iter().filter(|vm| {
+                let copies = vm.status.other_copies.iter().map(|copy| &copy.host);
+                copies.chain(&vm.status.host).any(|host| host == name)
+                    && !vm.status.reason.starts_with("host-")
+            });
+            let leak =
+                format_args!("{name} counts {} VMs, and is not said to have as many", status.vms);
+            self.require(placed.count() >= status.vms as usize, "G7", leak);
+            for (uid, _) in machines.iter().filter(|(uid, _)| !vms.iter().any(|vm| vm.uid == *uid))
+            {
+                let is_orphan = !self.facts.lock().disks_lost.is_empty()
+                    && status.unknown_vms.contains(&uid.to_string());
+                self.require(is_orphan, "G7", format_args!("{name} still has {uid}"));
+            }
+        }
+    }
+
+    async fn count_recoveries(&self, node: &Node, vms: &[Vm]) {
+        let events = node.list_events(EventQuery { limit: 10_000, ..EventQuery::default() }).await;
+        for event in events.unwrap() {
+            match &*event.reason {
+                "taken-over" => self.count("take-over"),
+                "replaced" => self.count("replacement"),
+                "reinstated" => self.count("reinstatement"),
+                "copy-removed" => self.count("copy removed"),
+                "copy-kept" => self.count("copy kept"),
+                "adopted" if event.subject.uid.is_some() => self.count("adoption by a new member"),
+                _ => {}
+            }
+        }
+        for _ in vms.iter().filter(|vm| vm.spec.name.contains(".conflict-")) {
+            self.count("name conflict");
+        }
+    }
+}

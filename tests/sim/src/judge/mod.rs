@@ -1,0 +1,161 @@
+//! Checks the guarantees against what users were told and what really runs.
+//!
+//! It takes no node's word for a fact. It hears requests from the clients and deeds from the back
+//! ends, and reads the disks itself. From the nodes it hears only whom they declare lost, which it
+//! checks too.
+
+mod deeds;
+mod healed;
+mod requests;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use shoal_model::{ClusterSettings, MemberId, Name, Uid};
+use shoal_node::Halt;
+
+use crate::world::backend::{Backend, Machine};
+use crate::world::process::Process;
+use crate::{Agent, trace};
+pub(crate) use deeds::Deed;
+use deeds::Life;
+use requests::Request;
+pub(crate) use requests::Wish;
+
+#[derive(Default)]
+pub(crate) struct Judge {
+    agents: Mutex<Vec<Arc<Agent>>>,
+    facts: Mutex<Facts>,
+    violation: Mutex<Option<String>>,
+    tally: Mutex<BTreeMap<&'static str, u64>>,
+}
+
+#[derive(Default)]
+struct Facts {
+    requests: Vec<Request>,
+    lives: BTreeMap<Uid, Life>,
+    names: BTreeMap<MemberId, Name>,
+    /// When each observer last had an answer from each member.
+    answers: BTreeMap<(MemberId, MemberId), Duration>,
+    losses: Vec<Loss>,
+    shortest_lost_after: Option<Duration>,
+    forgotten: BTreeSet<Name>,
+    /// Machines whose directory was destroyed or rolled back, with what it alone held.
+    disks_lost: BTreeSet<Name>,
+    restored: BTreeSet<Name>,
+    may_halt: BTreeSet<Name>,
+    policy_generation: u64,
+}
+
+/// One agent's declaration that a member is lost.
+struct Loss {
+    observer: MemberId,
+    member: MemberId,
+    ended: Option<Duration>,
+}
+
+impl Facts {
+    /// Whether anyone has held the agent lost, at any time since `since`.
+    fn was_lost(&self, agent: &Name, since: Duration) -> bool {
+        let is_its = |loss: &&Loss| self.names.get(&loss.member) == Some(agent);
+        self.losses.iter().filter(is_its).any(|loss| loss.ended.is_none_or(|at| at >= since))
+    }
+}
+
+impl Judge {
+    pub(crate) fn enlist(&self, agent: &Arc<Agent>) {
+        self.facts.lock().names.insert(agent.member(), agent.name.clone());
+        let mut agents = self.agents.lock();
+        if !agents.iter().any(|known| known.name == agent.name) {
+            agents.push(agent.clone());
+        }
+    }
+
+    pub(crate) fn agents(&self) -> Vec<Arc<Agent>> {
+        self.agents.lock().clone()
+    }
+
+    pub(crate) fn backends(&self) -> Vec<Arc<Backend>> {
+        self.agents.lock().iter().flat_map(|agent| agent.backends.clone()).collect()
+    }
+
+    pub(crate) fn copies(&self, uid: Uid) -> Vec<(Arc<Backend>, Machine)> {
+        let copy = |backend: Arc<Backend>| backend.machine(uid).map(|machine| (backend, machine));
+        self.backends().into_iter().filter_map(copy).collect()
+    }
+
+    /// Only the first violation is kept, since the rest may follow from it.
+    pub(crate) fn require(&self, holds: bool, guarantee: &str, otherwise: impl Display) {
+        if !holds && self.violation.lock().is_none() {
+            trace::say("JUDGE", format_args!("{guarantee} is broken: {otherwise}"));
+            *self.violation.lock() = Some(format!("{guarantee}: {otherwise}"));
+        }
+    }
+
+    pub(crate) fn verdict(&self) -> Option<String> {
+        self.violation.lock().clone()
+    }
+
+    pub(crate) fn count(&self, what: &'static str) {
+        *self.tally.lock().entry(what).or_default() += 1;
+    }
+
+    pub(crate) fn tally(&self) -> BTreeMap<&'static str, u64> {
+        self.tally.lock().clone()
+    }
+
+    pub(crate) fn note_lost_after(&self, time: Duration) {
+        let shortest = &mut self.facts.lock().shortest_lost_after;
+        *shortest = Some(shortest.map_or(time, |other| other.min(time)));
+    }
+
+    pub(crate) fn note_answer(&self, observer: MemberId, member: MemberId) {
+        let (mut facts, now) = (self.facts.lock(), trace::now());
+        facts.answers.insert((observer, member), now);
+        for loss in &mut facts.losses {
+            if (loss.observer, loss.member) == (observer, member) {
+                loss.ended.get_or_insert(now);
+            }
+        }
+    }
+
+    pub(crate) fn note_loss(&self, process: &Process, member: MemberId) {
+        let (mut facts, observer) = (self.facts.lock(), process.member());
+        let answered = facts.answers.get(&(observer, member)).copied().unwrap_or_default();
+        let silence = trace::now() - answered.max(process.began);
+        let lost_after = facts.shortest_lost_after.unwrap_or(ClusterSettings::default().lost_after);
+        let hasty = format_args!("{} declared {member} lost after {silence:?}", process.name);
+        self.require(silence >= lost_after, "G3", hasty);
+        facts.losses.push(Loss { observer, member, ended: None });
+        self.count("host lost");
+    }
+
+    pub(crate) fn note_departure(&self, agent: &Name, is_forgotten: bool) {
+        self.excuse_halt(agent);
+        self.facts.lock().forgotten.extend(is_forgotten.then(|| agent.clone()));
+    }
+
+    pub(crate) fn note_disk_loss(&self, agent: &Name) {
+        self.facts.lock().disks_lost.insert(agent.clone());
+    }
+
+    pub(crate) fn note_restore(&self, agent: &Name) {
+        trace::say(agent, "directory: restored from a backup");
+        self.note_disk_loss(agent);
+        self.excuse_halt(agent);
+        self.facts.lock().restored.insert(agent.clone());
+    }
+
+    pub(crate) fn excuse_halt(&self, agent: &Name) {
+        self.facts.lock().may_halt.insert(agent.clone());
+    }
+
+    pub(crate) fn note_halt(&self, agent: &Name, cause: &Halt) {
+        trace::say(agent, format_args!("halts: {cause}"));
+        let is_excused = self.facts.lock().may_halt.contains(agent);
+        self.require(is_excused, "G6", format_args!("{agent} has a sound directory, and halted"));
+    }
+}

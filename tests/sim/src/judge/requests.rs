@@ -1,0 +1,216 @@
+//! What users asked and were told: G2 and G4, as each reply arrives.
+
+use std::time::Duration;
+
+use shoal_cluster::kinds::{Deletion, Intent, PolicySetting};
+use shoal_cluster::{Body, Marks, Record};
+use shoal_model::api::{Policy, Vm};
+use shoal_model::{Digest, Name, Phase, Uid, VmSpec};
+use shoal_node::{NodeError, Stored};
+
+use super::{Facts, Judge};
+use crate::trace;
+
+const KEEPERS: usize = 3;
+
+pub(crate) enum Wish {
+    Create(VmSpec, Option<Digest>),
+    Apply(VmSpec),
+    Delete,
+}
+
+pub(super) struct Request {
+    pub(super) agent: String,
+    /// Without any suffix from a conflict.
+    pub(super) name: String,
+    pub(super) wish: Wish,
+    pub(super) began: Duration,
+    pub(super) ended: Option<Duration>,
+    pub(super) reply: Reply,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Reply {
+    /// It may or may not have been carried out.
+    Unknown,
+    Refused,
+    Acknowledged {
+        uid: Uid,
+        generation: u64,
+        copies: usize,
+    },
+}
+
+impl Request {
+    pub(super) fn spec(&self) -> Option<&VmSpec> {
+        match &self.wish {
+            Wish::Create(spec, _) | Wish::Apply(spec) => Some(spec),
+            Wish::Delete => None,
+        }
+    }
+
+    pub(super) fn uid(&self) -> Option<Uid> {
+        match self.reply {
+            Reply::Acknowledged { uid, .. } => Some(uid),
+            _ => None,
+        }
+    }
+
+    /// Whether it may have been carried out on this VM. A create that lost its name may have been
+    /// found and kept by another request.
+    fn may_concern(&self, uid: Uid) -> bool {
+        self.spec().is_some() || self.reply == Reply::Unknown || self.uid() == Some(uid)
+    }
+}
+
+/// What a name and its alias have in common. A long one is cut to make room for the suffix.
+fn given(name: &str) -> &str {
+    let stem = name.split_once(".conflict-").map_or(name, |(stem, _)| stem);
+    &stem[..stem.len().min(100)]
+}
+
+impl Facts {
+    pub(super) fn requests_on<'a>(
+        &'a self,
+        name: &'a str,
+        uid: Uid,
+    ) -> impl Iterator<Item = &'a Request> + Clone {
+        self.requests.iter().filter(move |one| one.name == given(name) && one.may_concern(uid))
+    }
+
+    pub(super) fn may_be_deleted(&self, name: &str, uid: Uid) -> bool {
+        self.requests_on(name, uid).any(|request| request.spec().is_none())
+    }
+}
+
+fn is_deleted(records: &[Record]) -> bool {
+    records.iter().any(|record| [Deletion::KIND, Marks::KIND].contains(&&*record.kind))
+}
+
+impl Judge {
+    pub(crate) fn begin(&self, agent: &str, name: &Name, wish: Wish) -> usize {
+        let requests = &mut self.facts.lock().requests;
+        let what = match &wish {
+            Wish::Create(spec, _) => format!("create {}", spec.to_value()),
+            Wish::Apply(spec) => format!("apply {}", spec.to_value()),
+            Wish::Delete => format!("delete {name}"),
+        };
+        trace::say("client", format_args!("#{} at {agent}: {what}", requests.len()));
+        let (agent, name, began) = (agent.into(), given(name).into(), trace::now());
+        requests.push(Request { agent, name, wish, began, ended: None, reply: Reply::Unknown });
+        requests.len() - 1
+    }
+
+    pub(crate) fn end(&self, number: usize, outcome: Result<&Stored<Vm>, &NodeError>) {
+        let mut facts = self.facts.lock();
+        let request = &mut facts.requests[number];
+        request.ended = Some(trace::now());
+        match outcome {
+            Ok(Stored { value: Vm { spec, uid, generation, status, .. }, copies }) => {
+                let (name, phase, reason) = (&spec.name, status.phase, &status.reason);
+                let told = format!("{name} {uid} is {phase} ({reason}), on {copies} disks");
+                trace::say("client", format_args!("#{number} done: {told}"));
+                // The reply may show a later update than its own.
+                let is_own = matches!(&request.wish, Wish::Apply(asked) if asked == spec);
+                let generation = if is_own { *generation } else { 1 };
+                request.reply = Reply::Acknowledged { uid: *uid, generation, copies: *copies };
+                self.check_disks(&facts, number, (*uid, generation, *copies));
+                self.check_name(&facts, number, *uid, *copies);
+            }
+            Err(error) => {
+                trace::say("client", format_args!("#{number} failed: {error}"));
+                if matches!(
+                    error,
+                    NodeError::NotFound(_) | NodeError::Invalid(_) | NodeError::Busy(_)
+                ) {
+                    request.reply = Reply::Refused;
+                }
+            }
+        }
+    }
+
+    /// G2: the write is on as many disks as the reply says.
+    fn check_disks(
+        &self,
+        facts: &Facts,
+        number: usize,
+        (uid, generation, copies): (Uid, u64, usize),
+    ) {
+        let is_delete = facts.requests[number].spec().is_none();
+        let has_it = |records: Vec<Record>| {
+            let intent = Record::find::<Intent>(&records);
+            is_deleted(&records)
+                || (!is_delete && intent.is_some_and(|one| one.generation >= generation))
+        };
+        let disks = self.agents().iter().filter(|agent| has_it(agent.disk().bundle(uid))).count();
+        let is_honest = copies > 0 && disks + facts.disks_lost.len() >= copies;
+        self.require(is_honest, "G2", format_args!("#{number} is on {disks} disks, not {copies}"));
+    }
+
+    /// G4: two creates of one name whose keepers must have overlapped do not both succeed.
+    fn check_name(&self, facts: &Facts, number: usize, uid: Uid, copies: usize) {
+        // A repeat stores what is there, and asks no keeper.
+        let is_first_try = |request: &Request| match request.wish {
+            Wish::Create(_, key) => {
+                let tries = facts
+                    .requests
+                    .iter()
+                    .filter(|one| matches!(one.wish, Wish::Create(_, other) if other == key));
+                key.is_none() || tries.count() == 1
+            }
+            _ => false,
+        };
+        let this = &facts.requests[number];
+        for (earlier, other) in
+            facts.requests.iter().enumerate().filter(|(_, one)| one.name == this.name)
+        {
+            if let Reply::Acknowledged { uid: rival, copies: rivals, .. } = other.reply
+                && rival != uid
+                && is_first_try(this)
+                && is_first_try(other)
+                && ![uid, rival].iter().any(|uid| facts.may_be_deleted(&this.name, *uid))
+            {
+                let are_apart = copies.min(KEEPERS) + rivals.min(KEEPERS) <= facts.names.len();
+                let both = format_args!("#{earlier} and #{number} both got the name {}", this.name);
+                self.require(are_apart || !facts.disks_lost.is_empty(), "G4", both);
+            }
+        }
+    }
+
+    /// G2, for a write with a large value.
+    pub(crate) fn check_policy(&self, Stored { value, copies }: &Stored<Policy>) {
+        // A built-in may have been set again meanwhile, and the reply would show that write.
+        let Some(code) = value.choice.digest else { return };
+        let mut facts = self.facts.lock();
+        let (agents, lost) = (self.agents(), facts.disks_lost.len());
+        let has_record = |agent: &&std::sync::Arc<crate::Agent>| {
+            let setting = Record::find::<PolicySetting>(&agent.disk().bundle(PolicySetting::UID));
+            setting.is_some_and(|setting| setting.generation >= value.generation)
+        };
+        let has_code = agents.iter().filter(|agent| agent.disk().has_blob(&code));
+        let disks = agents.iter().filter(has_record).count().min(has_code.count());
+        self.require(
+            disks + lost >= *copies,
+            "G2",
+            format_args!("a policy is on {disks} disks, not {copies}"),
+        );
+        if *copies > 1 {
+            facts.policy_generation = facts.policy_generation.max(value.generation);
+        }
+    }
+
+    /// G7: an agent that has acknowledged a delete never shows the VM alive again.
+    pub(crate) fn check_read(&self, agent: &str, began: Duration, vm: &Vm) {
+        let facts = self.facts.lock();
+        let was_deleted = facts.requests_on(&vm.spec.name, vm.uid).any(|request| {
+            let is_earlier = request.ended.is_some_and(|at| at < began);
+            request.spec().is_none()
+                && request.uid().is_some()
+                && request.agent == agent
+                && is_earlier
+        });
+        let is_back =
+            was_deleted && vm.status.phase != Phase::Deleting && !facts.disks_lost.contains(agent);
+        self.require(!is_back, "G7", format_args!("{agent} shows {} after deleting it", vm.uid));
+    }
+}

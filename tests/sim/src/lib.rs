@@ -1,0 +1,46 @@
+//! Real nodes on a paused clock, with stand-ins for their network, disks, plugins and processes.
+//!
+//! [`Sim`] is a cluster that a test drives. [`run_seed`] drives one with a workload and faults made
+//! from a seed. In both, a judge that sees what really runs checks the guarantees throughout.
+#![expect(clippy::unwrap_used, reason = "it is a test")]
+
+mod agent;
+mod client;
+mod cluster;
+mod determinism;
+mod faults;
+mod judge;
+mod seed;
+mod trace;
+mod workload;
+mod world;
+
+pub use agent::{Agent, HostPlan};
+pub use client::vm;
+pub use cluster::Sim;
+pub use determinism::story;
+pub use seed::{Report, must_occur, run_seed};
+pub use world::backend::Mood;
+pub use world::network::Weather;
+
+use std::time::Duration;
+
+pub const fn seconds(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+pub const fn minutes(count: u64) -> Duration {
+    Duration::from_secs(count * 60)
+}
+
+fn chance(percent: u8) -> bool {
+    fastrand::u8(..100) < percent
+}
+
+/// Sleeps for some number of milliseconds up to `longest`.
+async fn dawdle(longest: u64) {
+    match fastrand::u64(..=longest) {
+        0 => {}
+        millis => tokio::time::sleep(Duration::from_millis(millis)).await,
+    }
+}

@@ -1,0 +1,175 @@
+//! One run from one seed: a cluster, a storm, healing, and then the death of agent after agent.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures::future::join_all;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use shoal_model::Phase;
+use shoal_node::NodeError;
+use tokio::time::{sleep, timeout};
+
+use crate::determinism::simulate;
+use crate::faults::{Fault, LASTING, PASSING};
+use crate::workload::Workload;
+use crate::world::process::Fate;
+use crate::{HostPlan, Sim, chance, dawdle, minutes, seconds, trace, vm};
+
+const NAMES: [&str; 9] = ["ash", "birch", "cedar", "elm", "fir", "hazel", "larch", "oak", "pine"];
+const STORM_MILLIS: u64 = 90_000;
+/// A silent agent costs 1.2 s as a host and as much as a keeper, and nothing once it is noticed.
+const PLACEMENT_PATIENCE: Duration = seconds(3);
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub violation: Option<String>,
+    /// Of every line of the trace and every message, with their times.
+    pub digest: u64,
+    /// How often each kind of thing happened.
+    pub tally: BTreeMap<String, u64>,
+}
+
+/// What a set of seeds must have met, or it has shown too little.
+pub fn must_occur() -> impl Iterator<Item = &'static str> {
+    let recoveries =
+        ["unsynced work lost", "take-over", "replacement", "name conflict", "second copy"];
+    PASSING.into_iter().chain(LASTING).chain(recoveries)
+}
+
+/// Prints the trace. Call it once in a process.
+pub fn run_seed(seed: u64) -> Report {
+    simulate(seed, async || {
+        let sim = Sim::default();
+        let broken = async {
+            while sim.judge.verdict().is_none() {
+                sim.advance(seconds(1)).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            () = broken => {}
+            outcome = timeout(minutes(40), run(&sim)) => {
+                sim.judge.require(outcome.is_ok(), "G5", "a request or a start never ends");
+            }
+        }
+        let tally = sim.judge.tally().into_iter().map(|(what, count)| (what.into(), count));
+        Report { violation: sim.judge.verdict(), digest: trace::digest(), tally: tally.collect() }
+    })
+}
+
+async fn run(sim: &Sim) {
+    // The smaller of two draws, since small clusters have more ways to go wrong for their cost.
+    for name in &NAMES[..fastrand::usize(2..=9).min(fastrand::usize(3..=12))] {
+        let plan =
+            |_| HostPlan { slots: fastrand::u64(2..9), rack: if chance(50) { "a" } else { "b" } };
+        sim.add(name, (0..if chance(20) { 2 } else { 1 }).map(plan).collect()).await;
+    }
+    sleep(seconds(3)).await;
+    sim.set("ash", "lost_after", json!(format!("{}s", fastrand::u8(4..20)))).await.unwrap();
+    tokio::select! {
+        () = async { storm(sim).await; sim.judge.await_quiet().await } => {}
+        () = rejoin_the_halted(sim) => {}
+    }
+    sim.judge.check_healed().await;
+    if sim.judge.verdict().is_none() {
+        thin_out(sim).await;
+    }
+}
+
+async fn storm(sim: &Sim) {
+    let workload = Workload::new(sim);
+    let mut tasks = Vec::new();
+    for _ in 0..fastrand::u8(50..100) {
+        let workload = workload.clone();
+        tasks.push(tokio::spawn(async move {
+            dawdle(STORM_MILLIS).await;
+            workload.act(None).await;
+        }));
+    }
+    // Each run has its own few kinds, so that some runs have many faults of one.
+    let menu = fastrand::choose_multiple(PASSING, fastrand::usize(3..=PASSING.len()));
+    let kinds = (0..fastrand::u8(5..20)).map(|_| *fastrand::choice(&menu).unwrap());
+    let usual = ["partition", "crash"].into_iter().filter(|_| chance(70));
+    for kind in kinds.chain(usual).chain(fastrand::choice(LASTING).filter(|_| chance(40))) {
+        let (agent, longest) =
+            (fastrand::choice(sim.agents()).unwrap(), if chance(60) { 50_000 } else { 5000 });
+        let lasts = Duration::from_millis(fastrand::u64(100..longest));
+        let fault = Fault { sim: sim.clone(), workload: workload.clone(), agent, lasts };
+        tasks.push(tokio::spawn(async move {
+            dawdle(STORM_MILLIS).await;
+            fault.strike(kind).await;
+        }));
+    }
+    join_all(tasks).await.into_iter().for_each(Result::unwrap);
+    trace::say("fault", "all have ended");
+}
+
+/// Does what an agent that has halted tells its operator to.
+async fn rejoin_the_halted(sim: &Sim) {
+    loop {
+        sleep(seconds(5)).await;
+        for agent in sim.agents().iter().filter(|agent| agent.halted().is_some()) {
+            *agent.is_in_repair.lock() = true;
+            sim.rejoin(&agent.name).await;
+            *agent.is_in_repair.lock() = false;
+        }
+    }
+}
+
+/// G5 and G4 after each death, down to the last agent. Then G6, as all come back.
+async fn thin_out(sim: &Sim) {
+    let mut agents = sim.agents();
+    agents.retain(|agent| agent.serving().is_some());
+    fastrand::shuffle(&mut agents);
+    let (judge, tiny) = (&sim.judge, |name: String| vm(&name, json!({ "resources": {} })));
+    sim.set(&agents[0].name, "lost_after", json!("1h")).await.unwrap();
+    sim.set_policy(&agents[0].name, "random").await.unwrap();
+    let running = |vms: Vec<shoal_model::api::Vm>| {
+        vms.into_iter().filter(|vm| vm.status.phase == Phase::Running).map(|vm| vm.uid)
+    };
+    let before: Vec<_> = running(sim.list(&agents[0].name).await.unwrap()).collect();
+    for alive in (1..=agents.len()).rev() {
+        if let Some(victim) = agents.get(alive) {
+            victim.meet(if chance(50) { Fate::Killed } else { Fate::Silenced });
+        }
+        let through = &fastrand::choice(&agents[..alive]).unwrap().name;
+        let placed =
+            timeout(PLACEMENT_PATIENCE, sim.create(through, tiny(format!("canary{alive}")))).await;
+        let copies = placed.ok().and_then(Result::ok).filter(|vm| vm.value.status.host.is_some());
+        judge.require(
+            copies.is_some(),
+            "G5",
+            format_args!("{through} placed nothing with {alive} alive"),
+        );
+        let on_one = format_args!("a write is on one disk with {alive} alive");
+        judge.require(copies.is_none_or(|stored| stored.copies >= alive.min(2)), "G2", on_one);
+
+        while agents[..alive]
+            .iter()
+            .any(|agent| agent.node().get_cluster().status.in_sight != alive)
+        {
+            sleep(seconds(1)).await;
+        }
+        let contest = agents[..alive].iter().map(async |agent| {
+            dawdle(3).await;
+            sim.create(&agent.name, tiny(format!("contested{alive}"))).await
+        });
+        let replies = join_all(contest).await;
+        let refusals = replies.iter().filter(|reply| matches!(reply, Err(NodeError::Conflict(_))));
+        let winners = replies.iter().filter(|reply| reply.is_ok()).count();
+        let unfair = format_args!("{winners} of {alive} creates of one name succeeded");
+        judge.require((winners, refusals.count()) == (1, alive - 1), "G4", unfair);
+    }
+    agents[0].kill();
+    join_all(agents.iter().map(|agent| agent.start())).await;
+    sleep(seconds(10)).await;
+    let after: Vec<_> = running(sim.list(&agents[0].name).await.unwrap()).collect();
+    let vms = sim.list(&agents[0].name).await.unwrap();
+    let contested = vms.iter().filter(|vm| vm.spec.name.starts_with("contested")).count();
+    judge.require(contested == agents.len(), "G4", "a create that was refused has left a VM");
+    for uid in before {
+        let is_adopted = after.contains(&uid) && sim.hosts_running(uid).len() == 1;
+        judge.require(is_adopted, "G6", format_args!("{uid} did not outlast its agent"));
+    }
+}

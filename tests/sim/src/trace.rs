@@ -1,0 +1,90 @@
+//! What happened, on standard output: faults, requests, real VMs, and each node's own log.
+
+use std::cell::{Cell, RefCell};
+use std::fmt::{Debug, Display};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+use std::time::Duration;
+
+use shoal_model::MemberId;
+use tokio::time::Instant;
+use tracing::field::{Field, Visit};
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::{Context, Layer};
+use tracing_subscriber::prelude::*;
+
+use crate::world::process::Process;
+
+thread_local! {
+    static BEGAN: Cell<Option<Instant>> = const { Cell::new(None) };
+    /// An instant, and how many polls it has had.
+    static POLLS: Cell<(Duration, u32)> = const { Cell::new((Duration::ZERO, 0)) };
+    static DIGEST: RefCell<DefaultHasher> = RefCell::default();
+    /// The process whose task is being polled.
+    pub(crate) static SPEAKER: RefCell<Option<Arc<Process>>> = const { RefCell::new(None) };
+}
+
+pub(crate) fn begin() {
+    BEGAN.set(Some(Instant::now()));
+    let nodes = Targets::new().with_target("shoal", Level::INFO);
+    tracing_subscriber::registry().with(Logs).with(nodes).init();
+}
+
+/// Simulated time since the run began.
+pub(crate) fn now() -> Duration {
+    BEGAN.get().unwrap().elapsed()
+}
+
+pub(crate) fn say(who: &str, what: impl Display) {
+    let line = format!("{:9.3}  {who:<8} {what}", now().as_secs_f64());
+    absorb(&line);
+    println!("{line}");
+}
+
+/// The clock moves only while all tasks wait, so a node that spins would stop it for ever.
+pub(crate) fn note_poll(agent: &str) {
+    let ((last, polls), now) = (POLLS.get(), now());
+    assert!(polls < 200_000, "G7: {agent} spins without waiting");
+    POLLS.set((now, if now == last { polls + 1 } else { 0 }));
+}
+
+/// Adds to the run's digest what is too frequent to print.
+pub(crate) fn absorb(what: impl Hash) {
+    DIGEST.with_borrow_mut(|digest| (now(), what).hash(digest));
+}
+
+/// Differs between two runs if any line or message did, or came at another time.
+pub(crate) fn digest() -> u64 {
+    DIGEST.with_borrow(Hasher::finish)
+}
+
+struct Logs;
+
+#[derive(Default)]
+struct Line {
+    message: String,
+    member: Option<MemberId>,
+}
+
+impl Visit for Line {
+    fn record_debug(&mut self, field: &Field, value: &dyn Debug) {
+        match field.name() {
+            "message" => self.message = format!("{value:?}"),
+            "member" => self.member = format!("{value:?}").parse().ok(),
+            _ => {}
+        }
+    }
+}
+
+impl<S: Subscriber> Layer<S> for Logs {
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+        let Some(speaker) = SPEAKER.with_borrow(Clone::clone) else { return };
+        let mut line = Line::default();
+        event.record(&mut line);
+        say(&speaker.name, format_args!("log: {}", line.message));
+        if let Some(member) = line.member.filter(|_| line.message.contains("is lost")) {
+            speaker.judge.note_loss(&speaker, member);
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! What really runs on one host, behind a provider that keeps to `wit/provider.wit`.
+//!
+//! A VM's image says how it behaves: `broken` fails to boot, and `job` shuts down by itself.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use shoal_model::provider::{Description, Goal, Order, Owned, ProviderError, Report, State};
+use shoal_model::{Name, Resources, Uid};
+use shoal_node::Provider;
+
+use crate::judge::{Deed, Judge};
+use crate::{HostPlan, chance, dawdle, seconds, trace};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mood {
+    #[default]
+    Well,
+    Slow,
+    /// Calls fail, with or without their effect, and so do some boots.
+    Failing,
+    /// It has no room for new VMs, which it may notice only after making part of one.
+    Full,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Life {
+    Partial,
+    Booted { up_at: Duration, ends_at: Option<Duration>, fails: bool },
+    Stopped,
+    Leaving { gone_at: Duration },
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Machine {
+    pub(crate) size: Resources,
+    pub(crate) boots: u32,
+    boot: u32,
+    life: Life,
+}
+
+pub(crate) struct Backend {
+    pub(crate) agent: Name,
+    pub(crate) host: Name,
+    pub(crate) plan: Mutex<HostPlan>,
+    pub(crate) mood: Mutex<Mood>,
+    pub(crate) machines: Mutex<BTreeMap<Uid, Machine>>,
+    pub(crate) steps: Mutex<u64>,
+    judge: Arc<Judge>,
+}
+
+impl Machine {
+    /// What it is, and when that changes by itself.
+    fn look(&self) -> (State, Option<Duration>) {
+        let now = trace::now();
+        match self.life {
+            Life::Booted { up_at, .. } if now < up_at => (State::Starting, Some(up_at - now)),
+            Life::Booted { fails: true, .. } => (State::Failed, None),
+            Life::Booted { ends_at, .. } if ends_at.is_none_or(|at| now < at) => {
+                (State::Running, ends_at.map(|at| at - now))
+            }
+            Life::Leaving { gone_at } if now < gone_at => (State::Stopping, Some(gone_at - now)),
+            Life::Leaving { .. } => (State::Absent, None),
+            _ => (State::Stopped, None),
+        }
+    }
+
+    pub(crate) fn is_on(&self) -> bool {
+        matches!(self.look().0, State::Starting | State::Running)
+    }
+
+    pub(crate) fn is_leaving(&self) -> bool {
+        matches!(self.life, Life::Leaving { .. })
+    }
+}
+
+impl Backend {
+    pub(crate) fn new(agent: &Name, host: Name, plan: HostPlan, judge: &Arc<Judge>) -> Arc<Self> {
+        let (mood, machines, steps) = Default::default();
+        let (agent, judge) = (agent.clone(), judge.clone());
+        Arc::new(Self { agent, host, plan: plan.into(), mood, machines, steps, judge })
+    }
+
+    pub(crate) fn machine(&self, uid: Uid) -> Option<Machine> {
+        self.machines.lock().get(&uid).filter(|one| one.look().0 != State::Absent).cloned()
+    }
+
+    pub(crate) fn inventory(&self) -> Vec<(Uid, Machine)> {
+        let mut machines = self.machines.lock();
+        machines.retain(|_, machine| machine.look().0 != State::Absent);
+        machines.iter().map(|(uid, machine)| (*uid, machine.clone())).collect()
+    }
+
+    async fn call<T>(
+        &self,
+        act: impl FnOnce(Mood) -> Result<T, ProviderError>,
+    ) -> Result<T, ProviderError> {
+        let mood = *self.mood.lock();
+        let (latency, silence) = (if mood == Mood::Slow { 4000 } else { 2 }, || {
+            Err(ProviderError::TryAgain("the back end did not answer".into()))
+        });
+        dawdle(latency).await;
+        if mood == Mood::Failing && chance(30) {
+            return silence();
+        }
+        let outcome = act(mood);
+        dawdle(latency).await;
+        if mood == Mood::Failing && chance(30) { silence() } else { outcome }
+    }
+
+    fn act(&self, order: &Order, goal: Goal, mood: Mood) -> Result<(), ProviderError> {
+        let (now, known) = (trace::now(), self.machine(order.uid));
+        let later = |longest| now + Duration::from_millis(fastrand::u64(..longest));
+        let no_room = Err(ProviderError::NoRoom("the back end is full".into()));
+        let mut machine = match (known, goal) {
+            (Some(machine), _) => machine,
+            (None, Goal::Stopped | Goal::Deleted) => return Ok(()),
+            (None, _) if order.has_run => return Err(ProviderError::Failed("it is gone".into())),
+            (None, _) if mood == Mood::Full && chance(50) => return no_room,
+            (None, _) => {
+                self.judge.note_deed(self, order, Deed::Make);
+                Machine { size: order.size.clone(), boots: 0, boot: 0, life: Life::Partial }
+            }
+        };
+        let mut outcome = Ok(());
+        match goal {
+            _ if machine.is_leaving() => {}
+            Goal::Running if machine.boots == 0 && mood == Mood::Full => outcome = no_room,
+            Goal::Running if machine.boots == 0 || order.boot > machine.boot => {
+                self.judge.note_deed(self, order, Deed::Boot);
+                let image = order.spec.image.as_deref();
+                let up_at = later(if mood == Mood::Slow { 20_000 } else { 500 });
+                let lasts = seconds(fastrand::u64(2..40));
+                let ends_at = (image == Some("job")).then_some(up_at + lasts);
+                let fails = image == Some("broken") || (mood == Mood::Failing && chance(20));
+                (machine.boots, machine.boot) = (machine.boots + 1, order.boot);
+                machine.life = Life::Booted { up_at, ends_at, fails };
+            }
+            Goal::Running => {}
+            Goal::Stopped => {
+                if machine.is_on() {
+                    self.judge.note_deed(self, order, Deed::Stop);
+                }
+                machine.life = Life::Stopped;
+            }
+            Goal::Deleted => {
+                self.judge.note_deed(self, order, Deed::Destroy);
+                let gone_at = later(if mood == Mood::Slow { 10_000 } else { 300 });
+                machine.life = Life::Leaving { gone_at };
+            }
+        }
+        self.machines.lock().insert(order.uid, machine);
+        outcome
+    }
+}
+
+#[async_trait]
+impl Provider for Backend {
+    async fn describe(&self) -> Result<Description, ProviderError> {
+        self.call(|_| Ok(Description::default())).await
+    }
+
+    /// As a Mac does, it charges a slot that the VM did not ask for.
+    async fn validate(&self, order: &Order) -> Result<Resources, ProviderError> {
+        let slots = u64::from(order.spec.image.as_deref() == Some("macos"));
+        self.call(|_| Ok([("slots", slots)].into_iter().filter(|_| slots > 0).collect())).await
+    }
+
+    async fn step(&self, order: &Order, goal: Goal) -> Result<Report, ProviderError> {
+        *self.steps.lock() += 1;
+        self.judge.note_order(self, order);
+        self.call(|mood| {
+            self.act(order, goal, mood)?;
+            let (state, again) =
+                self.machine(order.uid).map_or((State::Absent, None), |one| one.look());
+            let (message, ip, image_fqn, details) = Default::default();
+            Ok(Report { state, message, ip, image_fqn, details, again })
+        })
+        .await
+    }
+
+    async fn list(&self) -> Result<Vec<Owned>, ProviderError> {
+        let owned =
+            |(uid, machine): (Uid, Machine)| Owned { uid: uid.to_string(), size: machine.size };
+        self.call(|_| Ok(self.inventory().into_iter().map(owned).collect())).await
+    }
+}

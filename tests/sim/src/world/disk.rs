@@ -1,0 +1,117 @@
+//! A real SQLite database in memory, which outlives an agent's process and can be slow or full.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rusqlite::Connection;
+use rusqlite::backup::Backup;
+use shoal_cluster::{Database, Record, Write};
+use shoal_model::{Digest, Uid};
+use shoal_node::{Store, StoreJob};
+use tokio::sync::mpsc;
+
+use super::process::Process;
+use crate::dawdle;
+
+const TABLES: [&str; 5] = ["records", "holdings", "blobs", "events", "counters"];
+
+pub(crate) struct Disk {
+    uri: PathBuf,
+    /// For looking on, and for making faults.
+    side: Mutex<Connection>,
+    reader: Mutex<Database>,
+    /// The longest that a job waits, in milliseconds.
+    pub(crate) latency: AtomicU64,
+}
+
+struct Queue(mpsc::UnboundedSender<StoreJob>);
+
+impl Store for Queue {
+    fn submit(&self, job: StoreJob) {
+        self.0.send(job).ok();
+    }
+}
+
+impl Disk {
+    pub(crate) fn with(records: Vec<Record>) -> Arc<Self> {
+        let uri = PathBuf::from(format!("file:/{:x}?vfs=memdb", fastrand::u64(..)));
+        let mut reader = Database::create(&uri).unwrap();
+        reader.commit(&[Write::of(records)]).unwrap();
+        let side = Connection::open(&uri).unwrap();
+        // A table that has used up its row ids makes SQLite itself say that the disk is full.
+        let ballast = "CREATE TABLE ballast (id INTEGER PRIMARY KEY AUTOINCREMENT);
+                       INSERT INTO ballast VALUES (9223372036854775807);";
+        side.execute_batch(ballast).unwrap();
+        Arc::new(Self { uri, side: side.into(), reader: reader.into(), latency: 2.into() })
+    }
+
+    /// A job that is still waiting when the process dies is lost, as an unsynced write is.
+    pub(crate) fn attach(self: &Arc<Self>, process: &Arc<Process>) -> Arc<dyn Store> {
+        let (jobs, mut queue) = mpsc::unbounded_channel::<StoreJob>();
+        let (disk, mut database) = (self.clone(), Database::open(&self.uri).unwrap());
+        let process = process.clone();
+        tokio::spawn(async move {
+            while let Some(job) = queue.recv().await {
+                dawdle(disk.latency.load(Relaxed)).await;
+                if process.is_dead() {
+                    return process.judge.count("unsynced work lost");
+                }
+                job(&mut database);
+            }
+        });
+        Arc::new(Queue(jobs))
+    }
+
+    pub(crate) fn set_full(&self, is_full: bool) {
+        for table in TABLES {
+            for change in ["INSERT", "UPDATE", "DELETE"] {
+                let sql = match is_full {
+                    true => format!(
+                        "CREATE TRIGGER IF NOT EXISTS {table}{change} BEFORE {change} ON {table}
+                         BEGIN INSERT INTO ballast VALUES (NULL); END"
+                    ),
+                    false => format!("DROP TRIGGER IF EXISTS {table}{change}"),
+                };
+                self.side.lock().execute_batch(&sql).unwrap();
+            }
+        }
+    }
+
+    pub(crate) fn copy(&self) -> Arc<Self> {
+        let copy = Self::with(Vec::new());
+        let (from, mut to) = (self.side.lock(), copy.side.lock());
+        Backup::new(&from, &mut to)
+            .unwrap()
+            .run_to_completion(1 << 20, Duration::ZERO, None)
+            .unwrap();
+        drop(to);
+        copy.set_full(false);
+        copy
+    }
+
+    pub(crate) fn bundle(&self, uid: Uid) -> Vec<Record> {
+        self.reader.lock().bundle(uid).unwrap()
+    }
+
+    pub(crate) fn has_blob(&self, digest: &Digest) -> bool {
+        self.reader.lock().blob(digest).unwrap().is_some()
+    }
+
+    /// Every record, as text.
+    pub(crate) fn ledger(&self) -> Vec<String> {
+        let mut all = Vec::new();
+        self.reader
+            .lock()
+            .each_record(|one| all.push(serde_json::to_string(&one).unwrap()))
+            .unwrap();
+        all
+    }
+
+    /// Changes whenever the agent writes.
+    pub(crate) fn version(&self) -> i64 {
+        self.side.lock().pragma_query_value(None, "data_version", |row| row.get(0)).unwrap()
+    }
+}

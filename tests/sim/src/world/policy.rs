@@ -1,0 +1,56 @@
+//! Native policies: `spread`, `binpack`, `random`, and `prefer`, whose setting names a host.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use shoal_model::Digest;
+use shoal_model::policy::{Candidate, PolicyChoice, Question, Verdict};
+use shoal_node::{Policies, Policy};
+
+use crate::dawdle;
+
+/// How one agent's policies depart from what was asked.
+#[derive(Clone, Default)]
+pub(crate) struct Quirks {
+    pub(crate) fails: bool,
+    /// What its release has built in, under any name.
+    pub(crate) runs_instead: Option<&'static str>,
+}
+
+pub(crate) struct Loader(pub(crate) Arc<Mutex<Quirks>>);
+
+struct Native(PolicyChoice, Arc<Mutex<Quirks>>);
+
+#[async_trait]
+impl Policies for Loader {
+    async fn load(
+        &self,
+        choice: &PolicyChoice,
+        code: Option<Vec<u8>>,
+    ) -> Result<Arc<dyn Policy>, String> {
+        assert_eq!(choice.digest, code.map(Digest::of));
+        dawdle(20).await;
+        Ok(Arc::new(Native(choice.clone(), self.0.clone())))
+    }
+}
+
+#[async_trait]
+impl Policy for Native {
+    async fn rank(&self, question: Question) -> Result<Vec<Verdict>, String> {
+        dawdle(1).await;
+        let (Self(choice, _), quirks) = (self, self.1.lock().clone());
+        if quirks.fails {
+            return Err("the policy ran out of time".into());
+        }
+        let score = |Candidate { host, load, .. }: &Candidate| {
+            Verdict::Score(match quirks.runs_instead.unwrap_or(&choice.name) {
+                "spread" => -f64::from(load.vms),
+                "binpack" => f64::from(load.vms),
+                "prefer" => f64::from(choice.settings["host"] == *host.name),
+                _ => fastrand::f64(),
+            })
+        };
+        Ok(question.candidates.iter().map(score).collect())
+    }
+}

@@ -1,0 +1,118 @@
+//! One run of an agent: every task of it can be frozen, or ended at any await.
+
+use std::future::poll_fn;
+use std::sync::{Arc, OnceLock};
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use parking_lot::Mutex;
+use shoal_model::{Digest, MemberId, Name};
+use shoal_node::{Node, Tasks};
+use tokio::sync::watch;
+
+use crate::chance;
+use crate::judge::Judge;
+use crate::trace::{self, SPEAKER};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Fate {
+    Running,
+    Frozen,
+    /// Its machine closes its links, and refuses new ones.
+    Killed,
+    /// Nothing answers at all.
+    Silenced,
+}
+
+pub(crate) struct Process {
+    pub(crate) name: Name,
+    pub(crate) key: Digest,
+    pub(crate) began: Duration,
+    pub(crate) judge: Arc<Judge>,
+    pub(crate) node: OnceLock<Arc<Node>>,
+    fate: watch::Sender<Fate>,
+    /// A fate that it meets after so many more polls.
+    fuse: Mutex<Option<(u32, Fate)>>,
+    sleepers: Mutex<Vec<Waker>>,
+}
+
+impl Process {
+    pub(crate) fn new(name: Name, key: Digest, judge: Arc<Judge>) -> Arc<Self> {
+        let (node, fuse, sleepers) = Default::default();
+        let fate = watch::Sender::new(Fate::Running);
+        Arc::new(Self { name, key, began: trace::now(), judge, node, fate, fuse, sleepers })
+    }
+
+    pub(crate) fn member(&self) -> MemberId {
+        MemberId::of_key(&self.key)
+    }
+
+    pub(crate) fn fate(&self) -> Fate {
+        *self.fate.borrow()
+    }
+
+    pub(crate) fn is_dead(&self) -> bool {
+        matches!(self.fate(), Fate::Killed | Fate::Silenced)
+    }
+
+    pub(crate) async fn died(&self) {
+        self.fate.subscribe().wait_for(|_| self.is_dead()).await.ok();
+    }
+
+    pub(crate) fn meet(&self, fate: Fate) {
+        *self.fuse.lock() = None;
+        if self.is_dead() || self.fate.send_replace(fate) == fate {
+            return;
+        }
+        trace::say(&self.name, format_args!("process: {fate:?}"));
+        if let Some(node) = self.node.get().filter(|_| self.is_dead()) {
+            node.stop();
+        }
+        std::mem::take(&mut *self.sleepers.lock()).into_iter().for_each(Waker::wake);
+    }
+
+    pub(crate) fn meet_after(&self, polls: u32, fate: Fate) {
+        *self.fuse.lock() = Some((polls, fate));
+    }
+
+    fn burn_fuse(&self) {
+        let fuse = *self.fuse.lock();
+        match fuse {
+            Some((0, fate)) => self.meet(fate),
+            Some((polls, fate)) => self.meet_after(polls - 1, fate),
+            None => {}
+        }
+    }
+
+    /// Runs `task` as part of this process. None if the process dies first.
+    pub(crate) async fn run<T>(self: Arc<Self>, task: impl Future<Output = T>) -> Option<T> {
+        let mut task = std::pin::pin!(task);
+        poll_fn(|context| {
+            trace::note_poll(&self.name);
+            self.burn_fuse();
+            match self.fate() {
+                Fate::Killed | Fate::Silenced => return Poll::Ready(None),
+                Fate::Frozen => self.sleepers.lock().push(context.waker().clone()),
+                // Lets others go first, as threads would.
+                Fate::Running if chance(10) => context.waker().wake_by_ref(),
+                Fate::Running => {
+                    let outer = SPEAKER.replace(Some(self.clone()));
+                    let outcome = task.as_mut().poll(context);
+                    SPEAKER.set(outer);
+                    return outcome.map(Some);
+                }
+            }
+            Poll::Pending
+        })
+        .await
+    }
+}
+
+pub(crate) struct Spawner(pub(crate) Arc<Process>);
+
+impl Tasks for Spawner {
+    fn spawn(&self, task: BoxFuture<'static, ()>) {
+        tokio::spawn(self.0.clone().run(task));
+    }
+}

@@ -1,0 +1,97 @@
+//! Directories that are emptied, restored or copied.
+
+use serde_json::json;
+use shoal_node::Halt;
+use shoal_sim::{minutes, seconds, story};
+
+use crate::{TRIO, create, create_on, plain, replaceable, shown};
+
+#[test]
+fn an_emptied_directory_joins_as_a_new_member_and_adopts_its_vms() {
+    story(async |sim| {
+        sim.hosts(&TRIO, 3).await;
+        let once = json!({ "on_host_lost": "replace", "at_most_once": true });
+        let db = create_on(&sim, "cedar", "cedar", "db", plain()).await;
+        let once = create_on(&sim, "ash", "cedar", "once", once).await;
+        let deleted = create_on(&sim, "ash", "cedar", "deleted", plain()).await;
+        sim.agent("cedar").kill();
+        sim.delete("ash", "deleted").await.unwrap();
+
+        sim.rejoin("cedar").await;
+        sim.advance(seconds(10)).await;
+        assert_eq!(shown(&sim, "birch", "db").await, "running: running");
+
+        sim.advance(minutes(5)).await;
+        sim.run_until_quiet().await;
+        assert_eq!([db, once].map(|uid| sim.times_booted(uid)), [1, 1]);
+        assert_eq!((sim.hosts_keeping(deleted).len(), sim.count_on("cedar")), (0, 2));
+    });
+}
+
+#[test]
+fn a_new_member_removes_the_copies_that_were_replaced_meanwhile() {
+    story(async |sim| {
+        sim.hosts(&TRIO, 3).await;
+        let uid = create_on(&sim, "ash", "cedar", "web", replaceable()).await;
+        sim.agent("cedar").kill();
+        sim.advance(minutes(4)).await;
+        assert_eq!(sim.hosts_running(uid).len(), 2);
+
+        sim.rejoin("cedar").await;
+        sim.run_until_quiet().await;
+        assert_eq!((sim.hosts_running(uid).len(), sim.count_on("cedar")), (1, 0));
+    });
+}
+
+#[test]
+fn a_vm_that_only_the_lost_directory_knew_is_counted_and_left_alone() {
+    story(async |sim| {
+        sim.hosts(&TRIO, 1).await;
+        sim.isolate(&["cedar"]);
+        let stray = create(&sim, "cedar", "stray", plain()).await;
+        sim.agent("cedar").kill();
+        sim.heal();
+        sim.rejoin("cedar").await;
+        sim.advance(seconds(10)).await;
+
+        create(&sim, "ash", "next", json!({ "host": "cedar" })).await;
+        sim.run_until_quiet().await;
+        assert_eq!(shown(&sim, "ash", "next").await, "pending: no-room");
+        assert_eq!(sim.hosts_running(stray), ["cedar"]);
+    });
+}
+
+#[test]
+fn a_restored_directory_stops_and_stays_stopped() {
+    story(async |sim| {
+        sim.hosts(&TRIO, 3).await;
+        let cedar = sim.agent("cedar");
+        let backup = cedar.back_up();
+        let uid = create_on(&sim, "ash", "cedar", "db", plain()).await;
+        cedar.kill();
+        cedar.restore(backup);
+
+        assert_eq!(cedar.start().await, Err(Halt::Behind));
+        sim.isolate(&["cedar"]);
+        assert_eq!(cedar.start().await, Err(Halt::Behind));
+
+        sim.heal();
+        sim.rejoin("cedar").await;
+        sim.run_until_quiet().await;
+        assert_eq!(
+            (shown(&sim, "ash", "db").await, sim.times_booted(uid)),
+            ("running: running".into(), 1)
+        );
+    });
+}
+
+#[test]
+fn a_copy_of_a_running_agent_s_directory_stops_and_the_original_goes_on() {
+    story(async |sim| {
+        sim.hosts(&TRIO, 3).await;
+        assert_eq!(sim.clone_agent("cedar").start().await, Err(Halt::Twin("cedar".into())));
+        create_on(&sim, "ash", "cedar", "web", plain()).await;
+        sim.run_until_quiet().await;
+        assert_eq!(sim.agent("cedar").halted(), None);
+    });
+}

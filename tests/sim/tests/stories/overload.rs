@@ -1,0 +1,87 @@
+//! Full disks, full queues and nonsense from peers.
+
+use futures::future::join_all;
+use serde_json::json;
+use shoal_cluster::StoreError;
+use shoal_node::NodeError;
+use shoal_sim::{minutes, seconds, story, vm};
+
+use crate::{TRIO, create, create_on, plain, replaceable};
+
+#[test]
+fn a_full_disk_refuses_writes_stops_no_vm_and_recovers() {
+    story(async |sim| {
+        sim.hosts(&TRIO, 3).await;
+        let uid = create_on(&sim, "ash", "ash", "web", replaceable()).await;
+        sim.agent("ash").set_disk_full(true);
+
+        for _ in 0..2 {
+            let refusal = sim.create("ash", vm("refused", plain())).await.unwrap_err();
+            assert!(matches!(refusal, NodeError::Store(StoreError::Full)), "{refusal}");
+        }
+        let elsewhere = create(&sim, "birch", "elsewhere", plain()).await;
+        assert!(matches!(&sim.hosts_running(elsewhere)[..], [host] if host != "ash"));
+        assert_eq!(sim.list("cedar").await.unwrap().len(), 2);
+
+        sim.agent("ash").kill();
+        sim.agent("ash").spawn();
+        sim.advance(minutes(10)).await;
+        assert_eq!((sim.hosts_running(uid), sim.times_booted(uid)), (vec!["ash".into()], 1));
+
+        sim.agent("ash").set_disk_full(false);
+        sim.advance(seconds(5)).await;
+        create_on(&sim, "ash", "ash", "refused", plain()).await;
+        sim.run_until_quiet().await;
+    });
+}
+
+#[test]
+fn a_full_queue_refuses_only_what_would_be_queued() {
+    story(async |sim| {
+        sim.hosts(&["ash"], 0).await;
+        sim.set("ash", "queue_limit", json!(2)).await.unwrap();
+        create(&sim, "ash", "one", plain()).await;
+        create(&sim, "ash", "two", plain()).await;
+        assert!(matches!(sim.create("ash", vm("three", plain())).await, Err(NodeError::Busy(_))));
+        let fits = create(&sim, "ash", "fits", json!({ "resources": {} })).await;
+        assert_eq!((sim.hosts_running(fits).len(), sim.list("ash").await.unwrap().len()), (1, 3));
+    });
+}
+
+#[test]
+fn changes_beyond_the_limit_are_refused_and_leave_nothing() {
+    story(async |sim| {
+        sim.hosts(&["ash"], 0).await;
+        let creates = (0..1500).map(|n| sim.create("ash", vm(&format!("vm{n}"), plain())));
+        let replies = join_all(creates).await;
+        let busy = replies.iter().filter(|reply| matches!(reply, Err(NodeError::Busy(_)))).count();
+        assert!(busy > 0);
+        assert_eq!(sim.list("ash").await.unwrap().len(), 1500 - busy);
+    });
+}
+
+#[test]
+fn nonsense_from_a_peer_changes_nothing() {
+    story(async |sim| {
+        sim.hosts(&["ash", "birch"], 1).await;
+        create(&sim, "ash", "web", plain()).await;
+        let (node, from, before) =
+            (sim.agent("ash").node(), sim.agent("birch").member(), sim.agent("ash").ledger());
+        for _ in 0..2000 {
+            let mut noise: Vec<_> = (0..fastrand::usize(..60)).map(|_| fastrand::u8(..)).collect();
+            assert!(node.handle_call(from, &[b"{", &noise[..], b"]"].concat()).await.is_none());
+            // With the first bytes that each parser expects, so that it reads on.
+            let kind = [0x53, 0xb0, 0, fastrand::u8(..4)];
+            node.handle_gossip(from, &[&kind[..], &noise].concat());
+            noise.insert(0, 0x61);
+            let question = base64::Engine::encode(&base64::prelude::BASE64_STANDARD, noise);
+            let compare = json!({ "compare": { "question": question } }).to_string();
+            let reply = node.handle_call(from, compare.as_bytes()).await.unwrap();
+            assert_ne!(reply, br#""starting""#);
+        }
+        let unknown = node.handle_call(from, br#"{"of_a_later_release":{}}"#).await.unwrap();
+        assert!(unknown.starts_with(br#"{"failed""#));
+        sim.run_until_quiet().await;
+        assert_eq!(sim.agent("ash").ledger(), before);
+    });
+}
