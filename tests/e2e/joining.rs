@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::thread;
 
-use crate::harness::{Cluster, Port, SIM, assert_has, shoal, text};
+use crate::harness::{Cluster, PeerLink, Port, SIM, assert_has, shoal, text};
 
 #[test]
 fn init_writes_private_files_and_changes_nothing_when_run_again() {
@@ -178,33 +178,35 @@ fn an_agent_that_cannot_start_says_why_in_one_line() {
 }
 
 #[test]
-fn a_certificate_of_the_cluster_makes_no_peer_without_a_listed_key() {
-    let mut cluster = Cluster::of(&["ash"], SIM);
-    // Birch joins while ash's ledger is set aside, so it has a certificate and ash never listed it.
+fn a_member_that_was_away_during_a_join_needs_no_go_between() {
+    let mut cluster = Cluster::of(&["ash", "birch"], SIM);
+    cluster.kill("birch");
+    cluster.add("cedar", SIM);
     cluster.kill("ash");
-    let ledger = ["shoal.db", "shoal.db-wal"].map(|name| cluster["ash"].dir.join(name));
-    let saved = ledger.each_ref().map(|path| fs::read(path).unwrap_or_default());
-    cluster.start("ash");
-    let join = format!("join {}", cluster.at("ash").ok("invite"));
-    cluster.prepare("birch", SIM).locally().ok(&join);
-    cluster.kill("ash");
-    ledger.iter().zip(saved).for_each(|(path, bytes)| fs::write(path, bytes).unwrap());
-    cluster.start("ash");
+    cluster.start("birch");
+    assert_eq!(cluster.at("birch").place("vm --host cedar"), "cedar");
+}
 
-    let birch = cluster["birch"].locally();
-    let mut process = birch
-        .command("agent --attached")
-        .stdin(std::process::Stdio::piped())
-        .stderr(std::process::Stdio::null())
-        .spawn()
-        .unwrap();
-    birch.ok("wait host birch --for up");
-    let run = birch.run("run vm");
-    assert_has(&run.stderr, "on one disk");
-    assert_eq!(
-        (cluster.at("ash").list("hosts").len(), cluster.at("ash").list("vms").len()),
-        (1, 0)
-    );
-    drop(process.stdin.take());
-    assert!(process.wait().unwrap().success());
+#[test]
+fn a_certificate_of_the_cluster_makes_no_peer_without_a_listed_key() {
+    use rcgen::PublicKeyData;
+    let mut cluster = Cluster::of(&["ash", "birch"], SIM);
+    cluster.kill("birch");
+    let mut records = Vec::new();
+    let ledger = shoal_cluster::Database::open(&cluster["birch"].dir.join("shoal.db")).unwrap();
+    ledger.each_record(|record| records.push(serde_json::json!(record))).unwrap();
+    // A new key, with the CA's key and the seal that was made for birch's.
+    let key = rcgen::KeyPair::generate().unwrap();
+    fs::write(cluster["birch"].dir.join("agent.key"), key.serialize_pem()).unwrap();
+    records.retain(|record| record["kind"] == "member" && record["name"] == "birch");
+    records[0]["rank"][0] = 1.into();
+    records[0]["body"]["key"] =
+        shoal_model::Digest::of(key.subject_public_key_info()).to_string().into();
+
+    let mut link = PeerLink::open(&cluster["ash"], &cluster["birch"]);
+    let introduce = serde_json::json!({ "introduce": { "records": records } }).to_string();
+    for call in [r#""ping""#, r#""fingerprint""#, &introduce, r#""ping""#] {
+        assert_eq!(link.call(call), Some("stranger"));
+    }
+    assert_has(cluster["ash"].log(), "refused a peer");
 }

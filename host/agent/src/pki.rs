@@ -8,13 +8,14 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
-    Issuer, KeyPair, KeyUsagePurpose, PublicKeyData,
+    Issuer, KeyPair, KeyUsagePurpose, PublicKeyData, SigningKey, SubjectPublicKeyInfo,
 };
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
 use rustls::{ClientConfig, ConfigBuilder, RootCertStore, ServerConfig, WantsVerifier};
 use shoal_model::Digest;
+use shoal_node::Seal;
 use shoal_runtime::tls_crypto;
 use time::{Duration, OffsetDateTime};
 
@@ -54,6 +55,27 @@ pub(crate) fn digest_of_key(key: &KeyPair) -> Digest {
 pub(crate) fn digest_of_peer(connection: &rustls::CommonState) -> Option<Digest> {
     let certificate = ParsedCertificate::try_from(connection.peer_certificates()?.first()?).ok()?;
     Some(Digest::of(certificate.subject_public_key_info()))
+}
+
+/// A seal is a public key and its signature, in hex.
+pub(crate) struct KeySeal(pub(crate) KeyPair);
+
+impl Seal for KeySeal {
+    fn sign(&self, text: &[u8]) -> String {
+        // A seal that does not check out only costs its member the introduction.
+        let signature = self.0.sign(text).unwrap_or_default();
+        [self.0.subject_public_key_info(), signature].map(hex::encode).join(".")
+    }
+
+    fn signer(&self, seal: &str, text: &[u8]) -> Option<Digest> {
+        let (key, signature) = seal.split_once('.')?;
+        let (key, signature) = (hex::decode(key).ok()?, hex::decode(signature).ok()?);
+        let parsed = SubjectPublicKeyInfo::from_der(&key).ok()?;
+        let mut algorithms = tls_crypto().signature_verification_algorithms.all.iter();
+        let is_sound = algorithms
+            .any(|one| one.verify_signature(parsed.der_bytes(), text, &signature).is_ok());
+        is_sound.then(|| Digest::of(key))
+    }
 }
 
 /// 256 random bits as text, after a prefix that says what they are for.

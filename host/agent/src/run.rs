@@ -16,7 +16,7 @@ use tokio::net::TcpListener;
 use crate::config::Settings;
 use crate::dir::{DATABASE, JOINING_KEY, KEY, LOCAL_TOKEN};
 use crate::link::Links;
-use crate::pki::{Authority, digest_of_key};
+use crate::pki::{Authority, KeySeal, digest_of_key};
 use crate::plugins::{Loader, Providers};
 use crate::setup::{read_authority, read_key};
 use crate::store::ThreadStore;
@@ -112,6 +112,7 @@ pub async fn run(dir: &Dir, release: Release) -> Result<Infallible> {
         store,
         policies: Arc::new(loader),
         tasks: Arc::new(Tokio),
+        seal: Arc::new(KeySeal(key)),
     };
     let node = Node::open(config, world).await?;
     let local_token = Digest::of(read_secret(&dir.join(LOCAL_TOKEN))?);

@@ -31,7 +31,7 @@ pub(crate) async fn serve(listener: TcpListener, tls: TlsConfigs, agent: Arc<Age
     let (tls, router) = (Arc::new(tls), api::router(agent.clone()));
     let clients = Arc::new(Semaphore::new(API_CONNECTIONS));
     loop {
-        let (socket, from) = match listener.accept().await {
+        let (socket, _) = match listener.accept().await {
             Ok(accepted) => accepted,
             Err(error) => {
                 // Most likely out of descriptors, which an immediate retry would not mend.
@@ -48,11 +48,10 @@ pub(crate) async fn serve(listener: TcpListener, tls: TlsConfigs, agent: Arc<Age
             };
             let (_, connection) = stream.get_ref();
             if connection.alpn_protocol() == Some(PEER_PROTOCOL) {
-                match digest_of_peer(connection).filter(|key| agent.node.accepts_link(key)) {
-                    Some(key) => agent.links.accept(&key, stream),
-                    None => tracing::warn!(
-                        "refused a link from {from}: its key is not on this agent's member list"
-                    ),
+                // The node checks the member list at each call, so that a forgotten key loses its
+                // open links too.
+                if let Some(key) = digest_of_peer(connection) {
+                    agent.links.accept(&key, stream);
                 }
             } else if let Ok(_place) = clients.try_acquire() {
                 serve_http(stream, router).await;

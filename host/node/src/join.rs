@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use shoal_cluster::kinds::{Advert, Invitation, Member, Seat, Token};
+use shoal_cluster::kinds::{Advert, Invitation, Member, Seat, Sponsor, Token};
 use shoal_cluster::{Body, Marks, Record, Write};
 use shoal_model::{Digest, MemberId, Name, Subject, Timestamp, Uid};
 
@@ -33,8 +33,13 @@ pub struct Welcome {
     pub records: Vec<Record>,
 }
 
-fn member_records(uid: Uid, request: &JoinRequest, now: Timestamp) -> Vec<Record> {
-    let member = Member { name: request.name.clone(), key: request.key, joined_at: now };
+fn member_records(
+    uid: Uid,
+    request: &JoinRequest,
+    sponsor: Option<Sponsor>,
+    now: Timestamp,
+) -> Vec<Record> {
+    let member = Member { name: request.name.clone(), key: request.key, joined_at: now, sponsor };
     let advert = Advert { address: request.address.clone(), ..Advert::default() };
     vec![Record::new(uid, &member), Record::new(uid, &advert)]
 }
@@ -47,7 +52,7 @@ pub fn founding_records(
     token: &str,
     now: Timestamp,
 ) -> Vec<Record> {
-    let mut records = member_records(Uid { origin, counter: 1 }, founder, now);
+    let mut records = member_records(Uid { origin, counter: 1 }, founder, None, now);
     records
         .push(Record::new(Uid { origin, counter: 2 }, &Token { account, hash: Digest::of(token) }));
     records
@@ -94,7 +99,9 @@ impl Node {
                 if let Some(member) = earlier {
                     node.dismiss(member, false).await?;
                 }
-                let records = member_records(node.new_uid(), &request, node.now());
+                let uid = node.new_uid();
+                let sponsor = node.sponsor(uid, &request.name, &request.key);
+                let records = member_records(uid, &request, Some(sponsor), node.now());
                 if !matches!(node.take_name(records).await, Ok(Ok(_)))
                     && !node.is_member(&request.key)
                 {

@@ -25,6 +25,6 @@ pub use join::{JoinRequest, Welcome, founding_records};
 pub use node::{Node, Stored};
 pub use vms::{Create, Outcome};
 pub use world::{
-    Clock, Config, Contact, HostSetup, Network, Policies, Policy, Provider, ProviderSetup, Silence,
-    Store, StoreJob, Tasks, World,
+    Clock, Config, Contact, HostSetup, Network, Policies, Policy, Provider, ProviderSetup, Seal,
+    Silence, Store, StoreJob, Tasks, World,
 };

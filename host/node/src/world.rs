@@ -43,6 +43,14 @@ pub struct World {
     pub store: Arc<dyn Store>,
     pub policies: Arc<dyn Policies>,
     pub tasks: Arc<dyn Tasks>,
+    pub seal: Arc<dyn Seal>,
+}
+
+/// Signs with this agent's key, and checks what others have signed.
+pub trait Seal: Send + Sync {
+    fn sign(&self, text: &[u8]) -> String;
+    /// The digest of the key that made this seal on this text, if any did.
+    fn signer(&self, seal: &str, text: &[u8]) -> Option<Digest>;
 }
 
 /// Runs the node's tasks, so that a simulation can freeze them or end them at any await.

@@ -73,15 +73,22 @@ impl PeerLink {
 
     /// Whether a ping is answered. False means that the link has ended.
     pub(crate) fn ping(&mut self) -> bool {
-        let (mut heard, mut buffer) = (Vec::<u8>::new(), [0; 4096]);
-        self.send_bytes(&Self::frame(1, br#""ping""#)).ok();
-        while !heard.windows(6).any(|word| word == br#""done""#) {
+        self.call(r#""ping""#) == Some("done")
+    }
+
+    /// For a call that is answered by one word. None means that the link has ended.
+    pub(crate) fn call(&mut self, request: &str) -> Option<&'static str> {
+        let (mut heard, mut buffer) = (String::new(), [0; 4096]);
+        self.send_bytes(&Self::frame(1, request.as_bytes())).ok();
+        loop {
             match self.tls.read(&mut buffer) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => panic!("the link hangs"),
-                Ok(0) | Err(_) => return false,
-                Ok(count) => heard.extend(&buffer[..count]),
+                Ok(0) | Err(_) => return None,
+                Ok(count) => heard += &String::from_utf8_lossy(&buffer[..count]),
+            }
+            if let Some(word) = ["done", "stranger"].into_iter().find(|word| heard.contains(word)) {
+                return Some(word);
             }
         }
-        true
     }
 }

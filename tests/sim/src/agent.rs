@@ -8,7 +8,7 @@ use futures::FutureExt;
 use parking_lot::Mutex;
 use shoal_cluster::Record;
 use shoal_model::{Digest, HostSettings, MemberId, Name, Timestamp};
-use shoal_node::{Clock, Config, Halt, HostSetup, JoinRequest, Node, ProviderSetup, World};
+use shoal_node::{Clock, Config, Halt, HostSetup, JoinRequest, Node, ProviderSetup, Seal, World};
 
 use crate::judge::Judge;
 use crate::world::backend::Backend;
@@ -60,6 +60,19 @@ struct SkewedClock(Arc<AtomicI64>);
 impl Clock for SkewedClock {
     fn now(&self) -> Timestamp {
         Timestamp(EPOCH.0 + self.0.load(Relaxed)).plus(trace::now())
+    }
+}
+
+/// Stands in for a signature, which nobody here tries to forge.
+struct PlainSeal(Digest);
+
+impl Seal for PlainSeal {
+    fn sign(&self, text: &[u8]) -> String {
+        format!("{} {}", self.0, Digest::of(text))
+    }
+
+    fn signer(&self, seal: &str, text: &[u8]) -> Option<Digest> {
+        seal.strip_suffix(&format!(" {}", Digest::of(text)))?.parse().ok()
     }
 }
 
@@ -149,6 +162,7 @@ impl Agent {
             network: Arc::new(Port { wires: self.wires.clone(), process: process.clone() }),
             store: disk.attach(&process),
             policies: Arc::new(Loader(self.quirks.clone())),
+            seal: Arc::new(PlainSeal(key)),
             tasks: Arc::new(Spawner(process.clone())),
         };
         self.wires.listen(&self.address.lock(), &process);

@@ -59,10 +59,14 @@ pub fn run_seed(seed: u64) -> Report {
 }
 
 async fn run(sim: &Sim) {
+    // A tight fleet tries the queue, and a roomy one lets replacements boot.
+    let slots = if chance(50) { 2..9 } else { 6..24 };
     // The smaller of two draws, since small clusters have more ways to go wrong for their cost.
     for name in &NAMES[..fastrand::usize(2..=9).min(fastrand::usize(3..=12))] {
-        let plan =
-            |_| HostPlan { slots: fastrand::u64(2..9), rack: if chance(50) { "a" } else { "b" } };
+        let plan = |_| HostPlan {
+            slots: fastrand::u64(slots.clone()),
+            rack: if chance(50) { "a" } else { "b" },
+        };
         sim.add(name, (0..if chance(20) { 2 } else { 1 }).map(plan).collect()).await;
     }
     sleep(seconds(3)).await;

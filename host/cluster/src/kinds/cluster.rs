@@ -14,6 +14,15 @@ pub struct Member {
     pub name: Name,
     pub key: Digest,
     pub joined_at: Timestamp,
+    /// None for the founder.
+    pub sponsor: Option<Sponsor>,
+}
+
+/// The member that let another in, with its signature on that.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Sponsor {
+    pub member: MemberId,
+    pub seal: String,
 }
 
 impl Body for Member {

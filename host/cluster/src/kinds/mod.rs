@@ -3,7 +3,9 @@
 mod cluster;
 mod vm;
 
-pub use cluster::{Advert, Departure, Invitation, Member, PolicySetting, Seat, Setting, Token};
+pub use cluster::{
+    Advert, Departure, Invitation, Member, PolicySetting, Seat, Setting, Sponsor, Token,
+};
 pub use vm::{
     Answer, Assignment, AssignmentId, Claim, Decision, Deletion, Held, Intent, Target, Vouch,
     Withdrawal, Yielded,

@@ -22,6 +22,10 @@ pub(crate) enum Request {
     Hello,
     /// Which start of the agent is this?
     Run,
+    /// You do not know me, but a member that you know has let me in.
+    Introduce {
+        records: Vec<Record>,
+    },
     /// Store these.
     Push {
         records: Vec<Record>,
@@ -84,6 +88,8 @@ pub(crate) enum Response {
     Starting,
     /// The caller is no longer a member, as this record shows.
     Departed(Record),
+    /// The caller is not known to be a member.
+    Stranger,
     Run(u64),
     Failed(String),
     Records(Vec<Record>),

@@ -1,5 +1,6 @@
 //! Talking to other agents.
 
+mod introduce;
 mod keep;
 mod loss;
 mod membership;
@@ -94,17 +95,12 @@ impl Node {
     }
 
     /// Whether a key is on the member list.
-    pub fn is_member(&self, key: &Digest) -> bool {
+    pub(crate) fn is_member(&self, key: &Digest) -> bool {
         let fleet = &self.state.lock().index.fleet;
         fleet.member(MemberId::of_key(key)).is_some_and(|(_, member)| member.key == *key)
     }
 
-    /// Whether a key may open a link. One that has left the list is told so, and nothing else.
-    pub fn accepts_link(&self, key: &Digest) -> bool {
-        self.is_member(key) || self.state.lock().index.fleet.has_departed(MemberId::of_key(key))
-    }
-
-    /// Whether the other end of a link is still a member.
+    /// Whether the other end of a link is a member. Nothing else may be served to it.
     pub fn is_listed(&self, peer: MemberId) -> bool {
         self.state.lock().index.fleet.member(peer).is_some()
     }
@@ -144,9 +140,20 @@ impl Node {
 
     async fn exchange(&self, to: MemberId, request: &Request) -> Result<Response, Silence> {
         let contact = self.contact(to).ok_or_else(|| Silence("it is not a member".into()))?;
-        let reply = self.world.network.call(&contact, encode(request)).await?;
-        self.state.lock().peers.peer(to).note_answer();
-        match serde_json::from_slice(&reply) {
+        let send = async |request: &Request| {
+            let reply = self.world.network.call(&contact, encode(request)).await?;
+            self.state.lock().peers.peer(to).note_answer();
+            Ok::<_, Silence>(serde_json::from_slice(&reply))
+        };
+        let mut response = send(request).await?;
+        if let Ok(Response::Stranger) = response
+            && let Ok(introduction) = self.introduction().await
+            && let Ok(Response::Done) = send(&introduction).await?
+        {
+            response = send(request).await?;
+        }
+        match response {
+            Ok(Response::Stranger) => Err(Silence("it does not know this agent".into())),
             Ok(Response::Starting) => Err(Silence("it is still starting".into())),
             Ok(Response::Departed(record)) => {
                 let forgotten = record.read().is_none_or(|left: Departure| left.forgotten);

@@ -22,7 +22,7 @@ impl Node {
     /// call is malformed, and that its link should end.
     pub async fn handle_call(self: &Arc<Self>, from: MemberId, request: &[u8]) -> Option<Vec<u8>> {
         let response = match serde_json::from_slice(request) {
-            Ok(_) if !self.is_listed(from) => self.turn_away(from).await,
+            Ok(request) if !self.is_listed(from) => self.meet_stranger(from, request).await,
             Ok(request) => {
                 let node = self.clone();
                 self.detach(async move { Ok(node.serve(from, request).await) })
@@ -35,13 +35,6 @@ impl Node {
             }
         };
         Some(encode(&response))
-    }
-
-    async fn turn_away(&self, from: MemberId) -> Response {
-        let departure = self.state.lock().index.fleet.departure(from).map(|(uid, _)| uid);
-        let Some(uid) = departure else { return Response::Starting };
-        let record = self.bundle(uid).await.ok().and_then(|mut records| records.pop());
-        record.map_or(Response::Starting, Response::Departed)
     }
 
     /// Boxed, because some answers make calls of their own.
@@ -65,7 +58,7 @@ impl Node {
 
     async fn dispatch(self: &Arc<Self>, from: MemberId, request: Request) -> Result<Response> {
         Ok(match request {
-            Request::Ping | Request::Hello => Response::Done,
+            Request::Ping | Request::Hello | Request::Introduce { .. } => Response::Done,
             Request::Run => Response::Run(self.config.seed),
             Request::Push { records, events } => {
                 self.absorb(records, events).await?;

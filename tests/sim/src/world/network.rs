@@ -91,8 +91,7 @@ impl Wires {
         let listener = || self.listeners.lock().get(&to.address).cloned();
         self.travel(&from.name, &listener()?.name).await?;
         let peer = listener()?;
-        let node =
-            peer.node.get().filter(|node| peer.key == to.key && node.accepts_link(&from.key));
+        let node = peer.node.get().filter(|_| peer.key == to.key);
         let reply = match node {
             Some(node) => {
                 peer.clone().run(node.handle_call(from.member(), request)).await.flatten()

@@ -95,3 +95,19 @@ fn a_copy_of_a_running_agent_s_directory_stops_and_the_original_goes_on() {
         assert_eq!(sim.agent("cedar").halted(), None);
     });
 }
+
+#[test]
+fn a_member_that_missed_two_joins_meets_the_last_newcomer_with_no_go_between() {
+    story(async |sim| {
+        sim.hosts(&["ash", "birch"], 1).await;
+        sim.agent("birch").kill();
+        sim.hosts(&["cedar"], 1).await;
+        sim.destroy("ash");
+        sim.hosts(&["elm"], 1).await;
+        sim.destroy("cedar");
+
+        sim.agent("birch").start().await.unwrap();
+        sim.advance(seconds(30)).await;
+        create_on(&sim, "birch", "elm", "web", plain()).await;
+    });
+}
