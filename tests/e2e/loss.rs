@@ -63,6 +63,9 @@ fn forgetting_a_host_asks_first_moves_what_may_move_and_keeps_its_agent_out() {
         (2, 2)
     );
 
+    assert_has(cluster["cedar"].locally().run("agent").stderr, "shoal join --replace");
+    cluster["cedar"].locally().fails(&format!("join {}", ash.ok("invite")), "give --replace");
+    ash.fails("logs db", "db is gone: cedar was forgotten");
     cluster["cedar"].locally().ok(&format!("join --replace {}", ash.ok("invite")));
     cluster.start("cedar");
     assert_eq!(ash.wait_for_reason("db", "running")["host"], "cedar");

@@ -16,6 +16,8 @@ pub(crate) const CA_KEY: &str = "ca.key";
 pub(crate) const KEY: &str = "agent.key";
 /// The key of a join that has not finished, so that a repeat of it is known.
 pub(crate) const JOINING_KEY: &str = "joining.key";
+/// Why its agent last stopped by itself, until one has started again.
+pub(crate) const HALTED: &str = "halted";
 /// A digest of the identity of the machine that it runs on.
 const MACHINE: &str = "machine";
 /// The name under which it joined.

@@ -9,12 +9,12 @@ use anyhow::{Context, Result, anyhow, ensure};
 use futures::future::BoxFuture;
 use shoal_cluster::{Database, StoreError};
 use shoal_model::{Digest, MemberId, Timestamp};
-use shoal_node::{Clock, Config, Halt, Node, Tasks, World};
+use shoal_node::{Clock, Config, Halt, Node, NodeError, Tasks, World};
 use shoal_runtime::Runtime;
 use tokio::net::TcpListener;
 
 use crate::config::Settings;
-use crate::dir::{DATABASE, JOINING_KEY, KEY, LOCAL_TOKEN};
+use crate::dir::{DATABASE, HALTED, JOINING_KEY, KEY, LOCAL_TOKEN};
 use crate::link::Links;
 use crate::pki::{Authority, KeySeal, digest_of_key};
 use crate::plugins::{Loader, Providers};
@@ -84,9 +84,8 @@ pub async fn run(dir: &Dir, release: Release) -> Result<Infallible> {
         std::fs::remove_file(dir.join(JOINING_KEY))?;
     }
     let tls = authority.configure(&key, settings.reachable_as())?;
-    let halted = |cause: Halt| anyhow!("{cause}.\n{}", dir.how_to_rejoin());
     let database = match Database::open(&dir.join(DATABASE)) {
-        Err(StoreError::Damaged(cause)) => return Err(halted(Halt::Damaged(cause))),
+        Err(StoreError::Damaged(cause)) => return Err(explain_halt(dir, Halt::Damaged(cause))),
         outcome => outcome.with_context(|| format!("cannot open {path}/{DATABASE}"))?,
     };
 
@@ -120,20 +119,35 @@ pub async fn run(dir: &Dir, release: Release) -> Result<Infallible> {
     agent.links.deliver_to(&agent);
 
     let start = async {
-        agent.node.start().await?;
+        agent.node.start().await.map_err(|error| match error {
+            NodeError::Halted(cause) => explain_halt(dir, cause),
+            error => error.into(),
+        })?;
+        std::fs::remove_file(dir.join(HALTED)).ok();
         tracing::info!("{} is ready at https://{}", agent.node.name(), settings.address);
         shoal_os::process::release_start_up_code().ok();
         std::future::pending().await
     };
     tokio::select! {
         biased;
-        cause = agent.node.halted() => Err(match cause {
-            Halt::Twin(_) => anyhow!("{cause}; stop that one, or join with an empty directory"),
-            cause => halted(cause),
-        }),
+        cause = agent.node.halted() => Err(explain_halt(dir, cause)),
         outcome = start => outcome,
         never = server::serve(listener, tls, agent.clone()) => Ok(never),
     }
+}
+
+fn explain_halt(dir: &Dir, cause: Halt) -> anyhow::Error {
+    let advice = match cause {
+        Halt::Twin(_) => {
+            return anyhow!(
+                "{cause}; for a new host, join with an empty directory and another name"
+            );
+        }
+        Halt::Replaced => "That one is the member now; go on only if it is gone for good. ",
+        _ => "",
+    };
+    dir.write(HALTED, &format!("{cause}\n")).ok();
+    anyhow!("{cause}.\n{advice}{}", dir.how_to_rejoin())
 }
 
 async fn listen(settings: &Settings) -> Result<TcpListener> {

@@ -15,7 +15,7 @@ use shoal_os::files::{create_private_dir, open_private};
 
 use crate::config::{Settings, starter};
 use crate::dir::{
-    ADMIN_TOKEN, CA_CERT, CA_KEY, CONFIG, DATABASE, JOINING_KEY, KEY, LOCAL_TOKEN, NAME,
+    ADMIN_TOKEN, CA_CERT, CA_KEY, CONFIG, DATABASE, HALTED, JOINING_KEY, KEY, LOCAL_TOKEN, NAME,
 };
 use crate::invitation::{Acceptance, Application, Ticket};
 use crate::pki::{Authority, digest_of_key, new_secret};
@@ -94,7 +94,7 @@ impl<'a> Applicant<'a> {
         dir.write(NAME, &format!("{}\n", self.settings.name))?;
         dir.write(LOCAL_TOKEN, &(new_secret(TOKEN_PREFIX)? + "\n"))?;
         let staged = dir.join("new.db");
-        for leftover in ["new.db-wal", "new.db-shm", "new.db"] {
+        for leftover in [HALTED, "new.db-wal", "new.db-shm", "new.db"] {
             std::fs::remove_file(dir.join(leftover)).ok();
         }
         // SQLite gives its other files the mode of this one.
@@ -182,6 +182,9 @@ pub async fn join(
             "{path} belongs to another cluster; choose an empty directory with --dir"
         );
         if !replace {
+            if let Ok(cause) = dir.read(HALTED) {
+                bail!("{path} is no longer a member's: {}; give --replace", cause.trim());
+            }
             return Ok(applicant.enrolment(&authority, false));
         }
     }

@@ -1,7 +1,8 @@
 //! Failure detection by chitchat, carried over the agents' own links.
 //!
-//! chitchat holds one key for each agent, its ledger's fingerprint. Records stay out of it: it
-//! forgets a dead agent's keys, keeps all values in memory, and stalls on a large one.
+//! chitchat holds two keys for each agent: its ledger's fingerprint, and whether it can place.
+//! Records stay out of it: it forgets a dead agent's keys, keeps all values in memory, and stalls
+//! on a large one.
 
 use std::collections::BTreeMap;
 use std::net::{SocketAddr, SocketAddrV4};
@@ -23,6 +24,7 @@ const GRACE: Duration = Duration::from_secs(15 * 60);
 /// Twice what chitchat ever sends.
 const MESSAGE_BYTES: usize = 128 << 10;
 const FINGERPRINT: &str = "f";
+const STALLED: &str = "s";
 
 type Sender = Arc<dyn Fn(MemberId, Vec<u8>) + Send + Sync>;
 type Inbox = mpsc::Receiver<(SocketAddr, ChitchatMessage)>;
@@ -33,6 +35,8 @@ pub struct Pulse {
     /// Its start and its heartbeat, which rise for as long as it lives.
     pub beat: (u64, u64),
     pub fingerprint: Option<u64>,
+    /// It cannot place its queued VMs now. The ledger could not say so, since its disk may be full.
+    pub is_stalled: bool,
 }
 
 /// One run of chitchat. It stops when dropped.
@@ -91,11 +95,12 @@ impl Gossip {
         self.inbox.is_closed()
     }
 
-    /// Announces this agent's fingerprint, and returns the members that seem alive.
-    pub async fn exchange(&self, fingerprint: u64) -> BTreeMap<MemberId, Pulse> {
+    /// Announces how this agent is, and returns the members that seem alive.
+    pub async fn exchange(&self, fingerprint: u64, is_stalled: bool) -> BTreeMap<MemberId, Pulse> {
         let chitchat = self.handle.chitchat();
         let mut chitchat = chitchat.lock().await;
         chitchat.self_node_state().set(FINGERPRINT, format!("{fingerprint:x}"));
+        chitchat.self_node_state().set(STALLED, u8::from(is_stalled));
         let mut live: Vec<_> = chitchat.live_nodes().collect();
         // A restarted agent is listed twice for a while, and the newer must win.
         live.sort_by_key(|id| id.generation_id);
@@ -104,7 +109,8 @@ impl Gossip {
             let fingerprint =
                 state.get(FINGERPRINT).and_then(|text| u64::from_str_radix(text, 16).ok());
             let beat = (id.generation_id, state.heartbeat().into());
-            Some((member_at(id.gossip_advertise_addr)?, Pulse { beat, fingerprint }))
+            let is_stalled = state.get(STALLED) == Some("1");
+            Some((member_at(id.gossip_advertise_addr)?, Pulse { beat, fingerprint, is_stalled }))
         };
         live.into_iter().filter_map(announced).collect()
     }

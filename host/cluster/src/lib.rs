@@ -11,9 +11,7 @@ pub mod repair;
 
 pub use database::{Applied, Change, Database, EventQuery, StoreError, Write};
 pub use gossip::{Gossip, Pulse};
-pub use index::{
-    ClaimHead, Fleet, Fronted, Index, Replica, Standing, Touched, VmEntry, stem_of_alias,
-};
+pub use index::{ClaimHead, Fleet, Fronted, Index, Replica, Standing, Touched, VmEntry};
 pub use keepers::rank_keepers;
 pub use marks::Marks;
 pub use record::{Author, Body, Record};

@@ -26,6 +26,11 @@ impl Marks {
         Record::new(Self::block_of(uid), &Self(vec![(offset, offset)]))
     }
 
+    /// Whether marks are stored under this uid, so that nothing else may have it.
+    pub fn is_home(uid: Uid) -> bool {
+        uid == Self::block_of(uid)
+    }
+
     pub(crate) fn block_of(uid: Uid) -> Uid {
         Uid { counter: uid.counter - uid.counter % BLOCK, ..uid }
     }

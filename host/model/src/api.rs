@@ -157,6 +157,8 @@ pub struct ClusterStatus {
     pub agent: Name,
     pub members: usize,
     pub in_sight: usize,
+    /// Among them any that has joined and never started, and so is no host yet.
+    pub out_of_sight: Vec<Name>,
     /// Whether it sees at least half, and so places queued VMs and judges hosts lost.
     pub sees_half: bool,
 }

@@ -7,6 +7,10 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use crate::text::{clip, serde_as_text};
+use crate::{Digest, Uid};
+
+const SUFFIX: &str = ".conflict-";
+const SUFFIX_DIGITS: usize = 8;
 
 /// A name that cannot be mistaken for a path or a command-line flag.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -14,6 +18,20 @@ pub struct Name(Arc<str>);
 
 impl Name {
     pub const MAX_BYTES: usize = 128;
+
+    /// What a VM is called while another has this name. A long name is cut to make room.
+    pub fn alias(&self, uid: Uid) -> Self {
+        let stem = &self[..self.len().min(Self::MAX_BYTES - SUFFIX.len() - SUFFIX_DIGITS)];
+        Self(format!("{stem}{SUFFIX}{}", &Digest::of(uid.to_bytes()).hex()[..SUFFIX_DIGITS]).into())
+    }
+
+    /// The part before the suffix, if this has the form of an alias. No VM is created under such.
+    pub fn stem_of_alias(&self) -> Option<Self> {
+        let (stem, digits) = self.rsplit_once(SUFFIX)?;
+        let is_alias =
+            digits.len() == SUFFIX_DIGITS && digits.bytes().all(|c| c.is_ascii_hexdigit());
+        is_alias.then(|| Self(stem.into()))
+    }
 }
 
 impl FromStr for Name {

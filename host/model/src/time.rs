@@ -58,7 +58,7 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
         .filter(|duration| *duration <= LONGEST)
         .ok_or_else(|| {
             format!(
-                "{text:?} is not a duration of up to 100 years; write it like 30s, 5m, 2h or 7d"
+                "{text:?} is not a duration; write it with a unit, like 30s, 5m, 2h or 7d, up to 100 years"
             )
         })
 }

@@ -21,7 +21,7 @@ pub(crate) struct Pending {
 }
 
 pub(crate) struct Committed {
-    /// The uid whose name stopped an exclusive write.
+    /// The uid that stopped the write, by its name or by its withdrawal.
     pub(crate) taken_by: Option<Uid>,
     /// With their counts.
     pub(crate) events: Vec<Event>,

@@ -1,15 +1,19 @@
 //! Taking a member off the list for good.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use shoal_cluster::kinds::{Departure, Member};
 use shoal_cluster::{Body, Marks, Record, Write};
 use shoal_model::api::Forgotten;
 use shoal_model::{MemberId, Name, OnHostLost, Subject, plural};
+use tokio::time::timeout;
 
 use crate::error::{NodeError, Result};
-use crate::peers::Request;
+use crate::peers::{Request, encode};
 use crate::{Node, Stored};
+
+const NOTICE_PATIENCE: Duration = Duration::from_millis(500);
 
 impl Node {
     /// Removes an agent with its hosts, on the operator's word that their VMs are gone. Without
@@ -55,8 +59,11 @@ impl Node {
         let hosts = index.fleet.advert(id).into_iter().flat_map(|advert| &advert.hosts);
         let remotes = hosts.filter(|host| host.remote).map(|host| host.name.clone()).collect();
         let mut value = Forgotten { name: name.clone(), remotes, replaced_vms: 0, failed_vms: 0 };
+        // The operator's word covers the earlier members of its name too.
+        let is_covered =
+            |agent| index.fleet.name_of(agent) == Some(name) && !index.fleet.is_forgotten(agent);
         for entry in index.vm_uids().filter_map(|uid| index.vm(uid)) {
-            let is_there = entry.target.as_ref().is_some_and(|target| target.agent == id);
+            let is_there = entry.target.as_ref().is_some_and(|target| is_covered(target.agent));
             let Some(head) = entry.head.as_ref().filter(|_| is_there && entry.is_live()) else {
                 continue;
             };
@@ -95,6 +102,13 @@ impl Node {
         if forgotten {
             write.events.push(self.warning(Subject::host(&name), "forgotten", "forgotten".into()));
         }
-        self.replicate(&name, write).await
+        let (contact, records) = (self.contact(member), write.records.clone());
+        let copies = self.replicate(&name, write).await?;
+        // It is no peer any more, and would otherwise learn that only when it next calls one.
+        if let Some(contact) = contact {
+            let push = encode(&Request::Push { records, events: Vec::new() });
+            timeout(NOTICE_PATIENCE, self.world.network.call(&contact, push)).await.ok();
+        }
+        Ok(copies)
     }
 }

@@ -66,13 +66,13 @@ impl Node {
         if let Some(cause) = departure.or(is_behind.then_some(Halt::Behind)) {
             return Err(self.halt(cause));
         }
-        match self.contact(self.me).filter(|last| last.address != self.config.address) {
+        match self.contact(self.me) {
             Some(last) if self.runs_at(&last).await => Err(self.halt(Halt::Twin(last.address))),
             _ => Ok(()),
         }
     }
 
-    /// The old address may be another way to this very process.
+    /// Most often the address leads to this very process.
     async fn runs_at(&self, contact: &Contact) -> bool {
         let call = self.world.network.call(contact, encode(&Request::Run));
         let Ok(Ok(reply)) = timeout(TWIN_PATIENCE, call).await else { return false };

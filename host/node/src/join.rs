@@ -231,7 +231,11 @@ impl Node {
     async fn welcome(&self) -> Result<Welcome> {
         let uids: Vec<_> = {
             let fleet = &self.state.lock().index.fleet;
-            fleet.members().filter_map(|(id, _)| Some(fleet.member(id)?.0)).collect()
+            let members = fleet.members().filter_map(|(id, _)| Some(fleet.member(id)?.0));
+            // Or the first peer that it meets could hand it the member that it replaces.
+            members
+                .chain(fleet.departures().filter_map(|(id, _)| Some(fleet.departure(id)?.0)))
+                .collect()
         };
         Ok(Welcome { records: self.read_named(String::new(), String::new(), uids).await? })
     }

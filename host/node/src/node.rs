@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use parking_lot::Mutex;
-use shoal_cluster::{Change, Database, Index, Record, StoreError};
+use shoal_cluster::{Change, Database, Index, Marks, Record, StoreError};
 use shoal_model::{Digest, Event, MemberId, Name, Severity, Subject, Timestamp, Uid};
 use tokio::sync::{Notify, Semaphore, broadcast, mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
@@ -264,7 +264,12 @@ impl Node {
         is_done: impl Fn(&State) -> bool,
     ) -> bool {
         let mut committed = self.committed.subscribe();
-        let done = committed.wait_for(|()| is_done(&self.state.lock()));
+        // Not `wait_for`, which would take the two locks in the other order than a sender does.
+        let done = async {
+            while !is_done(&self.state.lock()) {
+                committed.changed().await.ok();
+            }
+        };
         tokio::time::timeout(patience, done).await.is_ok()
     }
 
@@ -275,6 +280,7 @@ impl Node {
     pub(crate) fn new_uid(&self) -> Uid {
         let mut state = self.state.lock();
         state.last_uid.counter += 1;
+        state.last_uid.counter += u64::from(Marks::is_home(state.last_uid));
         state.last_uid
     }
 

@@ -18,6 +18,9 @@ impl Node {
     pub fn get_cluster(&self) -> Cluster {
         let state = self.state.lock();
         let ClusterSettings { lost_after, queue_limit } = state.index.settings;
+        let away = state.index.fleet.members().filter(|(id, _)| !self.sees(&state, *id));
+        let mut out_of_sight: Vec<_> = away.map(|(_, member)| member.name.clone()).collect();
+        out_of_sight.sort();
         Cluster {
             kind: "cluster".into(),
             lost_after: format_duration(lost_after),
@@ -26,6 +29,7 @@ impl Node {
                 agent: self.name().clone(),
                 members: state.index.fleet.members().len(),
                 in_sight: self.in_sight(&state).len(),
+                out_of_sight,
                 sees_half: state.peers.sees_half(),
             },
         }
@@ -45,7 +49,7 @@ impl Node {
             for (key, value) in keys {
                 let last = known.iter().find(|record| record.part == key);
                 let generation = last.map_or(0, |record| record.rank[0]) + 1;
-                let message = format!("{key} is now {value}");
+                let message = format!("{key} is now {}", value.to_string().trim_matches('"'));
                 write.events.push(node.event(Subject::cluster(), "setting-changed", message));
                 let setting = Setting { key, value, generation, writer: node.me };
                 write.records.push(Record::new(Setting::UID, &setting));

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use shoal_cluster::kinds::{Assignment, AssignmentId, Deletion, Intent, Vouch, Withdrawal};
-use shoal_cluster::{Body, Marks, Record, Standing, VmEntry, Write, stem_of_alias};
+use shoal_cluster::kinds::{Assignment, AssignmentId, Deletion, Intent, Vouch};
+use shoal_cluster::{Body, Marks, Record, Standing, VmEntry, Write};
 use shoal_model::api::Vm;
 use shoal_model::document::Invalid;
 use shoal_model::{Digest, Name, Power, Subject, Uid, VmSpec};
@@ -125,7 +125,7 @@ impl Node {
     fn given_name(&self, name: &Name) -> Name {
         let index = &self.state.lock().index;
         let head = index.vm_named(name).and_then(|(_, entry)| entry.head.as_ref());
-        head.map(|head| head.name.clone()).or_else(|| stem_of_alias(name)).unwrap_or(name.clone())
+        head.map(|head| head.name.clone()).or_else(|| name.stem_of_alias()).unwrap_or(name.clone())
     }
 
     async fn refresh_vm(self: &Arc<Self>, name: &Name) -> Result<()> {
@@ -154,7 +154,7 @@ impl Node {
         spec: &Arc<VmSpec>,
         how: Create,
     ) -> Result<std::result::Result<Stored<Vm>, Taken>> {
-        let is_alias = stem_of_alias(&spec.name).is_some();
+        let is_alias = spec.name.stem_of_alias().is_some();
         if is_alias || self.live_uid_of(&spec.name).is_some() {
             // It may just have been deleted or updated through another agent.
             self.refresh_vm(&spec.name).await?;
@@ -173,7 +173,7 @@ impl Node {
         let choice = self.choose(uid, spec, manner).await;
         if let Err(refusal) = self.check_queueing(spec, &choice) {
             if !how.dry_run {
-                self.discard(uid);
+                self.discard(uid).await;
             }
             return Err(refusal);
         }
@@ -235,18 +235,11 @@ impl Node {
     /// Stores a VM's records for a request that did not create it. The create may yet be withdrawn,
     /// and must not take this acknowledged write with it.
     async fn vouch(self: &Arc<Self>, name: &Name, uid: Uid, mut write: Write) -> Result<usize> {
-        let is_first = Record::find::<Vouch>(&write.records).is_none();
-        write.records.extend(is_first.then(|| Record::new(uid, &Vouch {})));
-        let copies = self.replicate(name, write).await?;
-        if is_first {
-            // If the withdrawal got here first, its mark may be on the way.
-            let records = self.bundle(uid).await?;
-            if records.iter().any(|record| [Withdrawal::KIND, Marks::KIND].contains(&&*record.kind))
-            {
-                return Err(NodeError::Unavailable(format!("{name} was being removed; try again")));
-            }
+        if Record::find::<Vouch>(&write.records).is_none() {
+            write.records.push(Record::new(uid, &Vouch {}));
         }
-        Ok(copies)
+        // If the withdrawal got here first, its mark may be on the way.
+        self.replicate(name, Write { unless_withdrawn: Some(uid), ..write }).await
     }
 
     async fn update(

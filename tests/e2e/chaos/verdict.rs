@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use http::Method;
 use serde_json::{Value, json};
+use shoal_model::Timestamp;
 
 use super::clients::Call;
 use super::watcher::{Sighting, machines};
@@ -13,6 +14,9 @@ use crate::harness::{Cluster, eventually, text};
 
 /// Longer than a host waits before it answers an assignment unasked.
 const QUIET: Duration = Duration::from_secs(6);
+
+/// A loss that began before a VM was created may still have been in force.
+const LONGEST_LOSS: Duration = Duration::from_secs(40);
 
 /// G7: all agents come to show the same, with nothing on its way, and that stays as it is.
 pub(super) fn await_rest(cluster: &Cluster) {
@@ -48,6 +52,11 @@ pub(super) fn check(
         deletes.get(name)?.iter().filter(is_its).map(|call| call.began).min()
     };
     let logs = AGENTS.map(|agent| cluster[agent].log()).concat();
+    let loss = |line| match Vec::from_iter(str::split_whitespace(line))[..] {
+        [at, _, agent, "is", "lost:", ..] => Some((agent, at.parse().unwrap())),
+        _ => None,
+    };
+    let losses: Vec<_> = logs.lines().filter_map(loss).collect();
 
     let acknowledged: Vec<_> = history.iter().filter(|call| call.is_acknowledged()).collect();
     for call in &acknowledged {
@@ -64,7 +73,7 @@ pub(super) fn check(
         let Some(seen) = sightings.get(&uid) else { continue };
         if seen.hosts().len() > 1 {
             assert!(call.reply["at_most_once"] != true, "G3: {seen:#?} of {call:#?}");
-            assert!(logs.contains(" is lost"), "G3: {seen:#?} with no host lost");
+            check_move(call, seen, history, &losses);
         } else {
             let was_asked = seen.ended.is_none_or(|at| deleted_at.is_some_and(|asked| asked < at));
             assert!(was_asked && seen.boots.len() == 1, "G6: {seen:#?} of {call:#?}");
@@ -98,8 +107,24 @@ pub(super) fn check(
         sightings.len()
     );
     assert!(
-        acknowledged.len() > 50 && sightings.len() > 10 && logs.contains(" is lost"),
+        acknowledged.len() > 50 && sightings.len() > 10 && !losses.is_empty(),
         "too little happened"
+    );
+}
+
+/// G3, for a VM that has been on two hosts.
+fn check_move(call: &Call, seen: &Sighting, history: &[Call], losses: &[(&str, Timestamp)]) {
+    let calls = || history.iter().filter(|other| other.name == call.name);
+    let placers = calls().filter(|other| other.method == Method::POST || other.status != Some(200));
+    let involved: Vec<_> = placers.map(|other| AGENTS[other.agent]).chain(seen.hosts()).collect();
+    let born: Timestamp = text(&call.reply["created_at"]).parse().unwrap();
+    let moved = Timestamp(seen.boots.iter().map(|(_, at)| at.cast_signed()).max().unwrap());
+    let is_cause = |(agent, at): &(&str, Timestamp)| {
+        involved.contains(agent) && *at <= moved && born <= at.plus(LONGEST_LOSS)
+    };
+    assert!(
+        losses.iter().any(is_cause),
+        "G3: {seen:#?} of {call:#?} with neither host nor placer lost"
     );
 }
 
@@ -135,6 +160,8 @@ pub(super) fn check_last_agent(cluster: &mut Cluster) {
     });
     statuses.sort_unstable();
     assert_eq!(statuses, [201, 409, 409, 409, 409], "G4");
+    let calm = cluster.http("ash", "POST vms", json!({ "name": "calm" }));
+    assert!(!calm.head.contains("shoal-copies: 1") && calm.status == 201, "G2: {calm:#?}");
 
     let names: Vec<_> = cluster.at("ash").list("vms").iter().map(|vm| text(&vm["name"])).collect();
     cluster.at("ash").ok(&format!("delete vms {}", names.join(" ")));

@@ -68,6 +68,7 @@ impl Sim {
         self.judge.note_disk_loss(&agent.name);
         self.enrol(&agent, true).await;
         self.judge.enlist(&agent);
+        self.judge.note_rejoin(&agent.name);
         agent.spawn();
     }
 
@@ -132,7 +133,7 @@ impl Sim {
         self.ask(through, async |node| node.set_cluster(keys).await).await.map(drop)
     }
 
-    /// `prefer` takes a host after a colon. All but the built-in two have code.
+    /// `prefer` and `avoid` take a host after a colon. All but the built-in two have code.
     pub async fn set_policy(&self, through: &str, policy: &str) -> Result<(), NodeError> {
         let (policy, host) = policy.split_once(':').unwrap_or((policy, ""));
         let code =

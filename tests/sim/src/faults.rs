@@ -128,6 +128,9 @@ impl Fault {
             process.meet_after(fastrand::u32(..80), fate);
             self.provoke();
             sleep(lasts).await;
+            if process.fate() == Fate::Silenced && self.agent.living().is_none() && chance(50) {
+                self.agent.backends[0].lose_guests();
+            }
             process.meet(Fate::Running);
             if *self.agent.is_in_repair.lock() || self.agent.halted().is_some() {
                 return;

@@ -119,7 +119,8 @@ impl Workload {
             0..5 if spec.power == Power::Running => spec.power = Power::Stopped,
             0..5 => spec.power = Power::Running,
             5 => spec.priority = fastrand::i32(-2..3),
-            6 => spec.on_host_lost = OnHostLost::Replace,
+            6 if spec.on_host_lost == OnHostLost::Wait => spec.on_host_lost = OnHostLost::Replace,
+            6 => spec.on_host_lost = OnHostLost::Wait,
             7 => return drop(self.sim.delete(&agent, &spec.name).await),
             _ => drop(spec.labels.insert("edit".into(), fastrand::u16(..).to_string())),
         }

@@ -41,7 +41,7 @@ pub(super) async fn join(
         (None, Some(path)) => read_secret(path)?,
         _ => {
             return Err(Usage(
-                "give the invitation once: as an argument, or with --token-file".into(),
+                "give the invitation from `shoal invite`: either as an argument, or with --token-file".into(),
             )
             .into());
         }

@@ -29,10 +29,13 @@ pub(super) async fn forget(global: &Global, name: &Name, yes: bool, force: bool)
     let (fleet, path) = (Fleet::connect(global)?, format!("hosts/{name}?force={force}"));
     if !yes {
         let plan = fleet.call(Method::DELETE, &format!("{path}&dry_run=true"), None).await?;
-        note(format!("This removes {} from the cluster for good.", consequences(&plan.read()?)));
-        note(
-            "Be sure that its VMs are not running: even those with at_most_once may start elsewhere.",
-        );
+        let plan: Forgotten = plan.read()?;
+        note(format!("This takes out of the cluster, for good: {}.", consequences(&plan)));
+        if plan.replaced_vms + plan.failed_vms > 0 {
+            note(
+                "Be sure that its VMs are not running: even those with at_most_once may start elsewhere.",
+            );
+        }
         if !io::stdin().is_terminal() {
             return Err(Usage("there is no terminal to ask at; give --yes".into()).into());
         }

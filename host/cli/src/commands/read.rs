@@ -67,6 +67,8 @@ pub(super) async fn describe(global: &Global, kind: Kind, name: Option<Name>) ->
         return print_json(&object.value);
     }
     let singular = kind.route().trim_end_matches('s');
+    // Events bear the name that a VM was given, not its alias.
+    let name = name.stem_of_alias().filter(|_| kind == Kind::Vm).unwrap_or(name);
     let mut events: Vec<Event> =
         items(&fleet.list(&format!("events?kind={singular}&name={name}")).await?)?;
     if kind == Kind::Host {

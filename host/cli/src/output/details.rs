@@ -46,6 +46,7 @@ pub(crate) fn vm(Vm { spec, status, uid, created_at, .. }: &Vm, events: &[Event]
     let copy = |OtherCopy { host, phase, kept }: &OtherCopy| {
         format!("{host}: {phase}{}", if *kept { ", with its disk kept" } else { "" })
     };
+    let conflict = status.conditions.iter().find(|condition| condition.kind == "name-conflict");
     let reason = Some(&status.reason).filter(|reason| **reason != status.phase.to_string());
     Sheet::default()
         .add("Name", [&spec.name])
@@ -53,6 +54,7 @@ pub(crate) fn vm(Vm { spec, status, uid, created_at, .. }: &Vm, events: &[Event]
         .add("Phase", [status.phase])
         .add("Reason", reason)
         .add("Message", Some(&status.message).filter(|_| status.rejections.is_empty()))
+        .add("Conflict", conflict.filter(|_| !status.rejections.is_empty()).map(|one| &one.message))
         .add(
             "Waiting on",
             status.rejections.iter().map(|one| format!("{}: {}", one.host, one.message)),

@@ -128,5 +128,9 @@ pub(crate) fn cluster(Cluster { lost_after, queue_limit, status, .. }: &Cluster)
         ["lost_after:".into(), lost_after.clone()],
         ["queue_limit:".into(), queue_limit.to_string()],
         ["Members:".into(), format!("{agent} sees {seen} of {all}{caveat}")],
+        [
+            "Out of sight:".into(),
+            or_dash(Some(status.out_of_sight.join(", ")).filter(|_| seen < all)),
+        ],
     ])
 }

@@ -54,6 +54,8 @@ pub struct Write {
     pub records: Vec<Record>,
     /// Store nothing if another live uid has a name that these records bear.
     pub exclusive: bool,
+    /// Store nothing if this VM is withdrawn or marked here.
+    pub unless_withdrawn: Option<Uid>,
     /// This agent, where the records come from a peer. If one of its own is news to it, nothing is stored.
     pub heard_by: Option<Author>,
     /// Events that happened here. A repeat raises the count.
@@ -78,7 +80,7 @@ impl Write {
 /// What a write did.
 #[derive(Debug, Default)]
 pub struct Applied {
-    /// The uid whose name stopped an exclusive write.
+    /// The uid that stopped the write, by its name or by its withdrawal.
     pub taken_by: Option<Uid>,
     /// A peer has a write of this agent's own that this disk lacks.
     pub is_behind: bool,
@@ -155,6 +157,11 @@ fn apply(connection: &Connection, write: &Write, fingerprint: &mut u128) -> Resu
         {
             return Ok(Applied { is_behind: true, ..applied });
         }
+    }
+    if let Some(uid) = write.unless_withdrawn
+        && records::is_withdrawn(connection, uid)?
+    {
+        return Ok(Applied { taken_by: Some(uid), ..applied });
     }
     if write.exclusive {
         applied.taken_by = records::rival(connection, &write.records)?;

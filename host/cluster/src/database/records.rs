@@ -5,6 +5,7 @@ use serde_json::value::RawValue;
 use shoal_model::Uid;
 
 use super::{Change, Database, Result, StoreError};
+use crate::kinds::{Vouch, Withdrawal};
 use crate::record::Envelope;
 use crate::{Body, Marks, Record};
 
@@ -85,6 +86,13 @@ pub(super) fn rival(connection: &Connection, records: &[Record]) -> Result<Optio
         }
     }
     Ok(None)
+}
+
+pub(super) fn is_withdrawn(connection: &Connection, uid: Uid) -> Result<bool> {
+    let mut query =
+        connection.prepare_cached("SELECT 1 FROM records WHERE uid = ? AND kind = ?")?;
+    let mut has = |kind| query.exists(params![uid.to_bytes(), kind]);
+    Ok((has(Withdrawal::KIND)? && !has(Vouch::KIND)?) || marks_around(connection, uid)?.covers(uid))
 }
 
 /// Whether this disk has neither the record nor anything that its writer wrote after it.

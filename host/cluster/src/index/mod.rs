@@ -17,7 +17,6 @@ use crate::kinds::{Advert, Claim, Departure, Member, PolicySetting, Setting, Tok
 use crate::{Body, Change, Record};
 pub use entry::{ClaimHead, Replica, Standing, VmEntry};
 pub use fleet::{Fleet, Fronted};
-pub use names::stem_of_alias;
 
 /// How many of the latest distinct wants are remembered, for queued VMs to share.
 const SHARED_WANTS: usize = 16;

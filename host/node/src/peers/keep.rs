@@ -12,6 +12,7 @@ use shoal_model::{MemberId, Uid};
 
 use super::{Request, Response};
 use crate::Node;
+use crate::commit::Committed;
 use crate::error::{NodeError, Result};
 
 const KEEPERS: usize = 3;
@@ -65,7 +66,7 @@ impl Node {
         let mut answers = Self::ask_first(&mut ranked, 1, ask).await;
         match answers.first() {
             Some((first, Err(taken))) if keepers.first() == Some(first) => {
-                self.discard(uid);
+                self.discard(uid).await;
                 return Ok(Err(*taken));
             }
             Some((_, Ok(()))) => {
@@ -100,9 +101,8 @@ impl Node {
     }
 
     /// Marks a uid that nothing was stored under, so that the marks around it can join up.
-    pub(crate) fn discard(self: &Arc<Self>, uid: Uid) {
-        let node = self.clone();
-        self.spawn(async move { _ = node.publish(Write::of([Marks::of(uid)])).await });
+    pub(crate) async fn discard(self: &Arc<Self>, uid: Uid) {
+        self.publish(Write::of([Marks::of(uid)])).await.ok();
     }
 
     async fn keep_at(self: &Arc<Self>, keeper: MemberId, records: &[Record]) -> Kept {
@@ -133,7 +133,9 @@ impl Node {
     /// Stores a change here and with the name's keepers, and returns how many have it.
     pub(crate) async fn replicate(self: &Arc<Self>, name: &str, write: Write) -> Result<usize> {
         let records = write.records.clone();
-        let events = self.commit(write).await?.events;
+        let Committed { taken_by: None, events } = self.commit(write).await? else {
+            return Err(NodeError::Unavailable(format!("{name} was being removed; try again")));
+        };
         let push = Request::Push { records: records.clone(), events: events.clone() };
         let ask = async |keeper| match keeper == self.me {
             true => Some(()),

@@ -158,13 +158,15 @@ impl Node {
         } else if let Some(elapsed) = counts {
             absence.counted = Some(absence.counted.map_or(Duration::ZERO, |time| time + elapsed));
         }
-        absence.ticks = if peer.in_sight { 0 } else { absence.ticks.saturating_add(1) };
+        // From a minority it is this agent that is away.
+        absence.ticks =
+            if peer.in_sight { 0 } else { absence.ticks.saturating_add(counts.is_some().into()) };
         absence.is_lost = absence.counted.is_some_and(|time| time >= lost_after);
         let (reason, message) = match (absence.is_lost, absence.ticks) {
             (true, _) if !was_lost => {
                 ("lost", format!("is lost: silent for {}", format_duration(lost_after)))
             }
-            (false, TICKS_BEFORE_TELLING) => ("unreachable", "is unreachable".into()),
+            (false, TICKS_BEFORE_TELLING) if !was_told => ("unreachable", "is unreachable".into()),
             (false, 0) if was_told => ("returned", "is back".into()),
             _ => return None,
         };

@@ -152,14 +152,15 @@ impl Node {
             }
             self.review_reservations(&mut self.state.lock());
             self.check_disk().await.ok();
-            let (gossip, fingerprint) = {
+            let (gossip, fingerprint, is_stalled) = {
                 let state = self.state.lock();
-                (state.peers.gossip.clone(), state.fingerprint)
+                let is_stalled = !state.peers.sees_half() || state.disk_fault.is_some();
+                (state.peers.gossip.clone(), state.fingerprint, is_stalled)
             };
             match gossip.filter(|gossip| !gossip.has_stopped()) {
                 Some(gossip) => {
-                    let alive = gossip.exchange(fingerprint).await;
-                    self.probe_the_doubtful(&alive);
+                    let alive = gossip.exchange(fingerprint, is_stalled).await;
+                    self.heed_gossip(&alive);
                     self.weigh_silence(&alive);
                     self.repair_if_due(&mut drift, &alive);
                 }
@@ -171,9 +172,14 @@ impl Node {
         }
     }
 
-    fn probe_the_doubtful(self: &Arc<Self>, alive: &BTreeMap<MemberId, Pulse>) {
+    fn heed_gossip(self: &Arc<Self>, alive: &BTreeMap<MemberId, Pulse>) {
         let (mut state, now) = (self.state.lock(), instant());
         for member in self.other_members(&state) {
+            let is_stalled = alive.get(&member).is_some_and(|pulse| pulse.is_stalled);
+            if std::mem::replace(&mut state.peers.peer(member).is_stalled, is_stalled) != is_stalled
+            {
+                self.offer_withheld(&mut state);
+            }
             let peer = state.peers.peer(member);
             let due = match (peer.in_sight, alive.contains_key(&member)) {
                 (true, true) => false,

@@ -46,6 +46,7 @@ struct Peer {
     /// It answered, and no call to it has failed since.
     in_sight: bool,
     answered_at: Option<Instant>,
+    is_stalled: bool,
     probing: bool,
     failed_probes: u64,
     next_probe: Option<Instant>,
@@ -64,6 +65,11 @@ impl Peer {
 impl Peers {
     pub(crate) fn is_in_sight(&self, member: MemberId) -> bool {
         self.known.get(&member).is_some_and(|peer| peer.in_sight)
+    }
+
+    /// Whether a peer can be expected to place its queued VMs when there is room for them.
+    pub(crate) fn is_placing(&self, member: MemberId) -> bool {
+        self.known.get(&member).is_some_and(|peer| peer.in_sight && !peer.is_stalled)
     }
 
     pub(crate) fn drop_departed(&mut self, fleet: &Fleet) {

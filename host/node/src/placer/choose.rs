@@ -9,7 +9,6 @@ use shoal_model::policy::{Candidate, Question};
 use shoal_model::{Name, Rejection, Resources, Rule, Timestamp, Uid, VmSpec, Want};
 use shoal_placement::{Filtered, Prospect, Turn, Unplaced, best_first, check_turn, filter};
 
-use super::line::Vetting;
 use crate::Node;
 use crate::host::Declined;
 use crate::node::State;
@@ -56,16 +55,16 @@ pub(crate) struct Manner {
 }
 
 /// One try at finding a host for a VM.
-struct Search<'a> {
-    node: &'a Arc<Node>,
-    uid: Uid,
-    vm: &'a Arc<VmSpec>,
+pub(super) struct Search<'a> {
+    pub(super) node: &'a Arc<Node>,
+    pub(super) uid: Uid,
+    pub(super) vm: &'a Arc<VmSpec>,
     manner: Manner,
     /// For each host, the room that belongs to VMs ahead in the queue.
     aside: BTreeMap<Name, Resources>,
-    rejections: Vec<Rejection>,
+    pub(super) rejections: Vec<Rejection>,
     /// What it would take on each host where only other VMs are in its way.
-    wanted: BTreeMap<Name, Resources>,
+    pub(super) wanted: BTreeMap<Name, Resources>,
     passing: bool,
 }
 
@@ -191,57 +190,6 @@ impl Search<'_> {
             passing: self.passing,
             wants: by_size.into_iter().map(|(size, hosts)| Want { size, hosts }).collect(),
             reserves,
-        }
-    }
-
-    /// Asks the hosts that lack room whether the spec is valid there, until it is at one. So a bad
-    /// spec is refused now, and not when there is room.
-    async fn vet_spec(&mut self) {
-        for at in 0..self.rejections.len() {
-            let Rejection { host, reason: Rule::NoRoom, .. } = &self.rejections[at] else {
-                continue;
-            };
-            match self.try_out(host).await {
-                Some(Err(Declined { rejection, .. })) if rejection.reason == Rule::Invalid => {
-                    self.wanted.remove(&rejection.host);
-                    self.rejections[at] = rejection;
-                }
-                _ => return,
-            }
-        }
-    }
-
-    /// Keeps a host from being emptied for a VM that it could never take.
-    async fn vet_reservations(&mut self) {
-        let known = self.node.state.lock().placer.reservations.vetted.get(&self.uid).cloned();
-        let Some(mut vetted) = known else { return };
-        for (host, vetting) in &mut vetted {
-            if *vetting == Vetting::Due && self.wanted.contains_key(host) {
-                let size = match self.try_out(host).await {
-                    Some(Ok(size) | Err(Declined { size: Some(size), .. })) => Some(size),
-                    Some(Err(declined)) if declined.rejection.reason <= Rule::Invalid => None,
-                    _ => continue,
-                };
-                *vetting = if size.is_some() { Vetting::Fits } else { Vetting::Never };
-                self.wanted.extend(size.map(|size| (host.clone(), size)));
-            }
-            if *vetting == Vetting::Never {
-                self.wanted.remove(host);
-            }
-        }
-        // Unless the fleet has changed meanwhile, which voids all of this.
-        let mut state = self.node.state.lock();
-        state.placer.reservations.vetted.entry(self.uid).and_modify(|all| all.extend(vetted));
-    }
-
-    /// What a host would say to a hold. None is silence.
-    async fn try_out(&self, host: &Name) -> Option<Result<Resources, Declined>> {
-        let agent = self.node.state.lock().index.fleet.hosts().get(host)?.agent;
-        let (host, uid, spec) = (host.clone(), self.uid, self.vm.clone());
-        match self.node.call(agent, Request::Hold { host, uid, spec, dry_run: true }).await {
-            Ok(Response::Held { size }) => Some(Ok(size)),
-            Ok(Response::Declined { rejection, size }) => Some(Err(Declined { rejection, size })),
-            _ => None,
         }
     }
 

@@ -5,7 +5,7 @@
 
 use shoal_cluster::kinds::{Target, Yielded};
 use shoal_cluster::{ClaimHead, Replica, Standing, VmEntry, rank_keepers};
-use shoal_model::{MemberId, Name, OnHostLost, Uid};
+use shoal_model::{MemberId, OnHostLost, Uid};
 
 use crate::Node;
 use crate::node::State;
@@ -17,9 +17,9 @@ pub(super) enum Duty {
     /// Get the answer of the agent that it was sent to.
     Ask(MemberId),
     /// Queue it in a new term, since its host is gone.
-    Replace(Name),
+    Replace,
     /// Queue it in a new term, since its placer is gone.
-    TakeOver(MemberId),
+    TakeOver,
     /// Assign it to a host that has a copy already.
     Reinstate(Target),
     /// Mark it: it is deleted, and no host will.
@@ -47,19 +47,23 @@ impl Node {
             Duty::Ask(_) => return None,
             // The placer may be alive, and sending it somewhere.
             _ if head.at_most_once && !state.index.fleet.is_forgotten(placer) => return None,
-            Duty::Queue => Duty::TakeOver(placer),
+            Duty::Queue => Duty::TakeOver,
             duty => duty,
         };
         let heirs = rank_keepers(uid.to_bytes(), self.in_sight(state).into_iter());
         (heirs.first() == Some(&self.me)).then_some(duty)
     }
 
-    /// This agent's copy of a VM that is assigned to the member which its machine used to be.
+    /// This agent's copy of a VM that a former member left: one assigned to the member which this
+    /// machine used to be, or one whose assignment was lost with its placer's disk.
     fn inherited<'a>(&self, state: &State, entry: &'a VmEntry) -> Option<&'a ClaimHead> {
-        let target = entry.target.as_ref().filter(|_| entry.is_live())?;
-        let own = entry.claim_of(&target.host, self.me)?;
-        let stays = own.replica.as_ref()?.yielded != Some(Yielded::Leaving);
-        (stays && state.index.fleet.has_departed(target.agent)).then_some(own)
+        let (own, replica) = entry.replicas().find(|(claim, _)| claim.agent == self.me)?;
+        let former = match entry.standing() {
+            Standing::Queued | Standing::Refused => entry.assignment?.placer,
+            _ => entry.target.as_ref().filter(|target| target.host == own.host)?.agent,
+        };
+        let stays = entry.is_live() && replica.yielded != Some(Yielded::Leaving);
+        (stays && state.index.fleet.has_departed(former)).then_some(own)
     }
 
     fn need(&self, state: &State, entry: &VmEntry) -> Option<Duty> {
@@ -76,7 +80,7 @@ impl Node {
                 match self.fallback(state, entry) {
                     Some(claim) if claim.is_at(target) => None,
                     Some(claim) => Some(Duty::Reinstate(claim.target())),
-                    None => Some(Duty::Replace(target.host.clone())),
+                    None => Some(Duty::Replace),
                 }
             }
             Standing::Unanswered(target) => {
@@ -89,7 +93,7 @@ impl Node {
                     Some(other) => Some(Duty::Reinstate(other.target())),
                     None => {
                         (is_replaceable && entry.should_run() && is_given_up(state, entry, target))
-                            .then(|| Duty::Replace(target.host.clone()))
+                            .then_some(Duty::Replace)
                     }
                 }
             }

@@ -22,8 +22,8 @@ pub(super) struct Reservations {
     left_at: BTreeMap<Name, Instant>,
     /// Hosts whose free room one of this agent's VMs had to leave to others.
     pub(super) withheld: BTreeSet<Name>,
-    /// What each host that was to be emptied for a VM has said of it. Only the host knows whether
-    /// its provider would take the VM at all.
+    /// What each host that was to be emptied for a VM has said of it. Its provider or the policy
+    /// may not take the VM there at all.
     pub(super) vetted: BTreeMap<Uid, BTreeMap<Name, Vetting>>,
 }
 
@@ -63,7 +63,7 @@ pub(super) fn plan(
         Some(Room { capacity: &fronted.host.capacity, used })
     };
     // Nothing queued is placed from a minority, so nothing there holds up new work.
-    line.plan(turns, |placer| peers.sees_half() && sees(placer), room)
+    line.plan(turns, |placer| peers.sees_half() && (placer == me || peers.is_placing(placer)), room)
 }
 
 impl Node {

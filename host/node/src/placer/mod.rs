@@ -8,6 +8,7 @@ mod duty;
 mod line;
 mod queue;
 mod recover;
+mod vet;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -152,7 +153,13 @@ impl Node {
             Some(duty) => self.spawn_errand(state, uid, |node, errand| node.recover(errand, duty)),
             None => {
                 state.placer.queue.remove(uid);
-                state.placer.patience.remove(&uid);
+                // Its provider may yet have no room, and it would then need a host again.
+                let may_return = state.index.vm(uid).is_some_and(|entry| {
+                    entry.is_live() && !entry.replicas().any(|(_, replica)| replica.has_run)
+                });
+                if !(may_return && state.placer.is_new_work(uid)) {
+                    state.placer.patience.remove(&uid);
+                }
             }
         }
     }

@@ -51,12 +51,17 @@ impl Node {
             let Some(last) = last.filter(|_| self.duty(&state, uid).as_ref() == Some(duty)) else {
                 return Ok(());
             };
-            (last, self.name_of(&state, last.placer))
+            let target = state.index.vm(uid).and_then(|entry| entry.target.as_ref());
+            let host = target.filter(|_| matches!(duty, Duty::Replace)).map(|target| target.agent);
+            let member = host.unwrap_or(last.placer);
+            let fate =
+                if state.index.fleet.is_forgotten(member) { "was forgotten" } else { "is lost" };
+            (last, format!("{} {fate}", self.name_of(&state, member)))
         };
         let (reason, message) = match duty {
             Duty::Reinstate(target) => ("reinstated", format!("stays on {}", target.host)),
-            Duty::Replace(host) => ("replaced", format!("{host} is gone, so it is placed again")),
-            _ => ("taken-over", format!("{gone} is gone, so {} places it", self.name())),
+            Duty::Replace => ("replaced", format!("{gone}, so it is placed again")),
+            _ => ("taken-over", format!("{gone}, so {} places it", self.name())),
         };
         let decision = match duty {
             Duty::Reinstate(target) => Decision::Sent { target: target.clone(), policy: None },
@@ -74,7 +79,7 @@ impl Node {
         self.replicate(&name, Write::of([record]).with_event(event)).await.map(drop)
     }
 
-    /// A member that has the withdrawal acknowledges nothing more, so its word is final.
+    /// A member that has the withdrawal writes no vouch, so its word is final.
     async fn sweep(self: &Arc<Self>, uid: Uid) -> Result<()> {
         let unheard = || NodeError::Unavailable("a member has not answered".into());
         let members = self.other_members(&self.state.lock());

@@ -121,6 +121,9 @@ impl Node {
                 .and_then(|entry| entry.target.as_ref())
                 .ok_or_else(unplaced)?
                 .agent;
+            if state.index.fleet.has_departed(agent) {
+                return Err(NodeError::Conflict(format!("{name} is gone: {}", vm.status.message)));
+            }
             (agent, self.sees(&state, agent))
         };
         if agent == self.me {

@@ -89,16 +89,19 @@ impl Node {
                 "{placer} sees fewer than half of the members; bring them back, or forget those that are gone"
             );
             say(status, "no-majority", message);
+            status.rejections.clear();
         } else if !self.sees(state, id.placer) && !state.index.fleet.is_forgotten(id.placer) {
             let next = match (head.at_most_once, state.peers.sees_half()) {
                 (true, _) if state.index.fleet.has_departed(id.placer) => {
                     "it has at_most_once, so delete it and create it again"
                 }
-                (true, _) => "at_most_once keeps any other from taking over",
+                (true, _) => "with at_most_once, another takes over only after `shoal host forget`",
                 (false, true) => "another takes over once it is lost",
                 (false, false) => "too few members are in sight to take over",
             };
-            say(status, "placer-unreachable", format!("its placer {placer} is away; {next}"));
+            say(status, "placer-unreachable", format!("its placer, {placer}, is away; {next}"));
+            // They may long since have ceased to hold.
+            status.rejections.clear();
         }
     }
 
@@ -116,7 +119,9 @@ impl Node {
                 (Phase::Failed, "host-forgotten", format!("{host} was forgotten"))
             }
             (Some(_), _) => {
-                let message = format!("{host} has joined again, and has not found this VM");
+                let message = format!(
+                    "{host} has joined again and has not found this VM; if it is gone, delete it"
+                );
                 (Phase::Unknown, "host-rejoined", message)
             }
             (None, HostState::Up) => return,

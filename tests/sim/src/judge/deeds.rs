@@ -27,6 +27,8 @@ pub(super) struct Life {
     /// Hosts where it has booted, each with its agent.
     booted_on: BTreeSet<(Name, Name)>,
     boots: u32,
+    /// A boot of it has failed or shut down, or will.
+    pub(super) may_have_ended: bool,
     /// Every member has had it on disk that it runs there.
     known_on: Option<Name>,
 }
@@ -58,10 +60,21 @@ impl Facts {
 
 impl Judge {
     pub(crate) fn note_order(&self, backend: &Backend, order: &Order) {
-        let (ordered_on, booted_on, boots, known_on) = Default::default();
-        let life = Life { spec: order.spec.clone(), ordered_on, booted_on, boots, known_on };
+        let (ordered_on, booted_on, boots, may_have_ended, known_on) = Default::default();
+        let life = Life {
+            spec: order.spec.clone(),
+            ordered_on,
+            booted_on,
+            boots,
+            may_have_ended,
+            known_on,
+        };
         let lives = &mut self.facts.lock().lives;
         lives.entry(order.uid).or_insert(life).ordered_on.insert(backend.host.clone());
+    }
+
+    pub(crate) fn note_end(&self, uid: Uid) {
+        self.facts.lock().lives.get_mut(&uid).unwrap().may_have_ended = true;
     }
 
     /// Call it before the deed is done.
@@ -70,11 +83,11 @@ impl Judge {
         let life = &facts.lives[&uid];
         trace::say(&backend.host, format_args!("vm: {deed:?} {} {uid}", life.spec.name));
         // An older directory may repeat what it did, until a peer stops it.
-        if !facts.restored.contains(&backend.agent) {
+        if !facts.stale.contains(&backend.agent) {
             match deed {
                 Deed::Make => self.check_room(backend, order),
                 Deed::Boot => self.check_boot(&facts, backend, life, uid),
-                Deed::Stop | Deed::Destroy => self.check_end(&facts, backend, life, uid, deed),
+                Deed::Stop | Deed::Destroy => self.check_end(&facts, backend, life, order, deed),
             }
         }
         if deed == Deed::Boot {
@@ -124,7 +137,8 @@ impl Judge {
     }
 
     /// G6: only a user or another copy ends a VM. G3: a `wait` VM's disk outlasts even that.
-    fn check_end(&self, facts: &Facts, backend: &Backend, life: &Life, uid: Uid, deed: Deed) {
+    fn check_end(&self, facts: &Facts, backend: &Backend, life: &Life, order: &Order, deed: Deed) {
+        let uid = order.uid;
         let was_promised = facts.requests.iter().any(|request| request.uid() == Some(uid));
         let has_booted = backend.machine(uid).is_some_and(|machine| machine.boots > 0);
         if !was_promised || !has_booted || facts.may_be_deleted(&life.spec.name, uid) {
@@ -133,7 +147,10 @@ impl Judge {
         let is_asked =
             deed == Deed::Stop && facts.asked(life, uid, |spec| spec.power == Power::Stopped) > 0;
         let unasked = format_args!("{deed:?} of {uid} on {}, which nobody asked for", backend.host);
-        self.require(is_asked || life.ordered_on.len() > 1, "G6", unasked);
+        // One that was never seen to run may also give way to one that is stopped.
+        let has_heir = life.booted_on.iter().any(|(host, _)| *host != backend.host)
+            || (!order.has_run && life.ordered_on.len() > 1);
+        self.require(is_asked || has_heir, "G6", unasked);
         self.require(deed == Deed::Stop || facts.is_disposable(life, uid), "G3", unasked);
     }
 

@@ -115,13 +115,20 @@ impl Judge {
         let expected = Vec::from_iter(host.iter().filter(|_| phase == Phase::Running));
         self.require(on == expected, "G6", told);
         let is_bereft = ["host-forgotten", "host-rejoined"].contains(&reason);
+        let may_have_ended =
+            self.facts.lock().lives.get(uid).is_some_and(|life| life.may_have_ended);
+        let is_remote = host.as_ref().is_some_and(|host| host.ends_with("-far"));
+        let is_excused = spec.on_host_lost == OnHostLost::Wait
+            || spec.power == Power::Stopped
+            || may_have_ended
+            || (reason == "host-rejoined" && (spec.at_most_once || is_remote));
         let is_settled = match phase {
+            Phase::Failed | Phase::Unknown if is_bereft => is_excused,
             Phase::Running => spec.power == Power::Running,
             Phase::Stopped => spec.power == Power::Stopped || reason == "shut-down",
             Phase::Pending if reason == "host-rejoined" => true,
             Phase::Pending => !self.could_place(*uid, vms, hosts),
-            Phase::Failed => true,
-            Phase::Unknown => is_bereft,
+            Phase::Failed => may_have_ended,
             _ => false,
         };
         self.require(is_settled, "G7", told);

@@ -46,6 +46,8 @@ struct Facts {
     /// Machines whose directory was destroyed or rolled back, with what it alone held.
     disks_lost: BTreeSet<Name>,
     restored: BTreeSet<Name>,
+    /// Those of them that still run on the older directory.
+    stale: BTreeSet<Name>,
     may_halt: BTreeSet<Name>,
     policy_generation: u64,
 }
@@ -146,7 +148,16 @@ impl Judge {
         trace::say(agent, "directory: restored from a backup");
         self.note_disk_loss(agent);
         self.excuse_halt(agent);
-        self.facts.lock().restored.insert(agent.clone());
+        let mut facts = self.facts.lock();
+        facts.restored.insert(agent.clone());
+        facts.stale.insert(agent.clone());
+    }
+
+    /// A new member has none of its machine's excuses.
+    pub(crate) fn note_rejoin(&self, agent: &Name) {
+        let mut facts = self.facts.lock();
+        facts.stale.remove(agent);
+        facts.may_halt.remove(agent);
     }
 
     pub(crate) fn excuse_halt(&self, agent: &Name) {

@@ -94,6 +94,14 @@ impl Backend {
         machines.iter().map(|(uid, machine)| (*uid, machine.clone())).collect()
     }
 
+    /// As when its machine loses power.
+    pub(crate) fn lose_guests(&self) {
+        for (uid, machine) in self.machines.lock().iter_mut().filter(|(_, one)| one.is_on()) {
+            machine.life = Life::Booted { up_at: Duration::ZERO, ends_at: None, fails: true };
+            self.judge.note_end(*uid);
+        }
+    }
+
     async fn call<T>(
         &self,
         act: impl FnOnce(Mood) -> Result<T, ProviderError>,
@@ -136,6 +144,9 @@ impl Backend {
                 let lasts = seconds(fastrand::u64(2..40));
                 let ends_at = (image == Some("job")).then_some(up_at + lasts);
                 let fails = image == Some("broken") || (mood == Mood::Failing && chance(20));
+                if fails || ends_at.is_some() {
+                    self.judge.note_end(order.uid);
+                }
                 (machine.boots, machine.boot) = (machine.boots + 1, order.boot);
                 machine.life = Life::Booted { up_at, ends_at, fails };
             }

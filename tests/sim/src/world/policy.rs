@@ -1,4 +1,4 @@
-//! Native policies: `spread`, `binpack`, `random`, and `prefer`, whose setting names a host.
+//! Native policies: `spread`, `binpack`, `random`, and `prefer` and `avoid`, which name a host.
 
 use std::sync::Arc;
 
@@ -44,6 +44,12 @@ impl Policy for Native {
             return Err("the policy ran out of time".into());
         }
         let score = |Candidate { host, load, .. }: &Candidate| {
+            if *choice.name == *"avoid"
+                && choice.settings["host"] == *host.name
+                && question.vm.priority > 0
+            {
+                return Verdict::Reject("is not for urgent VMs".into());
+            }
             Verdict::Score(match quirks.runs_instead.unwrap_or(&choice.name) {
                 "spread" => -f64::from(load.vms),
                 "binpack" => f64::from(load.vms),

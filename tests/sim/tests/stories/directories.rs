@@ -1,8 +1,8 @@
 //! Directories that are emptied, restored or copied.
 
 use serde_json::json;
-use shoal_node::Halt;
-use shoal_sim::{minutes, seconds, story};
+use shoal_node::{Halt, NodeError};
+use shoal_sim::{minutes, seconds, story, vm};
 
 use crate::{TRIO, create, create_on, plain, replaceable, shown};
 
@@ -109,5 +109,55 @@ fn a_member_that_missed_two_joins_meets_the_last_newcomer_with_no_go_between() {
         sim.agent("birch").start().await.unwrap();
         sim.advance(seconds(30)).await;
         create_on(&sim, "birch", "elm", "web", plain()).await;
+    });
+}
+
+#[test]
+fn a_vm_whose_assignment_died_with_the_directory_is_adopted_too() {
+    story(async |sim| {
+        sim.hosts(&["ash"], 0).await;
+        sim.hosts(&["birch"], 1).await;
+        create(&sim, "birch", "filler", plain()).await;
+        let uid = create(&sim, "birch", "once", json!({ "at_most_once": true })).await;
+        sim.isolate(&["birch"]);
+        sim.delete("birch", "filler").await.unwrap();
+        sim.advance(seconds(10)).await;
+        sim.agent("birch").kill();
+        sim.heal();
+
+        sim.rejoin("birch").await;
+        sim.run_until_quiet().await;
+        assert_eq!(
+            (shown(&sim, "ash", "once").await, sim.times_booted(uid)),
+            ("running: running".into(), 1)
+        );
+    });
+}
+
+#[test]
+fn forgetting_a_host_that_rejoined_counts_the_vms_that_it_has_not_found() {
+    story(async |sim| {
+        sim.hosts(&TRIO, 1).await;
+        create_on(&sim, "ash", "cedar", "once", json!({ "at_most_once": true })).await;
+        sim.destroy("cedar");
+        sim.rejoin("cedar").await;
+        sim.advance(seconds(10)).await;
+        assert_eq!(shown(&sim, "ash", "once").await, "unknown: host-rejoined");
+        assert!(matches!(sim.forget("ash", "cedar", false).await, Err(NodeError::Conflict(_))));
+
+        sim.forget("ash", "cedar", true).await.unwrap();
+        sim.advance(seconds(1)).await;
+        assert_eq!(sim.agent("cedar").halted(), Some(Halt::Forgotten));
+    });
+}
+
+#[test]
+fn no_vm_gets_a_uid_under_which_others_marks_are_stored() {
+    story(async |sim| {
+        sim.hosts(&["ash"], 0).await;
+        for n in 0..1030 {
+            let created = sim.create("ash", vm(&format!("vm{n}"), plain())).await.unwrap();
+            assert!(!shoal_cluster::Marks::is_home(created.value.uid));
+        }
     });
 }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use shoal_node::NodeError;
-use shoal_sim::{seconds, story, vm};
+use shoal_sim::{HostPlan, seconds, story, vm};
 
 use crate::{TRIO, create, plain, shown};
 
@@ -28,5 +28,25 @@ fn an_alias_that_an_agent_does_not_know_is_not_created_as_a_name() {
         assert!(matches!(refusal, NodeError::Invalid(_)), "{refusal}");
         sim.apply("ash", vm("db.conflict-notes", plain())).await.unwrap();
         assert_eq!(sim.list("ash").await.unwrap().len(), 1);
+    });
+}
+
+#[test]
+fn a_new_member_starts_though_the_only_peer_in_sight_still_lists_the_one_that_it_replaces() {
+    story(async |sim| {
+        sim.hosts(&["ash", "birch"], 1).await;
+        let cedar = sim.add("cedar", vec![HostPlan::slots(1), HostPlan::slots(1)]).await;
+        sim.advance(seconds(3)).await;
+        cedar.kill();
+        sim.agent("birch").kill();
+        sim.rejoin("cedar").await;
+        cedar.kill();
+        sim.agent("ash").kill();
+
+        sim.agent("birch").start().await.unwrap();
+        cedar.start().await.unwrap();
+        sim.advance(seconds(10)).await;
+        let uid = create(&sim, "birch", "web", json!({ "host": "cedar-far" })).await;
+        assert_eq!(sim.hosts_running(uid), ["cedar-far"]);
     });
 }

@@ -104,3 +104,30 @@ fn a_large_vm_does_not_wait_for_ever_behind_one_that_never_ends() {
         assert_eq!(sim.hosts_running(large), ["birch"]);
     });
 }
+
+#[test]
+fn no_host_is_emptied_for_a_vm_that_the_policy_rejects_there() {
+    story(async |sim| {
+        sim.hosts(&["ash"], 2).await;
+        sim.set_policy("ash", "avoid:ash").await.unwrap();
+        create(&sim, "ash", "tenant", plain()).await;
+        create(&sim, "ash", "vetoed", json!({ "priority": 1, "resources": { "slots": 2 } })).await;
+        create(&sim, "ash", "small", plain()).await;
+        assert_eq!(shown(&sim, "ash", "small").await, "running: running");
+    });
+}
+
+#[test]
+fn no_room_is_kept_for_a_placer_whose_disk_is_full() {
+    story(async |sim| {
+        sim.hosts(&["ash"], 1).await;
+        sim.hosts(&["birch", "cedar"], 0).await;
+        create(&sim, "ash", "tenant", plain()).await;
+        create(&sim, "cedar", "stuck", plain()).await;
+        sim.agent("cedar").set_disk_full(true);
+        sim.delete("ash", "tenant").await.unwrap();
+        create(&sim, "birch", "next", plain()).await;
+        sim.advance(seconds(5)).await;
+        assert_eq!(shown(&sim, "ash", "next").await, "running: running");
+    });
+}

@@ -1,0 +1,77 @@
+//! Asks hosts that have no room for a VM whether they would take it if they had.
+
+use shoal_cluster::Fronted;
+use shoal_model::policy::{Candidate, Load, Question, Verdict};
+use shoal_model::{Name, Rejection, Resources, Rule};
+
+use super::choose::Search;
+use super::line::Vetting;
+use crate::host::Declined;
+use crate::peers::{Request, Response};
+
+impl Search<'_> {
+    /// Asks the hosts that lack room whether the spec is valid there, until it is at one. So a bad
+    /// spec is refused now, and not when there is room.
+    pub(super) async fn vet_spec(&mut self) {
+        for at in 0..self.rejections.len() {
+            let Rejection { host, reason: Rule::NoRoom, .. } = &self.rejections[at] else {
+                continue;
+            };
+            match self.try_out(host).await {
+                Some(Err(Declined { rejection, .. })) if rejection.reason == Rule::Invalid => {
+                    self.wanted.remove(&rejection.host);
+                    self.rejections[at] = rejection;
+                }
+                _ => return,
+            }
+        }
+    }
+
+    /// Keeps a host from being emptied for a VM that it could never take.
+    pub(super) async fn vet_reservations(&mut self) {
+        let known = self.node.state.lock().placer.reservations.vetted.get(&self.uid).cloned();
+        let Some(mut vetted) = known else { return };
+        for (host, vetting) in &mut vetted {
+            if *vetting == Vetting::Due && self.wanted.contains_key(host) {
+                let size = match self.try_out(host).await {
+                    Some(Ok(size) | Err(Declined { size: Some(size), .. })) => Some(size),
+                    Some(Err(declined)) if declined.rejection.reason <= Rule::Invalid => None,
+                    _ => continue,
+                };
+                let is_fit = size.is_some() && !self.is_vetoed_when_empty(host).await;
+                *vetting = if is_fit { Vetting::Fits } else { Vetting::Never };
+                self.wanted.extend(size.map(|size| (host.clone(), size)));
+            }
+            if *vetting == Vetting::Never {
+                self.wanted.remove(host);
+            }
+        }
+        // Unless the fleet has changed meanwhile, which voids all of this.
+        let mut state = self.node.state.lock();
+        state.placer.reservations.vetted.entry(self.uid).and_modify(|all| all.extend(vetted));
+    }
+
+    async fn is_vetoed_when_empty(&self, host: &Name) -> bool {
+        let (fronted, policy) = {
+            let state = self.node.state.lock();
+            (state.index.fleet.hosts().get(host).cloned(), state.policy.clone())
+        };
+        let (Some(Fronted { host, .. }), Ok(loaded)) = (fronted, policy) else { return false };
+        let needs = host.settings.size_of(self.vm);
+        let candidates = [Candidate { host, load: Load::default(), needs }].into();
+        let verdicts =
+            loaded.policy.rank(Question { vm: self.vm.clone(), candidates, seed: 0 }).await;
+        matches!(verdicts.as_deref(), Ok([Verdict::Reject(_)]))
+    }
+
+    /// What a host would say to a hold. None is silence.
+    async fn try_out(&self, host: &Name) -> Option<Result<Resources, Declined>> {
+        let agent = self.node.state.lock().index.fleet.hosts().get(host)?.agent;
+        let (host, uid, spec) = (host.clone(), self.uid, self.vm.clone());
+        match self.node.call(agent, Request::Hold { host, uid, spec, dry_run: true }).await {
+            Ok(Response::Held { size }) => Some(Ok(size)),
+            Ok(Response::Declined { rejection, size }) => Some(Err(Declined { rejection, size })),
+            _ => None,
+        }
+    }
+}
