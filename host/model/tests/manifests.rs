@@ -45,6 +45,7 @@ fn every_format_and_encoding_reads_the_same() {
     let expected = [json!({
         "name": "builder", "cpu": 2, "memory": "8GiB", "labels": {"team": "no"},
         "options": {"qemu": {"isolated": true}}, "priority": 0, "power": "running",
+        "on_host_lost": "wait",
     })];
     for (file, text) in [("a.toml", TOML), ("a.YML", YAML), ("a.json", JSON)] {
         let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));

@@ -10,7 +10,8 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::error::{NodeError, Result};
 use crate::halt::BEHIND;
-use crate::node::{Stage, State};
+use crate::node::State;
+use crate::start::Stage;
 use crate::{Halt, Node};
 
 const BATCH_WRITES: usize = 256;

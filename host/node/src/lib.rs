@@ -14,6 +14,7 @@ mod peers;
 mod placer;
 mod policy;
 mod settings;
+mod start;
 mod view;
 mod vms;
 mod world;

@@ -1,4 +1,4 @@
-//! A node's state, and how it starts and stops.
+//! A node's state, and what all of its parts share.
 
 use std::future::Future;
 use std::sync::Arc;
@@ -17,6 +17,7 @@ use crate::host::Hosts;
 use crate::peers::Peers;
 use crate::placer::Placer;
 use crate::policy::Loaded;
+use crate::start::Stage;
 use crate::{Config, Halt, World};
 
 /// Writers wait for a place beyond this.
@@ -24,16 +25,6 @@ const PENDING_WRITES: usize = 1024;
 /// Counted here, since a change outlives a client that hangs up.
 const CHANGES_UNDER_WAY: usize = 1024;
 const RECOVERIES_UNDER_WAY: usize = 32;
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Stage {
-    /// It answers only repair.
-    Starting,
-    /// It keeps names and runs VMs.
-    Answering,
-    /// It takes users' requests too.
-    Serving,
-}
 
 /// One agent. Call [`open`](Self::open), pass it peers' messages, then [`start`](Self::start).
 pub struct Node {
@@ -46,7 +37,7 @@ pub struct Node {
     /// Fires after each commit has reached the index, and when a member is lost.
     pub(crate) committed: watch::Sender<()>,
     pub(crate) events: broadcast::Sender<Event>,
-    stage: watch::Sender<Stage>,
+    pub(crate) stage: watch::Sender<Stage>,
     pub(crate) halt: watch::Sender<Option<Halt>>,
     changes: Arc<Semaphore>,
     pub(crate) recovering: Semaphore,
@@ -128,30 +119,6 @@ impl Node {
         Ok(node)
     }
 
-    /// Catches up with its peers, adopts this agent's VMs, and begins to take work.
-    pub async fn start(self: &Arc<Self>) -> Result<()> {
-        self.check_identity().await?;
-        until_there_is_room(|| self.start_gossip()).await?;
-        let peers = self.other_members(&self.state.lock());
-        let is_level = self.catch_up(peers).await;
-        self.open_hosts().await?;
-        if let Err(error) = self.follow_policy().await {
-            tracing::error!("{error}");
-        }
-        until_there_is_room(|| self.advertise()).await?;
-        self.stage.send_replace(Stage::Answering);
-        self.review_all(&mut self.state.lock());
-        self.spawn(self.clone().queue_loop());
-        self.spawn(self.clone().policy_loop());
-        self.spawn(self.clone().advert_loop());
-        // Before the first request, which would otherwise find no keeper but this one.
-        self.greet_peers().await;
-        self.find_footing(&mut self.state.lock(), is_level);
-        self.spawn(self.clone().membership_loop());
-        self.stage.send_replace(Stage::Serving);
-        Ok(())
-    }
-
     /// Does whatever each VM needs next from this agent.
     pub(crate) fn review_all(self: &Arc<Self>, state: &mut State) {
         let uids: Vec<_> = state.index.vm_uids().collect();
@@ -169,25 +136,6 @@ impl Node {
     pub fn stop(&self) {
         self.stopped.cancel();
         self.state.lock().peers.gossip = None;
-    }
-
-    pub fn is_ready(&self) -> bool {
-        self.has_reached(Stage::Serving)
-    }
-
-    /// Waits a little for [`start`](Self::start) to finish.
-    pub async fn await_ready(&self, patience: Duration) -> bool {
-        self.await_stage(Stage::Serving, patience).await
-    }
-
-    pub(crate) fn has_reached(&self, stage: Stage) -> bool {
-        *self.stage.borrow() >= stage
-    }
-
-    pub(crate) async fn await_stage(&self, stage: Stage, patience: Duration) -> bool {
-        let mut now = self.stage.subscribe();
-        self.has_reached(stage)
-            || tokio::time::timeout(patience, now.wait_for(|now| *now >= stage)).await.is_ok()
     }
 
     pub fn name(&self) -> &Name {
@@ -296,19 +244,6 @@ impl Node {
     pub(crate) fn warning(&self, subject: Subject, reason: &str, message: String) -> Event {
         Event { severity: Severity::Warning, ..self.event(subject, reason, message) }
     }
-}
-
-/// Repeats a write that starting needs, for as long as the disk is full.
-async fn until_there_is_room<F: Future<Output = Result<()>>>(write: impl Fn() -> F) -> Result<()> {
-    let mut outcome = write().await;
-    if let Err(NodeError::Store(StoreError::Full)) = outcome {
-        tracing::error!("the disk is full, so the agent waits; it starts once there is room");
-    }
-    while let Err(NodeError::Store(StoreError::Full)) = outcome {
-        tokio::time::sleep(Duration::from_secs(1)).await;
-        outcome = write().await;
-    }
-    outcome
 }
 
 /// The present on tokio's clock, which tests pause.

@@ -15,7 +15,8 @@ use tokio::time::timeout;
 use super::holding::Holding;
 use super::{LocalHost, Survey};
 use crate::error::{NodeError, Result};
-use crate::node::{Stage, State, nap};
+use crate::node::{State, nap};
+use crate::start::Stage;
 use crate::{HostSetup, Node, ProviderSetup};
 
 const SURVEY_GAP: Duration = Duration::from_secs(60);

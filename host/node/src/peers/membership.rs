@@ -18,7 +18,8 @@ use super::repair::Drift;
 use super::{PING_PATIENCE, Request};
 use crate::Node;
 use crate::error::{NodeError, Result};
-use crate::node::{Stage, State, instant};
+use crate::node::{State, instant};
+use crate::start::Stage;
 
 const TICK: Duration = Duration::from_secs(1);
 const TICKS_PER_MINUTE: u64 = 60;

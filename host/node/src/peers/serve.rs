@@ -12,7 +12,7 @@ use super::messages::{Bytes, Request, Response, encode};
 use crate::Node;
 use crate::error::{NodeError, Result};
 use crate::host::Declined;
-use crate::node::Stage;
+use crate::start::Stage;
 
 /// Covers the moment in which a peer has heard our greeting, or we both become ready.
 const READY_PATIENCE: Duration = Duration::from_millis(100);

@@ -1,0 +1,77 @@
+//! The order in which a node takes up its work.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use shoal_cluster::StoreError;
+
+use crate::Node;
+use crate::error::{NodeError, Result};
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Stage {
+    /// It answers only repair.
+    Starting,
+    /// It keeps names and runs VMs.
+    Answering,
+    /// It takes users' requests too.
+    Serving,
+}
+
+impl Node {
+    /// Catches up with its peers, adopts this agent's VMs, and begins to take work.
+    pub async fn start(self: &Arc<Self>) -> Result<()> {
+        self.check_identity().await?;
+        until_there_is_room(|| self.start_gossip()).await?;
+        let peers = self.other_members(&self.state.lock());
+        let is_level = self.catch_up(peers).await;
+        self.open_hosts().await?;
+        if let Err(error) = self.follow_policy().await {
+            tracing::error!("{error}");
+        }
+        until_there_is_room(|| self.advertise()).await?;
+        self.stage.send_replace(Stage::Answering);
+        self.review_all(&mut self.state.lock());
+        self.spawn(self.clone().queue_loop());
+        self.spawn(self.clone().policy_loop());
+        self.spawn(self.clone().advert_loop());
+        // Before the first request, which would otherwise find no keeper but this one.
+        self.greet_peers().await;
+        self.find_footing(&mut self.state.lock(), is_level);
+        self.spawn(self.clone().membership_loop());
+        self.stage.send_replace(Stage::Serving);
+        Ok(())
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.has_reached(Stage::Serving)
+    }
+
+    /// Waits a little for [`start`](Self::start) to finish.
+    pub async fn await_ready(&self, patience: Duration) -> bool {
+        self.await_stage(Stage::Serving, patience).await
+    }
+
+    pub(crate) fn has_reached(&self, stage: Stage) -> bool {
+        *self.stage.borrow() >= stage
+    }
+
+    pub(crate) async fn await_stage(&self, stage: Stage, patience: Duration) -> bool {
+        let mut now = self.stage.subscribe();
+        self.has_reached(stage)
+            || tokio::time::timeout(patience, now.wait_for(|now| *now >= stage)).await.is_ok()
+    }
+}
+
+/// Repeats a write that starting needs, for as long as the disk is full.
+async fn until_there_is_room<F: Future<Output = Result<()>>>(write: impl Fn() -> F) -> Result<()> {
+    let mut outcome = write().await;
+    if let Err(NodeError::Store(StoreError::Full)) = outcome {
+        tracing::error!("the disk is full, so the agent waits; it starts once there is room");
+    }
+    while let Err(NodeError::Store(StoreError::Full)) = outcome {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        outcome = write().await;
+    }
+    outcome
+}
