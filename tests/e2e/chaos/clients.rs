@@ -15,8 +15,8 @@ use crate::harness::Cluster;
 /// Bounds the load at 25 requests a second for each client.
 const GAP: Duration = Duration::from_millis(40);
 const PATIENCE: Duration = Duration::from_secs(3);
-/// With the four clients, about what fills the fleet.
-const VMS_EACH: usize = 10;
+/// With the four clients, this fills the fleet when a host or two are away.
+const VMS_EACH: usize = 7;
 
 pub(super) struct Api {
     urls: [String; 5],
@@ -65,36 +65,70 @@ impl Call {
 }
 
 impl User<'_> {
+    /// The status, the number of copies and the body. None if no whole reply came.
+    async fn exchange(
+        &self,
+        agent: usize,
+        (method, path): (&Method, &str),
+        key: u64,
+        body: &Value,
+    ) -> Option<(Option<u16>, usize, Value)> {
+        let request = Request::builder()
+            .method(method)
+            .uri(format!("{}/api/v1/vms{path}", self.api.urls[agent]))
+            .header("authorization", format!("Bearer {}", self.api.token))
+            .header("idempotency-key", key)
+            .body(Full::from(body.to_string()));
+        let (head, body) = self.client.send(request.unwrap(), PATIENCE).await.ok()?.into_parts();
+        let copies =
+            head.headers.get("shoal-copies").and_then(|count| count.to_str().ok()?.parse().ok());
+        let reply = serde_json::from_slice(&body.collect().await.ok()?.to_bytes()).ok()?;
+        Some((Some(head.status.as_u16()), copies.unwrap_or(0), reply))
+    }
+
     /// Moves on to another agent until one decides, as the command line does.
-    async fn send(&mut self, method: Method, entry: &Value) -> Option<u16> {
+    async fn send(&mut self, method: Method, entry: &Value) {
         let (name, key) = (entry["name"].as_str().unwrap(), self.rng.u64(..));
+        let path = if method == Method::POST { String::new() } else { format!("/{name}") };
         for _ in 0..AGENTS.len() {
             let (agent, began) = (self.rng.usize(..AGENTS.len()), Instant::now());
-            let path = if method == Method::POST { String::new() } else { format!("/{name}") };
-            let request = Request::builder()
-                .method(&method)
-                .uri(format!("{}/api/v1/vms{path}", self.api.urls[agent]))
-                .header("authorization", format!("Bearer {}", self.api.token))
-                .header("idempotency-key", key)
-                .body(Full::from(entry.to_string()));
-            let exchange = async {
-                let (head, body) =
-                    self.client.send(request.unwrap(), PATIENCE).await.ok()?.into_parts();
-                let copies = head
-                    .headers
-                    .get("shoal-copies")
-                    .and_then(|count| count.to_str().ok()?.parse().ok());
-                let reply = serde_json::from_slice(&body.collect().await.ok()?.to_bytes()).ok()?;
-                Some((Some(head.status.as_u16()), copies.unwrap_or(0), reply))
-            };
-            let (status, copies, reply) = exchange.await.unwrap_or_default();
-            let (method, name, ended) = (method.clone(), name.into(), Instant::now());
-            self.history.push(Call { agent, method, name, began, ended, status, copies, reply });
+            let (status, copies, reply) =
+                self.exchange(agent, (&method, &path), key, entry).await.unwrap_or_default();
+            let given = name.split(".conflict-").next().unwrap().into();
+            let (method, ended) = (method.clone(), Instant::now());
+            self.history.push(Call {
+                agent,
+                method,
+                name: given,
+                began,
+                ended,
+                status,
+                copies,
+                reply,
+            });
             if status.is_some_and(|status| status < 500) {
-                return status;
+                return;
             }
         }
-        None
+    }
+
+    /// Deletes this client's VMs that a partition made twice, or hid from their delete. They would
+    /// otherwise fill the fleet, and nothing more would be placed.
+    async fn tidy(&mut self, prefix: &str, own: &[Value]) {
+        let agent = self.rng.usize(..AGENTS.len());
+        let Some((.., page)) = self.exchange(agent, (&Method::GET, ""), 0, &Value::Null).await
+        else {
+            return;
+        };
+        for vm in page["items"].as_array().into_iter().flatten() {
+            let is_stray = !own.iter().any(|entry| entry["name"] == vm["name"]);
+            if vm["name"].as_str().unwrap().starts_with(prefix)
+                && is_stray
+                && vm["status"]["phase"] != "deleting"
+            {
+                self.send(Method::DELETE, &json!({ "name": vm["name"] })).await;
+            }
+        }
     }
 
     fn entry(&mut self, name: String) -> Value {
@@ -121,21 +155,16 @@ pub(super) fn work(api: &Api, number: u64, rng: Rng, end: Instant) -> Vec<Call> 
                     let name = format!("shared-{}", (end - Instant::now()).as_secs() / 30);
                     user.send(Method::POST, &json!({ "name": name, "cpu": 999 })).await;
                 }
+                1 => user.tidy(&format!("vm-{number}-"), &own).await,
                 _ if own.len() < VMS_EACH => {
                     own.push(user.entry(format!("vm-{number}-{step}")));
                     user.send(Method::POST, own.last().unwrap()).await;
                 }
-                1..12 => {
+                2..12 => {
                     own[pick]["labels"] = json!({ "step": step.to_string() });
                     user.send(Method::PUT, &own[pick]).await;
                 }
-                _ => {
-                    // A miss may be from the wrong side of a partition, so it is tried again later.
-                    let status = user.send(Method::DELETE, &own[pick]).await;
-                    if status == Some(200) || (status == Some(404) && user.rng.u8(..8) == 0) {
-                        own.remove(pick);
-                    }
-                }
+                _ => user.send(Method::DELETE, &own.remove(pick)).await,
             }
         }
     });

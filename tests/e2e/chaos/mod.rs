@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use rustix::process::Signal;
 
-use crate::harness::{Cluster, in_sandbox, sim_with_cpus};
+use crate::harness::{Cluster, eventually, in_sandbox, sim_with_cpus};
 use clients::Api;
 use network::Network;
 
@@ -65,13 +65,18 @@ fn trouble_processes(cluster: &Mutex<Cluster>, mut rng: Rng, end: Instant) -> Ve
 }
 
 /// Goes through each kind of network fault at least once, and returns how many there were.
-fn trouble_network(network: &Network, mut rng: Rng, end: Instant) -> usize {
+fn trouble_network(
+    network: &Network,
+    cluster: &Mutex<Cluster>,
+    mut rng: Rng,
+    end: Instant,
+) -> usize {
     let mut faults = 0;
     while faults < 4 || Instant::now() < end {
         sleep(Duration::from_millis(rng.u64(500..4000)));
         let mut agents: Vec<_> = (0..AGENTS.len()).collect();
         rng.shuffle(&mut agents);
-        let (few, rest) = agents.split_at(rng.usize(1..=2));
+        let (few, rest) = agents.split_at(if faults == 0 { 1 } else { rng.usize(1..=2) });
         match faults % 4 {
             0 => network.part(few, rest),
             1 => {
@@ -82,7 +87,14 @@ fn trouble_network(network: &Network, mut rng: Rng, end: Instant) -> usize {
             // One agent still hears both sides.
             _ => network.part(few, &rest[1..]),
         }
-        sleep(if faults == 0 { Duration::from_secs(15) } else { spell(&mut rng) });
+        // So that even a short run has a loss. The rest are still half with one of them down.
+        if faults == 0 {
+            let log = |agent| cluster.lock().unwrap()[agent].log();
+            eventually("a host is lost", || {
+                AGENTS.map(log).concat().contains(" is lost").then_some(())
+            });
+        }
+        sleep(spell(&mut rng));
         network.heal();
         faults += 1;
     }
@@ -117,7 +129,7 @@ fn the_guarantees_hold_on_real_processes() {
                 .collect();
             let (for_processes, for_network) = (rng.fork(), rng.fork());
             let processes = scope.spawn(|| trouble_processes(&cluster, for_processes, end));
-            let cuts = scope.spawn(|| trouble_network(&network, for_network, end));
+            let cuts = scope.spawn(|| trouble_network(&network, &cluster, for_network, end));
             let history: Vec<_> = clients.into_iter().map(|client| client.join()).collect();
             let (outages, cuts) = (processes.join(), cuts.join());
             let rest = scope.spawn(|| verdict::await_rest(&cluster.lock().unwrap())).join();

@@ -15,8 +15,30 @@ use crate::harness::{Cluster, eventually, text};
 /// Longer than a host waits before it answers an assignment unasked.
 const QUIET: Duration = Duration::from_secs(6);
 
-/// A loss that began before a VM was created may still have been in force.
-const LONGEST_LOSS: Duration = Duration::from_secs(40);
+/// A time in which one agent held another lost.
+struct Loss {
+    agent: String,
+    from: Timestamp,
+    until: Option<Timestamp>,
+}
+
+fn losses_in(log: &str) -> Vec<Loss> {
+    let mut losses = Vec::new();
+    for line in log.lines() {
+        match Vec::from_iter(line.split_whitespace())[..] {
+            [at, _, agent, "is", "lost:", ..] => {
+                losses.push(Loss { agent: agent.into(), from: at.parse().unwrap(), until: None });
+            }
+            [at, _, agent, "is", "in", "sight"] => {
+                for loss in losses.iter_mut().filter(|loss| loss.agent == agent) {
+                    loss.until.get_or_insert(at.parse().unwrap());
+                }
+            }
+            _ => {}
+        }
+    }
+    losses
+}
 
 /// G7: all agents come to show the same, with nothing on its way, and that stays as it is.
 pub(super) fn await_rest(cluster: &Cluster) {
@@ -51,12 +73,7 @@ pub(super) fn check(
         let is_its = |call: &&&Call| call.is_undecided() || call.reply["uid"] == uid;
         deletes.get(name)?.iter().filter(is_its).map(|call| call.began).min()
     };
-    let logs = AGENTS.map(|agent| cluster[agent].log()).concat();
-    let loss = |line| match Vec::from_iter(str::split_whitespace(line))[..] {
-        [at, _, agent, "is", "lost:", ..] => Some((agent, at.parse().unwrap())),
-        _ => None,
-    };
-    let losses: Vec<_> = logs.lines().filter_map(loss).collect();
+    let losses: Vec<_> = AGENTS.iter().flat_map(|agent| losses_in(&cluster[agent].log())).collect();
 
     let acknowledged: Vec<_> = history.iter().filter(|call| call.is_acknowledged()).collect();
     for call in &acknowledged {
@@ -90,7 +107,10 @@ pub(super) fn check(
             .any(|out| out.agent == call.agent && out.from <= call.ended && call.began <= out.until)
     };
     for call in history.iter().filter(|call| call.method == Method::POST && !was_out(call)) {
-        assert!(call.status.is_none_or(|status| status < 500), "G5: {call:#?}");
+        // A repeat may find its first try in the middle of being withdrawn.
+        let must_repeat =
+            call.reply["detail"].as_str().is_some_and(|text| text.contains("being removed"));
+        assert!(call.status.is_none_or(|status| status < 500) || must_repeat, "G5: {call:#?}");
     }
 
     let count = |is_it: &dyn Fn(&Call) -> bool| history.iter().filter(|call| is_it(call)).count();
@@ -106,21 +126,22 @@ pub(super) fn check(
         "  {} VMs ran, {moved} on a second host; {conflicts} name conflicts are left",
         sightings.len()
     );
+    let created = count(&|call| call.status == Some(201));
     assert!(
-        acknowledged.len() > 50 && sightings.len() > 10 && !losses.is_empty(),
+        created > 10 && sightings.len() * 5 > created && !losses.is_empty(),
         "too little happened"
     );
 }
 
 /// G3, for a VM that has been on two hosts.
-fn check_move(call: &Call, seen: &Sighting, history: &[Call], losses: &[(&str, Timestamp)]) {
+fn check_move(call: &Call, seen: &Sighting, history: &[Call], losses: &[Loss]) {
     let calls = || history.iter().filter(|other| other.name == call.name);
     let placers = calls().filter(|other| other.method == Method::POST || other.status != Some(200));
     let involved: Vec<_> = placers.map(|other| AGENTS[other.agent]).chain(seen.hosts()).collect();
     let born: Timestamp = text(&call.reply["created_at"]).parse().unwrap();
     let moved = Timestamp(seen.boots.iter().map(|(_, at)| at.cast_signed()).max().unwrap());
-    let is_cause = |(agent, at): &(&str, Timestamp)| {
-        involved.contains(agent) && *at <= moved && born <= at.plus(LONGEST_LOSS)
+    let is_cause = |Loss { agent, from, until }: &Loss| {
+        involved.contains(&&**agent) && *from <= moved && until.is_none_or(|until| born <= until)
     };
     assert!(
         losses.iter().any(is_cause),

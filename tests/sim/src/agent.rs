@@ -270,6 +270,11 @@ impl Agent {
         self.backends.iter().for_each(|backend| *backend.mood.lock() = mood);
     }
 
+    /// Leaves its remote as it is.
+    pub fn set_own_mood(&self, mood: Mood) {
+        *self.backends[0].mood.lock() = mood;
+    }
+
     /// It takes effect at the next start.
     pub fn set_slots(&self, slots: u64) {
         self.backends[0].plan.lock().slots = slots;

@@ -52,6 +52,9 @@ impl Node {
         if state.index.fleet.hosts().get(host).is_none_or(|fronted| fronted.agent != self.me) {
             return Err(not_here().into());
         }
+        if let Some(other) = Self::may_find_elsewhere(&state, uid, host) {
+            return Err(placed_elsewhere(host, other).into());
+        }
         if let Some(fault) = &state.disk_fault {
             return Err(Rejection::new(host, Rule::AgentDiskFull, fault.to_string()).into());
         }

@@ -16,8 +16,25 @@ impl Node {
     /// Has each VM that a provider lists and no host here holds looked up in the ledger.
     pub(super) fn review_found(self: &Arc<Self>, state: &mut State) {
         let unknown = state.hosts.local.values().flat_map(|local| local.unknown());
-        let uids: Vec<Uid> = unknown.filter_map(|owned| owned.uid.parse().ok()).collect();
+        let uids = unknown.filter_map(|owned| owned.uid.parse().ok());
+        let uids: Vec<_> = uids.filter(|uid| !state.hosts.holds(*uid)).collect();
         uids.into_iter().for_each(|uid| self.wake_tender(state, uid));
+    }
+
+    /// Another host of this agent where a former member left the VM, and which has yet to list what
+    /// it has. An agent holds a VM only once, so it could not adopt that copy after admitting one.
+    pub(super) fn may_find_elsewhere<'a>(
+        state: &'a State,
+        uid: Uid,
+        host: &Name,
+    ) -> Option<&'a Name> {
+        let is_unlisted = |other: &Name| {
+            let mut surveys =
+                state.hosts.local.get(other).into_iter().flat_map(|local| local.providers.values());
+            surveys.any(|survey| survey.unknown.is_none())
+        };
+        let mut places = state.index.vm(uid)?.replicas().map(|(claim, _)| &claim.host);
+        places.find(|other| *other != host && is_unlisted(other))
     }
 
     fn found(state: &State, uid: Uid) -> Option<(Name, Name, Resources)> {

@@ -172,7 +172,9 @@ impl Node {
         let all = listed.len();
         {
             let held = &self.state.lock().hosts.held;
-            listed.retain(|owned| !owned.uid.parse().is_ok_and(|uid: Uid| held.contains_key(&uid)));
+            listed.retain(|owned| {
+                !owned.uid.parse().is_ok_and(|uid: Uid| held.get(&uid) == Some(&host.name))
+            });
         }
         let subject = || Subject::host(&host.name);
         if all > listed.len() {

@@ -29,7 +29,6 @@ impl Node {
         match (assignment.decision, &entry.target) {
             (Decision::Queued { reason, message, rejections, .. }, None) => {
                 (status.reason, status.message, status.rejections) = (reason, message, rejections);
-                self.explain_delay(&state, uid, &entry, &mut status);
             }
             (Decision::Sent { policy, .. }, _) => status.policy = policy,
             _ => {}
@@ -56,8 +55,9 @@ impl Node {
                 _ => {}
             }
         }
-        if let Some(target) = entry.target.as_ref().filter(|_| status.reason != "refused") {
-            self.explain_silence(&state, &entry, &intent.spec, target, &mut status);
+        match entry.target.as_ref().filter(|_| status.reason != "refused") {
+            Some(target) => self.explain_silence(&state, &entry, &intent.spec, target, &mut status),
+            None => self.explain_delay(&state, uid, &entry, &mut status),
         }
         if !entry.is_live() {
             let at = Record::find(records).map_or(updated_at, |Deletion { at }| at);
@@ -80,7 +80,7 @@ impl Node {
         Some(Vm { kind: "vm".into(), spec, uid, generation, created_at, status })
     }
 
-    /// Says why a queued VM is not even being tried.
+    /// Says why a VM with no host is not even being tried.
     fn explain_delay(&self, state: &State, uid: Uid, entry: &VmEntry, status: &mut VmStatus) {
         let Some((id, head)) = entry.assignment.zip(entry.head.as_ref()) else { return };
         let placer = self.name_of(state, id.placer);

@@ -22,6 +22,8 @@ pub enum Mood {
     Slow,
     /// Calls fail, with or without their effect, and so do some boots.
     Failing,
+    /// Every call fails, with no effect.
+    Down,
     /// It has no room for new VMs, which it may notice only after making part of one.
     Full,
 }
@@ -111,7 +113,7 @@ impl Backend {
             Err(ProviderError::TryAgain("the back end did not answer".into()))
         });
         dawdle(latency).await;
-        if mood == Mood::Failing && chance(30) {
+        if mood == Mood::Down || (mood == Mood::Failing && chance(30)) {
             return silence();
         }
         let outcome = act(mood);

@@ -2,9 +2,9 @@
 
 use serde_json::json;
 use shoal_node::NodeError;
-use shoal_sim::{HostPlan, seconds, story, vm};
+use shoal_sim::{HostPlan, Mood, minutes, seconds, story, vm};
 
-use crate::{TRIO, create, plain, shown};
+use crate::{TRIO, create, create_on, plain, replaceable, shown};
 
 #[test]
 fn a_host_is_not_emptied_for_a_vm_that_its_provider_makes_too_large() {
@@ -48,5 +48,37 @@ fn a_new_member_starts_though_the_only_peer_in_sight_still_lists_the_one_that_it
         sim.advance(seconds(10)).await;
         let uid = create(&sim, "birch", "web", json!({ "host": "cedar-far" })).await;
         assert_eq!(sim.hosts_running(uid), ["cedar-far"]);
+    });
+}
+
+#[test]
+fn a_new_member_s_remote_does_not_hide_the_copy_that_its_machine_still_has() {
+    story(async |sim| {
+        sim.hosts(&["ash", "birch"], 0).await;
+        let cedar = sim.add("cedar", vec![HostPlan::slots(1), HostPlan::slots(1)]).await;
+        sim.advance(seconds(3)).await;
+        let uid = create_on(&sim, "ash", "cedar", "web", replaceable()).await;
+        cedar.kill();
+        sim.advance(minutes(4)).await;
+
+        cedar.set_own_mood(Mood::Down);
+        sim.rejoin("cedar").await;
+        sim.advance(minutes(1)).await;
+        cedar.set_own_mood(Mood::Well);
+        sim.run_until_quiet().await;
+        assert_eq!((sim.hosts_keeping(uid), sim.times_booted(uid)), (vec!["cedar".into()], 1));
+    });
+}
+
+#[test]
+fn a_refused_vm_whose_placer_is_away_says_so() {
+    story(async |sim| {
+        sim.hosts(&["ash"], 1).await;
+        sim.hosts(&["birch", "cedar"], 0).await;
+        sim.agent("ash").set_mood(Mood::Full);
+        sim.create("cedar", vm("once", json!({ "at_most_once": true }))).await.unwrap();
+        sim.agent("cedar").kill();
+        sim.advance(seconds(10)).await;
+        assert_eq!(shown(&sim, "birch", "once").await, "pending: placer-unreachable");
     });
 }
