@@ -128,7 +128,8 @@ impl Judge {
             Phase::Stopped => spec.power == Power::Stopped || reason == "shut-down",
             Phase::Pending if reason == "host-rejoined" => true,
             Phase::Pending => !self.could_place(*uid, vms, hosts),
-            Phase::Failed => may_have_ended,
+            // A restored directory may have forgotten a delete that it alone had, and carried out.
+            Phase::Failed => may_have_ended || self.facts.lock().was_undeleted(&spec.name, *uid),
             _ => false,
         };
         self.require(is_settled, "G7", told);

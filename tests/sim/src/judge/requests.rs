@@ -78,6 +78,10 @@ impl Facts {
         self.requests.iter().filter(move |one| one.name == given(name) && one.may_concern(uid))
     }
 
+    pub(super) fn was_undeleted(&self, name: &str, uid: Uid) -> bool {
+        !self.disks_lost.is_empty() && self.may_be_deleted(name, uid)
+    }
+
     pub(super) fn may_be_deleted(&self, name: &str, uid: Uid) -> bool {
         self.requests_on(name, uid).any(|request| request.spec().is_none())
     }
