@@ -9,6 +9,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use hyper_util::service::TowerToHyperService;
 use rustls::server::Acceptor;
+use shoal_model::{Digest, MemberId};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
@@ -49,8 +50,11 @@ pub(crate) async fn serve(listener: TcpListener, tls: TlsConfigs, agent: Arc<Age
             let (_, connection) = stream.get_ref();
             if connection.alpn_protocol() == Some(PEER_PROTOCOL) {
                 // The node checks the member list at each call, so that a forgotten key loses its
-                // open links too.
-                if let Some(key) = digest_of_peer(connection) {
+                // open links too. It goes by id, which is short enough for a forged key to match.
+                let is_own_id = |key: &Digest| {
+                    agent.node.is_member(key) || !agent.node.is_listed(MemberId::of_key(key))
+                };
+                if let Some(key) = digest_of_peer(connection).filter(is_own_id) {
                     agent.links.accept(&key, stream);
                 }
             } else if let Ok(_place) = clients.try_acquire() {

@@ -101,7 +101,7 @@ impl Node {
     }
 
     /// Whether a key is on the member list.
-    pub(crate) fn is_member(&self, key: &Digest) -> bool {
+    pub fn is_member(&self, key: &Digest) -> bool {
         let fleet = &self.state.lock().index.fleet;
         fleet.member(MemberId::of_key(key)).is_some_and(|(_, member)| member.key == *key)
     }
