@@ -15,3 +15,24 @@ impl Policy for Binpack {
 }
 
 shoal_sdk::export_policy!(Binpack);
+
+#[cfg(test)]
+mod tests {
+    use shoal_sdk::testing::{decide, host, json, request};
+
+    use super::Binpack;
+
+    #[test]
+    fn the_fullest_host_with_room_wins() {
+        let hosts = [("ash", 4), ("birch", 12), ("full", 16)];
+        let hosts = hosts.map(|(name, cpu)| host(name).used(cpu, 0).vms(1));
+        let decision = decide::<Binpack>(json!({}), request("vm"), hosts).unwrap();
+        assert_eq!(decision.order(), ["birch", "ash"]);
+    }
+
+    #[test]
+    fn a_host_in_use_beats_an_empty_one_that_the_vm_would_fill() {
+        let hosts = [host("tiny").capacity(4, 8 << 10), host("ash").used(1, 1024).vms(1)];
+        assert_eq!(decide::<Binpack>(json!({}), request("vm"), hosts).unwrap().best(), Some("ash"));
+    }
+}

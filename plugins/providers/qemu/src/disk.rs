@@ -1,8 +1,12 @@
 //! A VM's disk: a copy-on-write overlay, so that the base image is never written.
 
+use std::time::Duration;
+
 use serde::Deserialize;
-use shoal_sdk::host::{Command, Fault, files, programs};
+use shoal_sdk::agent::{Command, Fault, files};
 use shoal_sdk::provider::{Error, Result, Vm};
+
+use crate::tool;
 
 const MIB: u64 = 1 << 20;
 
@@ -18,7 +22,7 @@ pub(crate) fn ensure(vm: &Vm, folder: &str, base: &str) -> Result<String> {
     let disk = format!("{folder}/disk.qcow2");
     if !files::exists(&disk)? {
         if vm.has_run {
-            return Err(Error::Failed("the VM's disk is gone from its host".into()));
+            return Err(gone());
         }
         let (format, bytes) = measure(vm, base)?;
         // Renamed into place, so that a disk which exists is whole.
@@ -30,27 +34,31 @@ pub(crate) fn ensure(vm: &Vm, folder: &str, base: &str) -> Result<String> {
     Ok(format!("{}/{disk}", files::root()))
 }
 
+pub(crate) fn gone() -> Error {
+    Error::failed("the VM's disk is gone from its host")
+}
+
 /// The base image's format, and the size of the VM's disk in bytes.
 pub(crate) fn measure(vm: &Vm, base: &str) -> Result<(String, u64)> {
     let info: ImageInfo = serde_json::from_str(&qemu_img(&["info", "--output=json", base])?)
         .map_err(|error| Error::Failed(format!("qemu-img cannot describe {base}: {error}")))?;
     let bytes = vm.disk_mib.map_or(info.virtual_size, |mib| mib * MIB);
     if bytes < info.virtual_size {
-        return Err(Error::Invalid(format!(
-            "disk: it is smaller than the image; give at least {}MiB",
-            info.virtual_size.div_ceil(MIB)
-        )));
+        let least_mib = info.virtual_size.div_ceil(MIB);
+        let why = format!("it is smaller than the image; give at least {least_mib}MiB");
+        return Err(Error::invalid("disk", why));
     }
     Ok((info.format, bytes))
 }
 
 fn qemu_img(args: &[&str]) -> Result<String> {
-    let output = programs::run(&Command::new("qemu-img", args.iter().copied()), 20_000);
-    let output = output.map_err(|fault| match fault {
-        Fault::NotFound(cause) => {
-            Error::TryAgain(format!("{cause}; install the package qemu-utils (qemu on macOS)"))
-        }
-        fault => fault.into(),
-    })?;
-    output.into_text().map_err(Error::Failed)
+    let command = Command::new("qemu-img").args(args.iter().copied());
+    let output =
+        command.timeout(Duration::from_secs(20)).output().map_err(|fault| match fault {
+            Fault::NotFound(cause) => {
+                Error::TryAgain(format!("{cause}; install the package qemu-utils (qemu on macOS)"))
+            }
+            fault => fault.into(),
+        })?;
+    tool::answer(&output).map_err(Error::Failed)
 }

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 use serde_json::json;
-use shoal_sdk::host::{Command, context};
+use shoal_sdk::agent::{Command, context};
 use shoal_sdk::provider::{Error, Result, Vm};
 
 use crate::Qemu;
@@ -29,10 +29,7 @@ pub(crate) struct Platform {
 
 impl Platform {
     pub(crate) fn detect(settings: &Qemu) -> Result<Self> {
-        Self::of(settings, &context::machine_facts())
-    }
-
-    fn of(settings: &Qemu, machine: &context::Machine) -> Result<Self> {
+        let machine = context::machine();
         let mac = machine.os == "macos";
         let accelerator = match (settings.accelerator, machine.virtualization) {
             (Accelerator::Emulation, _) | (Accelerator::Auto, false) => "tcg",
@@ -70,7 +67,7 @@ impl Platform {
     /// `disk` is the overlay's path. Users' text goes only where QEMU takes a whole argument or
     /// JSON, because a comma would start another option anywhere else.
     pub(crate) fn command(&self, vm: &Vm, plan: &Plan, disk: Option<&str>) -> Command {
-        let mut command = Command::new(&self.program, ["-nodefaults", "-no-user-config"]);
+        let mut command = Command::new(&self.program).args(["-nodefaults", "-no-user-config"]);
         let mut add = |flag: &str, value: &str| command.args.extend([flag.into(), value.into()]);
         // A VM's name cannot hold a comma.
         add("-name", &format!("guest={}", vm.name));
@@ -112,6 +109,7 @@ mod tests {
 
     #[test]
     fn hardware_is_used_where_it_works() {
+        let agent = shoal_sdk::testing::Agent::new();
         for (os, virtualization, accelerator, expected) in [
             ("linux", true, Accelerator::Auto, Some("kvm")),
             ("macos", true, Accelerator::Auto, Some("hvf")),
@@ -119,8 +117,8 @@ mod tests {
             ("linux", true, Accelerator::Emulation, Some("tcg")),
             ("linux", false, Accelerator::Hardware, None),
         ] {
-            let machine = context::Machine { os: os.into(), arch: "x86_64".into(), virtualization };
-            let platform = Platform::of(&Qemu { accelerator, ..Qemu::default() }, &machine);
+            agent.machine(os, "x86_64", virtualization);
+            let platform = Platform::detect(&Qemu { accelerator, ..Qemu::default() });
             assert_eq!(platform.ok().map(|platform| platform.accelerator), expected);
         }
     }

@@ -7,12 +7,16 @@ mod disk;
 mod launch;
 mod lifecycle;
 mod plan;
+#[cfg(test)]
+mod tests;
+mod tool;
+
+use std::time::Duration;
 
 use serde::Deserialize;
-use shoal_sdk::host::{Command, Fault, programs};
+use shoal_sdk::agent::{Command, Fault};
 use shoal_sdk::provider::{
-    Amount, Chunk, Description, Error, Goal, Guest, Owned, Provider, Report, Result, Route, Target,
-    Vm,
+    Amount, Chunk, Description, Error, Goal, Guest, Owned, Provider, Report, Result, Vm,
 };
 
 use launch::{Accelerator, Platform};
@@ -32,29 +36,22 @@ struct Qemu {
 impl Provider for Qemu {
     fn describe(&self) -> Result<Description> {
         let platform = Platform::detect(self)?;
-        let version = programs::run(&Command::new(&platform.program, ["--version"]), 10_000)
-            .map_err(|fault| match fault {
+        let command = Command::new(&platform.program).arg("--version");
+        let output =
+            command.timeout(Duration::from_secs(10)).output().map_err(|fault| match fault {
                 Fault::NotFound(cause) => Error::TryAgain(format!(
                     "QEMU is not installed ({cause}); install the package {}",
                     platform.package()
                 )),
                 fault => fault.into(),
-            })?
-            .into_text()
-            .map_err(|cause| {
-                Error::TryAgain(format!("{} does not run: {cause}", platform.program))
             })?;
+        let version = tool::answer(&output).map_err(|cause| {
+            Error::TryAgain(format!("{} does not run: {cause}", platform.program))
+        })?;
         let number = version.split_whitespace().nth(3).unwrap_or("of an unknown version");
-        let mut features = vec!["stop".to_owned()];
-        if platform.is_accelerated() {
-            features.push("accelerated".to_owned());
-        }
-        Ok(Description {
-            backend: format!("QEMU {number}, {}", platform.accelerator),
-            features,
-            capacity: Vec::new(),
-            simulated: false,
-        })
+        let backend = format!("QEMU {number}, {}", platform.accelerator);
+        let description = Description::new(backend).feature("stop");
+        Ok(if platform.is_accelerated() { description.feature("accelerated") } else { description })
     }
 
     fn validate(&self, vm: &Vm) -> Result<Vec<Amount>> {
@@ -77,14 +74,10 @@ impl Provider for Qemu {
     }
 }
 
+/// It has no route: user-mode networking gives the host no way in.
 impl Guest for Qemu {
     fn console(&self, vm: &Vm, cursor: Option<&str>, max_bytes: u32) -> Result<Chunk> {
         console::read(vm, cursor, max_bytes)
-    }
-
-    fn route(&self, _: &Vm, _: &Target) -> Result<Option<Route>> {
-        // User-mode networking gives the host no way in.
-        Ok(None)
     }
 }
 

@@ -3,9 +3,10 @@
 //! Invariant: the folder is made before the first job and removed after the last, so `list`
 //! misses no process.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
-use shoal_sdk::host::jobs::{self, Signal, Status, Work};
-use shoal_sdk::host::{Exit, cache, context, files, notes, read_json, write_json};
+use shoal_sdk::agent::{Exit, Job, Signal, Status, cache, context, files, notes};
 use shoal_sdk::provider::{Error, Owned, Report, Result, State, Vm};
 
 use crate::launch::Platform;
@@ -13,9 +14,9 @@ use crate::plan::Plan;
 use crate::{Qemu, disk};
 
 /// QEMU refuses a bad kernel or disk within this time, so such a VM never shows as running.
-const SETTLE_MS: u32 = 300;
+const SETTLE: Duration = Duration::from_millis(300);
 /// How often a running guest is looked at.
-const WATCH_MS: u32 = 2_000;
+const WATCH: Duration = Duration::from_secs(2);
 /// How long QEMU has to flush its disk before it is killed.
 const GRACE_MS: u64 = 10_000;
 /// The note that says which boot was launched last.
@@ -31,25 +32,27 @@ fn folder(uid: &str) -> String {
     format!("vms/{uid}")
 }
 
-pub(crate) fn job(uid: &str, boot: u32) -> String {
-    format!("{uid}.{boot}")
+pub(crate) fn job(uid: &str, boot: u32) -> Job {
+    Job::new(format!("{uid}.{boot}"))
 }
 
 /// The boots that still have a job, oldest first.
 pub(crate) fn boots(uid: &str) -> Result<Vec<u32>> {
     let prefix = format!("{uid}.");
-    let mut boots: Vec<u32> =
-        jobs::keys()?.iter().filter_map(|key| key.strip_prefix(&prefix)?.parse().ok()).collect();
+    let mut boots: Vec<u32> = Job::all()?
+        .iter()
+        .filter_map(|job| job.key().strip_prefix(&prefix)?.parse().ok())
+        .collect();
     boots.sort_unstable();
     Ok(boots)
 }
 
 pub(crate) fn run(settings: &Qemu, vm: &Vm) -> Result<Report> {
-    let key = job(&vm.uid, vm.boot);
-    Ok(match jobs::poll(&key)? {
+    let job = job(&vm.uid, vm.boot);
+    Ok(match job.poll()? {
         Status::Absent => launch(settings, vm)?,
-        Status::Running => Report::new(State::Running, "").again_in_ms(WATCH_MS),
-        Status::Ended(exit) => ended(&key, exit)?,
+        Status::Running => Report::new(State::Running, "").again_in(WATCH),
+        Status::Ended(exit) => ended(&job, exit)?,
     })
 }
 
@@ -61,30 +64,42 @@ fn launch(settings: &Qemu, vm: &Vm) -> Result<Report> {
         }
         // One earlier console is kept, to show why that boot ended.
         for old in boots(&vm.uid)?.into_iter().rev().skip(1) {
-            jobs::remove(&job(&vm.uid, old))?;
+            job(&vm.uid, old).remove()?;
         }
     }
-    let boot = vm.boot.to_string();
-    if notes::get(&vm.uid, LAUNCHED)?.as_ref() == Some(&boot) {
-        return Err(Error::Failed("the VM's process is gone from its host".into()));
+    if notes::get(vm, LAUNCHED)? == Some(vm.boot) {
+        return Err(Error::failed("the VM's process is gone from its host"));
     }
     let plan = Plan::resolve(settings, vm)?;
-    let folder = folder(&vm.uid);
-    write_json(&format!("{folder}/size.json"), &Size { cpu: vm.cpu, memory_mib: vm.memory_mib })?;
+    let folder = ensure_folder(vm)?;
     let disk = plan.base_image.as_ref().map(|base| disk::ensure(vm, &folder, base)).transpose()?;
     let command = Platform::detect(settings)?.command(vm, &plan, disk.as_deref());
-    jobs::start(&job(&vm.uid, vm.boot), &Work::Program(command))?;
-    notes::set(&vm.uid, LAUNCHED, &boot)?;
-    Ok(Report {
-        image_fqn: plan.base_image.or(plan.kernel),
-        ..Report::new(State::Starting, "starting QEMU").again_in_ms(SETTLE_MS)
-    })
+    job(&vm.uid, vm.boot).start(&command)?;
+    notes::set(vm, LAUNCHED, &vm.boot)?;
+    let mut report = Report::new(State::Starting, "starting QEMU").again_in(SETTLE);
+    report.image_fqn = plan.base_image.or(plan.kernel);
+    Ok(report)
 }
 
-fn ended(key: &str, exit: Exit) -> Result<Report> {
-    let total = jobs::read(key, 0, 0)?.total;
-    let tail = jobs::read(key, total.saturating_sub(1024), 1024)?.data;
-    let tail = String::from_utf8_lossy(&tail);
+/// Makes the folder by which the VM is listed, unless the VM has run and lost it.
+fn ensure_folder(vm: &Vm) -> Result<String> {
+    let folder = folder(&vm.uid);
+    if vm.has_run && !files::exists(&folder)? {
+        return Err(match vm.image() {
+            Some(_) => disk::gone(),
+            None => Error::failed("the VM's folder is gone from its host"),
+        });
+    }
+    // Written only when missing, so that a full disk cannot stand in the way of a stop.
+    let path = format!("{folder}/size.json");
+    if !matches!(files::read_json::<Size>(&path), Ok(Some(_))) {
+        files::write_json(&path, &Size { cpu: vm.cpu, memory_mib: vm.memory_mib })?;
+    }
+    Ok(folder)
+}
+
+fn ended(job: &Job, exit: Exit) -> Result<Report> {
+    let tail = job.tail(1024)?;
     // QEMU returns 0 after SIGTERM too, and only its last words tell that from a shutdown.
     let complaint = tail.lines().rev().find_map(|line| line.find("qemu").map(|at| &line[at..]));
     let complaint = complaint.filter(|line| match exit {
@@ -95,33 +110,34 @@ fn ended(key: &str, exit: Exit) -> Result<Report> {
     Ok(match (exit, complaint) {
         (Exit::Code(0), None) => Report::new(State::Stopped, "the guest shut down"),
         (_, Some(line)) => Report::new(State::Failed, line.trim()),
-        (_, None) => Report::new(State::Failed, format!("QEMU {}", exit.describe())),
+        (_, None) => Report::new(State::Failed, format!("QEMU {exit}")),
     })
-}
-
-fn stop_asked_at_ms(key: &str) -> Option<u64> {
-    Some(u64::from_le_bytes(cache::get(key)?.try_into().ok()?))
 }
 
 /// Ends the VM's process, and reports on it until it is gone.
 fn halt(vm: &Vm) -> Result<Option<Report>> {
     for boot in boots(&vm.uid)? {
-        let key = job(&vm.uid, boot);
-        if matches!(jobs::poll(&key)?, Status::Running) {
+        let job = job(&vm.uid, boot);
+        if job.poll()? == Status::Running {
             // Timed in memory, so that a full disk cannot stand in the way of a delete.
             let now_ms = context::now_ms();
-            let asked_at_ms = stop_asked_at_ms(&key).unwrap_or(now_ms);
-            cache::set(&key, &asked_at_ms.to_le_bytes(), 60_000);
+            let asked_at_ms = cache::get(job.key()).unwrap_or(now_ms);
+            cache::set(job.key(), &asked_at_ms, Duration::from_secs(60));
             let overdue = now_ms.saturating_sub(asked_at_ms) > GRACE_MS;
-            jobs::send(&key, if overdue { Signal::Kill } else { Signal::Terminate })?;
-            return Ok(Some(Report::new(State::Stopping, "stopping QEMU").again_in_ms(100)));
+            job.signal(if overdue { Signal::Kill } else { Signal::Terminate })?;
+            let report = Report::new(State::Stopping, "stopping QEMU");
+            return Ok(Some(report.again_in(Duration::from_millis(100))));
         }
     }
     Ok(None)
 }
 
 pub(crate) fn stop(vm: &Vm) -> Result<Report> {
-    Ok(halt(vm)?.unwrap_or_else(|| Report::new(State::Stopped, "")))
+    if let Some(report) = halt(vm)? {
+        return Ok(report);
+    }
+    ensure_folder(vm)?;
+    Ok(Report::new(State::Stopped, ""))
 }
 
 pub(crate) fn delete(vm: &Vm) -> Result<Report> {
@@ -129,7 +145,7 @@ pub(crate) fn delete(vm: &Vm) -> Result<Report> {
         return Ok(report);
     }
     for boot in boots(&vm.uid)? {
-        jobs::remove(&job(&vm.uid, boot))?;
+        job(&vm.uid, boot).remove()?;
     }
     files::remove(&folder(&vm.uid))?;
     Ok(Report::new(State::Absent, ""))
@@ -138,7 +154,7 @@ pub(crate) fn delete(vm: &Vm) -> Result<Report> {
 pub(crate) fn list() -> Result<Vec<Owned>> {
     let mut owned = Vec::new();
     for uid in files::entries("vms")? {
-        if let Some(size) = read_json::<Size>(&format!("{}/size.json", folder(&uid)))? {
+        if let Some(size) = files::read_json::<Size>(&format!("{}/size.json", folder(&uid)))? {
             owned.push(Owned::new(uid, size.cpu, size.memory_mib));
         }
     }

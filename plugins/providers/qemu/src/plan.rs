@@ -1,7 +1,7 @@
 //! Turns a VM's spec into files on this host, refusing by name what QEMU cannot do.
 
 use serde::Deserialize;
-use shoal_sdk::host::{Fault, context, files};
+use shoal_sdk::agent::{Fault, context, files};
 use shoal_sdk::provider::{Error, Result, Vm};
 
 use crate::Qemu;
@@ -18,11 +18,6 @@ struct Options {
     isolated: bool,
 }
 
-#[derive(Deserialize)]
-struct Spec {
-    image: Option<String>,
-}
-
 /// What to boot, with every path real and inside `image_dirs`.
 #[derive(Default)]
 pub(crate) struct Plan {
@@ -36,7 +31,7 @@ pub(crate) struct Plan {
 impl Plan {
     pub(crate) fn resolve(settings: &Qemu, vm: &Vm) -> Result<Self> {
         let options: Options = vm.options()?;
-        let Spec { image } = vm.spec()?;
+        let image = vm.image();
         let refuse = |message: &str| Err(Error::Invalid(message.to_owned()));
         if options.kernel.is_none() {
             if image.is_none() {
@@ -45,7 +40,7 @@ impl Plan {
             if options.initrd.is_some() || options.kernel_cmdline.is_some() {
                 return refuse("`initrd` and `kernel_cmdline` need `options.qemu.kernel`");
             }
-            if settings.firmware.is_none() && context::machine_facts().arch == "aarch64" {
+            if settings.firmware.is_none() && context::machine().arch == "aarch64" {
                 return refuse(
                     "booting a disk on Arm needs UEFI; set this provider's `settings.firmware`, \
                      or give `options.qemu.kernel`",
@@ -70,9 +65,7 @@ impl Plan {
 
 fn find(field: &str, path: Option<String>) -> Result<Option<String>> {
     path.map(|path| files::find_image(&path)).transpose().map_err(|fault| match fault {
-        Fault::Denied(cause) | Fault::NotFound(cause) => {
-            Error::Invalid(format!("{field}: {cause}"))
-        }
+        Fault::Denied(cause) | Fault::NotFound(cause) => Error::invalid(field, cause),
         fault => fault.into(),
     })
 }

@@ -2,11 +2,16 @@
 //!
 //! Each VM is one small file, so it outlives the agent as a real one does.
 
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
-use shoal_sdk::host::{context, files, read_json, write_json};
+use shoal_sdk::agent::{context, files};
 use shoal_sdk::provider::{
     Amount, Chunk, Description, Error, Goal, Guest, Images, Owned, Progress, Provider, Report,
-    Result, Route, State, Target, Vm,
+    Result, State, Vm,
 };
 
 #[derive(Default, Deserialize)]
@@ -31,7 +36,8 @@ struct Options {
 struct Machine {
     cpu: u64,
     memory_mib: u64,
-    boot: u32,
+    /// None for a VM that was made stopped, and has not booted since.
+    boot: Option<u32>,
     up_at_ms: u64,
     stopped: bool,
 }
@@ -40,31 +46,32 @@ fn path(uid: &str) -> String {
     format!("vms/{uid}")
 }
 
+/// Finds the VM, or gives a new one that is not yet saved.
+fn find(vm: &Vm) -> Result<Machine> {
+    let (cpu, memory_mib) = (vm.cpu, vm.memory_mib);
+    match files::read_json(&path(&vm.uid))? {
+        Some(machine) => Ok(machine),
+        None if vm.has_run => Err(Error::failed("the simulated VM is gone")),
+        None => Ok(Machine { cpu, memory_mib, boot: None, up_at_ms: 0, stopped: true }),
+    }
+}
+
 impl Sim {
     fn run(&self, vm: &Vm) -> Result<Report> {
         let options: Options = vm.options()?;
-        let now_ms = context::now_ms();
-        let machine = match read_json::<Machine>(&path(&vm.uid))? {
-            Some(machine) if machine.boot == vm.boot => machine,
-            None if vm.has_run => return Err(Error::Failed("the simulated VM is gone".into())),
-            None if self.full => return Err(Error::NoRoom("the simulated host is full".into())),
-            _ => {
-                let up_at_ms = now_ms + u64::from(options.boot_ms);
-                let machine = Machine {
-                    cpu: vm.cpu,
-                    memory_mib: vm.memory_mib,
-                    boot: vm.boot,
-                    up_at_ms,
-                    stopped: false,
-                };
-                write_json(&path(&vm.uid), &machine)?;
-                machine
-            }
-        };
-        let left_ms = u32::try_from(machine.up_at_ms.saturating_sub(now_ms)).unwrap_or(u32::MAX);
+        let (mut machine, now_ms) = (find(vm)?, context::now_ms());
+        if self.full && machine.boot.is_none() {
+            return Err(Error::no_room("the simulated host is full"));
+        }
+        if machine.boot != Some(vm.boot) {
+            let up_at_ms = now_ms + u64::from(options.boot_ms);
+            machine = Machine { boot: Some(vm.boot), up_at_ms, stopped: false, ..machine };
+            files::write_json(&path(&vm.uid), &machine)?;
+        }
+        let left = Duration::from_millis(machine.up_at_ms.saturating_sub(now_ms));
         Ok(match options.fail {
             _ if machine.stopped => Report::new(State::Stopped, "simulated"),
-            _ if left_ms > 0 => Report::new(State::Starting, "booting").again_in_ms(left_ms),
+            _ if !left.is_zero() => Report::new(State::Starting, "booting").again_in(left),
             Some(message) => Report::new(State::Failed, message),
             None => Report::new(State::Running, "simulated"),
         })
@@ -73,12 +80,8 @@ impl Sim {
 
 impl Provider for Sim {
     fn describe(&self) -> Result<Description> {
-        Ok(Description {
-            backend: "simulation".into(),
-            features: vec!["stop".into()],
-            capacity: vec![Amount::new("cpu", 64), Amount::new("memory_mib", 256 * 1024)],
-            simulated: true,
-        })
+        let description = Description::new("simulation").simulated().feature("stop");
+        Ok(description.capacity("cpu", 64).capacity("memory_mib", 256 * 1024))
     }
 
     fn validate(&self, vm: &Vm) -> Result<Vec<Amount>> {
@@ -90,9 +93,7 @@ impl Provider for Sim {
         match goal {
             Goal::Running => self.run(vm),
             Goal::Stopped => {
-                if let Some(machine) = read_json::<Machine>(&path(&vm.uid))? {
-                    write_json(&path(&vm.uid), &Machine { stopped: true, ..machine })?;
-                }
+                files::write_json(&path(&vm.uid), &Machine { stopped: true, ..find(vm)? })?;
                 Ok(Report::new(State::Stopped, "simulated"))
             }
             Goal::Deleted => {
@@ -105,7 +106,7 @@ impl Provider for Sim {
     fn list(&self) -> Result<Vec<Owned>> {
         let mut owned = Vec::new();
         for uid in files::entries("vms")? {
-            if let Some(machine) = read_json::<Machine>(&path(&uid))? {
+            if let Some(machine) = files::read_json::<Machine>(&path(&uid))? {
                 owned.push(Owned::new(uid, machine.cpu, machine.memory_mib));
             }
         }
@@ -119,22 +120,17 @@ impl Images for Sim {
     }
 
     fn pull(&self, _key: &str, image: &str) -> Result<Progress> {
-        let fqn = Some(image.to_owned());
-        Ok(Progress { fqn, percent: Some(100), message: "simulated".into(), again_ms: 0 })
+        Ok(Progress::done(image).message("simulated"))
     }
 }
 
 impl Guest for Sim {
     fn console(&self, vm: &Vm, cursor: Option<&str>, _max_bytes: u32) -> Result<Chunk> {
-        let data = match cursor {
-            None => format!("{} is simulated, so it has no console\n", vm.name).into_bytes(),
-            Some(_) => Vec::new(),
+        let text = match cursor {
+            None => format!("{} is simulated, so it has no console\n", vm.name),
+            Some(_) => String::new(),
         };
-        Ok(Chunk { data, cursor: "end".into() })
-    }
-
-    fn route(&self, _: &Vm, _: &Target) -> Result<Option<Route>> {
-        Ok(None)
+        Ok(Chunk::new(text, "end"))
     }
 }
 

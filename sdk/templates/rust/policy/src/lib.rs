@@ -24,3 +24,24 @@ impl Policy for PreferRack {
 }
 
 shoal_sdk::export_policy!(PreferRack);
+
+#[cfg(test)]
+mod tests {
+    use shoal_sdk::testing::{decide, host, json, request};
+
+    use super::PreferRack;
+
+    #[test]
+    fn a_busy_host_in_the_rack_beats_an_idle_one_outside_it() {
+        let hosts = [host("ash"), host("birch").label("rack", "b").used(8, 1024)];
+        let decision = decide::<PreferRack>(json!({ "rack": "b" }), request("db"), hosts).unwrap();
+        assert_eq!(decision.best(), Some("birch"));
+    }
+
+    #[test]
+    fn without_racks_the_least_loaded_host_wins() {
+        let hosts = [host("ash").used(8, 1024), host("birch")];
+        let decision = decide::<PreferRack>(json!({}), request("db"), hosts).unwrap();
+        assert_eq!(decision.best(), Some("birch"));
+    }
+}

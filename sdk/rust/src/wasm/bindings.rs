@@ -7,7 +7,7 @@ pub mod provider {
         world: "provider",
         pub_export_macro: true,
         export_macro_name: "export_lifecycle",
-        default_bindings_module: "shoal_sdk::bindings::provider",
+        default_bindings_module: "shoal_sdk::__wasm::bindings::provider",
     });
 }
 
@@ -17,8 +17,8 @@ pub mod policy {
         world: "policy",
         pub_export_macro: true,
         export_macro_name: "export_ranking",
-        default_bindings_module: "shoal_sdk::bindings::policy",
-        with: { "shoal:plugin/log@1.0.0": crate::bindings::provider::shoal::plugin::log },
+        default_bindings_module: "shoal_sdk::__wasm::bindings::policy",
+        with: { "shoal:plugin/log@1.0.0": crate::__wasm::bindings::provider::shoal::plugin::log },
     });
 }
 
@@ -28,8 +28,8 @@ pub mod images {
         world: "with-images",
         pub_export_macro: true,
         export_macro_name: "export_images",
-        default_bindings_module: "shoal_sdk::bindings::images",
-        with: { "shoal:plugin/types@1.0.0": crate::bindings::provider::shoal::plugin::types },
+        default_bindings_module: "shoal_sdk::__wasm::bindings::images",
+        with: { "shoal:plugin/types@1.0.0": crate::__wasm::bindings::provider::shoal::plugin::types },
     });
 }
 
@@ -39,8 +39,8 @@ pub mod groups {
         world: "with-groups",
         pub_export_macro: true,
         export_macro_name: "export_groups",
-        default_bindings_module: "shoal_sdk::bindings::groups",
-        with: { "shoal:plugin/types@1.0.0": crate::bindings::provider::shoal::plugin::types },
+        default_bindings_module: "shoal_sdk::__wasm::bindings::groups",
+        with: { "shoal:plugin/types@1.0.0": crate::__wasm::bindings::provider::shoal::plugin::types },
     });
 }
 
@@ -50,12 +50,12 @@ pub mod guest {
         world: "with-guest",
         pub_export_macro: true,
         export_macro_name: "export_guest",
-        default_bindings_module: "shoal_sdk::bindings::guest",
+        default_bindings_module: "shoal_sdk::__wasm::bindings::guest",
         with: {
-            "shoal:plugin/types@1.0.0": crate::bindings::provider::shoal::plugin::types,
-            "shoal:plugin/faults@1.0.0": crate::bindings::provider::shoal::plugin::faults,
-            "shoal:plugin/programs@1.0.0": crate::bindings::provider::shoal::plugin::programs,
-            "shoal:plugin/http@1.0.0": crate::bindings::provider::shoal::plugin::http,
+            "shoal:plugin/types@1.0.0": crate::__wasm::bindings::provider::shoal::plugin::types,
+            "shoal:plugin/faults@1.0.0": crate::__wasm::bindings::provider::shoal::plugin::faults,
+            "shoal:plugin/programs@1.0.0": crate::__wasm::bindings::provider::shoal::plugin::programs,
+            "shoal:plugin/http@1.0.0": crate::__wasm::bindings::provider::shoal::plugin::http,
         },
     });
 }

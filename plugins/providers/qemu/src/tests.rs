@@ -1,0 +1,132 @@
+//! A guest's life, against a scripted QEMU.
+
+use std::time::Duration;
+
+use shoal_sdk::agent::{Exit, Fault, Job, files};
+use shoal_sdk::provider::{Error, Goal, Guest, Owned, Provider, State, Vm};
+use shoal_sdk::testing::{Agent, json, output, vm};
+
+use crate::Qemu;
+
+fn host() -> (Agent, Qemu) {
+    let agent = Agent::new();
+    agent.allow_job("qemu-system-x86_64");
+    agent.image("vmlinuz");
+    agent.image("base.raw");
+    agent.program(["qemu-img", "info"], r#"{ "format": "raw", "virtual-size": 67108864 }"#);
+    agent.program_with(["qemu-img", "create"], |command| {
+        files::write(&command.args[command.args.len() - 2], "overlay")?;
+        Ok(output(0, "", ""))
+    });
+    let qemu = agent.load(json!({ "image_dirs": ["/images"] })).unwrap();
+    (agent, qemu)
+}
+
+fn from_kernel() -> Vm {
+    vm("db").options(json!({ "kernel": "vmlinuz" })).build()
+}
+
+fn from_disk() -> Vm {
+    vm("db").image("base.raw").build()
+}
+
+fn key(vm: &Vm) -> String {
+    format!("{}.{}", vm.uid, vm.boot)
+}
+
+#[test]
+fn a_guest_boots_again_on_the_same_disk_and_leaves_nothing() {
+    let ((agent, qemu), mut db) = (host(), from_disk());
+    assert_eq!(agent.settle(&qemu, &mut db, Goal::Running).unwrap().state, State::Running);
+    agent.print(&key(&db), "first");
+    assert_eq!(agent.settle(&qemu, &mut db, Goal::Stopped).unwrap().state, State::Stopped);
+    db.boot += 1;
+    assert_eq!(agent.settle(&qemu, &mut db, Goal::Running).unwrap().state, State::Running);
+    agent.print(&key(&db), "second");
+
+    assert_eq!(agent.jobs_started().len(), 2);
+    assert_eq!(agent.commands().iter().filter(|command| command.args[0] == "create").count(), 1);
+    let first = qemu.console(&db, None, 100).unwrap();
+    let second = qemu.console(&db, Some(&first.cursor), 100).unwrap();
+    assert_eq!([first.data, second.data].concat(), b"firstsecond");
+
+    assert_eq!(agent.settle(&qemu, &mut db, Goal::Deleted).unwrap().state, State::Absent);
+    assert_eq!((qemu.list().unwrap(), Job::all().unwrap()), (vec![], vec![]));
+}
+
+#[test]
+fn a_guest_that_has_run_is_never_made_anew() {
+    for (mut db, lost) in [(from_kernel(), "folder"), (from_disk(), "disk")] {
+        let (agent, qemu) = host();
+        db.has_run = true;
+        let gone = Error::failed(format!("the VM's {lost} is gone from its host"));
+        assert_eq!(qemu.step(&db, Goal::Running), Err(gone.clone()));
+        assert_eq!(qemu.step(&db, Goal::Stopped), Err(gone));
+        assert_eq!((qemu.list().unwrap(), agent.jobs_started()), (vec![], vec![]));
+    }
+}
+
+#[test]
+fn a_guest_that_is_made_stopped_is_listed_and_can_start() {
+    let ((agent, qemu), mut db) = (host(), from_disk());
+    assert_eq!(qemu.step(&db, Goal::Stopped).unwrap().state, State::Stopped);
+    assert_eq!(qemu.list().unwrap(), [Owned::new(&db.uid, 4, 8192)]);
+    db.boot += 1;
+    assert_eq!(agent.settle(&qemu, &mut db, Goal::Running).unwrap().state, State::Running);
+}
+
+#[test]
+fn qemu_is_killed_if_it_outlasts_its_grace() {
+    let ((agent, qemu), mut db) = (host(), from_kernel());
+    assert_eq!(agent.settle(&qemu, &mut db, Goal::Running).unwrap().state, State::Running);
+    agent.ignore_signals(&key(&db));
+    let stop_after = |seconds| {
+        agent.advance(Duration::from_secs(seconds));
+        qemu.step(&db, Goal::Stopped).unwrap().state
+    };
+    assert_eq!([0, 9, 0, 2].map(stop_after), [State::Stopping; 4]);
+    assert_eq!(stop_after(0), State::Stopped);
+}
+
+#[test]
+fn the_last_words_tell_a_shutdown_from_a_failure() {
+    let signalled = "qemu: terminating on signal 15";
+    for (words, exit, state, message) in [
+        ("Power down", Exit::Code(0), State::Stopped, "the guest shut down"),
+        (signalled, Exit::Code(0), State::Failed, signalled),
+        ("qemu: bad kernel\n", Exit::Code(1), State::Failed, "qemu: bad kernel"),
+        ("", Exit::Signal(9), State::Failed, "QEMU was ended by signal 9"),
+    ] {
+        let ((agent, qemu), db) = (host(), from_kernel());
+        assert_eq!(qemu.step(&db, Goal::Running).unwrap().state, State::Starting);
+        agent.print(&key(&db), words);
+        agent.end_job(&key(&db), exit);
+        let report = qemu.step(&db, Goal::Running).unwrap();
+        assert_eq!((report.state, report.message.as_str()), (state, message));
+    }
+}
+
+#[test]
+fn a_spec_is_refused_by_its_field() {
+    let (_agent, qemu) = host();
+    for (vm, start) in [
+        (vm("db"), "there is nothing to boot"),
+        (
+            vm("db").image("base.raw").disk(32),
+            "disk: it is smaller than the image; give at least 64",
+        ),
+        (vm("db").image("base.raw").size(256, 1024), "cpu: QEMU allows 255"),
+        (vm("db").options(json!({ "kernel": "typo" })), "options.kernel: there is no file typo"),
+    ] {
+        let error = qemu.validate(&vm.build()).unwrap_err();
+        assert!(matches!(&error, Error::Invalid(text) if text.starts_with(start)), "{error:?}");
+    }
+}
+
+#[test]
+fn a_host_without_qemu_is_told_which_package_to_install() {
+    let (agent, qemu) = host();
+    agent.program_with(["qemu-system-x86_64"], |_| Err(Fault::NotFound("no program".into())));
+    let advice = "QEMU is not installed (no program); install the package qemu-system-x86";
+    assert_eq!(qemu.describe(), Err(Error::try_again(advice)));
+}

@@ -1,0 +1,60 @@
+//! A simulated VM's life.
+
+use std::time::Duration;
+
+use shoal_sdk::agent::files;
+use shoal_sdk::provider::{Error, Goal, Owned, Provider, Report, State};
+use shoal_sdk::testing::{Agent, json, vm};
+
+use crate::Sim;
+
+#[test]
+fn a_boot_takes_as_long_as_the_option_says_across_a_restart() {
+    let (agent, sim) = (Agent::new(), Sim::default());
+    let db = vm("db").options(json!({ "boot_ms": 500 })).build();
+    let booting = |ms| Report::new(State::Starting, "booting").again_in(Duration::from_millis(ms));
+    assert_eq!(sim.step(&db, Goal::Running), Ok(booting(500)));
+    agent.advance(Duration::from_millis(400));
+    agent.restart();
+    assert_eq!(sim.step(&db, Goal::Running), Ok(booting(100)));
+    agent.advance(Duration::from_millis(100));
+    assert_eq!(sim.step(&db, Goal::Running).unwrap().state, State::Running);
+}
+
+#[test]
+fn a_vm_is_listed_until_it_is_deleted_even_if_made_stopped() {
+    let (agent, sim, mut db) = (Agent::new(), Sim::default(), vm("db").size(2, 1024).build());
+    for (goal, boot, state) in [
+        (Goal::Stopped, 0, State::Stopped),
+        (Goal::Running, 1, State::Running),
+        (Goal::Stopped, 1, State::Stopped),
+        (Goal::Running, 1, State::Stopped),
+        (Goal::Running, 2, State::Running),
+    ] {
+        db.boot = boot;
+        assert_eq!(agent.step(&sim, &mut db, goal).unwrap().state, state);
+        assert_eq!(sim.list().unwrap(), [Owned::new(&db.uid, 2, 1024)]);
+    }
+    assert_eq!(sim.step(&db, Goal::Deleted).unwrap().state, State::Absent);
+    assert_eq!(sim.list().unwrap(), []);
+}
+
+#[test]
+fn a_vm_that_has_run_is_never_made_anew() {
+    let (agent, sim, mut db) = (Agent::new(), Sim::default(), vm("db").build());
+    assert_eq!(agent.step(&sim, &mut db, Goal::Running).unwrap().state, State::Running);
+    files::remove("vms").unwrap();
+    for goal in [Goal::Running, Goal::Stopped] {
+        assert_eq!(sim.step(&db, goal), Err(Error::failed("the simulated VM is gone")));
+    }
+    assert_eq!(sim.list().unwrap(), []);
+}
+
+#[test]
+fn a_full_host_turns_away_only_new_vms() {
+    let (agent, old, new) = (Agent::new(), vm("old").build(), vm("new").build());
+    assert_eq!(Sim::default().step(&old, Goal::Running).unwrap().state, State::Running);
+    let full: Sim = agent.load(json!({ "full": true })).unwrap();
+    assert_eq!(full.step(&new, Goal::Running), Err(Error::no_room("the simulated host is full")));
+    assert_eq!(full.step(&old, Goal::Running).unwrap().state, State::Running);
+}

@@ -1,0 +1,66 @@
+//! The provider's own folder. Paths are relative to it, and cannot leave it.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::Fault;
+use crate::imports::files;
+use crate::parse;
+
+/// The folder's absolute path, for passing to a program.
+pub fn root() -> String {
+    files::root()
+}
+
+/// A file's content, up to 16 MiB.
+pub fn read(path: &str) -> Result<Vec<u8>, Fault> {
+    files::read(path)
+}
+
+/// Reads a JSON file, if it is there.
+pub fn read_json<T: DeserializeOwned>(path: &str) -> Result<Option<T>, Fault> {
+    match read(path) {
+        Ok(bytes) => parse::json("content", &bytes)
+            .map(Some)
+            .map_err(|cause| Fault::Malformed(format!("{path} is damaged: {cause}"))),
+        Err(Fault::NotFound(_)) => Ok(None),
+        Err(fault) => Err(fault),
+    }
+}
+
+/// Replaces a file in one move, making its folders. It may not survive a power cut.
+pub fn write(path: &str, data: impl AsRef<[u8]>) -> Result<(), Fault> {
+    files::write(path, data.as_ref())
+}
+
+/// Like [`write()`], for a value as JSON.
+pub fn write_json(path: &str, value: &(impl Serialize + ?Sized)) -> Result<(), Fault> {
+    let unfit = |error| Fault::Malformed(format!("{path} cannot be written as JSON: {error}"));
+    write(path, serde_json::to_vec(value).map_err(unfit)?)
+}
+
+/// Moves a file or folder, replacing a file at `target`, whose folder must exist.
+pub fn rename(source: &str, target: &str) -> Result<(), Fault> {
+    files::rename(source, target)
+}
+
+/// Removes a file, or a folder with all in it. An absent one is no fault.
+pub fn remove(path: &str) -> Result<(), Fault> {
+    files::remove(path)
+}
+
+/// Whether there is a file or folder.
+pub fn exists(path: &str) -> Result<bool, Fault> {
+    files::exists(path)
+}
+
+/// The names in a folder, sorted; none if it is absent.
+pub fn entries(path: &str) -> Result<Vec<String>, Fault> {
+    files::entries(path)
+}
+
+/// Finds a file under the provider's `settings.image_dirs`, by absolute path or relative to each
+/// in turn, and returns its real path. One that symlinks lead out of them is denied.
+pub fn find_image(path: &str) -> Result<String, Fault> {
+    files::find_image(path)
+}

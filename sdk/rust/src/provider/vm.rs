@@ -1,0 +1,59 @@
+//! What the agent asks of a provider.
+
+use serde::de::DeserializeOwned;
+
+use super::{Error, Result};
+use crate::parse;
+
+/// A VM, as its host hands it to a provider.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Vm {
+    /// Unique for all time, at most 33 characters of `0-9 a-f -`. Name things after it.
+    pub uid: String,
+    /// The user's name for it, which a later VM may reuse.
+    pub name: String,
+    /// Virtual CPUs, after the host's defaults.
+    pub cpu: u64,
+    /// Memory in MiB, after the host's defaults.
+    pub memory_mib: u64,
+    /// Disk in MiB; none leaves the image's own size.
+    pub disk_mib: Option<u64>,
+    /// The id that [`Groups::ensure`](super::Groups::ensure) gave for its server group.
+    pub group: Option<String>,
+    /// Counts from 0 the times that it was asked to start. Boot once for each value, and on the
+    /// same disk.
+    pub boot: u32,
+    /// Whether any earlier step reported it running. Such a VM must never be made anew.
+    pub has_run: bool,
+    pub(crate) spec: String,
+    pub(crate) options: String,
+}
+
+impl Vm {
+    /// Its options for this plugin. Deny unknown fields, so that a typo is refused.
+    pub fn options<T: DeserializeOwned>(&self) -> Result<T> {
+        parse::json("options", self.options.as_bytes()).map_err(Error::Invalid)
+    }
+
+    /// The fields of its manifest entry that `T` names.
+    pub fn spec<T: DeserializeOwned>(&self) -> Result<T> {
+        parse::json("vm", self.spec.as_bytes()).map_err(Error::Invalid)
+    }
+
+    /// The image as the user gave it.
+    pub fn image(&self) -> Option<String> {
+        Some(parse::value("vm", self.spec.as_bytes()).ok()?["image"].as_str()?.to_owned())
+    }
+}
+
+/// What a VM should become.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Goal {
+    /// Booted for the current value of [`Vm::boot`].
+    Running,
+    /// Not running, with its disk kept.
+    Stopped,
+    /// Gone, with all that it had.
+    Deleted,
+}

@@ -1,0 +1,136 @@
+//! A test's handle on the stand-in for the agent.
+
+mod jobs;
+mod scripts;
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::imports::{self, World};
+use crate::agent::context::Machine;
+use crate::provider::{self, Goal, Provider, Report, State, Vm};
+pub use scripts::{output, response};
+
+/// Enough for an hour's boot that is watched every second.
+const MAX_STEPS: usize = 10_000;
+
+/// Stands in for everything in [`agent`](crate::agent), in memory, on this thread.
+///
+/// It is strict: a program, job, request, socket, secret or image that the test has not provided
+/// is denied, and keys, paths and sizes follow the real agent's rules. Files, notes and the cache
+/// just work, and a test reads and writes them with the same functions as the provider.
+///
+/// ```
+/// use shoal_sdk::agent::{Command, Exit, Fault, Job, Status};
+/// use shoal_sdk::testing::Agent;
+///
+/// let agent = Agent::new();
+/// let (job, command) = (Job::new("db"), Command::new("sleep").arg("60"));
+/// assert!(matches!(job.start(&command), Err(Fault::Denied(_))));
+///
+/// agent.allow_job("sleep");
+/// job.start(&command)?;
+/// agent.end_job("db", Exit::Code(1));
+/// assert_eq!(job.poll()?, Status::Ended(Exit::Code(1)));
+/// # Ok::<(), Fault>(())
+/// ```
+#[must_use = "the provider's calls reach it only while it is kept"]
+pub struct Agent {
+    world: Rc<RefCell<World>>,
+}
+
+impl Agent {
+    /// An empty agent on the host `ash`, an x86 Linux machine with hardware virtualisation. It
+    /// answers this thread's calls until it is dropped, or until another is made.
+    #[expect(clippy::new_without_default, reason = "making one changes the thread's state")]
+    pub fn new() -> Self {
+        Self { world: imports::install() }
+    }
+
+    /// Makes a provider from its settings, as each real call does.
+    pub fn load<P: Provider>(&self, settings: Value) -> provider::Result<P> {
+        provider::load(&settings)
+    }
+
+    /// Takes one step, and does what the agent would with the report: sets [`Vm::has_run`] once
+    /// the VM runs, and forgets its notes once it is deleted.
+    pub fn step(
+        &self,
+        provider: &impl Provider,
+        vm: &mut Vm,
+        goal: Goal,
+    ) -> provider::Result<Report> {
+        let report = provider.step(vm, goal)?;
+        vm.has_run |= report.state == State::Running;
+        if (goal, report.state) == (Goal::Deleted, State::Absent) {
+            self.world.borrow_mut().notes.retain(|(uid, _), _| *uid != vm.uid);
+        }
+        Ok(report)
+    }
+
+    /// Steps until the VM is neither starting nor stopping, or until an error, moving the clock
+    /// as each report asks.
+    ///
+    /// # Panics
+    ///
+    /// If the VM would stay that way: a report asks for no further step, or 10,000 do not settle it.
+    #[track_caller]
+    pub fn settle(
+        &self,
+        provider: &impl Provider,
+        vm: &mut Vm,
+        goal: Goal,
+    ) -> provider::Result<Report> {
+        for _ in 0..MAX_STEPS {
+            let report = self.step(provider, vm, goal)?;
+            match (report.state, report.again_in) {
+                (State::Starting | State::Stopping, Some(delay)) => self.advance(delay),
+                (state @ (State::Starting | State::Stopping), None) => {
+                    panic!("{} would stay {state:?}; add `again_in` to its report", vm.name)
+                }
+                _ => return Ok(report),
+            }
+        }
+        panic!("{} has not settled in {MAX_STEPS} steps; does it wait for `end_job`?", vm.name)
+    }
+
+    /// Moves the clock, which otherwise stands still.
+    pub fn advance(&self, time: Duration) {
+        self.world.borrow_mut().now += time;
+    }
+
+    /// Restarts the agent: the cache is emptied, and all else stays.
+    pub fn restart(&self) {
+        self.world.borrow_mut().cache.clear();
+    }
+
+    /// Sets what [`context::machine`](crate::agent::context::machine) says.
+    pub fn machine(&self, os: &str, arch: &str, virtualization: bool) {
+        self.world.borrow_mut().machine =
+            Machine { os: os.to_owned(), arch: arch.to_owned(), virtualization };
+    }
+
+    /// Sets the cluster's id and the host's name, which are `test-cluster` and `ash` at first.
+    pub fn identity(&self, cluster_id: &str, host_name: &str) {
+        let mut world = self.world.borrow_mut();
+        (world.cluster_id, world.host_name) = (cluster_id.to_owned(), host_name.to_owned());
+    }
+
+    /// Gives the provider a secret.
+    pub fn secret(&self, name: &str, value: impl Into<Vec<u8>>) {
+        self.world.borrow_mut().secrets.insert(name.to_owned(), value.into());
+    }
+
+    /// Puts a file in `/images`, which becomes the provider's image folder.
+    pub fn image(&self, name: &str) {
+        self.world.borrow_mut().images.push(name.to_owned());
+    }
+
+    /// The lines logged since the agent was made.
+    pub fn log(&self) -> Vec<String> {
+        imports::LOG.with_borrow(Vec::clone)
+    }
+}
