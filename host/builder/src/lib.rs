@@ -1,88 +1,21 @@
-//! Builds Rust plugins into WebAssembly components.
+//! Creates plugin projects, and builds them into WebAssembly components.
 //!
-//! They are compiled for `wasm32-unknown-unknown`, the one target that both rustup and conda-forge
-//! have, and then wrapped.
+//! The WIT, the SDKs and the templates are embedded, so nothing here needs a checkout.
 
+mod embedded;
+mod files;
+mod go;
+mod name;
+mod project;
+mod python;
+mod rust;
+mod tool;
 mod toolchain;
+mod workspace;
 
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-
-use anyhow::{Context, Result, ensure};
-use serde_json::Value;
-
+pub use project::{Language, Project, Template};
 pub use toolchain::Toolchain;
+pub use workspace::{Lock, Package};
 
+/// What Rust plugins are compiled for: the one target that both rustup and conda-forge have.
 pub const TARGET: &str = "wasm32-unknown-unknown";
-
-/// A plugin in a cargo workspace.
-#[derive(Debug)]
-pub struct Package {
-    pub name: String,
-    pub folder: PathBuf,
-    /// Its `[package.metadata.shoal]`.
-    pub metadata: Value,
-}
-
-/// Whether a build may write `Cargo.lock`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Lock {
-    Fixed,
-    MayChange,
-}
-
-impl Toolchain {
-    /// The plugins of a workspace.
-    pub fn packages(&self, workspace: &Path) -> Result<Vec<Package>> {
-        let output =
-            run(self.cargo(workspace).args(["metadata", "--no-deps", "--format-version=1"]))?;
-        let metadata: Value = serde_json::from_slice(&output)?;
-        let package = |package: &Value| {
-            package["targets"]
-                .as_array()?
-                .iter()
-                .find(|target| target["crate_types"][0] == "cdylib")?;
-
-            Some(Package {
-                name: package["name"].as_str()?.to_owned(),
-                folder: Path::new(package["manifest_path"].as_str()?).parent()?.to_owned(),
-                metadata: package["metadata"]["shoal"].clone(),
-            })
-        };
-        Ok(metadata["packages"].as_array().into_iter().flatten().filter_map(package).collect())
-    }
-
-    /// Builds these packages, and returns their components in the same order.
-    ///
-    /// `output` must not be the folder of a cargo that is running, or the two would deadlock.
-    pub fn build(
-        &self,
-        workspace: &Path,
-        output: &Path,
-        packages: &[&str],
-        lock: Lock,
-    ) -> Result<Vec<Vec<u8>>> {
-        let mut cargo = self.cargo(workspace);
-        cargo.args(["build", "--release", "--target", TARGET]);
-        cargo.args((lock == Lock::Fixed).then_some("--locked"));
-        cargo.args(packages.iter().flat_map(|name| ["--package", name]));
-        run(cargo.env("CARGO_TARGET_DIR", output).env("CARGO_BUILD_BUILD_DIR", output))?;
-        let wrap = |name: &&str| {
-            let path = output
-                .join(TARGET)
-                .join("release")
-                .join(name.replace('-', "_"))
-                .with_extension("wasm");
-            let module =
-                std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
-            wit_component::ComponentEncoder::default().validate(true).module(&module)?.encode()
-        };
-        packages.iter().map(wrap).collect()
-    }
-}
-
-fn run(command: &mut Command) -> Result<Vec<u8>> {
-    let output = command.stdin(Stdio::null()).output().context("cannot run cargo")?;
-    ensure!(output.status.success(), "cargo failed:\n{}", String::from_utf8_lossy(&output.stderr));
-    Ok(output.stdout)
-}

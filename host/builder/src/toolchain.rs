@@ -6,7 +6,7 @@ use std::process::Command;
 
 use anyhow::{Result, bail};
 
-use crate::TARGET;
+use crate::{TARGET, tool};
 
 #[derive(Debug)]
 pub struct Toolchain {
@@ -19,20 +19,33 @@ pub struct Toolchain {
 impl Toolchain {
     /// The current toolchain if it has the target, else the one that `./x` installed.
     pub fn find() -> Result<Self> {
-        let tool =
-            |variable, name: &str| env::var_os(variable).map_or_else(|| name.into(), PathBuf::from);
-        let current =
-            Self { cargo: tool("CARGO", "cargo"), rustc: tool("RUSTC", "rustc"), folder: None };
-        let cache =
-            env::var_os("XDG_CACHE_HOME").filter(|folder| !folder.is_empty()).map(PathBuf::from);
-        let installed = cache.or_else(|| Some(env::home_dir()?.join(".cache"))).map(|cache| {
-            let folder = cache.join("shoal/rust-wasm/bin");
+        let installed = tool::cache().ok().map(|cache| {
+            let folder = cache.join("rust-wasm/bin");
             Self { cargo: folder.join("cargo"), rustc: folder.join("rustc"), folder: Some(folder) }
         });
-        match std::iter::once(current).chain(installed).find(Self::has_target) {
+        match std::iter::once(Self::current()).chain(installed).find(Self::has_target) {
             Some(toolchain) => Ok(toolchain),
-            None => bail!("Rust's {TARGET} target is missing; run `rustup target add {TARGET}`"),
+            None if Self::current().is_installed() => {
+                bail!("Rust's {TARGET} target is missing; run `rustup target add {TARGET}`")
+            }
+            None => bail!("Rust is missing; {}", how_to_install()),
         }
+    }
+
+    /// As [`find`](Self::find), so that builds and tests share their work, but any Rust will do.
+    pub(crate) fn find_native() -> Result<Self> {
+        let current = Self::current();
+        Self::find().or_else(|error| if current.is_installed() { Ok(current) } else { Err(error) })
+    }
+
+    fn current() -> Self {
+        let tool =
+            |variable, name: &str| env::var_os(variable).map_or_else(|| name.into(), PathBuf::from);
+        Self { cargo: tool("CARGO", "cargo"), rustc: tool("RUSTC", "rustc"), folder: None }
+    }
+
+    fn is_installed(&self) -> bool {
+        tool::answer(Command::new(&self.rustc).arg("--version")).is_some()
     }
 
     fn has_target(&self) -> bool {
@@ -58,4 +71,8 @@ impl Toolchain {
         }
         cargo
     }
+}
+
+fn how_to_install() -> String {
+    format!("with rustup (https://rustup.rs), run `rustup toolchain install stable -t {TARGET}`")
 }

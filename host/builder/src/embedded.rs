@@ -1,0 +1,61 @@
+//! The files that the binary carries, and their copies in a project.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use crate::{Language, Template, files};
+
+/// By path in the repository.
+const FILES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/files.rs"));
+
+pub(crate) fn text(path: &str) -> Result<&'static str> {
+    let found = FILES.iter().find(|(name, _)| *name == path);
+    let (_, bytes) = found.with_context(|| format!("this shoal was built without {path}"))?;
+    Ok(str::from_utf8(bytes)?)
+}
+
+fn under(folder: &str) -> impl Iterator<Item = (&'static str, &'static [u8])> {
+    FILES.iter().filter_map(move |(name, bytes)| {
+        Some((name.strip_prefix(folder)?.strip_prefix('/')?, *bytes))
+    })
+}
+
+/// A new project's own files. There are none if the language has no such template.
+pub(crate) fn template(
+    language: Language,
+    template: Template,
+    name: &str,
+) -> Result<BTreeMap<PathBuf, String>> {
+    let kind = match template {
+        Template::Policy => "policy",
+        Template::Provider => "provider",
+    };
+    let fill = |(path, bytes): (&str, &[u8])| {
+        // Under their real names, tools would take these for part of shoal's own repository.
+        let mut path = PathBuf::from(path.strip_suffix(".in").unwrap_or(path));
+        if path.ends_with("gitignore") {
+            path.set_file_name(".gitignore");
+        }
+        Ok((path, str::from_utf8(bytes)?.replace("plugin-name", name)))
+    };
+    under(&format!("sdk/templates/{language}/{kind}")).map(fill).collect()
+}
+
+/// Brings the SDK and the WIT in a project's `.shoal` up to date.
+pub(crate) fn refresh(project: &Path, language: Language) -> Result<()> {
+    for folder in ["wit", &format!("sdk/{language}")] {
+        let copy = |(path, bytes): (&str, &[u8])| match path {
+            "Cargo.toml" => (path.into(), without_workspace(bytes)),
+            _ => (path.into(), bytes.to_vec()),
+        };
+        files::mirror(&project.join(".shoal").join(folder), &under(folder).map(copy).collect())?;
+    }
+    Ok(())
+}
+
+fn without_workspace(manifest: &[u8]) -> Vec<u8> {
+    let lines = manifest.split_inclusive(|byte| *byte == b'\n');
+    lines.filter(|line| !line.starts_with(b"workspace = ")).flatten().copied().collect()
+}

@@ -1,0 +1,69 @@
+//! Reads and writes files, with errors that name them.
+
+use std::collections::BTreeMap;
+use std::fs::{self, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+/// How a file that is being written is named until it is whole.
+const UNFINISHED: &str = ".unfinished-";
+
+pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
+    fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+pub(crate) fn read_text(path: &Path) -> Result<String> {
+    fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+pub(crate) fn read_toml(path: &Path) -> Result<toml::Value> {
+    toml::from_str(&read_text(path)?).with_context(|| format!("{} is not valid", path.display()))
+}
+
+/// Writes a file so that a reader sees the old one or the new, and never a part.
+pub(crate) fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
+    let write = || -> io::Result<()> {
+        let folder = path.parent().unwrap_or(Path::new("."));
+        fs::create_dir_all(folder)?;
+        // Left to the umask like any other file, where a temporary one would be private.
+        let mode = Permissions::from_mode(0o666);
+        let mut file =
+            tempfile::Builder::new().prefix(UNFINISHED).permissions(mode).tempfile_in(folder)?;
+        file.write_all(bytes)?;
+        file.persist(path)?;
+        Ok(())
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Makes `folder` hold just these files. One that is right is not touched, so it is not rebuilt.
+pub(crate) fn mirror(folder: &Path, wanted: &BTreeMap<PathBuf, Vec<u8>>) -> Result<()> {
+    for (name, bytes) in wanted {
+        let path = folder.join(name);
+        if !fs::read(&path).is_ok_and(|present| present == *bytes) {
+            replace(&path, bytes)?;
+        }
+    }
+    // Go and the WIT parser read whole folders, so a file from another version would break them.
+    let keep = |path: &Path| path.strip_prefix(folder).is_ok_and(|name| wanted.contains_key(name));
+    prune(folder, &keep).with_context(|| format!("cannot tidy {}", folder.display()))
+}
+
+fn prune(folder: &Path, keep: &dyn Fn(&Path) -> bool) -> io::Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let (entry, gone) = (entry?, io::ErrorKind::NotFound);
+        let path = entry.path();
+        if entry.file_name().to_string_lossy().starts_with(UNFINISHED) || keep(&path) {
+            continue;
+        }
+        match if entry.file_type()?.is_dir() { prune(&path, keep) } else { fs::remove_file(path) } {
+            // Another build got there first.
+            Err(error) if error.kind() == gone => {}
+            other => other?,
+        }
+    }
+    Ok(())
+}

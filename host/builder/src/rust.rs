@@ -1,0 +1,78 @@
+//! Builds and tests a Rust project.
+
+use std::env;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use crate::{TARGET, Toolchain, embedded, files, tool};
+
+pub(crate) fn name(path: &Path) -> Result<String> {
+    let manifest = files::read_toml(path)?;
+    let name = manifest.get("package").and_then(|package| package.get("name")?.as_str());
+    let name = name.with_context(|| {
+        format!("{} has no [package] with a name; name one plugin's folder", path.display())
+    })?;
+    let types = manifest.get("lib").and_then(|lib| lib.get("crate-type")?.as_array());
+    ensure!(
+        types.is_some_and(|types| types.contains(&"cdylib".into())),
+        "{name} is not a plugin; add `crate-type = [\"cdylib\"]` under [lib] in {}",
+        path.display()
+    );
+    Ok(name.to_owned())
+}
+
+pub(crate) fn build(folder: &Path) -> Result<Vec<u8>> {
+    let mut cargo = cargo(&Toolchain::find()?, folder)?;
+    cargo.args(["build", "--lib", "--release", "--target", TARGET]);
+    // Only cargo knows where its configuration and the workspace put the module.
+    let messages = tool::capture(cargo.arg("--message-format=json-render-diagnostics"))?;
+    let manifest = folder.join("Cargo.toml");
+    let module = String::from_utf8_lossy(&messages)
+        .lines()
+        .filter_map(|line| serde_json::from_str::<Value>(line).ok())
+        .filter(|message| message["manifest_path"].as_str().map(Path::new) == Some(&manifest))
+        .flat_map(|message| message["filenames"].as_array().cloned().unwrap_or_default())
+        .find_map(|file| file.as_str().filter(|file| file.ends_with(".wasm")).map(str::to_owned))
+        .context("cargo made no .wasm file; set `crate-type = [\"cdylib\"]` under [lib]")?;
+    wrap(&files::read(Path::new(&module))?)
+}
+
+pub(crate) fn test(folder: &Path) -> Result<()> {
+    tool::run(cargo(&Toolchain::find_native()?, folder)?.arg("test"))
+}
+
+pub(crate) fn wrap(module: &[u8]) -> Result<Vec<u8>> {
+    let encode =
+        || wit_component::ComponentEncoder::default().validate(true).module(module)?.encode();
+    encode().context("cannot make a component; a plugin may import only what the SDK offers")
+}
+
+fn cargo(toolchain: &Toolchain, folder: &Path) -> Result<Command> {
+    let mut cargo = toolchain.cargo(folder);
+    // A relative one is meant from here, and cargo runs elsewhere.
+    if let Some(target) = env::var_os("CARGO_TARGET_DIR").filter(|target| !target.is_empty()) {
+        cargo.env("CARGO_TARGET_DIR", std::path::absolute(target)?);
+    }
+    Ok(cargo)
+}
+
+/// The lock of the built-in plugins, less those plugins. Cargo adds the new one at its first build.
+pub(crate) fn seed_lock() -> Result<String> {
+    let is_a_builtin = |entry: &str| {
+        entry.starts_with("[[package]]")
+            && !entry.contains("\nsource = ")
+            && !entry.contains("\nname = \"shoal-sdk\"")
+    };
+    let entries = embedded::text("plugins/Cargo.lock")?.split_inclusive("\n\n");
+    Ok(entries.filter(|entry| !is_a_builtin(entry)).collect())
+}
+
+/// The names of all crates that a new project is built from.
+pub(crate) fn dependencies() -> Result<Vec<String>> {
+    let lock: toml::Value = toml::from_str(&seed_lock()?)?;
+    let packages = lock.get("package").and_then(toml::Value::as_array).into_iter().flatten();
+    Ok(packages.filter_map(|package| Some(package.get("name")?.as_str()?.to_owned())).collect())
+}

@@ -1,0 +1,6 @@
+//go:build !wasip1
+
+package policy
+
+// A native test has no agent to call it.
+func export(decider) {}

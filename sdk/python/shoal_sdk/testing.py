@@ -1,0 +1,92 @@
+"""Builders for a policy's native tests. A `Request` needs none: `Request("web")`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias, cast
+
+from ._decision import rank
+from ._host import Host, Request, Size, Supply
+from ._policy import P, Policy, Reject
+from ._settings import construct
+
+__all__ = ["choose", "configure", "host"]
+
+Labels: TypeAlias = Mapping[str, str]
+
+
+def host(
+    name: str,
+    *,
+    labels: Labels | None = None,
+    capacity: Size | None = None,
+    used: Size | None = None,
+    needs: Size | None = None,
+    vms: Sequence[Labels] = (),
+    recent_vms: Sequence[Labels] = (),
+    resources: Mapping[str, Supply] | None = None,
+    images: Sequence[str] = (),
+    price: float | None = None,
+    remote: bool = False,
+) -> Host:
+    """A host. Unless told otherwise, it has 16 CPUs and 64GiB, and the VM needs 4 and 8GiB.
+
+    `vms` has the labels of each of its VMs, and `recent_vms` of each that has left it.
+    """
+    return _MadeUpHost(
+        capacity=_with_defaults(capacity or Size(), cpu=16, memory_mib=64 << 10),
+        used=used or Size(),
+        needs=_with_defaults(needs or Size(), cpu=4, memory_mib=8 << 10),
+        vms=len(vms),
+        price=price,
+        remote=remote,
+        _name=name,
+        _labels=labels or {},
+        _tenants=vms,
+        _departed=recent_vms,
+        _resources=resources or {},
+        _images=images,
+    )
+
+
+def configure(policy: type[P], settings: Mapping[str, object]) -> P:
+    """Makes a policy from settings as the plugin does. Bad ones raise `PolicyError`."""
+    return cast(P, construct(policy, dict(settings), "settings"))
+
+
+def choose(policy: Policy, vm: Request, hosts: Sequence[Host]) -> str | None:
+    """The name of the first host with the highest score; None if all are rejected."""
+    verdicts = zip(hosts, rank(policy, vm, hosts), strict=True)
+    scores = {each: verdict for each, verdict in verdicts if not isinstance(verdict, Reject)}
+    return max(scores, key=scores.__getitem__).name() if scores else None
+
+
+def _with_defaults(size: Size, cpu: int, memory_mib: int) -> Size:
+    return Size(size.cpu or cpu, size.memory_mib or memory_mib, size.disk_mib)
+
+
+@dataclass(eq=False)
+class _MadeUpHost(Host):
+    _name: str
+    _labels: Labels
+    _tenants: Sequence[Labels]
+    _departed: Sequence[Labels]
+    _resources: Mapping[str, Supply]
+    _images: Sequence[str]
+
+    def name(self) -> str:
+        return self._name
+
+    def label(self, key: str) -> str | None:
+        return self._labels.get(key)
+
+    def resource(self, name: str) -> Supply:
+        return self._resources.get(name, Supply())
+
+    def has_image(self, image: str) -> bool:
+        return image in self._images
+
+    def vms_with_label(self, key: str, value: str) -> int:
+        return sum(labels.get(key) == value for labels in self._tenants)
+
+    def recent_vms_with_label(self, key: str, value: str) -> int:
+        return sum(labels.get(key) == value for labels in self._departed)
