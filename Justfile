@@ -22,6 +22,8 @@ demo: build guest
 
 # Run the linters and every test
 test: lint guest
+    cd sdk/python && python3 -B -m unittest
+    cd sdk/go && go test ./...
     cd plugins && cargo test --release --locked --workspace
     cargo test --release --locked --package shoal-sim
     {{ sim }} soak 200
@@ -43,18 +45,16 @@ replay seed:
 chaos seconds="600":
     SHOAL_CHAOS_SECONDS={{ quote(seconds) }} scripts/in-scratch cargo test --release --locked --test e2e -- chaos:: --nocapture
 
-# Check formatting, and run clippy and shellcheck
+# Check formatting, and run clippy, shellcheck, ruff, mypy and go vet
 lint:
     cargo fmt --all --check
     cd plugins && cargo fmt --all --check
     shellcheck x .ci/run scripts/* tests/guest/*
+    scripts/lint-python
+    scripts/lint-go cargo run --release --locked --quiet --example go_policy --
     cd plugins && cargo clippy --release --locked --workspace --all-targets -- -D warnings
     cargo clippy --release --locked --all-targets -- -D warnings
     cargo clippy --release --locked --package shoal-sim --all-targets -- -D warnings
-
-# Build the Rust plugin in FOLDER into a component
-plugin folder:
-    cargo run --release --locked --bin shoal-builder -- {{ quote(join(env_var("SHOAL_CALLER"), folder)) }}
 
 # Measure the memory and CPU of idle agents
 idle: build
@@ -64,6 +64,8 @@ idle: build
 fmt:
     cargo fmt --all
     cd plugins && cargo fmt --all
+    scripts/python-tool ruff format --config sdk/python/ruff.toml
+    gofmt -w sdk
 
 # Build the small Linux guest that the demo and the tests boot
 guest:

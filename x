@@ -1,7 +1,6 @@
 #!/usr/bin/env bash
 # Installs what a recipe needs and is missing, then hands over to the Justfile.
 set -euo pipefail
-export SHOAL_CALLER=$PWD
 cd "$(dirname "$0")"
 export SHOAL_CACHE="${XDG_CACHE_HOME:-$HOME/.cache}/shoal"
 mkdir -p "$SHOAL_CACHE/bin"
@@ -26,6 +25,20 @@ need() {
   say "installing $1"
   if have apt-get; then scripts/debian install "$2" "$1" || true; elif have brew; then brew install "$3" || true; fi
   have "$1" || fail "cannot install $1; install the package $2 (Homebrew: $3) and run this again"
+}
+
+has_python() { python3 -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null; }
+has_go() { [ "$(go env GOVERSION 2>/dev/null | sed -E 's/^[^.]*\.([0-9]+).*/\1/')" -ge 25 ] 2>/dev/null; }
+
+# NAME, which has_NAME checks and Homebrew knows, and its conda-forge package.
+need_language() {
+  "has_$1" && return
+  PATH="$SHOAL_CACHE/$1/bin:$PATH"
+  "has_$1" && return
+  say "installing $1"
+  conda "$SHOAL_CACHE/$1" "$2" || { have brew && brew install "$1"; } || true
+  hash -r
+  "has_$1"
 }
 
 minor=$(rustc --version 2>/dev/null | cut -d. -f2 || true)
@@ -62,6 +75,15 @@ case " $* " in *" test "* | *" lint "*)
   need shellcheck shellcheck shellcheck
   { cargo clippy --version && cargo fmt --version; } >/dev/null 2>&1 ||
     { say "installing clippy and rustfmt" && rustup component add clippy rustfmt; } ;;
+esac
+case " $* " in *" test "* | *" lint "* | *" e2e "* | *" fmt "*)
+  if ! has_python && have apt-get && [ "$(id -u)" = 0 ]; then
+    say "installing python3-venv"
+    scripts/debian install python3-venv python3 || true
+  fi
+  need_language python python=3.12 ||
+    fail "Python 3.10 or later is needed, with venv; install the package python3-venv, or micromamba"
+  need_language go 'go-nocgo>=1.25' || fail "Go 1.25 or later is needed; install it, or install micromamba" ;;
 esac
 
 # Checkouts share the cached build, and cargo would take another's newer output for this one's.

@@ -12,12 +12,11 @@ import sys
 from dataclasses import dataclass
 
 from componentize_py_types import Err
+from shoal_sdk import Host, Policy, Reject, Request, Size, Supply, Verdict, _decision, _settings
+from shoal_sdk._policy import exported
 from wit_world import exports
 from wit_world.exports import ranking
 from wit_world.imports import hosts, log
-
-from shoal_sdk import Host, Policy, Reject, Request, Size, Supply, Verdict, _decision, _settings
-from shoal_sdk._policy import exported
 
 
 def _load() -> tuple[type[Policy], str]:

@@ -54,16 +54,43 @@ pub(crate) fn mirror(folder: &Path, wanted: &BTreeMap<PathBuf, Vec<u8>>) -> Resu
 
 fn prune(folder: &Path, keep: &dyn Fn(&Path) -> bool) -> io::Result<()> {
     for entry in fs::read_dir(folder)? {
-        let (entry, gone) = (entry?, io::ErrorKind::NotFound);
+        let entry = entry?;
         let path = entry.path();
         if entry.file_name().to_string_lossy().starts_with(UNFINISHED) || keep(&path) {
             continue;
         }
-        match if entry.file_type()?.is_dir() { prune(&path, keep) } else { fs::remove_file(path) } {
-            // Another build got there first.
-            Err(error) if error.kind() == gone => {}
-            other => other?,
+        if entry.file_type()?.is_dir() {
+            prune(&path, keep)?;
+        } else if let Err(error) = fs::remove_file(path)
+            // Another build may have got there first.
+            && error.kind() != io::ErrorKind::NotFound
+        {
+            return Err(error);
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::MetadataExt;
+
+    use super::*;
+
+    #[test]
+    fn a_mirror_mends_what_differs_and_touches_nothing_else() -> Result<()> {
+        let folder = tempfile::tempdir()?;
+        let path = |name| folder.path().join(name);
+        let wanted = ["same", "src/edited"].map(|name| (name.into(), b"ours".to_vec())).into();
+        mirror(folder.path(), &wanted)?;
+        let inode = path("same").metadata()?.ino();
+        fs::write(path("src/edited"), "theirs")?;
+        fs::write(path("src/stale"), "old")?;
+
+        mirror(folder.path(), &wanted)?;
+        assert_eq!(path("same").metadata()?.ino(), inode);
+        assert_eq!(read(&path("src/edited"))?, b"ours");
+        assert!(!path("src/stale").exists());
+        Ok(())
+    }
 }

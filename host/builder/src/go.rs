@@ -11,7 +11,7 @@ use wasi_preview1_component_adapter_provider::{
     WASI_SNAPSHOT_PREVIEW1_REACTOR_ADAPTER as ADAPTER,
 };
 
-use crate::{files, tool};
+use crate::{files, go_clock, tool};
 
 /// What the bindings' runtime asks for.
 const OLDEST: (u32, u32) = (1, 25);
@@ -43,10 +43,11 @@ pub(crate) fn build(folder: &Path) -> Result<Vec<u8>> {
     // The bindings reach for `runtime.sbrk`, to allocate before Go has started.
     tool::run(go.args(["-ldflags=-s -checklinkname=0", "-o"]).arg(&output))?;
 
-    let module = [&files::read(&output)?, POLICY_WORLD].concat();
+    let module = [&go_clock::redirect(&files::read(&output)?)?, POLICY_WORLD].concat();
     let encode = || {
         let mut encoder = wit_component::ComponentEncoder::default();
-        encoder.validate(true).module(&module)?.adapter(ADAPTER_NAME, ADAPTER)?.encode()
+        encoder.validate(true).module(&module)?.adapter(ADAPTER_NAME, ADAPTER)?;
+        encoder.adapter(go_clock::ADAPTER_NAME, &go_clock::adapter())?.encode()
     };
     encode().context("cannot make a component; package main must call `policy.Export` in `init`")
 }

@@ -5,6 +5,7 @@
 mod embedded;
 mod files;
 mod go;
+mod go_clock;
 mod name;
 mod project;
 mod python;

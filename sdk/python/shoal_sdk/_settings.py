@@ -2,7 +2,6 @@
 
 import dataclasses
 import enum
-import functools
 import inspect
 import json
 import types
@@ -44,8 +43,10 @@ def convert(value: object, kind: Any, path: str) -> Any:
             "Literal, Enum, a dataclass or a union of them"
         )
     # Compared exactly, since a bool is an int to `isinstance`.
-    if type(value) is kind or (kind is float and type(value) is int):
-        return kind(value)
+    if type(value) is kind:
+        return value
+    if kind is float and type(value) is int:
+        return float(value)
     raise _mistyped(value, _SCALARS[kind], path)
 
 
@@ -65,7 +66,6 @@ def construct(kind: Any, value: object, path: str) -> Any:
     return kind(**{name: convert(value[name], fields[name][0], f"{path}.{name}") for name in value})
 
 
-@functools.cache
 def fields_of(kind: Any) -> dict[str, tuple[Any, bool]]:
     """Each setting's type, and whether it is required."""
     if "__dataclass_fields__" not in vars(kind) and inspect.get_annotations(kind):

@@ -49,7 +49,9 @@ class DecisionTest(unittest.TestCase):
 
     def test_a_built_host_answers_look_ups(self) -> None:
         web, gpu = {"app": "web"}, Supply(2, 1)
-        ash = host("ash", vms=[web, web, {}], recent_vms=[web], resources={"gpu": gpu}, images=["a"])
+        ash = host(
+            "ash", vms=[web, web, {}], recent_vms=[web], resources={"gpu": gpu}, images=["a"]
+        )
         self.assertEqual((ash.vms, ash.vms_with_label("app", "web")), (3, 2))
         self.assertEqual(ash.recent_vms_with_label("app", "web"), 1)
         self.assertEqual((ash.resource("gpu"), ash.resource("tpu")), (gpu, Supply()))
