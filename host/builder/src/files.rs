@@ -1,7 +1,7 @@
 //! Reads and writes files, with errors that name them.
 
 use std::collections::BTreeMap;
-use std::fs::{self, Permissions};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -37,6 +37,16 @@ pub(crate) fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
         Ok(())
     };
     write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Waits for other processes to let go of this file, and holds it until the result is dropped.
+pub(crate) fn lock(path: &Path) -> Result<File> {
+    let lock = || {
+        fs::create_dir_all(path.parent().unwrap_or(Path::new(".")))?;
+        let file = File::create(path)?;
+        file.lock().map(|()| file)
+    };
+    lock().with_context(|| format!("cannot lock {}", path.display()))
 }
 
 /// Makes `folder` hold just these files. One that is right is not touched, so it is not rebuilt.

@@ -119,7 +119,7 @@ impl Project {
     pub fn run_unit_tests(&self) -> Result<()> {
         self.refresh()?;
         match self.language {
-            Language::Rust => rust::test(&self.folder),
+            Language::Rust => rust::test(&self.folder, &self.name),
             Language::Go => go::test(&self.folder),
             Language::Python => python::test(&self.folder),
         }

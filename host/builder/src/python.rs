@@ -1,7 +1,6 @@
 //! Builds and tests a Python project, with a componentize-py that is installed on first use.
 
 use std::env;
-use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -77,14 +76,8 @@ fn install_componentize() -> Result<PathBuf> {
     let (cache, name) = (tool::cache()?, requirement.replace("==", "-"));
     let environment = cache.join(&name);
     // A virtual environment cannot be renamed into place, so builds take turns to look at it.
-    let lock = || {
-        fs::create_dir_all(&cache)?;
-        let file = File::create(cache.join(format!("{name}.lock")))?;
-        file.lock().map(|()| file)
-    };
-    let _lock = lock().with_context(|| {
-        format!("cannot write in {}; set XDG_CACHE_HOME to a folder of yours", cache.display())
-    })?;
+    let _turn = files::lock(&cache.join(format!("{name}.lock")))
+        .context("cannot keep tools in the cache; set XDG_CACHE_HOME to a folder of yours")?;
     // An install may have been cut short, or its Python removed since.
     let finished = environment.join("finished");
     let mut probe = Command::new(environment.join("bin/componentize-py"));

@@ -1,7 +1,11 @@
 //! Builds and tests a Rust project.
+//!
+//! In a shared target folder, cargo takes two projects of one name for the same, and would hand
+//! one the other's output. So each command has a harmless option that depends on the folder.
 
 use std::env;
-use std::path::Path;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -26,9 +30,14 @@ pub(crate) fn name(path: &Path) -> Result<String> {
 
 pub(crate) fn build(folder: &Path) -> Result<Vec<u8>> {
     let mut cargo = cargo(&Toolchain::find()?, folder)?;
-    cargo.args(["build", "--lib", "--release", "--target", TARGET]);
+    // Held until the module is read, since a project of the same name would overwrite it.
+    let _turn =
+        chosen_target()?.map(|target| files::lock(&target.join("shoal.lock"))).transpose()?;
+    cargo.args(["rustc", "--lib", "--release", "--target", TARGET]);
     // Only cargo knows where its configuration and the workspace put the module.
-    let messages = tool::capture(cargo.arg("--message-format=json-render-diagnostics"))?;
+    cargo.arg("--message-format=json-render-diagnostics");
+    cargo.arg("--").arg(format!("--remap-path-prefix={}=.", folder.display()));
+    let messages = tool::capture(&mut cargo)?;
     let manifest = folder.join("Cargo.toml");
     let module = String::from_utf8_lossy(&messages)
         .lines()
@@ -40,8 +49,13 @@ pub(crate) fn build(folder: &Path) -> Result<Vec<u8>> {
     wrap(&files::read(Path::new(&module))?)
 }
 
-pub(crate) fn test(folder: &Path) -> Result<()> {
-    tool::run(cargo(&Toolchain::find_native()?, folder)?.arg("test"))
+pub(crate) fn test(folder: &Path, name: &str) -> Result<()> {
+    let mut hasher = DefaultHasher::new();
+    folder.hash(&mut hasher);
+    // An upper bound, never below the default, that cargo applies to this package alone.
+    let units = 256 + hasher.finish() % (1 << 30);
+    let option = format!("profile.dev.package.{name}.codegen-units={units}");
+    tool::run(cargo(&Toolchain::find_native()?, folder)?.args(["test", "--config", &option]))
 }
 
 pub(crate) fn wrap(module: &[u8]) -> Result<Vec<u8>> {
@@ -52,11 +66,14 @@ pub(crate) fn wrap(module: &[u8]) -> Result<Vec<u8>> {
 
 fn cargo(toolchain: &Toolchain, folder: &Path) -> Result<Command> {
     let mut cargo = toolchain.cargo(folder);
-    // A relative one is meant from here, and cargo runs elsewhere.
-    if let Some(target) = env::var_os("CARGO_TARGET_DIR").filter(|target| !target.is_empty()) {
-        cargo.env("CARGO_TARGET_DIR", std::path::absolute(target)?);
-    }
+    cargo.envs(chosen_target()?.map(|target| ("CARGO_TARGET_DIR", target)));
     Ok(cargo)
+}
+
+/// Made absolute, since a relative one is meant from here and cargo runs elsewhere.
+fn chosen_target() -> Result<Option<PathBuf>> {
+    let target = env::var_os("CARGO_TARGET_DIR").filter(|target| !target.is_empty());
+    Ok(target.map(std::path::absolute).transpose()?)
 }
 
 /// The lock of the built-in plugins, less those plugins. Cargo adds the new one at its first build.
