@@ -20,6 +20,7 @@ const LATER: Duration = Duration::from_secs(2);
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Sleeper {
+    /// A soft limit: steps for different VMs overlap, so VMs made together can pass it.
     max_vms: Option<usize>,
 }
 
@@ -98,6 +99,7 @@ impl Provider for Sleeper {
                 Report::new(State::Failed, message.trim_end())
             }
             (_, Status::Running) => {
+                // For a process that may ignore this, send `Signal::Kill` after a while.
                 job.signal(Signal::Terminate)?;
                 Report::new(State::Stopping, "").again_in(SOON)
             }
