@@ -45,12 +45,10 @@ pub(crate) fn local(agent: Arc<Agent>, uid: Uid, follow: bool) -> Console {
                     tenancy.host, tenancy.provider
                 ))
             };
-            let provider = agent
-                .providers
-                .get(&(tenancy.host.clone(), tenancy.provider.clone()))
-                .ok_or_else(missing)?;
+            let key = (tenancy.host.clone(), tenancy.provider.clone());
+            let provider = agent.hosts.lock().providers.get(&key).cloned().ok_or_else(missing)?;
             let read =
-                async { provider.plugin()?.console(&tenancy.order, cursor.as_deref()).await };
+                async { provider.plugin().await?.console(&tenancy.order, cursor.as_deref()).await };
             let chunk = read.await.map_err(|error| match error {
                 ProviderError::TryAgain(cause) => NodeError::Unavailable(cause),
                 error => NodeError::Conflict(error.to_string()),

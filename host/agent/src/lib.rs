@@ -9,13 +9,14 @@ mod invitation;
 mod link;
 mod pki;
 mod plugins;
+mod reload;
 mod run;
 mod server;
 mod setup;
 mod store;
 
 pub use client::{Client, SendError};
-pub use config::{Choices, provider_section};
+pub use config::{Choices, provider_from, provider_section};
 pub use dir::{Dir, read_secret};
 pub use plugins::Builtin;
 pub use run::{Release, run};

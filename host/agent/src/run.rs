@@ -12,12 +12,13 @@ use shoal_model::{Digest, MemberId, Timestamp};
 use shoal_node::{Clock, Config, Halt, Node, NodeError, Tasks, World};
 use shoal_runtime::Runtime;
 use tokio::net::TcpListener;
+use tokio::sync::Mutex;
 
-use crate::config::Settings;
+use crate::config::{Identity, Settings};
 use crate::dir::{DATABASE, HALTED, JOINING_KEY, KEY, LOCAL_TOKEN};
 use crate::link::Links;
 use crate::pki::{Authority, KeySeal, digest_of_key};
-use crate::plugins::{Loader, Providers};
+use crate::plugins::{Hosts, Loader};
 use crate::setup::{read_authority, read_key};
 use crate::store::ThreadStore;
 use crate::{Builtin, Dir, read_secret, server};
@@ -34,7 +35,13 @@ pub struct Release {
 pub(crate) struct Agent {
     pub(crate) node: Arc<Node>,
     pub(crate) links: Arc<Links>,
-    pub(crate) providers: Providers,
+    pub(crate) dir: Dir,
+    /// As it was at the start.
+    pub(crate) identity: Identity,
+    pub(crate) loader: Loader,
+    pub(crate) hosts: parking_lot::Mutex<Arc<Hosts>>,
+    pub(crate) reloading: Mutex<()>,
+    pub(crate) simulating: Mutex<()>,
     pub(crate) authority: Authority,
     pub(crate) local_token: Digest,
     pub(crate) release: Release,
@@ -73,7 +80,7 @@ pub async fn run(dir: &Dir, release: Release) -> Result<Infallible> {
     let (settings, joined_as) = (Settings::load(dir)?, dir.joined_name()?);
     settings.check_plugins(dir, release.builtins)?;
     ensure!(
-        settings.name == joined_as,
+        settings.identity.name == joined_as,
         "this agent joined as {joined_as}, and cannot be renamed; put that name back in agent.toml"
     );
     shoal_os::process::raise_open_file_limit();
@@ -91,17 +98,12 @@ pub async fn run(dir: &Dir, release: Release) -> Result<Infallible> {
 
     let loader =
         Loader { runtime: Runtime::new(dir.join("compiled"))?, builtins: release.builtins };
-    let (mut hosts, mut providers) = (Vec::new(), Providers::new());
-    for host in settings.hosts {
-        hosts.push(loader.host(dir, &authority.cluster_id(), host, &mut providers).await?);
-    }
     let config = Config {
         member: MemberId::of_key(&digest_of_key(&key)),
-        name: settings.name,
+        name: settings.identity.name.clone(),
         address: settings.address.clone(),
         version: release.version.into(),
         seed: getrandom::u64().map_err(anyhow::Error::msg)?,
-        hosts,
     };
     let links = Arc::new(Links::new(tls.peer_client.clone()));
     let store = Arc::new(ThreadStore::start(database)?);
@@ -109,17 +111,32 @@ pub async fn run(dir: &Dir, release: Release) -> Result<Infallible> {
         clock: Arc::new(SystemClock),
         network: links.clone(),
         store,
-        policies: Arc::new(loader),
+        policies: Arc::new(loader.clone()),
         tasks: Arc::new(Tokio),
         seal: Arc::new(KeySeal(key)),
     };
     let node = Node::open(config, world).await?;
     let local_token = Digest::of(read_secret(&dir.join(LOCAL_TOKEN))?);
-    let agent = Arc::new(Agent { node, links, providers, authority, local_token, release });
+    let agent = Arc::new(Agent {
+        node,
+        links,
+        dir: dir.clone(),
+        identity: settings.identity,
+        loader,
+        hosts: Default::default(),
+        reloading: Mutex::default(),
+        simulating: Mutex::default(),
+        authority,
+        local_token,
+        release,
+    });
     agent.links.deliver_to(&agent);
 
     let start = async {
-        agent.node.start().await.map_err(|error| match error {
+        let hosts = Arc::new(agent.load_hosts(settings.hosts).await?);
+        let setups = hosts.setups.clone();
+        *agent.hosts.lock() = hosts;
+        agent.node.start(setups).await.map_err(|error| match error {
             NodeError::Halted(cause) => explain_halt(dir, cause),
             error => error.into(),
         })?;
@@ -151,7 +168,7 @@ fn explain_halt(dir: &Dir, cause: Halt) -> anyhow::Error {
 }
 
 async fn listen(settings: &Settings) -> Result<TcpListener> {
-    let address = settings.listen;
+    let address = settings.identity.listen;
     TcpListener::bind(address).await.map_err(|error| match error.kind() {
         io::ErrorKind::AddrInUse => anyhow!(
             "{address} is already in use; stop what listens there, or change `listen` in agent.toml"

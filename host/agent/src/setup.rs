@@ -13,7 +13,7 @@ use shoal_model::{Digest, Name};
 use shoal_node::{JoinRequest, founding_records};
 use shoal_os::files::{create_private_dir, open_private};
 
-use crate::config::{Settings, starter};
+use crate::config::{Identity, Settings, starter};
 use crate::dir::{
     ADMIN_TOKEN, CA_CERT, CA_KEY, CONFIG, DATABASE, HALTED, JOINING_KEY, KEY, LOCAL_TOKEN, NAME,
 };
@@ -65,7 +65,7 @@ impl<'a> Applicant<'a> {
         if !self.dir.join(JOINING_KEY).exists() {
             self.dir.write(JOINING_KEY, &KeyPair::generate()?.serialize_pem())?;
         }
-        let Settings { name, address, hosts, .. } = &self.settings;
+        let Settings { identity: Identity { name, .. }, address, hosts, .. } = &self.settings;
         let remotes =
             hosts.iter().filter(|host| host.remote).map(|host| host.name.clone()).collect();
         Ok(JoinRequest {
@@ -91,7 +91,7 @@ impl<'a> Applicant<'a> {
         dir.write(KEY, &dir.read(JOINING_KEY)?)?;
         dir.write(CA_CERT, &authority.cert_pem)?;
         dir.write(CA_KEY, &authority.key_pem)?;
-        dir.write(NAME, &format!("{}\n", self.settings.name))?;
+        dir.write(NAME, &format!("{}\n", self.settings.identity.name))?;
         dir.write(LOCAL_TOKEN, &(new_secret(TOKEN_PREFIX)? + "\n"))?;
         let staged = dir.join("new.db");
         for leftover in [HALTED, "new.db-wal", "new.db-shm", "new.db"] {
@@ -107,7 +107,7 @@ impl<'a> Applicant<'a> {
     }
 
     fn enrolment(&self, authority: &Authority, is_new: bool) -> Enrolment {
-        let Settings { name, address, hosts, .. } = &self.settings;
+        let Settings { identity: Identity { name, .. }, address, hosts, .. } = &self.settings;
         let providers = hosts
             .iter()
             .flat_map(|host| &host.providers)

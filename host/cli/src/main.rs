@@ -9,7 +9,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use shoal_agent::{Builtin, Release};
-use shoal_runtime::Kind;
+use shoal_model::plugin::Kind;
 
 const RELEASE: Release = Release {
     version: env!("CARGO_PKG_VERSION"),

@@ -9,9 +9,11 @@ mod marks;
 mod record;
 pub mod repair;
 
-pub use database::{Applied, Change, Database, EventQuery, StoreError, Write};
+pub use database::{
+    Applied, Change, Database, EventQuery, RECENT_DECISIONS, StoreError, StoredDecision, Write,
+};
 pub use gossip::{Gossip, Pulse};
-pub use index::{ClaimHead, Fleet, Fronted, Index, Replica, Standing, Touched, VmEntry};
+pub use index::{ClaimHead, Fleet, Fronted, Index, Plugins, Replica, Standing, Touched, VmEntry};
 pub use keepers::rank_keepers;
 pub use marks::Marks;
 pub use record::{Author, Body, Record};

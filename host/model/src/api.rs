@@ -2,15 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::policy::PolicyChoice;
 use crate::{
-    Condition, Digest, HostSettings, Labels, Name, Phase, ProviderStatus, Rejection, Resources,
-    Timestamp, Uid, VmSpec,
+    Condition, HostSettings, Labels, Name, Phase, ProviderStatus, Rejection, Resources, Timestamp,
+    Uid, VmSpec,
 };
 
 /// On the reply to a write: how many agents have it on disk.
 pub const COPIES_HEADER: &str = "shoal-copies";
-/// On the reply to a PUT of a VM: `created`, `updated` or `unchanged`.
+/// On the reply to a PUT of a VM or a plugin: `created`, `updated` or `unchanged`.
 pub const OUTCOME_HEADER: &str = "shoal-outcome";
 /// On a create: a repeat with the same value gets the first one's VM, not a 409.
 pub const IDEMPOTENCY_HEADER: &str = "idempotency-key";
@@ -163,45 +162,12 @@ pub struct ClusterStatus {
     pub sees_half: bool,
 }
 
+/// What a reload changed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Policy {
-    pub kind: String,
-    #[serde(flatten)]
-    pub choice: PolicyChoice,
-    /// Zero until a policy is first set.
-    pub generation: u64,
-    pub created_at: Option<Timestamp>,
-    pub status: PolicyStatus,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct PolicyStatus {
-    pub agents: Vec<AgentPolicy>,
-}
-
-/// The policy that one agent last said it uses.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct AgentPolicy {
+pub struct Reloaded {
     pub agent: Name,
-    pub state: HostState,
-    pub policy: Option<Name>,
-    /// Whether that is the cluster's policy, with its settings.
-    pub current: bool,
-}
-
-/// The body of `PUT /api/v1/policy`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct PolicyRequest {
-    pub name: Name,
-    /// A component, in base64. With neither this nor `digest`, `name` is a built-in's.
-    #[serde(default)]
-    pub code: Option<String>,
-    /// A component that the cluster already has.
-    #[serde(default)]
-    pub digest: Option<Digest>,
-    #[serde(default)]
-    pub settings: serde_json::Map<String, serde_json::Value>,
+    /// One line for each change; none if `agent.toml` and its plugins are as they were.
+    pub changes: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -22,7 +22,7 @@ pub struct Subject {
 }
 
 impl Subject {
-    pub const KINDS: [&str; 4] = ["vm", "host", "policy", "cluster"];
+    pub const KINDS: [&str; 5] = ["vm", "host", "policy", "plugin", "cluster"];
 
     pub fn vm(name: &Name, uid: Uid) -> Self {
         Self { kind: "vm".into(), name: name.clone(), uid: Some(uid) }
@@ -34,6 +34,10 @@ impl Subject {
 
     pub fn cluster() -> Self {
         Self { kind: "cluster".into(), name: "settings".parse().expect("a valid name"), uid: None }
+    }
+
+    pub fn plugin(name: &Name) -> Self {
+        Self { kind: "plugin".into(), name: name.clone(), uid: None }
     }
 
     pub fn policy(name: &Name) -> Self {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::document::Invalid;
-use crate::{Count, Labels, Memory, Name, Resources, Size, Timestamp, VmSpec};
+use crate::{Count, Digest, Labels, Memory, Name, Resources, Size, Timestamp, VmSpec};
 
 /// What an operator configures for a host, capacity apart.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -64,6 +64,8 @@ pub struct ProviderStatus {
     /// Its key in `agent.toml`.
     pub name: Name,
     pub plugin: Name,
+    /// Of its code, where that could be read.
+    pub digest: Option<Digest>,
     pub ready: bool,
     /// The back end, or why it is not ready.
     pub message: String,

@@ -1,15 +1,18 @@
 //! What is asked of a policy, and which policy is asked.
 
-use std::collections::{HashMap, VecDeque};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{Digest, HostAdvert, Name, Resources, VmSpec};
+use crate::{Digest, HostAdvert, Labels, Name, Resources, VmSpec};
 
 /// How many departed VMs a host remembers the labels of.
 const RECENT_VMS: usize = 64;
+/// How many of the labels on a host's VMs a recorded decision keeps.
+const RECORDED_LABELS: usize = 256;
 
 /// A policy with its settings.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -35,6 +38,30 @@ impl Default for PolicyChoice {
         Self { name: "spread".parse().expect("a valid name"), digest: None, settings: Map::new() }
     }
 }
+
+/// A choice, once it is known what code it means.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PolicyInUse {
+    pub name: Name,
+    pub digest: Digest,
+    pub builtin: bool,
+    pub settings: Map<String, Value>,
+}
+
+impl PolicyInUse {
+    pub fn new(choice: PolicyChoice, code: Digest) -> Self {
+        let PolicyChoice { name, digest, settings } = choice;
+        Self { name, digest: code, builtin: digest.is_none(), settings }
+    }
+
+    pub fn choice(&self) -> PolicyChoice {
+        let Self { name, digest, builtin, settings } = self.clone();
+        PolicyChoice { name, digest: (!builtin).then_some(digest), settings }
+    }
+}
+
+/// How many VMs carry each value of each key.
+pub type LabelCounts = BTreeMap<String, BTreeMap<String, u32>>;
 
 /// A VM's labels, in less memory than a map.
 pub type LabelList = Arc<[(String, String)]>;
@@ -73,6 +100,39 @@ impl Tenants {
 
     pub fn departed_with_label(&self, label: &(String, String)) -> u32 {
         self.departed.iter().map(|labels| u32::from(labels.contains(label))).sum()
+    }
+
+    /// Of present and of departed VMs. Where there are too many, `own` and the commonest are kept.
+    pub(crate) fn to_counts(&self, own: &Labels) -> [LabelCounts; 2] {
+        let mut departed = HashMap::<_, u32>::new();
+        for label in self.departed.iter().flat_map(|labels| labels.iter()) {
+            *departed.entry(label).or_default() += 1;
+        }
+        let present = self.counts.iter().map(|(label, count)| (label, *count));
+        [Vec::from_iter(present), Vec::from_iter(departed)].map(|mut all| {
+            if all.len() > RECORDED_LABELS {
+                all.select_nth_unstable_by_key(RECORDED_LABELS, |(label, count)| {
+                    (own.get(&label.0) != Some(&label.1), Reverse(*count), *label)
+                });
+            }
+            let mut counts = LabelCounts::new();
+            for ((key, value), count) in all.into_iter().take(RECORDED_LABELS) {
+                counts.entry(key.clone()).or_default().insert(value.clone(), count);
+            }
+            counts
+        })
+    }
+
+    pub(crate) fn from_counts(counts: [&LabelCounts; 2]) -> Self {
+        let [present, departed] = counts.map(|counts| {
+            counts.iter().flat_map(|(key, values)| {
+                values.iter().map(|(value, count)| ((key.clone(), value.clone()), *count))
+            })
+        });
+        let each_vm = |(label, count): (_, u32)| {
+            std::iter::repeat_n(LabelList::from([label]), RECENT_VMS.min(count as usize))
+        };
+        Self { counts: present.collect(), departed: departed.flat_map(each_vm).collect() }
     }
 }
 
@@ -117,6 +177,41 @@ pub struct Question {
     pub candidates: Arc<[Candidate]>,
     /// For the policy's randomness.
     pub seed: u64,
+}
+
+/// A policy's answer.
+#[derive(Clone, Debug)]
+pub struct Ranking {
+    /// One for each candidate, or an error that names the policy.
+    pub verdicts: Result<Vec<Verdict>, String>,
+    pub log: Vec<LogLine>,
+}
+
+impl From<Result<Vec<Verdict>, String>> for Ranking {
+    fn from(verdicts: Result<Vec<Verdict>, String>) -> Self {
+        Self { verdicts, log: Vec::new() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LogLine {
+    pub level: Level,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    Debug,
+    Info,
+    Warn,
+    Error,
+}
+
+impl std::fmt::Display for Level {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

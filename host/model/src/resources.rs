@@ -5,8 +5,10 @@ use std::fmt;
 use std::ops::{AddAssign, SubAssign};
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
-use crate::{Name, Size, plural};
+use crate::document::{Invalid, typed};
+use crate::{Count, Memory, Name, Size, plural};
 
 /// CPUs, memory, disk and custom resources. In JSON they are one flat object.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -72,6 +74,30 @@ impl Resources {
             _ => format!("{count} of {name}"),
         }
     }
+}
+
+/// Reads a table such as a host's `capacity`, whose sizes have units.
+pub fn read_amounts(
+    table: &str,
+    keys: Map<String, Value>,
+) -> Result<BTreeMap<String, u64>, Invalid> {
+    let amount = |(key, value): (String, Value)| {
+        let amount = match &*key {
+            "memory" | "memory_mib" => {
+                typed(value).map(|Memory(size)| ("memory_mib".into(), size.mib))
+            }
+            "disk" => typed(value).map(|size: Size| ("disk_mib".into(), size.mib)),
+            // As a custom resource it would be accepted, and the real one left at its default.
+            slip if slip != "cpu"
+                && ["cpu", "cpus", "mem", "memory", "disk"].contains(&&*slip.to_lowercase()) =>
+            {
+                Err(Invalid::whole("did you mean `cpu`, `memory` or `disk`?"))
+            }
+            _ => typed(value).map(|Count(count)| (key.clone(), count)),
+        };
+        amount.map_err(|fault| fault.under(&[table, &key]))
+    };
+    keys.into_iter().map(amount).collect()
 }
 
 impl<S: AsRef<str>> FromIterator<(S, u64)> for Resources {

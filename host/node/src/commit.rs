@@ -137,7 +137,11 @@ impl Node {
                 self.count_heads(state);
                 self.review_all(state);
             }
-            Touched::Policy => self.policy_changed.notify_one(),
+            Touched::Plugins => {
+                self.policy_changed.notify_one();
+                self.shadow_changed.notify_one();
+                self.plugins_changed.notify_one();
+            }
             Touched::Nothing => {}
         }
     }

@@ -3,7 +3,9 @@
 //! It sees the world only through the traits in [`World`], and uses no threads and no system
 //! clock, so that tests can run many of them on a paused clock.
 
+mod code;
 mod commit;
+mod decisions;
 mod error;
 mod forget;
 mod halt;
@@ -12,6 +14,7 @@ mod join;
 mod node;
 mod peers;
 mod placer;
+mod plugins;
 mod policy;
 mod settings;
 mod start;
@@ -24,6 +27,7 @@ pub use halt::Halt;
 pub use host::Tenancy;
 pub use join::{JoinRequest, Welcome, founding_records};
 pub use node::{Node, Stored};
+pub use plugins::Push;
 pub use vms::{Create, Outcome};
 pub use world::{
     Clock, Config, Contact, HostSetup, Network, Policies, Policy, Provider, ProviderSetup, Seal,

@@ -11,12 +11,14 @@ use shoal_model::{Digest, Event, MemberId, Name, Severity, Subject, Timestamp, U
 use tokio::sync::{Notify, Semaphore, broadcast, mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
+use crate::code::Wanted;
 use crate::commit::Pending;
+use crate::decisions::Deliberation;
 use crate::error::{NodeError, Result};
 use crate::host::Hosts;
 use crate::peers::Peers;
 use crate::placer::Placer;
-use crate::policy::Loaded;
+use crate::policy::{Loaded, Shadowing};
 use crate::start::Stage;
 use crate::{Config, Halt, World};
 
@@ -43,6 +45,10 @@ pub struct Node {
     pub(crate) recovering: Semaphore,
     pub(crate) queue_changed: Notify,
     pub(crate) policy_changed: Notify,
+    pub(crate) shadow_changed: Notify,
+    pub(crate) plugins_changed: Notify,
+    pub(crate) hosts_changed: Notify,
+    pub(crate) decided: Notify,
     pub(crate) advert_changed: Notify,
     pub(crate) advertising: tokio::sync::Mutex<()>,
     pub(crate) loading_policy: tokio::sync::Mutex<()>,
@@ -59,6 +65,10 @@ pub(crate) struct State {
     pub(crate) placer: Placer,
     /// The policy in use, or why there is none.
     pub(crate) policy: std::result::Result<Loaded, String>,
+    pub(crate) shadow: Shadowing,
+    /// Decisions that are not on disk yet.
+    pub(crate) unwritten: Vec<Arc<Deliberation>>,
+    pub(crate) wanted_code: Wanted,
     pub(crate) rng: fastrand::Rng,
     last_uid: Uid,
 }
@@ -86,6 +96,9 @@ impl Node {
                 hosts: Hosts::default(),
                 placer: Placer::default(),
                 policy: Err("no policy is loaded yet".into()),
+                shadow: Shadowing::default(),
+                unwritten: Vec::new(),
+                wanted_code: Wanted::new(),
                 last_uid: Uid { origin: rng.u64(1..), counter: 0 },
                 rng,
             }),
@@ -100,6 +113,10 @@ impl Node {
             recovering: Semaphore::new(RECOVERIES_UNDER_WAY),
             queue_changed: Notify::new(),
             policy_changed: Notify::new(),
+            shadow_changed: Notify::new(),
+            plugins_changed: Notify::new(),
+            hosts_changed: Notify::new(),
+            decided: Notify::new(),
             advert_changed: Notify::new(),
             advertising: tokio::sync::Mutex::new(()),
             loading_policy: tokio::sync::Mutex::new(()),

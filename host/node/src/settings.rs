@@ -16,11 +16,10 @@ const KEEPERS_NAME: &str = "cluster";
 
 impl Node {
     pub fn get_cluster(&self) -> Cluster {
+        let seen = self.in_sight(&self.state.lock());
+        let out_of_sight = self.members_except(&seen);
         let state = self.state.lock();
         let ClusterSettings { lost_after, queue_limit } = state.index.settings;
-        let away = state.index.fleet.members().filter(|(id, _)| !self.sees(&state, *id));
-        let mut out_of_sight: Vec<_> = away.map(|(_, member)| member.name.clone()).collect();
-        out_of_sight.sort();
         Cluster {
             kind: "cluster".into(),
             lost_after: format_duration(lost_after),
@@ -28,7 +27,7 @@ impl Node {
             status: ClusterStatus {
                 agent: self.name().clone(),
                 members: state.index.fleet.members().len(),
-                in_sight: self.in_sight(&state).len(),
+                in_sight: seen.len(),
                 out_of_sight,
                 sees_half: state.peers.sees_half(),
             },

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use shoal_cluster::StoreError;
 
-use crate::Node;
 use crate::error::{NodeError, Result};
+use crate::{HostSetup, Node};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Stage {
@@ -20,12 +20,12 @@ pub(crate) enum Stage {
 
 impl Node {
     /// Catches up with its peers, adopts this agent's VMs, and begins to take work.
-    pub async fn start(self: &Arc<Self>) -> Result<()> {
+    pub async fn start(self: &Arc<Self>, hosts: Vec<HostSetup>) -> Result<()> {
         self.check_identity().await?;
         until_there_is_room(|| self.start_gossip()).await?;
         let peers = self.other_members(&self.state.lock());
         let is_level = self.catch_up(peers).await;
-        self.open_hosts().await?;
+        self.open_hosts(hosts).await?;
         if let Err(error) = self.follow_policy().await {
             tracing::error!("{error}");
         }
@@ -34,11 +34,14 @@ impl Node {
         self.review_all(&mut self.state.lock());
         self.spawn(self.clone().queue_loop());
         self.spawn(self.clone().policy_loop());
+        self.spawn(self.clone().shadow_loop());
+        self.spawn(self.clone().decision_loop());
         self.spawn(self.clone().advert_loop());
         // Before the first request, which would otherwise find no keeper but this one.
         self.greet_peers().await;
         self.find_footing(&mut self.state.lock(), is_level);
         self.spawn(self.clone().membership_loop());
+        self.spawn(self.clone().code_loop());
         self.stage.send_replace(Stage::Serving);
         Ok(())
     }

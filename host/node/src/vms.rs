@@ -170,7 +170,7 @@ impl Node {
         let uid = if how.dry_run { self.scratch_uid() } else { self.new_uid() };
         let mut errand = self.begin_errand(&mut self.state.lock(), uid);
         let manner = Manner { dry_run: how.dry_run, ..Manner::default() };
-        let choice = self.choose(uid, spec, manner).await;
+        let (choice, deliberation) = self.choose(uid, spec, manner).await;
         if let Err(refusal) = self.check_queueing(spec, &choice) {
             if !how.dry_run {
                 self.discard(uid).await;
@@ -205,6 +205,7 @@ impl Node {
                 return lost.map(|taken| taken.map(|copies| Stored { value: first_view, copies }));
             }
         };
+        self.note_decision(deliberation);
         if let Some(event) = event {
             self.publish(Write::default().with_event(event)).await.ok();
         }

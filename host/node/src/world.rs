@@ -7,7 +7,7 @@ use std::time::Instant;
 use async_trait::async_trait;
 use futures::future::BoxFuture;
 use shoal_cluster::Database;
-use shoal_model::policy::{PolicyChoice, Question, Verdict};
+use shoal_model::policy::{PolicyChoice, Question, Ranking};
 use shoal_model::provider::{Description, Goal, Order, Owned, ProviderError, Report};
 use shoal_model::{Digest, HostSettings, MemberId, Name, Resources, Timestamp};
 
@@ -19,9 +19,9 @@ pub struct Config {
     pub version: String,
     /// Must differ at each start, since uids come from it.
     pub seed: u64,
-    pub hosts: Vec<HostSetup>,
 }
 
+#[derive(Clone)]
 pub struct HostSetup {
     pub name: Name,
     pub remote: bool,
@@ -31,9 +31,12 @@ pub struct HostSetup {
     pub providers: Vec<ProviderSetup>,
 }
 
+#[derive(Clone)]
 pub struct ProviderSetup {
     pub name: Name,
     pub plugin: Name,
+    /// Of its code. If the cluster stores that, this agent keeps its copy.
+    pub digest: Option<Digest>,
     pub provider: Arc<dyn Provider>,
 }
 
@@ -100,14 +103,16 @@ pub trait Policies: Send + Sync {
     async fn load(
         &self,
         choice: &PolicyChoice,
-        code: Option<Vec<u8>>,
+        code: Option<&[u8]>,
     ) -> Result<Arc<dyn Policy>, String>;
 }
 
 #[async_trait]
 pub trait Policy: Send + Sync {
-    /// One verdict for each candidate.
-    async fn rank(&self, question: Question) -> Result<Vec<Verdict>, String>;
+    fn digest(&self) -> Digest;
+    async fn rank(&self, question: Question) -> Ranking;
+    /// For an answer that places nothing. However long it takes, it must delay no other work.
+    async fn rank_aside(&self, question: Question) -> Ranking;
 }
 
 /// A provider's `lifecycle`. Every call ends within a deadline of its own.

@@ -63,6 +63,17 @@ pub fn default_dir() -> PathBuf {
     }
 }
 
+/// Where the command line keeps what it can make again.
+pub fn cache_dir() -> Option<PathBuf> {
+    let given = std::env::var_os("XDG_CACHE_HOME").filter(|folder| !folder.is_empty());
+    Some(
+        given
+            .map(PathBuf::from)
+            .or_else(|| Some(std::env::home_dir()?.join(".cache")))?
+            .join("shoal"),
+    )
+}
+
 /// What tells this machine from all others, if it has such a thing.
 #[cfg(target_os = "linux")]
 pub fn identity() -> Option<String> {

@@ -67,6 +67,10 @@ impl Book {
         self.holds.remove(&uid);
     }
 
+    pub fn drop_holds(&mut self) {
+        self.holds.clear();
+    }
+
     /// Frees a VM's room. Call it only once its provider has confirmed its absence.
     pub fn release(&mut self, uid: Uid) {
         if let Some(size) = self.admitted.remove(&uid) {

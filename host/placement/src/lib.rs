@@ -2,6 +2,7 @@
 //! no I/O and no clock here.
 
 mod admission;
+mod compare;
 mod filter;
 mod line;
 mod queue;
@@ -9,6 +10,7 @@ mod ranking;
 mod report;
 
 pub use admission::{Book, Grant};
+pub use compare::{compare, first_choice, outcomes};
 pub use filter::{Filtered, Prospect, check_room, check_rules, check_turn, filter, fits};
 pub use line::{Line, Plan, Room, Shape, Waiter};
 pub use queue::{Epoch, Queue, Retry, Turn, backoff};

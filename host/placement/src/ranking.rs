@@ -4,11 +4,11 @@ use shoal_model::policy::{Candidate, Verdict};
 use shoal_model::{Rejection, Rule, Uid};
 
 /// Returns the accepted candidates, best first, and the policy's rejections.
-pub fn best_first(
+pub fn best_first<'a>(
     uid: Uid,
-    candidates: &[Candidate],
-    verdicts: Vec<Verdict>,
-) -> (Vec<&Candidate>, Vec<Rejection>) {
+    candidates: &'a [Candidate],
+    verdicts: &[Verdict],
+) -> (Vec<&'a Candidate>, Vec<Rejection>) {
     let (mut scored, mut rejections) = (Vec::new(), Vec::new());
     for (candidate, verdict) in candidates.iter().zip(verdicts) {
         let host = &candidate.host.name;

@@ -3,7 +3,6 @@
 //! The compiler's memory is never given back, so it stays out of the agent. What it writes is
 //! native code that is mapped unchecked: it is private, checksummed and never taken from a peer.
 
-use std::fmt;
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Read};
@@ -19,68 +18,12 @@ use tokio::io::AsyncWriteExt;
 use wasmtime::Engine;
 use wasmtime::component::Component;
 
-use crate::{Runtime, blocking, engine, helper};
+use crate::{LoadError, Runtime, blocking, engine, helper};
 
-const WIT_VERSION: &str = "1.0.0";
 const COMPILE_TIME: Duration = Duration::from_secs(240);
 const COMPILE_MEMORY_BYTES: u64 = 4 << 30;
 /// Compiled plugins beyond this many are removed, least recently loaded first.
 const KEPT_PLUGINS: usize = 32;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    Policy,
-    Provider,
-}
-
-impl Kind {
-    /// The interface that makes a component this kind of plugin, up to its version.
-    fn export(self) -> &'static str {
-        match self {
-            Self::Policy => "shoal:plugin/ranking@",
-            Self::Provider => "shoal:plugin/lifecycle@",
-        }
-    }
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if *self == Self::Policy { "policy" } else { "provider" })
-    }
-}
-
-/// Reads as the rest of a sentence that begins with the plugin's name.
-#[derive(Debug, thiserror::Error)]
-pub enum LoadError {
-    #[error("is larger than {}MiB; build it in release mode, or strip it", MAX_PLUGIN_BYTES >> 20)]
-    TooLarge,
-    #[error("is not WebAssembly; give the .wasm file that its build made")]
-    NotWasm,
-    #[error("is a core module, not a component; wrap it with `wasm-tools component new`")]
-    CoreModule,
-    #[error("is damaged or cut short ({0}); build or copy it again")]
-    Malformed(String),
-    #[error("is a {found}, and a {wanted} is needed here")]
-    WrongKind { found: Kind, wanted: Kind },
-    #[error("is not a shoal plugin: it does not export {}{WIT_VERSION}", .0.export())]
-    NotAPlugin(Kind),
-    #[error(
-        "was built for interface {0}, and this agent has {WIT_VERSION}; upgrade the agent, or rebuild the plugin"
-    )]
-    WrongVersion(String),
-    #[error("does not fit interface {WIT_VERSION} ({0}); rebuild it with this release's WIT")]
-    Mismatch(String),
-    #[error("failed its trial: {0}")]
-    Trial(String),
-    #[error("could not be compiled on this agent: {0}")]
-    Compile(#[from] io::Error),
-}
-
-impl LoadError {
-    pub(crate) fn mismatch(error: wasmtime::Error) -> Self {
-        Self::Mismatch(clip(format!("{error:#}"), 400))
-    }
-}
 
 /// Reads a plugin's file, or just enough of a huge one for loading to refuse it.
 pub fn read_plugin(path: &Path) -> io::Result<Vec<u8>> {
@@ -90,47 +33,29 @@ pub fn read_plugin(path: &Path) -> io::Result<Vec<u8>> {
 }
 
 impl Runtime {
-    pub(crate) async fn component(&self, code: &[u8], kind: Kind) -> Result<Component, LoadError> {
-        match code {
-            _ if code.len() > MAX_PLUGIN_BYTES => return Err(LoadError::TooLarge),
-            [0, b'a', b's', b'm', 1, 0, 0, 0, ..] => return Err(LoadError::CoreModule),
-            [0, b'a', b's', b'm', ..] => {}
-            _ => return Err(LoadError::NotWasm),
-        }
+    pub(crate) async fn compile(
+        &self,
+        code: &[u8],
+        digest: &Digest,
+    ) -> Result<Component, LoadError> {
         let mut compiler = DefaultHasher::new();
         self.engine.precompile_compatibility_hash().hash(&mut compiler);
-        let path = self.cache_dir.join(format!(
-            "{}-{:016x}.cwasm",
-            Digest::of(code).hex(),
-            compiler.finish()
-        ));
+        let path =
+            self.cache_dir.join(format!("{}-{:016x}.cwasm", digest.hex(), compiler.finish()));
         let map = || {
             let (engine, path) = (self.engine.clone(), path.clone());
             blocking(move || map_checked(&engine, &path))
         };
-        let component = match map().await {
-            Ok(component) => component,
-            Err(_) => {
-                let _turn = self.compiling.lock().await;
-                compile_in_child(code, &path).await?;
-                map().await?
-            }
-        };
-        check_exports(&self.engine, &component, kind)?;
-        Ok(component)
-    }
-}
-
-fn check_exports(engine: &Engine, component: &Component, wanted: Kind) -> Result<(), LoadError> {
-    let shape = component.component_type();
-    let version_of =
-        |kind: Kind| shape.exports(engine).find_map(|(name, _)| name.strip_prefix(kind.export()));
-    let other = if wanted == Kind::Policy { Kind::Provider } else { Kind::Policy };
-    match (version_of(wanted), version_of(other)) {
-        (Some(version), _) if version.starts_with("1.") && !version.contains('-') => Ok(()),
-        (Some(version), _) => Err(LoadError::WrongVersion(clip(version.to_owned(), 40))),
-        (None, Some(_)) => Err(LoadError::WrongKind { found: other, wanted }),
-        (None, None) => Err(LoadError::NotAPlugin(wanted)),
+        if let Ok(component) = map().await {
+            return Ok(component);
+        }
+        let _turn = self.compiling.lock().await;
+        // Another load may have compiled it meanwhile.
+        if let Ok(component) = map().await {
+            return Ok(component);
+        }
+        compile_in_child(code, &path).await?;
+        Ok(map().await?)
     }
 }
 

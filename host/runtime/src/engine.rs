@@ -18,6 +18,8 @@ pub struct Runtime {
     pub(crate) cache_dir: PathBuf,
     /// One compile at a time, since each may take hundreds of MiB.
     pub(crate) compiling: Arc<tokio::sync::Mutex<()>>,
+    /// Calls that compute for long take turns through this.
+    pub(crate) hogs: Arc<tokio::sync::Mutex<()>>,
     calls: Arc<AtomicUsize>,
     ticker: Thread,
 }
@@ -56,6 +58,7 @@ impl Runtime {
             engine,
             cache_dir,
             compiling: Arc::default(),
+            hogs: Arc::default(),
             calls,
             ticker: ticker.thread().clone(),
         })

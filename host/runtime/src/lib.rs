@@ -5,17 +5,20 @@
 mod compile;
 mod engine;
 mod helper;
+mod log;
 mod policy;
 mod provider;
 mod sandbox;
+mod shape;
 
-pub use compile::{Kind, LoadError, read_plugin};
+pub use compile::read_plugin;
 pub use engine::Runtime;
 pub use helper::{HELPER_COMMAND, run_helper};
 pub use policy::PolicyPlugin;
 pub use provider::{
     Access, ConsoleChunk, Grants, Origin, ProviderConfig, ProviderPlugin, Secret, Tls, tls_crypto,
 };
+pub use shape::LoadError;
 
 /// Runs file work off the thread that serves peers.
 async fn blocking<T: Send + 'static>(

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use shoal_model::policy::{Candidate, Load, PolicyChoice, Question, Verdict};
-use shoal_model::{HostAdvert, Name, Resources, Timestamp, VmSpec, clip};
+use shoal_model::plugin::Kind;
+use shoal_model::policy::{Candidate, Load, PolicyChoice, Question, Ranking, Verdict};
+use shoal_model::{Digest, HostAdvert, Name, Resources, Timestamp, VmSpec, clip, plural};
 use tokio::sync::Semaphore;
-use wasmtime::component::{HasSelf, Linker};
-use wasmtime_wasi::{Deterministic, HostMonotonicClock, HostWallClock, WasiCtx};
+use wasmtime::component::{Component, HasSelf, Linker};
+use wasmtime_wasi::{Deterministic, HostMonotonicClock, HostWallClock, WasiCtxBuilder};
 
-use crate::sandbox::{Sandbox, bare_wasi};
-use crate::{Kind, LoadError, Runtime};
+use crate::sandbox::{MESSAGE_BYTES, Sandbox, bare_wasi};
+use crate::{LoadError, Runtime};
 use bindings::exports::shoal::plugin::ranking;
 use bindings::shoal::plugin::hosts;
 
@@ -34,50 +35,72 @@ type State = Sandbox<Arc<[Candidate]>>;
 pub struct PolicyPlugin {
     runtime: Runtime,
     name: Name,
+    digest: Digest,
     settings: String,
     plugin: bindings::PolicyPre<State>,
     calls: Semaphore,
 }
 
 impl Runtime {
-    /// Loads a policy, and tries it with its settings on a made-up request.
     pub async fn load_policy(
         &self,
         choice: &PolicyChoice,
         code: &[u8],
     ) -> Result<PolicyPlugin, LoadError> {
-        let component = self.component(code, Kind::Policy).await?;
+        let (component, shape) = self.component(code, Some(Kind::Policy)).await?;
+        Ok(PolicyPlugin {
+            runtime: self.clone(),
+            name: choice.name.clone(),
+            digest: shape.digest,
+            settings: serde_json::json!(choice.settings).to_string(),
+            plugin: self.link_policy(&component)?,
+            calls: Semaphore::new(CONCURRENT_CALLS),
+        })
+    }
+
+    pub(crate) fn link_policy(
+        &self,
+        component: &Component,
+    ) -> Result<bindings::PolicyPre<State>, LoadError> {
         let link = || {
             let mut linker = Linker::<State>::new(&self.engine);
             wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
             bindings::Policy::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;
-            bindings::PolicyPre::new(linker.instantiate_pre(&component)?)
+            bindings::PolicyPre::new(linker.instantiate_pre(component)?)
         };
-        let policy = PolicyPlugin {
-            runtime: self.clone(),
-            name: choice.name.clone(),
-            settings: serde_json::json!(choice.settings).to_string(),
-            plugin: link().map_err(LoadError::mismatch)?,
-            calls: Semaphore::new(CONCURRENT_CALLS),
-        };
-        policy
-            .decide(trial(&choice.name))
-            .await
-            .map_err(|cause| LoadError::Trial(format!("it {cause}")))?;
-        Ok(policy)
+        link().map_err(LoadError::mismatch)
     }
 }
 
 impl PolicyPlugin {
-    /// One verdict for each candidate, or an error that names the policy.
-    pub async fn rank(&self, question: Question) -> Result<Vec<Verdict>, String> {
-        self.decide(question).await.map_err(|cause| format!("the policy {} {cause}", self.name))
+    pub fn digest(&self) -> Digest {
+        self.digest
     }
 
-    async fn decide(
-        &self,
-        Question { vm, candidates, seed }: Question,
-    ) -> Result<Vec<Verdict>, String> {
+    pub fn with_settings(&self, settings: &serde_json::Map<String, serde_json::Value>) -> Self {
+        Self {
+            runtime: self.runtime.clone(),
+            name: self.name.clone(),
+            digest: self.digest,
+            settings: serde_json::json!(settings).to_string(),
+            plugin: self.plugin.clone(),
+            calls: Semaphore::new(CONCURRENT_CALLS),
+        }
+    }
+
+    /// Tries it with its settings on a made-up request.
+    pub async fn try_out(&self) -> Result<(), LoadError> {
+        let verdicts = self.decide(trial(&self.name)).await.verdicts;
+        verdicts.map(drop).map_err(|cause| LoadError::Trial(format!("it {cause}")))
+    }
+
+    pub async fn rank(&self, question: Question) -> Ranking {
+        let Ranking { verdicts, log } = self.decide(question).await;
+        let verdicts = verdicts.map_err(|cause| format!("the policy {} {cause}", self.name));
+        Ranking { verdicts, log }
+    }
+
+    async fn decide(&self, Question { vm, candidates, seed }: Question) -> Ranking {
         let _permit = self.calls.acquire().await;
         let request = ranking::Request {
             name: vm.name.to_string(),
@@ -91,23 +114,29 @@ impl PolicyPlugin {
             let instance = self.plugin.instantiate_async(&mut *store).await?;
             instance.shoal_plugin_ranking().call_rank(store, &request, &self.settings, &flat).await
         };
-        let answer = self
-            .runtime
-            .confine(&self.name, (replayable_wasi(seed), candidates), DEADLINE, call)
-            .await?;
-        let verdicts = answer.map_err(|cause| format!("said: {}", clip(cause, REASON_BYTES)))?;
-        if verdicts.len() != flat.len() {
-            return Err(format!("returned {} verdicts for {} hosts", verdicts.len(), flat.len()));
-        }
-        let check = |verdict| match verdict {
-            ranking::Verdict::Score(score) if score.is_finite() => Ok(Verdict::Score(score)),
-            ranking::Verdict::Score(score) => {
-                Err(format!("returned the score {score}, which is not finite"))
-            }
-            ranking::Verdict::Reject(why) => Ok(Verdict::Reject(clip(why, REASON_BYTES))),
-        };
-        verdicts.into_iter().map(check).collect()
+        let (answer, log) =
+            self.runtime.confine((replayable_wasi(seed), candidates), DEADLINE, call).await;
+        Ranking { verdicts: answer.and_then(|answer| check(answer, flat.len())), log }
     }
+}
+
+fn check(
+    answer: Result<Vec<ranking::Verdict>, String>,
+    hosts: usize,
+) -> Result<Vec<Verdict>, String> {
+    let verdicts = answer.map_err(|cause| format!("said: {}", clip(cause, MESSAGE_BYTES)))?;
+    if verdicts.len() != hosts {
+        let counts = (plural(verdicts.len(), "verdict"), plural(hosts, "host"));
+        return Err(format!("returned {} for {}", counts.0, counts.1));
+    }
+    let check = |verdict| match verdict {
+        ranking::Verdict::Score(score) if score.is_finite() => Ok(Verdict::Score(score)),
+        ranking::Verdict::Score(score) => {
+            Err(format!("returned the score {score}, which is not finite"))
+        }
+        ranking::Verdict::Reject(why) => Ok(Verdict::Reject(clip(why, REASON_BYTES))),
+    };
+    verdicts.into_iter().map(check).collect()
 }
 
 fn flatten(Candidate { host, load, needs }: &Candidate) -> ranking::Candidate {
@@ -137,7 +166,7 @@ fn trial(name: &Name) -> Question {
     Question { candidates: Arc::new([candidate(8), candidate(16)]), vm: Arc::new(vm), seed: 0 }
 }
 
-fn replayable_wasi(seed: u64) -> WasiCtx {
+fn replayable_wasi(seed: u64) -> WasiCtxBuilder {
     let mut rng = fastrand::Rng::with_seed(seed);
     let mut source = || {
         // The source repeats, so its length is a prime that no read's size divides.
@@ -147,7 +176,8 @@ fn replayable_wasi(seed: u64) -> WasiCtx {
     };
     let mut wasi = bare_wasi();
     wasi.secure_random(source()).insecure_random(source()).insecure_random_seed(seed.into());
-    wasi.wall_clock(FixedClock).monotonic_clock(FixedClock).build()
+    wasi.wall_clock(FixedClock).monotonic_clock(FixedClock);
+    wasi
 }
 
 struct FixedClock;

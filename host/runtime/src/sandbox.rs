@@ -1,20 +1,30 @@
 //! The limits of one call, and the words for a call that broke them.
 
-use std::time::Duration;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::Poll;
+use std::time::{Duration, Instant};
 
-use shoal_model::{Name, clip};
+use shoal_model::clip;
+use shoal_model::policy::LogLine;
 use wasmtime::component::ResourceTable;
 use wasmtime::{ResourceLimiter, Store, Trap, UpdateDeadline};
 use wasmtime_wasi::{WasiCtx, WasiCtxBuilder, WasiCtxView, WasiView};
 
 use crate::Runtime;
+use crate::log::Log;
 
 /// All of an instance's memories and tables together.
 const MEMORY_BYTES: usize = 256 << 20;
 /// What one call may pass to the host.
 const TRANSFER_BYTES: usize = 32 << 20;
 const RESOURCES: usize = 1024;
-const LOG_LINES: usize = 100;
+/// A provider may wait for a minute, but not compute for one.
+const COMPUTE_TIME: Duration = Duration::from_secs(5);
+/// A call that has computed for longer shares one turn with all others that have.
+const HOG_AFTER: Duration = Duration::from_millis(20);
 /// For any text from a plugin that the cluster stores.
 pub(crate) const MESSAGE_BYTES: usize = 1024;
 
@@ -22,11 +32,9 @@ pub(crate) const MESSAGE_BYTES: usize = 1024;
 pub(crate) struct Sandbox<T> {
     pub(crate) imports: T,
     pub(crate) table: ResourceTable,
+    pub(crate) log: Log,
     wasi: WasiCtx,
-    plugin: Name,
     allocated_bytes: usize,
-    log_lines: usize,
-    last_error: Option<String>,
 }
 
 /// WASI with no files, network, arguments or variables, so that any toolchain's output loads.
@@ -40,62 +48,76 @@ impl Runtime {
     /// Runs one call in a fresh store. The error reads as the rest of a sentence about the plugin.
     pub(crate) async fn confine<T: Send + 'static, R>(
         &self,
-        plugin: &Name,
-        (wasi, imports): (WasiCtx, T),
+        (mut wasi, imports): (WasiCtxBuilder, T),
         deadline: Duration,
         call: impl AsyncFnOnce(&mut Store<Sandbox<T>>) -> wasmtime::Result<R>,
-    ) -> Result<R, String> {
+    ) -> (Result<R, String>, Vec<LogLine>) {
         let mut table = ResourceTable::new();
         table.set_max_capacity(RESOURCES);
-        let sandbox = Sandbox {
-            imports,
-            table,
-            wasi,
-            plugin: plugin.clone(),
-            allocated_bytes: 0,
-            log_lines: 0,
-            last_error: None,
-        };
+        let log = Log::attach(&mut wasi);
+        let sandbox = Sandbox { imports, table, log, wasi: wasi.build(), allocated_bytes: 0 };
         let mut store = Store::new(&self.engine, sandbox);
         store.limiter(|sandbox| sandbox);
         store.set_hostcall_fuel(TRANSFER_BYTES);
-        // Ticks only yield. The deadline is a timeout, which also ends a wait in a host call.
-        store.set_epoch_deadline(1);
-        store.epoch_deadline_callback(|_| {
-            Ok(UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now())))
-        });
+        let is_hog = self.share_thread(&mut store);
         let _ticking = self.tick();
-        let cause = match tokio::time::timeout(deadline, call(&mut store)).await {
-            Ok(Ok(value)) => return Ok(value),
-            Ok(Err(error)) => store.data().explain(&error),
-            Err(_) => format!("ran past its deadline of {deadline:?}"),
+        // The deadline is a timeout, since an epoch cannot end a wait in a host call.
+        let outcome = match tokio::time::timeout(deadline, meter(call(&mut store), &is_hog)).await {
+            Ok(Some(Ok(value))) => Ok(value),
+            Ok(Some(Err(error))) => Err(store.data().explain(&error)),
+            Ok(None) => Err(format!("computed for more than {COMPUTE_TIME:?} without returning")),
+            Err(_) => Err(format!("ran past its deadline of {deadline:?}")),
         };
-        Err(clip(cause, MESSAGE_BYTES))
+        (outcome.map_err(|cause| clip(cause, MESSAGE_BYTES)), store.data_mut().log.take_lines())
     }
+
+    /// Has the call yield at each tick. However many loop, the agent's own work then waits for
+    /// one tick at a time, and not for one from each.
+    fn share_thread<T>(&self, store: &mut Store<T>) -> Arc<AtomicBool> {
+        let (is_hog, hogs) = (Arc::new(AtomicBool::new(false)), self.hogs.clone());
+        let flag = is_hog.clone();
+        store.set_epoch_deadline(1);
+        store.epoch_deadline_callback(move |_| {
+            let line = is_hog.load(Relaxed).then(|| hogs.clone());
+            let pause = async move {
+                let _turn = match &line {
+                    Some(line) => Some(line.lock().await),
+                    None => None,
+                };
+                tokio::task::yield_now().await;
+            };
+            Ok(UpdateDeadline::YieldCustom(1, Box::pin(pause)))
+        });
+        flag
+    }
+}
+
+/// Counts the time that a call has the thread for. None if that is too long.
+async fn meter<R>(call: impl Future<Output = R>, is_hog: &AtomicBool) -> Option<R> {
+    let (mut call, mut computed) = (pin!(call), Duration::ZERO);
+    poll_fn(|context| {
+        let began = Instant::now();
+        let progress = call.as_mut().poll(context);
+        computed += began.elapsed();
+        is_hog.store(computed > HOG_AFTER, Relaxed);
+        match progress {
+            Poll::Pending if computed > COMPUTE_TIME => Poll::Ready(None),
+            progress => progress.map(Some),
+        }
+    })
+    .await
 }
 
 impl<T> Sandbox<T> {
     fn explain(&self, error: &wasmtime::Error) -> String {
-        match (error.downcast_ref::<Trap>(), &self.last_error) {
-            _ if self.allocated_bytes > MEMORY_BYTES => {
-                format!("asked for more than {}MiB of memory", MEMORY_BYTES >> 20)
-            }
-            (Some(_), Some(line)) => format!("crashed: {line}"),
+        if self.allocated_bytes > MEMORY_BYTES {
+            return format!("asked for more than {}MiB of memory", MEMORY_BYTES >> 20);
+        }
+        match (self.log.flood(), error.downcast_ref::<Trap>(), self.log.last_words()) {
+            (Some(flood), ..) => flood,
+            (_, Some(Trap::StackOverflow), _) => "crashed: it overflowed its stack".into(),
+            (_, _, Some(words)) => format!("crashed: {words}"),
             _ => format!("crashed: {}", error.root_cause()),
-        }
-    }
-
-    pub(crate) fn log(&mut self, level: tracing::Level, message: String) {
-        let line = clip(message, MESSAGE_BYTES).replace(char::is_control, " ");
-        self.log_lines += 1;
-        match level {
-            _ if self.log_lines > LOG_LINES => {}
-            tracing::Level::DEBUG => tracing::debug!("{}: {line}", self.plugin),
-            tracing::Level::INFO => tracing::info!("{}: {line}", self.plugin),
-            _ => tracing::warn!("{}: {line}", self.plugin),
-        }
-        if level == tracing::Level::ERROR {
-            self.last_error = Some(line);
         }
     }
 

@@ -5,14 +5,18 @@ use std::sync::LazyLock;
 
 use shoal_builder::{Lock, Toolchain};
 
-const PLUGINS: [&str; 2] = ["moody", "probe"];
+const PLUGINS: [&str; 3] = ["moody", "probe", "sloppy"];
 
 static BUILT: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
     let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../plugins");
-    let output = std::env::var_os("SHOAL_PLUGIN_BUILD_DIR")
-        .map_or_else(|| env!("CARGO_TARGET_TMPDIR").into(), PathBuf::from);
-    Toolchain::find().unwrap().build(&workspace, &output, &PLUGINS, Lock::Fixed).unwrap()
+    Toolchain::find().unwrap().build(&workspace, &build_folder(), &PLUGINS, Lock::Fixed).unwrap()
 });
+
+/// Kept between runs, so that the SDK's dependencies are built once.
+pub(super) fn build_folder() -> PathBuf {
+    std::env::var_os("SHOAL_PLUGIN_BUILD_DIR")
+        .map_or_else(|| env!("CARGO_TARGET_TMPDIR").into(), PathBuf::from)
+}
 
 /// A component from `tests/plugins`.
 pub(crate) fn plugin(name: &str) -> &'static [u8] {

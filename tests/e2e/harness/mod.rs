@@ -90,6 +90,12 @@ impl Agent {
         kill_process(Pid::from_child(self.process.as_ref().unwrap()), signal).unwrap();
     }
 
+    pub(crate) fn memory_kib(&self) -> u64 {
+        let pid = self.process.as_ref().unwrap().id().to_string();
+        let output = std::process::Command::new("ps").args(["-o", "rss=", "-p", &pid]).output();
+        String::from_utf8(output.unwrap().stdout).unwrap().trim().parse().unwrap()
+    }
+
     pub(crate) fn log(&self) -> String {
         fs::read_to_string(self.dir.with_extension("log")).unwrap_or_default()
     }

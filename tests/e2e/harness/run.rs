@@ -1,10 +1,12 @@
 //! Runs the binary.
 
 use std::io::Write;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
+use super::fixtures::build_folder;
 use super::{assert_has, eventually, text};
 
 #[derive(Clone, Default)]
@@ -13,6 +15,7 @@ pub(crate) struct Shoal {
     args: Vec<String>,
     env: Vec<(String, String)>,
     input: Vec<u8>,
+    folder: Option<PathBuf>,
 }
 
 #[derive(Debug)]
@@ -45,6 +48,19 @@ impl Shoal {
         Self { input: input.into(), ..self }
     }
 
+    pub(crate) fn within(self, folder: PathBuf) -> Self {
+        Self { folder: Some(folder), ..self }
+    }
+
+    /// With this user's environment, in which cargo, Go and Python work.
+    pub(crate) fn with_toolchains(mut self) -> Self {
+        let is_ours = |name: &str| name.starts_with("SHOAL_") || name == "CARGO_BUILD_BUILD_DIR";
+        self.env.extend(std::env::vars().filter(|(name, _)| !is_ours(name)));
+        let cache = shoal_os::machine::cache_dir().unwrap();
+        self.env("XDG_CACHE_HOME", cache.parent().unwrap().to_str().unwrap())
+            .env("CARGO_TARGET_DIR", build_folder().join("projects").to_str().unwrap())
+    }
+
     /// `line` is split at spaces. No real agent's directory is ever consulted.
     pub(crate) fn command(&self, line: &str) -> Command {
         let mut words =
@@ -54,7 +70,9 @@ impl Shoal {
             .args(words)
             .env_clear()
             .env("PATH", std::env::var_os("PATH").unwrap())
+            .env("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR"))
             .env("SHOAL_DIR", "/nonexistent");
+        self.folder.iter().for_each(|folder| _ = command.current_dir(folder));
         command.envs(self.env.iter().cloned()).args(&self.args).args(line.split_whitespace());
         command
     }

@@ -172,7 +172,7 @@ impl Agent {
             let node = Node::open(agent.config(), world).await.unwrap();
             let node = this.node.get_or_init(|| node);
             let start = async {
-                if let Err(error) = node.start().await {
+                if let Err(error) = node.start(agent.hosts()).await {
                     assert!(node.halted().now_or_never().is_some(), "it cannot start: {error}");
                 }
                 std::future::pending().await
@@ -201,7 +201,7 @@ impl Agent {
         self.halted().map_or(Ok(()), Err)
     }
 
-    fn config(&self) -> Config {
+    pub(crate) fn hosts(&self) -> Vec<HostSetup> {
         let host = |backend: &Arc<Backend>| {
             let HostPlan { slots, rack } = *backend.plan.lock();
             let capacity = [("cpu", CPUS), ("memory_mib", 1 << 30), ("slots", slots)];
@@ -217,17 +217,21 @@ impl Agent {
                 providers: vec![ProviderSetup {
                     plugin: name.clone(),
                     name,
+                    digest: None,
                     provider: backend.clone(),
                 }],
             }
         };
+        self.backends.iter().map(host).collect()
+    }
+
+    fn config(&self) -> Config {
         Config {
             member: self.member(),
             name: self.name.clone(),
             address: self.address.lock().clone(),
             version: String::new(),
             seed: fastrand::u64(..),
-            hosts: self.backends.iter().map(host).collect(),
         }
     }
 

@@ -4,11 +4,10 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use shoal_cluster::EventQuery;
 use shoal_model::api::HostState;
-use shoal_model::policy::PolicyChoice;
-use shoal_model::{Digest, Name, Timestamp, Uid, parse_duration};
+use shoal_model::{Name, Timestamp, Uid, parse_duration};
 use shoal_node::{Node, NodeError, founding_records};
 use tokio::time::sleep;
 
@@ -115,7 +114,7 @@ impl Sim {
     }
 
     /// Runs a request inside an agent's process.
-    pub(crate) async fn ask<T, F: Future<Output = Result<T, NodeError>>>(
+    pub async fn ask<T, F: Future<Output = Result<T, NodeError>>>(
         &self,
         agent: &str,
         request: impl FnOnce(Arc<Node>) -> F,
@@ -131,21 +130,6 @@ impl Sim {
         }
         let keys = [(key.to_owned(), value)].into_iter().collect();
         self.ask(through, async |node| node.set_cluster(keys).await).await.map(drop)
-    }
-
-    /// `prefer` and `avoid` take a host after a colon. All but the built-in two have code.
-    pub async fn set_policy(&self, through: &str, policy: &str) -> Result<(), NodeError> {
-        let (policy, host) = policy.split_once(':').unwrap_or((policy, ""));
-        let code =
-            (!["spread", "binpack"].contains(&policy)).then(|| fastrand::u64(..).to_string());
-        let settings = [("host".to_owned(), json!(host))].into_iter().collect();
-        let choice =
-            PolicyChoice { name: name(policy), digest: code.as_ref().map(Digest::of), settings };
-        let set = async |node: Arc<Node>| node.set_policy(choice, code.map(Vec::from)).await;
-        let stored = self.ask(through, set).await?;
-        trace::say("operator", format_args!("set the policy {policy} through {through}"));
-        self.judge.check_policy(&stored);
-        Ok(())
     }
 
     pub async fn forget(&self, through: &str, host: &str, force: bool) -> Result<(), NodeError> {

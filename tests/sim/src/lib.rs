@@ -10,6 +10,7 @@ mod cluster;
 mod determinism;
 mod faults;
 mod judge;
+mod operator;
 mod seed;
 mod trace;
 mod workload;

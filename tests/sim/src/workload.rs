@@ -10,6 +10,8 @@ use shoal_model::{Digest, Name, OnHostLost, Power, VmSpec};
 use shoal_node::{Create, NodeError};
 use tokio::time::timeout;
 
+use crate::cluster::name;
+use crate::operator::account;
 use crate::{Sim, chance, dawdle, seconds, vm};
 
 /// Then a client asks another agent, and the first may still carry it out.
@@ -73,7 +75,8 @@ impl Workload {
             42..48 => self.race(vec![agent, self.any_agent(), self.any_agent()]).await,
             48..70 => drop(sim.delete_with(&agent, &self.old_name(), chance(15)).await),
             70..88 => self.update(agent).await,
-            88..94 => drop(sim.get(&agent, &self.old_name()).await),
+            88..91 => drop(sim.get(&agent, &self.old_name()).await),
+            91..94 => self.tinker(&agent).await,
             94..98 => {
                 let policy = fastrand::choice(["spread", "binpack", "random"]).unwrap();
                 sim.set_policy(&agent, policy).await.ok();
@@ -81,6 +84,21 @@ impl Workload {
             _ => drop(
                 sim.set(&agent, "lost_after", json!(format!("{}s", fastrand::u8(4..20)))).await,
             ),
+        }
+    }
+
+    /// Whatever an operator does to plugins must harm no VM.
+    async fn tinker(&self, agent: &Name) {
+        let (sim, plugin) = (&self.sim, name(fastrand::choice(["one", "two"]).unwrap()));
+        match fastrand::u8(..7) {
+            0 => drop(sim.shadow(agent, "random").await),
+            1 => drop(sim.simulate(agent, "binpack").await),
+            2 => drop(sim.roll_back(agent, None).await),
+            3 => drop(sim.push(agent, &plugin).await),
+            4 => {
+                drop(sim.ask(agent, async |node| node.delete_plugin(plugin, account()).await).await)
+            }
+            _ => drop(sim.reload(agent).await),
         }
     }
 

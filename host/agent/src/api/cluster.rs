@@ -23,7 +23,7 @@ const DEFAULT_TTL: Duration = Duration::from_secs(3600);
 const SMALL_BODY_BYTES: usize = 64 << 10;
 const MAX_USES: u32 = 500;
 /// What a client may rely on. Words are only ever added.
-const CAPABILITIES: [&str; 9] = [
+const CAPABILITIES: [&str; 15] = [
     "vms",
     "hosts",
     "events",
@@ -33,6 +33,12 @@ const CAPABILITIES: [&str; 9] = [
     "invitations",
     "cluster",
     "host-forget",
+    "decisions",
+    "policy-history",
+    "policy-simulate",
+    "policy-shadow",
+    "plugins",
+    "reload",
 ];
 
 pub(super) async fn info(State(agent): App) -> Json<Info> {

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::{FromRequestParts, Path, Query};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use http::StatusCode;
 use http::request::Parts;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
@@ -11,11 +13,13 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use shoal_model::Name;
-use shoal_model::document::{decode, parse_json};
+use shoal_model::api::MAX_PLUGIN_BYTES;
+use shoal_model::document::{Invalid, decode, parse_json};
 
 use super::{Failure, Reply};
 
 pub(super) const BODY_BYTES: usize = 1 << 20;
+pub(super) const PLUGIN_BODY_BYTES: usize = MAX_PLUGIN_BYTES / 3 * 4 + BODY_BYTES;
 const BODY_TIME: Duration = Duration::from_secs(120);
 const DEFAULT_PAGE: u16 = 500;
 const LARGEST_PAGE: u16 = 1000;
@@ -40,6 +44,12 @@ pub(super) async fn json(body: Body, limit: usize) -> Reply<Value> {
     let text = decode(&bytes).ok_or_else(|| Failure::bad_request("the body is not UTF-8 text"))?;
     parse_json(if text.is_empty() { "{}" } else { &text })
         .map_err(|error| Failure::bad_request(format!("the body is not valid JSON: {error}")))
+}
+
+pub(super) fn decode_code(code: String) -> Result<Vec<u8>, Invalid> {
+    BASE64_STANDARD
+        .decode(code)
+        .map_err(|error| Invalid::at(["code"], format!("is not base64: {error}")))
 }
 
 /// The name in a route.

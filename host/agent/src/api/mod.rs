@@ -5,6 +5,7 @@ mod drain;
 mod events;
 mod extract;
 mod hosts;
+mod plugins;
 mod policy;
 mod reply;
 mod vms;
@@ -19,7 +20,7 @@ use axum::response::Response;
 use axum::routing::{get, post};
 use http::header::AUTHORIZATION;
 use http::{Method, StatusCode, Uri};
-use shoal_model::Digest;
+use shoal_model::{Digest, Name};
 use tokio::sync::Semaphore;
 
 use crate::run::Agent;
@@ -30,8 +31,14 @@ const CONCURRENT_REQUESTS: usize = 512;
 const CONCURRENT_JOINS: usize = 128;
 /// A script may call as soon as it has started the agent.
 const READY_PATIENCE: Duration = Duration::from_secs(10);
+/// What a change is recorded under when it was made with an agent's own `local.token`.
+const LOCAL_ACCOUNT: &str = "local";
 
 type App = State<Arc<Agent>>;
+
+/// Who made a request.
+#[derive(Clone)]
+struct Account(Name);
 
 pub(crate) fn router(agent: Arc<Agent>) -> Router {
     let limit = |count| from_fn_with_state((agent.clone(), Arc::new(Semaphore::new(count))), admit);
@@ -42,10 +49,22 @@ pub(crate) fn router(agent: Arc<Agent>) -> Router {
         .route("/vms", get(vms::list).post(vms::create))
         .route("/vms/{name}", get(vms::get).put(vms::apply).delete(vms::delete))
         .route("/vms/{name}/logs", get(vms::logs))
+        .route("/vms/{name}/decision", get(vms::explain))
         .route("/hosts", get(hosts::list))
         .route("/hosts/{name}", get(hosts::get).delete(hosts::forget))
         .route("/events", get(events::list))
         .route("/policy", get(policy::get).put(policy::set))
+        .route("/policy/history", get(policy::history))
+        .route("/policy/rollback", post(policy::roll_back))
+        .route("/policy/simulate", post(policy::simulate))
+        .route(
+            "/policy/shadow",
+            get(policy::get_shadow).put(policy::start_shadow).delete(policy::stop_shadow),
+        )
+        .route("/decisions", get(policy::decisions))
+        .route("/plugins", get(plugins::list).post(plugins::create))
+        .route("/plugins/{name}", get(plugins::get).put(plugins::replace).delete(plugins::delete))
+        .route("/reload", post(plugins::reload))
         .method_not_allowed_fallback(wrong_method)
         .layer(limit(CONCURRENT_REQUESTS))
         .layer(from_fn_with_state(agent.clone(), authenticate));
@@ -65,7 +84,7 @@ pub(crate) fn overloaded() -> Router {
     Router::new().fallback(async || busy("connections")).layer(from_fn(drain::drain))
 }
 
-async fn authenticate(State(agent): App, request: Request, next: Next) -> Reply<Response> {
+async fn authenticate(State(agent): App, mut request: Request, next: Next) -> Reply<Response> {
     let header = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok());
     let bearer = header
         .and_then(|value| value.split_once(' '))
@@ -73,18 +92,18 @@ async fn authenticate(State(agent): App, request: Request, next: Next) -> Reply<
     let refuse = |detail: &str| Failure::new(StatusCode::UNAUTHORIZED, "unauthorized", detail);
     let (_, token) =
         bearer.ok_or_else(|| refuse("send a token as `Authorization: Bearer TOKEN`"))?;
-    let is_known = || {
-        Digest::of(token.trim()) == agent.local_token || agent.node.account(token.trim()).is_some()
+    let find = || match Digest::of(token.trim()) == agent.local_token {
+        true => LOCAL_ACCOUNT.parse().ok(),
+        false => agent.node.account(token.trim()),
     };
-    if !is_known() {
+    if find().is_none() {
         // A new member learns the tokens as it catches up.
         await_ready(&agent).await?;
-        if !is_known() {
-            return Err(refuse(
-                "this agent does not know the token; use the admin.token that `shoal init` wrote, since a local.token works only at its own agent",
-            ));
-        }
     }
+    let account = find().ok_or_else(|| refuse(
+        "this agent does not know the token; use the admin.token that `shoal init` wrote, since a local.token works only at its own agent",
+    ))?;
+    request.extensions_mut().insert(Account(account));
     Ok(next.run(request).await)
 }
 

@@ -1,37 +1,149 @@
-//! `/api/v1/policy`.
+//! `/api/v1/policy` and what is beneath it, and `/api/v1/decisions`.
 
-use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
-use axum::response::Response;
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
+use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use http::StatusCode;
+use serde::Deserialize;
+use shoal_cluster::RECENT_DECISIONS;
 use shoal_model::Digest;
-use shoal_model::api::{MAX_PLUGIN_BYTES, Policy, PolicyRequest, READ_ONLY_KEYS};
+use shoal_model::api::{Page, READ_ONLY_KEYS};
+use shoal_model::decision::Explanation;
 use shoal_model::document::{Invalid, typed};
+use shoal_model::plugin::Kind;
 use shoal_model::policy::PolicyChoice;
+use shoal_model::swap::{Policy, PolicyRequest, Revision, RollbackRequest, Shadow, Simulation};
+use shoal_node::NodeError;
 
-use super::extract::{BODY_BYTES, NoParams, Params, json};
+use super::extract::{BODY_BYTES, NoParams, PLUGIN_BODY_BYTES, Paging, Params, decode_code, json};
 use super::reply::written;
-use super::{App, Reply};
+use super::{Account, App, Failure, Reply};
+use crate::Builtin;
+use crate::run::Agent;
+
+const DEFAULT_SIMULATED: u16 = 200;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct SimulateParams {
+    limit: Option<u16>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct RollbackParams {
+    #[serde(default)]
+    dry_run: bool,
+}
+
+/// The policy that a body names, and its code if the body brings that.
+async fn candidate(agent: &Agent, body: Body) -> Reply<(PolicyChoice, Option<Vec<u8>>)> {
+    let mut request = json(body, PLUGIN_BODY_BYTES).await?;
+    if let Some(keys) = request.as_object_mut() {
+        keys.retain(|key, _| !READ_ONLY_KEYS.contains(&key.as_str()));
+    }
+    let PolicyRequest { name, code, digest, settings } = typed(request)?;
+    let code = code.map(decode_code).transpose()?;
+    let found = code.as_ref().map(Digest::of);
+    if found.zip(digest).is_some_and(|(found, given)| found != given) {
+        return Err(Invalid::at(["digest"], "is not the digest of `code`").into());
+    }
+    let mut digest = found.or(digest);
+    if let (None, Err(unknown)) =
+        (digest, Builtin::find(agent.release.builtins, Kind::Policy, &name))
+    {
+        digest = match agent.node.get_plugin(&name).await {
+            Err(NodeError::NotFound(_)) => return Err(Invalid::whole(unknown).into()),
+            outcome => Some(outcome?.shape.digest),
+        };
+    }
+    Ok((PolicyChoice { name, digest, settings }, code))
+}
 
 pub(super) async fn get(State(agent): App, _: Params<NoParams>) -> Json<Policy> {
     Json(agent.node.get_policy())
 }
 
-pub(super) async fn set(State(agent): App, _: Params<NoParams>, body: Body) -> Reply<Response> {
-    let mut request = json(body, MAX_PLUGIN_BYTES / 3 * 4 + BODY_BYTES).await?;
-    if let Some(keys) = request.as_object_mut() {
-        keys.retain(|key, _| !READ_ONLY_KEYS.contains(&key.as_str()));
+pub(super) async fn set(
+    State(agent): App,
+    Extension(Account(account)): Extension<Account>,
+    _: Params<NoParams>,
+    body: Body,
+) -> Reply<Response> {
+    let (choice, code) = candidate(&agent, body).await?;
+    Ok(written(StatusCode::OK, agent.node.set_policy(choice, code, account).await?))
+}
+
+pub(super) async fn history(
+    State(agent): App,
+    Params(paging): Params<Paging>,
+) -> Reply<Json<Page<Revision>>> {
+    let (below, limit) = (paging.position(|cursor| cursor.parse().ok())?, paging.limit()?.into());
+    let mut items = agent.node.policy_history().await?;
+    items.retain(|revision| below.is_none_or(|below| revision.generation < below));
+    let next = (items.len() > limit).then(|| items[limit - 1].generation.to_string());
+    items.truncate(limit);
+    Ok(Json(Page { items, next }))
+}
+
+pub(super) async fn roll_back(
+    State(agent): App,
+    Extension(Account(account)): Extension<Account>,
+    Params(params): Params<RollbackParams>,
+    body: Body,
+) -> Reply<Response> {
+    let RollbackRequest { to } = typed(json(body, BODY_BYTES).await?)?;
+    if params.dry_run {
+        let (to, _) = agent.node.plan_rollback(to).await?;
+        return Ok(Json(RollbackRequest { to: Some(to) }).into_response());
     }
-    let PolicyRequest { name, code, digest, settings } = typed(request)?;
-    let code = code.map(|code| BASE64_STANDARD.decode(code)).transpose();
-    let code = code.map_err(|error| Invalid::at(["code"], format!("is not base64: {error}")))?;
-    let found = code.as_ref().map(Digest::of);
-    if found.zip(digest).is_some_and(|(found, given)| found != given) {
-        return Err(Invalid::at(["digest"], "is not the digest of `code`").into());
+    Ok(written(StatusCode::OK, agent.node.roll_back_policy(to, account).await?))
+}
+
+pub(super) async fn simulate(
+    State(agent): App,
+    Params(params): Params<SimulateParams>,
+    body: Body,
+) -> Reply<Json<Simulation>> {
+    let limit = params.limit.unwrap_or(DEFAULT_SIMULATED);
+    if !(1..=RECENT_DECISIONS).contains(&limit) {
+        return Err(Failure::bad_request(format!("`limit` must be from 1 to {RECENT_DECISIONS}")));
     }
-    let choice = PolicyChoice { name, digest: found.or(digest), settings };
-    Ok(written(StatusCode::OK, agent.node.set_policy(choice, code).await?))
+    // Each takes a thread that files need too.
+    let _turn = agent.simulating.lock().await;
+    let (choice, code) = candidate(&agent, body).await?;
+    Ok(Json(agent.node.simulate_policy(choice, code, limit).await?))
+}
+
+pub(super) async fn get_shadow(State(agent): App, _: Params<NoParams>) -> Reply<Json<Shadow>> {
+    Ok(Json(agent.node.get_shadow().await?))
+}
+
+pub(super) async fn start_shadow(
+    State(agent): App,
+    Extension(Account(account)): Extension<Account>,
+    _: Params<NoParams>,
+    body: Body,
+) -> Reply<Response> {
+    let (choice, code) = candidate(&agent, body).await?;
+    Ok(written(StatusCode::OK, agent.node.start_shadow(choice, code, account).await?))
+}
+
+pub(super) async fn stop_shadow(
+    State(agent): App,
+    Extension(Account(account)): Extension<Account>,
+    _: Params<NoParams>,
+) -> Reply<Response> {
+    Ok(written(StatusCode::OK, agent.node.stop_shadow(account).await?))
+}
+
+/// There is only ever one page, of the latest.
+pub(super) async fn decisions(
+    State(agent): App,
+    Params(paging): Params<Paging>,
+) -> Reply<Json<Page<Explanation>>> {
+    paging.position(|_| None::<()>)?;
+    let (items, _) = agent.node.recent_decisions(paging.limit()?).await;
+    Ok(Json(Page { items, next: None }))
 }

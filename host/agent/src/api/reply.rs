@@ -6,9 +6,9 @@ use http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderValue, StatusCode};
 use serde::Serialize;
 use shoal_cluster::StoreError;
-use shoal_model::api::{COPIES_HEADER, Problem};
+use shoal_model::api::{COPIES_HEADER, OUTCOME_HEADER, Problem};
 use shoal_model::document::Invalid;
-use shoal_node::{NodeError, Stored};
+use shoal_node::{NodeError, Outcome, Stored};
 
 pub(super) type Reply<T> = Result<T, Failure>;
 
@@ -24,6 +24,15 @@ pub(super) struct Failure {
 pub(super) fn written<T: Serialize>(status: StatusCode, stored: Stored<T>) -> Response {
     (status, [(COPIES_HEADER, HeaderValue::from(stored.copies))], Json(stored.value))
         .into_response()
+}
+
+pub(super) fn outcome_header(outcome: Outcome) -> [(&'static str, &'static str); 1] {
+    let word = match outcome {
+        Outcome::Created => "created",
+        Outcome::Updated => "updated",
+        Outcome::Unchanged => "unchanged",
+    };
+    [(OUTCOME_HEADER, word)]
 }
 
 impl Failure {

@@ -8,13 +8,14 @@ use futures::{StreamExt, TryStreamExt, stream};
 use http::header::{CONTENT_TYPE, LOCATION, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderMap, StatusCode};
 use serde::Deserialize;
-use shoal_model::api::{IDEMPOTENCY_HEADER, OUTCOME_HEADER, Page, Vm};
+use shoal_model::api::{IDEMPOTENCY_HEADER, Page, Vm};
+use shoal_model::decision::Explanation;
 use shoal_model::document::Invalid;
 use shoal_model::{Digest, VmSpec};
 use shoal_node::{Create, Outcome};
 
 use super::extract::{BODY_BYTES, Named, NoParams, Paging, Params, json};
-use super::reply::written;
+use super::reply::{outcome_header, written};
 use super::{App, Reply};
 use crate::console;
 
@@ -115,12 +116,7 @@ pub(super) async fn apply(
         .into());
     }
     let (stored, outcome) = agent.node.apply_vm(spec, params.how(None)).await?;
-    let word = match outcome {
-        Outcome::Created => "created",
-        Outcome::Updated => "updated",
-        Outcome::Unchanged => "unchanged",
-    };
-    Ok(([(OUTCOME_HEADER, word)], written(params.status(outcome), stored)).into_response())
+    Ok((outcome_header(outcome), written(params.status(outcome), stored)).into_response())
 }
 
 pub(super) async fn delete(
@@ -129,6 +125,14 @@ pub(super) async fn delete(
     Params(params): Params<DeleteParams>,
 ) -> Reply<Response> {
     Ok(written(StatusCode::OK, agent.node.delete_vm(name, params.force).await?))
+}
+
+pub(super) async fn explain(
+    State(agent): App,
+    Named(name): Named,
+    _: Params<NoParams>,
+) -> Reply<Json<Explanation>> {
+    Ok(Json(agent.node.explain_vm(&name).await?))
 }
 
 pub(super) async fn logs(

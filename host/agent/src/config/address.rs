@@ -63,24 +63,28 @@ fn host_of(address: &str) -> &str {
 
 impl Settings {
     pub(crate) fn local_url(&self) -> String {
-        let ip = match self.listen.ip() {
+        let ip = match self.identity.listen.ip() {
             IpAddr::V4(ip) if ip.is_unspecified() => Ipv4Addr::LOCALHOST.into(),
             IpAddr::V6(ip) if ip.is_unspecified() => Ipv6Addr::LOCALHOST.into(),
             ip => ip,
         };
-        format!("https://{}", SocketAddr::new(ip, self.listen.port()))
+        format!("https://{}", SocketAddr::new(ip, self.identity.listen.port()))
     }
 
     /// Every name and address by which a client may reach this agent, for its certificate.
     pub(crate) fn reachable_as(&self) -> Vec<String> {
         let mut ips =
-            vec![self.listen.ip(), Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
-        if self.listen.ip().is_unspecified() {
+            vec![self.identity.listen.ip(), Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
+        if self.identity.listen.ip().is_unspecified() {
             ips.extend(shoal_os::machine::addresses());
         }
-        let names =
-            [host_of(&self.address), "localhost", &self.name, &shoal_os::machine::hostname()]
-                .map(str::to_owned);
+        let names = [
+            host_of(&self.address),
+            "localhost",
+            &self.identity.name,
+            &shoal_os::machine::hostname(),
+        ]
+        .map(str::to_owned);
         let mut all: Vec<_> = names.into_iter().chain(ips.iter().map(IpAddr::to_string)).collect();
         all.retain(|name| ServerName::try_from(name.as_str()).is_ok());
         all.sort_unstable();

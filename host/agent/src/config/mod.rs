@@ -2,31 +2,52 @@
 
 mod address;
 mod file;
+mod provider;
 mod starter;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use serde_json::{Map, Value};
-use shoal_model::document::{Document, Invalid, typed};
-use shoal_model::{Count, HostSettings, Memory, Name, Size};
-use shoal_runtime::{Access, ProviderConfig, Secret};
+use shoal_model::document::{Document, Invalid};
+use shoal_model::plugin::Kind;
+use shoal_model::{HostSettings, Name, read_amounts};
+use shoal_runtime::ProviderConfig;
 
 use crate::Dir;
-use file::{AgentFile, HostKeys, ProviderKeys};
+use file::{AgentFile, HostKeys};
+pub(crate) use provider::Source;
+use provider::provider;
+pub use provider::provider_from;
 pub(crate) use starter::starter;
 pub use starter::{Choices, provider_section};
 
 #[derive(Debug)]
 pub(crate) struct Settings {
-    pub(crate) name: Name,
-    pub(crate) listen: SocketAddr,
+    pub(crate) identity: Identity,
     /// Where others dial, as `host:port`.
     pub(crate) address: String,
     /// The agent's own machine first, then its remotes.
     pub(crate) hosts: Vec<HostConfig>,
+}
+
+/// The keys that a running agent cannot change.
+#[derive(Debug)]
+pub(crate) struct Identity {
+    pub(crate) name: Name,
+    pub(crate) listen: SocketAddr,
+    advertise: Option<String>,
+}
+
+impl Identity {
+    pub(crate) fn differs_from(&self, other: &Self) -> Option<&'static str> {
+        let keys = [
+            ("name", self.name != other.name),
+            ("listen", self.listen != other.listen),
+            ("advertise", self.advertise != other.advertise),
+        ];
+        keys.into_iter().find_map(|(key, differs)| differs.then_some(key))
+    }
 }
 
 #[derive(Debug)]
@@ -36,13 +57,6 @@ pub(crate) struct HostConfig {
     pub(crate) settings: HostSettings,
     pub(crate) capacity: BTreeMap<String, u64>,
     pub(crate) providers: Vec<(Source, ProviderConfig)>,
-}
-
-/// Where a provider's code is. Its grants go to that code and no other.
-#[derive(Debug)]
-pub(crate) enum Source {
-    Builtin,
-    File(PathBuf),
 }
 
 impl Settings {
@@ -93,21 +107,22 @@ impl Settings {
             );
             hosts.push(remote);
         }
-        Ok(Self { name, listen, address, hosts })
+        Ok(Self { identity: Identity { name, listen, advertise: file.advertise }, address, hosts })
     }
 
     /// Refuses a provider that names no built-in. One whose file is missing only fails to load.
     pub(crate) fn check_plugins(&self, dir: &Dir, builtins: &[crate::Builtin]) -> Result<()> {
         for (source, config) in self.hosts.iter().flat_map(|host| &host.providers) {
             if let Source::Builtin = source {
-                crate::Builtin::find(builtins, shoal_runtime::Kind::Provider, &config.plugin)
-                    .map_err(|cause| {
+                crate::Builtin::find(builtins, Kind::Provider, &config.plugin).map_err(
+                    |cause| {
                         anyhow::anyhow!(
                             "{}: [{}]: {cause}",
                             dir.config_path().display(),
                             config.access.section
                         )
-                    })?;
+                    },
+                )?;
             }
         }
         Ok(())
@@ -122,86 +137,6 @@ fn host(name: Name, remote: bool, keys: HostKeys) -> Result<HostConfig, Invalid>
     let settings =
         HostSettings { labels, defaults, prices, storage_classes, control_plane_allowed };
     settings.check()?;
-    let amount = |(key, value): (String, Value)| {
-        let amount = match &*key {
-            "memory" | "memory_mib" => {
-                typed(value).map(|Memory(size)| ("memory_mib".into(), size.mib))
-            }
-            "disk" => typed(value).map(|size: Size| ("disk_mib".into(), size.mib)),
-            // As a custom resource it would be accepted, and the real one detected instead.
-            slip if slip != "cpu"
-                && ["cpu", "cpus", "mem", "memory", "disk"].contains(&&*slip.to_lowercase()) =>
-            {
-                Err(Invalid::whole("did you mean `cpu`, `memory` or `disk`?"))
-            }
-            _ => typed(value).map(|Count(count)| (key.clone(), count)),
-        };
-        amount.map_err(|fault| fault.under(&["capacity", &key]))
-    };
-    let capacity = capacity.into_iter().map(amount).collect::<Result<_, _>>()?;
+    let capacity = read_amounts("capacity", capacity)?;
     Ok(HostConfig { name, remote, settings, capacity, providers: Vec::new() })
-}
-
-fn provider(
-    dir: &Dir,
-    host: &Name,
-    [table, key]: [&str; 2],
-    keys: ProviderKeys,
-) -> Result<(Source, ProviderConfig), Invalid> {
-    let ProviderKeys { plugin, settings, mut secrets, mut allow, env, mut tls, proxy } = keys;
-    let plugin = plugin.unwrap_or_else(|| key.to_owned());
-    let (source, stem) = match plugin.contains('/') || plugin.to_lowercase().ends_with(".wasm") {
-        true => (
-            Source::File(dir.join(&plugin)),
-            Path::new(&plugin).file_stem().unwrap_or_default().to_string_lossy(),
-        ),
-        false => (Source::Builtin, plugin.as_str().into()),
-    };
-    let named = |text: &str| text.parse::<Name>().map_err(|cause| Invalid::at(["plugin"], cause));
-    let plugin = named(&stem)?;
-    let name = if table == "remotes" { plugin.clone() } else { named(key)? };
-    if tls.cert.is_some() != tls.key.is_some() {
-        return Err(Invalid::at(["tls"], "give both `cert` and `key`, or neither"));
-    }
-    if proxy.as_ref().is_some_and(|proxy| {
-        !proxy.parse::<http::Uri>().is_ok_and(|uri| uri.scheme_str() == Some("http"))
-    }) {
-        return Err(Invalid::at(["proxy"], "write it like http://proxy.example:3128"));
-    }
-    let secret_files = secrets.values_mut().filter_map(|secret| match secret {
-        Secret::File(path) => Some(path),
-        Secret::Env(_) => None,
-    });
-    for path in [&mut tls.ca, &mut tls.cert, &mut tls.key].into_iter().flatten().chain(secret_files)
-    {
-        *path = dir.join(&path);
-    }
-    for path in
-        allow.programs.iter_mut().chain(&mut allow.sockets).filter(|path| path.contains('/'))
-    {
-        *path = dir.join(&path).to_string_lossy().into_owned();
-    }
-    let config = ProviderConfig {
-        folder: dir.join("providers").join(&**host).join(&*name),
-        image_dirs: image_dirs(&settings)?.iter().map(|path| dir.join(path)).collect(),
-        access: Access { section: format!("{table}.{}", toml_key(key)), grants: allow, tls, proxy },
-        host: host.clone(),
-        name,
-        plugin,
-        settings,
-        env,
-        secrets,
-    };
-    Ok((source, config))
-}
-
-/// The one setting that the agent reads too, since it is what enforces it.
-fn image_dirs(settings: &Map<String, Value>) -> Result<Vec<PathBuf>, Invalid> {
-    let Some(folders) = settings.get("image_dirs") else { return Ok(Vec::new()) };
-    serde_json::from_value(folders.clone())
-        .map_err(|_| Invalid::at(["settings", "image_dirs"], "expected a list of folders"))
-}
-
-fn toml_key(key: &str) -> String {
-    if key.contains(['.', ':']) { format!("\"{key}\"") } else { key.to_owned() }
 }

@@ -25,15 +25,16 @@ impl Choices {
     /// A file that is already there wins, so a flag that differs from it must not pass in silence.
     pub(crate) fn check_against(&self, settings: &Settings, path: &Path) -> Result<()> {
         let agrees = [
-            ("name", self.name.as_ref().is_none_or(|name| *name == settings.name)),
+            ("name", self.name.as_ref().is_none_or(|name| *name == settings.identity.name)),
             (
                 "listen",
-                self.listen.is_none() || listen(self.listen.as_deref()) == Ok(settings.listen),
+                self.listen.is_none()
+                    || listen(self.listen.as_deref()) == Ok(settings.identity.listen),
             ),
             (
                 "advertise",
                 self.advertise.is_none()
-                    || advertised(self.advertise.as_deref(), settings.listen).as_ref()
+                    || advertised(self.advertise.as_deref(), settings.identity.listen).as_ref()
                         == Ok(&settings.address),
             ),
         ];

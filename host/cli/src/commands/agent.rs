@@ -1,13 +1,13 @@
-//! `init`, `invite`, `join` and `agent`.
+//! `init`, `invite`, `join`, `agent` and `reload`.
 
 use std::io;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow, ensure};
 use http::Method;
 use serde_json::json;
 use shoal_agent::{Choices, Dir, Enrolment, read_secret};
-use shoal_model::api::Invitation;
+use shoal_model::api::{Invitation, Reloaded};
 use shoal_model::plural;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
@@ -16,8 +16,8 @@ use tracing_subscriber::prelude::*;
 use super::interruption;
 use crate::RELEASE;
 use crate::args::{Format, Global, Identity, Usage};
-use crate::fleet::{Answer, Fleet};
-use crate::output::{Progress, note, print, print_json};
+use crate::fleet::{Answer, Fleet, Unanswered};
+use crate::output::{self, Progress, note, plain, print, print_json};
 
 impl From<Identity> for Choices {
     fn from(Identity { name, listen, advertise }: Identity) -> Self {
@@ -107,6 +107,28 @@ pub(super) async fn invite(global: &Global, uses: u32, ttl: Duration) -> Result<
         plural(uses, "host")
     ));
     print(token)
+}
+
+pub(super) async fn reload(mut global: Global, force: bool) -> Result<()> {
+    // The file is this machine's, so SHOAL_URL must not send the request to another agent.
+    if global.url.is_none() {
+        let dir = global.dir()?;
+        let path = dir.root().display();
+        ensure!(dir.is_member(), "there is no agent in {path} that this user can read; give --dir");
+        global.dir = Some(dir.root().into());
+    }
+    let (fleet, progress) = (Fleet::connect(&global)?, Progress::start("reloading"));
+    let answer = fleet.call(Method::POST, &format!("reload?force={force}"), None).await;
+    drop(progress);
+    let answer =
+        answer.map_err(|error| match error.is::<Unanswered>() && global.url.is_none() {
+            true => anyhow!("{error}, and restart it if you changed `listen`"),
+            false => error,
+        })?;
+    let Reloaded { agent, changes } = answer.read()?;
+    let lines = changes.iter().map(|change| format!("\n  {}", plain(change))).collect::<String>();
+    let rest = if changes.is_empty() { ", with no change" } else { &lines };
+    output::report(&global, &answer, format!("{agent} reloaded{rest}"))
 }
 
 pub(super) async fn run(global: &Global, attached: bool) -> Result<()> {

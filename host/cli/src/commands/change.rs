@@ -1,8 +1,6 @@
 //! `apply`, `run` and `delete`.
 
 use std::collections::HashSet;
-use std::fs::File;
-use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -11,6 +9,7 @@ use serde_json::{Map, Value, json};
 use shoal_model::api::{OUTCOME_HEADER, Vm};
 use shoal_model::document::{Invalid, MAX_DOCUMENT_BYTES};
 use shoal_model::manifest::{Entry, Manifest};
+use shoal_model::plugin::Plugin;
 use shoal_model::{Name, VmSpec, plural};
 
 use crate::args::{Format, Global, Kind, Run, Usage};
@@ -74,15 +73,7 @@ pub(super) async fn apply(global: &Global, files: &[PathBuf], dry_run: bool) -> 
 }
 
 fn read_manifest(path: &Path) -> Result<Manifest> {
-    let (limit, mut bytes) = (MAX_DOCUMENT_BYTES as u64 + 1, Vec::new());
-    let (name, read) = match path == Path::new("-") {
-        true => ("standard input".into(), io::stdin().take(limit).read_to_end(&mut bytes)),
-        false => (
-            path.to_string_lossy(),
-            File::open(path).and_then(|file| file.take(limit).read_to_end(&mut bytes)),
-        ),
-    };
-    read.with_context(|| format!("cannot read {name}"))?;
+    let (name, bytes) = super::read_input(path, MAX_DOCUMENT_BYTES)?;
     Manifest::parse(&name, &bytes).map_err(|faults| {
         anyhow!(faults.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))
     })
@@ -141,17 +132,20 @@ pub(super) async fn run(global: &Global, run: Run) -> Result<()> {
 }
 
 pub(super) async fn delete(global: &Global, kind: Kind, names: &[Name], force: bool) -> Result<()> {
-    if kind != Kind::Vm {
-        return Err(
-            Usage("only VMs can be deleted; for a host, see `shoal host forget`".into()).into()
-        );
-    }
+    let (route, query) = match kind {
+        Kind::Vm => (kind.route(), format!("?force={force}")),
+        Kind::Plugin => (kind.route(), String::new()),
+        _ => {
+            let limit = "only VMs and plugins can be deleted; for a host, see `shoal host forget`";
+            return Err(Usage(limit.into()).into());
+        }
+    };
     let (fleet, mut results, mut faults) =
         (Fleet::connect(global)?, Results::new(global, false), Vec::new());
     for name in names {
-        match fleet.call(Method::DELETE, &format!("vms/{name}?force={force}"), None).await {
+        match fleet.call(Method::DELETE, &format!("{route}/{name}{query}"), None).await {
             Ok(answer) => results.add("deleted", answer)?,
-            // One name that is wrong is no reason to keep the other VMs.
+            // One name that is wrong is no reason to keep the others.
             Err(error) if crate::fleet::is_not_found(&error) => faults.push(error.to_string()),
             Err(error) => return Err(error),
         }
@@ -178,6 +172,9 @@ impl Results {
         if self.format == Format::Json {
             self.values.push(answer.value);
             return Ok(());
+        }
+        if answer.value["kind"] == "plugin" {
+            return print(format!("plugin {} {verb}", answer.read::<Plugin>()?.name));
         }
         let vm: Vm = answer.read()?;
         let (name, status) = (&vm.spec.name, &vm.status);

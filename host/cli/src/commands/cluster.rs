@@ -8,9 +8,9 @@ use serde_json::{Map, Value};
 use shoal_model::api::Forgotten;
 use shoal_model::{ClusterSettings, Name, plural};
 
-use crate::args::{Format, Global, Usage};
-use crate::fleet::{Answer, Fleet};
-use crate::output::{note, print, print_json, tables, warn_of_one_disk};
+use crate::args::{Global, Usage};
+use crate::fleet::Fleet;
+use crate::output::{note, report, tables};
 
 pub(super) async fn set(global: &Global, pairs: Vec<(String, String)>) -> Result<()> {
     let mut keys = Map::new();
@@ -59,11 +59,4 @@ fn consequences(Forgotten { name, remotes, replaced_vms, failed_vms }: &Forgotte
         nothing if nothing.is_empty() => format!("host {name}"),
         parts => format!("host {name} ({parts})"),
     }
-}
-
-fn report(global: &Global, answer: &Answer, text: String) -> Result<()> {
-    if answer.is_on_one_disk() {
-        warn_of_one_disk();
-    }
-    if global.output == Format::Json { print_json(&answer.value) } else { print(text) }
 }

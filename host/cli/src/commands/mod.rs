@@ -3,16 +3,23 @@
 mod agent;
 mod change;
 mod cluster;
+mod component;
 mod dev;
+mod plugin;
 mod policy;
 mod read;
+mod test;
 mod wait;
 
-use anyhow::Result;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use anyhow::{Context, Result};
 use clap::CommandFactory;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::args::{Cli, ClusterCommand, Command, HostCommand, Kind, PolicyCommand, Usage};
+use crate::args::{Cli, ClusterCommand, Command, HostCommand, Kind, Usage};
 use crate::output;
 
 pub(crate) async fn run(Cli { command, global }: Cli) -> Result<()> {
@@ -23,6 +30,7 @@ pub(crate) async fn run(Cli { command, global }: Cli) -> Result<()> {
             agent::join(&global, token, replace, identity).await
         }
         Command::Agent { attached } => agent::run(&global, attached).await,
+        Command::Reload { force } => agent::reload(global, force).await,
         Command::Dev(_) if global.dir.is_some() => {
             Err(Usage("dev keeps its agents in a temporary folder, so it takes no --dir".into())
                 .into())
@@ -39,10 +47,9 @@ pub(crate) async fn run(Cli { command, global }: Cli) -> Result<()> {
         Command::Wait { kind, name, state, timeout } => {
             wait::wait(&global, kind, &name, &state, timeout).await
         }
-        Command::Policy(PolicyCommand::Set { policy, settings }) => {
-            policy::set(&global, &policy, settings).await
-        }
-        Command::Policy(PolicyCommand::Status) => read::get(&global, Kind::Policy, None).await,
+        Command::Explain { vm } => policy::explain(&global, &vm).await,
+        Command::Plugin(command) => plugin::run(&global, command).await,
+        Command::Policy(command) => policy::run(&global, command).await,
         Command::Host(HostCommand::Forget { name, yes, force }) => {
             cluster::forget(&global, &name, yes, force).await
         }
@@ -55,6 +62,20 @@ pub(crate) async fn run(Cli { command, global }: Cli) -> Result<()> {
         }
         Command::Helper { args } => shoal_runtime::run_helper(&args).await,
     }
+}
+
+/// A file or, for `-`, standard input, with what to call it. It reads one byte past the limit.
+fn read_input(path: &Path, max_bytes: usize) -> Result<(String, Vec<u8>)> {
+    let (limit, mut bytes) = (max_bytes as u64 + 1, Vec::new());
+    let (name, read) = match path == Path::new("-") {
+        true => ("standard input".into(), io::stdin().take(limit).read_to_end(&mut bytes)),
+        false => (
+            path.display().to_string(),
+            File::open(path).and_then(|file| file.take(limit).read_to_end(&mut bytes)),
+        ),
+    };
+    read.with_context(|| format!("cannot read {name}"))?;
+    Ok((name, bytes))
 }
 
 /// Catches Ctrl-C and SIGTERM from now on, and resolves at the first.

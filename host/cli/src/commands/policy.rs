@@ -1,73 +1,137 @@
-//! `policy set`.
+//! `policy` and `explain`.
 
-use std::path::Path;
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
+use anyhow::{Result, bail};
 use http::Method;
 use serde_json::{Value, json};
-use shoal_model::api::{HostState, MAX_PLUGIN_BYTES, Policy, PolicyRequest};
-use shoal_model::plural;
-use shoal_runtime::{LoadError, read_plugin};
+use shoal_model::api::{HostState, Page};
+use shoal_model::policy::PolicyChoice;
+use shoal_model::swap::{Policy, PolicyRequest, Revision, RollbackRequest};
+use shoal_model::{Name, plural};
 
-use crate::args::{Format, Global};
-use crate::fleet::Fleet;
-use crate::output::{Progress, note, print, print_json, warn_of_one_disk};
+use super::component::Component;
+use crate::args::{Candidate, Format, Global, Kind, PolicyCommand, Settings, Usage};
+use crate::fleet::{Answer, Fleet, read};
+use crate::output::{Progress, note, policies, print, print_json, report};
 
-pub(super) async fn set(
-    global: &Global,
-    policy: &Path,
-    settings: Vec<(String, Value)>,
-) -> Result<()> {
-    // By its form alone, so that a file lying about cannot stand in for a built-in.
-    let is_file = policy.extension().is_some() || policy.components().count() > 1;
-    let code = is_file
-        .then(|| read_plugin(policy).with_context(|| format!("cannot read {}", policy.display())))
-        .transpose()?;
-    ensure!(
-        code.as_ref().is_none_or(|code| code.len() <= MAX_PLUGIN_BYTES),
-        "{} {}",
-        policy.display(),
-        LoadError::TooLarge
-    );
-    let name = policy.file_stem().unwrap_or_default().to_string_lossy().parse();
-    let name = name.map_err(|cause| anyhow!("a policy is named after its file, and {cause}"))?;
-    let code = code.map(|code| BASE64_STANDARD.encode(code));
-    let request =
-        PolicyRequest { name, code, digest: None, settings: settings.into_iter().collect() };
-
-    let (fleet, progress) = (
-        Fleet::connect(global)?,
-        Progress::start(&format!("loading {} on every agent", request.name)),
-    );
-    let answer = fleet.call(Method::PUT, "policy", Some(&json!(request))).await?;
-    drop(progress);
-    let Policy { choice, status, .. } = answer.read()?;
-    let behind = |is_up| {
-        let agents = status
-            .agents
-            .iter()
-            .filter(|agent| !agent.current && (agent.state == HostState::Up) == is_up);
-        agents.map(|agent| &*agent.agent).collect::<Vec<_>>().join(", ")
-    };
-    let (away, failing) = (behind(false), behind(true));
-    let using = status.agents.iter().filter(|agent| agent.current).count();
-    match global.output {
-        Format::Json => print_json(&answer.value)?,
-        Format::Table => {
-            print(format!("policy {} is in use on {}", choice.name, plural(using, "agent")))?
+pub(super) async fn run(global: &Global, command: PolicyCommand) -> Result<()> {
+    match command {
+        PolicyCommand::Set(candidate) => {
+            let answer = send(global, Method::PUT, "policy", candidate).await?;
+            report_swap(global, &answer)
         }
+        PolicyCommand::Simulate { candidate, limit } => {
+            let path = format!("policy/simulate?limit={limit}");
+            let answer = send(global, Method::POST, &path, candidate).await?;
+            report(global, &answer, policies::simulation(&answer.read()?))
+        }
+        PolicyCommand::Shadow { policy, settings, stop } => {
+            shadow(global, policy, settings, stop).await
+        }
+        PolicyCommand::Rollback { to } => roll_back(global, to).await,
+        PolicyCommand::Status => super::read::get(global, Kind::Policy, None).await,
+        PolicyCommand::History => history(global).await,
     }
-    if answer.is_on_one_disk() {
-        warn_of_one_disk();
-    }
+}
+
+pub(super) async fn explain(global: &Global, vm: &Name) -> Result<()> {
+    let answer = Fleet::connect(global)?.get(&format!("vms/{vm}/decision")).await?;
+    report(global, &answer, policies::explanation(&answer.read()?))
+}
+
+async fn send(global: &Global, method: Method, path: &str, candidate: Candidate) -> Result<Answer> {
+    let Candidate { policy, settings } = candidate;
+    let settings = settings.into_map()?;
+    let (name, code) = match Component::bare_name(&policy) {
+        Some(name) => (name, None),
+        None => Component::read(&policy).map(|file| (file.name.clone(), Some(file.to_base64())))?,
+    };
+    let (fleet, _progress) = (Fleet::connect(global)?, Progress::start(&format!("trying {name}")));
+    let request = PolicyRequest { name, code, digest: None, settings };
+    fleet.call(method, path, Some(&json!(request))).await
+}
+
+fn report_swap(global: &Global, answer: &Answer) -> Result<()> {
+    let Policy { choice, status, .. } = answer.read()?;
+    let using = status.agents.iter().filter(|agent| agent.current).count();
+    report(
+        global,
+        answer,
+        format!("policy {} is in use on {}", choice.name, plural(using, "agent")),
+    )?;
+    let behind = status.agents.iter().filter(|agent| !agent.current);
+    let (failing, away): (Vec<_>, Vec<_>) = behind.partition(|agent| agent.state == HostState::Up);
     if !away.is_empty() {
-        note(format!("note: these agents are unreachable, and take it on return: {away}"));
+        let names = away.iter().map(|agent| &*agent.agent).collect::<Vec<_>>().join(", ");
+        note(format!("note: these agents are unreachable, and take it on return: {names}"));
     }
-    ensure!(
-        failing.is_empty(),
-        "these agents have not loaded it yet, and keep trying; see their logs: {failing}"
-    );
+    if status.shadow == Some(choice.name) {
+        note("note: a shadow of this name still runs; end it with `shoal policy shadow --stop`");
+    }
+    if !failing.is_empty() {
+        let causes = failing.iter().map(|agent| {
+            agent
+                .message
+                .clone()
+                .unwrap_or_else(|| format!("{} has not loaded it yet", agent.agent))
+        });
+        let causes = causes.collect::<Vec<_>>().join("\n");
+        bail!("{causes}\nThey keep trying; `shoal policy rollback` goes back.");
+    }
     Ok(())
+}
+
+async fn shadow(
+    global: &Global,
+    policy: Option<PathBuf>,
+    settings: Settings,
+    stop: bool,
+) -> Result<()> {
+    let Some(policy) = policy else {
+        if !settings.into_map()?.is_empty() {
+            return Err(Usage("name the policy that --set is for".into()).into());
+        }
+        let method = if stop { Method::DELETE } else { Method::GET };
+        let answer = Fleet::connect(global)?.call(method, "policy/shadow", None).await?;
+        return report(global, &answer, policies::shadow(&answer.read()?, stop));
+    };
+    let answer = send(global, Method::PUT, "policy/shadow", Candidate { policy, settings }).await?;
+    let PolicyChoice { name, .. } = answer.read()?;
+    report(global, &answer, format!("{name} runs beside the live policy, and decides nothing"))?;
+    note("`shoal policy shadow` shows how it compares, and --stop ends it");
+    Ok(())
+}
+
+async fn revisions(fleet: &Fleet) -> Result<(Value, Vec<Revision>)> {
+    let list = fleet.list("policy/history").await?;
+    let Page { items, .. } = read(&list)?;
+    Ok((list, items))
+}
+
+async fn history(global: &Global) -> Result<()> {
+    match revisions(&Fleet::connect(global)?).await? {
+        (list, _) if global.output == Format::Json => print_json(&list),
+        (_, none) if none.is_empty() => {
+            note("No policy has been set, so the cluster uses spread.");
+            Ok(())
+        }
+        (_, revisions) => print(policies::history(&revisions)),
+    }
+}
+
+async fn roll_back(global: &Global, to: Option<u64>) -> Result<()> {
+    let (fleet, progress) = (Fleet::connect(global)?, Progress::start("rolling back"));
+    // By number, since a request may be sent twice, and the second would undo the first.
+    let to = match to {
+        Some(to) => Some(to),
+        None => {
+            let plan = fleet.call(Method::POST, "policy/rollback?dry_run=true", None).await?;
+            plan.read::<RollbackRequest>()?.to
+        }
+    };
+    let request = json!(RollbackRequest { to });
+    let answer = fleet.call(Method::POST, "policy/rollback", Some(&request)).await?;
+    drop(progress);
+    report_swap(global, &answer)
 }

@@ -6,11 +6,12 @@ use http_body_util::BodyExt;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use shoal_model::api::Vm;
+use shoal_model::plugin::Plugin;
 use shoal_model::{Event, Name};
 
 use crate::args::{Format, Global, Kind, Usage};
 use crate::fleet::{Fleet, read};
-use crate::output::{self, details, note, print, print_json, tables};
+use crate::output::{self, details, note, policies, print, print_json, tables};
 
 impl Kind {
     pub(super) fn route(self) -> &'static str {
@@ -19,6 +20,8 @@ impl Kind {
             Self::Host => "hosts",
             Self::Event => "events",
             Self::Policy => "policy",
+            Self::Plugin => "plugins",
+            Self::Decision => "decisions",
             Self::Cluster => "cluster",
         }
     }
@@ -32,6 +35,7 @@ pub(super) async fn get(global: &Global, kind: Kind, name: Option<Name>) -> Resu
             return Err(Usage(format!("there is only one {route}, so give no name")).into());
         }
         (Kind::Event, Some(name)) => fleet.list(&format!("events?name={name}")).await?,
+        (Kind::Decision, Some(name)) => fleet.get(&format!("vms/{name}/decision")).await?.value,
         (_, Some(name)) => fleet.get(&format!("{route}/{name}")).await?.value,
         (_, None) => fleet.list(route).await?,
     };
@@ -46,7 +50,9 @@ pub(super) async fn get(global: &Global, kind: Kind, name: Option<Name>) -> Resu
         Kind::Vm => tables::vms(&items(&value)?),
         Kind::Host => tables::hosts(&items(&value)?),
         Kind::Event => tables::events(&items(&value)?),
-        Kind::Policy => tables::policy(&read(&value)?),
+        Kind::Policy => policies::status(&read(&value)?),
+        Kind::Plugin => tables::plugins(&items(&value)?),
+        Kind::Decision => policies::decisions(&items(&value)?),
         Kind::Cluster => tables::cluster(&read(&value)?),
     })
 }
@@ -60,11 +66,18 @@ pub(super) async fn describe(global: &Global, kind: Kind, name: Option<Name>) ->
     if matches!(kind, Kind::Event | Kind::Policy | Kind::Cluster) {
         return get(global, kind, name).await;
     }
-    let name = name.ok_or_else(|| Usage("name the VM or host to describe".into()))?;
+    let name = name.ok_or_else(|| Usage("name the VM, host or plugin to describe".into()))?;
+    if kind == Kind::Decision {
+        return super::policy::explain(global, &name).await;
+    }
     let fleet = Fleet::connect(global)?;
     let object = fleet.get(&format!("{}/{name}", kind.route())).await?;
     if global.output == Format::Json {
         return print_json(&object.value);
+    }
+    if kind == Kind::Plugin {
+        let Plugin { name, shape, status, .. } = object.read()?;
+        return print(details::shape(&name, &shape, Some(&status)));
     }
     let singular = kind.route().trim_end_matches('s');
     // Events bear the name that a VM was given, not its alias.

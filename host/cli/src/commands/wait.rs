@@ -38,7 +38,7 @@ pub(super) async fn wait(
                 .collect(),
         ),
         Kind::Host => ("host", vec!["up".into(), "unreachable".into(), "lost".into()]),
-        Kind::Event | Kind::Policy | Kind::Cluster => {
+        _ => {
             return Err(Usage("only a VM or a host can be waited for".into()).into());
         }
     };

@@ -4,16 +4,21 @@ use std::fmt::Display;
 
 use serde_json::Value;
 use shoal_model::api::{Host, OtherCopy, Vm};
-use shoal_model::{Event, OnHostLost, Size};
+use shoal_model::plugin::{PluginStatus, Shape};
+use shoal_model::{Event, Name, OnHostLost, Size};
 
-use super::tables::{self, share, table};
+use super::tables::{self, share, short, table};
 
 /// Labelled lines, leaving out what is empty.
 #[derive(Default)]
-struct Sheet(Vec<[String; 2]>);
+pub(super) struct Sheet(Vec<[String; 2]>);
 
 impl Sheet {
-    fn add(&mut self, label: &str, values: impl IntoIterator<Item = impl Display>) -> &mut Self {
+    pub(super) fn add(
+        &mut self,
+        label: &str,
+        values: impl IntoIterator<Item = impl Display>,
+    ) -> &mut Self {
         let mut label = format!("{label}:");
         for value in
             values.into_iter().map(|value| value.to_string()).filter(|value| !value.is_empty())
@@ -31,8 +36,12 @@ impl Sheet {
         self.add(label, pairs.into_iter().map(|(key, value)| format!("{key}={value}")))
     }
 
+    pub(super) fn finish(&mut self) -> String {
+        table(std::mem::take(&mut self.0))
+    }
+
     fn with_events(&mut self, events: &[Event]) -> String {
-        let facts = table(std::mem::take(&mut self.0));
+        let facts = self.finish();
         if events.is_empty() { facts } else { format!("{facts}\n\n{}", tables::events(events)) }
     }
 }
@@ -92,10 +101,11 @@ pub(crate) fn host(Host { name, settings, status, .. }: &Host, events: &[Event])
     let share = |resource: &str| share(resource, &status.used, &status.capacity);
     let providers = status.providers.iter().map(|provider| {
         format!(
-            "{}: {}{}",
+            "{}: {}{}{}",
             provider.name,
             if provider.ready { "" } else { "not ready: " },
-            provider.message
+            provider.message,
+            provider.digest.map(|digest| format!(" (code {})", short(digest))).unwrap_or_default(),
         )
     });
     Sheet::default()
@@ -127,4 +137,31 @@ pub(crate) fn host(Host { name, settings, status, .. }: &Host, events: &[Event])
         .add("Images", &status.images)
         .add("Unknown VMs", &status.unknown_vms)
         .with_events(events)
+}
+
+/// What each import may need from `agent.toml`.
+const GRANTS: [(&str, &str); 5] = [
+    ("programs", "allow.programs, to run programs"),
+    ("jobs", "allow.programs or allow.origins, to run jobs"),
+    ("http", "allow.origins, to make requests"),
+    ("sockets", "allow.sockets, to open streams"),
+    ("files", "settings.image_dirs, to find images"),
+];
+
+pub(crate) fn shape(name: &Name, shape: &Shape, status: Option<&PluginStatus>) -> String {
+    let grants = GRANTS.iter().filter(|(import, _)| shape.imports.iter().any(|one| one == import));
+    Sheet::default()
+        .add("Name", [name])
+        .add("Kind", [shape.kind])
+        .add("Digest", [shape.digest])
+        .add("Size", [format!("{}KiB", shape.size_bytes.div_ceil(1024))])
+        .add("Interface", [format!("shoal:plugin@{}", shape.interface)])
+        .add("Exports", [shape.exports.join(", ")])
+        .add("Imports", [shape.imports.join(", ")])
+        .add("May need", grants.map(|(_, grant)| grant))
+        .add(
+            "Pushed",
+            status.map(|status| format!("by {}, at {}", status.pushed_by, status.pushed_at)),
+        )
+        .finish()
 }

@@ -1,6 +1,7 @@
 //! Results go to standard output, and everything else to standard error.
 
 pub(crate) mod details;
+pub(crate) mod policies;
 mod progress;
 pub(crate) mod tables;
 
@@ -13,6 +14,8 @@ use serde_json::Value;
 use shoal_model::Timestamp;
 use shoal_model::api::Vm;
 
+use crate::args::{Format, Global};
+use crate::fleet::Answer;
 pub(crate) use progress::Progress;
 
 /// Whoever read standard output has stopped, as `head` does. That is no failure.
@@ -34,6 +37,14 @@ pub(crate) fn print(text: impl Display) -> Result<()> {
 
 pub(crate) fn print_json(value: &Value) -> Result<()> {
     print(serde_json::to_string_pretty(value)?)
+}
+
+/// Prints an agent's answer: as it came, or else as `text`.
+pub(crate) fn report(global: &Global, answer: &Answer, text: String) -> Result<()> {
+    if answer.is_on_one_disk() {
+        warn_of_one_disk();
+    }
+    if global.output == Format::Json { print_json(&answer.value) } else { print(text) }
 }
 
 pub(crate) fn note(text: impl Display) {

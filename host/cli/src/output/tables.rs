@@ -2,8 +2,9 @@
 
 use comfy_table::Table;
 use comfy_table::presets::NOTHING;
-use shoal_model::api::{Cluster, Host, Policy, Vm};
-use shoal_model::{Event, Name, Resources, Severity, Size, clip};
+use shoal_model::api::{Cluster, Host, Vm};
+use shoal_model::plugin::Plugin;
+use shoal_model::{Digest, Event, Name, Resources, Severity, Size, clip};
 
 use super::{age, plain};
 
@@ -17,8 +18,19 @@ pub(super) fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>)
     table.trim_fmt()
 }
 
-fn headed<const N: usize>(head: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
-    table(std::iter::once(head.map(String::from)).chain(rows))
+/// Empty if there are no rows.
+pub(super) fn headed<const N: usize>(
+    head: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> String {
+    let mut rows = rows.peekable();
+    let head = rows.peek().map(|_| head.map(String::from));
+    table(head.into_iter().chain(rows))
+}
+
+/// Enough of a digest to tell two apart.
+pub(super) fn short(digest: Digest) -> String {
+    digest.hex()[..12].into()
 }
 
 pub(super) fn or_dash(value: Option<impl ToString>) -> String {
@@ -99,26 +111,12 @@ pub(crate) fn events(events: &[Event]) -> String {
     headed(["AGE", "TYPE", "OBJECT", "REASON", "MESSAGE"], events.iter().map(row))
 }
 
-pub(crate) fn policy(policy: &Policy) -> String {
-    let choice = &policy.choice;
-    let facts = table([
-        ["Policy:".into(), choice.name.to_string()],
-        [
-            "Code:".into(),
-            choice.digest.map_or_else(|| "built in".into(), |digest| digest.to_string()),
-        ],
-        ["Settings:".into(), serde_json::json!(choice.settings).to_string()],
-    ]);
-    let rows = policy.status.agents.iter().map(|agent| {
-        let current = if agent.current { "yes" } else { "no" };
-        [
-            agent.agent.to_string(),
-            agent.state.to_string(),
-            or_dash(agent.policy.as_ref()),
-            current.into(),
-        ]
-    });
-    format!("{facts}\n\n{}", headed(["AGENT", "STATE", "POLICY", "CURRENT"], rows))
+pub(crate) fn plugins(plugins: &[Plugin]) -> String {
+    let row = |Plugin { name, shape, status, .. }: &Plugin| {
+        let (kind, by) = (shape.kind.to_string(), status.pushed_by.to_string());
+        [name.to_string(), kind, age(status.pushed_at), by, shape.digest.to_string()]
+    };
+    headed(["NAME", "KIND", "PUSHED", "BY", "DIGEST"], plugins.iter().map(row))
 }
 
 pub(crate) fn cluster(Cluster { lost_after, queue_limit, status, .. }: &Cluster) -> String {

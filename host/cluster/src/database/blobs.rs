@@ -18,6 +18,17 @@ impl Database {
         Ok(transaction.commit()?)
     }
 
+    pub fn blob_digests(&self) -> Result<Vec<Digest>> {
+        let mut query = self.connection.prepare("SELECT digest FROM blobs WHERE number = 0")?;
+        let digests = query.query_map([], |row| row.get(0).map(Digest))?;
+        Ok(digests.collect::<rusqlite::Result<_>>()?)
+    }
+
+    pub fn remove_blob(&mut self, digest: &Digest) -> Result<()> {
+        self.connection.execute("DELETE FROM blobs WHERE digest = ?", [digest.0])?;
+        Ok(())
+    }
+
     /// None past the last piece, and for an unknown digest.
     pub fn blob_piece(&self, digest: &Digest, number: u32) -> Result<Option<Vec<u8>>> {
         let sql = "SELECT bytes FROM blobs WHERE digest = ? AND number = ?";

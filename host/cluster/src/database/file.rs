@@ -7,6 +7,7 @@ use std::path::Path;
 use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 use rusqlite::{Connection, OpenFlags};
 
+use super::decisions::PRUNE_AFTER_BYTES;
 use super::{Database, Result, StoreError};
 
 /// Kept in `user_version`.
@@ -28,17 +29,24 @@ const SCHEMA: &str = "
         id TEXT NOT NULL UNIQUE, last_at INTEGER NOT NULL, count INTEGER NOT NULL,
         kind TEXT NOT NULL, name TEXT NOT NULL, body TEXT NOT NULL
     );
+    CREATE TABLE decisions (
+        uid BLOB NOT NULL UNIQUE, at INTEGER NOT NULL, ranked INTEGER NOT NULL, body TEXT NOT NULL
+    );
     CREATE TABLE counters (name TEXT PRIMARY KEY, value INTEGER NOT NULL);
 ";
 
 impl Database {
+    fn over(connection: Connection) -> Self {
+        Self { connection, fingerprint: 0, unpruned_bytes: PRUNE_AFTER_BYTES }
+    }
+
     /// Makes an empty ledger in a new or empty file. The path may be one of SQLite's URIs.
     pub fn create(path: &Path) -> Result<Self> {
         let connection = Connection::open(path)?;
         configure(&connection)?;
         connection
             .execute_batch(&format!("BEGIN; {SCHEMA} PRAGMA user_version = {FORMAT}; COMMIT;"))?;
-        Ok(Self { connection, fingerprint: 0 })
+        Ok(Self::over(connection))
     }
 
     pub fn in_memory() -> Result<Self> {
@@ -65,7 +73,7 @@ impl Database {
         if verdict != "ok" {
             return damaged(verdict.lines().last().unwrap_or_default());
         }
-        let mut database = Self { connection, fingerprint: 0 };
+        let mut database = Self::over(connection);
         let (mut stored, mut found) = (0, 0);
         database.each_hash(|_, hash| stored ^= hash)?;
         database.each_record(|record| found ^= record.hash())?;

@@ -3,6 +3,7 @@
 //! Invariant: a commit is all or nothing, and is synced before it returns.
 
 mod blobs;
+mod decisions;
 mod events;
 mod file;
 mod records;
@@ -11,6 +12,7 @@ use rusqlite::{Connection, ErrorCode, OptionalExtension, ffi, params};
 use shoal_model::{Event, Uid};
 
 use crate::{Author, Record};
+pub use decisions::{RECENT_DECISIONS, StoredDecision};
 pub use events::EventQuery;
 use file::FORMAT;
 
@@ -100,6 +102,8 @@ pub struct Database {
     connection: Connection,
     /// The XOR of every record's hash.
     fingerprint: u128,
+    /// Of decisions written since they were last pruned.
+    unpruned_bytes: usize,
 }
 
 impl Database {

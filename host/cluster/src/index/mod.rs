@@ -6,6 +6,7 @@
 mod entry;
 mod fleet;
 mod names;
+mod plugins;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
@@ -13,10 +14,11 @@ use std::sync::Arc;
 use shoal_model::policy::{LabelList, Load};
 use shoal_model::{ClusterSettings, Digest, MemberId, Name, Resources, Uid, Want};
 
-use crate::kinds::{Advert, Claim, Departure, Member, PolicySetting, Setting, Token};
+use crate::kinds::{Advert, Claim, Departure, Member, Setting, Token};
 use crate::{Body, Change, Record};
 pub use entry::{ClaimHead, Replica, Standing, VmEntry};
 pub use fleet::{Fleet, Fronted};
+pub use plugins::Plugins;
 
 /// How many of the latest distinct wants are remembered, for queued VMs to share.
 const SHARED_WANTS: usize = 16;
@@ -36,7 +38,8 @@ pub enum Touched {
     Fleet,
     /// A member has left, or the settings have changed.
     Cluster,
-    Policy,
+    /// The policy, its shadow or a pushed plugin.
+    Plugins,
     Nothing,
 }
 
@@ -49,7 +52,7 @@ pub struct Index {
     /// This agent's own choices that are not yet on disk as assignments.
     in_flight: HashMap<Uid, (Name, Resources, LabelList)>,
     tokens: HashMap<Digest, (Uid, Name)>,
-    policy: Option<PolicySetting>,
+    pub plugins: Plugins,
     pub settings: ClusterSettings,
     shared_wants: VecDeque<Arc<[Want]>>,
 }
@@ -59,6 +62,7 @@ impl Index {
         match change {
             Change::Put(record) => self.put(record).unwrap_or(Touched::Nothing),
             Change::Purged(uid) if self.vms.contains_key(uid) => self.purge_vm(*uid),
+            Change::Purged(uid) if self.plugins.remove(*uid) => Touched::Plugins,
             Change::Purged(uid) => {
                 self.tokens.retain(|_, (token, _)| token != uid);
                 if self.fleet.remove(*uid) { Touched::Fleet } else { Touched::Nothing }
@@ -75,10 +79,6 @@ impl Index {
                 self.tokens.insert(token.hash, (record.uid, token.account));
                 return None;
             }
-            PolicySetting::KIND => {
-                self.policy = Some(record.read()?);
-                return Some(Touched::Policy);
-            }
             Setting::KIND => {
                 let Setting { key, value, .. } = record.read()?;
                 // A later release may have more keys.
@@ -89,6 +89,7 @@ impl Index {
                 self.put_departure(record.uid, record.read()?);
                 return Some(Touched::Cluster);
             }
+            kind if Plugins::KINDS.contains(&kind) => return self.plugins.put(record),
             kind if VmEntry::KINDS.contains(&kind) => return Some(self.put_vm(record)),
             _ => return None,
         }
@@ -198,9 +199,5 @@ impl Index {
     /// The account of the token with this hash.
     pub fn account(&self, hash: &Digest) -> Option<&Name> {
         self.tokens.get(hash).map(|(_, account)| account)
-    }
-
-    pub fn policy(&self) -> Option<&PolicySetting> {
-        self.policy.as_ref()
     }
 }

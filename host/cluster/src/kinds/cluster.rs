@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use shoal_model::policy::PolicyChoice;
 use shoal_model::{Digest, HostAdvert, MemberId, Name, Timestamp, Uid};
 
 use crate::Body;
@@ -55,9 +54,19 @@ pub struct Advert {
     pub sequence: u64,
     pub address: String,
     pub version: String,
-    /// The name of the policy that it uses, and the digest of the whole choice.
-    pub policy: Option<(Name, Digest)>,
+    pub policy: Option<PolicyTag>,
+    /// Why it has no policy.
+    pub policy_fault: Option<String>,
     pub hosts: Vec<Arc<HostAdvert>>,
+}
+
+/// The policy that an agent uses.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PolicyTag {
+    pub name: Name,
+    pub code: Digest,
+    /// Of the whole choice, settings included.
+    pub stamp: Digest,
 }
 
 impl Body for Advert {
@@ -65,27 +74,6 @@ impl Body for Advert {
 
     fn rank(&self) -> [u64; 3] {
         [self.sequence, 0, 0]
-    }
-}
-
-/// The cluster's policy.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct PolicySetting {
-    pub choice: PolicyChoice,
-    pub generation: u64,
-    pub writer: MemberId,
-    pub at: Timestamp,
-}
-
-impl PolicySetting {
-    pub const UID: Uid = Uid { origin: 0, counter: 1 };
-}
-
-impl Body for PolicySetting {
-    const KIND: &'static str = "policy";
-
-    fn rank(&self) -> [u64; 3] {
-        [self.generation, self.writer.to_u64(), 0]
     }
 }
 

@@ -1,11 +1,13 @@
 //! The kinds of record, each with its one writer and its rule for merging.
 
 mod cluster;
+mod plugin;
 mod vm;
 
 pub use cluster::{
-    Advert, Departure, Invitation, Member, PolicySetting, Seat, Setting, Sponsor, Token,
+    Advert, Departure, Invitation, Member, PolicyTag, Seat, Setting, Sponsor, Token,
 };
+pub use plugin::{PolicySetting, Pushed, ShadowSetting};
 pub use vm::{
     Answer, Assignment, AssignmentId, Claim, Decision, Deletion, Held, Intent, Target, Vouch,
     Withdrawal, Yielded,

@@ -70,13 +70,17 @@ pub fn check_depth<'a>(
 impl Document {
     /// The format follows `file`'s extension, or else the look of the text.
     pub fn parse(file: &str, bytes: &[u8]) -> Result<Self, FileError> {
+        Self::parse_within(file, bytes, MAX_DOCUMENT_BYTES)
+    }
+
+    pub fn parse_within(file: &str, bytes: &[u8], max_bytes: usize) -> Result<Self, FileError> {
         let fault = |line, message: String| FileError {
             file: file.to_owned(),
             line,
             invalid: Invalid::whole(message),
         };
-        if bytes.len() > MAX_DOCUMENT_BYTES {
-            let limit = MAX_DOCUMENT_BYTES >> 20;
+        if bytes.len() > max_bytes {
+            let limit = max_bytes >> 20;
             return Err(fault(None, format!("it is larger than {limit}MiB; split it")));
         }
         let text = decode(bytes)
@@ -86,6 +90,10 @@ impl Document {
         let format = Format::of(file, &text);
         let values = format.parse(&text).map_err(|(line, message)| fault(line, message))?;
         Ok(Self { file: file.to_owned(), text, format, values })
+    }
+
+    pub fn values(&self) -> &[Value] {
+        &self.values
     }
 
     /// Reads the first document as `T`.

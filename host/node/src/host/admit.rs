@@ -12,6 +12,7 @@ use shoal_model::{HostAdvert, Name, Phase, Rejection, Resources, Rule, Subject, 
 use shoal_placement::{Grant, check_rules};
 
 use super::holding::Holding;
+use super::{Place, Survey};
 use crate::Node;
 use crate::error::Result;
 use crate::node::{State, instant};
@@ -58,7 +59,10 @@ impl Node {
         if let Some(fault) = &state.disk_fault {
             return Err(Rejection::new(host, Rule::AgentDiskFull, fault.to_string()).into());
         }
-        let local = state.hosts.local.get_mut(host).ok_or_else(not_here)?;
+        // A reload may have come while the provider was asked.
+        let local = state.hosts.local.get_mut(host);
+        let local = local.filter(|local| local.providers.contains_key(&grant.provider));
+        let local = local.ok_or_else(not_here)?;
         check_rules(&local.advert, spec, &grant.size)?;
         let unknown = local.unknown_size();
         let held = local.book.hold(&local.advert, &unknown, uid, grant.clone(), instant());
@@ -87,12 +91,13 @@ impl Node {
         let order = Order { uid, spec: spec.clone(), size, boot: 0, has_run: false };
         // A VM that a real provider refuses must not be pretended by a simulated one beside it.
         let serving = || host.providers.iter().filter(|status| status.serves(spec));
-        let any_real = serving().any(|status| !status.simulated);
+        let any_real =
+            serving().any(|status| self.read_survey(&host.name, &status.name, |one| one.is_real));
         let mut rejection =
             Rejection::new(&host.name, Rule::ProviderNotReady, "has no provider that is ready");
         for status in serving().filter(|status| status.ready && status.simulated != any_real) {
-            let Some(setup) = self.provider_of(&host.name, &status.name) else { continue };
-            let (rule, cause) = match setup.provider.validate(&order).await {
+            let Some(provider) = self.provider_of(&host.name, &status.name) else { continue };
+            let (rule, cause) = match provider.validate(&order).await {
                 Ok(mut size) => {
                     size += &order.size;
                     return Ok(Grant { provider: status.name.clone(), size });
@@ -201,7 +206,7 @@ impl Node {
     ) -> Holding {
         let now = self.now();
         let held = Held {
-            simulated: self.is_simulated(&host, &provider),
+            simulated: self.read_survey(&host, &provider, |one| one.description.simulated),
             provider,
             size,
             boot,
@@ -234,7 +239,10 @@ impl Node {
                 if let Some(grant) =
                     hosts.local.get_mut(host).and_then(|local| local.book.admit(uid, instant()))
                 {
-                    hosts.held.insert(uid, host.clone());
+                    hosts.held.insert(
+                        uid,
+                        Place { host: host.clone(), provider: grant.provider.clone() },
+                    );
                     return Ok(grant);
                 }
             }
@@ -244,7 +252,9 @@ impl Node {
 
     pub(super) fn free_room(&self, uid: Uid) {
         let hosts = &mut self.state.lock().hosts;
-        if let Some(local) = hosts.held.remove(&uid).and_then(|host| hosts.local.get_mut(&host)) {
+        if let Some(local) =
+            hosts.held.remove(&uid).and_then(|place| hosts.local.get_mut(&place.host))
+        {
             local.book.release(uid);
         }
         if hosts.orphans.remove(&uid) {
@@ -252,10 +262,10 @@ impl Node {
         }
     }
 
-    fn is_simulated(&self, host: &Name, provider: &Name) -> bool {
+    fn read_survey(&self, host: &Name, provider: &Name, flag: fn(&Survey) -> bool) -> bool {
         let state = self.state.lock();
         let survey = state.hosts.local.get(host).and_then(|local| local.providers.get(provider));
-        survey.is_some_and(|survey| survey.description.simulated)
+        survey.is_some_and(flag)
     }
 
     /// The host's next claim on a VM. Only the VM's tender may call this.

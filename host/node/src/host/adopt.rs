@@ -7,6 +7,7 @@ use shoal_cluster::{Body, Marks, Record, VmEntry};
 use shoal_model::{Name, Power, Resources, Subject, Uid, VmSpec};
 use shoal_placement::Grant;
 
+use super::Place;
 use super::holding::Holding;
 use crate::Node;
 use crate::error::Result;
@@ -84,7 +85,8 @@ impl Node {
         write.events.extend(event);
         self.publish(write).await?;
         let hosts = &mut self.state.lock().hosts;
-        hosts.held.insert(uid, holding.host.clone());
+        let (host, provider) = (holding.host.clone(), holding.held.provider.clone());
+        hosts.held.insert(uid, Place { host, provider });
         if let Some(local) = hosts.local.get_mut(&holding.host) {
             local.book.restore(uid, holding.held.size.clone());
             let lists = local.providers.values_mut().filter_map(|survey| survey.unknown.as_mut());

@@ -4,6 +4,7 @@ mod admit;
 mod adopt;
 mod advert;
 mod holding;
+mod setup;
 mod tend;
 mod wish;
 
@@ -11,19 +12,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use shoal_model::provider::{Description, Order, Owned};
-use shoal_model::{HostAdvert, Name, Resources, Timestamp, Uid};
+use shoal_model::{Digest, HostAdvert, Name, Resources, Timestamp, Uid};
 use shoal_placement::Book;
 
 use crate::error::Result;
-use crate::{HostSetup, Node, ProviderSetup};
+use crate::{HostSetup, Node, Provider, ProviderSetup};
 pub(crate) use admit::Declined;
 use tend::Tender;
 
 #[derive(Default)]
 pub(crate) struct Hosts {
+    setups: Vec<HostSetup>,
     local: BTreeMap<Name, LocalHost>,
-    /// The host of each VM that has been admitted here and not yet removed.
-    held: BTreeMap<Uid, Name>,
+    /// Each VM that has been admitted here and not yet removed.
+    held: BTreeMap<Uid, Place>,
     /// Held VMs whose claim a mark has removed.
     orphans: BTreeSet<Uid>,
     tenders: BTreeMap<Uid, Tender>,
@@ -41,6 +43,12 @@ pub struct Tenancy {
     pub ended: bool,
 }
 
+#[derive(Clone, PartialEq)]
+struct Place {
+    host: Name,
+    provider: Name,
+}
+
 struct LocalHost {
     advert: Arc<HostAdvert>,
     since: Timestamp,
@@ -53,6 +61,8 @@ struct LocalHost {
 struct Survey {
     /// Kept through a fault, so that the host's capacity does not jump.
     description: Description,
+    /// It has described itself at least once, and as no simulation.
+    is_real: bool,
     fault: Option<String>,
     /// Its VMs that this agent does not know. None until it has listed them.
     unknown: Option<Vec<Owned>>,
@@ -61,6 +71,15 @@ struct Survey {
 impl Hosts {
     pub(crate) fn holds(&self, uid: Uid) -> bool {
         self.held.contains_key(&uid)
+    }
+
+    pub(crate) fn provider_digests(&self) -> impl Iterator<Item = Digest> {
+        self.setups.iter().flat_map(|host| &host.providers).filter_map(|provider| provider.digest)
+    }
+
+    fn provider(&self, host: &Name, provider: &Name) -> Option<&ProviderSetup> {
+        let host = self.setups.iter().find(|setup| setup.name == *host)?;
+        host.providers.iter().find(|setup| setup.name == *provider)
     }
 }
 
@@ -75,12 +94,8 @@ impl LocalHost {
 }
 
 impl Node {
-    fn setup_of(&self, host: &Name) -> Option<&HostSetup> {
-        self.config.hosts.iter().find(|setup| setup.name == *host)
-    }
-
-    fn provider_of(&self, host: &Name, provider: &Name) -> Option<&ProviderSetup> {
-        self.setup_of(host)?.providers.iter().find(|setup| setup.name == *provider)
+    fn provider_of(&self, host: &Name, provider: &Name) -> Option<Arc<dyn Provider>> {
+        self.state.lock().hosts.provider(host, provider).map(|setup| setup.provider.clone())
     }
 
     /// A VM that one of this agent's hosts holds.

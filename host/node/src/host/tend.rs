@@ -183,7 +183,7 @@ impl Node {
             Power::Stopped => Goal::Stopped,
         };
         let outcome = match self.provider_of(&holding.host, &holding.held.provider) {
-            Some(setup) => setup.provider.step(&holding.order(uid), goal).await,
+            Some(provider) => provider.step(&holding.order(uid), goal).await,
             None => Err(ProviderError::TryAgain(format!(
                 "{} no longer has the provider {}; put it back in agent.toml",
                 holding.host, holding.held.provider

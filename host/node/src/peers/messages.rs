@@ -10,6 +10,8 @@ use shoal_cluster::Record;
 use shoal_model::policy::PolicyChoice;
 use shoal_model::{Digest, Event, Name, Rejection, Resources, Timestamp, Uid, VmSpec};
 
+use crate::policy::Tally;
+
 /// A message takes no more records once it is this large.
 pub(super) const MESSAGE_BYTES: usize = 1 << 20;
 
@@ -71,6 +73,10 @@ pub(crate) enum Request {
         digest: Digest,
         piece: u32,
     },
+    /// Get this code from me, and keep it.
+    FetchCode {
+        digest: Digest,
+    },
     /// Fetch and load this policy, and do not use it yet.
     TryPolicy {
         choice: PolicyChoice,
@@ -78,6 +84,17 @@ pub(crate) enum Request {
     /// Use the policy in this record, and send your advert.
     UsePolicy {
         record: Record,
+    },
+    /// What has the shadow made of your decisions?
+    Tally,
+    /// Name your latest decisions that a policy made.
+    ListDecisions {
+        limit: u16,
+    },
+    /// Send your decisions on these VMs, and stop once you have so many bytes.
+    Decisions {
+        uids: Vec<Uid>,
+        bytes: usize,
     },
 }
 
@@ -116,6 +133,10 @@ pub(crate) enum Response {
     Events(Vec<Event>),
     Piece(Option<Bytes>),
     BadPolicy(String),
+    Tally(Tally),
+    DecisionList(Vec<(Timestamp, Uid)>),
+    /// Each as JSON, so that one which cannot be read spoils no other.
+    Decisions(Vec<String>),
 }
 
 impl Request {
@@ -123,8 +144,8 @@ impl Request {
     pub(super) fn time_limit(&self) -> Duration {
         Duration::from_secs(match self {
             Self::Hold { .. } => 5,
-            // A large plugin is compiled.
-            Self::TryPolicy { .. } | Self::UsePolicy { .. } => 300,
+            // A large plugin is fetched and compiled.
+            Self::FetchCode { .. } | Self::TryPolicy { .. } | Self::UsePolicy { .. } => 300,
             _ => 30,
         })
     }

@@ -13,10 +13,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures::future::join_all;
 use shoal_cluster::kinds::Departure;
 use shoal_cluster::repair::Inventory;
 use shoal_cluster::{Fleet, Gossip};
-use shoal_model::{Digest, MemberId};
+use shoal_model::{Digest, MemberId, Name};
 use tokio::time::{sleep, timeout};
 
 use crate::node::{State, instant};
@@ -142,6 +143,24 @@ impl Node {
             Response::Failed(cause) => Err(Silence(cause)),
             response => Ok(response),
         }
+    }
+
+    /// The answers of the members in sight, this one among them.
+    pub(crate) async fn ask_everyone(
+        self: &Arc<Self>,
+        request: Request,
+    ) -> Vec<(MemberId, Response)> {
+        let agents = self.in_sight(&self.state.lock());
+        let ask = async |agent| Some((agent, self.call(agent, request.clone()).await.ok()?));
+        join_all(agents.into_iter().map(&ask)).await.into_iter().flatten().collect()
+    }
+
+    pub(crate) fn members_except(&self, heard: &[MemberId]) -> Vec<Name> {
+        let fleet = &self.state.lock().index.fleet;
+        let others = fleet.members().filter(|(id, _)| !heard.contains(id));
+        let mut names: Vec<_> = others.map(|(_, member)| member.name.clone()).collect();
+        names.sort();
+        names
     }
 
     async fn exchange(&self, to: MemberId, request: &Request) -> Result<Response, Silence> {

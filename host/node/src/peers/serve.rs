@@ -102,6 +102,16 @@ impl Node {
             Request::Blob { digest, piece } => Response::Piece(
                 self.store(move |database| database.blob_piece(&digest, piece)).await?.map(Bytes),
             ),
+            Request::FetchCode { digest } => {
+                self.code_from(digest, Some(from)).await.map(|_| Response::Done)?
+            }
+            Request::Tally => Response::Tally(self.shadow_tally()),
+            Request::ListDecisions { limit } => {
+                Response::DecisionList(self.list_own_decisions(limit).await?)
+            }
+            Request::Decisions { uids, bytes } => {
+                Response::Decisions(self.read_own_decisions(uids, bytes).await?)
+            }
             Request::TryPolicy { choice } => match self.load_policy(&choice, Some(from)).await {
                 Ok(_) => Response::Done,
                 Err(NodeError::Invalid(fault)) => Response::BadPolicy(fault.message),

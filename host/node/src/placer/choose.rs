@@ -5,14 +5,18 @@ use std::sync::Arc;
 
 use shoal_cluster::kinds::{Decision, Target};
 use shoal_cluster::{ClaimHead, Fronted};
-use shoal_model::policy::{Candidate, Question};
+use shoal_model::policy::{Candidate, Question, Verdict};
 use shoal_model::{Name, Rejection, Resources, Rule, Timestamp, Uid, VmSpec, Want};
 use shoal_placement::{Filtered, Prospect, Turn, Unplaced, best_first, check_turn, filter};
 
 use crate::Node;
+use crate::decisions::Deliberation;
 use crate::host::Declined;
 use crate::node::State;
 use crate::peers::{Request, Response};
+
+/// A seed stays exact in any reader of JSON.
+const SEEDS: u64 = 1 << 53;
 
 pub(crate) enum Choice {
     Host {
@@ -75,11 +79,24 @@ impl Node {
         uid: Uid,
         vm: &Arc<VmSpec>,
         manner: Manner,
-    ) -> Choice {
+    ) -> (Choice, Deliberation) {
         let (aside, rejections, wanted) = Default::default();
         let search =
             Search { node: self, uid, vm, manner, aside, rejections, wanted, passing: false };
         search.run().await
+    }
+
+    pub(crate) fn prospects<'a>(
+        &'a self,
+        state: &'a State,
+        aside: &'a BTreeMap<Name, Resources>,
+    ) -> impl Iterator<Item = Prospect<'a>> {
+        state.index.fleet.hosts().values().map(|fronted| Prospect {
+            host: &fronted.host,
+            reachable: self.sees(state, fronted.agent),
+            load: state.index.load(&fronted.host.name),
+            aside: aside.get(&fronted.host.name),
+        })
     }
 
     /// Gives back a hold that will not be used. It would lapse anyway.
@@ -92,45 +109,59 @@ impl Node {
 }
 
 impl Search<'_> {
-    async fn run(mut self) -> Choice {
+    async fn run(mut self) -> (Choice, Deliberation) {
         let (candidates, policy, seed) = {
             let mut state = self.node.state.lock();
-            (self.filter(&mut state), state.policy.clone(), state.rng.u64(..))
+            (self.filter(&mut state), state.policy.clone(), state.rng.u64(..SEEDS))
         };
-        if candidates.is_empty() {
-            return self.give_up().await;
-        }
-        let candidates: Arc<[Candidate]> = candidates.into();
-        let ranked = async {
-            let loaded = policy?;
-            let question = Question { vm: self.vm.clone(), candidates: candidates.clone(), seed };
-            Ok((loaded.policy.rank(question).await?, loaded.choice.name.clone()))
+        let question = Question { vm: self.vm.clone(), candidates: candidates.into(), seed };
+        let ranking = match &policy {
+            _ if question.candidates.is_empty() => Ok(Vec::new()).into(),
+            Ok(loaded) => loaded.policy.rank(question.clone()).await,
+            Err(cause) => Err(cause.clone()).into(),
         };
-        // No other policy stands in for one that fails: its answer could break the user's rules.
-        let (verdicts, policy) = match ranked.await {
-            Ok(ranked) => ranked,
+        let policy = policy.ok().map(|loaded| loaded.in_use);
+        let choice = match &ranking.verdicts {
+            Ok(verdicts) => {
+                match self.ask_in_turn(&question.candidates, verdicts).await.zip(policy.as_ref()) {
+                    Some((target, policy)) => Choice::Host { target, policy: policy.name.clone() },
+                    None => self.give_up().await,
+                }
+            }
+            // No other policy stands in for one that fails: its answer could break the user's rules.
             Err(cause) => {
-                let unplaced = Unplaced::policy_failed(cause);
-                return Choice::Nowhere { unplaced, passing: true, wants: vec![], reserves: None };
+                let unplaced = Unplaced::policy_failed(cause.clone());
+                Choice::Nowhere { unplaced, passing: true, wants: vec![], reserves: None }
             }
         };
-        let (best, vetoes) = best_first(self.uid, &candidates, verdicts);
+        let host = match &choice {
+            Choice::Host { target, .. } => Some(target.host.clone()),
+            Choice::Nowhere { .. } => None,
+        };
+        let (uid, at, rejections) = (self.uid, self.node.now(), self.rejections);
+        (choice, Deliberation { uid, at, question, policy, ranking, rejections, host })
+    }
+
+    /// The best host that gives a hold.
+    async fn ask_in_turn(
+        &mut self,
+        candidates: &[Candidate],
+        verdicts: &[Verdict],
+    ) -> Option<Target> {
+        let (mut line, vetoes) = best_first(self.uid, candidates, verdicts);
         self.rejections.extend(vetoes);
-        // Only names and sizes are kept, so that the index need not copy what it shared.
-        let mut line: Vec<_> =
-            best.into_iter().map(|one| (one.host.name.clone(), one.needs.clone())).collect();
-        drop(candidates);
         let refusals = self.refusals();
         let refusal_by =
             |host: &Name| refusals.iter().find(|(_, rejection)| rejection.host == *host);
         // Those that refused come last, longest ago first, so that each gets its turn again.
-        line.sort_by_key(|(host, _)| refusal_by(host).map(|(attempt, _)| *attempt));
-        for (host, needs) in line {
+        line.sort_by_key(|one| refusal_by(&one.host.name).map(|(attempt, _)| *attempt));
+        for candidate in line {
+            let (host, needs) = (candidate.host.name.clone(), candidate.needs.clone());
             let shunned = refusal_by(&host).filter(|_| self.manner.shun_refusers);
             let Declined { rejection, size } = match shunned {
                 Some((_, rejection)) => rejection.clone().into(),
                 None => match self.ask_for_hold(&host, needs).await {
-                    Ok(target) => return Choice::Host { target, policy },
+                    Ok(target) => return Some(target),
                     Err(declined) => declined,
                 },
             };
@@ -139,7 +170,7 @@ impl Search<'_> {
             self.wanted.extend(size.map(|size| (host, size)));
             self.rejections.push(rejection);
         }
-        self.give_up().await
+        None
     }
 
     fn filter(&mut self, state: &mut State) -> Vec<Candidate> {
@@ -147,12 +178,7 @@ impl Search<'_> {
         let last = || Turn::new(self.uid, self.vm.priority, Timestamp(i64::MAX));
         self.aside = self.node.plan(state, ..self.manner.turn.unwrap_or_else(last)).aside;
         let hosts = state.index.fleet.hosts();
-        let prospects = hosts.values().map(|fronted| Prospect {
-            host: &fronted.host,
-            reachable: self.node.sees(state, fronted.agent),
-            load: state.index.load(&fronted.host.name),
-            aside: self.aside.get(&fronted.host.name),
-        });
+        let prospects = self.node.prospects(state, &self.aside);
         let Filtered { candidates, rejections } = filter(self.vm, prospects);
         // Only a host knows what its provider adds, so a size that one has given is kept.
         let waiting = state.index.vm(self.uid).and_then(|entry| entry.waiting.as_ref());
@@ -171,7 +197,7 @@ impl Search<'_> {
     }
 
     /// Sums up why no host took the VM.
-    async fn give_up(mut self) -> Choice {
+    async fn give_up(&mut self) -> Choice {
         match self.manner.turn {
             None => self.vet_spec().await,
             Some(_) => self.vet_reservations().await,
@@ -182,11 +208,11 @@ impl Search<'_> {
             state.placer.reservations.moved_to(self.uid).or_else(|| waiting?.reserves.clone())
         };
         let mut by_size = BTreeMap::<_, Vec<_>>::new();
-        self.wanted
+        std::mem::take(&mut self.wanted)
             .into_iter()
             .for_each(|(host, size)| by_size.entry(size).or_default().push(host));
         Choice::Nowhere {
-            unplaced: Unplaced::rejected(self.vm, self.rejections),
+            unplaced: Unplaced::rejected(self.vm, self.rejections.clone()),
             passing: self.passing,
             wants: by_size.into_iter().map(|(size, hosts)| Want { size, hosts }).collect(),
             reserves,

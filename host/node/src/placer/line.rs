@@ -67,7 +67,7 @@ pub(super) fn plan(
 }
 
 impl Node {
-    pub(super) fn plan(&self, state: &State, turns: impl RangeBounds<Turn> + Clone) -> Plan {
+    pub(crate) fn plan(&self, state: &State, turns: impl RangeBounds<Turn> + Clone) -> Plan {
         plan(&state.placer.line, (&state.index, &state.peers, self.me), turns)
     }
 

@@ -14,6 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use shoal_model::policy::PolicyInUse;
 use shoal_model::{MemberId, Name, Uid};
 use shoal_placement::{Epoch, Line, Queue, Retry, Turn, backoff};
 
@@ -51,6 +52,8 @@ struct Patience {
     shun_until: Option<Instant>,
     /// It was taken with fewer than half of the members in sight, and they have not been back.
     is_new_work: bool,
+    /// The policy, if any, of the last try that was kept as a decision.
+    noted_under: Option<Option<Arc<PolicyInUse>>>,
 }
 
 impl Placer {

@@ -12,6 +12,7 @@ use super::duty::Duty;
 use super::line::plan;
 use super::{Choice, Errand, FIRST_RETRY, LONGEST_POLICY_RETRY, LONGEST_RETRY, Manner};
 use crate::Node;
+use crate::decisions::Deliberation;
 use crate::error::{NodeError, Result};
 use crate::node::{State, instant, nap};
 
@@ -93,16 +94,18 @@ impl Node {
         let Some((mut errand, manner)) = self.take_from_queue(uid) else { return };
         let Some(last) = self.may_place(&mut errand) else { return };
         let Some(Intent { spec, .. }) = Record::find(&bundle) else { return errand.retry_later() };
-        let choice = self.choose(uid, &spec, manner).await;
+        let (choice, deliberation) = self.choose(uid, &spec, manner).await;
         if self.may_place(&mut errand) != Some(last) {
             return self.release(uid, &choice);
         }
         errand.retry_after(&spec, &choice);
         let (decision, stored) = (choice.decision(), Record::find::<Assignment>(&bundle));
+        let is_same = stored.is_some_and(|one| (one.id, &one.decision) == (last, &decision));
+        self.note_retry(deliberation, is_same);
         if matches!(choice, Choice::Host { .. }) {
             // It is in flight now, and would count twice against those behind it.
             self.state.lock().placer.line.put(uid, None);
-        } else if stored.is_some_and(|stored| (stored.id, &stored.decision) == (last, &decision)) {
+        } else if is_same {
             return;
         }
         let node = self.clone();
@@ -113,6 +116,18 @@ impl Node {
             }
             drop(errand);
         });
+    }
+
+    /// The same answer from the same policy is not written again, or a waiting fleet would never rest.
+    fn note_retry(&self, deliberation: Deliberation, is_same: bool) {
+        let policy = deliberation.policy.clone();
+        let last = {
+            let patience = &mut self.state.lock().placer.patience;
+            patience.entry(deliberation.uid).or_default().noted_under.replace(policy)
+        };
+        if !is_same || last.as_ref() != Some(&deliberation.policy) {
+            self.note_decision(deliberation);
+        }
     }
 
     /// The assignment to follow, if the VM is still this agent's to place, and it may do that now.

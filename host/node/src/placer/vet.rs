@@ -59,9 +59,9 @@ impl Search<'_> {
         let (Some(Fronted { host, .. }), Ok(loaded)) = (fronted, policy) else { return false };
         let needs = host.settings.size_of(self.vm);
         let candidates = [Candidate { host, load: Load::default(), needs }].into();
-        let verdicts =
+        let ranking =
             loaded.policy.rank(Question { vm: self.vm.clone(), candidates, seed: 0 }).await;
-        matches!(verdicts.as_deref(), Ok([Verdict::Reject(_)]))
+        matches!(ranking.verdicts.as_deref(), Ok([Verdict::Reject(_)]))
     }
 
     /// What a host would say to a hold. None is silence.

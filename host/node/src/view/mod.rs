@@ -83,7 +83,7 @@ impl Node {
             version: advert.version.clone(),
             remote: host.remote,
             cordoned: false,
-            policy: advert.policy.as_ref().map(|(name, _)| name.clone()),
+            policy: advert.policy.as_ref().map(|tag| tag.name.clone()),
             providers: host.providers.clone(),
             images: host.images.clone(),
             capacity: host.capacity.clone(),

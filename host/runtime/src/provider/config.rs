@@ -8,7 +8,7 @@ use shoal_model::Name;
 
 use super::Grants;
 
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ProviderConfig {
     /// Its key in `agent.toml`.
     pub name: Name,
@@ -25,7 +25,7 @@ pub struct ProviderConfig {
 }
 
 /// What a provider may reach, and how. A job that downloads is handed a copy.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Access {
     /// Its table in `agent.toml`, for messages.
     pub section: String,
@@ -34,7 +34,7 @@ pub struct Access {
     pub proxy: Option<String>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Secret {
     File(PathBuf),
@@ -42,7 +42,7 @@ pub enum Secret {
 }
 
 /// PEM files. With no `ca`, the system's roots are trusted.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Tls {
     pub ca: Option<PathBuf>,

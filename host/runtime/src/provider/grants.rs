@@ -10,7 +10,7 @@ use super::Access;
 use super::bindings::shoal::plugin::faults::Fault;
 
 /// The `allow` table.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Grants {
     /// Paths, or names to find on `PATH`.
@@ -21,7 +21,7 @@ pub struct Grants {
 }
 
 /// `scheme://host[:port]`. The host may begin with `*.`, and the port may be `*`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Origin {
     url: Url,

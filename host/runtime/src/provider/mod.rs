@@ -1,5 +1,6 @@
-//! Calls a provider, and turns its answers into the agent's own types.
+//! Calls a provider.
 
+mod answers;
 pub(crate) mod bindings;
 mod config;
 mod grants;
@@ -10,14 +11,16 @@ mod web;
 use std::sync::Arc;
 use std::time::Duration;
 
+use shoal_model::Resources;
+use shoal_model::plugin::{Kind, Shape};
 use shoal_model::provider::{Description, Goal, Order, Owned, ProviderError, Report, State};
-use shoal_model::{Resources, clip};
 use tokio::sync::Semaphore;
 use wasmtime::Store;
-use wasmtime::component::{HasSelf, Linker};
+use wasmtime::component::{Component, HasSelf, Linker};
 
-use crate::sandbox::{MESSAGE_BYTES, bare_wasi};
-use crate::{Kind, LoadError, Runtime};
+use crate::sandbox::bare_wasi;
+use crate::{LoadError, Runtime};
+use answers::{LIST_ITEMS, report, resources, text};
 use bindings::exports::shoal::plugin::lifecycle;
 use bindings::guest::WithGuestPre;
 use bindings::images::WithImagesPre;
@@ -35,18 +38,21 @@ const DEADLINE: Duration = Duration::from_secs(60);
 /// Bounds the instances of a host that adopts thousands of VMs at once.
 const CONCURRENT_STEPS: usize = 128;
 const CONSOLE_BYTES: u32 = 64 << 10;
-/// For each list from a plugin that the cluster stores.
-const LIST_ITEMS: usize = 64;
 
 type Answer<T> = Result<T, ProviderError>;
 
 pub struct ProviderPlugin {
     runtime: Runtime,
+    shape: Shape,
     services: Arc<Services>,
+    exports: Exports,
+    steps: Semaphore,
+}
+
+pub(crate) struct Exports {
     lifecycle: bindings::ProviderPre<Instance>,
     images: Option<WithImagesPre<Instance>>,
     guest: Option<WithGuestPre<Instance>>,
-    steps: Semaphore,
 }
 
 #[derive(Debug)]
@@ -62,36 +68,57 @@ impl Runtime {
         cluster_id: &str,
         code: &[u8],
     ) -> Result<ProviderPlugin, LoadError> {
-        let component = self.component(code, Kind::Provider).await?;
+        let (component, shape) = self.component(code, Some(Kind::Provider)).await?;
+        let exports = self.link_provider(&component)?;
+        Ok(ProviderPlugin {
+            runtime: self.clone(),
+            shape,
+            services: Arc::new(Services::open(config, cluster_id.into())?),
+            exports,
+            steps: Semaphore::new(CONCURRENT_STEPS),
+        })
+    }
+
+    pub(crate) fn link_provider(&self, component: &Component) -> Result<Exports, LoadError> {
         let link = || {
             let mut linker = Linker::<Instance>::new(&self.engine);
             wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
             bindings::Provider::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;
-            linker.instantiate_pre(&component)
+            let linked = linker.instantiate_pre(component)?;
+            Ok(Exports {
+                images: WithImagesPre::new(linked.clone()).ok(),
+                guest: WithGuestPre::new(linked.clone()).ok(),
+                lifecycle: bindings::ProviderPre::new(linked)?,
+            })
         };
-        let linked = link().map_err(LoadError::mismatch)?;
-        Ok(ProviderPlugin {
-            runtime: self.clone(),
-            services: Arc::new(Services::open(config, cluster_id.into())?),
-            images: WithImagesPre::new(linked.clone()).ok(),
-            guest: WithGuestPre::new(linked.clone()).ok(),
-            lifecycle: bindings::ProviderPre::new(linked).map_err(LoadError::mismatch)?,
-            steps: Semaphore::new(CONCURRENT_STEPS),
-        })
+        link().map_err(LoadError::mismatch)
     }
 }
 
 impl ProviderPlugin {
+    pub fn shape(&self) -> &Shape {
+        &self.shape
+    }
+
+    /// The key of each of its jobs, and whether that runs. It blocks.
+    pub fn jobs(&self) -> std::io::Result<Vec<(String, bool)>> {
+        self.services.list_jobs()
+    }
+
+    /// Ends all of its jobs, and so any VM that is one. It blocks.
+    pub fn kill_jobs(&self) -> std::io::Result<()> {
+        self.services.kill_jobs()
+    }
+
     async fn call<T>(
         &self,
         deadline: Duration,
         call: impl AsyncFnOnce(&mut Store<Instance>) -> wasmtime::Result<Result<T, types::Error>>,
     ) -> Answer<T> {
         let plugin = &self.services.config.plugin;
-        let answer = self
-            .runtime
-            .confine(plugin, (bare_wasi().build(), self.services.clone()), deadline, call)
-            .await;
+        let (answer, lines) =
+            self.runtime.confine((bare_wasi(), self.services.clone()), deadline, call).await;
+        self.services.log.lock().pass(plugin, lines);
         let answer = answer
             .map_err(|cause| ProviderError::TryAgain(format!("the plugin {plugin} {cause}")))?;
         answer.map_err(|error| match error {
@@ -104,7 +131,8 @@ impl ProviderPlugin {
 
     pub async fn describe(&self) -> Answer<Description> {
         let describe = async |store: &mut Store<Instance>| {
-            self.lifecycle
+            self.exports
+                .lifecycle
                 .instantiate_async(&mut *store)
                 .await?
                 .shoal_plugin_lifecycle()
@@ -124,7 +152,7 @@ impl ProviderPlugin {
     }
 
     async fn cached_images(&self) -> Answer<Vec<String>> {
-        let Some(images) = &self.images else { return Ok(Vec::new()) };
+        let Some(images) = &self.exports.images else { return Ok(Vec::new()) };
         let cached = async |store: &mut Store<Instance>| {
             images
                 .instantiate_async(&mut *store)
@@ -139,7 +167,8 @@ impl ProviderPlugin {
     pub async fn validate(&self, order: &Order) -> Answer<Resources> {
         let vm = self.vm(order);
         let validate = async |store: &mut Store<Instance>| {
-            self.lifecycle
+            self.exports
+                .lifecycle
                 .instantiate_async(&mut *store)
                 .await?
                 .shoal_plugin_lifecycle()
@@ -158,7 +187,8 @@ impl ProviderPlugin {
             Goal::Deleted => lifecycle::Goal::Deleted,
         };
         let step = async |store: &mut Store<Instance>| {
-            self.lifecycle
+            self.exports
+                .lifecycle
                 .instantiate_async(&mut *store)
                 .await?
                 .shoal_plugin_lifecycle()
@@ -174,7 +204,8 @@ impl ProviderPlugin {
 
     pub async fn list(&self) -> Answer<Vec<Owned>> {
         let list = async |store: &mut Store<Instance>| {
-            self.lifecycle
+            self.exports
+                .lifecycle
                 .instantiate_async(&mut *store)
                 .await?
                 .shoal_plugin_lifecycle()
@@ -192,7 +223,7 @@ impl ProviderPlugin {
                 self.services.config.plugin
             ))
         };
-        let (guest, vm) = (self.guest.as_ref().ok_or_else(no_console)?, self.vm(order));
+        let (guest, vm) = (self.exports.guest.as_ref().ok_or_else(no_console)?, self.vm(order));
         let console = async |store: &mut Store<Instance>| {
             let instance = guest.instantiate_async(&mut *store).await?;
             instance.shoal_plugin_guest().call_console(store, &vm, cursor, CONSOLE_BYTES).await
@@ -221,36 +252,5 @@ impl ProviderPlugin {
             boot: *boot,
             has_run: *has_run,
         }
-    }
-}
-
-fn text(from_plugin: String) -> String {
-    clip(from_plugin, MESSAGE_BYTES)
-}
-
-fn resources(amounts: Vec<types::Amount>) -> Resources {
-    amounts.into_iter().take(LIST_ITEMS).map(|amount| (text(amount.name), amount.count)).collect()
-}
-
-fn report(report: lifecycle::Report) -> Report {
-    Report {
-        state: match report.state {
-            lifecycle::State::Absent => State::Absent,
-            lifecycle::State::Starting => State::Starting,
-            lifecycle::State::Running => State::Running,
-            lifecycle::State::Stopping => State::Stopping,
-            lifecycle::State::Stopped => State::Stopped,
-            lifecycle::State::Failed => State::Failed,
-        },
-        message: text(report.message),
-        ip: report.ip.map(text),
-        image_fqn: report.image_fqn.map(text),
-        details: report
-            .details
-            .into_iter()
-            .take(LIST_ITEMS)
-            .map(|(key, value)| (text(key), text(value)))
-            .collect(),
-        again: report.again_ms.map(|ms| Duration::from_millis(ms.into())),
     }
 }

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use shoal_cluster::kinds::{Deletion, Intent, PolicySetting};
 use shoal_cluster::{Body, Marks, Record};
-use shoal_model::api::{Policy, Vm};
+use shoal_model::api::Vm;
+use shoal_model::swap::Policy;
 use shoal_model::{Digest, Name, Phase, Uid, VmSpec};
 use shoal_node::{NodeError, Stored};
 
@@ -188,8 +189,11 @@ impl Judge {
         let mut facts = self.facts.lock();
         let (agents, lost) = (self.agents(), facts.disks_lost.len());
         let has_record = |agent: &&std::sync::Arc<crate::Agent>| {
-            let setting = Record::find::<PolicySetting>(&agent.disk().bundle(PolicySetting::UID));
-            setting.is_some_and(|setting| setting.generation >= value.generation)
+            let history = agent.disk().bundle(PolicySetting::UID);
+            history
+                .iter()
+                .filter_map(Record::read::<PolicySetting>)
+                .any(|setting| setting.generation >= value.generation)
         };
         let has_code = agents.iter().filter(|agent| agent.disk().has_blob(&code));
         let disks = agents.iter().filter(has_record).count().min(has_code.count());

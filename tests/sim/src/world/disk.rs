@@ -16,7 +16,7 @@ use tokio::sync::mpsc;
 use super::process::Process;
 use crate::dawdle;
 
-const TABLES: [&str; 5] = ["records", "holdings", "blobs", "events", "counters"];
+const TABLES: [&str; 6] = ["records", "holdings", "blobs", "events", "decisions", "counters"];
 
 pub(crate) struct Disk {
     uri: PathBuf,

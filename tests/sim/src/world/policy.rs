@@ -1,11 +1,12 @@
 //! Native policies: `spread`, `binpack`, `random`, and `prefer` and `avoid`, which name a host.
+//! `stall` never answers, and can only be a shadow.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use shoal_model::Digest;
-use shoal_model::policy::{Candidate, PolicyChoice, Question, Verdict};
+use shoal_model::policy::{Candidate, PolicyChoice, Question, Ranking, Verdict};
 use shoal_node::{Policies, Policy};
 
 use crate::dawdle;
@@ -27,7 +28,7 @@ impl Policies for Loader {
     async fn load(
         &self,
         choice: &PolicyChoice,
-        code: Option<Vec<u8>>,
+        code: Option<&[u8]>,
     ) -> Result<Arc<dyn Policy>, String> {
         assert_eq!(choice.digest, code.map(Digest::of));
         dawdle(20).await;
@@ -37,11 +38,22 @@ impl Policies for Loader {
 
 #[async_trait]
 impl Policy for Native {
-    async fn rank(&self, question: Question) -> Result<Vec<Verdict>, String> {
+    fn digest(&self) -> Digest {
+        self.0.digest.unwrap_or_else(|| Digest::of(&*self.0.name))
+    }
+
+    async fn rank_aside(&self, question: Question) -> Ranking {
+        if *self.0.name == *"stall" {
+            std::future::pending().await
+        }
+        self.rank(question).await
+    }
+
+    async fn rank(&self, question: Question) -> Ranking {
         dawdle(1).await;
         let (Self(choice, _), quirks) = (self, self.1.lock().clone());
         if quirks.fails {
-            return Err("the policy ran out of time".into());
+            return Err("the policy ran out of time".into()).into();
         }
         let score = |Candidate { host, load, .. }: &Candidate| {
             if *choice.name == *"avoid"
@@ -57,6 +69,6 @@ impl Policy for Native {
                 _ => fastrand::f64(),
             })
         };
-        Ok(question.candidates.iter().map(score).collect())
+        Ok(question.candidates.iter().map(score).collect()).into()
     }
 }

@@ -9,6 +9,7 @@ mod overload;
 mod queue;
 mod replay;
 mod scenarios;
+mod swaps;
 
 use serde_json::{Value, json};
 use shoal_model::Uid;

@@ -27,6 +27,17 @@ impl Services {
         Ok(self.jobs.join(file_name(key)?))
     }
 
+    /// The key of each job, and whether it runs.
+    pub(in crate::provider) fn list_jobs(&self) -> io::Result<Vec<(String, bool)>> {
+        let look = |key: String| Ok((status(&self.jobs.join(&key))?, key));
+        let all = names_in(&self.jobs)?.into_iter().map(look).collect::<io::Result<Vec<_>>>()?;
+        Ok(all.into_iter().map(|(status, key)| (key, matches!(status, Status::Running))).collect())
+    }
+
+    pub(in crate::provider) fn kill_jobs(&self) -> io::Result<()> {
+        names_in(&self.jobs)?.iter().try_for_each(|key| send(&self.jobs.join(key), Signal::Kill))
+    }
+
     /// Checks the work against the grants, and returns it with its standard input.
     fn permit(&self, work: Asked) -> Result<(Work, Vec<u8>), Fault> {
         Ok(match work {
@@ -85,23 +96,7 @@ impl Host for Instance {
 
     async fn send(&mut self, key: String, signal: Signal) -> Result<(), Fault> {
         let folder = self.imports.job(&key)?;
-        on_disk(&key, move || {
-            let (Status::Running, Some(pid)) =
-                (status(&folder)?, if_present(fs::read_to_string(folder.join(PID)))?)
-            else {
-                return Ok(());
-            };
-            let signal = match signal {
-                Signal::Interrupt => OsSignal::INT,
-                Signal::Terminate => OsSignal::TERM,
-                Signal::Kill => {
-                    File::create(folder.join(KILLED)).ok();
-                    OsSignal::KILL
-                }
-            };
-            signal_group(pid.parse().map_err(io::Error::other)?, signal)
-        })
-        .await
+        on_disk(&key, move || send(&folder, signal)).await
     }
 
     async fn remove(&mut self, key: String) -> Result<(), Fault> {
@@ -117,6 +112,23 @@ impl Host for Instance {
         let folder = self.imports.jobs.clone();
         on_disk("jobs", move || names_in(&folder)).await
     }
+}
+
+fn send(folder: &Path, signal: Signal) -> io::Result<()> {
+    let (Status::Running, Some(pid)) =
+        (status(folder)?, if_present(fs::read_to_string(folder.join(PID)))?)
+    else {
+        return Ok(());
+    };
+    let signal = match signal {
+        Signal::Interrupt => OsSignal::INT,
+        Signal::Terminate => OsSignal::TERM,
+        Signal::Kill => {
+            File::create(folder.join(KILLED)).ok();
+            OsSignal::KILL
+        }
+    };
+    signal_group(pid.parse().map_err(io::Error::other)?, signal)
 }
 
 fn status(folder: &Path) -> io::Result<Status> {

@@ -15,8 +15,9 @@ use parking_lot::Mutex;
 
 use super::ProviderConfig;
 use super::bindings::shoal::plugin::faults::{self, Fault};
-use super::bindings::shoal::plugin::{log, types};
+use super::bindings::shoal::plugin::types;
 use super::web::Web;
+use crate::log::Valve;
 use crate::sandbox::Sandbox;
 
 pub(crate) type Instance = Sandbox<Arc<Services>>;
@@ -30,6 +31,7 @@ pub(crate) struct Services {
     notes: PathBuf,
     web: Web,
     cache: Mutex<memory::Cache>,
+    pub(super) log: Mutex<Valve>,
 }
 
 impl Services {
@@ -46,6 +48,7 @@ impl Services {
             jobs,
             notes,
             cache: Mutex::default(),
+            log: Mutex::default(),
         })
     }
 }
@@ -85,17 +88,3 @@ fn file_name(key: &str) -> Result<&str, Fault> {
 
 impl faults::Host for Instance {}
 impl types::Host for Instance {}
-
-/// For policies too.
-impl<T> log::Host for Sandbox<T> {
-    fn write(&mut self, level: log::Level, message: String) -> wasmtime::Result<()> {
-        let level = match level {
-            log::Level::Debug => tracing::Level::DEBUG,
-            log::Level::Info => tracing::Level::INFO,
-            log::Level::Warn => tracing::Level::WARN,
-            log::Level::Error => tracing::Level::ERROR,
-        };
-        self.log(level, message);
-        Ok(())
-    }
-}

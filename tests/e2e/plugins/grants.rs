@@ -1,50 +1,14 @@
-//! What a provider may reach, through a plugin that tries whatever a VM's options name.
+//! What a provider may reach.
 
-use std::cell::Cell;
-
-use serde_json::{Value, json};
+use serde_json::json;
 use shoal_model::Digest;
 
-use crate::harness::{Cluster, assert_has, eventually, plugin, serve_http, text};
-
-struct Probe {
-    cluster: Cluster,
-    count: Cell<u32>,
-}
-
-impl Probe {
-    fn start(keys: &str) -> Self {
-        let mut cluster = Cluster::empty();
-        cluster.write("probe.wasm", plugin("probe"));
-        cluster.add("ash", &Self::config(keys));
-        Self { cluster, count: Cell::new(0) }
-    }
-
-    fn config(keys: &str) -> String {
-        format!(
-            "capacity = {{ cpu = 999, memory = '9TiB' }}\n[providers.probe]\nplugin = '../probe.wasm'\n{keys}"
-        )
-    }
-
-    fn begin(&self, attempt: Value) -> String {
-        let name = format!("vm-{}", self.count.replace(self.count.get() + 1));
-        assert_eq!(
-            self.cluster
-                .http("ash", "POST vms", json!({ "name": name, "options": { "probe": attempt } }))
-                .status,
-            201
-        );
-        name
-    }
-
-    fn attempt(&self, attempt: Value) -> String {
-        text(&self.cluster.at("ash").wait(&self.begin(attempt), "running")["message"])
-    }
-}
+use super::probe::Probe;
+use crate::harness::{assert_has, eventually, serve_http};
 
 #[test]
 fn all_is_denied_until_the_line_in_the_denial_is_pasted() {
-    let (mut probe, server) = (Probe::start(""), serve_http());
+    let (probe, server) = (Probe::start(""), serve_http());
     for (attempt, outcome) in [
         (json!({ "run": ["echo", "$HOME; *"] }), "$HOME; *"),
         (json!({ "get": format!("http://{server}/") }), "200 hello"),
@@ -54,8 +18,7 @@ fn all_is_denied_until_the_line_in_the_denial_is_pasted() {
         assert!(denial.starts_with("denied: the provider may not"), "{denial}");
         let (_, line) =
             denial.split_once("give [providers.probe] in agent.toml this line: ").unwrap();
-        probe.cluster["ash"].configure(&Probe::config(line));
-        probe.cluster.restart("ash");
+        probe.reload(line);
         assert_eq!(probe.attempt(attempt), outcome);
     }
     assert_eq!(probe.attempt(json!({ "run": ["echo", "still"] })), "still");
@@ -81,6 +44,7 @@ fn a_grant_reaches_no_further_than_it_says() {
         (json!({ "preload": "env" }), "denied: a plugin may not set LD_PRELOAD"),
         (json!({ "read": "../../../../ca.key" }), "is outside the provider's own folder"),
         (json!({ "read": key }), "is outside the provider's own folder"),
+        (json!({ "write": "a/../../b" }), "is outside the provider's own folder"),
         (json!({ "secret": "key" }), "sesame"),
         (json!({ "secret": "other" }), "denied: the provider has no secret other"),
         (json!({ "image": "disk" }), &image),
@@ -143,27 +107,4 @@ fn a_job_whose_supervisor_never_began_is_started_after_all() {
     probe.cluster.start("ash");
     eventually("the job has run", || job.join("exit.json").exists().then_some(()));
     assert_eq!(shoal.wait("vm-0", "running")["message"], "exited with code 0: once");
-}
-
-#[test]
-fn a_provider_that_crashes_or_does_not_load_stops_nothing_else() {
-    let probe = Probe::start(
-        "[providers.torn]\nplugin = '../torn.wasm'\n[providers.sim]\nsettings.typo = 1",
-    );
-    let shoal = probe.cluster.at("ash");
-    let crashing = probe.begin(json!({ "panic": "boom" }));
-    let message = text(&shoal.wait_for_reason(&crashing, "retrying")["message"]);
-    assert!(
-        message.starts_with("the plugin probe crashed") && message.ends_with("boom"),
-        "{message}"
-    );
-    assert_eq!(probe.attempt(json!({ "remember": "x" })), r#"(Some("x"), Some("x"))"#);
-
-    let status = shoal.json("get host ash")["status"].take();
-    assert_eq!(json!([status["capacity"]["slots"], status["used"]["slots"]]), json!([100, 2]));
-    let described = shoal.ok("describe host ash");
-    assert_has(&described, "torn: not ready: cannot read");
-    assert_has(&described, "sim: not ready: settings.typo: unknown field");
-    shoal.fails("logs vm-1", "the plugin probe keeps no console");
-    shoal.remove(&crashing);
 }

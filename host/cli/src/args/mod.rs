@@ -1,5 +1,7 @@
 //! The commands and their flags.
 
+mod plugins;
+
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -7,6 +9,10 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use serde_json::Value;
 use shoal_model::{Count, Memory, Name, Size, parse_duration};
+
+pub(crate) use plugins::{
+    Candidate, Language, PluginCommand, PluginKind, PolicyCommand, Settings, Test,
+};
 
 /// A mistake in the command that only shows after parsing. It exits with 2, as clap's own do.
 #[derive(Debug, thiserror::Error)]
@@ -60,6 +66,10 @@ pub(crate) enum Kind {
     Event,
     #[value(alias = "policies")]
     Policy,
+    #[value(alias = "plugins")]
+    Plugin,
+    #[value(alias = "decisions")]
+    Decision,
     Cluster,
 }
 
@@ -92,6 +102,12 @@ pub(crate) enum Command {
         #[arg(long)]
         attached: bool,
     },
+    /// Have this host's agent take up changes to agent.toml and its providers, stopping no VM
+    Reload {
+        /// Take a provider even if it is not ready, or does not list the VMs that it has
+        #[arg(long)]
+        force: bool,
+    },
     /// Run a throwaway cluster on this machine until interrupted
     Dev(Dev),
     /// Create or update the VMs in a manifest
@@ -118,7 +134,7 @@ pub(crate) enum Command {
         kind: Kind,
         name: Option<Name>,
     },
-    /// Delete VMs, with their disks
+    /// Delete VMs, with their disks, or pushed plugins
     Delete {
         #[arg(ignore_case = true)]
         kind: Kind,
@@ -147,7 +163,12 @@ pub(crate) enum Command {
         #[arg(short, long)]
         follow: bool,
     },
-    /// Show or swap the policy that ranks hosts
+    /// Show why a VM went to its host, or why it is queued
+    Explain { vm: Name },
+    /// Write, test and store policies and providers
+    #[command(subcommand)]
+    Plugin(PluginCommand),
+    /// Show, try or swap the policy that ranks hosts
     #[command(subcommand)]
     Policy(PolicyCommand),
     /// Change who is in the cluster
@@ -243,21 +264,6 @@ pub(crate) struct Run {
     /// Say what would happen, and change nothing
     #[arg(long)]
     pub(crate) dry_run: bool,
-}
-
-#[derive(Debug, Subcommand)]
-pub(crate) enum PolicyCommand {
-    /// Swap the policy on every agent, while VMs go on being placed
-    Set {
-        /// spread, binpack, or a .wasm file
-        #[arg(value_name = "NAME-OR-FILE")]
-        policy: PathBuf,
-        /// One of the policy's settings. The value is JSON if it parses as such, else text
-        #[arg(long = "set", value_name = "KEY=VALUE", value_parser = setting)]
-        settings: Vec<(String, Value)>,
-    },
-    /// Show the policy, and which each agent uses
-    Status,
 }
 
 #[derive(Debug, Subcommand)]

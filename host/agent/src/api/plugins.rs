@@ -1,0 +1,109 @@
+//! `/api/v1/plugins` and `/api/v1/reload`.
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
+use http::StatusCode;
+use serde::Deserialize;
+use shoal_model::Name;
+use shoal_model::api::{Page, Reloaded};
+use shoal_model::document::{Invalid, typed};
+use shoal_model::plugin::{Plugin, PluginRequest};
+use shoal_node::{Outcome, Push};
+
+use super::extract::{Named, NoParams, PLUGIN_BODY_BYTES, Paging, Params, decode_code, json};
+use super::reply::{outcome_header, written};
+use super::{Account, App, Failure, Reply};
+use crate::run::Agent;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ReloadParams {
+    #[serde(default)]
+    force: bool,
+}
+
+pub(super) async fn list(
+    State(agent): App,
+    Params(paging): Params<Paging>,
+) -> Reply<Json<Page<Plugin>>> {
+    let cursor = paging.position(|cursor| cursor.parse().ok())?;
+    Ok(Json(agent.node.list_plugins(cursor, paging.limit()?.into())))
+}
+
+pub(super) async fn get(
+    State(agent): App,
+    Named(name): Named,
+    _: Params<NoParams>,
+) -> Reply<Json<Plugin>> {
+    Ok(Json(agent.node.get_plugin(&name).await?))
+}
+
+pub(super) async fn create(
+    State(agent): App,
+    Extension(account): Extension<Account>,
+    _: Params<NoParams>,
+    body: Body,
+) -> Reply<Response> {
+    push(&agent, None, account, body).await
+}
+
+pub(super) async fn replace(
+    State(agent): App,
+    Named(name): Named,
+    Extension(account): Extension<Account>,
+    _: Params<NoParams>,
+    body: Body,
+) -> Reply<Response> {
+    push(&agent, Some(name), account, body).await
+}
+
+async fn push(
+    agent: &Agent,
+    route: Option<Name>,
+    Account(account): Account,
+    body: Body,
+) -> Reply<Response> {
+    let PluginRequest { name, code } = typed(json(body, PLUGIN_BODY_BYTES).await?)?;
+    let replaces = route.is_some();
+    let name = match (route, name) {
+        (Some(route), Some(name)) if route != name => {
+            Err(format!("differs from the route's {route}"))
+        }
+        (route, name) => route.or(name).ok_or_else(|| "is missing".into()),
+    };
+    let name = name.map_err(|cause| Invalid::at(["name"], cause))?;
+    if agent.release.builtins.iter().any(|builtin| builtin.name == &*name) {
+        return Err(Invalid::at(
+            ["name"],
+            format!("{name} is a built-in plugin; choose another name"),
+        )
+        .into());
+    }
+    let code = decode_code(code)?;
+    let shape = agent.loader.runtime.inspect(&code).await;
+    let shape = shape.map_err(|error| Invalid::whole(format!("the plugin {name} {error}")))?;
+    let (stored, outcome) =
+        agent.node.push_plugin(Push { name, shape, code, account, replaces }).await?;
+    let status = if outcome == Outcome::Created { StatusCode::CREATED } else { StatusCode::OK };
+    Ok((outcome_header(outcome), written(status, stored)).into_response())
+}
+
+pub(super) async fn delete(
+    State(agent): App,
+    Named(name): Named,
+    Extension(Account(account)): Extension<Account>,
+    _: Params<NoParams>,
+) -> Reply<Response> {
+    Ok(written(StatusCode::OK, agent.node.delete_plugin(name, account).await?))
+}
+
+pub(super) async fn reload(
+    State(agent): App,
+    Params(params): Params<ReloadParams>,
+) -> Reply<Json<Reloaded>> {
+    // A task of its own, so that a client which hangs up leaves nothing half applied.
+    let outcome = tokio::spawn(async move { agent.reload(params.force).await }).await;
+    Ok(Json(outcome.map_err(|error| Failure::internal(error.into()))??))
+}

@@ -1,0 +1,107 @@
+//! One provider's table in `agent.toml`.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::{Map, Value};
+use shoal_model::document::{Invalid, typed};
+use shoal_model::{Digest, Name};
+use shoal_runtime::{Access, ProviderConfig, Secret};
+
+use super::file::ProviderKeys;
+use crate::Dir;
+
+/// Where a provider's code is. Its grants go to that code and no other.
+#[derive(Debug)]
+pub(crate) enum Source {
+    Builtin,
+    File(PathBuf),
+    /// In the cluster, which it was pushed to.
+    Stored(Digest),
+}
+
+impl Source {
+    /// Also returns the plugin's name, by which a VM's `options` find it.
+    fn parse(dir: &Dir, plugin: &str, key: &str) -> Result<(Self, String), Invalid> {
+        if plugin.contains('/') || plugin.to_lowercase().ends_with(".wasm") {
+            let stem = Path::new(plugin).file_stem().unwrap_or_default();
+            return Ok((Self::File(dir.join(plugin)), stem.to_string_lossy().into_owned()));
+        }
+        let (name, digest) = plugin.split_once('@').unwrap_or((key, plugin));
+        if !plugin.contains('@') && !plugin.to_lowercase().starts_with("sha256:") {
+            return Ok((Self::Builtin, plugin.into()));
+        }
+        let digest = digest.to_lowercase().parse().map_err(|cause| {
+            Invalid::at(
+                ["plugin"],
+                format!("{cause}; give the whole digest that `shoal plugin push` printed"),
+            )
+        })?;
+        Ok((Self::Stored(digest), name.into()))
+    }
+}
+
+/// Reads the keys of a `[providers.NAME]` table that stands elsewhere, for code that is at hand.
+pub fn provider_from(dir: &Dir, name: &Name, keys: Value) -> Result<ProviderConfig, Invalid> {
+    let keys: ProviderKeys = typed(keys)?;
+    if keys.plugin.is_some() {
+        return Err(Invalid::at(["plugin"], "the command names the plugin; leave this out"));
+    }
+    provider(dir, name, ["providers", name], keys).map(|(_, config)| config)
+}
+
+pub(super) fn provider(
+    dir: &Dir,
+    host: &Name,
+    [table, key]: [&str; 2],
+    keys: ProviderKeys,
+) -> Result<(Source, ProviderConfig), Invalid> {
+    let ProviderKeys { plugin, settings, mut secrets, mut allow, env, mut tls, proxy } = keys;
+    let (source, stem) = Source::parse(dir, plugin.as_deref().unwrap_or(key), key)?;
+    let named = |text: &str| text.parse::<Name>().map_err(|cause| Invalid::at(["plugin"], cause));
+    let plugin = named(&stem)?;
+    let name = if table == "remotes" { plugin.clone() } else { named(key)? };
+    if tls.cert.is_some() != tls.key.is_some() {
+        return Err(Invalid::at(["tls"], "give both `cert` and `key`, or neither"));
+    }
+    if proxy.as_ref().is_some_and(|proxy| {
+        !proxy.parse::<http::Uri>().is_ok_and(|uri| uri.scheme_str() == Some("http"))
+    }) {
+        return Err(Invalid::at(["proxy"], "write it like http://proxy.example:3128"));
+    }
+    let secret_files = secrets.values_mut().filter_map(|secret| match secret {
+        Secret::File(path) => Some(path),
+        Secret::Env(_) => None,
+    });
+    for path in [&mut tls.ca, &mut tls.cert, &mut tls.key].into_iter().flatten().chain(secret_files)
+    {
+        *path = dir.join(&path);
+    }
+    for path in
+        allow.programs.iter_mut().chain(&mut allow.sockets).filter(|path| path.contains('/'))
+    {
+        *path = dir.join(&path).to_string_lossy().into_owned();
+    }
+    let config = ProviderConfig {
+        folder: dir.join("providers").join(&**host).join(&*name),
+        image_dirs: image_dirs(&settings)?.iter().map(|path| dir.join(path)).collect(),
+        access: Access { section: format!("{table}.{}", toml_key(key)), grants: allow, tls, proxy },
+        host: host.clone(),
+        name,
+        plugin,
+        settings,
+        env,
+        secrets,
+    };
+    Ok((source, config))
+}
+
+/// The one setting that the agent reads too, since it is what enforces it.
+fn image_dirs(settings: &Map<String, Value>) -> Result<Vec<PathBuf>, Invalid> {
+    let Some(folders) = settings.get("image_dirs") else { return Ok(Vec::new()) };
+    serde_json::from_value(folders.clone())
+        .map_err(|_| Invalid::at(["settings", "image_dirs"], "expected a list of folders"))
+}
+
+fn toml_key(key: &str) -> String {
+    if key.contains(['.', ':']) { format!("\"{key}\"") } else { key.to_owned() }
+}

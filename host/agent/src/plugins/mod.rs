@@ -1,0 +1,56 @@
+//! The plugins that the binary carries, and loading plugins for the node.
+
+mod policies;
+mod providers;
+
+use std::path::Path;
+
+use shoal_model::plugin::Kind;
+use shoal_runtime::Runtime;
+
+pub(crate) use providers::{Hosts, WasmProvider};
+
+/// A plugin that the binary carries. It is loaded, limited and granted like any other.
+#[derive(Debug)]
+pub struct Builtin {
+    pub name: &'static str,
+    pub kind: Kind,
+    pub code: &'static [u8],
+    /// What a new `agent.toml` grants it, if the first is installed. `{arch}` is the CPU's.
+    pub programs: &'static [&'static str],
+    /// Its `settings.image_dirs` in a new `agent.toml`.
+    pub image_dirs: &'static [&'static str],
+}
+
+impl Builtin {
+    pub fn find<'a>(builtins: &'a [Self], kind: Kind, name: &str) -> Result<&'a Self, String> {
+        let of_kind = || builtins.iter().filter(|builtin| builtin.kind == kind);
+        of_kind().find(|builtin| builtin.name == name).ok_or_else(|| {
+            let names: Vec<_> = of_kind().map(|builtin| builtin.name).collect();
+            let pushed = match kind {
+                Kind::Policy => "one that `shoal get plugins` lists",
+                Kind::Provider => "the digest of one that was pushed",
+            };
+            format!(
+                "there is no built-in {kind} named {name}; name {}, a .wasm file, or {pushed}",
+                names.join(", ")
+            )
+        })
+    }
+
+    pub fn programs(&self) -> impl Iterator<Item = String> {
+        self.programs.iter().map(|program| program.replace("{arch}", std::env::consts::ARCH))
+    }
+
+    pub(crate) fn is_installed(&self) -> bool {
+        self.programs()
+            .next()
+            .is_some_and(|program| shoal_os::process::find_program(Path::new(&program)).is_some())
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Loader {
+    pub(crate) runtime: Runtime,
+    pub(crate) builtins: &'static [Builtin],
+}

@@ -1,0 +1,135 @@
+//! Gives the node its hosts, with their providers loaded.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+
+use anyhow::Context;
+use async_trait::async_trait;
+use shoal_model::plugin::Kind;
+use shoal_model::provider::{Description, Goal, Order, Owned, ProviderError, Report};
+use shoal_model::{Digest, Name, Resources};
+use shoal_node::{HostSetup, Node, Provider, ProviderSetup};
+use shoal_runtime::{ProviderConfig, ProviderPlugin, Runtime, read_plugin};
+use tokio::sync::OnceCell;
+
+use super::Builtin;
+use crate::config::{HostConfig, Source};
+use crate::run::Agent;
+
+/// What one reading of `agent.toml` gives.
+#[derive(Default)]
+pub(crate) struct Hosts {
+    pub(crate) setups: Vec<HostSetup>,
+    /// By host and provider.
+    pub(crate) providers: BTreeMap<(Name, Name), Arc<WasmProvider>>,
+}
+
+/// A provider, or why it did not load. A broken one is never ready, and the rest go on.
+pub(crate) struct WasmProvider {
+    pub(crate) config: ProviderConfig,
+    /// None if its file cannot be read.
+    pub(crate) digest: Option<Digest>,
+    /// Empty while code that the cluster stores has not been found.
+    plugin: OnceCell<Result<ProviderPlugin, String>>,
+    runtime: Runtime,
+    cluster_id: String,
+    node: Weak<Node>,
+}
+
+impl WasmProvider {
+    pub(crate) async fn plugin(&self) -> Result<&ProviderPlugin, ProviderError> {
+        let fetch = async || {
+            let (node, digest) =
+                self.node.upgrade().zip(self.digest).ok_or("the agent is stopping")?;
+            let code = node.code(digest).await.map_err(|error| error.to_string())?;
+            Ok::<_, String>(self.load(&code, &digest.to_string()).await)
+        };
+        let loaded = self.plugin.get_or_try_init(fetch).await.map_err(ProviderError::TryAgain)?;
+        loaded.as_ref().map_err(|cause| ProviderError::TryAgain(cause.clone()))
+    }
+
+    async fn load(&self, code: &[u8], label: &str) -> Result<ProviderPlugin, String> {
+        let loaded = self.runtime.load_provider(self.config.clone(), &self.cluster_id, code).await;
+        loaded.map_err(|error| format!("{label} {error}"))
+    }
+}
+
+#[async_trait]
+impl Provider for WasmProvider {
+    async fn describe(&self) -> Result<Description, ProviderError> {
+        self.plugin().await?.describe().await
+    }
+
+    async fn validate(&self, order: &Order) -> Result<Resources, ProviderError> {
+        self.plugin().await?.validate(order).await
+    }
+
+    async fn step(&self, order: &Order, goal: Goal) -> Result<Report, ProviderError> {
+        self.plugin().await?.step(order, goal).await
+    }
+
+    async fn list(&self) -> Result<Vec<Owned>, ProviderError> {
+        self.plugin().await?.list().await
+    }
+}
+
+impl Agent {
+    /// Loads the providers, and detects the capacity of the machine where it is not given.
+    pub(crate) async fn load_hosts(&self, configs: Vec<HostConfig>) -> anyhow::Result<Hosts> {
+        let mut hosts = Hosts::default();
+        for HostConfig { name, remote, settings, mut capacity, providers: configs } in configs {
+            if !remote {
+                use shoal_os::machine::{cpus, disk_mib, memory_mib};
+                let memory = memory_mib().context("cannot detect the machine's memory")?;
+                let disk =
+                    disk_mib(self.dir.root()).context("cannot detect the size of the disk")?;
+                for (resource, detected) in
+                    [("cpu", cpus()), ("memory_mib", memory), ("disk_mib", disk)]
+                {
+                    capacity.entry(resource.into()).or_insert(detected);
+                }
+            }
+            let mut providers = Vec::new();
+            for (source, config) in configs {
+                let (key, plugin) = (config.name.clone(), config.plugin.clone());
+                let provider = Arc::new(self.load_provider(source, config).await);
+                hosts.providers.insert((name.clone(), key.clone()), provider.clone());
+                providers.push(ProviderSetup {
+                    name: key,
+                    plugin,
+                    digest: provider.digest,
+                    provider,
+                });
+            }
+            hosts.setups.push(HostSetup { name, remote, settings, capacity, providers });
+        }
+        Ok(hosts)
+    }
+
+    async fn load_provider(&self, source: Source, config: ProviderConfig) -> WasmProvider {
+        let mut provider = WasmProvider {
+            config,
+            digest: None,
+            plugin: OnceCell::new(),
+            runtime: self.loader.runtime.clone(),
+            cluster_id: self.authority.cluster_id(),
+            node: Arc::downgrade(&self.node),
+        };
+        let name = &provider.config.plugin;
+        let (code, label) = match source {
+            // Peers may have to send it, and they are not in sight yet.
+            Source::Stored(digest) => return WasmProvider { digest: Some(digest), ..provider },
+            Source::Builtin => {
+                let builtin = Builtin::find(self.loader.builtins, Kind::Provider, name);
+                (builtin.map(|builtin| builtin.code.to_vec()), name.to_string())
+            }
+            Source::File(path) => {
+                let label = path.display().to_string();
+                (read_plugin(&path).map_err(|error| format!("cannot read {label}: {error}")), label)
+            }
+        };
+        provider.digest = code.as_ref().ok().map(Digest::of);
+        let plugin = async { provider.load(&code?, &label).await }.await;
+        WasmProvider { plugin: plugin.into(), ..provider }
+    }
+}

@@ -1,0 +1,102 @@
+//! The conformance suite: what an agent relies on in any provider, tried on its real back end.
+
+mod checks;
+mod rig;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use shoal_agent::{Dir, provider_from};
+use shoal_model::document::{Document, Invalid};
+use shoal_model::{Name, VmSpec};
+use shoal_runtime::{LoadError, ProviderConfig, Runtime};
+
+use crate::{Finding, Observer};
+use checks::Check;
+use rig::Rig;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct File {
+    provider: Map<String, Value>,
+    vm: Map<String, Value>,
+    failing_vm: Option<Map<String, Value>>,
+}
+
+/// How to configure the provider, and what to ask of it.
+pub struct Plan {
+    config: ProviderConfig,
+    vm: Arc<VmSpec>,
+    failing_vm: Option<Arc<VmSpec>>,
+}
+
+impl Plan {
+    /// Paths in `file` start from `folder`. `programs` are granted where it has no `allow`, and
+    /// `given` are settings from the command line.
+    pub fn read(
+        file: &Document,
+        folder: &Path,
+        (plugin, programs): (&Name, Vec<String>),
+        given: Map<String, Value>,
+    ) -> Result<Self> {
+        let (File { mut provider, vm, failing_vm }, dir) = (file.read()?, Dir::new(Some(folder))?);
+        provider.entry("allow").or_insert_with(|| serde_json::json!({ "programs": programs }));
+        if let Value::Object(settings) = provider.entry("settings").or_insert(Map::new().into()) {
+            settings.extend(given);
+        }
+        let blame = |key| move |fault: Invalid| file.blame(0, fault.under(&[key]));
+        let spec = |key, mut entry: Map<String, Value>| {
+            entry.entry("name").or_insert("plugin-test".into());
+            VmSpec::from_value(entry.into()).map(Arc::new).map_err(blame(key))
+        };
+        Ok(Self {
+            config: provider_from(&dir, plugin, provider.into()).map_err(blame("provider"))?,
+            vm: spec("vm", vm)?,
+            failing_vm: failing_vm.map(|entry| spec("failing_vm", entry)).transpose()?,
+        })
+    }
+}
+
+/// It runs as a cluster of its own, so a provider that passes touches no VM of a real one.
+pub struct Suite(Rig);
+
+impl Suite {
+    /// `patience` is for each VM to reach each goal.
+    pub async fn open(
+        runtime: Runtime,
+        code: Vec<u8>,
+        plan: Plan,
+        patience: Duration,
+    ) -> Result<Self, LoadError> {
+        Rig::open(runtime, code, plan, patience).await.map(Self)
+    }
+
+    /// If this is cut short, call [`close`](Self::close) all the same.
+    pub async fn run(&mut self, observer: &mut impl Observer) {
+        let (rig, mut blocker) = (&mut self.0, None);
+        for check in Check::ALL {
+            let name = check.name();
+            if let Some(why) = blocker.or_else(|| check.obstacle(rig)) {
+                observer.found(Finding::skipped(name, why));
+                continue;
+            }
+            observer.progress(name);
+            rig.take_stock().await;
+            let fault = check.run(rig).await.err();
+            // What a check leaves is removed here, and the checks on deleting judge that.
+            rig.remove_all().await;
+            blocker = fault.as_ref().and(check.blocks());
+            observer
+                .found(Finding::of(name, Vec::from_iter(fault.map(|fault| format!("{fault:#}")))));
+        }
+    }
+
+    /// Removes what is left, and returns the uids of the VMs that the provider would not remove.
+    pub async fn close(self) -> Vec<String> {
+        self.0.close().await
+    }
+}

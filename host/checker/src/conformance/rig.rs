@@ -1,0 +1,232 @@
+//! Drives a provider as an agent does, and holds its list against each of its reports.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use shoal_model::provider::{Description, Goal, Order, Owned, ProviderError, Report, State};
+use shoal_model::{HostSettings, Uid, VmSpec, format_duration};
+use shoal_placement::backoff;
+use shoal_runtime::{LoadError, ProviderConfig, ProviderPlugin, Runtime};
+use tempfile::TempDir;
+
+use super::Plan;
+
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+/// An agent would go on for ever. A missing grant or a crash should not cost the whole patience.
+const TRIES: u64 = 5;
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+
+pub(super) struct Rig {
+    pub(super) plugin: ProviderPlugin,
+    pub(super) plan: Plan,
+    pub(super) description: Description,
+    runtime: Runtime,
+    code: Vec<u8>,
+    folder: TempDir,
+    last_uid: Uid,
+    patience: Duration,
+    /// The present check's VMs.
+    made: Vec<Order>,
+    /// What earlier checks left behind, which the present one is not blamed for.
+    old_vms: BTreeSet<String>,
+    old_jobs: Vec<(String, bool)>,
+    stuck: Vec<String>,
+}
+
+pub(super) fn word(state: State) -> String {
+    format!("{state:?}").to_lowercase()
+}
+
+/// A report, as the end of a sentence.
+pub(super) fn said(Report { state, message, .. }: &Report) -> String {
+    if message.is_empty() { word(*state) } else { format!("{} ({message})", word(*state)) }
+}
+
+fn cluster_id(origin: u64) -> String {
+    format!("{origin:016x}")
+}
+
+impl Rig {
+    pub(super) async fn open(
+        runtime: Runtime,
+        code: Vec<u8>,
+        mut plan: Plan,
+        patience: Duration,
+    ) -> Result<Self, LoadError> {
+        let (folder, origin) = (tempfile::tempdir()?, fastrand::u64(1..));
+        plan.config.folder = folder.path().join("own");
+        let plugin = runtime.load_provider(plan.config.clone(), &cluster_id(origin), &code).await?;
+        let (description, made, old_vms, old_jobs, stuck) = Default::default();
+        let last_uid = Uid { origin, counter: 0 };
+        Ok(Self {
+            plugin,
+            plan,
+            description,
+            runtime,
+            code,
+            folder,
+            last_uid,
+            patience,
+            made,
+            old_vms,
+            old_jobs,
+            stuck,
+        })
+    }
+
+    /// Loads the plugin afresh, with its folder and notes and without its cache.
+    pub(super) async fn restart(&mut self) -> Result<()> {
+        let (config, cluster) = (self.plan.config.clone(), cluster_id(self.last_uid.origin));
+        self.plugin = self.runtime.load_provider(config, &cluster, &self.code).await?;
+        Ok(())
+    }
+
+    /// The same provider on the same back end, for a host of another cluster.
+    pub(super) async fn neighbour(&self) -> Result<ProviderPlugin> {
+        let config =
+            ProviderConfig { folder: self.folder.path().join("other"), ..self.plan.config.clone() };
+        Ok(self
+            .runtime
+            .load_provider(config, &cluster_id(!self.last_uid.origin), &self.code)
+            .await?)
+    }
+
+    /// A VM that the provider has not seen, which is removed after the check.
+    pub(super) fn order(&mut self, spec: Arc<VmSpec>) -> Order {
+        self.last_uid.counter += 1;
+        let size = HostSettings::default().size_of(&spec);
+        let order = Order { uid: self.last_uid, spec, size, boot: 0, has_run: false };
+        self.made.push(order.clone());
+        order
+    }
+
+    pub(super) fn fresh(&mut self) -> Order {
+        self.order(self.plan.vm.clone())
+    }
+
+    pub(super) async fn running(&mut self) -> Result<Order> {
+        let mut vm = self.fresh();
+        self.reach(&mut vm, Goal::Running, State::Running).await?;
+        Ok(vm)
+    }
+
+    pub(super) async fn take_stock(&mut self) {
+        let listed = self.plugin.list().await.unwrap_or_default();
+        self.old_vms = listed.into_iter().map(|owned| owned.uid).collect();
+        self.old_jobs = self.plugin.jobs().unwrap_or_default();
+    }
+
+    /// The present check's jobs, and whether each runs.
+    pub(super) fn jobs(&self) -> Result<Vec<(String, bool)>> {
+        let is_new = |(key, _): &(String, bool)| self.old_jobs.iter().all(|(old, _)| old != key);
+        Ok(self.plugin.jobs()?.into_iter().filter(is_new).collect())
+    }
+
+    /// The VM's entry in the list, which must have no twin and no stranger.
+    pub(super) async fn listed(&self, vm: &Order) -> Result<Option<Owned>> {
+        let mut listed = self.plugin.list().await.context("`list` failed")?;
+        listed.retain(|owned| !self.old_vms.contains(&owned.uid));
+        let is_made = |owned: &&Owned| self.made.iter().any(|one| one.uid.to_string() == owned.uid);
+        if let Some(stranger) = listed.iter().find(|owned| !is_made(owned)) {
+            bail!("`list` has {:?}, which is the uid of no VM that it was asked for", stranger.uid);
+        }
+        listed.retain(|owned| owned.uid == vm.uid.to_string());
+        ensure!(
+            listed.len() <= 1,
+            "`list` has one VM {} times, so a repeated step made a twin",
+            listed.len()
+        );
+        Ok(listed.pop())
+    }
+
+    /// One step, tried again where it asks for that.
+    async fn try_step(&self, vm: &Order, goal: Goal) -> Result<Report, ProviderError> {
+        let mut failures = 0;
+        loop {
+            match self.plugin.step(vm, goal).await {
+                Err(ProviderError::TryAgain(_)) if failures + 1 < TRIES => {
+                    tokio::time::sleep(backoff(FIRST_RETRY, failures, LONGEST_PAUSE)).await;
+                    failures += 1;
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// A VM that fails by an error is as failed as one that reports so.
+    pub(super) async fn step(&self, vm: &mut Order, goal: Goal) -> Result<Report> {
+        let report = match self.try_step(vm, goal).await {
+            Err(ProviderError::Failed(message) | ProviderError::Invalid(message))
+                if goal == Goal::Running =>
+            {
+                let (ip, image_fqn, details, again) = Default::default();
+                Report { state: State::Failed, message, ip, image_fqn, details, again }
+            }
+            outcome => outcome.context("`step` failed")?,
+        };
+        vm.has_run |= report.state == State::Running;
+        match (report.state, self.listed(vm).await?) {
+            (State::Running | State::Stopped, None) => {
+                bail!(
+                    "`step` says that the VM is {}, and `list` does not have it",
+                    word(report.state)
+                )
+            }
+            (State::Absent, Some(_)) => {
+                bail!("`step` says that the VM is absent, and `list` still has it")
+            }
+            _ => Ok(report),
+        }
+    }
+
+    /// Steps until the VM is in `wanted`, or has come to rest in another state.
+    pub(super) async fn reach(&self, vm: &mut Order, goal: Goal, wanted: State) -> Result<()> {
+        let began = Instant::now();
+        loop {
+            let report = self.step(vm, goal).await?;
+            let is_at_rest = match report.state {
+                state if state == wanted => return Ok(()),
+                State::Failed => goal != Goal::Deleted,
+                State::Stopped => goal == Goal::Running,
+                _ => false,
+            };
+            let (now, wanted) = (said(&report), word(wanted));
+            ensure!(!is_at_rest, "the VM is {now}, and should be {wanted}");
+            ensure!(
+                began.elapsed() < self.patience,
+                "the VM is still {now} after {}, and should be {wanted}; if it is only slow, raise --timeout",
+                format_duration(self.patience)
+            );
+            pause(&report).await;
+        }
+    }
+
+    /// Asks only that each VM goes, and judges nothing.
+    pub(super) async fn remove_all(&mut self) {
+        while let Some(vm) = self.made.last() {
+            let began = Instant::now();
+            loop {
+                match self.try_step(vm, Goal::Deleted).await {
+                    Ok(Report { state: State::Absent, .. }) => break,
+                    Ok(report) if began.elapsed() < self.patience => pause(&report).await,
+                    _ => break self.stuck.push(vm.uid.to_string()),
+                }
+            }
+            self.made.pop();
+        }
+    }
+
+    pub(super) async fn close(mut self) -> Vec<String> {
+        self.remove_all().await;
+        // Their folder goes with the rig, and nothing could find them afterwards.
+        self.plugin.kill_jobs().ok();
+        self.stuck
+    }
+}
+
+async fn pause(report: &Report) {
+    let asked = report.again.unwrap_or(FIRST_RETRY);
+    tokio::time::sleep(asked.clamp(Duration::from_millis(10), LONGEST_PAUSE)).await;
+}

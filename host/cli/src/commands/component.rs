@@ -1,0 +1,87 @@
+//! Finds the plugin that an argument names, and a sandbox to load it in.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use shoal_agent::Builtin;
+use shoal_builder::Project;
+use shoal_model::Name;
+use shoal_model::api::MAX_PLUGIN_BYTES;
+use shoal_model::plugin::Shape;
+use shoal_runtime::{LoadError, Runtime, read_plugin};
+
+use crate::RELEASE;
+use crate::output::Progress;
+
+pub(super) struct Component {
+    pub(super) name: Name,
+    pub(super) code: Vec<u8>,
+    /// What messages call it.
+    label: String,
+    pub(super) builtin: Option<&'static Builtin>,
+    pub(super) project: Option<Project>,
+}
+
+impl Component {
+    /// By its form alone, so that a file lying about cannot stand in for a built-in.
+    pub(super) fn bare_name(argument: &Path) -> Option<Name> {
+        let is_wasm = argument.extension().is_some_and(|end| end.eq_ignore_ascii_case("wasm"));
+        argument.to_str().filter(|_| !is_wasm)?.parse().ok()
+    }
+
+    /// A file, or a plugin's folder, which is built.
+    pub(super) fn read(path: &Path) -> Result<Self> {
+        let project = path.is_dir().then(|| Project::open(path)).transpose()?;
+        let file = project.as_ref().map_or_else(|| Ok(path.to_owned()), Project::build)?;
+        let label = file.display().to_string();
+        let code = read_plugin(&file).with_context(|| format!("cannot read {label}"))?;
+        ensure!(code.len() <= MAX_PLUGIN_BYTES, "{label} {}", LoadError::TooLarge);
+        let name = file.file_stem().unwrap_or_default().to_string_lossy().parse();
+        let name =
+            name.map_err(|cause| anyhow!("a plugin is named after its file, and {cause}"))?;
+        Ok(Self { name, code, label, builtin: None, project })
+    }
+
+    /// Likewise, or a built-in.
+    pub(super) fn find(argument: &Path) -> Result<Self> {
+        let Some(name) = Self::bare_name(argument) else { return Self::read(argument) };
+        let builtin = RELEASE.builtins.iter().find(|builtin| builtin.name == &*name);
+        if let Some(Builtin { code, .. }) = builtin {
+            return Ok(Self {
+                label: name.to_string(),
+                name,
+                code: code.to_vec(),
+                builtin,
+                project: None,
+            });
+        }
+        let names: Vec<_> = RELEASE.builtins.iter().map(|builtin| builtin.name).collect();
+        ensure!(
+            argument.exists(),
+            "there is no file or folder {name}, and the built-in plugins are {}; for a pushed one, see `shoal get plugin {name}`",
+            names.join(", ")
+        );
+        Self::read(argument)
+    }
+
+    pub(super) fn to_base64(&self) -> String {
+        BASE64_STANDARD.encode(&self.code)
+    }
+
+    pub(super) fn blame(&self, error: LoadError) -> anyhow::Error {
+        anyhow!("{} {error}", self.label)
+    }
+
+    /// Compiles it, as an agent would.
+    pub(super) async fn inspect(&self) -> Result<(Runtime, Shape)> {
+        let _progress = Progress::start(&format!("compiling {}", self.name));
+        let cache = shoal_os::machine::cache_dir()
+            .context("there is no home folder; set XDG_CACHE_HOME")?;
+        let runtime = Runtime::new(cache.join("compiled"))
+            .with_context(|| format!("cannot write to {}; set XDG_CACHE_HOME", cache.display()))?;
+        let shape = runtime.inspect(&self.code).await.map_err(|error| self.blame(error))?;
+        Ok((runtime, shape))
+    }
+}

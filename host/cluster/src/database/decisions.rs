@@ -1,0 +1,73 @@
+//! This agent's latest decision on each VM. They are not part of the ledger.
+
+use rusqlite::{OptionalExtension, params};
+use shoal_model::{Timestamp, Uid};
+
+use super::{Database, Result};
+
+/// So many that a policy made are kept even when their VMs have gone, for replaying.
+pub const RECENT_DECISIONS: u16 = 1000;
+const KEPT_BYTES: u32 = 32 << 20;
+/// Pruning reads every row, so it waits for this much.
+pub(super) const PRUNE_AFTER_BYTES: usize = 2 << 20;
+
+pub struct StoredDecision {
+    pub uid: Uid,
+    pub at: Timestamp,
+    /// Whether any host got as far as the policy.
+    pub ranked: bool,
+    pub body: String,
+}
+
+impl Database {
+    /// Does not sync, since commits would wait behind that. The next commit's sync covers these.
+    pub fn put_decisions(&mut self, decisions: &[StoredDecision]) -> Result<()> {
+        self.connection.pragma_update(None, "synchronous", "NORMAL")?;
+        let outcome = self.insert_decisions(decisions);
+        let restored = self.connection.pragma_update(None, "synchronous", "FULL");
+        restored.expect("it fails only inside a transaction, and no commit may go unsynced");
+        outcome
+    }
+
+    fn insert_decisions(&mut self, decisions: &[StoredDecision]) -> Result<()> {
+        let transaction = self.connection.transaction()?;
+        for StoredDecision { uid, at, ranked, body } in decisions {
+            transaction
+                .prepare_cached("INSERT OR REPLACE INTO decisions VALUES (?, ?, ?, ?)")?
+                .execute(params![uid.to_bytes(), at.0, ranked, body])?;
+            self.unpruned_bytes += body.len();
+        }
+        if self.unpruned_bytes >= PRUNE_AFTER_BYTES {
+            transaction.execute(
+                "DELETE FROM decisions
+                 WHERE rowid NOT IN (SELECT rowid FROM decisions WHERE ranked ORDER BY rowid DESC LIMIT ?)
+                 AND NOT EXISTS (SELECT 1 FROM records WHERE records.uid = decisions.uid)",
+                [RECENT_DECISIONS],
+            )?;
+            transaction.execute(
+                "DELETE FROM decisions WHERE rowid <= (SELECT max(id) FROM (
+                     SELECT rowid AS id, sum(octet_length(body)) OVER (ORDER BY rowid DESC) AS bytes
+                     FROM decisions
+                 ) WHERE bytes > ?)",
+                [KEPT_BYTES],
+            )?;
+            self.unpruned_bytes = 0;
+        }
+        Ok(transaction.commit()?)
+    }
+
+    pub fn decision(&self, uid: Uid) -> Result<Option<String>> {
+        let mut query =
+            self.connection.prepare_cached("SELECT body FROM decisions WHERE uid = ?")?;
+        Ok(query.query_row([uid.to_bytes()], |row| row.get(0)).optional()?)
+    }
+
+    /// The latest that a policy made, latest first.
+    pub fn ranked_decisions(&self, limit: u16) -> Result<Vec<(Timestamp, Uid)>> {
+        let sql = "SELECT at, uid FROM decisions WHERE ranked ORDER BY rowid DESC LIMIT ?";
+        let mut query = self.connection.prepare(sql)?;
+        let rows = query
+            .query_map([limit], |row| Ok((Timestamp(row.get(0)?), Uid::from_bytes(row.get(1)?))))?;
+        Ok(rows.collect::<rusqlite::Result<_>>()?)
+    }
+}

@@ -1,0 +1,166 @@
+//! The JSON of the policy's routes: what is in force, what was, and what another would do.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::api::HostState;
+use crate::policy::{PolicyChoice, PolicyInUse};
+use crate::{Digest, Name, Timestamp, Uid};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Policy {
+    pub kind: String,
+    #[serde(flatten)]
+    pub choice: PolicyChoice,
+    /// Zero until a policy is first set.
+    pub generation: u64,
+    pub created_at: Option<Timestamp>,
+    pub status: PolicyStatus,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PolicyStatus {
+    /// The account that set it.
+    pub set_by: Option<Name>,
+    /// The name of the policy that runs beside it.
+    pub shadow: Option<Name>,
+    pub agents: Vec<AgentPolicy>,
+}
+
+/// The policy that one agent last said it uses.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AgentPolicy {
+    pub agent: Name,
+    pub state: HostState,
+    pub policy: Option<Name>,
+    /// Of its code. A built-in's differs between releases.
+    pub digest: Option<Digest>,
+    /// Whether that is the cluster's policy, with its settings.
+    pub current: bool,
+    /// Why it has none.
+    pub message: Option<String>,
+}
+
+/// Names a policy to set, shadow or simulate.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PolicyRequest {
+    pub name: Name,
+    /// A component, in base64. With neither this nor `digest`, `name` is built in or was pushed.
+    #[serde(default)]
+    pub code: Option<String>,
+    /// A component that the cluster already has.
+    #[serde(default)]
+    pub digest: Option<Digest>,
+    #[serde(default)]
+    pub settings: Map<String, Value>,
+}
+
+/// One entry of the policy's history.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Revision {
+    pub generation: u64,
+    #[serde(flatten)]
+    pub policy: PolicyInUse,
+    pub set_at: Timestamp,
+    pub set_by: Name,
+    /// The agent that took the request.
+    pub agent: String,
+    /// The generation that it went back to, if it was a rollback.
+    pub restores: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct RollbackRequest {
+    /// By default, the latest generation that differs from the one in force.
+    pub to: Option<u64>,
+}
+
+/// How often a candidate's first choice was the live policy's.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Comparison {
+    pub same: u64,
+    pub different: u64,
+    pub failed: u64,
+    /// Not put to the candidate, for want of time.
+    pub skipped: u64,
+    /// Some of those that differed or failed.
+    pub differences: Vec<Difference>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Difference {
+    pub vm: Name,
+    pub uid: Uid,
+    pub at: Timestamp,
+    /// Each policy's first choice; none leaves the VM queued.
+    pub live: Option<Name>,
+    pub candidate: Option<Name>,
+    pub failed: bool,
+    /// The candidate's failure, or why it rejected the live policy's choice.
+    pub message: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Simulation {
+    pub policy: PolicyInUse,
+    /// Recent decisions, each against the fleet as it then was.
+    pub decisions: Comparison,
+    /// The VMs that wait now, in their order, against the fleet as it is.
+    pub queue: Comparison,
+    /// Agents whose decisions could not be had.
+    pub silent_agents: Vec<Name>,
+}
+
+/// The policy that runs beside the live one and decides nothing.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Shadow {
+    pub kind: String,
+    #[serde(flatten)]
+    pub choice: PolicyChoice,
+    pub generation: u64,
+    pub created_at: Timestamp,
+    pub status: ShadowStatus,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ShadowStatus {
+    pub set_by: Name,
+    /// Summed over the agents that answered, each since it last started.
+    #[serde(flatten)]
+    pub comparison: Comparison,
+    pub silent_agents: Vec<Name>,
+    /// Why some agents cannot run it.
+    pub faults: Vec<String>,
+}
+
+impl Comparison {
+    /// Counts one decision.
+    pub fn count(&mut self, difference: Option<Difference>) {
+        *match &difference {
+            None => &mut self.same,
+            Some(Difference { failed: true, .. }) => &mut self.failed,
+            Some(_) => &mut self.different,
+        } += 1;
+        self.differences.extend(difference);
+    }
+
+    pub fn add(&mut self, other: Self) {
+        self.same += other.same;
+        self.different += other.different;
+        self.failed += other.failed;
+        self.skipped += other.skipped;
+        self.differences.extend(other.differences);
+    }
+
+    /// Keeps so many of the latest failures, and as many other differences, latest first.
+    pub fn keep_latest(&mut self, count: usize) {
+        self.differences.sort_by_key(|one| std::cmp::Reverse((one.at, one.uid)));
+        let mut seen = [0; 2];
+        self.differences.retain(|one| {
+            seen[usize::from(one.failed)] += 1;
+            seen[usize::from(one.failed)] <= count
+        });
+    }
+}

@@ -1,0 +1,120 @@
+//! Swapping providers and a host's settings under running VMs.
+
+use serde_json::{Value, json};
+use shoal_model::Digest;
+
+use super::probe::Probe;
+use super::{columns, from_the_future, marked, remotes};
+use crate::harness::{Cluster, SIM, assert_has, eventually, plugin, text};
+
+fn providers(cluster: &Cluster) -> Value {
+    cluster.at("ash").json("get host ash")["status"]["providers"].take()
+}
+
+#[test]
+fn a_reload_changes_code_settings_and_grants_under_a_running_vm() {
+    let probe = Probe::start("allow.programs = ['sleep', 'echo']");
+    let (cluster, shoal) = (&probe.cluster, probe.cluster.at("ash"));
+    let vm = probe.begin(json!({ "job": ["sleep", "600"] }));
+    let job = eventually("the job runs", || cluster["ash"].jobs().pop());
+    assert_eq!(cluster["ash"].locally().ok("reload"), "ash reloaded, with no change\n");
+
+    let code = marked(plugin("probe"), 1);
+    cluster.write("probe.wasm", &code);
+    let changes = probe.reload("allow.programs = ['sleep']\nsettings.backend = 'second'");
+    assert_eq!(
+        changes,
+        "ash reloaded\n  provider probe of ash: new code, new settings, new grants\n"
+    );
+    assert_eq!(
+        columns(&providers(cluster), &["digest", "message"]),
+        json!([[Digest::of(&code), "second"]])
+    );
+    assert_has(probe.attempt(json!({ "run": ["echo"] })), "denied: the provider may not run echo");
+
+    assert_eq!(shoal.json(&format!("get vm {vm}"))["status"]["message"], "job running");
+    assert!(shoal_os::files::is_locked(&job.0.join("input")).unwrap());
+    assert_eq!(cluster["ash"].jobs(), [job]);
+    assert_has(shoal.ok("get events ash"), "new code, new settings, new grants");
+}
+
+#[test]
+fn a_bad_file_leaves_the_old_providers_and_settings_in_force() {
+    let config = |keys: &str| {
+        format!(
+            "labels.rack = 'b'\ncapacity = {{ cpu = 64, memory = '1TiB' }}\n[providers.mine]\nplugin = '../mine.wasm'\n{keys}"
+        )
+    };
+    let (mut cluster, sloppy) = (Cluster::empty(), plugin("sloppy"));
+    cluster.write("mine.wasm", sloppy);
+    cluster.add("ash", &config("").replace("'b'", "'a'"));
+    let (shoal, agent) = (cluster.at("ash"), &cluster["ash"]);
+    shoal.place("old");
+    shoal.wait("old", "running");
+    let before = shoal.json("get host ash");
+
+    agent.configure(&config(""));
+    for (code, cause) in [
+        (&sloppy[..sloppy.len() / 2], "mine.wasm is damaged or cut short"),
+        (b"\0asm\x01\0\0\0", "is a core module"),
+        (plugin("moody"), "is a policy, and a provider is needed"),
+        (&vec![0; 65 << 20], "is larger than 64MiB"),
+        (&from_the_future(sloppy), "was built for interface 2.0.0, and this agent has 1.0.0"),
+    ] {
+        cluster.write("mine.wasm", code);
+        assert_has(refusal(&cluster), cause);
+    }
+    cluster.write("mine.wasm", sloppy);
+    for (file, cause) in [
+        (config("settings.flaw = 7"), "[providers.mine]: it is not ready: settings.flaw"),
+        (config("settings.flaw = 'silent'"), "does not list 1 VM that the present one has"),
+        (config("[providers.more]\nplugin = '../gone.wasm'"), "[providers.more]: cannot read"),
+        (config("[providers.qemo]"), "there is no built-in provider named qemo"),
+        (config("alow = {}"), "agent.toml:7: providers.mine.alow: unknown key"),
+        (format!("advertise = 'localhost:1'\n{}", config("")), "`advertise` cannot change"),
+        (SIM.into(), "ash would lose the provider mine, which still has 1 VM"),
+    ] {
+        agent.configure(&file);
+        assert_has(refusal(&cluster), cause);
+    }
+    assert_eq!(shoal.json("get host ash"), before);
+    assert_eq!(shoal.place("new --require rack=a"), "ash");
+
+    agent.configure(&config("settings.flaw = 7"));
+    agent.locally().ok("reload --force");
+    assert_eq!(providers(&cluster)[0]["ready"], false);
+}
+
+fn refusal(cluster: &Cluster) -> String {
+    let reply = cluster.http("ash", "POST reload", "");
+    assert!([409, 422].contains(&reply.status), "{reply:?}");
+    assert!(text(&reply.body["detail"]).ends_with("Nothing was changed."));
+    text(&reply.body["detail"])
+}
+
+#[test]
+fn a_reload_adds_and_removes_hosts_and_wakes_the_queue() {
+    let mut cluster = Cluster::of(&["ash"], SIM);
+    cluster.add("birch", "");
+    let (shoal, ash) = (cluster.at("birch"), &cluster["ash"]);
+    for vm in ["labelled --require rack=a", "remote --host far"] {
+        assert_eq!(shoal.create(vm)["phase"], "pending");
+    }
+    let labelled = format!("labels.rack = 'a'\n{SIM}");
+    ash.configure(&format!("{labelled}{}", remotes(&[("far", "capacity.cpu = 4")])));
+    let changes = ash.locally().json("reload")["changes"].take();
+    assert_eq!(changes, json!(["host ash: new settings", "provider sim of far: added"]));
+    assert_eq!(
+        ["labelled", "remote"].map(|vm| text(&shoal.wait(vm, "running")["host"])),
+        ["ash", "far"]
+    );
+    ash.locally().ok("reload");
+    assert_eq!(shoal.create("surplus --host far")["reason"], "no-room");
+
+    ["surplus", "remote"].iter().for_each(|vm| shoal.remove(vm));
+    ash.configure(&format!("{labelled}{}", remotes(&[("birch", "")])));
+    assert_has(refusal(&cluster), "the host name birch belongs to agent birch");
+    ash.configure(&labelled);
+    assert_has(ash.locally().ok("reload"), "provider sim of far: removed");
+    eventually("the remote has gone", || (shoal.list("hosts").len() == 2).then_some(()));
+}
