@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures::future::join_all;
-use shoal_model::api::Reloaded;
+use shoal_model::api::{Change, Reloaded};
 use shoal_model::document::Invalid;
 use shoal_model::provider::ProviderError;
-use shoal_model::{clip, plural};
+use shoal_model::{Name, clip, plural};
 use shoal_node::{NodeError, Provider};
+use shoal_runtime::Tls;
 
 use crate::config::Settings;
 use crate::plugins::{Hosts, WasmProvider};
@@ -22,8 +23,9 @@ impl Agent {
         let new = self.read_hosts().await.map_err(|error| refuse(format!("{error:#}")))?;
         let old = self.hosts.lock().clone();
         let checks = new.providers.iter().map(async |(key, provider)| {
-            let fault = check(provider, old.providers.get(key), force).await.err()?;
-            Some(format!("[{}]: {fault}", provider.config.access.section))
+            let fault =
+                self.check(provider, old.providers.get(key).map(Arc::as_ref), force).await.err()?;
+            Some(format!("{}: {fault}", provider.config.access.section))
         });
         let faults: Vec<_> = join_all(checks).await.into_iter().flatten().collect();
         if !faults.is_empty() {
@@ -32,7 +34,7 @@ impl Agent {
         let changes = changes(&old, &new);
         let news = match changes.is_empty() {
             true => "reloaded agent.toml, with no change".into(),
-            false => clip(changes.join("; "), 1024),
+            false => clip(Vec::from_iter(changes.iter().map(Change::to_string)).join("; "), 1024),
         };
         let outcome = self.node.reconfigure(new.setups.clone(), news.clone()).await;
         outcome.map_err(|error| match error {
@@ -54,86 +56,97 @@ impl Agent {
         }
         self.load_hosts(settings.hosts).await
     }
+
+    async fn check(
+        &self,
+        new: &WasmProvider,
+        old: Option<&WasmProvider>,
+        force: bool,
+    ) -> Result<(), String> {
+        let same = old.filter(|old| (&old.config, old.digest) == (&new.config, new.digest));
+        match (new.plugin().await, same) {
+            // A fault that is there already stands in the way of no other change.
+            (Err(_), Some(old)) if old.plugin().await.is_err() => return Ok(()),
+            (Err(fault), _) => return Err(fault.to_string()),
+            _ if force => return Ok(()),
+            // Its certificates are read afresh, and may have changed where they lie.
+            (_, Some(old))
+                if new.config.access.tls != Tls::default() && old.describe().await.is_ok() => {}
+            (_, Some(_)) => return Ok(()),
+            (_, None) => {}
+        }
+        let before = self.vms_of(old).await;
+        let listed = async { new.describe().await.and(uids(new).await) }.await;
+        let listed = listed.map_err(|fault| {
+            format!("it is not ready: {fault}\nMend that, or reload with --force.")
+        })?;
+        let mut missed: Vec<_> = before.difference(&listed).collect();
+        if !missed.is_empty() {
+            // Some may have been deleted between the two lists.
+            let after = self.vms_of(old).await;
+            missed.retain(|uid| after.contains(*uid));
+        }
+        match missed.len() {
+            0 => Ok(()),
+            count => Err(format!(
+                "it does not list {} that the present one has; with --force they may show as failed, and go on running unseen",
+                plural(count, "VM")
+            )),
+        }
+    }
+
+    /// By its own word, or by the ledger's where it cannot say.
+    async fn vms_of(&self, provider: Option<&WasmProvider>) -> BTreeSet<String> {
+        let Some(provider) = provider else { return BTreeSet::new() };
+        uids(provider).await.unwrap_or_else(|_| {
+            let running = self.node.running_vms(&provider.config.host, &provider.config.name);
+            running.iter().map(ToString::to_string).collect()
+        })
+    }
 }
 
-/// A provider is held to no more than the one that it replaces, so an old fault blocks nothing.
-async fn check(
-    new: &WasmProvider,
-    old: Option<&Arc<WasmProvider>>,
-    force: bool,
-) -> Result<(), String> {
-    let same = old.filter(|old| (&old.config, old.digest) == (&new.config, new.digest));
-    match (new.plugin().await, same) {
-        (Err(_), Some(old)) if old.plugin().await.is_err() => return Ok(()),
-        (Err(fault), _) => return Err(fault.to_string()),
-        (Ok(_), Some(_)) => return Ok(()),
-        (Ok(_), None) if force => return Ok(()),
-        (Ok(_), None) => {}
-    }
-    let uids = async |provider: &WasmProvider| {
-        let listed = provider.list().await?.into_iter().map(|owned| owned.uid);
-        Ok::<BTreeSet<_>, ProviderError>(listed.collect())
-    };
-    let before = match old {
-        None => BTreeSet::new(),
-        Some(old) => match (old.describe().await, uids(old).await) {
-            (Ok(_), Ok(before)) => before,
-            _ => return Ok(()),
-        },
-    };
-    let anyway = "mend that, or reload with --force";
-    let listed = async { new.describe().await.and(uids(new).await) }.await;
-    let listed = listed.map_err(|fault| format!("it is not ready: {fault}; {anyway}"))?;
-    let mut missed: Vec<_> = before.difference(&listed).collect();
-    if let Some(old) = old.filter(|_| !missed.is_empty()) {
-        // Some may have been deleted between the two lists.
-        let after = uids(old).await.unwrap_or_else(|_| before.clone());
-        missed.retain(|uid| after.contains(*uid));
-    }
-    match missed.len() {
-        0 => Ok(()),
-        count => Err(format!(
-            "it does not list {} that the present one has; {anyway}",
-            plural(count, "VM")
-        )),
-    }
+async fn uids(provider: &WasmProvider) -> Result<BTreeSet<String>, ProviderError> {
+    Ok(provider.list().await?.into_iter().map(|owned| owned.uid).collect())
 }
 
-fn changes(old: &Hosts, new: &Hosts) -> Vec<String> {
+fn changes(old: &Hosts, new: &Hosts) -> Vec<Change> {
     let mut changes = Vec::new();
-    let mut note = |subject: String, parts: &[(&str, bool)]| {
-        let changed: Vec<_> =
-            parts.iter().filter(|(_, differs)| *differs).map(|(part, _)| *part).collect();
-        changes.extend((!changed.is_empty()).then(|| format!("{subject}: {}", changed.join(", "))));
+    let mut note = |host: &Name, provider: Option<&Name>, parts: &[(&str, bool)]| {
+        let what = parts.iter().filter(|(_, differs)| *differs).map(|(part, _)| part.to_string());
+        changes.push(Change {
+            host: host.clone(),
+            provider: provider.cloned(),
+            what: what.collect(),
+        });
     };
     for host in &new.setups {
         let Some(was) = old.setups.iter().find(|was| was.name == host.name) else { continue };
         let parts = [
-            ("new capacity", was.capacity != host.capacity),
-            ("new settings", was.settings != host.settings),
+            ("capacity", was.capacity != host.capacity),
+            ("settings", was.settings != host.settings),
         ];
-        note(format!("host {}", host.name), &parts);
+        note(&host.name, None, &parts);
     }
     let keys: BTreeSet<_> = old.providers.keys().chain(new.providers.keys()).collect();
     for key @ (host, name) in keys {
-        let subject = format!("provider {name} of {host}");
         let (before, after) = (old.providers.get(key), new.providers.get(key));
         let (Some(before), Some(after)) = (before, after) else {
-            note(subject, &[("added", before.is_none()), ("removed", after.is_none())]);
+            note(host, Some(name), &[("added", before.is_none()), ("removed", after.is_none())]);
             continue;
         };
         let (was, now) = (&before.config, &after.config);
         let parts = [
-            ("new code", (before.digest, &was.plugin) != (after.digest, &now.plugin)),
-            ("new settings", (&was.settings, &was.env) != (&now.settings, &now.env)),
-            ("new secrets", was.secrets != now.secrets),
-            ("new grants", was.access.grants != now.access.grants),
-            (
-                "new TLS or proxy",
-                (&was.access.tls, &was.access.proxy) != (&now.access.tls, &now.access.proxy),
-            ),
+            ("code", before.digest != after.digest),
+            ("plugin-name", was.plugin != now.plugin),
+            ("settings", was.settings != now.settings),
+            ("env", was.env != now.env),
+            ("secrets", was.secrets != now.secrets),
+            ("grants", was.access.grants != now.access.grants),
+            ("tls", was.access.tls != now.access.tls),
+            ("proxy", was.access.proxy != now.access.proxy),
         ];
-        note(subject, &parts);
+        note(host, Some(name), &parts);
     }
+    changes.retain(|change| !change.what.is_empty());
     changes
 }

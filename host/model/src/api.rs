@@ -166,8 +166,29 @@ pub struct ClusterStatus {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Reloaded {
     pub agent: Name,
-    /// One line for each change; none if `agent.toml` and its plugins are as they were.
-    pub changes: Vec<String>,
+    /// None if `agent.toml` and its plugins are as they were.
+    pub changes: Vec<Change>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Change {
+    pub host: Name,
+    /// None for the host's own keys.
+    pub provider: Option<Name>,
+    /// Stable words: `added`, `removed`, or the parts that are new.
+    pub what: Vec<String>,
+}
+
+impl std::fmt::Display for Change {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { host, provider, what } = self;
+        let is_whole = what.iter().any(|word| word == "added" || word == "removed");
+        let what = format!("{}{}", if is_whole { "" } else { "new " }, what.join(", "));
+        match provider {
+            Some(provider) => write!(f, "provider {provider} of {host}: {what}"),
+            None => write!(f, "host {host}: {what}"),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

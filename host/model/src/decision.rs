@@ -29,6 +29,17 @@ pub struct Explanation {
     pub log: Vec<LogLine>,
 }
 
+/// The cluster's latest decisions. It is always one page.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Decisions {
+    pub items: Vec<Explanation>,
+    pub next: Option<String>,
+    /// How many more there was no room for.
+    pub omitted: u64,
+    /// Agents whose decisions could not be had.
+    pub silent_agents: Vec<Name>,
+}
+
 /// A host with both a score and a reason was asked, and declined.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct HostOutcome {
@@ -48,10 +59,15 @@ pub struct HostFacts {
     pub needs: Resources,
     pub vms: u32,
     pub remote: bool,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub labels: Labels,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub prices: BTreeMap<String, f64>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub images: Vec<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub vm_labels: LabelCounts,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub recent_vm_labels: LabelCounts,
 }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::document::Invalid;
+use crate::text::is_slip_for;
 use crate::{Count, Digest, Labels, Memory, Name, Resources, Size, Timestamp, VmSpec};
 
 /// What an operator configures for a host, capacity apart.
@@ -96,6 +97,17 @@ impl ProviderStatus {
         let is = |name: &Name| *name == self.name || *name == self.plugin;
         vm.provider.as_ref().map_or_else(|| vm.options.is_empty() || vm.options.keys().any(is), is)
     }
+
+    /// The key of the VM's `options` that are for it.
+    pub fn options_key(&self, vm: &VmSpec) -> Option<Name> {
+        [&self.plugin, &self.name].into_iter().find(|key| vm.options.contains_key(*key)).cloned()
+    }
+
+    /// A key that looks meant for it. A VM may rightly carry other providers' options.
+    pub fn misspelt_in<'a>(&self, vm: &'a VmSpec) -> Option<&'a Name> {
+        let is_near = |key: &&Name| is_slip_for(key, &self.plugin) || is_slip_for(key, &self.name);
+        vm.options.keys().find(is_near).filter(|_| self.options_key(vm).is_none())
+    }
 }
 
 impl HostSettings {
@@ -121,6 +133,9 @@ impl HostSettings {
 
     pub fn check(&self) -> Result<(), Invalid> {
         crate::vm::check_labels("labels", &self.labels)?;
+        if let Some(key) = self.prices.keys().find(|key| Resources::is_slip(key)) {
+            return Err(Invalid::at(["prices", key], Resources::SLIP));
+        }
         if self.defaults.cpu.0 == 0 || self.defaults.memory.0.mib == 0 {
             return Err(Invalid::at(["defaults"], "`cpu` and `memory` must be above 0"));
         }

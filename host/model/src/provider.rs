@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Labels, Resources, Uid, VmSpec};
+use crate::{Labels, Name, Resources, Uid, VmSpec};
 
 /// A VM, as its host hands it to a provider.
 #[derive(Clone, Debug)]
@@ -11,6 +11,8 @@ pub struct Order {
     pub uid: Uid,
     pub spec: Arc<VmSpec>,
     pub size: Resources,
+    /// The key of the VM's `options` that are for this provider. It outlasts a renamed plugin.
+    pub options: Option<Name>,
     pub boot: u32,
     pub has_run: bool,
 }

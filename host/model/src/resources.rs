@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::document::{Invalid, typed};
+use crate::text::is_slip_for;
 use crate::{Count, Memory, Name, Size, plural};
 
 /// CPUs, memory, disk and custom resources. In JSON they are one flat object.
@@ -38,6 +39,14 @@ impl Want {
 impl Resources {
     /// Words that a custom resource cannot have as its name.
     pub const RESERVED: [&str; 5] = ["cpu", "memory", "memory_mib", "disk", "disk_mib"];
+
+    pub(crate) const SLIP: &str = "did you mean `cpu`, `memory` or `disk`?";
+
+    /// Such a key would pass as a custom resource, and leave the real one at its default.
+    pub(crate) fn is_slip(key: &str) -> bool {
+        let is_known = ["cpu", "cpus", "mem", "disk"].contains(&&*key.to_lowercase());
+        !Self::RESERVED.contains(&key) && (is_known || is_slip_for(key, "memory"))
+    }
 
     pub fn get(&self, name: &str) -> u64 {
         match name {
@@ -87,12 +96,7 @@ pub fn read_amounts(
                 typed(value).map(|Memory(size)| ("memory_mib".into(), size.mib))
             }
             "disk" => typed(value).map(|size: Size| ("disk_mib".into(), size.mib)),
-            // As a custom resource it would be accepted, and the real one left at its default.
-            slip if slip != "cpu"
-                && ["cpu", "cpus", "mem", "memory", "disk"].contains(&&*slip.to_lowercase()) =>
-            {
-                Err(Invalid::whole("did you mean `cpu`, `memory` or `disk`?"))
-            }
+            slip if Resources::is_slip(slip) => Err(Invalid::whole(Resources::SLIP)),
             _ => typed(value).map(|Count(count)| (key.clone(), count)),
         };
         amount.map_err(|fault| fault.under(&[table, &key]))

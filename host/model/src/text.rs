@@ -12,6 +12,11 @@ pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
         .map(|(_, name)| name)
 }
 
+/// Whether `word` is one wrong, missing or swapped letter from `meant`, in any case.
+pub(crate) fn is_slip_for(word: &str, meant: &str) -> bool {
+    word != meant && strsim::osa_distance(&word.to_lowercase(), &meant.to_lowercase()) <= 1
+}
+
 /// Cuts text from outside to a bounded length.
 pub fn clip(mut text: String, max_bytes: usize) -> String {
     if text.len() > max_bytes {

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use shoal_cluster::{Database, RECENT_DECISIONS, StoredDecision};
-use shoal_model::decision::Explanation;
+use shoal_model::decision::{Decisions, Explanation};
 use shoal_model::policy::{PolicyInUse, Question, Ranking};
 use shoal_model::{MemberId, Name, Rejection, Timestamp, Uid};
 use shoal_placement::outcomes;
@@ -173,8 +173,8 @@ impl Node {
         })
     }
 
-    /// The cluster's latest decisions that a policy made, latest first, and who gave none.
-    pub async fn recent_decisions(self: &Arc<Self>, limit: u16) -> (Vec<Explanation>, Vec<Name>) {
+    /// The cluster's latest decisions that a policy made, latest first.
+    pub async fn recent_decisions(self: &Arc<Self>, limit: u16) -> Decisions {
         let limit = limit.min(RECENT_DECISIONS);
         let (mut heads, mut heard) = (Vec::new(), Vec::new());
         for (agent, response) in self.ask_everyone(Request::ListDecisions { limit }).await {
@@ -195,6 +195,12 @@ impl Node {
         let (heard, lists): (Vec<_>, Vec<_>) = answers.into_iter().flatten().unzip();
         let mut decisions: Vec<_> = lists.into_iter().flatten().collect();
         decisions.sort_by_key(|decision| Reverse((decision.at, decision.uid)));
-        (decisions, self.members_except(&heard))
+        let omitted = heads.len().saturating_sub(decisions.len()) as u64;
+        Decisions {
+            items: decisions,
+            next: None,
+            omitted,
+            silent_agents: self.members_except(&heard),
+        }
     }
 }

@@ -52,6 +52,8 @@ pub struct Node {
     pub(crate) advert_changed: Notify,
     pub(crate) advertising: tokio::sync::Mutex<()>,
     pub(crate) loading_policy: tokio::sync::Mutex<()>,
+    /// Or two changes through this agent could give one generation to different plugins.
+    pub(crate) numbering: tokio::sync::Mutex<()>,
     stopped: CancellationToken,
 }
 
@@ -120,6 +122,7 @@ impl Node {
             advert_changed: Notify::new(),
             advertising: tokio::sync::Mutex::new(()),
             loading_policy: tokio::sync::Mutex::new(()),
+            numbering: tokio::sync::Mutex::new(()),
             stopped: CancellationToken::new(),
         });
         let load = |database: &mut Database| {

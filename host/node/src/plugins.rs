@@ -39,6 +39,10 @@ impl Node {
 
     async fn store_plugin(self: &Arc<Self>, push: Push) -> Result<(Stored<Plugin>, Outcome)> {
         let Push { name, shape, code, account, replaces } = push;
+        let digest = shape.digest;
+        self.keep_code(digest, code).await?;
+        let holders = self.ask_everyone(Request::FetchCode { digest }).await.len().max(1);
+        let _turn = self.numbering.lock().await;
         self.refresh(Pushed::KIND, &name, Vec::new()).await?;
         let (earlier, count) = {
             let plugins = &self.state.lock().index.plugins;
@@ -52,9 +56,6 @@ impl Node {
                 "the cluster has {MAX_PLUGINS} plugins, which is its limit; remove one with `shoal delete plugin`"
             ));
         }
-        let digest = shape.digest;
-        self.keep_code(digest, code).await?;
-        let holders = self.ask_everyone(Request::FetchCode { digest }).await.len().max(1);
         let message = format!("{account} pushed {digest}");
         let event = self.event(Subject::plugin(&name), "plugin-pushed", message);
         let (writer, at) = (self.me, self.now());

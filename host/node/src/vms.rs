@@ -205,7 +205,7 @@ impl Node {
                 return lost.map(|taken| taken.map(|copies| Stored { value: first_view, copies }));
             }
         };
-        self.note_decision(deliberation);
+        self.note_try(deliberation, false);
         if let Some(event) = event {
             self.publish(Write::default().with_event(event)).await.ok();
         }

@@ -48,7 +48,7 @@ pub struct Plan {
     pub reservations: Vec<(Uid, Name)>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Line {
     waiters: HashMap<Uid, Waiter>,
     shapes: BTreeMap<Shape, BTreeMap<Turn, Option<Name>>>,

@@ -159,11 +159,12 @@ fn flatten(Candidate { host, load, needs }: &Candidate) -> ranking::Candidate {
 fn trial(name: &Name) -> Question {
     let vm = VmSpec::named(name.clone());
     let candidate = |cpu: u64| {
+        let name = format!("trial-{cpu}").parse().expect("a valid name");
         let capacity = Resources { cpu, memory_mib: cpu * 4096, ..Resources::default() };
-        let host = HostAdvert { capacity, ..HostAdvert::bare(name.clone(), Timestamp::default()) };
+        let host = HostAdvert { capacity, ..HostAdvert::bare(name, Timestamp::default()) };
         Candidate { needs: host.settings.size_of(&vm), host: Arc::new(host), load: Load::default() }
     };
-    Question { candidates: Arc::new([candidate(8), candidate(16)]), vm: Arc::new(vm), seed: 0 }
+    Question { candidates: Arc::new([candidate(16), candidate(8)]), vm: Arc::new(vm), seed: 0 }
 }
 
 fn replayable_wasi(seed: u64) -> WasiCtxBuilder {

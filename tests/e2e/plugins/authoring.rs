@@ -68,6 +68,13 @@ fn a_rust_policy_goes_live_and_the_walk_through_works() {
 
     let built = fs::read(cluster.path("spare-gpus/spare-gpus.wasm")).unwrap();
     cluster.write("spare-gpus/src/lib.rs", "fn broken(");
+    let stale = shoal.run("plugin test spare-gpus.wasm");
+    assert_has(stale.stdout, "2 passed, 0 failed");
+    assert_has(stale.stderr, "spare-gpus.wasm is older than its source");
+    assert_has(
+        shoal.run("policy set spare-gpus").stderr,
+        "for the file here, give spare-gpus.wasm",
+    );
     let run = shoal.run("plugin build");
     assert_eq!((run.code, &*run.stdout), (Some(1), ""));
     assert_has(run.stderr, "unclosed delimiter");
@@ -97,7 +104,7 @@ fn a_go_policy_goes_live() {
 fn a_rust_provider_passes_the_suite_and_runs_a_vm() {
     let cluster = Cluster::of(&["ash"], "");
     let shoal = project(&cluster, "napper", "--kind provider");
-    assert_has(shoal.ok("plugin test"), "15 passed, 0 failed, 1 skipped");
+    assert_has(shoal.ok("plugin test"), "16 passed, 0 failed, 1 skipped");
     assert_has(shoal.ok("plugin inspect napper.wasm"), "allow.programs");
     cluster["ash"].configure(
         "[providers.napper]\nplugin = '../napper/napper.wasm'\nallow.programs = ['sleep']",

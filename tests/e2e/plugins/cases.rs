@@ -103,6 +103,16 @@ fn exported_decisions_replay_the_same_and_show_where_another_policy_differs() {
     assert!(hosts[0] == hosts[1] && hosts[1] != hosts[2], "{hosts:?}");
     let exported = shoal().input(live.ok("get decisions -o json"));
 
+    assert_eq!(live.json("get decisions --limit 1")["items"][0]["vm"]["name"], "c");
+    shoal()
+        .input(live.ok("explain b"))
+        .fails("plugin test warm -f -", "export decisions with -o json");
+    let own = cluster.write("own.toml", "settings.favourite = 'one'\ncase = []");
+    let run = exported.run(&format!("plugin test {} -f {own} -f -", moody(&cluster)));
+    assert!(
+        run.stdout.contains("the favourite is one") && !run.stdout.contains("missing field"),
+        "{run:#?}"
+    );
     assert_eq!(exported.json("plugin test warm -f -")["passed"], 4);
     let failed = failed_checks(&exported.run("plugin test spread -f - -o json").stdout);
     assert!(matches!(&failed[..], [only] if only.starts_with("b at ")), "{failed:?}");

@@ -34,7 +34,7 @@ fn every_built_in_provider_passes_every_check() {
         let name = folder.file_name().into_string().unwrap();
         let plan = if name == "qemu" { qemu_plan(&cluster) } else { "conformance.toml".into() };
         let report = shoal().within(folder.path()).ok(&format!("plugin test {name} -f {plan}"));
-        assert_has(report, "16 passed, 0 failed, 0 skipped");
+        assert_has(report, "17 passed, 0 failed, 0 skipped");
     }
 }
 
@@ -42,7 +42,7 @@ fn every_built_in_provider_passes_every_check() {
 fn the_suite_finds_each_flaw() {
     let cluster = Cluster::empty();
     let test =
-        format!("plugin test {} -f - -o json", cluster.write("sloppy.wasm", plugin("sloppy")));
+        format!("plugin test {} -f - -o json", cluster.write("sloppy-v2.wasm", plugin("sloppy")));
     assert_eq!(failed_checks(&shoal().input(FAILING).ok(&test)), [""; 0]);
     for (flaw, check, cause) in [
         ("twins", "makes no twin when a step is repeated", "a repeated step made a twin"),
@@ -75,7 +75,10 @@ fn the_suite_finds_each_flaw() {
 #[test]
 fn a_provider_that_lacks_a_grant_or_a_vm_is_told_so_once() {
     for (plan, cause) in [
-        ("provider.allow = {}", "this line: allow = { programs = [\"qemu-system-"),
+        (
+            "provider.allow = {}",
+            "give [provider] in standard input this line: allow = { programs = [\"qemu-system-",
+        ),
         ("", "there is nothing to boot"),
     ] {
         let run = shoal().input(format!("{plan}\n[vm]")).run("plugin test qemu -f - -o json");

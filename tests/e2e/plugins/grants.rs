@@ -16,8 +16,8 @@ fn all_is_denied_until_the_line_in_the_denial_is_pasted() {
     ] {
         let denial = probe.attempt(attempt.clone());
         assert!(denial.starts_with("denied: the provider may not"), "{denial}");
-        let (_, line) =
-            denial.split_once("give [providers.probe] in agent.toml this line: ").unwrap();
+        let (_, line) = denial.split_once(" this line: ").unwrap();
+        assert_has(&denial, "[providers.probe] in agent.toml");
         probe.reload(line);
         assert_eq!(probe.attempt(attempt), outcome);
     }

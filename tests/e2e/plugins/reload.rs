@@ -5,7 +5,7 @@ use shoal_model::Digest;
 
 use super::probe::Probe;
 use super::{columns, from_the_future, marked, remotes};
-use crate::harness::{Cluster, SIM, assert_has, eventually, plugin, text};
+use crate::harness::{Cluster, SIM, assert_has, eventually, plugin, sim_with_cpus, text};
 
 fn providers(cluster: &Cluster) -> Value {
     cluster.at("ash").json("get host ash")["status"]["providers"].take()
@@ -22,10 +22,7 @@ fn a_reload_changes_code_settings_and_grants_under_a_running_vm() {
     let code = marked(plugin("probe"), 1);
     cluster.write("probe.wasm", &code);
     let changes = probe.reload("allow.programs = ['sleep']\nsettings.backend = 'second'");
-    assert_eq!(
-        changes,
-        "ash reloaded\n  provider probe of ash: new code, new settings, new grants\n"
-    );
+    assert_eq!(changes, "ash reloaded\n  provider probe of ash: new code, settings, grants\n");
     assert_eq!(
         columns(&providers(cluster), &["digest", "message"]),
         json!([[Digest::of(&code), "second"]])
@@ -35,7 +32,7 @@ fn a_reload_changes_code_settings_and_grants_under_a_running_vm() {
     assert_eq!(shoal.json(&format!("get vm {vm}"))["status"]["message"], "job running");
     assert!(shoal_os::files::is_locked(&job.0.join("input")).unwrap());
     assert_eq!(cluster["ash"].jobs(), [job]);
-    assert_has(shoal.ok("get events ash"), "new code, new settings, new grants");
+    assert_has(shoal.ok("get events ash"), "new code, settings, grants");
 }
 
 #[test]
@@ -66,12 +63,19 @@ fn a_bad_file_leaves_the_old_providers_and_settings_in_force() {
     }
     cluster.write("mine.wasm", sloppy);
     for (file, cause) in [
-        (config("settings.flaw = 7"), "[providers.mine]: it is not ready: settings.flaw"),
+        (
+            config("settings.flaw = 7"),
+            "[providers.mine] in agent.toml: it is not ready: settings.flaw",
+        ),
         (config("settings.flaw = 'silent'"), "does not list 1 VM that the present one has"),
-        (config("[providers.more]\nplugin = '../gone.wasm'"), "[providers.more]: cannot read"),
+        (
+            config("[providers.more]\nplugin = '../gone.wasm'"),
+            "[providers.more] in agent.toml: cannot read",
+        ),
         (config("[providers.qemo]"), "there is no built-in provider named qemo"),
         (config("alow = {}"), "agent.toml:7: providers.mine.alow: unknown key"),
         (format!("advertise = 'localhost:1'\n{}", config("")), "`advertise` cannot change"),
+        (format!("prices.memroy = 1\n{}", config("")), "prices.memroy: did you mean"),
         (SIM.into(), "ash would lose the provider mine, which still has 1 VM"),
     ] {
         agent.configure(&file);
@@ -79,10 +83,14 @@ fn a_bad_file_leaves_the_old_providers_and_settings_in_force() {
     }
     assert_eq!(shoal.json("get host ash"), before);
     assert_eq!(shoal.place("new --require rack=a"), "ash");
+    shoal.wait("new", "running");
 
     agent.configure(&config("settings.flaw = 7"));
     agent.locally().ok("reload --force");
     assert_eq!(providers(&cluster)[0]["ready"], false);
+    // The present one can no longer say what it has, so the ledger does.
+    agent.configure(&config("settings.flaw = 'silent'"));
+    assert_has(refusal(&cluster), "does not list 2 VMs");
 }
 
 fn refusal(cluster: &Cluster) -> String {
@@ -103,7 +111,10 @@ fn a_reload_adds_and_removes_hosts_and_wakes_the_queue() {
     let labelled = format!("labels.rack = 'a'\n{SIM}");
     ash.configure(&format!("{labelled}{}", remotes(&[("far", "capacity.cpu = 4")])));
     let changes = ash.locally().json("reload")["changes"].take();
-    assert_eq!(changes, json!(["host ash: new settings", "provider sim of far: added"]));
+    assert_eq!(
+        changes,
+        json!([{ "host": "ash", "provider": null, "what": ["settings"] }, { "host": "far", "provider": "sim", "what": ["added"] }])
+    );
     assert_eq!(
         ["labelled", "remote"].map(|vm| text(&shoal.wait(vm, "running")["host"])),
         ["ash", "far"]
@@ -117,4 +128,49 @@ fn a_reload_adds_and_removes_hosts_and_wakes_the_queue() {
     ash.configure(&labelled);
     assert_has(ash.locally().ok("reload"), "provider sim of far: removed");
     eventually("the remote has gone", || (shoal.list("hosts").len() == 2).then_some(()));
+}
+
+#[test]
+fn a_vm_keeps_its_options_when_its_plugin_gets_another_name() {
+    let mut cluster = Cluster::empty();
+    let config = |own: &str, far: &str| {
+        let room = "capacity = { cpu = 64, memory = '1TiB' }";
+        format!(
+            "{room}\n[providers.box]\nplugin = '{own}'\n[remotes.far]\nplugin = '{far}'\n{room}"
+        )
+    };
+    ["v1.wasm", "v2.wasm"].iter().for_each(|file| _ = cluster.write(file, plugin("sloppy")));
+    cluster.add("ash", &config("../v1.wasm", "../v1.wasm"));
+    let (shoal, agent) = (cluster.at("ash"), &cluster["ash"]);
+    let entry = |host: &str, power: &str| {
+        format!(
+            "[[vm]]\nname = 'on-{host}'\nhost = '{host}'\npower = '{power}'\noptions.v1.fail = 'as told'"
+        )
+    };
+    ["ash", "far"].iter().for_each(|host| _ = shoal.apply(&entry(host, "stopped")));
+    shoal.fails("run typo --provider box --option bax.fail=x", "`options.bax` would be ignored");
+
+    agent.configure(&config("../v2.wasm", "../v2.wasm"));
+    assert_has(refusal(&cluster), "can be given as `v1@FILE`");
+    agent.configure(&config("../v2.wasm", "v1@../v2.wasm"));
+    assert_eq!(
+        agent.locally().ok("reload"),
+        "ash reloaded\n  provider box of ash: new plugin-name\n"
+    );
+    for host in ["ash", "far"] {
+        shoal.apply(&entry(host, "running"));
+        assert_eq!(shoal.wait(&format!("on-{host}"), "failed")["message"], "as told");
+    }
+}
+
+#[test]
+fn a_reload_counts_the_vms_that_a_provider_turns_out_to_have() {
+    let cluster = Cluster::of(&["ash"], &sim_with_cpus(2));
+    let (shoal, agent) = (cluster.at("ash"), &cluster["ash"]);
+    shoal.place("known");
+    shoal.wait("known", "running");
+    std::fs::copy(&agent.simulated()[0], agent.sim_folder().join("stranger")).unwrap();
+    agent.locally().ok("reload");
+    assert_eq!(shoal.json("get host ash")["status"]["unknown_vms"], json!(["stranger"]));
+    assert_eq!(shoal.create("surplus")["reason"], "no-room");
 }

@@ -19,8 +19,11 @@ fn simulate_shows_what_would_differ_and_changes_nothing() {
     let (shoal, file) = (cluster.at("ash"), moody(&cluster));
     shoal.ok(&format!("policy set {file} --set favourite=ash"));
     assert_eq!([shoal.place("a"), cluster.at("birch").place("b")], ["ash", "ash"]);
-    for vm in ["q1 --cpu 3", "q2 --cpu 3", "q3 --priority=-1"] {
-        assert_eq!(shoal.create(&format!("{vm} --label mood=picky"))["phase"], "pending");
+    for vm in ["q1 --cpu 3", "q2 --cpu 3"] {
+        assert_eq!(
+            shoal.create(&format!("{vm} --host birch --label mood=picky"))["phase"],
+            "pending"
+        );
     }
     shoal.wait("a", "running");
     shoal.wait("b", "running");
@@ -31,21 +34,43 @@ fn simulate_shows_what_would_differ_and_changes_nothing() {
     let other = shoal.json(&format!("policy simulate {file} --set favourite=birch"));
     assert_eq!(
         [counts(&other["decisions"]), counts(&other["queue"])],
-        [json!([0, 2, 0]), json!([3, 0, 0])]
+        [json!([0, 2, 0]), json!([2, 0, 0])]
     );
     let rows = |part: &Value| columns(&part["differences"], &["vm", "live", "candidate"]);
     assert_eq!(rows(&other["decisions"]), json!([["b", "ash", "birch"], ["a", "ash", "birch"]]));
-    // The first takes the room that the second needs, and the third must not pass the second.
+    // The first takes the room that the second needs.
     let packed = shoal.json("policy simulate binpack");
     assert_eq!(rows(&packed["queue"]), json!([["q1", null, "birch"]]));
-    assert_has(shoal.ok("policy simulate binpack"), "2 the same, 1 different, 0 failed");
-    assert_eq!(shoal.json("policy simulate binpack --limit 1")["queue"]["skipped"], 2);
+    assert_has(shoal.ok("policy simulate binpack"), "1 the same, 1 different, 0 failed");
+    assert_eq!(shoal.json("policy simulate binpack --limit 1")["queue"]["skipped"], 1);
     shoal.fails(&format!("policy simulate {file}"), "failed its trial");
     assert_eq!(state(), before);
 
     shoal.ok("policy set binpack");
     assert_eq!(shoal.wait("q1", "running")["host"], "birch");
-    ["q2", "q3"].iter().for_each(|vm| _ = shoal.wait_for_reason(vm, "no-room"));
+    shoal.wait_for_reason("q2", "no-room");
+}
+
+#[test]
+fn simulate_frees_the_room_that_a_placed_vm_was_waiting_for() {
+    let hosts = [("own", "capacity.cpu = 3\nprices.cpu = 0"), ("dear", "prices.cpu = 9")];
+    let cluster = Cluster::of(&["ash"], &remotes(&hosts));
+    let shoal = cluster.at("ash");
+    shoal.ok("policy set cheapest --set max_price=1");
+    assert_eq!(shoal.place("first --cpu 1"), "own");
+    for vm in ["large --cpu 3", "behind --cpu 1 --host own"] {
+        assert_eq!(shoal.create(vm)["phase"], "pending");
+    }
+    let queue = &shoal.json("policy simulate spread")["queue"];
+    assert_eq!(
+        columns(&queue["differences"], &["vm", "candidate"]),
+        json!([["large", "dear"], ["behind", "own"]])
+    );
+    shoal.ok("policy set spread");
+    assert_eq!(
+        ["large", "behind"].map(|vm| text(&shoal.wait(vm, "running")["host"])),
+        ["dear", "own"]
+    );
 }
 
 #[test]

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use shoal_cluster::RECENT_DECISIONS;
 use shoal_model::Digest;
 use shoal_model::api::{Page, READ_ONLY_KEYS};
-use shoal_model::decision::Explanation;
+use shoal_model::decision::Decisions;
 use shoal_model::document::{Invalid, typed};
 use shoal_model::plugin::Kind;
 use shoal_model::policy::PolicyChoice;
@@ -138,12 +138,10 @@ pub(super) async fn stop_shadow(
     Ok(written(StatusCode::OK, agent.node.stop_shadow(account).await?))
 }
 
-/// There is only ever one page, of the latest.
 pub(super) async fn decisions(
     State(agent): App,
     Params(paging): Params<Paging>,
-) -> Reply<Json<Page<Explanation>>> {
+) -> Reply<Json<Decisions>> {
     paging.position(|_| None::<()>)?;
-    let (items, _) = agent.node.recent_decisions(paging.limit()?).await;
-    Ok(Json(Page { items, next: None }))
+    Ok(Json(agent.node.recent_decisions(paging.limit()?).await))
 }

@@ -117,8 +117,8 @@ impl Settings {
                 crate::Builtin::find(builtins, Kind::Provider, &config.plugin).map_err(
                     |cause| {
                         anyhow::anyhow!(
-                            "{}: [{}]: {cause}",
-                            dir.config_path().display(),
+                            "{}: {}: {cause}",
+                            dir.root().display(),
                             config.access.section
                         )
                     },

@@ -22,21 +22,23 @@ pub(crate) enum Source {
 impl Source {
     /// Also returns the plugin's name, by which a VM's `options` find it.
     fn parse(dir: &Dir, plugin: &str, key: &str) -> Result<(Self, String), Invalid> {
-        if plugin.contains('/') || plugin.to_lowercase().ends_with(".wasm") {
-            let stem = Path::new(plugin).file_stem().unwrap_or_default();
-            return Ok((Self::File(dir.join(plugin)), stem.to_string_lossy().into_owned()));
+        // A folder may have an `@` in its name.
+        let (name, code) = match plugin.split_once('@').filter(|(name, _)| !name.contains('/')) {
+            Some((name, code)) => (Some(name), code),
+            None => (None, plugin),
+        };
+        if code.contains('/') || code.to_lowercase().ends_with(".wasm") {
+            let stem = Path::new(code).file_stem().unwrap_or_default().to_string_lossy();
+            return Ok((Self::File(dir.join(code)), name.unwrap_or(&stem).into()));
         }
-        let (name, digest) = plugin.split_once('@').unwrap_or((key, plugin));
-        if !plugin.contains('@') && !plugin.to_lowercase().starts_with("sha256:") {
-            return Ok((Self::Builtin, plugin.into()));
+        if name.is_none() && !code.to_lowercase().starts_with("sha256:") {
+            return Ok((Self::Builtin, code.into()));
         }
-        let digest = digest.to_lowercase().parse().map_err(|cause| {
-            Invalid::at(
-                ["plugin"],
-                format!("{cause}; give the whole digest that `shoal plugin push` printed"),
-            )
+        let digest = code.to_lowercase().parse().map_err(|cause| {
+            let advice = "give the whole digest that `shoal plugin push` printed, or a .wasm file";
+            Invalid::at(["plugin"], format!("{cause}; {advice}"))
         })?;
-        Ok((Self::Stored(digest), name.into()))
+        Ok((Self::Stored(digest), name.unwrap_or(key).into()))
     }
 }
 
@@ -84,7 +86,12 @@ pub(super) fn provider(
     let config = ProviderConfig {
         folder: dir.join("providers").join(&**host).join(&*name),
         image_dirs: image_dirs(&settings)?.iter().map(|path| dir.join(path)).collect(),
-        access: Access { section: format!("{table}.{}", toml_key(key)), grants: allow, tls, proxy },
+        access: Access {
+            section: format!("[{table}.{}] in agent.toml", toml_key(key)),
+            grants: allow,
+            tls,
+            proxy,
+        },
         host: host.clone(),
         name,
         plugin,

@@ -65,19 +65,40 @@ impl Cases {
         for (number, value) in file.values().iter().cloned().enumerate() {
             let cases = match value.get("items") {
                 _ if value["kind"] == "decision" => {
-                    typed(value).map(|one| vec![exported(one, policy, given)])
+                    typed(value).map(|one| vec![self.exported(one, policy, given)])
                 }
                 Some(Value::Array(items)) => each("items", items.clone(), |_, item| {
-                    Ok(exported(typed(item)?, policy, given))
+                    Ok(self.exported(typed(item)?, policy, given))
                 }),
                 _ => typed(value).and_then(|File { mut settings, case }| {
+                    self.settings.get_or_insert_with(|| settings.clone());
                     settings.extend(given.clone());
                     each("case", case, |at, keys| written(at, typed(keys)?, settings.clone()))
                 }),
             };
-            self.0.extend(cases.map_err(|fault| file.blame(number, fault))?);
+            self.all.extend(cases.map_err(|fault| file.blame(number, fault))?);
         }
         Ok(())
+    }
+
+    fn exported(&self, decision: Explanation, policy: &Name, given: &Map<String, Value>) -> Case {
+        // Another policy's settings would mean nothing to this one.
+        let own = decision.policy.as_ref().filter(|live| live.name == *policy);
+        let mut settings =
+            own.map(|live| &live.settings).or(self.settings.as_ref()).cloned().unwrap_or_default();
+        settings.extend(given.clone());
+        let wanted = match decision.failure {
+            Some(_) => Wanted::AnyAnswer,
+            None => Wanted::AsLive(decision.first_choice().cloned()),
+        };
+        Case {
+            name: format!("{} at {}", decision.vm.name, decision.at),
+            uid: decision.uid,
+            question: decision.question(),
+            rejections: Vec::new(),
+            settings,
+            wanted,
+        }
     }
 }
 
@@ -88,25 +109,6 @@ fn each<T>(
 ) -> Result<Vec<T>, Invalid> {
     let read = |(at, item)| read(at, item).map_err(|fault| fault.under(&[key, &at.to_string()]));
     items.into_iter().enumerate().map(read).collect()
-}
-
-fn exported(decision: Explanation, policy: &Name, given: &Map<String, Value>) -> Case {
-    // Another policy's settings would mean nothing to this one.
-    let own = decision.policy.as_ref().filter(|live| live.name == *policy);
-    let mut settings = own.map(|live| live.settings.clone()).unwrap_or_default();
-    settings.extend(given.clone());
-    let wanted = match decision.failure {
-        Some(_) => Wanted::AnyAnswer,
-        None => Wanted::AsLive(decision.first_choice().cloned()),
-    };
-    Case {
-        name: format!("{} at {}", decision.vm.name, decision.at),
-        uid: decision.uid,
-        question: decision.question(),
-        rejections: Vec::new(),
-        settings,
-        wanted,
-    }
 }
 
 fn written(at: usize, keys: CaseKeys, mut settings: Map<String, Value>) -> Result<Case, Invalid> {

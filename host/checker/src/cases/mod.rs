@@ -16,7 +16,11 @@ use expect::Expect;
 const SHOWN_HOSTS: usize = 10;
 
 #[derive(Default)]
-pub struct Cases(Vec<Case>);
+pub struct Cases {
+    all: Vec<Case>,
+    /// Those of the first case file, for decisions that another policy made.
+    settings: Option<Map<String, Value>>,
+}
 
 struct Case {
     name: String,
@@ -39,14 +43,14 @@ enum Wanted {
 
 impl Cases {
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.all.is_empty()
     }
 }
 
 /// Runs each case, and then the trial of `policy set` with each of their settings, or else `given`.
 pub async fn check_policy(
     policy: &PolicyPlugin,
-    Cases(cases): &Cases,
+    Cases { all: cases, .. }: &Cases,
     given: &Map<String, Value>,
     observer: &mut impl Observer,
 ) {

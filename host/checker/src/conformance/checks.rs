@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use shoal_model::VmSpec;
 use shoal_model::provider::{Goal, Order, ProviderError, State};
+use shoal_model::{Resources, VmSpec};
 
 use super::rig::{Rig, said};
 
@@ -21,13 +21,14 @@ pub(super) enum Check {
     OwnOnly,
     Console,
     StopAndBoot,
+    BornStopped,
     NeverAnew,
     /// From this state, where `Absent` is never made.
     Delete(State),
 }
 
 impl Check {
-    pub(super) const ALL: [Self; 16] = [
+    pub(super) const ALL: [Self; 17] = [
         Self::Describe,
         Self::UnknownOption,
         Self::Delete(State::Absent),
@@ -38,6 +39,7 @@ impl Check {
         Self::OwnOnly,
         Self::Console,
         Self::StopAndBoot,
+        Self::BornStopped,
         Self::NeverAnew,
         Self::Delete(State::Starting),
         Self::Delete(State::Running),
@@ -54,9 +56,10 @@ impl Check {
             Self::Start => "starts a VM, and lists it with its size",
             Self::Repeat => "makes no twin when a step is repeated",
             Self::Adopt => "adopts a VM after a restart",
-            Self::OwnOnly => "lists no VM of another cluster",
+            Self::OwnOnly => "lists no VM of another cluster or host",
             Self::Console => "reads the console by cursor",
             Self::StopAndBoot => "stops a VM, and boots it again",
+            Self::BornStopped => "boots a VM that was asked for as stopped",
             Self::NeverAnew => "never makes a VM anew once it has run",
             Self::Delete(State::Absent) => "deletes a VM that was never made",
             Self::Delete(State::Starting) => "deletes a starting VM",
@@ -80,7 +83,9 @@ impl Check {
     pub(super) fn obstacle(self, rig: &Rig) -> Option<&'static str> {
         let lacks = |list: &[String], word: &str| !list.iter().any(|one| one == word);
         match self {
-            Self::StopAndBoot | Self::Delete(State::Stopping | State::Stopped) => {
+            Self::StopAndBoot
+            | Self::BornStopped
+            | Self::Delete(State::Stopping | State::Stopped) => {
                 lacks(&rig.description.features, "stop").then_some("it lacks the feature `stop`")
             }
             Self::Console => {
@@ -104,6 +109,7 @@ impl Check {
             Self::OwnOnly => own_only(rig).await,
             Self::Console => console(rig).await,
             Self::StopAndBoot => stop_and_boot(rig).await,
+            Self::BornStopped => born_stopped(rig).await,
             Self::NeverAnew => never_anew(rig).await,
             Self::Delete(state) => delete(rig, state).await,
         }
@@ -142,10 +148,12 @@ async fn unknown_option(rig: &mut Rig) -> Result<()> {
 async fn start(rig: &mut Rig) -> Result<()> {
     let vm = rig.running().await?;
     let listed = rig.listed(&vm).await?.context("`list` no longer has the VM")?.size;
+    let mut size = rig.insist(async || rig.plugin.validate(&vm).await).await?;
+    // A disk is left out, since many back ends cannot tell its size.
+    size += &Resources { disk_mib: 0, ..vm.size };
     ensure!(
-        listed.cpu >= vm.size.cpu && listed.memory_mib >= vm.size.memory_mib,
-        "`list` says that the VM takes {listed}, and it was given {}",
-        vm.size
+        size.iter().all(|(name, count)| listed.get(name) >= count),
+        "`list` says that the VM takes {listed}; with what `validate` adds, it takes {size}"
     );
     Ok(())
 }
@@ -163,11 +171,17 @@ async fn stays(rig: &Rig, vm: &mut Order, goal: Goal, state: State) -> Result<()
     }
 }
 
+/// As when the agent never hears the answer, and so does not learn that the VM has run.
+async fn unheard_step(rig: &Rig, vm: &Order) -> Result<()> {
+    let report = rig.step(&mut vm.clone(), Goal::Running).await?;
+    ensure!(report.state != State::Failed, "a repeated step found the VM {}", said(&report));
+    Ok(())
+}
+
 async fn repeat(rig: &mut Rig) -> Result<()> {
     let mut vm = rig.fresh();
-    // As when the agent never hears the answers, and so does not learn that the VM has run.
     for _ in 0..REPEATS {
-        rig.step(&mut vm.clone(), Goal::Running).await?;
+        unheard_step(rig, &vm).await?;
     }
     rig.reach(&mut vm, Goal::Running, State::Running).await?;
     stays(rig, &mut vm, Goal::Running, State::Running).await
@@ -175,7 +189,7 @@ async fn repeat(rig: &mut Rig) -> Result<()> {
 
 async fn adopt(rig: &mut Rig) -> Result<()> {
     let mut vm = rig.fresh();
-    rig.step(&mut vm.clone(), Goal::Running).await?;
+    unheard_step(rig, &vm).await?;
     rig.restart().await?;
     rig.reach(&mut vm, Goal::Running, State::Running).await?;
     rig.restart().await?;
@@ -185,19 +199,26 @@ async fn adopt(rig: &mut Rig) -> Result<()> {
 
 async fn own_only(rig: &mut Rig) -> Result<()> {
     rig.running().await?;
-    let listed = rig.neighbour().await?.list().await.context("`list` failed")?;
-    ensure!(
-        listed.is_empty(),
-        "another cluster's `list` has the VM; mark each VM with the cluster's id and the host's name"
-    );
+    for (is_same_cluster, other) in [(false, "cluster"), (true, "host")] {
+        let neighbour = rig.neighbour(is_same_cluster).await?;
+        let listed = rig.insist(async || neighbour.list().await).await.context("`list` failed")?;
+        ensure!(
+            listed.is_empty(),
+            "another {other}'s `list` has the VM; mark each VM with the cluster's id and the host's name"
+        );
+    }
     Ok(())
 }
 
 async fn console(rig: &mut Rig) -> Result<()> {
     let vm = rig.running().await?;
-    let first = rig.plugin.console(&vm, None).await.context("`console` failed")?;
+    let first = match rig.insist(async || rig.plugin.console(&vm, None).await).await {
+        // Its back end keeps none.
+        Err(ProviderError::Invalid(_)) => return Ok(()),
+        outcome => outcome.context("`console` failed")?,
+    };
     rig.restart().await?;
-    let next = rig.plugin.console(&vm, Some(&first.cursor)).await;
+    let next = rig.insist(async || rig.plugin.console(&vm, Some(&first.cursor)).await).await;
     let next = next.context("`console` refused its own cursor")?;
     ensure!(
         next.data.is_empty() || next.cursor != first.cursor,
@@ -211,6 +232,13 @@ async fn stop_and_boot(rig: &mut Rig) -> Result<()> {
     rig.reach(&mut vm, Goal::Stopped, State::Stopped).await?;
     rig.restart().await?;
     stays(rig, &mut vm, Goal::Stopped, State::Stopped).await?;
+    vm.boot += 1;
+    rig.reach(&mut vm, Goal::Running, State::Running).await
+}
+
+async fn born_stopped(rig: &mut Rig) -> Result<()> {
+    let mut vm = rig.fresh();
+    rig.reach(&mut vm, Goal::Stopped, State::Stopped).await?;
     vm.boot += 1;
     rig.reach(&mut vm, Goal::Running, State::Running).await
 }

@@ -11,7 +11,7 @@ use anyhow::Result;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use shoal_agent::{Dir, provider_from};
-use shoal_model::document::{Document, Invalid};
+use shoal_model::document::{Document, FileError, Invalid};
 use shoal_model::{Name, VmSpec};
 use shoal_runtime::{LoadError, ProviderConfig, Runtime};
 
@@ -51,13 +51,19 @@ impl Plan {
         let blame = |key| move |fault: Invalid| file.blame(0, fault.under(&[key]));
         let spec = |key, mut entry: Map<String, Value>| {
             entry.entry("name").or_insert("plugin-test".into());
-            VmSpec::from_value(entry.into()).map(Arc::new).map_err(blame(key))
+            let mut spec = VmSpec::from_value(entry.into()).map_err(blame(key))?;
+            // They are for this plugin, whatever its file is called now.
+            if let Some((_, options)) = spec.options.pop_first() {
+                let several = || blame(key)(Invalid::at(["options"], "give only this plugin's"));
+                spec.options.is_empty().then_some(()).ok_or_else(several)?;
+                spec.options.insert(plugin.clone(), options);
+            }
+            Ok::<_, FileError>(Arc::new(spec))
         };
-        Ok(Self {
-            config: provider_from(&dir, plugin, provider.into()).map_err(blame("provider"))?,
-            vm: spec("vm", vm)?,
-            failing_vm: failing_vm.map(|entry| spec("failing_vm", entry)).transpose()?,
-        })
+        let mut config = provider_from(&dir, plugin, provider.into()).map_err(blame("provider"))?;
+        config.access.section = format!("[provider] in {}", file.name());
+        let failing_vm = failing_vm.map(|entry| spec("failing_vm", entry)).transpose()?;
+        Ok(Self { config, vm: spec("vm", vm)?, failing_vm })
     }
 }
 

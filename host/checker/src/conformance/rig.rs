@@ -8,14 +8,12 @@ use anyhow::{Context, Result, bail, ensure};
 use shoal_model::provider::{Description, Goal, Order, Owned, ProviderError, Report, State};
 use shoal_model::{HostSettings, Uid, VmSpec, format_duration};
 use shoal_placement::backoff;
-use shoal_runtime::{LoadError, ProviderConfig, ProviderPlugin, Runtime};
+use shoal_runtime::{LoadError, ProviderPlugin, Runtime};
 use tempfile::TempDir;
 
 use super::Plan;
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
-/// An agent would go on for ever. A missing grant or a crash should not cost the whole patience.
-const TRIES: u64 = 5;
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 pub(super) struct Rig {
@@ -83,21 +81,23 @@ impl Rig {
         Ok(())
     }
 
-    /// The same provider on the same back end, for a host of another cluster.
-    pub(super) async fn neighbour(&self) -> Result<ProviderPlugin> {
-        let config =
-            ProviderConfig { folder: self.folder.path().join("other"), ..self.plan.config.clone() };
-        Ok(self
-            .runtime
-            .load_provider(config, &cluster_id(!self.last_uid.origin), &self.code)
-            .await?)
+    /// The same provider on the same back end, for another cluster or else another host.
+    pub(super) async fn neighbour(&self, is_same_cluster: bool) -> Result<ProviderPlugin> {
+        let (mut config, origin) = (self.plan.config.clone(), self.last_uid.origin);
+        config.folder = self.folder.path().join("other");
+        if is_same_cluster {
+            config.host = "plugin-test-neighbour".parse().map_err(anyhow::Error::msg)?;
+        }
+        let cluster = cluster_id(if is_same_cluster { origin } else { !origin });
+        Ok(self.runtime.load_provider(config, &cluster, &self.code).await?)
     }
 
     /// A VM that the provider has not seen, which is removed after the check.
     pub(super) fn order(&mut self, spec: Arc<VmSpec>) -> Order {
         self.last_uid.counter += 1;
         let size = HostSettings::default().size_of(&spec);
-        let order = Order { uid: self.last_uid, spec, size, boot: 0, has_run: false };
+        let options = Some(self.plan.config.plugin.clone());
+        let order = Order { uid: self.last_uid, spec, size, options, boot: 0, has_run: false };
         self.made.push(order.clone());
         order
     }
@@ -126,7 +126,8 @@ impl Rig {
 
     /// The VM's entry in the list, which must have no twin and no stranger.
     pub(super) async fn listed(&self, vm: &Order) -> Result<Option<Owned>> {
-        let mut listed = self.plugin.list().await.context("`list` failed")?;
+        let mut listed =
+            self.insist(async || self.plugin.list().await).await.context("`list` failed")?;
         listed.retain(|owned| !self.old_vms.contains(&owned.uid));
         let is_made = |owned: &&Owned| self.made.iter().any(|one| one.uid.to_string() == owned.uid);
         if let Some(stranger) = listed.iter().find(|owned| !is_made(owned)) {
@@ -141,18 +142,27 @@ impl Rig {
         Ok(listed.pop())
     }
 
-    /// One step, tried again where it asks for that.
-    async fn try_step(&self, vm: &Order, goal: Goal) -> Result<Report, ProviderError> {
-        let mut failures = 0;
+    /// Makes a call, and again for as long as it asks for that and waiting may help.
+    pub(super) async fn insist<T>(
+        &self,
+        call: impl AsyncFn() -> Result<T, ProviderError>,
+    ) -> Result<T, ProviderError> {
+        let (began, mut failures) = (Instant::now(), 0);
         loop {
-            match self.plugin.step(vm, goal).await {
-                Err(ProviderError::TryAgain(_)) if failures + 1 < TRIES => {
+            match call().await {
+                Err(ProviderError::TryAgain(cause))
+                    if began.elapsed() < self.patience && !self.plugin.is_lasting(&cause) =>
+                {
                     tokio::time::sleep(backoff(FIRST_RETRY, failures, LONGEST_PAUSE)).await;
                     failures += 1;
                 }
                 outcome => return outcome,
             }
         }
+    }
+
+    async fn try_step(&self, vm: &Order, goal: Goal) -> Result<Report, ProviderError> {
+        self.insist(async || self.plugin.step(vm, goal).await).await
     }
 
     /// A VM that fails by an error is as failed as one that reports so.
@@ -188,6 +198,8 @@ impl Rig {
             let report = self.step(vm, goal).await?;
             let is_at_rest = match report.state {
                 state if state == wanted => return Ok(()),
+                // An agent counts a VM that was never made as stopped.
+                State::Absent if wanted == State::Stopped && !vm.has_run => return Ok(()),
                 State::Failed => goal != Goal::Deleted,
                 State::Stopped => goal == Goal::Running,
                 _ => false,

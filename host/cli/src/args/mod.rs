@@ -127,6 +127,9 @@ pub(crate) enum Command {
         kind: Kind,
         /// For events, the VM or host that they are about
         name: Option<Name>,
+        /// List only so many: the first, or for decisions the latest
+        #[arg(long, conflicts_with = "name", value_parser = clap::value_parser!(u16).range(1..=1000))]
+        limit: Option<u16>,
     },
     /// Show one thing in full, with its events
     Describe {

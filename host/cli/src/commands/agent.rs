@@ -17,7 +17,7 @@ use super::interruption;
 use crate::RELEASE;
 use crate::args::{Format, Global, Identity, Usage};
 use crate::fleet::{Answer, Fleet, Unanswered};
-use crate::output::{self, Progress, note, plain, print, print_json};
+use crate::output::{self, Progress, note, print, print_json};
 
 impl From<Identity> for Choices {
     fn from(Identity { name, listen, advertise }: Identity) -> Self {
@@ -126,7 +126,7 @@ pub(super) async fn reload(mut global: Global, force: bool) -> Result<()> {
             false => error,
         })?;
     let Reloaded { agent, changes } = answer.read()?;
-    let lines = changes.iter().map(|change| format!("\n  {}", plain(change))).collect::<String>();
+    let lines = changes.iter().map(|change| format!("\n  {change}")).collect::<String>();
     let rest = if changes.is_empty() { ", with no change" } else { &lines };
     output::report(&global, &answer, format!("{agent} reloaded{rest}"))
 }

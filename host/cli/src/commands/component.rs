@@ -1,6 +1,7 @@
 //! Finds the plugin that an argument names, and a sandbox to load it in.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use base64::Engine;
@@ -13,7 +14,7 @@ use shoal_model::plugin::Shape;
 use shoal_runtime::{LoadError, Runtime, read_plugin};
 
 use crate::RELEASE;
-use crate::output::Progress;
+use crate::output::{Progress, note};
 
 pub(super) struct Component {
     pub(super) name: Name,
@@ -21,7 +22,10 @@ pub(super) struct Component {
     /// What messages call it.
     label: String,
     pub(super) builtin: Option<&'static Builtin>,
+    /// The project that it was built from just now.
     pub(super) project: Option<Project>,
+    /// That project's folder, or the one that the file lies in.
+    pub(super) home: Option<PathBuf>,
 }
 
 impl Component {
@@ -38,10 +42,19 @@ impl Component {
         let label = file.display().to_string();
         let code = read_plugin(&file).with_context(|| format!("cannot read {label}"))?;
         ensure!(code.len() <= MAX_PLUGIN_BYTES, "{label} {}", LoadError::TooLarge);
-        let name = file.file_stem().unwrap_or_default().to_string_lossy().parse();
+        let name = file.file_stem().unwrap_or_default().to_string_lossy().parse::<Name>();
         let name =
             name.map_err(|cause| anyhow!("a plugin is named after its file, and {cause}"))?;
-        Ok(Self { name, code, label, builtin: None, project })
+        let beside =
+            std::path::absolute(&file)?.parent().and_then(|folder| Project::open(folder).ok());
+        let home = beside.filter(|beside| *beside.name == *name).map(|beside| beside.folder);
+        let built_at = file.metadata()?.modified().ok();
+        if project.is_none() && home.as_deref().is_some_and(|home| last_edit(home) > built_at) {
+            note(format!(
+                "note: {label} is older than its source; `shoal plugin build` makes it anew"
+            ));
+        }
+        Ok(Self { name, code, label, builtin: None, project, home })
     }
 
     /// Likewise, or a built-in.
@@ -55,6 +68,7 @@ impl Component {
                 code: code.to_vec(),
                 builtin,
                 project: None,
+                home: None,
             });
         }
         let names: Vec<_> = RELEASE.builtins.iter().map(|builtin| builtin.name).collect();
@@ -84,4 +98,20 @@ impl Component {
         let shape = runtime.inspect(&self.code).await.map_err(|error| self.blame(error))?;
         Ok((runtime, shape))
     }
+}
+
+/// When a source file in a project last changed.
+fn last_edit(folder: &Path) -> Option<SystemTime> {
+    let edited = |entry: std::fs::DirEntry| {
+        let (name, path) = (entry.file_name(), entry.path());
+        match entry.file_type().ok()?.is_dir() {
+            true if name == "target" || name.as_encoded_bytes().starts_with(b".") => None,
+            true => last_edit(&path),
+            false if ["rs", "go", "py"].contains(&path.extension()?.to_str()?) => {
+                entry.metadata().ok()?.modified().ok()
+            }
+            false => None,
+        }
+    };
+    folder.read_dir().ok()?.flatten().filter_map(edited).max()
 }

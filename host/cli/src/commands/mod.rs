@@ -41,7 +41,7 @@ pub(crate) async fn run(Cli { command, global }: Cli) -> Result<()> {
         Command::Delete { kind, names, force } => {
             change::delete(&global, kind, &names, force).await
         }
-        Command::Get { kind, name } => read::get(&global, kind, name).await,
+        Command::Get { kind, name, limit } => read::get(&global, kind, name, limit).await,
         Command::Describe { kind, name } => read::describe(&global, kind, name).await,
         Command::Logs { vm, follow } => read::logs(&global, &vm, follow).await,
         Command::Wait { kind, name, state, timeout } => {
@@ -54,7 +54,9 @@ pub(crate) async fn run(Cli { command, global }: Cli) -> Result<()> {
             cluster::forget(&global, &name, yes, force).await
         }
         Command::Cluster(ClusterCommand::Set { settings }) => cluster::set(&global, settings).await,
-        Command::Cluster(ClusterCommand::Status) => read::get(&global, Kind::Cluster, None).await,
+        Command::Cluster(ClusterCommand::Status) => {
+            read::get(&global, Kind::Cluster, None, None).await
+        }
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "shoal", &mut script);

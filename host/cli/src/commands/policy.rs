@@ -1,16 +1,18 @@
 //! `policy` and `explain`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use http::Method;
 use serde_json::{Value, json};
+use shoal_agent::Builtin;
 use shoal_model::api::{HostState, Page};
 use shoal_model::policy::PolicyChoice;
 use shoal_model::swap::{Policy, PolicyRequest, Revision, RollbackRequest};
-use shoal_model::{Name, plural};
+use shoal_model::{Name, plugin, plural};
 
 use super::component::Component;
+use crate::RELEASE;
 use crate::args::{Candidate, Format, Global, Kind, PolicyCommand, Settings, Usage};
 use crate::fleet::{Answer, Fleet, read};
 use crate::output::{Progress, note, policies, print, print_json, report};
@@ -30,7 +32,7 @@ pub(super) async fn run(global: &Global, command: PolicyCommand) -> Result<()> {
             shadow(global, policy, settings, stop).await
         }
         PolicyCommand::Rollback { to } => roll_back(global, to).await,
-        PolicyCommand::Status => super::read::get(global, Kind::Policy, None).await,
+        PolicyCommand::Status => super::read::get(global, Kind::Policy, None, None).await,
         PolicyCommand::History => history(global).await,
     }
 }
@@ -47,6 +49,17 @@ async fn send(global: &Global, method: Method, path: &str, candidate: Candidate)
         Some(name) => (name, None),
         None => Component::read(&policy).map(|file| (file.name.clone(), Some(file.to_base64())))?,
     };
+    let (is_builtin, file) = (
+        Builtin::find(RELEASE.builtins, plugin::Kind::Policy, &name).is_ok(),
+        format!("{name}.wasm"),
+    );
+    if code.is_some() && is_builtin {
+        note(format!("note: this file will show as {name}, like the built-in policy"));
+    } else if code.is_none() && Path::new(&file).is_file() {
+        note(format!(
+            "note: {name} means a built-in or pushed policy; for the file here, give {file}"
+        ));
+    }
     let (fleet, _progress) = (Fleet::connect(global)?, Progress::start(&format!("trying {name}")));
     let request = PolicyRequest { name, code, digest: None, settings };
     fleet.call(method, path, Some(&json!(request))).await

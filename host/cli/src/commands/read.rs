@@ -6,6 +6,7 @@ use http_body_util::BodyExt;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use shoal_model::api::Vm;
+use shoal_model::decision::Decisions;
 use shoal_model::plugin::Plugin;
 use shoal_model::{Event, Name};
 
@@ -27,7 +28,12 @@ impl Kind {
     }
 }
 
-pub(super) async fn get(global: &Global, kind: Kind, name: Option<Name>) -> Result<()> {
+pub(super) async fn get(
+    global: &Global,
+    kind: Kind,
+    name: Option<Name>,
+    limit: Option<u16>,
+) -> Result<()> {
     let (fleet, route) = (Fleet::connect(global)?, kind.route());
     let value = match (kind, name) {
         (Kind::Policy | Kind::Cluster, None) => fleet.get(route).await?.value,
@@ -37,8 +43,20 @@ pub(super) async fn get(global: &Global, kind: Kind, name: Option<Name>) -> Resu
         (Kind::Event, Some(name)) => fleet.list(&format!("events?name={name}")).await?,
         (Kind::Decision, Some(name)) => fleet.get(&format!("vms/{name}/decision")).await?.value,
         (_, Some(name)) => fleet.get(&format!("{route}/{name}")).await?.value,
-        (_, None) => fleet.list(route).await?,
+        (_, None) => match limit {
+            Some(limit) => fleet.get(&format!("{route}?limit={limit}")).await?.value,
+            None if kind == Kind::Decision => fleet.get(route).await?.value,
+            None => fleet.list(route).await?,
+        },
     };
+    if let Ok(Decisions { omitted, silent_agents, .. }) = read(&value) {
+        if omitted > 0 {
+            note(format!("note: {omitted} more did not fit in the reply"));
+        }
+        silent_agents.iter().for_each(|agent| {
+            note(format!("note: agent {agent} did not answer, so its decisions are missing"))
+        });
+    }
     if global.output == Format::Json {
         return print_json(&value);
     }
@@ -64,7 +82,7 @@ fn items<T: DeserializeOwned>(value: &Value) -> Result<Vec<T>> {
 
 pub(super) async fn describe(global: &Global, kind: Kind, name: Option<Name>) -> Result<()> {
     if matches!(kind, Kind::Event | Kind::Policy | Kind::Cluster) {
-        return get(global, kind, name).await;
+        return get(global, kind, name, None).await;
     }
     let name = name.ok_or_else(|| Usage("name the VM, host or plugin to describe".into()))?;
     if kind == Kind::Decision {

@@ -54,8 +54,8 @@ pub(super) async fn run(global: &Global, options: Test) -> Result<()> {
     let project = component.project.as_ref();
     project.filter(|_| files.is_empty()).map(|project| project.run_unit_tests()).transpose()?;
     let (runtime, shape) = component.inspect().await?;
-    if let Some(project) = project.filter(|_| files.is_empty()) {
-        files = own_files(&project.folder, shape.kind);
+    if let Some(folder) = component.home.as_ref().filter(|_| files.is_empty()) {
+        files = own_files(folder, shape.kind);
     }
     let mut findings =
         Findings { format: global.output, progress: Progress::start("testing"), all: Vec::new() };
@@ -95,6 +95,8 @@ fn own_files(folder: &Path, kind: Kind) -> Vec<PathBuf> {
 
 fn document(path: &Path) -> Result<Document> {
     let (name, bytes) = read_input(path, FILE_BYTES)?;
+    let is_table = [&b"VM: "[..], b"AGE "].iter().any(|head| bytes.starts_with(head));
+    ensure!(!is_table, "{name} is a table for people; export decisions with -o json");
     Ok(Document::parse_within(&name, &bytes, FILE_BYTES)?)
 }
 
@@ -111,7 +113,9 @@ async fn policy(
     }
     if cases.is_empty() {
         ensure!(files.is_empty(), "there is no case or decision in {}", files[0].display());
-        findings.progress.aside(|| note("note: there are no cases; write cases.toml, or give -f"));
+        findings.progress.aside(|| {
+            note("note: no cases were found; give -f, or keep a cases.toml in the plugin's project")
+        });
     }
     let choice = PolicyChoice { name: component.name.clone(), ..PolicyChoice::default() };
     let policy = runtime.load_policy(&choice, &component.code).await;
@@ -122,7 +126,7 @@ async fn policy(
 
 fn plan(component: &Component, files: &[PathBuf], settings: Map<String, Value>) -> Result<Plan> {
     let (file, folder) = match files {
-        [] => (Document::parse("conformance.toml", b"")?, None),
+        [] => (Document::parse("a conformance.toml, given with -f,", b"{}")?, None),
         [path] => (document(path)?, path.parent().filter(|folder| *folder != Path::new(""))),
         _ => return Err(Usage("a provider is tested with one file; name it with -f".into()).into()),
     };

@@ -92,6 +92,10 @@ impl Document {
         Ok(Self { file: file.to_owned(), text, format, values })
     }
 
+    pub fn name(&self) -> &str {
+        &self.file
+    }
+
     pub fn values(&self) -> &[Value] {
         &self.values
     }

@@ -5,10 +5,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use shoal_cluster::kinds::{Answer, Assignment, AssignmentId, Claim, Decision, Held, Intent};
+use shoal_cluster::kinds::{Answer, Assignment, AssignmentId, Claim, Decision, Intent};
 use shoal_cluster::{Body, Record, Standing, VmEntry, Write};
 use shoal_model::provider::{Order, ProviderError};
-use shoal_model::{HostAdvert, Name, Phase, Rejection, Resources, Rule, Subject, Uid, VmSpec};
+use shoal_model::{HostAdvert, Name, Rejection, Resources, Rule, Subject, Uid, VmSpec};
 use shoal_placement::{Grant, check_rules};
 
 use super::holding::Holding;
@@ -88,7 +88,8 @@ impl Node {
     ) -> std::result::Result<Grant, Rejection> {
         let size = host.settings.size_of(spec);
         check_rules(host, spec, &size)?;
-        let order = Order { uid, spec: spec.clone(), size, boot: 0, has_run: false };
+        let mut order =
+            Order { uid, spec: spec.clone(), size, options: None, boot: 0, has_run: false };
         // A VM that a real provider refuses must not be pretended by a simulated one beside it.
         let serving = || host.providers.iter().filter(|status| status.serves(spec));
         let any_real =
@@ -97,7 +98,15 @@ impl Node {
             Rejection::new(&host.name, Rule::ProviderNotReady, "has no provider that is ready");
         for status in serving().filter(|status| status.ready && status.simulated != any_real) {
             let Some(provider) = self.provider_of(&host.name, &status.name) else { continue };
-            let (rule, cause) = match provider.validate(&order).await {
+            order.options = status.options_key(spec);
+            let outcome = match status.misspelt_in(spec) {
+                Some(key) => Err(ProviderError::Invalid(format!(
+                    "`options.{key}` would be ignored; did you mean `options.{}`?",
+                    status.plugin
+                ))),
+                None => provider.validate(&order).await,
+            };
+            let (rule, cause) = match outcome {
                 Ok(mut size) => {
                     size += &order.size;
                     return Ok(Grant { provider: status.name.clone(), size });
@@ -197,35 +206,6 @@ impl Node {
         Write::of([self.claim(uid, &host, answers, Answer::Refused(rejection))]).with_event(event)
     }
 
-    pub(super) fn new_holding(
-        &self,
-        host: Name,
-        spec: Arc<VmSpec>,
-        boot: u32,
-        Grant { provider, size }: Grant,
-    ) -> Holding {
-        let now = self.now();
-        let held = Held {
-            simulated: self.read_survey(&host, &provider, |one| one.description.simulated),
-            provider,
-            size,
-            boot,
-            has_run: false,
-            ended: false,
-            yielded: None,
-            phase: Phase::Starting,
-            reason: "admitted".into(),
-            message: String::new(),
-            ip: None,
-            image_fqn: None,
-            details: Default::default(),
-            scheduled_at: now,
-            started_at: None,
-            ready_changed_at: now,
-        };
-        Holding { host, power: spec.power, spec, held, giving_up: None }
-    }
-
     /// Turns the VM's hold into an admission, taking a new hold if that one has lapsed.
     async fn take_room(
         &self,
@@ -262,7 +242,12 @@ impl Node {
         }
     }
 
-    fn read_survey(&self, host: &Name, provider: &Name, flag: fn(&Survey) -> bool) -> bool {
+    pub(super) fn read_survey(
+        &self,
+        host: &Name,
+        provider: &Name,
+        flag: fn(&Survey) -> bool,
+    ) -> bool {
         let state = self.state.lock();
         let survey = state.hosts.local.get(host).and_then(|local| local.providers.get(provider));
         survey.is_some_and(flag)

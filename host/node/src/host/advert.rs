@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::future::join_all;
 use shoal_cluster::kinds::Advert;
 use shoal_cluster::{Record, Write};
-use shoal_model::provider::Owned;
+use shoal_model::provider::{Owned, ProviderError};
 use shoal_model::{HostAdvert, Name, ProviderStatus, Subject, Timestamp, Uid, plural};
 
 use super::{Hosts, LocalHost, Survey};
@@ -41,18 +41,30 @@ impl Node {
             survey.description = setup.provider.describe().await?;
             survey.is_real = !survey.description.simulated;
             // A provider is not ready until it has said what it has, or the host could overcommit.
-            if before.unknown.as_ref().is_none_or(|unknown| !unknown.is_empty()) {
-                let listed = setup.provider.list().await?;
-                survey.unknown = Some(self.sort_out(host, listed, before.unknown.as_deref()).await);
+            match &before.unknown {
+                Some(earlier) if !before.is_stale && earlier.is_empty() => {}
+                Some(earlier) if !before.is_stale => {
+                    // Anything newer was admitted here, though it may have left the book since.
+                    let earlier: BTreeSet<_> = earlier.iter().map(|owned| &owned.uid).collect();
+                    let mut listed = setup.provider.list().await?;
+                    listed.retain(|owned| earlier.contains(&owned.uid));
+                    survey.unknown = Some(listed);
+                }
+                earlier => {
+                    survey.unknown = Some(self.sort_out(host, setup, earlier.is_none()).await?)
+                }
             }
-            Ok::<_, shoal_model::provider::ProviderError>(())
+            survey.is_stale = false;
+            Ok::<_, ProviderError>(())
         };
         survey.fault = outcome.await.err().map(|error| error.to_string());
         let settled = survey.fault.is_none() && survey.unknown.as_ref().is_some_and(Vec::is_empty);
         let news = survey.fault.clone().filter(|fault| before.fault.as_ref() != Some(fault));
         self.with_survey(host, setup, |stored| {
             // Some may have been adopted while the provider was asked.
-            if let (Some(listed), Some(left)) = (&mut survey.unknown, &stored.unknown) {
+            if let (Some(listed), Some(left), false) =
+                (&mut survey.unknown, &stored.unknown, stored.is_stale)
+            {
                 listed.retain(|owned| left.iter().any(|other| other.uid == owned.uid));
             }
             *stored = survey;
@@ -94,27 +106,23 @@ impl Node {
     async fn sort_out(
         self: &Arc<Self>,
         host: &Name,
-        mut listed: Vec<Owned>,
-        earlier: Option<&[Owned]>,
-    ) -> Vec<Owned> {
-        if let Some(earlier) = earlier {
-            // Anything newer was admitted here, though it may have left the book since.
-            let earlier: BTreeSet<_> = earlier.iter().map(|owned| &owned.uid).collect();
-            listed.retain(|owned| earlier.contains(&owned.uid));
-            return listed;
-        }
-        let all = listed.len();
-        {
+        setup: &ProviderSetup,
+        is_first: bool,
+    ) -> std::result::Result<Vec<Owned>, ProviderError> {
+        let held = || {
             let held = &self.state.lock().hosts.held;
-            listed.retain(|owned| {
-                !owned
-                    .uid
-                    .parse()
-                    .is_ok_and(|uid: Uid| held.get(&uid).is_some_and(|place| place.host == *host))
-            });
-        }
+            Vec::from_iter(
+                held.iter().filter(|(_, place)| place.host == *host).map(|(uid, _)| *uid),
+            )
+        };
+        // VMs may come and go while it lists.
+        let mut known = BTreeSet::from_iter(held());
+        let mut listed = setup.provider.list().await?;
+        known.extend(held());
+        let all = listed.len();
+        listed.retain(|owned| !owned.uid.parse().is_ok_and(|uid: Uid| known.contains(&uid)));
         let subject = || Subject::host(host);
-        if all > listed.len() {
+        if is_first && all > listed.len() {
             let message = format!("adopted {} after a restart", plural(all - listed.len(), "VM"));
             tracing::info!("{host}: {message}");
             self.tell(self.event(subject(), "adopted", message)).await;
@@ -126,7 +134,7 @@ impl Node {
             );
             self.tell(self.warning(subject(), "unknown-vms", message)).await;
         }
-        listed
+        Ok(listed)
     }
 
     pub(crate) async fn advert_loop(self: Arc<Self>) {

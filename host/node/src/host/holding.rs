@@ -9,6 +9,7 @@ use shoal_cluster::StoreError;
 use shoal_cluster::kinds::{Held, Yielded};
 use shoal_model::provider::{Goal, Order, ProviderError, Report, State};
 use shoal_model::{Name, Phase, Power, Timestamp, Uid, VmSpec};
+use shoal_placement::Grant;
 
 use super::wish::Wish;
 use crate::Node;
@@ -18,6 +19,7 @@ use crate::error::Result;
 pub(super) struct Holding {
     pub(super) host: Name,
     pub(super) spec: Arc<VmSpec>,
+    pub(super) options: Option<Name>,
     pub(super) held: Held,
     pub(super) power: Power,
     /// The provider had no room after all, so the VM is being removed in order to be refused.
@@ -36,7 +38,14 @@ impl Holding {
 
     pub(super) fn order(&self, uid: Uid) -> Order {
         let (spec, size) = (self.spec.clone(), self.held.size.clone());
-        Order { uid, spec, size, boot: self.held.boot, has_run: self.held.has_run }
+        Order {
+            uid,
+            spec,
+            size,
+            options: self.options.clone(),
+            boot: self.held.boot,
+            has_run: self.held.has_run,
+        }
     }
 
     /// Takes in what the ledger wants.
@@ -114,6 +123,38 @@ impl Holding {
 }
 
 impl Node {
+    pub(super) fn new_holding(
+        &self,
+        host: Name,
+        spec: Arc<VmSpec>,
+        boot: u32,
+        Grant { provider, size }: Grant,
+    ) -> Holding {
+        let now = self.now();
+        let options = self.state.lock().hosts.local.get(&host).and_then(|local| {
+            local.advert.providers.iter().find(|one| one.name == provider)?.options_key(&spec)
+        });
+        let held = Held {
+            simulated: self.read_survey(&host, &provider, |one| one.description.simulated),
+            provider,
+            size,
+            boot,
+            has_run: false,
+            ended: false,
+            yielded: None,
+            phase: Phase::Starting,
+            reason: "admitted".into(),
+            message: String::new(),
+            ip: None,
+            image_fqn: None,
+            details: Default::default(),
+            scheduled_at: now,
+            started_at: None,
+            ready_changed_at: now,
+        };
+        Holding { host, power: spec.power, spec, options, held, giving_up: None }
+    }
+
     pub(super) async fn read_holding(&self, uid: Uid) -> Result<Option<Holding>> {
         let text = self.store(move |database| database.holding(uid)).await?;
         text.as_deref().map(Holding::parse).transpose()

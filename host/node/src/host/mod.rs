@@ -66,6 +66,8 @@ struct Survey {
     fault: Option<String>,
     /// Its VMs that this agent does not know. None until it has listed them.
     unknown: Option<Vec<Owned>>,
+    /// A reload may have given it another back end, so all of its VMs must be listed again.
+    is_stale: bool,
 }
 
 impl Hosts {
@@ -96,6 +98,23 @@ impl LocalHost {
 impl Node {
     fn provider_of(&self, host: &Name, provider: &Name) -> Option<Arc<dyn Provider>> {
         self.state.lock().hosts.provider(host, provider).map(|setup| setup.provider.clone())
+    }
+
+    /// The VMs that the ledger says a provider here is running.
+    pub fn running_vms(&self, host: &Name, provider: &Name) -> Vec<Uid> {
+        let state = self.state.lock();
+        let runs = |uid: &Uid| {
+            let claim = state
+                .index
+                .vm(*uid)
+                .filter(|entry| !entry.deleting)
+                .and_then(|entry| entry.claim_of(host, self.me));
+            let replica = claim.and_then(|claim| claim.replica.as_ref());
+            replica.is_some_and(|one| one.has_run && !one.ended && one.yielded.is_none())
+        };
+        let held =
+            state.hosts.held.iter().filter(|(_, at)| at.host == *host && at.provider == *provider);
+        held.map(|(uid, _)| *uid).filter(runs).collect()
     }
 
     /// A VM that one of this agent's hosts holds.

@@ -100,6 +100,7 @@ impl Node {
             local.providers = names
                 .map(|name| (name.clone(), earlier.remove(&name).unwrap_or_else(silent)))
                 .collect();
+            local.providers.values_mut().for_each(|survey| survey.is_stale = true);
             // Each is asked for again at admission, under the new set-up.
             local.book.drop_holds();
         }
@@ -145,7 +146,7 @@ fn check_nothing_is_stranded(state: &State, hosts: &[HostSetup]) -> Result<()> {
     };
     let (Place { host, provider }, count) = (lost, places().filter(|place| *place == lost).count());
     Err(NodeError::Conflict(format!(
-        "{host} would lose the provider {provider}, which still has {}; keep it under that name, or delete them first",
+        "{host} would lose the provider {provider}, which still has {}; delete them first, or keep that name: a remote's new code can be given as `{provider}@FILE`",
         plural(count, "VM")
     )))
 }

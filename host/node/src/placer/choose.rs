@@ -86,7 +86,7 @@ impl Node {
         search.run().await
     }
 
-    pub(crate) fn prospects<'a>(
+    pub(super) fn prospects<'a>(
         &'a self,
         state: &'a State,
         aside: &'a BTreeMap<Name, Resources>,

@@ -5,6 +5,7 @@ use std::ops::RangeBounds;
 use std::time::{Duration, Instant};
 
 use shoal_cluster::{Index, Standing};
+use shoal_model::policy::Load;
 use shoal_model::{MemberId, Name, Uid, Want};
 use shoal_placement::{Line, Plan, Room, Shape, Turn, Waiter, backoff};
 
@@ -52,13 +53,22 @@ impl Reservations {
 /// The room that belongs to the VMs in `turns`.
 pub(super) fn plan(
     line: &Line,
+    view: (&Index, &Peers, MemberId),
+    turns: impl RangeBounds<Turn> + Clone,
+) -> Plan {
+    plan_with(line, view, turns, |host| view.0.load(host))
+}
+
+pub(super) fn plan_with(
+    line: &Line,
     (index, peers, me): (&Index, &Peers, MemberId),
     turns: impl RangeBounds<Turn> + Clone,
+    load_of: impl Fn(&Name) -> Load,
 ) -> Plan {
     let sees = |member| member == me || peers.is_in_sight(member);
     let room = |name: &Name| {
         let fronted = index.fleet.hosts().get(name).filter(|fronted| sees(fronted.agent))?;
-        let mut used = index.load(name).used;
+        let mut used = load_of(name).used;
         used += &fronted.host.unclaimed;
         Some(Room { capacity: &fronted.host.capacity, used })
     };
@@ -67,7 +77,7 @@ pub(super) fn plan(
 }
 
 impl Node {
-    pub(crate) fn plan(&self, state: &State, turns: impl RangeBounds<Turn> + Clone) -> Plan {
+    pub(super) fn plan(&self, state: &State, turns: impl RangeBounds<Turn> + Clone) -> Plan {
         plan(&state.placer.line, (&state.index, &state.peers, self.me), turns)
     }
 

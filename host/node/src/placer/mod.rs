@@ -8,6 +8,7 @@ mod duty;
 mod line;
 mod queue;
 mod recover;
+mod rehearsal;
 mod vet;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -25,6 +26,7 @@ use choose::Choice;
 pub(crate) use choose::Manner;
 use duty::Duty;
 use line::Reservations;
+pub(crate) use rehearsal::Rehearsal;
 
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);

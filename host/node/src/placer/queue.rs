@@ -101,7 +101,7 @@ impl Node {
         errand.retry_after(&spec, &choice);
         let (decision, stored) = (choice.decision(), Record::find::<Assignment>(&bundle));
         let is_same = stored.is_some_and(|one| (one.id, &one.decision) == (last, &decision));
-        self.note_retry(deliberation, is_same);
+        self.note_try(deliberation, is_same);
         if matches!(choice, Choice::Host { .. }) {
             // It is in flight now, and would count twice against those behind it.
             self.state.lock().placer.line.put(uid, None);
@@ -119,7 +119,7 @@ impl Node {
     }
 
     /// The same answer from the same policy is not written again, or a waiting fleet would never rest.
-    fn note_retry(&self, deliberation: Deliberation, is_same: bool) {
+    pub(crate) fn note_try(&self, deliberation: Deliberation, is_same: bool) {
         let policy = deliberation.policy.clone();
         let last = {
             let patience = &mut self.state.lock().placer.patience;

@@ -98,6 +98,7 @@ impl Node {
         let word = if runs { "started" } else { "stopped" };
         let message = format!("{account} {word} the shadow {}", choice.name);
         let event = self.event(Subject::policy(&choice.name), &format!("shadow-{word}"), message);
+        let _turn = self.numbering.lock().await;
         let last = self.state.lock().index.plugins.shadow().map_or(0, |last| last.generation);
         let (choice, generation) = (runs.then_some(choice), last + 1);
         let setting =

@@ -59,6 +59,7 @@ impl Node {
     ) -> Result<Stored<Policy>> {
         let (code, holders) = self.try_everywhere(&choice, code).await?;
         self.refresh_policy().await?;
+        let turn = self.numbering.lock().await;
         let last = self.state.lock().index.plugins.policy().map_or(0, |last| last.generation);
         let (generation, writer, at) = (last + 1, self.me, self.now());
         let setting = PolicySetting { choice, code, generation, writer, account, at, restores };
@@ -71,6 +72,7 @@ impl Node {
         let event = self.event(Subject::policy(name), reason, message);
         let copies =
             self.replicate(KEEPERS_NAME, Write::of([record.clone()]).with_event(event)).await?;
+        drop(turn);
         let answers = self.ask_everyone(Request::UsePolicy { record }).await;
         let adverts = answers.into_iter().flat_map(|(_, response)| match response {
             Response::Records(records) => records,

@@ -27,7 +27,7 @@ pub struct ProviderConfig {
 /// What a provider may reach, and how. A job that downloads is handed a copy.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Access {
-    /// Its table in `agent.toml`, for messages.
+    /// Its table and file, as in `[providers.qemu] in agent.toml`. Every denial quotes this.
     pub section: String,
     pub grants: Grants,
     pub tls: Tls,

@@ -96,9 +96,13 @@ impl Access {
     fn deny(&self, action: String, widen: impl FnOnce(&mut Grants)) -> Fault {
         let mut wider = self.grants.clone();
         widen(&mut wider);
+        let section = &self.section;
+        let place = match self.grants == Grants::default() {
+            true => format!("give {section}"),
+            false => format!("replace the `allow` of {section} with"),
+        };
         Fault::Denied(format!(
-            "the provider may not {action}; to allow it, give [{}] in agent.toml this line: {wider}",
-            self.section
+            "the provider may not {action}; to allow it, {place} this line: {wider}"
         ))
     }
 

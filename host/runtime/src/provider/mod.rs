@@ -100,6 +100,12 @@ impl ProviderPlugin {
         &self.shape
     }
 
+    /// Whether a `try-again` is a denial or a broken limit, which waiting will not mend.
+    pub fn is_lasting(&self, cause: &str) -> bool {
+        let ProviderConfig { plugin, access, .. } = &self.services.config;
+        cause.contains(&access.section) || cause.starts_with(&format!("the plugin {plugin} "))
+    }
+
     /// The key of each of its jobs, and whether that runs. It blocks.
     pub fn jobs(&self) -> std::io::Result<Vec<(String, bool)>> {
         self.services.list_jobs()
@@ -233,9 +239,8 @@ impl ProviderPlugin {
             .map(|chunk| ConsoleChunk { data: chunk.data, cursor: chunk.cursor })
     }
 
-    fn vm(&self, Order { uid, spec, size, boot, has_run }: &Order) -> types::Vm {
-        let ProviderConfig { plugin, name, .. } = &self.services.config;
-        let options = spec.options.get(plugin).or_else(|| spec.options.get(name));
+    fn vm(&self, Order { uid, spec, size, options, boot, has_run }: &Order) -> types::Vm {
+        let options = options.as_ref().and_then(|key| spec.options.get(key));
         let mut entry = spec.to_value();
         // Another plugin's options are not this one's business.
         entry.as_object_mut().map(|entry| entry.remove("options"));

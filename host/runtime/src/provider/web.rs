@@ -52,7 +52,7 @@ impl Web {
             .map_err(|error| Fault::Unreachable(format!("the request is malformed: {error}")))?;
         let pool = self
             .pool(http2)
-            .map_err(|error| Fault::Unreachable(format!("[{}]: {error:#}", self.access.section)))?;
+            .map_err(|error| Fault::Unreachable(format!("{}: {error:#}", self.access.section)))?;
         pool.request(request).await.map_err(|error| {
             let cause = format!(
                 "{}: {}",

@@ -1,5 +1,6 @@
 //! The policy's history, its shadow, decisions and stored code, through time and faults.
 
+use serde_json::json;
 use shoal_model::swap::{Comparison, Revision};
 use shoal_node::NodeError;
 use shoal_sim::{Sim, minutes, seconds, story};
@@ -91,5 +92,33 @@ fn a_decision_is_with_the_agent_that_made_it_and_outlives_its_restart() {
         sim.advance(seconds(5)).await;
         let decision = explain().await.unwrap();
         assert_eq!((&*decision.agent, decision.host.as_deref()), ("ash", Some("cedar")));
+    });
+}
+
+#[test]
+fn changes_at_one_moment_through_one_agent_each_get_a_generation() {
+    story(async |sim| {
+        sim.hosts(&TRIO, 4).await;
+        for _ in 0..10 {
+            _ = tokio::join!(sim.set_policy("ash", "random"), sim.set_policy("ash", "random"));
+            _ = tokio::join!(sim.shadow("ash", "random"), sim.shadow("ash", "random"));
+        }
+        let shadow = sim.ask("birch", async |node| node.get_shadow().await).await.unwrap();
+        assert_eq!((history(&sim, "birch").await.len(), shadow.generation), (20, 20));
+    });
+}
+
+#[test]
+fn a_queued_vm_counts_once_for_the_shadow_however_often_it_is_tried() {
+    story(async |sim| {
+        sim.hosts(&["ash"], 4).await;
+        sim.set_policy("ash", "avoid:ash").await.unwrap();
+        sim.shadow("ash", "spread").await.unwrap();
+        create(&sim, "ash", "urgent", json!({ "priority": 1 })).await;
+        for name in ["birch", "cedar"] {
+            sim.add(name, vec![]).await;
+        }
+        sim.advance(minutes(1)).await;
+        assert_eq!(shadowed(&sim, "ash").await.different, 1);
     });
 }

@@ -49,7 +49,7 @@ impl Host for Instance {
                 })
             }
             None => Err(Fault::Denied(format!(
-                "the provider has no secret {name}; to give it one, add to [{}] in agent.toml: secrets.{name:?} = {{ file = \"PATH\" }}",
+                "the provider has no secret {name}; to give it one, add to {}: secrets.{name:?} = {{ file = \"PATH\" }}",
                 config.access.section
             ))),
         }

@@ -115,7 +115,7 @@ impl Services {
                 Fault::NotFound(format!("there is no file {wanted} in {}", folders.join(" or ")))
             }
             false => Fault::Denied(format!(
-                "{wanted} is not under the provider's image folders; add its folder to `settings.image_dirs` in [{}] of agent.toml",
+                "{wanted} is not under the provider's image folders; add its folder to `settings.image_dirs` of {}",
                 self.config.access.section
             )),
         })

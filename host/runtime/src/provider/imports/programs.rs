@@ -25,7 +25,7 @@ impl Services {
         if let Some((name, _)) = command.env.iter().find(|(name, _)| is_barred(name)) {
             let section = &self.config.access.section;
             return Err(Fault::Denied(format!(
-                "a plugin may not set {name}; set it in `env` of [{section}] in agent.toml"
+                "a plugin may not set {name}; set it in `env` of {section}"
             )));
         }
         let path = std::env::var("PATH").unwrap_or_else(|_| "/usr/bin:/bin".into());
