@@ -50,7 +50,8 @@ pub(crate) fn refresh(project: &Path, language: Language) -> Result<()> {
             "Cargo.toml" => (path.into(), without_workspace(bytes)),
             _ => (path.into(), bytes.to_vec()),
         };
-        files::mirror(&project.join(".shoal").join(folder), &under(folder).map(copy).collect())?;
+        let wanted = under(folder).map(copy).collect();
+        files::mirror(project, &Path::new(".shoal").join(folder), &wanted)?;
     }
     Ok(())
 }

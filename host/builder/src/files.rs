@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 /// How a file that is being written is named until it is whole.
 const UNFINISHED: &str = ".unfinished-";
@@ -49,17 +49,40 @@ pub(crate) fn lock(path: &Path) -> Result<File> {
     lock().with_context(|| format!("cannot lock {}", path.display()))
 }
 
-/// Makes `folder` hold just these files. One that is right is not touched, so it is not rebuilt.
-pub(crate) fn mirror(folder: &Path, wanted: &BTreeMap<PathBuf, Vec<u8>>) -> Result<()> {
+/// Makes `root/folder` hold just these files. One that is right is not touched, so it is not
+/// rebuilt. No link beneath `root` is followed, since a cloned project may have one to anywhere.
+pub(crate) fn mirror(
+    root: &Path,
+    folder: &Path,
+    wanted: &BTreeMap<PathBuf, Vec<u8>>,
+) -> Result<()> {
+    let parents = wanted.keys().filter_map(|name| Some(folder.join(name.parent()?)));
+    for parent in parents.chain([folder.to_owned()]) {
+        refuse_links(root, &parent)?;
+    }
+    let folder = &root.join(folder);
     for (name, bytes) in wanted {
         let path = folder.join(name);
-        if !fs::read(&path).is_ok_and(|present| present == *bytes) {
+        if path.is_symlink() || !fs::read(&path).is_ok_and(|present| present == *bytes) {
             replace(&path, bytes)?;
         }
     }
     // Go and the WIT parser read whole folders, so a file from another version would break them.
     let keep = |path: &Path| path.strip_prefix(folder).is_ok_and(|name| wanted.contains_key(name));
     prune(folder, &keep).with_context(|| format!("cannot tidy {}", folder.display()))
+}
+
+fn refuse_links(root: &Path, folder: &Path) -> Result<()> {
+    let mut path = root.to_owned();
+    for name in folder {
+        path.push(name);
+        ensure!(
+            !path.is_symlink(),
+            "{} is a symbolic link, and shoal replaces all that is in that folder; remove the link",
+            path.display()
+        );
+    }
+    Ok(())
 }
 
 fn prune(folder: &Path, keep: &dyn Fn(&Path) -> bool) -> io::Result<()> {
@@ -83,7 +106,7 @@ fn prune(folder: &Path, keep: &dyn Fn(&Path) -> bool) -> io::Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use std::os::unix::fs::MetadataExt;
+    use std::os::unix::fs::{MetadataExt, symlink};
 
     use super::*;
 
@@ -92,15 +115,41 @@ mod tests {
         let folder = tempfile::tempdir()?;
         let path = |name| folder.path().join(name);
         let wanted = ["same", "src/edited"].map(|name| (name.into(), b"ours".to_vec())).into();
-        mirror(folder.path(), &wanted)?;
+        mirror(folder.path(), Path::new(""), &wanted)?;
         let inode = path("same").metadata()?.ino();
         fs::write(path("src/edited"), "theirs")?;
         fs::write(path("src/stale"), "old")?;
 
-        mirror(folder.path(), &wanted)?;
+        mirror(folder.path(), Path::new(""), &wanted)?;
         assert_eq!(path("same").metadata()?.ino(), inode);
         assert_eq!(read(&path("src/edited"))?, b"ours");
         assert!(!path("src/stale").exists());
+        Ok(())
+    }
+
+    #[test]
+    fn a_mirror_follows_no_link() -> Result<()> {
+        let wanted = [("src/lib".into(), b"ours".to_vec())].into();
+        for (link, is_refused) in [
+            (".shoal", true),
+            (".shoal/sdk", true),
+            (".shoal/sdk/src", true),
+            (".shoal/sdk/src/lib", false),
+            (".shoal/sdk/stray", false),
+        ] {
+            let (project, outside) = (tempfile::tempdir()?, tempfile::tempdir()?);
+            fs::write(outside.path().join("precious"), "theirs")?;
+            let link = project.path().join(link);
+            fs::create_dir_all(link.parent().context("no parent")?)?;
+            symlink(outside.path(), &link)?;
+
+            let said = mirror(project.path(), Path::new(".shoal/sdk"), &wanted).err();
+            let start = format!("{} is a symbolic link", link.display());
+            let is_named = said.map(|error| error.to_string().starts_with(&start));
+            assert_eq!((is_named, link.is_symlink()), (is_refused.then_some(true), is_refused));
+            assert_eq!(fs::read_dir(outside.path())?.count(), 1, "{link:?}");
+            assert_eq!(read(&outside.path().join("precious"))?, b"theirs");
+        }
         Ok(())
     }
 }

@@ -138,6 +138,11 @@ impl Project {
 
 fn ensure_vacant(folder: &Path) -> Result<()> {
     let shown = folder.display();
+    // Such a path reads as missing, and leads to an existing folder once its parents are made.
+    if let Some(detour) = folder.ancestors().find(|path| path.ends_with("..") && !path.exists()) {
+        let missing = detour.parent().unwrap_or(detour).display();
+        bail!("{shown} goes through {missing}, which is not a folder; give the path without `..`");
+    }
     match fs::read_dir(folder).map(|mut entries| entries.next()) {
         Ok(None) => Ok(()),
         Ok(Some(_)) => bail!("{shown} exists and is not empty; choose another name, or empty it"),

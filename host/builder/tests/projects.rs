@@ -122,6 +122,21 @@ fn an_empty_folder_is_used_and_any_other_is_left_alone() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn a_detour_through_a_missing_folder_overwrites_nothing() -> Result<()> {
+    let home = tempdir()?;
+    let folder = Project::create(&home.path().join("mine"), Policy, Python)?.folder;
+    fs::write(folder.join("policy.py"), "mine")?;
+    for path in ["typo/../mine", "typo/deeper/../../mine", "mine/typo/../../mine"] {
+        let said = refusal(Project::create(&home.path().join(path), Policy, Python));
+        assert!(said.contains("give the path without `..`"), "{said}");
+    }
+    assert_eq!(fs::read_to_string(folder.join("policy.py"))?, "mine");
+    assert_eq!(fs::read_dir(home.path())?.count(), 1);
+    assert_eq!(Project::create(&folder.join("../other"), Policy, Python)?.name, "other");
+    Ok(())
+}
+
 #[cfg(target_os = "linux")]
 #[test]
 fn a_failure_half_way_leaves_nothing() -> Result<()> {
