@@ -9,6 +9,7 @@ mod go_clock;
 mod name;
 mod project;
 mod python;
+mod remap;
 mod rust;
 mod tool;
 mod toolchain;

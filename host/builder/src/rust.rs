@@ -11,7 +11,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use crate::{TARGET, Toolchain, embedded, files, tool};
+use crate::{TARGET, Toolchain, embedded, files, remap, tool};
 
 pub(crate) fn name(path: &Path) -> Result<String> {
     let manifest = files::read_toml(path)?;
@@ -29,13 +29,17 @@ pub(crate) fn name(path: &Path) -> Result<String> {
 }
 
 pub(crate) fn build(folder: &Path) -> Result<Vec<u8>> {
-    let mut cargo = cargo(&Toolchain::find()?, folder)?;
+    let toolchain = Toolchain::find()?;
+    let metadata = tool::capture(cargo(&toolchain, folder)?.args(remap::QUERY))?;
+    let mut cargo = cargo(&toolchain, folder)?;
     // Held until the module is read, since a project of the same name would overwrite it.
     let _turn =
         chosen_target()?.map(|target| files::lock(&target.join("shoal.lock"))).transpose()?;
     cargo.args(["rustc", "--lib", "--release", "--target", TARGET]);
+    cargo.args(["--config", &remap::config(&toolchain, &metadata)?]);
     // Only cargo knows where its configuration and the workspace put the module.
     cargo.arg("--message-format=json-render-diagnostics");
+    // For this crate alone, so that projects still share their dependencies.
     cargo.arg("--").arg(format!("--remap-path-prefix={}=.", folder.display()));
     let messages = tool::capture(&mut cargo)?;
     let manifest = folder.join("Cargo.toml");
@@ -49,6 +53,10 @@ pub(crate) fn build(folder: &Path) -> Result<Vec<u8>> {
     wrap(&files::read(Path::new(&module))?)
 }
 
+/// `cargo test` passes no option to one crate's rustc, so a profile setting for the package is all
+/// that can tell two projects apart. `RUSTFLAGS` or a target folder for each would rebuild every
+/// dependency, and `cargo clean --package` would remove tests that another project is running.
+/// Of those settings, only `codegen-units` has many values that all mean the same.
 pub(crate) fn test(folder: &Path, name: &str) -> Result<()> {
     let mut hasher = DefaultHasher::new();
     folder.hash(&mut hasher);

@@ -55,6 +55,16 @@ impl Toolchain {
         query.is_ok_and(|output| Path::new(String::from_utf8_lossy(&output.stdout).trim()).is_dir())
     }
 
+    /// Where the standard library's source is if it is installed, and what rustc calls it if not.
+    pub(crate) fn library_source(&self, workspace: &Path) -> Option<(PathBuf, String)> {
+        let ask = |args: &[&str]| {
+            tool::answer(Command::new(&self.rustc).current_dir(workspace).args(args))
+        };
+        let (root, version) = (ask(&["--print", "sysroot"])?, ask(&["-vV"])?);
+        let commit = version.lines().find_map(|line| line.strip_prefix("commit-hash: "))?;
+        Some((Path::new(&root).join("lib/rustlib/src/rust"), format!("/rustc/{commit}")))
+    }
+
     pub(crate) fn cargo(&self, workspace: &Path) -> Command {
         let mut cargo = Command::new(&self.cargo);
         cargo.current_dir(workspace).env("RUSTC", &self.rustc);

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use crate::{TARGET, Toolchain, files};
+use crate::{TARGET, Toolchain, files, remap};
 
 /// A plugin in a cargo workspace.
 #[derive(Debug)]
@@ -55,11 +55,16 @@ impl Toolchain {
         packages: &[&str],
         lock: Lock,
     ) -> Result<Vec<Vec<u8>>> {
-        let mut cargo = self.cargo(workspace);
-        cargo.args(["build", "--release", "--target", TARGET]);
-        cargo.args((lock == Lock::Fixed).then_some("--locked"));
-        cargo.args(packages.iter().flat_map(|name| ["--package", name]));
-        run(cargo.env("CARGO_TARGET_DIR", output).env("CARGO_BUILD_BUILD_DIR", output))?;
+        let cargo = |args: &[&str]| {
+            let mut cargo = self.cargo(workspace);
+            cargo.env("CARGO_TARGET_DIR", output).env("CARGO_BUILD_BUILD_DIR", output);
+            cargo.args(args).args((lock == Lock::Fixed).then_some("--locked"));
+            cargo
+        };
+        let config = remap::config(self, &run(&mut cargo(&remap::QUERY))?)?;
+        let mut build = cargo(&["build", "--release", "--target", TARGET, "--config", &config]);
+        build.env("RUSTC_WORKSPACE_WRAPPER", remap::wrapper(output)?);
+        run(build.args(packages.iter().flat_map(|name| ["--package", name])))?;
         let wrap = |name: &&str| {
             let path = output
                 .join(TARGET)
