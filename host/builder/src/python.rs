@@ -50,7 +50,7 @@ pub(crate) fn test(folder: &Path) -> Result<()> {
     };
     // Relative, since a folder's name may have the separator in it.
     python.current_dir(folder).env("PYTHONPATH", SDK);
-    tool::run(python.args(["-B", "-m", "unittest"]))
+    tool::run(python.args(["-B", "-m", "shoal_sdk._run_tests"]))
 }
 
 /// Where the project's own dependencies are: its `.venv`, else the active environment.
