@@ -6,6 +6,8 @@ use shoal_sdk::policy::{Host, Policy, Request, Verdict};
 
 /// Keeps the sum of the weights finite.
 const MAX_WEIGHT: f64 = 1e6;
+/// Sums that differ by less than this share are equal, so that 0.1 + 0.2 ties with 0.3.
+const ROUNDING: f64 = 1e-9;
 
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -60,12 +62,23 @@ impl Policy for Warm {
     }
 
     fn score(&self, vm: &Request, host: &Host) -> Verdict {
-        // In the order that `spread` gives, and squeezed below the least weight, so that any
-        // warmth outweighs it.
-        let crowd = f64::from(host.vms) + host.load();
-        let weights = self.weights().map(|(_, weight)| weight);
-        let least = weights.into_iter().filter(|weight| *weight > 0.0).fold(1.0, f64::min);
-        Verdict::Score(self.warmth(vm, host) - least * crowd / (crowd + 1.0))
+        Verdict::Score(self.warmth(vm, host))
+    }
+
+    fn rank(&self, vm: &Request, hosts: &[Host]) -> Result<Vec<Verdict>, String> {
+        let warmths: Vec<f64> = hosts.iter().map(|host| self.warmth(vm, host)).collect();
+        let mut levels = warmths.clone();
+        levels.sort_by(f64::total_cmp);
+        levels.dedup_by(|warmer, colder| *warmer - *colder <= *colder * ROUNDING);
+        let judge = |(host, warmth): (&Host, f64)| {
+            let at = levels.partition_point(|level| *level <= warmth) - 1;
+            // A crowd costs less than the step down to the next colder host, and less than 1.
+            let step = levels[..at].last().map_or(1.0, |colder| (levels[at] - colder).min(1.0));
+            // In the order that `spread` gives.
+            let crowd = f64::from(host.vms) + host.load();
+            Verdict::Score(levels[at] - step * crowd / (crowd + 1.0))
+        };
+        Ok(hosts.iter().zip(warmths).map(judge).collect())
     }
 }
 
@@ -105,6 +118,30 @@ mod tests {
     fn weights_change_the_order_however_small_they_are() {
         let weights = json!({ "image_weight": 0, "running_weight": 0.001, "recent_weight": 0.003 });
         assert_eq!(fleet(weights).unwrap().order(), ["ran-repo", "runs-team", "cold", "has-image"]);
+    }
+
+    #[test]
+    fn a_warmer_host_wins_however_close_and_crowded() {
+        for weight in [1.000_001, 1.5, 2.0, 1e6] {
+            let vm = request("vm").image("xcode").label("team", "ios");
+            let hosts = [
+                host("label").recently_ran([("team", "ios")]),
+                host("packed").image("xcode").vms(1000),
+                host("busy").image("xcode").vms(5),
+            ];
+            let decision = decide::<Warm>(json!({ "image_weight": weight }), vm, hosts).unwrap();
+            assert_eq!(decision.order(), ["busy", "packed", "label"], "{weight}");
+            assert_eq!(decision.score("label"), Some(1.0));
+        }
+    }
+
+    #[test]
+    fn sums_that_differ_only_by_rounding_are_equally_warm() {
+        let weights = json!({ "image_weight": 0.3, "running_weight": 0.1, "recent_weight": 0.2 });
+        let vm = request("vm").image("xcode").label("team", "ios").label("repo", "app");
+        let labels = host("labels").running([("team", "ios")]).recently_ran([("repo", "app")]);
+        let decision = decide::<Warm>(weights, vm, [labels, host("image").image("xcode")]);
+        assert_eq!(decision.unwrap().best(), Some("image"));
     }
 
     #[test]
