@@ -32,6 +32,18 @@ fn a_job_starts_once_and_is_removed_only_when_it_has_ended() {
 }
 
 #[test]
+fn even_a_killed_job_takes_a_moment_to_end() {
+    let (agent, job) = (Agent::new(), Job::new("db"));
+    agent.allow_job("qemu");
+    job.start(&Command::new("qemu")).unwrap();
+    job.signal(Signal::Kill).unwrap();
+    assert_eq!(job.poll(), Ok(Status::Running));
+    assert!(matches!(job.remove(), Err(Fault::Io(_))));
+    agent.advance(Duration::from_millis(1));
+    assert_eq!((job.poll(), job.remove()), (Ok(Status::Ended(Exit::Signal(9))), Ok(())));
+}
+
+#[test]
 fn a_download_leaves_its_file_only_if_it_finishes() {
     let (agent, url) = (Agent::new(), "https://images.example/base");
     agent.allow_download(url);
@@ -145,7 +157,7 @@ fn notes_go_with_their_vm() {
 }
 
 #[test]
-#[should_panic(expected = "db would stay Starting; add `again_in`")]
+#[should_panic(expected = "db has not settled in 10000 steps")]
 fn a_vm_that_would_never_settle_fails_its_test() {
     _ = Agent::new().settle(&Idle { slots: 1 }, &mut vm("db").build(), Goal::Running);
 }

@@ -69,7 +69,8 @@ impl Job {
         Ok(parse::text(&self.read(offset, max_bytes)?.data))
     }
 
-    /// Signals its process group, if it runs.
+    /// Signals its process group, if it runs. Even a kill takes a moment, so [`poll`](Self::poll)
+    /// in a later step before you [`remove`](Self::remove) it.
     pub fn signal(&self, signal: Signal) -> Result<(), Fault> {
         imports::jobs::signal(&self.key, signal)
     }

@@ -34,7 +34,8 @@ pub struct Report {
     pub image_fqn: Option<String>,
     /// More facts for `status.details`.
     pub details: Vec<(String, String)>,
-    /// When to step again; none waits until the goal changes.
+    /// When to step again. With none, a VM at its goal waits until the goal changes, and one that
+    /// is on its way is stepped with back-off.
     pub again_in: Option<Duration>,
 }
 

@@ -4,8 +4,9 @@ use super::Agent;
 use crate::agent::{Command, Exit, files};
 use crate::testing::imports::jobs::Process;
 
-/// Jobs. One runs until the test ends it or the provider signals it. A method that takes a key
-/// panics if no job with that key is running.
+/// Jobs. One runs until the test ends it, or until the first [`step`](Self::step) or
+/// [`advance`](Self::advance) after it is signalled. A method that takes a key panics if no job
+/// with that key is running.
 impl Agent {
     /// Lets jobs run this program.
     pub fn allow_job(&self, program: &str) {
@@ -57,6 +58,7 @@ impl Agent {
     /// Restarts the machine: the cache is emptied, and running jobs end as [`Exit::Unknown`].
     pub fn reboot(&self) {
         self.restart();
+        self.world.borrow_mut().jobs.deliver_signals();
         for job in self.world.borrow_mut().jobs.by_key.values_mut() {
             job.exit.get_or_insert(Exit::Unknown);
         }

@@ -16,6 +16,10 @@ pub use scripts::{output, response};
 
 /// Enough for an hour's boot that is watched every second.
 const MAX_STEPS: usize = 10_000;
+/// The agent's pauses between steps.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+const LONGEST_RETRY: Duration = Duration::from_secs(30);
 
 /// Stands in for everything in [`agent`](crate::agent), in memory, on this thread.
 ///
@@ -56,27 +60,31 @@ impl Agent {
     }
 
     /// Takes one step, and does what the agent would with the report: sets [`Vm::has_run`] once
-    /// the VM runs, and forgets its notes once it is deleted.
+    /// the VM runs or shuts itself down, and forgets its notes once it is deleted.
     pub fn step(
         &self,
         provider: &impl Provider,
         vm: &mut Vm,
         goal: Goal,
     ) -> provider::Result<Report> {
+        self.world.borrow_mut().jobs.deliver_signals();
         let report = provider.step(vm, goal)?;
-        vm.has_run |= report.state == State::Running;
+        vm.has_run |= matches!(
+            (goal, report.state),
+            (Goal::Running | Goal::Stopped, State::Running) | (Goal::Running, State::Stopped)
+        );
         if (goal, report.state) == (Goal::Deleted, State::Absent) {
             self.world.borrow_mut().notes.retain(|(uid, _), _| *uid != vm.uid);
         }
         Ok(report)
     }
 
-    /// Steps until the VM is neither starting nor stopping, or until an error, moving the clock
-    /// as each report asks.
+    /// Steps as the agent would, until the VM is at its goal or has ended, or until an error. It
+    /// moves the clock as each report asks, or else by the agent's back-off.
     ///
     /// # Panics
     ///
-    /// If the VM would stay that way: a report asks for no further step, or 10,000 do not settle it.
+    /// If 10,000 steps do not settle it.
     #[track_caller]
     pub fn settle(
         &self,
@@ -84,22 +92,30 @@ impl Agent {
         vm: &mut Vm,
         goal: Goal,
     ) -> provider::Result<Report> {
+        let mut retry = FIRST_RETRY;
         for _ in 0..MAX_STEPS {
             let report = self.step(provider, vm, goal)?;
-            match (report.state, report.again_in) {
-                (State::Starting | State::Stopping, Some(delay)) => self.advance(delay),
-                (state @ (State::Starting | State::Stopping), None) => {
-                    panic!("{} would stay {state:?}; add `again_in` to its report", vm.name)
-                }
-                _ => return Ok(report),
+            let is_settled = match (goal, report.state) {
+                (Goal::Deleted, state) => state == State::Absent,
+                (_, State::Starting | State::Stopping) | (Goal::Stopped, State::Running) => false,
+                // One that has run has vanished, and any other is yet to be made.
+                (Goal::Running, State::Absent) => vm.has_run,
+                _ => true,
+            };
+            if is_settled {
+                return Ok(report);
             }
+            self.advance(report.again_in.unwrap_or(retry).max(SHORTEST_PAUSE));
+            retry = report.again_in.map_or(LONGEST_RETRY.min(retry * 2), |_| FIRST_RETRY);
         }
         panic!("{} has not settled in {MAX_STEPS} steps; does it wait for `end_job`?", vm.name)
     }
 
-    /// Moves the clock, which otherwise stands still.
+    /// Moves the clock, which otherwise stands still, and lets signalled jobs end.
     pub fn advance(&self, time: Duration) {
-        self.world.borrow_mut().now += time;
+        let mut world = self.world.borrow_mut();
+        world.now += time;
+        world.jobs.deliver_signals();
     }
 
     /// Restarts the agent: the cache is emptied, and all else stays.

@@ -10,6 +10,10 @@ use super::{denied, files, with};
 use crate::agent::http::{Request, Response};
 use crate::agent::{Command, Fault, Output};
 
+const OUTPUT_BYTES: usize = 8 << 20;
+const BODY_BYTES: usize = 16 << 20;
+const READ_BYTES: u32 = 1 << 20;
+
 /// The starts of the variables that the agent lets no plugin set.
 const CODE_LOADING: [&str; 9] =
     ["LD_", "DYLD_", "GCONV_PATH", "BASH_", "PYTHON", "PERL", "RUBY", "NODE_", "OPENSSL_"];
@@ -42,7 +46,12 @@ pub(crate) fn run(command: &Command) -> Result<Output, Fault> {
         .ok_or_else(|| denied(&format!("run {} {:?}", command.program, command.args), "program"))?;
     check_env(command)?;
     with(|world| world.commands.push(command.clone()));
-    answer.borrow_mut()(command)
+    let output = answer.borrow_mut()(command)?;
+    if output.stdout.len().max(output.stderr.len()) > OUTPUT_BYTES {
+        let (program, mib) = (&command.program, OUTPUT_BYTES >> 20);
+        return Err(Fault::Io(format!("{program}: it printed more than {mib}MiB")));
+    }
+    Ok(output)
 }
 
 pub(crate) fn send(request: &Request) -> Result<Response, Fault> {
@@ -50,6 +59,9 @@ pub(crate) fn send(request: &Request) -> Result<Response, Fault> {
         .ok_or_else(|| denied(&format!("{} {}", request.method, request.url), "http"))?;
     with(|world| world.requests.push(request.clone()));
     let mut response = answer.borrow_mut()(request)?;
+    if response.body.len() > BODY_BYTES {
+        return Err(Fault::Io("the reply could not be read: length limit exceeded".into()));
+    }
     for (name, _) in response.headers.iter_mut().chain(&mut response.trailers) {
         name.make_ascii_lowercase();
     }
@@ -96,7 +108,10 @@ impl Stream {
             with(|world| world.now += timeout);
             return Err(Fault::Io(format!("no answer came within {} ms", timeout.as_millis())));
         }
-        Ok(self.arrived.drain(..self.arrived.len().min(max_bytes as usize)).collect())
+        Ok(self
+            .arrived
+            .drain(..self.arrived.len().min(max_bytes.min(READ_BYTES) as usize))
+            .collect())
     }
 
     fn deliver(&mut self, data: &[u8]) {

@@ -20,8 +20,19 @@ pub(in crate::testing) struct Jobs {
 pub(in crate::testing) struct Process {
     pub(in crate::testing) output: Vec<u8>,
     pub(in crate::testing) exit: Option<Exit>,
+    /// The signal that will end it once time passes.
+    fatal_signal: Option<i32>,
     pub(in crate::testing) stubborn: bool,
     pub(in crate::testing) download_path: Option<String>,
+}
+
+impl Jobs {
+    /// Ends the jobs that were signalled. A real process takes a moment, even for a kill.
+    pub(in crate::testing) fn deliver_signals(&mut self) {
+        for job in self.by_key.values_mut() {
+            job.exit = job.exit.or(job.fatal_signal.map(Exit::Signal));
+        }
+    }
 }
 
 fn at<T>(key: &str, call: impl FnOnce(&mut Jobs) -> Result<T, Fault>) -> Result<T, Fault> {
@@ -90,7 +101,7 @@ pub(crate) fn signal(key: &str, signal: Signal) -> Result<(), Fault> {
         if let Some(job) = jobs.by_key.get_mut(key)
             && (signal == Signal::Kill || !job.stubborn)
         {
-            job.exit.get_or_insert(Exit::Signal(number));
+            job.fatal_signal.get_or_insert(number);
         }
         Ok(())
     })
