@@ -22,7 +22,7 @@ const GRACE_MS: u64 = 10_000;
 /// The note that says which boot was launched last.
 const LAUNCHED: &str = "launched";
 
-#[derive(Deserialize, Serialize)]
+#[derive(Default, Deserialize, Serialize)]
 struct Size {
     cpu: u64,
     memory_mib: u64,
@@ -154,9 +154,14 @@ pub(crate) fn delete(vm: &Vm) -> Result<Report> {
 pub(crate) fn list() -> Result<Vec<Owned>> {
     let mut owned = Vec::new();
     for uid in files::entries("vms")? {
-        if let Some(size) = files::read_json::<Size>(&format!("{}/size.json", folder(&uid)))? {
-            owned.push(Owned::new(uid, size.cpu, size.memory_mib));
-        }
+        let size: Size = match files::read_json(&format!("{}/size.json", folder(&uid))) {
+            Ok(Some(size)) => size,
+            // Deleted since it was listed.
+            _ if !files::exists(&folder(&uid))? => continue,
+            // A power cut can lose or empty the record, and the VM is still there.
+            _ => Size::default(),
+        };
+        owned.push(Owned::new(uid, size.cpu, size.memory_mib));
     }
     Ok(owned)
 }

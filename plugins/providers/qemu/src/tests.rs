@@ -76,6 +76,23 @@ fn a_guest_that_is_made_stopped_is_listed_and_can_start() {
 }
 
 #[test]
+fn a_guest_whose_record_is_damaged_or_lost_is_listed_and_can_be_deleted() {
+    for is_lost in [false, true] {
+        let ((agent, qemu), mut db) = (host(), from_disk());
+        let mut web = vm("web").image("base.raw").build();
+        for vm in [&mut db, &mut web] {
+            assert_eq!(agent.settle(&qemu, vm, Goal::Running).unwrap().state, State::Running);
+        }
+        let record = format!("vms/{}/size.json", db.uid);
+        if is_lost { files::remove(&record) } else { files::write(&record, "") }.unwrap();
+        let (listed, sound) = (qemu.list().unwrap(), Owned::new(&web.uid, 4, 8192));
+        assert!(listed.contains(&Owned::new(&db.uid, 0, 0)) && listed.contains(&sound));
+        assert_eq!(agent.settle(&qemu, &mut db, Goal::Deleted).unwrap().state, State::Absent);
+        assert_eq!(qemu.list().unwrap(), [sound]);
+    }
+}
+
+#[test]
 fn qemu_is_killed_if_it_outlasts_its_grace() {
     let ((agent, qemu), mut db) = (host(), from_kernel());
     assert_eq!(agent.settle(&qemu, &mut db, Goal::Running).unwrap().state, State::Running);

@@ -8,7 +8,7 @@ mod tests;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use shoal_sdk::agent::{context, files};
+use shoal_sdk::agent::{Fault, context, files};
 use shoal_sdk::provider::{
     Amount, Chunk, Description, Error, Goal, Guest, Images, Owned, Progress, Provider, Report,
     Result, State, Vm,
@@ -49,10 +49,16 @@ fn path(uid: &str) -> String {
 /// Finds the VM, or gives a new one that is not yet saved.
 fn find(vm: &Vm) -> Result<Machine> {
     let (cpu, memory_mib) = (vm.cpu, vm.memory_mib);
-    match files::read_json(&path(&vm.uid))? {
-        Some(machine) => Ok(machine),
-        None if vm.has_run => Err(Error::failed("the simulated VM is gone")),
-        None => Ok(Machine { cpu, memory_mib, boot: None, up_at_ms: 0, stopped: true }),
+    match files::read_json(&path(&vm.uid)) {
+        Ok(Some(machine)) => Ok(machine),
+        Ok(None) if vm.has_run => Err(Error::failed("the simulated VM is gone")),
+        Err(Fault::Malformed(_)) if vm.has_run => {
+            Err(Error::failed("the simulated VM's record is damaged; delete it and make another"))
+        }
+        Ok(None) | Err(Fault::Malformed(_)) => {
+            Ok(Machine { cpu, memory_mib, boot: None, up_at_ms: 0, stopped: true })
+        }
+        Err(fault) => Err(fault.into()),
     }
 }
 
@@ -106,8 +112,11 @@ impl Provider for Sim {
     fn list(&self) -> Result<Vec<Owned>> {
         let mut owned = Vec::new();
         for uid in files::entries("vms")? {
-            if let Some(machine) = files::read_json::<Machine>(&path(&uid))? {
-                owned.push(Owned::new(uid, machine.cpu, machine.memory_mib));
+            match files::read_json::<Machine>(&path(&uid)) {
+                Ok(Some(machine)) => owned.push(Owned::new(uid, machine.cpu, machine.memory_mib)),
+                Ok(None) => {}
+                // A power cut can empty the record, and the VM must still be found and deleted.
+                Err(_) => owned.push(Owned::new(uid, 0, 0)),
             }
         }
         Ok(owned)

@@ -58,3 +58,20 @@ fn a_full_host_turns_away_only_new_vms() {
     assert_eq!(full.step(&new, Goal::Running), Err(Error::no_room("the simulated host is full")));
     assert_eq!(full.step(&old, Goal::Running).unwrap().state, State::Running);
 }
+
+#[test]
+fn a_damaged_record_costs_at_most_its_own_vm() {
+    let (agent, sim) = (Agent::new(), Sim::default());
+    let [mut db, mut web] = ["db", "web"].map(|name| vm(name).size(2, 1024).build());
+    assert_eq!(agent.step(&sim, &mut db, Goal::Running).unwrap().state, State::Running);
+    for vm in [&db, &web] {
+        files::write(&crate::path(&vm.uid), "").unwrap();
+    }
+    assert!(matches!(sim.step(&db, Goal::Running), Err(Error::Failed(_))));
+    assert_eq!(agent.step(&sim, &mut web, Goal::Running).unwrap().state, State::Running);
+
+    let (listed, sound) = (sim.list().unwrap(), Owned::new(&web.uid, 2, 1024));
+    assert!(listed.contains(&Owned::new(&db.uid, 0, 0)) && listed.contains(&sound));
+    assert_eq!(sim.step(&db, Goal::Deleted).unwrap().state, State::Absent);
+    assert_eq!(sim.list().unwrap(), [sound]);
+}

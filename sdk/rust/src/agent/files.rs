@@ -28,7 +28,7 @@ pub fn read_json<T: DeserializeOwned>(path: &str) -> Result<Option<T>, Fault> {
     }
 }
 
-/// Replaces a file in one move, making its folders. It may not survive a power cut.
+/// Replaces a file in one move, making its folders. A power cut may lose it or leave it empty.
 pub fn write(path: &str, data: impl AsRef<[u8]>) -> Result<(), Fault> {
     files::write(path, data.as_ref())
 }

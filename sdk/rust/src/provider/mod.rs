@@ -37,7 +37,8 @@ pub trait Provider: DeserializeOwned {
     /// Moves the VM one step toward its goal. Only one call for a VM is in flight at a time.
     fn step(&self, vm: &Vm, goal: Goal) -> Result<Report>;
 
-    /// Lists the VMs that it made for this host and still has. An error means unknown.
+    /// Lists the VMs that it made for this host and still has, each with the extra that
+    /// `validate` gave. An error means unknown, so list a VM whose record is damaged with no size.
     fn list(&self) -> Result<Vec<Owned>>;
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use shoal_sdk::agent::{cache, files};
+use shoal_sdk::agent::{Fault, cache, files};
 use shoal_sdk::provider::{
     Amount, Description, Error, Goal, Owned, Provider, Report, Result, State, Vm,
 };
@@ -59,7 +59,11 @@ impl Sloppy {
     fn load(&self, uid: &str) -> Result<Option<Machine>> {
         match self.has(Flaw::Forgetful) {
             true => Ok(cache::get(uid)),
-            false => Ok(files::read_json(uid)?),
+            false => match files::read_json(uid) {
+                // The VM is still there, though its size is lost.
+                Err(Fault::Malformed(_)) => Ok(Some(Machine { copies: 1, ..Machine::default() })),
+                outcome => Ok(outcome?),
+            },
         }
     }
 
@@ -167,6 +171,18 @@ mod tests {
             ("never anew", state(&mut lost, Goal::Running).is_none()),
         ];
         promises.into_iter().filter(|(_, kept)| !kept).map(|(promise, _)| promise).collect()
+    }
+
+    #[test]
+    fn with_no_flaw_a_vm_made_stopped_starts_and_outlives_its_record() {
+        let (agent, sloppy, mut db) = (Agent::new(), Sloppy { flaw: None }, vm("db").build());
+        assert_eq!(agent.step(&sloppy, &mut db, Goal::Stopped).unwrap().state, State::Stopped);
+        db.boot += 1;
+        assert_eq!(agent.step(&sloppy, &mut db, Goal::Running).unwrap().state, State::Running);
+        assert_eq!(sloppy.list().unwrap(), [Owned::new(&db.uid, 4, 8192)]);
+        files::write(&db.uid, "").unwrap();
+        assert_eq!(sloppy.list().unwrap(), [Owned::new(&db.uid, 0, 0)]);
+        assert_eq!(sloppy.step(&db, Goal::Deleted).unwrap().state, State::Absent);
     }
 
     #[test]

@@ -121,8 +121,13 @@ impl Provider for Sleeper {
     fn list(&self) -> Result<Vec<Owned>> {
         let mut owned = Vec::new();
         for uid in files::entries("vms")? {
-            if let Some(Machine { cpu, memory_mib }) = files::read_json(&path(&uid))? {
-                owned.push(Owned::new(uid, cpu, memory_mib));
+            match files::read_json(&path(&uid)) {
+                Ok(Some(Machine { cpu, memory_mib })) => {
+                    owned.push(Owned::new(uid, cpu, memory_mib))
+                }
+                Ok(None) => {}
+                // A power cut can empty a file. An error here would make the provider unready.
+                Err(_) => owned.push(Owned::new(uid, 0, 0)),
             }
         }
         Ok(owned)
@@ -159,6 +164,26 @@ mod tests {
 
         assert_eq!(settle(&mut db, Goal::Deleted), State::Absent);
         assert_eq!((provider.list().unwrap(), Job::all().unwrap()), (vec![], vec![]));
+    }
+
+    #[test]
+    fn a_vm_that_is_made_stopped_is_listed_and_can_start() {
+        let ((agent, provider), mut db) = (host(), vm("db").size(2, 1024).build());
+        assert_eq!(agent.settle(&provider, &mut db, Goal::Stopped).unwrap().state, State::Stopped);
+        assert_eq!(provider.list().unwrap(), [Owned::new(&db.uid, 2, 1024)]);
+        db.boot += 1;
+        let states = [(); 3].map(|()| provider.step(&db, Goal::Running).unwrap().state);
+        assert_eq!(states, [State::Starting, State::Running, State::Running]);
+    }
+
+    #[test]
+    fn a_vm_whose_file_is_damaged_is_listed_and_can_be_deleted() {
+        let ((agent, provider), mut db) = (host(), vm("db").build());
+        assert_eq!(agent.settle(&provider, &mut db, Goal::Running).unwrap().state, State::Running);
+        files::write(&path(&db.uid), "").unwrap();
+        assert_eq!(provider.list().unwrap(), [Owned::new(&db.uid, 0, 0)]);
+        assert_eq!(agent.settle(&provider, &mut db, Goal::Deleted).unwrap().state, State::Absent);
+        assert_eq!(provider.list().unwrap(), []);
     }
 
     #[test]
