@@ -47,10 +47,10 @@ func TestBadSettingsAreRefusedByName(t *testing.T) {
 	for settings, want := range map[string]string{
 		`{}`:                      "settings: missing field `rack`",
 		`{"rak": "a"}`:            "settings: unknown field `rak`, expected `bonus` or `limits` or `rack` or `weights`",
-		`{"rack": 1}`:             "settings.rack: expected string, found number",
+		`{"rack": []}`:            "settings.rack: expected string, found array",
 		`{"rack": null}`:          "settings.rack: expected string, found null",
 		`{"limits": {"vms": -1}}`: "settings.limits.vms: expected uint, found number -1",
-		`{"limits": {"vm": 1}}`:   `settings.limits: json: unknown field "vm"`,
+		`{"limits": {"vm": 1}}`:   "settings.limits: unknown field `vm`, expected `vms`",
 	} {
 		if _, err := policy.Decide(oneRack{}, settings, policy.Request{}, hosts); err == nil || err.Error() != want {
 			t.Errorf("%s: got %v, want %s", settings, err, want)

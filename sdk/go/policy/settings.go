@@ -2,7 +2,6 @@ package policy
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"reflect"
@@ -18,34 +17,56 @@ func configure[P Policy](defaults P, settings string) (P, error) {
 	}
 	target := reflect.ValueOf(&defaults).Elem()
 	if target.Kind() == reflect.Pointer && !target.IsNil() {
-		own := reflect.New(target.Type().Elem())
-		own.Elem().Set(target.Elem())
-		target.Set(own)
-		target = own.Elem()
+		target = own(target)
 	}
 	if target.Kind() != reflect.Struct {
 		return defaults, fmt.Errorf("a policy must be a struct, and this is a %T", defaults)
 	}
 
+	err := setFields("settings", given, target)
+	return defaults, err
+}
+
+// setFields sets the fields of a struct that are given, and leaves the rest.
+func setFields(path string, given map[string]json.RawMessage, target reflect.Value) error {
 	fields := settingsOf(target.Type())
 	names := slices.Sorted(maps.Keys(fields))
 	for _, name := range slices.Sorted(maps.Keys(given)) {
 		field, isKnown := fields[name]
 		if !isKnown {
-			return defaults, fmt.Errorf("settings: unknown field `%s`, %s", name, expected(names))
+			return fmt.Errorf("%s: unknown field `%s`, %s", path, name, expected(names))
 		}
-		value, err := decode("settings."+name, given[name], field.Type)
-		if err != nil {
-			return defaults, err
+		if err := set(path+"."+name, given[name], ownField(target, field.Index)); err != nil {
+			return err
 		}
-		target.FieldByIndex(field.Index).Set(value)
 	}
 	for _, name := range names {
 		if given[name] == nil && fields[name].Tag.Get("shoal") == "required" {
-			return defaults, fmt.Errorf("settings: missing field `%s`", name)
+			return fmt.Errorf("%s: missing field `%s`", path, name)
 		}
 	}
-	return defaults, nil
+	return nil
+}
+
+// ownField is FieldByIndex, except that it copies each embedded struct that it reaches by a pointer.
+func ownField(target reflect.Value, index []int) reflect.Value {
+	for _, i := range index {
+		if target.Kind() == reflect.Pointer {
+			target = own(target)
+		}
+		target = target.Field(i)
+	}
+	return target
+}
+
+// own points a pointer at a copy of its value, and returns the copy, so that the defaults never change.
+func own(pointer reflect.Value) reflect.Value {
+	fresh := reflect.New(pointer.Type().Elem())
+	if !pointer.IsNil() {
+		fresh.Elem().Set(pointer.Elem())
+	}
+	pointer.Set(fresh)
+	return fresh.Elem()
 }
 
 // settingsOf names each exported field by its json tag, or else in lower case.
@@ -68,24 +89,4 @@ func expected(names []string) string {
 		return "there are no fields"
 	}
 	return "expected `" + strings.Join(names, "` or `") + "`"
-}
-
-// decode makes a new value, so that a map that is given replaces the default and does not join it.
-func decode(path string, text json.RawMessage, kind reflect.Type) (reflect.Value, error) {
-	value := reflect.New(kind)
-	if string(text) == "null" && kind.Kind() != reflect.Pointer && kind.Kind() != reflect.Interface {
-		return value, fmt.Errorf("%s: expected %s, found null", path, kind)
-	}
-	decoder := json.NewDecoder(strings.NewReader(string(text)))
-	decoder.DisallowUnknownFields()
-	err := decoder.Decode(value.Interface())
-	var mistyped *json.UnmarshalTypeError
-	if errors.As(err, &mistyped) {
-		path = strings.TrimSuffix(path+"."+mistyped.Field, ".")
-		return value, fmt.Errorf("%s: expected %s, found %s", path, mistyped.Type, mistyped.Value)
-	}
-	if err != nil {
-		return value, fmt.Errorf("%s: %w", path, err)
-	}
-	return value.Elem(), nil
 }

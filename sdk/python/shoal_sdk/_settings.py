@@ -1,5 +1,6 @@
 """Turns JSON into a dataclass, and refuses by name whatever does not fit its annotations."""
 
+import contextlib
 import dataclasses
 import enum
 import inspect
@@ -12,6 +13,7 @@ from typing import Any, Literal
 from ._policy import PolicyError
 
 _SCALARS = {str: "a string", int: "a whole number", float: "a number", bool: "true or false"}
+_LENIENT: tuple[object, ...] = (str, list, Sequence)
 
 
 def convert(value: object, kind: Any, path: str) -> Any:
@@ -28,10 +30,7 @@ def convert(value: object, kind: Any, path: str) -> Any:
     if dataclasses.is_dataclass(kind):
         return construct(kind, value, path)
     if origin in (list, Sequence):
-        if not isinstance(value, list):
-            raise _mistyped(value, "a list", path)
-        item_kind = args[0] if args else Any
-        return [convert(item, item_kind, f"{path}[{i}]") for i, item in enumerate(value)]
+        return _convert_list(value, args[0] if args else Any, path)
     if origin in (dict, Mapping) and (not args or args[0] is str):
         if not isinstance(value, dict):
             raise _mistyped(value, "a table", path)
@@ -47,6 +46,14 @@ def convert(value: object, kind: Any, path: str) -> Any:
         return value
     if kind is float and type(value) is int:
         return float(value)
+    # `--set` cannot know the setting's type, so `rack=7` arrives as a number.
+    if kind is str and type(value) in (int, bool):
+        return json.dumps(value)
+    if kind is str and type(value) is float:
+        # 1.10 has already become 1.1, so it would be the wrong text.
+        key = _settable(path)
+        advice = f"quote it, as in --set '{key}=\"1.10\"'" if key else "put it in double quotes"
+        raise PolicyError(f"{path}: {value} is a number, and text is needed; {advice}")
     raise _mistyped(value, _SCALARS[kind], path)
 
 
@@ -80,11 +87,50 @@ def fields_of(kind: Any) -> dict[str, tuple[Any, bool]]:
     }
 
 
+def _convert_list(value: object, kind: Any, path: str) -> list[Any]:
+    if isinstance(value, list):
+        return [convert(item, kind, f"{path}[{i}]") for i, item in enumerate(value)]
+    if isinstance(value, int | float):
+        return [convert(value, kind, path)]
+    if not isinstance(value, str):
+        raise _mistyped(value, "a list", path)
+    # What a shell leaves of a JSON list that was not quoted.
+    if value.lstrip().startswith("["):
+        advice = "give a list, or leave out the brackets"
+        if key := _settable(path):
+            advice = f"""write --set {key}=a,b or --set '{key}=["a","b"]'"""
+        raise PolicyError(f"{path}: this is text that begins with `[`, and not a list; {advice}")
+    items = filter(None, map(str.strip, value.split(",")))
+    return [_convert_item(item, kind, f"{path}[{i}]") for i, item in enumerate(items)]
+
+
+def _convert_item(text: str, kind: Any, path: str) -> Any:
+    """An item of a list that was given as text. It stays text unless `kind` refuses that."""
+    try:
+        return convert(text, kind, path)
+    except PolicyError:
+        with contextlib.suppress(ValueError):
+            # NaN and Infinity are not JSON, so they stay text.
+            value = json.loads(text, parse_constant=str)
+            if isinstance(value, int | float):
+                return convert(value, kind, path)
+        raise
+
+
+def _settable(path: str) -> str | None:
+    """The key, if `path` is a whole setting, which is all that `--set` can give."""
+    key = path.removeprefix("settings.")
+    return key if key.isidentifier() else None
+
+
 def _convert_union(value: object, kinds: Sequence[Any], path: str) -> Any:
     if value is None and types.NoneType in kinds:
         return None
+    if type(value) in _SCALARS and type(value) in kinds:
+        return value
     refusals = []
-    for kind in kinds:
+    # A string or a list takes nearly anything, so a closer fit goes first.
+    for kind in sorted(kinds, key=lambda it: (typing.get_origin(it) or it) in _LENIENT):
         if kind is not types.NoneType:
             try:
                 return convert(value, kind, path)

@@ -26,6 +26,14 @@ class Fussy(Policy):
     weights: dict[str, float] = field(default_factory=dict)
 
 
+@dataclass
+class Loose(Policy):
+    rack: str = ""
+    zones: list[str] = field(default_factory=list)
+    ports: list[int] = field(default_factory=list)
+    either: str | float = ""
+
+
 class SettingsTest(unittest.TestCase):
     def refusal(self, policy: type[Policy], settings: dict[str, object]) -> str:
         with self.assertRaises(PolicyError) as caught:
@@ -37,6 +45,29 @@ class SettingsTest(unittest.TestCase):
         policy = configure(Fussy, given)
         self.assertEqual(policy, Fussy("a", 1.5, "pack", Tier.GOLD, [Limits(2)], {"x": 1.0}))
         self.assertIsInstance(policy.weights["x"], float)
+
+    def test_a_setting_is_read_as_its_type_needs(self) -> None:
+        for given, expected in [
+            ({"rack": 7, "zones": 7}, Loose("7", ["7"])),
+            ({"rack": True, "zones": [1, True]}, Loose("true", ["1", "true"])),
+            ({"zones": "a, 1.10 ,,true"}, Loose(zones=["a", "1.10", "true"])),
+            ({"zones": ""}, Loose()),
+            ({"rack": "[a,b]", "zones": ["a,b"]}, Loose("[a,b]", ["a,b"])),
+            ({"ports": "80, 443"}, Loose(ports=[80, 443])),
+            ({"either": 7}, Loose(either=7.0)),
+        ]:
+            with self.subTest(given):
+                self.assertEqual(configure(Loose, given), expected)
+
+    def test_advice_on_a_setting_survives_the_shell(self) -> None:
+        for given, advice in [
+            ({"rack": 1.10}, """quote it, as in --set 'rack="1.10"'"""),
+            ({"zones": [1.10]}, "put it in double quotes"),
+            ({"zones": "[a,b]"}, """write --set zones=a,b or --set 'zones=["a","b"]'"""),
+            ({"ports": "80,web"}, 'settings.ports[1]: expected a whole number, found "web"'),
+        ]:
+            with self.subTest(given):
+                self.assertIn(advice, self.refusal(Loose, given))
 
     def test_an_optional_setting_takes_null(self) -> None:
         self.assertIsNone(configure(Fussy, {"rack": "a", "tier": None}).tier)
@@ -50,11 +81,11 @@ class SettingsTest(unittest.TestCase):
 
     def test_a_mistyped_setting_is_named(self) -> None:
         for given, expected in [
-            ({"rack": 1}, "rack: expected a string, found 1"),
+            ({"rack": []}, "rack: expected a string, found []"),
             ({"bonus": True}, "bonus: expected a number, found true"),
             ({"mode": "x"}, 'mode: expected "pack" or "spread", found "x"'),
             ({"tier": "tin"}, 'tier: expected "gold", found "tin"'),
-            ({"limits": 3}, "limits: expected a list, found 3"),
+            ({"limits": {}}, "limits: expected a list, found {}"),
             ({"limits": [{"vms": 0.5}]}, "limits[0].vms: expected a whole number, found 0.5"),
             ({"weights": {"x": None}}, "weights.x: expected a number, found null"),
         ]:

@@ -12,6 +12,7 @@ struct Echo {
     rack: Option<String>,
     zones: Vec<String>,
     limit: u8,
+    ports: Vec<u16>,
 }
 
 impl Policy for Echo {
@@ -20,7 +21,10 @@ impl Policy for Echo {
     }
 
     fn score(&self, _: &Request, _: &Host) -> Verdict {
-        Verdict::reject(format!("{:?} {:?}", self.rack, self.zones))
+        match self.ports.as_slice() {
+            [] => Verdict::reject(format!("{:?} {:?}", self.rack, self.zones)),
+            ports => Verdict::reject(format!("{ports:?}")),
+        }
     }
 }
 
@@ -36,12 +40,38 @@ fn a_setting_is_read_as_its_type_needs() {
 }
 
 #[test]
+fn text_for_a_list_is_split_at_commas() {
+    for (settings, expected) in [
+        (json!({ "zones": "a, 1.10 ,,true" }), r#"None ["a", "1.10", "true"]"#),
+        (json!({ "zones": "" }), "None []"),
+        (json!({ "zones": 7 }), r#"None ["7"]"#),
+        (json!({ "zones": ["a,b"], "rack": "[a,b]" }), r#"Some("[a,b]") ["a,b"]"#),
+        (json!({ "ports": "80, 443" }), "[80, 443]"),
+    ] {
+        assert_eq!(echo(settings).unwrap(), expected);
+    }
+}
+
+#[test]
+fn advice_on_a_setting_survives_the_shell() {
+    for (settings, end) in [
+        (json!({ "rack": 1.10 }), r#"quote it, as in --set 'rack="1.10"'"#),
+        (json!({ "zones": [1.10] }), "put it in double quotes"),
+        (json!({ "zones": "[a,b]" }), r#"write --set zones=a,b or --set 'zones=["a","b"]'"#),
+    ] {
+        let error = echo(settings).unwrap_err();
+        assert!(error.ends_with(end), "{error}");
+    }
+}
+
+#[test]
 fn a_bad_setting_is_named() {
     for (settings, start) in [
         (json!({ "rak": "a" }), "settings.rak: unknown field `rak`, expected one of `rack`"),
         (json!({ "rack": 1.10 }), "settings.rack: 1.1 is a number, and text is needed"),
         (json!({ "zones": ["a", {}] }), "settings.zones[1]: invalid type: map"),
         (json!({ "limit": "many" }), "settings.limit: invalid type: string \"many\""),
+        (json!({ "ports": "80,web" }), "settings.ports[1]: invalid type: string \"web\""),
         (json!({ "limit": 101 }), "settings: `limit` is over 100"),
     ] {
         let error = echo(settings).unwrap_err();

@@ -1,5 +1,6 @@
 //! Reads the JSON that crosses the plugin boundary, with errors that name the key.
 
+mod item;
 mod lenient;
 
 use serde::Deserializer;

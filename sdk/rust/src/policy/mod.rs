@@ -38,8 +38,8 @@ pub use request::Request;
 /// A way to rank hosts. The type is deserialized from the policy's settings for each decision.
 ///
 /// Since `--set` has no types, a `String` setting also takes a whole number, `true` or `false`,
-/// and a `Vec` also takes a single item. Add `#[serde(deny_unknown_fields)]`, so that a misspelt
-/// setting is refused.
+/// and a `Vec` also takes one item, or text with commas between its items. Add
+/// `#[serde(deny_unknown_fields)]`, so that a misspelt setting is refused.
 pub trait Policy: DeserializeOwned {
     /// Refuses settings that parse and make no sense. Name the setting, and say what would do.
     fn check(&self) -> Result<(), String> {
@@ -73,7 +73,7 @@ impl Verdict {
 }
 
 pub(crate) fn load<P: Policy>(settings: &Value) -> Result<P, String> {
-    let policy: P = parse::typed("settings", Lenient(settings))?;
+    let policy: P = parse::typed("settings", Lenient::new(settings))?;
     policy.check().map_err(|why| format!("settings: {why}"))?;
     Ok(policy)
 }
