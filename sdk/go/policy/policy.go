@@ -53,22 +53,21 @@ func Reject(format string, args ...any) Verdict {
 // Call it in init: main never runs.
 func Export[P Policy](defaults P) {
 	export(func(vm Request, settings string, hosts []Host) ([]Verdict, error) {
-		return Decide(defaults, settings, vm, hosts)
+		return judge(defaults, settings, vm, hosts)
 	})
 }
 
 type decider func(vm Request, settings string, hosts []Host) ([]Verdict, error)
 
-// Decide does what the plugin does for the agent: it applies settings, a JSON object, and judges each host.
-// A panic becomes an error with its text and line.
-func Decide[P Policy](defaults P, settings string, vm Request, hosts []Host) (verdicts []Verdict, err error) {
+// judge applies the settings and asks the policy. A panic becomes an error with its text and line.
+func judge[P Policy](defaults P, settings string, vm Request, hosts []Host) (verdicts []Verdict, err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			verdicts, err = nil, fmt.Errorf("%spanic: %v", panicSite(), cause)
 		}
 	}()
 	policy, err := configure(defaults, settings)
-	if err != nil {
+	if err != nil || len(hosts) == 0 {
 		return nil, err
 	}
 	// Rank may have a pointer receiver even if Score does not.

@@ -1,12 +1,14 @@
 """Builders for a policy's native tests. A `Request` needs none: `Request("web")`."""
 
+import json
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias, cast
 
 from ._decision import rank
 from ._host import Host, Request, Size, Supply
-from ._policy import P, Policy, Reject
+from ._policy import P, Policy, PolicyError, Reject
 from ._settings import construct
 
 __all__ = ["choose", "configure", "host"]
@@ -54,10 +56,38 @@ def configure(policy: type[P], settings: Mapping[str, object]) -> P:
 
 
 def choose(policy: Policy, vm: Request, hosts: Sequence[Host]) -> str | None:
-    """The name of the first host with the highest score; None if all are rejected."""
-    verdicts = zip(hosts, rank(policy, vm, hosts), strict=True)
-    scores = {each: verdict for each, verdict in verdicts if not isinstance(verdict, Reject)}
-    return max(scores, key=scores.__getitem__).name() if scores else None
+    """The name of the host that beats all others, of those that have room for the VM.
+
+    None if no host is left, or if the best are tied, since the agent may then pick any of them.
+    An answer that the agent would refuse raises `PolicyError`.
+    """
+    offered = [each for each in hosts if _has_room(each, vm)]
+    verdicts = rank(policy, vm, offered) if offered else []
+    if len(verdicts) != len(offered):
+        raise PolicyError(f"returned {len(verdicts)} verdicts for {len(offered)} hosts")
+    judged = zip(offered, verdicts, strict=True)
+    scores = {each: verdict for each, verdict in judged if not isinstance(verdict, Reject)}
+    for score in scores.values():
+        if not math.isfinite(score):
+            raise PolicyError(f"returned the score {score}, which is not finite")
+    highest = max(scores.values(), default=None)
+    best = [each for each, score in scores.items() if score == highest]
+    return best[0].name() if len(best) == 1 else None
+
+
+def _has_room(host: Host, vm: Request) -> bool:
+    capacity, used, needs = host.capacity, host.used, host.needs
+    custom = json.loads(vm.spec).get("resources", {})
+    return (
+        used.cpu + needs.cpu <= capacity.cpu
+        and used.memory_mib + needs.memory_mib <= capacity.memory_mib
+        and (capacity.disk_mib == 0 or used.disk_mib + needs.disk_mib <= capacity.disk_mib)
+        and all(count <= _free(host.resource(name)) for name, count in custom.items())
+    )
+
+
+def _free(supply: Supply) -> int:
+    return max(supply.capacity - supply.used, 0)
 
 
 def _with_defaults(size: Size, cpu: int, memory_mib: int) -> Size:

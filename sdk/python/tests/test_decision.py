@@ -15,12 +15,42 @@ class Racked(Policy):
         return -host.vms if host.label("rack") else Reject("no rack")
 
 
+class Told(Policy):
+    def score(self, vm: Request, host: Host) -> Verdict:
+        return float(host.label("score") or 0)
+
+
 class DecisionTest(unittest.TestCase):
     def test_the_highest_score_wins_and_a_rejected_host_never_does(self) -> None:
         rack = {"rack": "a"}
         hosts = [host("ash"), host("birch", labels=rack, vms=[{}]), host("cedar", labels=rack)]
         self.assertEqual(choose(Racked(), VM, hosts), "cedar")
         self.assertIsNone(choose(Racked(), VM, hosts[:1]))
+
+    def test_a_tie_has_no_winner(self) -> None:
+        self.assertIsNone(choose(Told(), VM, [host("ash", labels={"score": "-0"}), host("birch")]))
+
+    def test_what_the_agent_would_refuse_is_an_error(self) -> None:
+        class Short(Policy):
+            def rank(self, vm: Request, hosts: object) -> list[Verdict]:
+                return []
+
+        for score in ["nan", "inf", "-inf"]:
+            with self.assertRaisesRegex(PolicyError, f"the score {score}, which is not finite"):
+                choose(Told(), VM, [host("ash"), host("birch", labels={"score": score})])
+        with self.assertRaisesRegex(PolicyError, "returned 0 verdicts for 1 hosts"):
+            choose(Short(), VM, [host("ash")])
+
+    def test_a_host_without_room_is_not_offered(self) -> None:
+        vm, gpu = Request("web", spec='{"resources": {"gpu": 1}}'), {"gpu": Supply(1, 0)}
+        hosts = [
+            host("cpu", resources=gpu, used=Size(cpu=13)),
+            host("memory", resources=gpu, capacity=Size(memory_mib=1024)),
+            host("disk", resources=gpu, capacity=Size(disk_mib=1), needs=Size(disk_mib=2)),
+            host("gpu", resources={"gpu": Supply(1, 1)}),
+            host("fits", resources=gpu, used=Size(cpu=12), labels={"score": "-1"}),
+        ]
+        self.assertEqual(choose(Told(), vm, hosts), "fits")
 
     def test_a_forgotten_return_is_explained(self) -> None:
         class Forgetful(Policy):

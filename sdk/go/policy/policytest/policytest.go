@@ -3,6 +3,7 @@ package policytest
 
 import (
 	"cmp"
+	"math"
 	"slices"
 
 	"shoal/policy"
@@ -35,6 +36,23 @@ func (h Host) Build() policy.Host {
 		Price:    h.Price,
 		Remote:   h.Remote,
 	}
+}
+
+// Choose names the host that beats all others in [policy.Decide]. The name is empty if no host is left,
+// or if the best are tied, since the agent may then pick any of them.
+func Choose[P policy.Policy](defaults P, settings string, vm policy.Request, hosts []policy.Host) (string, error) {
+	verdicts, err := policy.Decide(defaults, settings, vm, hosts)
+	best, highest := "", math.Inf(-1)
+	for i, verdict := range verdicts {
+		switch {
+		case verdict.Rejected:
+		case verdict.Score > highest:
+			best, highest = hosts[i].Name(), verdict.Score
+		case verdict.Score == highest:
+			best = ""
+		}
+	}
+	return best, err
 }
 
 func withDefaults(size policy.Size, cpu, memoryMiB uint64) policy.Size {
