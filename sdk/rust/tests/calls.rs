@@ -72,7 +72,7 @@ fn a_request_carries_what_it_was_given() {
 }
 
 #[test]
-fn a_status_becomes_the_error_that_fits() {
+fn a_refused_create_becomes_the_error_that_fits() {
     let agent = Agent::new();
     let said = |status| format!("GET {URL} returned {status}: no");
     let credentials = format!("GET {URL} returned 401; check the provider's credentials");
@@ -81,6 +81,7 @@ fn a_status_becomes_the_error_that_fits() {
         (302, Some(Error::TryAgain(said(302)))),
         (400, Some(Error::Invalid(said(400)))),
         (401, Some(Error::TryAgain(credentials))),
+        (403, Some(Error::TryAgain(said(403)))),
         (404, Some(Error::Failed(said(404)))),
         (429, Some(Error::TryAgain(said(429)))),
         (503, Some(Error::TryAgain(said(503)))),
@@ -88,7 +89,44 @@ fn a_status_becomes_the_error_that_fits() {
     ] {
         agent.http("GET", "*", status, "no");
         let reply = http::Request::get("https://me:sesame@api.example/vms?key=sesame").send();
-        assert_eq!(reply.unwrap().error_for_status().err(), expected);
+        assert_eq!(reply.unwrap().error_for_create().err(), expected);
+    }
+}
+
+#[test]
+fn no_status_costs_a_vm_by_default() {
+    let agent = Agent::new();
+    for status in (300..600).filter(|status| ![401, 407].contains(status)) {
+        agent.http("GET", URL, status, "over quota");
+        let error = http::Request::get(URL).send().unwrap().error_for_status().unwrap_err();
+        assert_eq!(error, Error::TryAgain(format!("GET {URL} returned {status}: over quota")));
+    }
+}
+
+#[test]
+fn a_quoted_body_is_clipped_and_has_no_credential() {
+    let agent = Agent::new();
+    agent.http("GET", URL, 403, format!("sesame {}", "é".repeat(500)));
+    let reply = http::Request::get(URL).bearer(&Secret::new("sesame")).send().unwrap();
+    let expected = format!("GET {URL} returned 403: [hidden] {}", "é".repeat(191));
+    assert_eq!(reply.error_for_status().unwrap_err(), Error::TryAgain(expected));
+}
+
+#[test]
+fn output_and_bodies_have_the_agents_limits() {
+    let agent = Agent::new();
+    for (extra, is_refused) in [(0, false), (1, true)] {
+        let bytes = move |mib: usize| vec![b'x'; (mib << 20) + extra];
+        agent.program(["out"], bytes(8));
+        agent.program_with(["err"], move |_| Ok(output(0, "", bytes(8))));
+        agent.http("GET", URL, 200, bytes(16));
+        let outcomes = [
+            Command::new("out").output().map(drop),
+            Command::new("err").output().map(drop),
+            http::Request::get(URL).send().map(drop),
+        ];
+        let faults = outcomes.map(|it| it.err().map(|fault| matches!(fault, Fault::Io(_))));
+        assert_eq!(faults, [is_refused.then_some(true); 3]);
     }
 }
 

@@ -79,7 +79,14 @@ pub(crate) fn run(command: &Command) -> Result<Output, Fault> {
 pub(crate) fn send(request: &Request) -> Result<Response, Fault> {
     let raw::http::Response { status, headers, body, trailers } =
         lift(raw::http::send(&lower_request(request), millis(request.timeout)))?;
-    Ok(Response { status, headers, body, trailers, subject: String::new() })
+    Ok(Response {
+        status,
+        headers,
+        body,
+        trailers,
+        subject: String::new(),
+        credentials: Vec::new(),
+    })
 }
 
 #[derive(Debug)]

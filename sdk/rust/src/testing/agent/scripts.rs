@@ -16,7 +16,14 @@ pub fn output(code: i32, stdout: impl Into<Vec<u8>>, stderr: impl Into<Vec<u8>>)
 /// A scripted response, with no headers.
 pub fn response(status: u16, body: impl Into<Vec<u8>>) -> Response {
     let (headers, trailers) = (Vec::new(), Vec::new());
-    Response { status, headers, body: body.into(), trailers, subject: String::new() }
+    Response {
+        status,
+        headers,
+        body: body.into(),
+        trailers,
+        subject: String::new(),
+        credentials: Vec::new(),
+    }
 }
 
 /// Programs, HTTP and sockets. Of two scripts that match, the later one answers.

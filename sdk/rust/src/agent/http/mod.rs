@@ -15,11 +15,13 @@
 //!     .bearer(&secrets::text("token")?)
 //!     .json(&shoal_sdk::json!({ "name": "db" }))?
 //!     .send()?
-//!     .error_for_status()?
+//!     .error_for_create()?
 //!     .json()?;
 //! # assert_eq!(server.id, 7);
 //! # Ok::<(), shoal_sdk::provider::Error>(())
 //! ```
+
+mod status;
 
 use std::fmt;
 use std::time::Duration;
@@ -29,11 +31,7 @@ use serde::de::DeserializeOwned;
 
 use super::Fault;
 use super::secrets::Secret;
-use crate::provider::Error;
 use crate::{imports, parse};
-
-/// How much of a refusal's body its error quotes.
-const QUOTED_CHARS: usize = 200;
 
 /// A request. Its timeout is 30 seconds unless set.
 #[derive(Clone, PartialEq, Eq)]
@@ -127,7 +125,8 @@ impl Request {
 
     /// Sends it, and returns the response whatever its status. Redirects are not followed.
     pub fn send(&self) -> Result<Response, Fault> {
-        Ok(Response { subject: self.subject(), ..imports::send(self)? })
+        let (subject, credentials) = (self.subject(), status::credentials(self));
+        Ok(Response { subject, credentials, ..imports::send(self)? })
     }
 
     pub(crate) fn subject(&self) -> String {
@@ -159,6 +158,8 @@ pub struct Response {
     pub trailers: Vec<(String, String)>,
     /// The request, for errors.
     pub(crate) subject: String,
+    /// What the request proved itself with, to keep out of errors.
+    pub(crate) credentials: Vec<Secret>,
 }
 
 impl Response {
@@ -177,36 +178,6 @@ impl Response {
         parse::json("body", &self.body).map_err(|cause| {
             Fault::Malformed(format!("{} returned something unexpected: {cause}", self.subject))
         })
-    }
-
-    /// Passes a 2xx on, and turns any other status into an error that names the request and
-    /// quotes the start of the body. Match on [`status`](Self::status) first where a back end
-    /// means something else by one, as by a 404 for a VM that is already deleted.
-    ///
-    /// | Status | Error |
-    /// |---|---|
-    /// | 400, 422 | [`Error::Invalid`] |
-    /// | 401, 403, 407 | [`Error::TryAgain`], since credentials can be mended. The body is not quoted |
-    /// | 408, 409, 423, 425, 429 | [`Error::TryAgain`] |
-    /// | Any other 4xx | [`Error::Failed`] |
-    /// | 507 | [`Error::NoRoom`] |
-    /// | All else | [`Error::TryAgain`] |
-    pub fn error_for_status(self) -> Result<Self, Error> {
-        let said = || format!("{} returned {}", self.subject, self.status);
-        let kind = match self.status {
-            200..=299 => return Ok(self),
-            // Such a body may repeat the credentials.
-            401 | 403 | 407 => {
-                return Err(Error::TryAgain(said() + "; check the provider's credentials"));
-            }
-            400 | 422 => Error::Invalid,
-            408 | 409 | 423 | 425 | 429 => Error::TryAgain,
-            400..=499 => Error::Failed,
-            507 => Error::NoRoom,
-            _ => Error::TryAgain,
-        };
-        let quote: String = self.text().chars().take(QUOTED_CHARS).collect();
-        Err(kind(if quote.is_empty() { said() } else { format!("{}: {quote}", said()) }))
     }
 }
 
