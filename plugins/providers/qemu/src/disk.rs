@@ -41,7 +41,7 @@ pub(crate) fn gone() -> Error {
 /// The base image's format, and the size of the VM's disk in bytes.
 pub(crate) fn measure(vm: &Vm, base: &str) -> Result<(String, u64)> {
     let info: ImageInfo = serde_json::from_str(&qemu_img(&["info", "--output=json", base])?)
-        .map_err(|error| Error::Failed(format!("qemu-img cannot describe {base}: {error}")))?;
+        .map_err(|_| Error::Failed(format!("qemu-img gave no format and size; check {base}")))?;
     let bytes = vm.disk_mib.map_or(info.virtual_size, |mib| mib * MIB);
     if bytes < info.virtual_size {
         let least_mib = info.virtual_size.div_ceil(MIB);

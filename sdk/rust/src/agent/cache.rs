@@ -15,9 +15,10 @@ pub fn get<T: DeserializeOwned>(key: &str) -> Option<T> {
     parse::json(key, &imports::cached(key)?).ok()
 }
 
-/// Keeps a value for a time. One that cannot be JSON is logged and not kept.
+/// Keeps a value for a time, with any [`Secret`](super::secrets::Secret) in it. One that cannot be
+/// JSON is logged and not kept.
 pub fn set(key: &str, value: &(impl Serialize + ?Sized), lifetime: Duration) {
-    match serde_json::to_vec(value) {
+    match super::secrets::for_cache(value) {
         Ok(bytes) => imports::set_cached(key, &bytes, lifetime),
         Err(error) => {
             crate::warn!("{key} is not cached, since it cannot be JSON: {error}");

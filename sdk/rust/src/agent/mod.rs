@@ -31,6 +31,6 @@ pub use fault::Fault;
 pub use job::{Download, Job, JobOutput, Signal, Status};
 
 /// Names without their values, which may be secret.
-fn names(pairs: &[(String, String)]) -> Vec<&str> {
+pub(crate) fn names(pairs: &[(String, String)]) -> Vec<&str> {
     pairs.iter().map(|(name, _)| name.as_str()).collect()
 }

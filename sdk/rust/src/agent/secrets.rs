@@ -1,15 +1,23 @@
 //! The provider's `secrets` from `agent.toml`, read afresh each time.
 
+use std::cell::Cell;
 use std::fmt;
 
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
+
 use super::Fault;
-use crate::imports;
+use crate::{imports, parse};
+
+thread_local! {
+    /// Whether what is being serialized stays in memory.
+    static IS_FOR_CACHE: Cell<bool> = const { Cell::new(false) };
+}
 
 /// Text that must not be logged. `Debug` hides it, and it has no `Display`.
 ///
-/// It can be deserialized, so a token in a response or in the [`cache`](super::cache) can be one.
-#[derive(Clone, serde::Deserialize)]
-#[serde(transparent)]
+/// A setting, or a token in a response, can be one, and the [`cache`](super::cache) can keep it.
+/// Serializing it for anything else is an error, so that it reaches no disk by accident.
+#[derive(Clone)]
 pub struct Secret(String);
 
 impl Secret {
@@ -28,6 +36,32 @@ impl fmt::Debug for Secret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Secret(..)")
     }
+}
+
+impl<'de> Deserialize<'de> for Secret {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        // The original error quotes the value.
+        String::deserialize(deserializer).map(Self).map_err(|_| de::Error::custom(parse::NOT_TEXT))
+    }
+}
+
+impl Serialize for Secret {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match IS_FOR_CACHE.get() {
+            true => serializer.serialize_str(&self.0),
+            false => Err(ser::Error::custom(
+                "only the cache may keep a `Secret`; to send it elsewhere, call `expose`",
+            )),
+        }
+    }
+}
+
+/// A value as JSON, with its secrets.
+pub(super) fn for_cache(value: &(impl Serialize + ?Sized)) -> serde_json::Result<Vec<u8>> {
+    let before = IS_FOR_CACHE.replace(true);
+    let json = serde_json::to_vec(value);
+    IS_FOR_CACHE.set(before);
+    json
 }
 
 /// Reads a secret as text, without the line ending that a file usually has.

@@ -1,5 +1,6 @@
 //! Reads the JSON that crosses the plugin boundary, with errors that name the key.
 
+mod discreet;
 mod item;
 mod lenient;
 
@@ -8,17 +9,29 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_path_to_error::Segment;
 
+pub(crate) use discreet::NOT_TEXT;
 pub(crate) use lenient::Lenient;
 
-/// Reads a `T`; an error names the offending key beneath `what`.
+/// Reads a `T` that the user wrote. An error names the key beneath `what`, and may quote its value.
 pub(crate) fn typed<'de, T: DeserializeOwned>(
     what: &str,
     value: impl Deserializer<'de>,
 ) -> Result<T, String> {
-    serde_path_to_error::deserialize(value).map_err(|error| match error.path().iter().next() {
-        None => format!("{what}: {}", error.inner()),
-        Some(Segment::Seq { .. }) => format!("{what}{}: {}", error.path(), error.inner()),
-        Some(_) => format!("{what}.{}: {}", error.path(), error.inner()),
+    read(what, value, |cause| cause)
+}
+
+fn read<'de, T: DeserializeOwned>(
+    what: &str,
+    value: impl Deserializer<'de>,
+    reword: fn(String) -> String,
+) -> Result<T, String> {
+    serde_path_to_error::deserialize(value).map_err(|error| {
+        let (path, cause) = (error.path(), reword(error.inner().to_string()));
+        match path.iter().next() {
+            None => format!("{what}: {cause}"),
+            Some(Segment::Seq { .. }) => format!("{what}{path}: {cause}"),
+            Some(_) => format!("{what}.{path}: {cause}"),
+        }
     })
 }
 
@@ -26,9 +39,11 @@ pub(crate) fn value(what: &str, json: &[u8]) -> Result<Value, String> {
     serde_json::from_slice(json).map_err(|error| format!("{what}: {error}"))
 }
 
+/// Reads a `T` that may hold a secret. An error names the key beneath `what`, and never its value.
+///
 /// By way of a value, so that errors give no line and column in JSON that the user never saw.
 pub(crate) fn json<T: DeserializeOwned>(what: &str, json: &[u8]) -> Result<T, String> {
-    typed(what, &value(what, json)?)
+    read(what, &value(what, json)?, discreet::without_values)
 }
 
 /// Text from a program or a server, which need not be UTF-8.

@@ -1,7 +1,9 @@
 //! Ways into a guest.
 
+use std::fmt;
+
 use super::{Provider, Result, Vm};
-use crate::agent::{Command, http};
+use crate::agent::{self, Command, http};
 
 /// Optional: ways into a guest.
 pub trait Guest: Provider {
@@ -43,7 +45,7 @@ pub enum Target {
 }
 
 /// A command to run in the guest.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Invocation {
     /// The program and its arguments.
@@ -58,6 +60,17 @@ impl Invocation {
     /// A command with no variables and no terminal.
     pub fn new(args: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { args: args.into_iter().map(Into::into).collect(), env: Vec::new(), terminal: false }
+    }
+}
+
+/// Leaves out the variables' values, which may be secret.
+impl fmt::Debug for Invocation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Invocation")
+            .field("args", &self.args)
+            .field("env", &agent::names(&self.env))
+            .field("terminal", &self.terminal)
+            .finish()
     }
 }
 

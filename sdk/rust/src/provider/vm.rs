@@ -1,12 +1,14 @@
 //! What the agent asks of a provider.
 
+use std::fmt;
+
 use serde::de::DeserializeOwned;
 
 use super::{Error, Result};
 use crate::parse;
 
 /// A VM, as its host hands it to a provider.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 #[non_exhaustive]
 pub struct Vm {
     /// Unique for all time, at most 33 characters of `0-9 a-f -`. Name things after it.
@@ -24,7 +26,8 @@ pub struct Vm {
     /// Counts from 0 the times that it was asked to start. Boot once for each value, and on the
     /// same disk.
     pub boot: u32,
-    /// Whether any earlier step reported it running. Such a VM must never be made anew.
+    /// Whether any earlier step reported it running, or stopped when it was meant to run. Such a VM
+    /// must never be made anew.
     pub has_run: bool,
     pub(crate) spec: String,
     pub(crate) options: String,
@@ -33,17 +36,38 @@ pub struct Vm {
 impl Vm {
     /// Its options for this plugin. Deny unknown fields, so that a typo is refused.
     pub fn options<T: DeserializeOwned>(&self) -> Result<T> {
-        parse::json("options", self.options.as_bytes()).map_err(Error::Invalid)
+        read("options", &self.options)
     }
 
     /// The fields of its manifest entry that `T` names.
     pub fn spec<T: DeserializeOwned>(&self) -> Result<T> {
-        parse::json("vm", self.spec.as_bytes()).map_err(Error::Invalid)
+        read("vm", &self.spec)
     }
 
     /// The image as the user gave it.
     pub fn image(&self) -> Option<String> {
         Some(parse::value("vm", self.spec.as_bytes()).ok()?["image"].as_str()?.to_owned())
+    }
+}
+
+fn read<T: DeserializeOwned>(what: &str, json: &str) -> Result<T> {
+    let value = parse::value(what, json.as_bytes());
+    value.and_then(|value| parse::typed(what, &value)).map_err(Error::Invalid)
+}
+
+/// Leaves out the options and the spec, which may be secret.
+impl fmt::Debug for Vm {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Vm")
+            .field("uid", &self.uid)
+            .field("name", &self.name)
+            .field("cpu", &self.cpu)
+            .field("memory_mib", &self.memory_mib)
+            .field("disk_mib", &self.disk_mib)
+            .field("group", &self.group)
+            .field("boot", &self.boot)
+            .field("has_run", &self.has_run)
+            .finish_non_exhaustive()
     }
 }
 
