@@ -114,10 +114,8 @@ fn a_queued_vm_counts_once_for_the_shadow_however_often_it_is_tried() {
         sim.hosts(&["ash"], 4).await;
         sim.set_policy("ash", "avoid:ash").await.unwrap();
         sim.shadow("ash", "spread").await.unwrap();
-        create(&sim, "ash", "urgent", json!({ "priority": 1 })).await;
-        for name in ["birch", "cedar"] {
-            sim.add(name, vec![]).await;
-        }
+        create(&sim, "ash", "urgent", json!({ "priority": 1, "host": "ash" })).await;
+        sim.hosts(&["birch", "cedar"], 4).await;
         sim.advance(minutes(1)).await;
         assert_eq!(shadowed(&sim, "ash").await.different, 1);
     });
