@@ -160,7 +160,10 @@ fn an_agent_that_cannot_start_says_why_in_one_line() {
         ("[capacity]\nmemory = 'lots'", "agent.toml:4: capacity.memory: \"lots\" is not a size"),
         ("advertise = '0.0.0.0:1'", "agent.toml:3: advertise: other hosts cannot dial"),
         ("capacity.CPUs = 4", "agent.toml:3: capacity.CPUs: did you mean `cpu`"),
-        ("[providers.qemo]", "[providers.qemo]: there is no built-in provider named qemo"),
+        (
+            "[providers.qemo]",
+            "[providers.qemo] in agent.toml: there is no built-in provider named qemo",
+        ),
         (
             "[remotes.ash]\nplugin = 'sim'",
             "agent.toml:3: remotes.ash: this is the agent's own name",

@@ -104,6 +104,10 @@ fn too_many_requests_or_connections_get_429_and_peers_are_not_crowded_out() {
             stalled.push(client);
         }
         let busy = || {
+            // On a slow machine the stalled requests time out meanwhile, and their places come free.
+            if excess == "connections" && stalled.len() < connections + 512 {
+                stalled.extend((0..16).map(|_| connect(&cluster["ash"], None)));
+            }
             Some(cluster.http("ash", "GET vms", "")).filter(|reply| {
                 reply.body["detail"].as_str().is_some_and(|text| text.contains(excess))
             })
