@@ -45,10 +45,11 @@ fn main() -> Result<()> {
         };
         writeln!(
             table,
-            "Builtin {{ name: {:?}, kind: Kind::{}, code: include_bytes!({path:?}), programs: &{}, image_dirs: &{} }},",
+            "Builtin {{ name: {:?}, kind: Kind::{}, code: include_bytes!({path:?}), programs: &{}, sockets: &{}, image_dirs: &{} }},",
             package.name,
             if is_in(package, "policies") { "Policy" } else { "Provider" },
             list("programs"),
+            list("sockets"),
             list("image_dirs"),
         )?;
     }

@@ -1,4 +1,4 @@
-//! A guest's console, from this agent's own provider or over a stream to the agent that has it.
+//! A guest's console and its script's output, from this agent's own provider or over a stream to the agent that has it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,17 +7,21 @@ use bytes::{Buf, Bytes};
 use futures::stream::{BoxStream, try_unfold};
 use futures::{SinkExt, StreamExt};
 use serde::{Deserialize, Serialize};
+use shoal_guest::Pipe;
 use shoal_model::Uid;
 use shoal_model::provider::ProviderError;
 use shoal_node::{Contact, NodeError};
 use tokio::time::timeout;
 
 use crate::link::Stream;
+use crate::plugins::script_key;
 use crate::run::Agent;
+use crate::session;
 
 const FOLLOW_GAP: Duration = Duration::from_millis(250);
 /// Above a provider's deadline for one read. A quiet console still sends empty pieces.
 const FRAME_PATIENCE: Duration = Duration::from_secs(15);
+const SCRIPT_BYTES: u32 = 64 << 10;
 
 const DATA: u8 = 0;
 const END: u8 = 1;
@@ -28,58 +32,107 @@ const REFUSED: u8 = 3;
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Opening {
-    Console { uid: Uid, follow: bool },
+    Console { uid: Uid, wanted: Wanted },
+    Session { uid: Uid },
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Wanted {
+    #[serde(default)]
+    follow: bool,
+    only: Option<Source>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Source {
+    Console,
+    Script,
+}
+
+/// How far each source has been read.
+#[derive(Default)]
+struct Cursor {
+    console: Option<String>,
+    script: (String, u64),
 }
 
 /// Pieces of output. With `follow`, it ends when the guest does.
 pub(crate) type Console = BoxStream<'static, Result<Bytes, NodeError>>;
 
-pub(crate) fn local(agent: Arc<Agent>, uid: Uid, follow: bool) -> Console {
-    let next = move |cursor: Option<String>| {
+pub(crate) fn local(agent: Arc<Agent>, uid: Uid, Wanted { follow, only }: Wanted) -> Console {
+    let next = move |mut cursor: Cursor| {
         let agent = agent.clone();
         async move {
-            let Some(tenancy) = agent.node.tenancy(uid).await? else { return Ok(None) };
-            let missing = || {
-                NodeError::Unavailable(format!(
-                    "{} no longer has the provider {}",
-                    tenancy.host, tenancy.provider
-                ))
-            };
-            let key = (tenancy.host.clone(), tenancy.provider.clone());
-            let provider = agent.hosts.lock().providers.get(&key).cloned().ok_or_else(missing)?;
-            let read =
-                async { provider.plugin().await?.console(&tenancy.order, cursor.as_deref()).await };
-            let chunk = read.await.map_err(|error| match error {
-                ProviderError::TryAgain(cause) => NodeError::Unavailable(cause),
-                error => NodeError::Conflict(error.to_string()),
-            })?;
-            if chunk.data.is_empty() {
+            let Some((tenancy, provider)) = agent.tenant(uid).await? else { return Ok(None) };
+            let (order, mut data) = (&tenancy.order, Vec::new());
+            let reads_script = order.spec.startup.is_some() && only != Some(Source::Console);
+            if only != Some(Source::Script) {
+                match async {
+                    provider.plugin().await?.console(order, cursor.console.as_deref()).await
+                }
+                .await
+                {
+                    Ok(chunk) => (data, cursor.console) = (chunk.data, Some(chunk.cursor)),
+                    Err(ProviderError::Invalid(_)) if reads_script => {}
+                    Err(ProviderError::TryAgain(cause)) => {
+                        return Err(NodeError::Unavailable(cause));
+                    }
+                    Err(error) => return Err(NodeError::Conflict(error.to_string())),
+                }
+            }
+            if reads_script && data.is_empty() {
+                let key = script_key(order);
+                let offset = if cursor.script.0 == key { cursor.script.1 } else { 0 };
+                // It has no output until it has begun.
+                if let Ok((more, next, _)) =
+                    provider.guests.scripts.read(&key, offset, SCRIPT_BYTES).await
+                {
+                    (data, cursor.script) = (more, (key, next));
+                }
+            }
+            if data.is_empty() {
                 if !follow || tenancy.ended {
                     return Ok(None);
                 }
                 tokio::time::sleep(FOLLOW_GAP).await;
             }
-            Ok(Some((chunk.data.into(), Some(chunk.cursor))))
+            Ok(Some((data.into(), cursor)))
         }
     };
-    try_unfold(None, next).boxed()
+    try_unfold(Cursor::default(), next).boxed()
+}
+
+fn lost() -> NodeError {
+    NodeError::Unavailable("the VM's host stopped answering; try again when it is back".into())
+}
+
+async fn open(agent: &Agent, at: &Contact, opening: Opening) -> Result<Stream, NodeError> {
+    let opened = timeout(FRAME_PATIENCE, agent.links.open(at)).await.map_err(|_| lost())?;
+    let mut stream = opened.map_err(|cause| {
+        NodeError::Unavailable(format!("the VM's host cannot be reached: {cause}"))
+    })?;
+    let opening = serde_json::json!(opening).to_string();
+    stream.frames.send(Bytes::from(opening)).await.map_err(|_| lost())?;
+    Ok(stream)
+}
+
+pub(crate) async fn remote_session(
+    agent: &Agent,
+    at: &Contact,
+    uid: Uid,
+) -> Result<Pipe, NodeError> {
+    open(agent, at, Opening::Session { uid }).await.map(Stream::into_pipe)
 }
 
 pub(crate) async fn remote(
     agent: &Agent,
     at: &Contact,
     uid: Uid,
-    follow: bool,
+    wanted: Wanted,
 ) -> Result<Console, NodeError> {
-    let lost = || {
-        NodeError::Unavailable("the VM's host stopped answering; try again when it is back".into())
-    };
-    let opened = timeout(FRAME_PATIENCE, agent.links.open(at)).await.map_err(|_| lost())?;
-    let mut stream = opened.map_err(|cause| {
-        NodeError::Unavailable(format!("the VM's host cannot be reached: {cause}"))
-    })?;
-    let opening = serde_json::json!(Opening::Console { uid, follow }).to_string();
-    stream.frames.send(Bytes::from(opening)).await.map_err(|_| lost())?;
+    let stream = open(agent, at, Opening::Console { uid, wanted }).await?;
     let next = move |mut stream: Stream| async move {
         let Ok(Some(Ok(mut frame))) = timeout(FRAME_PATIENCE, stream.frames.next()).await else {
             return Err(lost());
@@ -97,8 +150,13 @@ pub(crate) async fn remote(
 /// Serves a stream that a peer opened.
 pub(crate) async fn serve(agent: Arc<Agent>, mut stream: Stream) -> Option<()> {
     let opening = timeout(FRAME_PATIENCE, stream.frames.next()).await.ok()??.ok()?;
-    let Opening::Console { uid, follow } = serde_json::from_slice(&opening).ok()?;
-    let mut console = local(agent, uid, follow);
+    let mut console = match serde_json::from_slice(&opening).ok()? {
+        Opening::Console { uid, wanted } => local(agent, uid, wanted),
+        Opening::Session { uid } => {
+            session::serve(agent, uid, stream.into_pipe()).await;
+            return Some(());
+        }
+    };
     loop {
         let (kind, payload) = match console.next().await {
             Some(Ok(data)) => (DATA, data),

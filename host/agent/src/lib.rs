@@ -12,6 +12,7 @@ mod plugins;
 mod reload;
 mod run;
 mod server;
+mod session;
 mod setup;
 mod store;
 

@@ -54,7 +54,7 @@ impl Agent {
                 "`{key}` cannot change while the agent runs; put it back, or restart the agent"
             );
         }
-        self.load_hosts(settings.hosts).await
+        self.load_hosts(settings.hosts, settings.hooks).await
     }
 
     async fn check(

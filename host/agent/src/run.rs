@@ -12,7 +12,7 @@ use shoal_model::{Digest, MemberId, Timestamp};
 use shoal_node::{Clock, Config, Halt, Node, NodeError, Tasks, World};
 use shoal_runtime::Runtime;
 use tokio::net::TcpListener;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, Semaphore};
 
 use crate::config::{Identity, Settings};
 use crate::dir::{DATABASE, HALTED, JOINING_KEY, KEY, LOCAL_TOKEN};
@@ -22,6 +22,9 @@ use crate::plugins::{Hosts, Loader};
 use crate::setup::{read_authority, read_key};
 use crate::store::ThreadStore;
 use crate::{Builtin, Dir, read_secret, server};
+
+/// Commands and forwarded connections that clients may have open through one agent.
+const SESSIONS: usize = 512;
 
 /// What the binary brings.
 #[derive(Clone, Copy, Debug)]
@@ -42,6 +45,8 @@ pub(crate) struct Agent {
     pub(crate) hosts: parking_lot::Mutex<Arc<Hosts>>,
     pub(crate) reloading: Mutex<()>,
     pub(crate) simulating: Mutex<()>,
+    pub(crate) sessions: Arc<Semaphore>,
+    pub(crate) guest_key_root: Digest,
     pub(crate) authority: Authority,
     pub(crate) local_token: Digest,
     pub(crate) release: Release,
@@ -105,6 +110,7 @@ pub async fn run(dir: &Dir, release: Release) -> Result<Infallible> {
         version: release.version.into(),
         seed: getrandom::u64().map_err(anyhow::Error::msg)?,
     };
+    let guest_key_root = Digest::of_parts(&[b"guest keys", &key.serialize_der()]);
     let links = Arc::new(Links::new(tls.peer_client.clone()));
     let store = Arc::new(ThreadStore::start(database)?);
     let world = World {
@@ -126,6 +132,8 @@ pub async fn run(dir: &Dir, release: Release) -> Result<Infallible> {
         hosts: Default::default(),
         reloading: Mutex::default(),
         simulating: Mutex::default(),
+        sessions: Arc::new(Semaphore::new(SESSIONS)),
+        guest_key_root,
         authority,
         local_token,
         release,
@@ -133,7 +141,7 @@ pub async fn run(dir: &Dir, release: Release) -> Result<Infallible> {
     agent.links.deliver_to(&agent);
 
     let start = async {
-        let hosts = Arc::new(agent.load_hosts(settings.hosts).await?);
+        let hosts = Arc::new(agent.load_hosts(settings.hosts, settings.hooks).await?);
         let setups = hosts.setups.clone();
         *agent.hosts.lock() = hosts;
         agent.node.start(setups).await.map_err(|error| match error {

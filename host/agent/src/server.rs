@@ -70,7 +70,9 @@ async fn serve_http(stream: TlsStream<TcpStream>, router: axum::Router) {
     let mut http = auto::Builder::new(TokioExecutor::new());
     http.http1().timer(TokioTimer::new());
     http.http2().timer(TokioTimer::new()).keep_alive_interval(Duration::from_secs(60));
-    http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router)).await.ok();
+    http.serve_connection_with_upgrades(TokioIo::new(stream), TowerToHyperService::new(router))
+        .await
+        .ok();
 }
 
 async fn handshake(mut socket: TcpStream, tls: &TlsConfigs) -> io::Result<TlsStream<TcpStream>> {

@@ -10,9 +10,11 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, Uri};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
+use hyper_util::rt::TokioIo;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use shoal_agent::{Client, Dir, read_secret};
+use shoal_guest::{Pipe, request_key};
 use shoal_model::api::{COPIES_HEADER, IDEMPOTENCY_HEADER, Page, Problem};
 
 use crate::args::Global;
@@ -161,11 +163,35 @@ impl Fleet {
         })
     }
 
-    /// Returns the head of a successful reply. Any request may be sent twice, so a create carries a key.
+    pub(crate) async fn session(&self, path: &str) -> Result<Pipe> {
+        let key = request_key();
+        let headers = [
+            ("connection", "upgrade"),
+            ("upgrade", "websocket"),
+            ("sec-websocket-version", "13"),
+            ("sec-websocket-key", &key),
+        ];
+        let socket =
+            hyper::upgrade::on(self.send(Method::GET, path, &headers, None).await?).await?;
+        Ok(Pipe::over_websocket(TokioIo::new(socket), false).await)
+    }
+
+    /// Returns the head of a successful reply.
     pub(crate) async fn open(
         &self,
         method: Method,
         path: &str,
+        body: Option<&Value>,
+    ) -> Result<Response<Incoming>> {
+        self.send(method, path, &[("content-type", "application/json")], body).await
+    }
+
+    /// Any request may be sent twice, so a create carries a key.
+    async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        headers: &[(&str, &str)],
         body: Option<&Value>,
     ) -> Result<Response<Incoming>> {
         let body = body.map(|body| Bytes::from(body.to_string())).unwrap_or_default();
@@ -174,12 +200,13 @@ impl Fleet {
         for at in (0..self.urls.len()).map(|step| (known.unwrap_or(0) + step) % self.urls.len()) {
             let url = &self.urls[at];
             let request = Request::builder().method(&method).uri(format!("{url}/api/v1/{path}"));
-            let request = request
-                .header("authorization", &self.bearer)
-                .header("content-type", "application/json");
+            let request = headers
+                .iter()
+                .fold(request, |request, (name, value)| request.header(*name, *value));
+            let request = request.header("authorization", &self.bearer);
             let request = request.header(IDEMPOTENCY_HEADER, &key).body(Full::new(body.clone()))?;
             match self.attempt(url, request, known != Some(at)).await {
-                Ok(reply) if reply.status().is_success() => {
+                Ok(reply) if reply.status().is_success() || reply.status() == 101 => {
                     self.current.set(Some(at));
                     return Ok(reply);
                 }

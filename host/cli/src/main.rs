@@ -32,6 +32,9 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<output::Closed>() => ExitCode::SUCCESS,
         Err(error) => {
+            if let Some(commands::Exited(code)) = error.downcast_ref() {
+                return ExitCode::from(u8::try_from(*code).unwrap_or(u8::MAX));
+            }
             format!("{error:#}").lines().for_each(|line| output::note(format!("error: {line}")));
             if error.is::<args::Usage>() { ExitCode::from(2) } else { ExitCode::FAILURE }
         }

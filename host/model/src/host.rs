@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::document::Invalid;
+use crate::life::{HostDirRule, check_path};
 use crate::text::is_slip_for;
 use crate::{Count, Digest, Labels, Memory, Name, Resources, Size, Timestamp, VmSpec};
 
@@ -18,6 +19,9 @@ pub struct HostSettings {
     pub prices: BTreeMap<String, f64>,
     pub storage_classes: Vec<StorageClass>,
     pub control_plane_allowed: bool,
+    pub host_dirs: Vec<HostDirRule>,
+    /// Their names alone.
+    pub hooks: Vec<Name>,
 }
 
 /// The size of a VM that names none.
@@ -98,6 +102,17 @@ impl ProviderStatus {
         vm.provider.as_ref().map_or_else(|| vm.options.is_empty() || vm.options.keys().any(is), is)
     }
 
+    /// Refuses what would leave a VM that can never stop, or never boot again.
+    pub fn check_stop(&self, vm: &VmSpec) -> Result<(), Invalid> {
+        match vm.needs_stop().filter(|_| !self.features.iter().any(|feature| feature == "stop")) {
+            Some(field) => Err(Invalid::at(
+                field.split('.'),
+                format!("{} cannot stop a VM and boot it again", self.plugin),
+            )),
+            None => Ok(()),
+        }
+    }
+
     /// The key of the VM's `options` that are for it.
     pub fn options_key(&self, vm: &VmSpec) -> Option<Name> {
         [&self.plugin, &self.name].into_iter().find(|key| vm.options.contains_key(*key)).cloned()
@@ -135,6 +150,10 @@ impl HostSettings {
         crate::vm::check_labels("labels", &self.labels)?;
         if let Some(key) = self.prices.keys().find(|key| Resources::is_slip(key)) {
             return Err(Invalid::at(["prices", key], Resources::SLIP));
+        }
+        for (at, rule) in self.host_dirs.iter().enumerate() {
+            check_path("prefix", &rule.prefix)
+                .map_err(|fault| fault.under(&["host_dirs", &at.to_string()]))?;
         }
         if self.defaults.cpu.0 == 0 || self.defaults.memory.0.mib == 0 {
             return Err(Invalid::at(["defaults"], "`cpu` and `memory` must be above 0"));

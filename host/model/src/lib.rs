@@ -6,6 +6,7 @@ pub mod document;
 mod event;
 mod host;
 mod id;
+pub mod life;
 pub mod manifest;
 mod name;
 pub mod plugin;

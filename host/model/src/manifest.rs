@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::VmSpec;
-use crate::document::{Document, FileError, Invalid, typed};
+use crate::document::{Document, FileError, Invalid, decode, typed};
 
 #[derive(Debug)]
 pub struct Manifest {
@@ -35,6 +35,15 @@ impl Manifest {
 
     /// Returns every entry's first fault, so that one pass can mend them all.
     pub fn parse(file: &str, bytes: &[u8]) -> Result<Self, Vec<FileError>> {
+        Self::parse_with(file, bytes, |_| Err("there is no folder to read it from".into()))
+    }
+
+    /// `read` gives the content of a `script_file`.
+    pub fn parse_with(
+        file: &str,
+        bytes: &[u8],
+        read: impl Fn(&str) -> Result<Vec<u8>, String>,
+    ) -> Result<Self, Vec<FileError>> {
         let mut document = Document::parse(file, bytes).map_err(|fault| vec![fault])?;
         let (mut entries, mut faults, mut names) = (Vec::new(), Vec::new(), HashSet::new());
         for (index, value) in std::mem::take(&mut document.values).into_iter().enumerate() {
@@ -43,7 +52,7 @@ impl Manifest {
                 Vec::new()
             });
             for (path, value) in found {
-                match VmSpec::from_value(value) {
+                match inline_script(value, &read).and_then(VmSpec::from_value) {
                     Ok(spec) if names.insert(spec.name.clone()) => {
                         entries.push(Entry { spec, document: index, path });
                     }
@@ -74,6 +83,26 @@ impl Manifest {
     pub fn blame(&self, entry: &Entry, invalid: Invalid) -> FileError {
         self.document.blame(entry.document, invalid.under(&entry.path))
     }
+}
+
+fn inline_script(
+    mut entry: Value,
+    read: impl Fn(&str) -> Result<Vec<u8>, String>,
+) -> Result<Value, Invalid> {
+    let fault = |cause: &str| Invalid::at(["startup", "script_file"], cause);
+    if let Some(Value::Object(startup)) = entry.get_mut("startup")
+        && let Some(path) = startup.remove("script_file")
+    {
+        let bytes = read(path.as_str().ok_or_else(|| fault("expected a path"))?)
+            .map_err(|cause| fault(&cause))?;
+        // A shell would take a carriage return as part of each line.
+        let text =
+            decode(&bytes).ok_or_else(|| fault("it is not UTF-8 text"))?.replace("\r\n", "\n");
+        if startup.insert("script".into(), text.into()).is_some() {
+            return Err(fault("give this or `script`, not both"));
+        }
+    }
+    Ok(entry)
 }
 
 /// Finds the entries in a manifest, or in what `get -o json` printed.

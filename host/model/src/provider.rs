@@ -15,6 +15,8 @@ pub struct Order {
     pub options: Option<Name>,
     pub boot: u32,
     pub has_run: bool,
+    /// This boot has been seen to run.
+    pub has_booted: bool,
 }
 
 #[derive(Clone, Debug, Default)]

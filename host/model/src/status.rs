@@ -64,6 +64,8 @@ pub enum Rule {
     MissingLabel,
     NoStorageClass,
     NoControlPlane,
+    NoHostDir,
+    NoHook,
     TooLarge,
     Invalid,
     ProviderNotReady,

@@ -1,6 +1,7 @@
 //! What a user asks of a VM.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::de::IntoDeserializer;
 use serde::{Deserialize, Deserializer, Serialize};
@@ -8,6 +9,7 @@ use serde_json::{Map, Value};
 
 use crate::api::READ_ONLY_KEYS;
 use crate::document::{Invalid, check_depth};
+use crate::life::{HostDir, Login, PullPolicy, Restart, Secret, Startup, Then, Ttl};
 use crate::{Count, Memory, Name, Resources, Size};
 
 /// Every agent keeps every spec, and sends it whole.
@@ -17,7 +19,8 @@ const MAX_LABELS: usize = 64;
 const MAX_KEY_BYTES: usize = 317;
 const MAX_LABEL_BYTES: usize = 1024;
 /// The fields that an update may change.
-const MUTABLE: [&str; 5] = ["labels", "annotations", "priority", "power", "on_host_lost"];
+const MUTABLE: [&str; 7] =
+    ["labels", "annotations", "priority", "power", "restart", "ttl", "on_host_lost"];
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -28,6 +31,8 @@ pub struct VmSpec {
     pub name: Name,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
+    #[serde(default, deserialize_with = "any_case", skip_serializing_if = "is_default")]
+    pub pull_policy: PullPolicy,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cpu: Option<Count>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -55,11 +60,23 @@ pub struct VmSpec {
     pub priority: i32,
     #[serde(default, deserialize_with = "any_case")]
     pub power: Power,
+    #[serde(default, deserialize_with = "any_case", skip_serializing_if = "is_default")]
+    pub restart: Restart,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ttl: Option<Ttl>,
     #[serde(default, deserialize_with = "any_case")]
     pub on_host_lost: OnHostLost,
     /// Never risk a second copy on a timer's word: only `host forget` lets it move.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub at_most_once: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub login: Option<Login>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user_data: Option<Secret>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub host_dirs: Vec<HostDir>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub startup: Option<Startup>,
     /// By plugin name. The plugin validates them.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub options: BTreeMap<Name, Map<String, Value>>,
@@ -83,7 +100,11 @@ pub enum OnHostLost {
     Replace,
 }
 
-fn any_case<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+pub(crate) fn any_case<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     deserializer: D,
 ) -> Result<T, D::Error> {
     T::deserialize(String::deserialize(deserializer)?.trim().to_lowercase().into_deserializer())
@@ -102,6 +123,11 @@ impl VmSpec {
                 return Err(Invalid::at(["kind"], "only \"vm\" can be applied"));
             }
             entry.retain(|key, value| !READ_ONLY_KEYS.contains(&key.as_str()) && !value.is_null());
+        }
+        if value["startup"].get("script_file").is_some() {
+            let cause =
+                "only `shoal apply` reads it, from beside a manifest; send the text as `script`";
+            return Err(Invalid::at(["startup", "script_file"], cause));
         }
         let spec: Self = crate::document::typed(value)?;
         spec.check()?;
@@ -128,6 +154,15 @@ impl VmSpec {
                 "is not a custom resource; set `cpu`, `memory` and `disk` on the VM itself",
             ));
         }
+        self.login.iter().try_for_each(Login::check).map_err(|fault| fault.under(&["login"]))?;
+        self.startup
+            .iter()
+            .try_for_each(Startup::check)
+            .map_err(|fault| fault.under(&["startup"]))?;
+        for (at, dir) in self.host_dirs.iter().enumerate() {
+            dir.check(&self.host_dirs[..at])
+                .map_err(|fault| fault.under(&["host_dirs", &at.to_string()]))?;
+        }
         check_depth("options", self.options.values().flat_map(Map::values))?;
         check_keys("resources", self.resources.keys())?;
         check_keys("annotations", self.annotations.keys())?;
@@ -138,6 +173,29 @@ impl VmSpec {
             return Err(Invalid::whole(format!("a VM's entry may be {limit}KiB at most")));
         }
         Ok(())
+    }
+
+    /// As a policy sees it, and as its decision is kept.
+    pub fn redacted(self: &Arc<Self>) -> Arc<Self> {
+        let mut spec = self.clone();
+        if self.login.is_some() || self.user_data.is_some() || self.startup.is_some() {
+            let Self { login, user_data, startup, .. } = Arc::make_mut(&mut spec);
+            let password = login.iter_mut().flat_map(|login| &mut login.password);
+            let variables = startup.iter_mut().flat_map(|startup| startup.env.values_mut());
+            password.chain(user_data).chain(variables).for_each(Secret::redact);
+        }
+        spec
+    }
+
+    /// The field, if any, that needs a provider which can stop a VM and boot it again.
+    pub fn needs_stop(&self) -> Option<&'static str> {
+        let stops = self.startup.as_ref().is_some_and(|startup| startup.then == Then::Stop);
+        let fields = [
+            ("power", self.power == Power::Stopped),
+            ("restart", self.restart != Restart::Never),
+            ("startup.then", stops),
+        ];
+        fields.into_iter().find_map(|(field, needs)| needs.then_some(field))
     }
 
     pub fn to_value(&self) -> Value {

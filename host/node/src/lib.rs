@@ -18,6 +18,7 @@ mod plugins;
 mod policy;
 mod settings;
 mod start;
+mod update;
 mod view;
 mod vms;
 mod world;

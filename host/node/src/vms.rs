@@ -1,13 +1,13 @@
-//! Creating, updating and deleting VMs.
+//! Creating, applying and deleting VMs.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use shoal_cluster::kinds::{Assignment, AssignmentId, Deletion, Intent, Vouch};
+use shoal_cluster::kinds::{Assignment, AssignmentId, Deletion, Intent};
 use shoal_cluster::{Body, Marks, Record, Standing, VmEntry, Write};
 use shoal_model::api::Vm;
 use shoal_model::document::Invalid;
-use shoal_model::{Digest, Name, Power, Subject, Uid, VmSpec};
+use shoal_model::{Digest, Name, Subject, Uid, VmSpec};
 
 use crate::error::{NodeError, Result};
 use crate::peers::Taken;
@@ -75,7 +75,7 @@ impl Node {
             }
             match node.create_unless_taken(&spec, how).await? {
                 Ok(created) => Ok((created, Outcome::Created)),
-                Err(taken) => node.update(taken.by, spec, how).await,
+                Err(taken) => node.update(taken.by, spec, how, false).await,
             }
         })
         .await
@@ -128,7 +128,7 @@ impl Node {
         head.map(|head| head.name.clone()).or_else(|| name.stem_of_alias()).unwrap_or(name.clone())
     }
 
-    async fn refresh_vm(self: &Arc<Self>, name: &Name) -> Result<()> {
+    pub(crate) async fn refresh_vm(self: &Arc<Self>, name: &Name) -> Result<()> {
         self.refresh(Intent::KIND, &self.given_name(name), Vec::new()).await
     }
 
@@ -136,7 +136,7 @@ impl Node {
         self.state.lock().index.vm_named(name).map(|(uid, _)| uid)
     }
 
-    fn live_uid_of(&self, name: &Name) -> Option<Uid> {
+    pub(crate) fn live_uid_of(&self, name: &Name) -> Option<Uid> {
         self.state
             .lock()
             .index
@@ -145,7 +145,7 @@ impl Node {
             .map(|(uid, _)| uid)
     }
 
-    async fn intent(&self, uid: Uid) -> Result<Option<Intent>> {
+    pub(crate) async fn intent(&self, uid: Uid) -> Result<Option<Intent>> {
         Ok(Record::find(&self.bundle(uid).await?))
     }
 
@@ -218,7 +218,7 @@ impl Node {
         Ok(Ok(Stored { value, copies }))
     }
 
-    async fn settled_view(&self, uid: Uid, how: Create) -> Result<Vm> {
+    pub(crate) async fn settled_view(&self, uid: Uid, how: Create) -> Result<Vm> {
         if how.wait_placed {
             self.await_settled(uid, PLACED_PATIENCE).await;
         }
@@ -232,56 +232,12 @@ impl Node {
         };
         self.await_state(patience, |state| state.index.vm(uid).is_none_or(is_settled)).await;
     }
-
-    /// Stores a VM's records for a request that did not create it. The create may yet be withdrawn,
-    /// and must not take this acknowledged write with it.
-    async fn vouch(self: &Arc<Self>, name: &Name, uid: Uid, mut write: Write) -> Result<usize> {
-        if Record::find::<Vouch>(&write.records).is_none() {
-            write.records.push(Record::new(uid, &Vouch {}));
-        }
-        // If the withdrawal got here first, its mark may be on the way.
-        self.replicate(name, Write { unless_withdrawn: Some(uid), ..write }).await
-    }
-
-    async fn update(
-        self: &Arc<Self>,
-        uid: Uid,
-        spec: Arc<VmSpec>,
-        how: Create,
-    ) -> Result<(Stored<Vm>, Outcome)> {
-        let mut records = self.bundle(uid).await?;
-        let old: Intent = Record::find(&records).ok_or_else(changed_meanwhile)?;
-        let name = old.spec.name.clone();
-        // It may have been named by its alias.
-        let spec = Arc::new(VmSpec { name: name.clone(), ..Arc::unwrap_or_clone(spec) });
-        old.spec.check_update(&spec)?;
-        let outcome = if old.spec == spec { Outcome::Unchanged } else { Outcome::Updated };
-        let mut events = Vec::new();
-        if outcome == Outcome::Updated {
-            let boot = old.boot.saturating_add(u32::from(
-                (old.spec.power, spec.power) == (Power::Stopped, Power::Running),
-            ));
-            let intent =
-                Intent { spec, boot, generation: old.generation + 1, writer: self.me, ..old };
-            events.push(self.event(Subject::vm(&name, uid), "updated", "updated".into()));
-            records.retain(|record| record.kind != Intent::KIND);
-            records.push(Record::new(uid, &intent));
-        }
-        if how.dry_run {
-            return Ok((
-                Stored { value: self.view(&records).ok_or_else(changed_meanwhile)?, copies: 0 },
-                outcome,
-            ));
-        }
-        let copies = self.vouch(&name, uid, Write { events, ..Write::of(records) }).await?;
-        Ok((Stored { value: self.settled_view(uid, how).await?, copies }, outcome))
-    }
 }
 
-fn no_such_vm(name: &Name) -> NodeError {
+pub(crate) fn no_such_vm(name: &Name) -> NodeError {
     NodeError::NotFound(format!("there is no VM named {name}; `shoal get vms` lists them"))
 }
 
-fn changed_meanwhile() -> NodeError {
+pub(crate) fn changed_meanwhile() -> NodeError {
     NodeError::Conflict("another request changed this VM at the same moment; try again".into())
 }

@@ -7,6 +7,7 @@ use std::time::Instant;
 use async_trait::async_trait;
 use futures::future::BoxFuture;
 use shoal_cluster::Database;
+use shoal_model::life::Reach;
 use shoal_model::policy::{PolicyChoice, Question, Ranking};
 use shoal_model::provider::{Description, Goal, Order, Owned, ProviderError, Report};
 use shoal_model::{Digest, HostSettings, MemberId, Name, Resources, Timestamp};
@@ -122,4 +123,9 @@ pub trait Provider: Send + Sync {
     async fn validate(&self, order: &Order) -> Result<Resources, ProviderError>;
     async fn step(&self, order: &Order, goal: Goal) -> Result<Report, ProviderError>;
     async fn list(&self) -> Result<Vec<Owned>, ProviderError>;
+    /// Goes one step further into a running guest that has a login or a script. However often it is
+    /// called, a script starts once for each boot.
+    async fn visit(&self, _order: &Order, _before: &Reach) -> Reach {
+        Reach::Unwatched
+    }
 }

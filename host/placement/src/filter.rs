@@ -80,6 +80,19 @@ pub fn check_rules(host: &HostAdvert, vm: &VmSpec, needs: &Resources) -> Result<
     if vm.control_plane && !settings.control_plane_allowed {
         return reject(Rule::NoControlPlane, "takes no control-plane VMs".into());
     }
+    if let Some(dir) =
+        vm.host_dirs.iter().find(|dir| !settings.host_dirs.iter().any(|rule| rule.admits(dir)))
+    {
+        let access = if dir.read_only { "read" } else { "write" };
+        return reject(
+            Rule::NoHostDir,
+            format!("its `host_dirs` do not let VMs {access} {}", dir.path),
+        );
+    }
+    let hook = vm.startup.as_ref().and_then(|startup| startup.env_from.as_ref());
+    if let Some(hook) = hook.filter(|hook| !settings.hooks.contains(hook)) {
+        return reject(Rule::NoHook, format!("lacks the hook {hook}"));
+    }
     // Before size, since a provider that is not ready has not said what capacity it brings.
     if !provider.ready {
         let message = format!("provider {} is not ready: {}", provider.name, provider.message);

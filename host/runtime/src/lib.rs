@@ -16,7 +16,8 @@ pub use engine::Runtime;
 pub use helper::{HELPER_COMMAND, run_helper};
 pub use policy::PolicyPlugin;
 pub use provider::{
-    Access, ConsoleChunk, Grants, Origin, ProviderConfig, ProviderPlugin, Secret, Tls, tls_crypto,
+    Access, ConsoleChunk, Duplex, Grants, Jobs, Origin, Progress, ProviderConfig, ProviderPlugin,
+    Route, Secret, Target, Tls, tls_crypto,
 };
 pub use shape::LoadError;
 

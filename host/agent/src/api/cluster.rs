@@ -23,7 +23,7 @@ const DEFAULT_TTL: Duration = Duration::from_secs(3600);
 const SMALL_BODY_BYTES: usize = 64 << 10;
 const MAX_USES: u32 = 500;
 /// What a client may rely on. Words are only ever added.
-const CAPABILITIES: [&str; 15] = [
+const CAPABILITIES: [&str; 17] = [
     "vms",
     "hosts",
     "events",
@@ -39,6 +39,8 @@ const CAPABILITIES: [&str; 15] = [
     "policy-shadow",
     "plugins",
     "reload",
+    "sessions",
+    "power",
 ];
 
 pub(super) async fn info(State(agent): App) -> Json<Info> {

@@ -4,6 +4,7 @@ mod cluster;
 mod drain;
 mod events;
 mod extract;
+mod guests;
 mod hosts;
 mod plugins;
 mod policy;
@@ -48,7 +49,10 @@ pub(crate) fn router(agent: Arc<Agent>) -> Router {
         .route("/invitations", post(cluster::invite))
         .route("/vms", get(vms::list).post(vms::create))
         .route("/vms/{name}", get(vms::get).put(vms::apply).delete(vms::delete))
-        .route("/vms/{name}/logs", get(vms::logs))
+        .route("/vms/{name}/logs", get(guests::logs))
+        .route("/vms/{name}/session", get(guests::session))
+        .route("/vms/{name}/stop", post(vms::stop))
+        .route("/vms/{name}/start", post(vms::start))
         .route("/vms/{name}/decision", get(vms::explain))
         .route("/hosts", get(hosts::list))
         .route("/hosts/{name}", get(hosts::get).delete(hosts::forget))

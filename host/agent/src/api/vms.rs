@@ -4,20 +4,18 @@ use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
-use futures::{StreamExt, TryStreamExt, stream};
-use http::header::{CONTENT_TYPE, LOCATION, X_CONTENT_TYPE_OPTIONS};
+use http::header::LOCATION;
 use http::{HeaderMap, StatusCode};
 use serde::Deserialize;
 use shoal_model::api::{IDEMPOTENCY_HEADER, Page, Vm};
 use shoal_model::decision::Explanation;
 use shoal_model::document::Invalid;
-use shoal_model::{Digest, VmSpec};
-use shoal_node::{Create, Outcome};
+use shoal_model::{Digest, Power, VmSpec};
+use shoal_node::{Create, Outcome, Stored};
 
 use super::extract::{BODY_BYTES, Named, NoParams, Paging, Params, json};
 use super::reply::{outcome_header, written};
 use super::{App, Reply};
-use crate::console;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -38,13 +36,6 @@ enum Wait {
 pub(super) struct DeleteParams {
     #[serde(default)]
     force: bool,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct LogParams {
-    #[serde(default)]
-    follow: bool,
 }
 
 impl WriteParams {
@@ -135,20 +126,22 @@ pub(super) async fn explain(
     Ok(Json(agent.node.explain_vm(&name).await?))
 }
 
-pub(super) async fn logs(
+pub(super) async fn stop(
     State(agent): App,
     Named(name): Named,
-    Params(params): Params<LogParams>,
+    _: Params<NoParams>,
 ) -> Reply<Response> {
-    let vm = agent.node.get_placed_vm(&name).await?;
-    let mut console = match agent.node.agent_of(&vm)? {
-        None => console::local(agent, vm.uid, params.follow),
-        Some(peer) => console::remote(&agent, &peer, vm.uid, params.follow).await?,
-    };
-    // Read here, so that a console which cannot be read is a problem document, not a cut reply.
-    let first = console.try_next().await?;
-    let rest = if first.is_some() { console } else { stream::empty().boxed() };
-    let headers =
-        [(CONTENT_TYPE, "text/plain; charset=utf-8"), (X_CONTENT_TYPE_OPTIONS, "nosniff")];
-    Ok((headers, Body::from_stream(stream::iter(first.map(Ok)).chain(rest))).into_response())
+    agent.node.set_power(name, Power::Stopped).await.map(switched).map_err(Into::into)
+}
+
+pub(super) async fn start(
+    State(agent): App,
+    Named(name): Named,
+    _: Params<NoParams>,
+) -> Reply<Response> {
+    agent.node.set_power(name, Power::Running).await.map(switched).map_err(Into::into)
+}
+
+fn switched((stored, outcome): (Stored<Vm>, Outcome)) -> Response {
+    (outcome_header(outcome), written(StatusCode::OK, stored)).into_response()
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
+use shoal_model::life::HostDirRule;
 use shoal_model::{Defaults, Labels, Name, Price, StorageClass};
 use shoal_runtime::{Grants, Secret, Tls};
 
@@ -13,6 +14,8 @@ pub(super) struct AgentFile {
     pub(super) name: Option<Name>,
     pub(super) listen: Option<String>,
     pub(super) advertise: Option<String>,
+    pub(super) host_dirs: Vec<HostDirRule>,
+    pub(super) hooks: BTreeMap<Name, Vec<String>>,
     pub(super) providers: BTreeMap<Name, ProviderKeys>,
     pub(super) remotes: BTreeMap<Name, RemoteKeys>,
     control_plane_allowed: Option<bool>,

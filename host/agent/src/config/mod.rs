@@ -29,6 +29,7 @@ pub(crate) struct Settings {
     pub(crate) address: String,
     /// The agent's own machine first, then its remotes.
     pub(crate) hosts: Vec<HostConfig>,
+    pub(crate) hooks: BTreeMap<Name, Vec<String>>,
 }
 
 /// The keys that a running agent cannot change.
@@ -84,6 +85,16 @@ impl Settings {
         let address = address::advertised(file.advertise.as_deref(), listen)
             .map_err(|cause| Invalid::at(["advertise"], cause))?;
         let mut machine = host(name.clone(), false, file.take_host_keys())?;
+        machine.settings.host_dirs = file.host_dirs;
+        machine.settings.check()?;
+        for (hook, argv) in &mut file.hooks {
+            let program = argv
+                .first_mut()
+                .ok_or_else(|| Invalid::at(["hooks", hook], "give a program and its arguments"))?;
+            if program.contains('/') {
+                *program = dir.join(&program).to_string_lossy().into_owned();
+            }
+        }
         for (key, keys) in file.providers {
             let section = ["providers", &key];
             machine
@@ -107,7 +118,16 @@ impl Settings {
             );
             hosts.push(remote);
         }
-        Ok(Self { identity: Identity { name, listen, advertise: file.advertise }, address, hosts })
+        // They run where the agent does, so they serve its remotes too.
+        hosts
+            .iter_mut()
+            .for_each(|host| host.settings.hooks = file.hooks.keys().cloned().collect());
+        Ok(Self {
+            hooks: file.hooks,
+            identity: Identity { name, listen, advertise: file.advertise },
+            address,
+            hosts,
+        })
     }
 
     /// Refuses a provider that names no built-in. One whose file is missing only fails to load.
@@ -134,8 +154,14 @@ fn host(name: Name, remote: bool, keys: HostKeys) -> Result<HostConfig, Invalid>
         keys;
     let control_plane_allowed = control_plane_allowed.unwrap_or(true);
     let prices = prices.into_iter().map(|(resource, price)| (resource, price.0)).collect();
-    let settings =
-        HostSettings { labels, defaults, prices, storage_classes, control_plane_allowed };
+    let settings = HostSettings {
+        labels,
+        defaults,
+        prices,
+        storage_classes,
+        control_plane_allowed,
+        ..HostSettings::default()
+    };
     settings.check()?;
     let capacity = read_amounts("capacity", capacity)?;
     Ok(HostConfig { name, remote, settings, capacity, providers: Vec::new() })

@@ -70,6 +70,8 @@ pub(super) fn provider(
     }) {
         return Err(Invalid::at(["proxy"], "write it like http://proxy.example:3128"));
     }
+    // A CIDR block has a `/` too.
+    let sockets = allow.sockets.iter_mut().filter(|socket| !socket.contains(':'));
     let secret_files = secrets.values_mut().filter_map(|secret| match secret {
         Secret::File(path) => Some(path),
         Secret::Env(_) => None,
@@ -78,9 +80,7 @@ pub(super) fn provider(
     {
         *path = dir.join(&path);
     }
-    for path in
-        allow.programs.iter_mut().chain(&mut allow.sockets).filter(|path| path.contains('/'))
-    {
+    for path in allow.programs.iter_mut().chain(sockets).filter(|path| path.contains('/')) {
         *path = dir.join(&path).to_string_lossy().into_owned();
     }
     let config = ProviderConfig {

@@ -89,7 +89,14 @@ pub fn provider_section(builtin: &Builtin, image_dirs: &[&str]) -> String {
     };
     let programs: Vec<_> = builtin.programs().map(locate).collect();
     if !programs.is_empty() {
-        text += &format!("{}\n", Grants { programs, ..Grants::default() });
+        text += &format!(
+            "{}\n",
+            Grants {
+                programs,
+                sockets: builtin.sockets.iter().map(ToString::to_string).collect(),
+                origins: Vec::new()
+            }
+        );
     }
     if !builtin.image_dirs.is_empty() {
         text += &format!("settings = {{ image_dirs = {} }}\n", Value::from(image_dirs.to_vec()));

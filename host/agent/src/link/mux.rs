@@ -5,6 +5,8 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use futures::StreamExt;
+use shoal_guest::Pipe;
 use shoal_model::MemberId;
 use shoal_node::Silence;
 use tokio::io::{AsyncRead, AsyncWrite, BufWriter};
@@ -35,6 +37,14 @@ pub(super) struct Link {
     opens: mpsc::Sender<oneshot::Sender<yamux::Stream>>,
     places: Arc<tokio::sync::Semaphore>,
     closed: CancellationToken,
+}
+
+impl Stream {
+    pub(crate) fn into_pipe(self) -> Pipe {
+        let Self { frames, _place } = self;
+        // The place is held for as long as the stream is.
+        Pipe::over(frames.inspect(move |_| _ = &_place))
+    }
 }
 
 impl From<yamux::Stream> for Stream {

@@ -1,5 +1,6 @@
 //! The plugins that the binary carries, and loading plugins for the node.
 
+mod guests;
 mod policies;
 mod providers;
 
@@ -8,6 +9,7 @@ use std::path::Path;
 use shoal_model::plugin::Kind;
 use shoal_runtime::Runtime;
 
+pub(crate) use guests::script_key;
 pub(crate) use providers::{Hosts, WasmProvider};
 
 /// A plugin that the binary carries. It is loaded, limited and granted like any other.
@@ -18,6 +20,8 @@ pub struct Builtin {
     pub code: &'static [u8],
     /// What a new `agent.toml` grants it, if the first is installed. `{arch}` is the CPU's.
     pub programs: &'static [&'static str],
+    /// The sockets that go with them.
+    pub sockets: &'static [&'static str],
     /// Its `settings.image_dirs` in a new `agent.toml`.
     pub image_dirs: &'static [&'static str],
 }

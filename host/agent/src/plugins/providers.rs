@@ -5,14 +5,16 @@ use std::sync::{Arc, Weak};
 
 use anyhow::Context;
 use async_trait::async_trait;
+use shoal_model::life::Reach;
 use shoal_model::plugin::Kind;
-use shoal_model::provider::{Description, Goal, Order, Owned, ProviderError, Report};
-use shoal_model::{Digest, Name, Resources};
-use shoal_node::{HostSetup, Node, Provider, ProviderSetup};
-use shoal_runtime::{ProviderConfig, ProviderPlugin, Runtime, read_plugin};
+use shoal_model::provider::{Description, Goal, Order, Owned, ProviderError, Report, State};
+use shoal_model::{Digest, Name, Resources, Uid};
+use shoal_node::{HostSetup, Node, NodeError, Provider, ProviderSetup, Tenancy};
+use shoal_runtime::{Jobs, ProviderConfig, ProviderPlugin, Runtime, read_plugin};
 use tokio::sync::OnceCell;
 
 use super::Builtin;
+use super::guests::Guests;
 use crate::config::{HostConfig, Source};
 use crate::run::Agent;
 
@@ -31,6 +33,7 @@ pub(crate) struct WasmProvider {
     pub(crate) digest: Option<Digest>,
     /// Empty while code that the cluster stores has not been found.
     plugin: OnceCell<Result<ProviderPlugin, String>>,
+    pub(crate) guests: Guests,
     runtime: Runtime,
     cluster_id: String,
     node: Weak<Node>,
@@ -61,11 +64,24 @@ impl Provider for WasmProvider {
     }
 
     async fn validate(&self, order: &Order) -> Result<Resources, ProviderError> {
-        self.plugin().await?.validate(order).await
+        self.plugin().await?.validate(&self.guests.prepare(order, true).await?).await
     }
 
     async fn step(&self, order: &Order, goal: Goal) -> Result<Report, ProviderError> {
-        self.plugin().await?.step(order, goal).await
+        let order = self.guests.prepare(order, goal == Goal::Running && !order.has_booted).await?;
+        let report = self.plugin().await?.step(&order, goal).await?;
+        if order.spec.startup.is_some() && (goal, report.state) == (Goal::Deleted, State::Absent) {
+            self.guests.forget(order.uid).await?;
+        }
+        Ok(report)
+    }
+
+    async fn visit(&self, order: &Order, before: &Reach) -> Reach {
+        self.reach_guest(order, before).await.unwrap_or_else(|error| match before {
+            // That a script has begun must never be forgotten.
+            Reach::ScriptRuns => Reach::ScriptRuns,
+            _ => Reach::Waiting(format!("{error:#}")),
+        })
     }
 
     async fn list(&self) -> Result<Vec<Owned>, ProviderError> {
@@ -74,9 +90,26 @@ impl Provider for WasmProvider {
 }
 
 impl Agent {
+    /// A VM that one of this agent's hosts holds, and its provider.
+    pub(crate) async fn tenant(
+        &self,
+        uid: Uid,
+    ) -> Result<Option<(Tenancy, Arc<WasmProvider>)>, NodeError> {
+        let Some(tenancy) = self.node.tenancy(uid).await? else { return Ok(None) };
+        let key = (tenancy.host.clone(), tenancy.provider.clone());
+        let missing =
+            || NodeError::Unavailable(format!("{} no longer has the provider {}", key.0, key.1));
+        let provider = self.hosts.lock().providers.get(&key).cloned().ok_or_else(missing)?;
+        Ok(Some((tenancy, provider)))
+    }
+
     /// Loads the providers, and detects the capacity of the machine where it is not given.
-    pub(crate) async fn load_hosts(&self, configs: Vec<HostConfig>) -> anyhow::Result<Hosts> {
-        let mut hosts = Hosts::default();
+    pub(crate) async fn load_hosts(
+        &self,
+        configs: Vec<HostConfig>,
+        hooks: BTreeMap<Name, Vec<String>>,
+    ) -> anyhow::Result<Hosts> {
+        let (mut hosts, hooks) = (Hosts::default(), Arc::new(hooks));
         for HostConfig { name, remote, settings, mut capacity, providers: configs } in configs {
             if !remote {
                 use shoal_os::machine::{cpus, disk_mib, memory_mib};
@@ -89,10 +122,17 @@ impl Agent {
                     capacity.entry(resource.into()).or_insert(detected);
                 }
             }
+            let guests = Guests {
+                host_dirs: settings.host_dirs.clone(),
+                hooks: hooks.clone(),
+                // No provider's name begins with an underscore.
+                scripts: Jobs(self.dir.join("providers").join(&*name).join("_scripts/jobs")),
+                key_root: self.guest_key_root,
+            };
             let mut providers = Vec::new();
             for (source, config) in configs {
                 let (key, plugin) = (config.name.clone(), config.plugin.clone());
-                let provider = Arc::new(self.load_provider(source, config).await);
+                let provider = Arc::new(self.load_provider(source, config, guests.clone()).await);
                 hosts.providers.insert((name.clone(), key.clone()), provider.clone());
                 providers.push(ProviderSetup {
                     name: key,
@@ -106,9 +146,15 @@ impl Agent {
         Ok(hosts)
     }
 
-    async fn load_provider(&self, source: Source, config: ProviderConfig) -> WasmProvider {
+    async fn load_provider(
+        &self,
+        source: Source,
+        config: ProviderConfig,
+        guests: Guests,
+    ) -> WasmProvider {
         let mut provider = WasmProvider {
             config,
+            guests,
             digest: None,
             plugin: OnceCell::new(),
             runtime: self.loader.runtime.clone(),

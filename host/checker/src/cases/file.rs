@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use shoal_model::decision::Explanation;
 use shoal_model::document::{Document, FileError, Invalid, typed};
+use shoal_model::life::HostDirRule;
 use shoal_model::policy::{LabelList, Load, Question, Tenants};
 use shoal_model::{
     Count, Defaults, HostAdvert, HostSettings, Labels, Name, Price, ProviderStatus, Resources,
@@ -134,14 +135,18 @@ fn written(at: usize, keys: CaseKeys, mut settings: Map<String, Value>) -> Resul
     Ok(Case {
         name: name.unwrap_or_else(|| format!("case {}", at + 1)),
         uid: Uid::MIN,
-        question: Question { vm: Arc::new(vm), candidates: filtered.candidates.into(), seed: 0 },
+        question: Question {
+            vm: Arc::new(vm).redacted(),
+            candidates: filtered.candidates.into(),
+            seed: 0,
+        },
         rejections: filtered.rejections,
         settings,
         wanted: Wanted::Written(expect),
     })
 }
 
-/// A host that has whatever provider and storage class the VM asks for.
+/// A host that has whatever provider, storage class, folders and hook the VM asks for.
 fn host(keys: HostKeys, vm: &VmSpec) -> Result<(Arc<HostAdvert>, Load), Invalid> {
     let name = keys.name.ok_or_else(|| Invalid::whole("the key `name` is missing"))?;
     let mut capacity = BTreeMap::from([("cpu".into(), 16), ("memory_mib".into(), 64 << 10)]);
@@ -154,6 +159,8 @@ fn host(keys: HostKeys, vm: &VmSpec) -> Result<(Arc<HostAdvert>, Load), Invalid>
         prices: keys.prices.into_iter().map(|(resource, price)| (resource, price.0)).collect(),
         storage_classes: vm.storage_class.clone().map(class).into_iter().collect(),
         control_plane_allowed: true,
+        host_dirs: vec![HostDirRule { prefix: "/".into(), read_only: false }],
+        hooks: vm.startup.iter().filter_map(|startup| startup.env_from.clone()).collect(),
     };
     settings.check()?;
     let plugin = vm.provider.as_ref().or(vm.options.keys().next()).unwrap_or(&name).clone();

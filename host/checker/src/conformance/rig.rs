@@ -97,7 +97,15 @@ impl Rig {
         self.last_uid.counter += 1;
         let size = HostSettings::default().size_of(&spec);
         let options = Some(self.plan.config.plugin.clone());
-        let order = Order { uid: self.last_uid, spec, size, options, boot: 0, has_run: false };
+        let order = Order {
+            uid: self.last_uid,
+            spec,
+            size,
+            options,
+            boot: 0,
+            has_run: false,
+            has_booted: false,
+        };
         self.made.push(order.clone());
         order
     }

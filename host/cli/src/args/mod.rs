@@ -1,6 +1,7 @@
 //! The commands and their flags.
 
 mod plugins;
+mod vms;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -8,11 +9,12 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use serde_json::Value;
-use shoal_model::{Count, Memory, Name, Size, parse_duration};
+use shoal_model::{Name, parse_duration};
 
 pub(crate) use plugins::{
     Candidate, Language, PluginCommand, PluginKind, PolicyCommand, Settings, Test,
 };
+pub(crate) use vms::{Ports, Run};
 
 /// A mistake in the command that only shows after parsing. It exits with 2, as clap's own do.
 #[derive(Debug, thiserror::Error)]
@@ -159,13 +161,41 @@ pub(crate) enum Command {
         #[arg(long, default_value = "5m", value_parser = parse_duration)]
         timeout: Duration,
     },
-    /// Print a VM's console
+    /// Print a VM's console, and its script's output
     Logs {
         vm: Name,
         /// Keep printing until the guest ends
         #[arg(short, long)]
         follow: bool,
+        /// Print just one of the two
+        #[arg(long, value_parser = ["console", "script"])]
+        only: Option<String>,
     },
+    /// Run a command in a guest, and exit with its code
+    Exec {
+        vm: Name,
+        /// Give the command a terminal
+        #[arg(short, long)]
+        tty: bool,
+        /// Each word is passed as it is; for a pipe or a variable, use sh -c
+        #[arg(required = true, last = true)]
+        command: Vec<String>,
+    },
+    /// Open a shell in a guest
+    Ssh { vm: Name },
+    /// Pass connections to a local port on to a guest's, until interrupted
+    PortForward {
+        vm: Name,
+        #[arg(value_name = "[LOCAL:]REMOTE")]
+        ports: Ports,
+        /// The local address to listen on
+        #[arg(long, default_value = "127.0.0.1")]
+        address: std::net::IpAddr,
+    },
+    /// Stop a VM, keeping its disk and its room
+    Stop { vm: Name },
+    /// Boot a VM that is stopped or has failed, on the same disk
+    Start { vm: Name },
     /// Show why a VM went to its host, or why it is queued
     Explain { vm: Name },
     /// Write, test and store policies and providers
@@ -214,59 +244,6 @@ pub(crate) struct Dev {
     /// The first port to try
     #[arg(long, default_value_t = 7440, value_parser = clap::value_parser!(u16).range(1..))]
     pub(crate) port: u16,
-}
-
-#[derive(Debug, Args)]
-pub(crate) struct Run {
-    pub(crate) name: Name,
-    /// What to boot, as the provider names it
-    #[arg(long)]
-    pub(crate) image: Option<String>,
-    /// How many CPUs [default: the host's]
-    #[arg(long)]
-    pub(crate) cpu: Option<Count>,
-    /// How much memory, such as 8GiB [default: the host's]
-    #[arg(long)]
-    pub(crate) memory: Option<Memory>,
-    /// The disk's size [default: the image's]
-    #[arg(long)]
-    pub(crate) disk: Option<Size>,
-    /// Use only this provider
-    #[arg(long)]
-    pub(crate) provider: Option<Name>,
-    /// Use only this host
-    #[arg(long)]
-    pub(crate) host: Option<Name>,
-    /// A label that the host must have
-    #[arg(long = "require", value_name = "KEY=VALUE", value_parser = pair)]
-    pub(crate) requires: Vec<(String, String)>,
-    /// A custom resource that the VM takes
-    #[arg(long = "resource", value_name = "NAME=COUNT", value_parser = pair)]
-    pub(crate) resources: Vec<(String, String)>,
-    /// A storage class that the host must have
-    #[arg(long)]
-    pub(crate) storage_class: Option<Name>,
-    /// Use only hosts that allow control-plane VMs
-    #[arg(long)]
-    pub(crate) control_plane: bool,
-    /// A label of the VM's own
-    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = pair)]
-    pub(crate) labels: Vec<(String, String)>,
-    /// Higher leaves the queue sooner
-    #[arg(long, default_value_t = 0, allow_negative_numbers = true)]
-    pub(crate) priority: i32,
-    /// What to do when its host is lost
-    #[arg(long, default_value = "wait", value_parser = ["wait", "replace"], ignore_case = true)]
-    pub(crate) on_host_lost: String,
-    /// Never risk a second copy: only `host forget` lets it move
-    #[arg(long)]
-    pub(crate) at_most_once: bool,
-    /// An option for a provider, such as qemu.kernel=vmlinuz
-    #[arg(long = "option", value_name = "PLUGIN.KEY=VALUE", value_parser = setting)]
-    pub(crate) options: Vec<(String, Value)>,
-    /// Say what would happen, and change nothing
-    #[arg(long)]
-    pub(crate) dry_run: bool,
 }
 
 #[derive(Debug, Subcommand)]

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use http::Method;
 use serde_json::{Map, Value, json};
 use shoal_model::api::{OUTCOME_HEADER, Vm};
-use shoal_model::document::{Invalid, MAX_DOCUMENT_BYTES};
+use shoal_model::document::{Invalid, MAX_DOCUMENT_BYTES, decode};
 use shoal_model::manifest::{Entry, Manifest};
 use shoal_model::plugin::Plugin;
 use shoal_model::{Name, VmSpec, plural};
@@ -74,7 +74,12 @@ pub(super) async fn apply(global: &Global, files: &[PathBuf], dry_run: bool) -> 
 
 fn read_manifest(path: &Path) -> Result<Manifest> {
     let (name, bytes) = super::read_input(path, MAX_DOCUMENT_BYTES)?;
-    Manifest::parse(&name, &bytes).map_err(|faults| {
+    let beside = |file: &str| {
+        let script = path.parent().unwrap_or(Path::new("")).join(file);
+        let read = super::read_input(&Path::new(".").join(script), MAX_DOCUMENT_BYTES);
+        read.map(|(_, bytes)| bytes).map_err(|error| format!("{error:#}"))
+    };
+    Manifest::parse_with(&name, &bytes, beside).map_err(|faults| {
         anyhow!(faults.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))
     })
 }
@@ -113,7 +118,16 @@ pub(super) async fn run(global: &Global, run: Run) -> Result<()> {
     let map = |pairs: Vec<(String, String)>| {
         pairs.into_iter().map(|(key, value)| (key, value.into())).collect::<Map<_, _>>()
     };
+    let startup = |path: &PathBuf| {
+        let (name, bytes) = super::read_input(path, MAX_DOCUMENT_BYTES)?;
+        let script = decode(&bytes)
+            .with_context(|| format!("{name} is not UTF-8 text"))?
+            .replace("\r\n", "\n");
+        anyhow::Ok(json!({ "script": script, "then": run.then.as_deref().unwrap_or("keep") }))
+    };
     let entry = json!({
+        "restart": run.restart, "ttl": run.ttl, "pull_policy": run.pull_policy,
+        "startup": run.script_file.as_ref().map(startup).transpose()?,
         "name": run.name, "image": run.image, "cpu": run.cpu, "memory": run.memory, "disk": run.disk,
         "provider": run.provider, "host": run.host, "storage_class": run.storage_class,
         "control_plane": run.control_plane, "priority": run.priority, "options": options,
@@ -129,6 +143,17 @@ pub(super) async fn run(global: &Global, run: Run) -> Result<()> {
     let mut results = Results::new(global, run.dry_run);
     results.add("created", answer)?;
     results.finish(false)
+}
+
+/// `verb` is `stop` or `start`.
+pub(super) async fn switch(global: &Global, vm: &Name, verb: &str) -> Result<()> {
+    let answer =
+        Fleet::connect(global)?.call(Method::POST, &format!("vms/{vm}/{verb}"), None).await?;
+    let text = match answer.header(OUTCOME_HEADER) {
+        "unchanged" => format!("vm {vm} unchanged: {}", situation(&answer.read()?)),
+        _ => format!("vm {vm} will {verb}"),
+    };
+    crate::output::report(global, &answer, text)
 }
 
 pub(super) async fn delete(global: &Global, kind: Kind, names: &[Name], force: bool) -> Result<()> {

@@ -5,6 +5,7 @@ mod change;
 mod cluster;
 mod component;
 mod dev;
+mod guest;
 mod plugin;
 mod policy;
 mod read;
@@ -21,6 +22,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::args::{Cli, ClusterCommand, Command, HostCommand, Kind, Usage};
 use crate::output;
+pub(crate) use guest::Exited;
 
 pub(crate) async fn run(Cli { command, global }: Cli) -> Result<()> {
     match command {
@@ -43,7 +45,14 @@ pub(crate) async fn run(Cli { command, global }: Cli) -> Result<()> {
         }
         Command::Get { kind, name, limit } => read::get(&global, kind, name, limit).await,
         Command::Describe { kind, name } => read::describe(&global, kind, name).await,
-        Command::Logs { vm, follow } => read::logs(&global, &vm, follow).await,
+        Command::Logs { vm, follow, only } => read::logs(&global, &vm, follow, only).await,
+        Command::Exec { vm, tty, command } => guest::exec(&global, &vm, command, tty).await,
+        Command::Ssh { vm } => guest::exec(&global, &vm, Vec::new(), false).await,
+        Command::PortForward { vm, ports, address } => {
+            guest::port_forward(&global, vm, ports, address).await
+        }
+        Command::Stop { vm } => change::switch(&global, &vm, "stop").await,
+        Command::Start { vm } => change::switch(&global, &vm, "start").await,
         Command::Wait { kind, name, state, timeout } => {
             wait::wait(&global, kind, &name, &state, timeout).await
         }
@@ -61,6 +70,9 @@ pub(crate) async fn run(Cli { command, global }: Cli) -> Result<()> {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "shoal", &mut script);
             output::write(&script)
+        }
+        Command::Helper { args } if args == [shoal_guest::SCRIPT_TASK] => {
+            Err(Exited(shoal_guest::run_script().await).into())
         }
         Command::Helper { args } => shoal_runtime::run_helper(&args).await,
     }

@@ -110,10 +110,18 @@ pub(super) async fn describe(global: &Global, kind: Kind, name: Option<Name>) ->
     print(details::vm(&vm, &events))
 }
 
-pub(super) async fn logs(global: &Global, vm: &Name, follow: bool) -> Result<()> {
+pub(super) async fn logs(
+    global: &Global,
+    vm: &Name,
+    follow: bool,
+    only: Option<String>,
+) -> Result<()> {
     let fleet = Fleet::connect(global)?;
-    let mut body =
-        fleet.open(Method::GET, &format!("vms/{vm}/logs?follow={follow}"), None).await?.into_body();
+    let only = only.map(|source| format!("&only={source}")).unwrap_or_default();
+    let mut body = fleet
+        .open(Method::GET, &format!("vms/{vm}/logs?follow={follow}{only}"), None)
+        .await?
+        .into_body();
     while let Some(frame) = body.frame().await {
         let frame = frame.ok().context(
             "the log was cut off, because an agent on its way stopped answering; try again",

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use serde_json::Value;
 use shoal_model::api::{Host, Vm};
 use shoal_model::{Name, Phase};
 use tokio::time::{Instant, sleep, timeout_at};
@@ -78,6 +79,16 @@ async fn look(fleet: &Fleet, kind: Kind, name: &Name, state: &str) -> Result<See
     let answer = match fleet.get(&format!("{}/{name}", kind.route())).await {
         Ok(answer) => answer,
         Err(error) if is_not_found(&error) && state == "deleted" => return Ok(Seen::Done(None)),
+        Err(error) if is_not_found(&error) && state == "succeeded" => {
+            // With `then = "delete"`, only the events are left.
+            let events = fleet.list(&format!("events?kind=vm&name={name}")).await?;
+            let events = events["items"].as_array().map_or(&[][..], Vec::as_slice);
+            let is_of_last =
+                |event: &&Value| Some(&event["uid"]) == events.last().map(|last| &last["uid"]);
+            let has_succeeded =
+                events.iter().filter(is_of_last).any(|event| event["reason"] == "succeeded");
+            return if has_succeeded { Ok(Seen::Done(None)) } else { Err(error) };
+        }
         Err(error) if is_not_found(&error) && kind == Kind::Host => {
             return Ok(Seen::NotYet("it has not started in this cluster".into()));
         }
@@ -92,6 +103,7 @@ async fn look(fleet: &Fleet, kind: Kind, name: &Name, state: &str) -> Result<See
     let vm: Vm = answer.read()?;
     let (status, phase) = (&vm.status, vm.status.phase);
     let is_there = phase.to_string() == state
+        || (state == "succeeded" && phase == Phase::Deleting && status.exit_code == Some(0))
         || (state == "placed" && status.host.is_some())
         || status.conditions.iter().any(|condition| condition.kind == state && condition.status);
     let is_leaving = ["deleted", "deleting", "stopped"].contains(&state);

@@ -87,6 +87,14 @@ pub(crate) fn vm(Vm { spec, status, uid, created_at, .. }: &Vm, events: &[Event]
         )
         .add("At most once", spec.at_most_once.then_some("yes"))
         .add("IP", &status.ip)
+        .add("Login", spec.login.as_ref().map(|login| &login.username))
+        .add("Exit code", status.exit_code)
+        .add(
+            "Restarts",
+            status.restarted_at.map(|at| format!("{}, the last at {at}", status.restart_count)),
+        )
+        .add("TTL", spec.ttl)
+        .pairs("Host folders", spec.host_dirs.iter().map(|dir| (&dir.name, &dir.path)))
         .pairs("Labels", &spec.labels)
         .pairs("Annotations", &spec.annotations)
         .pairs("Options", options)

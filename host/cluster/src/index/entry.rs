@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use serde::Deserialize;
+use shoal_model::life::{Restart, Ttl};
 use shoal_model::policy::LabelList;
 use shoal_model::{
     Labels, MemberId, Name, OnHostLost, Power, Rejection, Resources, Timestamp, Want,
@@ -35,6 +36,8 @@ pub struct Head {
     pub created_at: Timestamp,
     pub priority: i32,
     pub power: Power,
+    pub restart: Restart,
+    pub ttl: Option<Ttl>,
     pub boot: u32,
     pub on_host_lost: OnHostLost,
     pub at_most_once: bool,
@@ -94,6 +97,9 @@ struct SpecFields {
     name: Name,
     priority: i32,
     power: Power,
+    #[serde(default)]
+    restart: Restart,
+    ttl: Option<Ttl>,
     on_host_lost: OnHostLost,
     #[serde(default)]
     at_most_once: bool,
@@ -134,12 +140,23 @@ impl VmEntry {
         match &*record.kind {
             Intent::KIND => {
                 let IntentFields { spec, boot, created_at } = record.parse()?;
-                let SpecFields { name, priority, power, on_host_lost, at_most_once, labels } = spec;
+                let SpecFields {
+                    name,
+                    priority,
+                    power,
+                    restart,
+                    ttl,
+                    on_host_lost,
+                    at_most_once,
+                    labels,
+                } = spec;
                 self.head = Some(Head {
                     name,
                     created_at,
                     priority,
                     power,
+                    restart,
+                    ttl,
                     boot,
                     on_host_lost,
                     at_most_once,

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use shoal_model::life::Reach;
 use shoal_model::{
     Digest, Labels, MemberId, Name, Phase, Rejection, Resources, Timestamp, VmSpec, Want,
 };
@@ -129,7 +130,13 @@ pub struct Held {
     pub provider: Name,
     pub simulated: bool,
     pub size: Resources,
+    /// Follows the intent's. Its provider is given this plus `restart_count`.
     pub boot: u32,
+    pub restart_count: u32,
+    pub restarted_at: Option<Timestamp>,
+    pub reach: Reach,
+    /// Of this boot's script.
+    pub exit_code: Option<i32>,
     pub has_run: bool,
     /// This boot has stopped or failed, and needs no more steps.
     pub ended: bool,

@@ -88,8 +88,15 @@ impl Node {
     ) -> std::result::Result<Grant, Rejection> {
         let size = host.settings.size_of(spec);
         check_rules(host, spec, &size)?;
-        let mut order =
-            Order { uid, spec: spec.clone(), size, options: None, boot: 0, has_run: false };
+        let mut order = Order {
+            uid,
+            spec: spec.clone(),
+            size,
+            options: None,
+            boot: 0,
+            has_run: false,
+            has_booted: false,
+        };
         // A VM that a real provider refuses must not be pretended by a simulated one beside it.
         let serving = || host.providers.iter().filter(|status| status.serves(spec));
         let any_real =
@@ -104,7 +111,10 @@ impl Node {
                     "`options.{key}` would be ignored; did you mean `options.{}`?",
                     status.plugin
                 ))),
-                None => provider.validate(&order).await,
+                None => match status.check_stop(spec) {
+                    Ok(()) => provider.validate(&order).await,
+                    Err(fault) => Err(ProviderError::Invalid(fault.to_string())),
+                },
             };
             let (rule, cause) = match outcome {
                 Ok(mut size) => {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use shoal_cluster::StoreError;
 use shoal_cluster::kinds::{Held, Yielded};
+use shoal_model::life::{Reach, Then};
 use shoal_model::provider::{Goal, Order, ProviderError, Report, State};
 use shoal_model::{Name, Phase, Power, Timestamp, Uid, VmSpec};
 use shoal_placement::Grant;
@@ -24,6 +25,10 @@ pub(super) struct Holding {
     pub(super) power: Power,
     /// The provider had no room after all, so the VM is being removed in order to be refused.
     pub(super) giving_up: Option<String>,
+    /// How many boots in a row have ended early.
+    pub(super) setbacks: u64,
+    /// When its back-off ends.
+    pub(super) boot_at: Option<Timestamp>,
 }
 
 impl Holding {
@@ -43,8 +48,9 @@ impl Holding {
             spec,
             size,
             options: self.options.clone(),
-            boot: self.held.boot,
+            boot: self.held.boot.saturating_add(self.held.restart_count),
             has_run: self.held.has_run,
+            has_booted: self.held.started_at.is_some(),
         }
     }
 
@@ -65,15 +71,15 @@ impl Holding {
         let was = std::mem::replace(&mut self.power, power);
         // Of concurrent updates, the one that survives may be one that did not raise the count.
         if power == Power::Running && (boot > self.held.boot || was == Power::Stopped) {
-            (self.held.boot, self.held.ended, self.held.started_at) =
-                (boot.max(self.held.boot + 1), false, None);
+            (self.held.boot, self.setbacks) = (boot.max(self.held.boot + 1), 0);
+            self.begin_boot();
             self.enter(Phase::Starting, "starting", String::new(), now);
         } else if power != was {
             self.held.ended = false;
         }
     }
 
-    fn enter(&mut self, phase: Phase, reason: &str, message: String, now: Timestamp) {
+    pub(super) fn enter(&mut self, phase: Phase, reason: &str, message: String, now: Timestamp) {
         if (phase == Phase::Running) != (self.held.phase == Phase::Running) {
             self.held.ready_changed_at = now;
         }
@@ -87,14 +93,17 @@ impl Holding {
             (_, State::Running) => (Phase::Running, "running"),
             (_, State::Stopping) => (self.held.phase, "stopping"),
             (_, State::Failed) => (Phase::Failed, "failed"),
+            (Goal::Stopped, State::Stopped | State::Absent) if self.sequel() == Then::Stop => {
+                (Phase::Succeeded, "succeeded")
+            }
             (Goal::Stopped, State::Stopped | State::Absent) => (Phase::Stopped, "stopped"),
             (Goal::Running, State::Stopped) => (Phase::Stopped, "shut-down"),
             (Goal::Running, State::Absent) if self.held.has_run => (Phase::Failed, "vanished"),
             (Goal::Running, State::Absent) => (Phase::Starting, "starting"),
         };
         self.enter(phase, reason, report.message, now);
-        self.held.ended =
-            report.state != State::Stopping && matches!(phase, Phase::Stopped | Phase::Failed);
+        self.held.ended = report.state != State::Stopping
+            && matches!(phase, Phase::Stopped | Phase::Succeeded | Phase::Failed);
         if report.state == State::Running || reason == "shut-down" {
             self.held.has_run = true;
             self.held.started_at.get_or_insert(now);
@@ -139,6 +148,10 @@ impl Node {
             provider,
             size,
             boot,
+            restart_count: 0,
+            restarted_at: None,
+            reach: Reach::Unwatched,
+            exit_code: None,
             has_run: false,
             ended: false,
             yielded: None,
@@ -152,7 +165,11 @@ impl Node {
             started_at: None,
             ready_changed_at: now,
         };
-        Holding { host, power: spec.power, spec, options, held, giving_up: None }
+        let (power, (giving_up, setbacks, boot_at)) = (spec.power, Default::default());
+        let mut holding =
+            Holding { host, power, spec, options, held, giving_up, setbacks, boot_at };
+        holding.begin_boot();
+        holding
     }
 
     pub(super) async fn read_holding(&self, uid: Uid) -> Result<Option<Holding>> {

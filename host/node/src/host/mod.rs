@@ -3,7 +3,9 @@
 mod admit;
 mod adopt;
 mod advert;
+mod drive;
 mod holding;
+mod life;
 mod setup;
 mod tend;
 mod wish;
@@ -12,7 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use shoal_model::provider::{Description, Order, Owned};
-use shoal_model::{Digest, HostAdvert, Name, Resources, Timestamp, Uid};
+use shoal_model::{Digest, HostAdvert, Name, Phase, Resources, Timestamp, Uid};
 use shoal_placement::Book;
 
 use crate::error::Result;
@@ -41,6 +43,8 @@ pub struct Tenancy {
     pub order: Order,
     /// The guest has stopped or failed.
     pub ended: bool,
+    /// It may be worth dialling.
+    pub is_up: bool,
 }
 
 #[derive(Clone, PartialEq)]
@@ -122,6 +126,8 @@ impl Node {
         Ok(self.read_holding(uid).await?.map(|holding| Tenancy {
             order: holding.order(uid),
             ended: holding.held.ended,
+            is_up: matches!(holding.held.phase, Phase::Running | Phase::Unknown)
+                || holding.held.reason == "script-failed",
             host: holding.host,
             provider: holding.held.provider,
         }))

@@ -2,6 +2,7 @@
 
 use shoal_cluster::Standing;
 use shoal_cluster::kinds::{AssignmentId, Yielded};
+use shoal_model::life::{Restart, Ttl};
 use shoal_model::{Name, OnHostLost, Power, Uid};
 
 use super::holding::Holding;
@@ -12,6 +13,10 @@ pub(super) struct Wish {
     /// None to delete it.
     pub(super) power: Option<Power>,
     pub(super) boot: u32,
+    pub(super) restart: Restart,
+    pub(super) ttl: Option<Ttl>,
+    /// This copy is the one that counts.
+    pub(super) is_assigned_here: bool,
     pub(super) yielded: Option<Yielded>,
     /// The assignment that the host's claim answers; none once a mark has removed that.
     pub(super) answers: Option<AssignmentId>,
@@ -34,6 +39,12 @@ impl Node {
         let mut wish = Wish {
             power: Some(head.map_or(Power::Running, |head| head.power)),
             boot: head.map_or(0, |head| head.boot),
+            restart: head.map(|head| head.restart).unwrap_or_default(),
+            ttl: head.and_then(|head| head.ttl),
+            is_assigned_here: entry
+                .target
+                .as_ref()
+                .is_some_and(|to| (&to.host, to.agent) == (host, self.me)),
             yielded: held.yielded,
             answers: entry.claim_of(host, self.me).map(|claim| claim.answers),
             ..Wish::default()

@@ -114,7 +114,7 @@ impl Search<'_> {
             let mut state = self.node.state.lock();
             (self.filter(&mut state), state.policy.clone(), state.rng.u64(..SEEDS))
         };
-        let question = Question { vm: self.vm.clone(), candidates: candidates.into(), seed };
+        let question = Question { vm: self.vm.redacted(), candidates: candidates.into(), seed };
         let ranking = match &policy {
             _ if question.candidates.is_empty() => Ok(Vec::new()).into(),
             Ok(loaded) => loaded.policy.rank(question.clone()).await,

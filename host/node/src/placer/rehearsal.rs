@@ -45,6 +45,6 @@ impl Rehearsal {
             prospect
         });
         let candidates = filter(&vm, prospects).candidates.into();
-        Question { vm, candidates, seed: turn.uid.counter }
+        Question { vm: vm.redacted(), candidates, seed: turn.uid.counter }
     }
 }

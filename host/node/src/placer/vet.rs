@@ -60,7 +60,7 @@ impl Search<'_> {
         let needs = host.settings.size_of(self.vm);
         let candidates = [Candidate { host, load: Load::default(), needs }].into();
         let ranking =
-            loaded.policy.rank(Question { vm: self.vm.clone(), candidates, seed: 0 }).await;
+            loaded.policy.rank(Question { vm: self.vm.redacted(), candidates, seed: 0 }).await;
         matches!(ranking.verdicts.as_deref(), Ok([Verdict::Reject(_)]))
     }
 

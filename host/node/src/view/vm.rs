@@ -7,6 +7,7 @@ use shoal_cluster::kinds::{
 };
 use shoal_cluster::{Record, VmEntry};
 use shoal_model::api::{HostState, OtherCopy, Vm, VmStatus};
+use shoal_model::life::Reach;
 use shoal_model::{Condition, Name, OnHostLost, Phase, Timestamp, Uid, VmSpec};
 
 use crate::Node;
@@ -24,7 +25,7 @@ impl Node {
             return None;
         }
         let (uid, state) = (records.first()?.uid, self.state.lock());
-        let mut status = VmStatus::default();
+        let (mut status, mut reach) = (VmStatus::default(), Reach::Unwatched);
         let (mut changed_at, mut updated_at) = (intent.created_at, assignment.at);
         match (assignment.decision, &entry.target) {
             (Decision::Queued { reason, message, rejections, .. }, None) => {
@@ -42,6 +43,7 @@ impl Node {
             match answer {
                 Answer::Held(held) if is_target => {
                     (changed_at, updated_at) = (held.ready_changed_at, at);
+                    reach = held.reach.clone();
                     status = admitted(*held, host, status);
                 }
                 Answer::Held(held) if !state.index.fleet.has_departed(agent) => {
@@ -68,8 +70,19 @@ impl Node {
                 say(&mut status, "deleting", String::new());
             }
         }
+        let (kind, mut is_ready) = ("ready".into(), status.phase == Phase::Running);
+        match reach {
+            Reach::Waiting(why) if is_ready => {
+                let why = if why.is_empty() { why } else { format!(": {why}") };
+                say(&mut status, "guest-not-ready", format!("waiting for the guest{why}"));
+                is_ready = false;
+            }
+            Reach::ScriptRuns if is_ready => {
+                say(&mut status, "script-running", "running its script".into())
+            }
+            _ => {}
+        }
         let (reason, message) = (status.reason.clone(), status.message.clone());
-        let (kind, is_ready) = ("ready".into(), status.phase == Phase::Running);
         status.conditions =
             vec![Condition { kind, status: is_ready, reason, message, changed_at, updated_at }];
         let Intent { spec, generation, created_at, .. } = intent;
@@ -181,6 +194,9 @@ fn admitted(held: Held, host: Name, status: VmStatus) -> VmStatus {
         assigned_memory_mib: Some(held.size.memory_mib),
         image_fqn: held.image_fqn,
         ip: held.ip,
+        exit_code: held.exit_code,
+        restart_count: held.restart_count,
+        restarted_at: held.restarted_at,
         scheduled_at: Some(held.scheduled_at),
         started_at: held.started_at,
         details: held.details,

@@ -1,8 +1,10 @@
 //! What a provider is allowed. All else is denied, with the line that would allow it.
 
 use std::fmt;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
@@ -16,7 +18,7 @@ pub struct Grants {
     /// Paths, or names to find on `PATH`.
     pub programs: Vec<String>,
     pub origins: Vec<Origin>,
-    /// `host:port`, or the path of a Unix socket.
+    /// `host:port`, where the host may be a CIDR block and the port `*`; or a Unix socket's path.
     pub sockets: Vec<String>,
 }
 
@@ -75,6 +77,17 @@ impl Origin {
     }
 }
 
+fn socket_admits(granted: &str, address: &str) -> bool {
+    let parts = granted.rsplit_once(':').zip(address.rsplit_once(':'));
+    let Some(((hosts, ports), (host, port))) = parts.filter(|_| !granted.starts_with('/')) else {
+        return granted == address;
+    };
+    let bare = |text: &str| text.replace(['[', ']'], "");
+    let in_block = bare(hosts).parse::<IpNet>().ok().zip(address.parse::<SocketAddr>().ok());
+    (hosts == host || in_block.is_some_and(|(block, to)| block.contains(&to.ip())))
+        && (ports == port || (ports == "*" && port.parse::<u16>().is_ok()))
+}
+
 /// As a line of `agent.toml`.
 impl fmt::Display for Grants {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -131,7 +144,7 @@ impl Access {
     }
 
     pub(super) fn socket(&self, address: &str) -> Result<(), Fault> {
-        match self.grants.sockets.iter().any(|granted| granted == address) {
+        match self.grants.sockets.iter().any(|granted| socket_admits(granted, address)) {
             true => Ok(()),
             false => Err(self.deny(format!("connect to {address}"), |grants| {
                 grants.sockets.push(address.into())
@@ -160,6 +173,22 @@ mod tests {
             let origin = Origin::try_from(pattern.to_owned()).unwrap();
             assert_eq!(origin.admits(&url.parse().unwrap()), expected, "{pattern} {url}");
             assert_eq!(String::from(origin), pattern);
+        }
+    }
+
+    #[test]
+    fn a_socket_grant_admits_only_its_own_hosts_and_ports() {
+        for (granted, address, expected) in [
+            ("192.0.2.0/24:*", "192.0.2.9:22", true),
+            ("192.0.2.0/24:22", "192.0.2.9:80", false),
+            ("192.0.2.0/25:*", "192.0.2.200:22", false),
+            ("192.0.2.0/24:*", "192.0.2.9.example:22", false),
+            ("[2001:db8::]/32:*", "[2001:db8::1]:22", true),
+            ("127.0.0.1:*", "127.0.0.1:40000", true),
+            ("127.0.0.1:*", "127.0.0.2:40000", false),
+            ("/run/a:*", "/run/a:1", false),
+        ] {
+            assert_eq!(socket_admits(granted, address), expected, "{granted} {address}");
         }
     }
 

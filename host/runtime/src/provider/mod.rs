@@ -5,6 +5,8 @@ pub(crate) mod bindings;
 mod config;
 mod grants;
 mod imports;
+mod own_jobs;
+mod route;
 mod supervisor;
 mod web;
 
@@ -28,6 +30,8 @@ use bindings::shoal::plugin::types;
 pub use config::{Access, ProviderConfig, Secret, Tls};
 pub use grants::{Grants, Origin};
 use imports::{Instance, Services};
+pub use own_jobs::{Jobs, Progress};
+pub use route::{Duplex, Route, Target};
 pub(crate) use supervisor::supervise;
 pub use web::tls_crypto;
 
@@ -239,11 +243,11 @@ impl ProviderPlugin {
             .map(|chunk| ConsoleChunk { data: chunk.data, cursor: chunk.cursor })
     }
 
-    fn vm(&self, Order { uid, spec, size, options, boot, has_run }: &Order) -> types::Vm {
+    fn vm(&self, Order { uid, spec, size, options, boot, has_run, .. }: &Order) -> types::Vm {
         let options = options.as_ref().and_then(|key| spec.options.get(key));
         let mut entry = spec.to_value();
-        // Another plugin's options are not this one's business.
-        entry.as_object_mut().map(|entry| entry.remove("options"));
+        // The script is the agent's business, and other plugins' options are theirs.
+        entry.as_object_mut().map(|entry| (entry.remove("options"), entry.remove("startup")));
         types::Vm {
             uid: uid.to_string(),
             name: spec.name.to_string(),

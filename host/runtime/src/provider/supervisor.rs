@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, ensure};
 use http_body_util::BodyExt;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
@@ -20,7 +20,6 @@ use shoal_os::files::{create_private_dir, discard_start, write_atomically, write
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::Access;
-use super::bindings::shoal::plugin::faults::Fault;
 use super::web::Web;
 
 pub(super) const WORK: &str = "work.json";
@@ -147,15 +146,10 @@ async fn fetch(
             .iter()
             .fold(http::Request::builder(), |head, (name, value)| head.header(name, value));
         let sent = tokio::time::timeout(STALL, web.send(head, &url, Vec::new(), false));
-        let response = match sent.await.context("the server does not answer")? {
-            Ok(response) => response,
-            Err(
-                Fault::Denied(cause)
-                | Fault::NotFound(cause)
-                | Fault::Unreachable(cause)
-                | Fault::Io(cause),
-            ) => bail!(cause),
-        };
+        let response = sent
+            .await
+            .context("the server does not answer")?
+            .map_err(|fault| anyhow!(fault.into_text()))?;
         let Some(next) =
             response.headers().get("location").filter(|_| response.status().is_redirection())
         else {

@@ -173,7 +173,8 @@ impl Backend {
 #[async_trait]
 impl Provider for Backend {
     async fn describe(&self) -> Result<Description, ProviderError> {
-        self.call(|_| Ok(Description::default())).await
+        self.call(|_| Ok(Description { features: vec!["stop".into()], ..Description::default() }))
+            .await
     }
 
     /// As a Mac does, it charges a slot that the VM did not ask for.

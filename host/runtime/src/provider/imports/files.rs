@@ -11,7 +11,7 @@ const FILE_BYTES: u64 = 16 << 20;
 
 impl Services {
     /// A plugin cannot make a symlink, so a path of plain names stays inside.
-    pub(super) fn own_path(&self, path: &str) -> Result<PathBuf, Fault> {
+    pub(in crate::provider) fn own_path(&self, path: &str) -> Result<PathBuf, Fault> {
         match Path::new(path)
             .components()
             .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
@@ -30,7 +30,7 @@ impl Services {
 }
 
 /// The names in a folder, sorted, without files that are still being written.
-pub(super) fn names_in(folder: &Path) -> io::Result<Vec<String>> {
+pub(in crate::provider) fn names_in(folder: &Path) -> io::Result<Vec<String>> {
     let entries = if_present(fs::read_dir(folder))?.into_iter().flatten();
     let names = entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
     let mut names = names.collect::<io::Result<Vec<_>>>()?;

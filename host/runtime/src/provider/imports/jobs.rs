@@ -81,17 +81,7 @@ impl Host for Instance {
 
     async fn read(&mut self, key: String, offset: u64, max_bytes: u32) -> Result<Chunk, Fault> {
         let folder = self.imports.job(&key)?;
-        on_disk(&key, move || {
-            let (mut file, mut data) = (File::open(folder.join(OUTPUT))?, Vec::new());
-            let total = file.metadata()?.len();
-            let start = file.seek(SeekFrom::Start(
-                offset.clamp(total.saturating_sub(KEPT_OUTPUT_BYTES), total),
-            ))?;
-            file.take(u64::from(max_bytes.min(READ_BYTES)).min(total - start))
-                .read_to_end(&mut data)?;
-            Ok(Chunk { next: start + data.len() as u64, data, total })
-        })
-        .await
+        on_disk(&key, move || read(&folder, offset, max_bytes)).await
     }
 
     async fn send(&mut self, key: String, signal: Signal) -> Result<(), Fault> {
@@ -114,7 +104,16 @@ impl Host for Instance {
     }
 }
 
-fn send(folder: &Path, signal: Signal) -> io::Result<()> {
+pub(in crate::provider) fn read(folder: &Path, offset: u64, max_bytes: u32) -> io::Result<Chunk> {
+    let (mut file, mut data) = (File::open(folder.join(OUTPUT))?, Vec::new());
+    let total = file.metadata()?.len();
+    let start =
+        file.seek(SeekFrom::Start(offset.clamp(total.saturating_sub(KEPT_OUTPUT_BYTES), total)))?;
+    file.take(u64::from(max_bytes.min(READ_BYTES)).min(total - start)).read_to_end(&mut data)?;
+    Ok(Chunk { next: start + data.len() as u64, data, total })
+}
+
+pub(in crate::provider) fn send(folder: &Path, signal: Signal) -> io::Result<()> {
     let (Status::Running, Some(pid)) =
         (status(folder)?, if_present(fs::read_to_string(folder.join(PID)))?)
     else {
@@ -131,7 +130,7 @@ fn send(folder: &Path, signal: Signal) -> io::Result<()> {
     signal_group(pid.parse().map_err(io::Error::other)?, signal)
 }
 
-fn status(folder: &Path) -> io::Result<Status> {
+pub(in crate::provider) fn status(folder: &Path) -> io::Result<Status> {
     // The lock first: a supervisor records the exit before it lets go.
     let Some(locked) = if_present(is_locked(&folder.join(INPUT)))? else {
         return Ok(Status::Absent);
@@ -150,7 +149,11 @@ fn status(folder: &Path) -> io::Result<Status> {
     })
 }
 
-async fn start(folder: PathBuf, work: Work, input: Vec<u8>) -> io::Result<()> {
+pub(in crate::provider) async fn start(
+    folder: PathBuf,
+    work: Work,
+    input: Vec<u8>,
+) -> io::Result<()> {
     let place = folder.clone();
     let Some(lock) = blocking(move || claim(&place, &work, &input)).await? else { return Ok(()) };
     let mut command = helper::command("job", &folder)?;

@@ -1,8 +1,8 @@
 //! What the agent does for a provider. `wit/capabilities.wit` gives the meanings.
 
 mod context;
-mod files;
-mod jobs;
+pub(super) mod files;
+pub(super) mod jobs;
 mod memory;
 pub(super) mod network;
 mod programs;
@@ -83,6 +83,14 @@ fn file_name(key: &str) -> Result<&str, Fault> {
         _ => Err(Fault::Denied(
             "a key is up to 128 of A-Z a-z 0-9 . _ - and starts with a letter or digit".into(),
         )),
+    }
+}
+
+impl Fault {
+    pub(super) fn into_text(self) -> String {
+        let (Self::Denied(text) | Self::NotFound(text) | Self::Unreachable(text) | Self::Io(text)) =
+            self;
+        text
     }
 }
 

@@ -4,22 +4,20 @@ use std::time::Duration;
 
 use http::HeaderMap;
 use http_body_util::{BodyExt, Limited};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UnixStream};
 use tokio::time::timeout;
 use wasmtime::component::Resource;
 
 use super::{Fault, Instance, fault};
+use crate::Duplex;
 use crate::provider::bindings::shoal::plugin::{http as web, sockets};
 
 const BODY_BYTES: usize = 16 << 20;
 const READ_BYTES: u32 = 1 << 20;
 
-trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
-impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
-
 #[expect(unreachable_pub, reason = "the generated bindings re-export it")]
-pub struct Connection(Box<dyn Stream>);
+pub struct Connection(Box<dyn Duplex>);
 
 fn pairs(headers: &HeaderMap) -> Vec<(String, String)> {
     headers
@@ -69,7 +67,7 @@ impl sockets::Host for Instance {
     async fn connect(&mut self, address: String) -> Result<Resource<Connection>, Fault> {
         let unreachable = |error| Fault::Unreachable(format!("{address}: {error}"));
         let is_own = address.contains('/') && !address.starts_with('/');
-        let stream: Box<dyn Stream> = if is_own {
+        let stream: Box<dyn Duplex> = if is_own {
             Box::new(
                 UnixStream::connect(self.imports.own_path(&address)?).await.map_err(unreachable)?,
             )
@@ -87,7 +85,7 @@ impl sockets::Host for Instance {
 }
 
 impl Instance {
-    fn stream(&mut self, connection: &Resource<Connection>) -> Result<&mut Box<dyn Stream>, Fault> {
+    fn stream(&mut self, connection: &Resource<Connection>) -> Result<&mut Box<dyn Duplex>, Fault> {
         Ok(&mut self.table.get_mut(connection).map_err(|error| Fault::Io(error.to_string()))?.0)
     }
 }

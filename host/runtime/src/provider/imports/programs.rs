@@ -17,7 +17,7 @@ const CODE_LOADING: [&str; 9] =
     ["LD_", "DYLD_", "GCONV_PATH", "BASH_", "PYTHON", "PERL", "RUBY", "NODE_", "OPENSSL_"];
 
 impl Services {
-    pub(super) fn launch(&self, command: &Command) -> Result<Launch, Fault> {
+    pub(in crate::provider) fn launch(&self, command: &Command) -> Result<Launch, Fault> {
         let program = self.config.access.program(&command.program)?;
         let is_barred = |name: &str| {
             name.contains('=') || CODE_LOADING.iter().any(|start| name.starts_with(start))

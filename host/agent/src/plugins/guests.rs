@@ -1,0 +1,203 @@
+//! What the agent does in and for a provider's guests: keys, folders, readiness and scripts.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use shoal_guest::{Credentials, Entrance, FAULT_MARK, SCRIPT_TASK, SHELL, Script};
+use shoal_model::life::{DEFAULT_LOGIN, HostDir, HostDirRule, Reach, Secret, Startup};
+use shoal_model::provider::{Order, ProviderError};
+use shoal_model::{Digest, Name, Uid, clip};
+use shoal_runtime::{Jobs, Progress, Target};
+
+use super::WasmProvider;
+
+const SSH_PORT: u16 = 22;
+const KNOCK_PATIENCE: Duration = Duration::from_secs(25);
+
+/// What a host's `agent.toml` says of guests.
+#[derive(Clone)]
+pub(crate) struct Guests {
+    pub(crate) host_dirs: Vec<HostDirRule>,
+    pub(crate) hooks: Arc<BTreeMap<Name, Vec<String>>>,
+    pub(crate) scripts: Jobs,
+    /// Each VM's key comes from this, so none need be stored.
+    pub(crate) key_root: Digest,
+}
+
+pub(crate) fn script_key(order: &Order) -> String {
+    format!("{}.{}", order.uid, order.boot)
+}
+
+impl Guests {
+    fn credentials(&self, Order { uid, spec, .. }: &Order) -> Credentials {
+        let login = spec.login.clone();
+        Credentials {
+            seed: Digest::of_parts(&[&self.key_root.0, &uid.to_bytes()]).0,
+            password: login
+                .as_ref()
+                .map_or(Some(Secret(DEFAULT_LOGIN.into())), |login| login.password.clone()),
+            username: login.unwrap_or_default().username,
+        }
+    }
+
+    /// The order as a provider gets it. `is_about_to_boot` has its folders checked.
+    pub(super) async fn prepare(
+        &self,
+        order: &Order,
+        is_about_to_boot: bool,
+    ) -> Result<Order, ProviderError> {
+        let needs_login = order.spec.login.is_some() || order.spec.startup.is_some();
+        let mut prepared = order.clone();
+        if needs_login {
+            let spec = Arc::make_mut(&mut prepared.spec);
+            spec.login.get_or_insert_default().agent_key = self.credentials(order).public_key();
+        }
+        if is_about_to_boot && !order.spec.host_dirs.is_empty() {
+            let (rules, dirs) = (self.host_dirs.clone(), order.spec.host_dirs.clone());
+            let resolve = move || dirs.into_iter().map(|dir| resolve(&rules, dir)).collect();
+            let resolved = tokio::task::spawn_blocking(resolve).await;
+            let resolved: Result<_, String> =
+                resolved.map_err(|error| ProviderError::TryAgain(error.to_string()))?;
+            Arc::make_mut(&mut prepared.spec).host_dirs =
+                resolved.map_err(ProviderError::Invalid)?;
+        }
+        Ok(prepared)
+    }
+
+    pub(super) async fn forget(&self, uid: Uid) -> Result<(), ProviderError> {
+        let cleared = self.scripts.clear(format!("{uid}.")).await;
+        cleared.map_err(|error| {
+            ProviderError::TryAgain(format!("cannot remove its script's output: {error}"))
+        })
+    }
+
+    async fn ending(&self, key: &str, code: Option<i32>) -> Reach {
+        let message = match code {
+            Some(code) => {
+                // The script's own output may hold secrets, so only our last word is quoted.
+                let total = self.scripts.read(key, 0, 0).await.map_or(0, |(.., total)| total);
+                let tail = self
+                    .scripts
+                    .read(key, total.saturating_sub(1024), 1024)
+                    .await
+                    .unwrap_or_default()
+                    .0;
+                let tail = String::from_utf8_lossy(&tail);
+                match tail.lines().last().and_then(|line| line.strip_prefix(FAULT_MARK)) {
+                    Some(cause) => {
+                        return Reach::ScriptEnded {
+                            code: None,
+                            message: format!("its script did not run to its end: {cause}"),
+                        };
+                    }
+                    None => format!("its script exited with code {code}"),
+                }
+            }
+            None => "its script's outcome is unknown, as when the host restarts".into(),
+        };
+        Reach::ScriptEnded { code, message }
+    }
+}
+
+/// The real path, if the rules allow that too. A VM may have put a symlink in a folder that it could write.
+fn resolve(rules: &[HostDirRule], dir: HostDir) -> Result<HostDir, String> {
+    let real = |path: &str| {
+        std::fs::canonicalize(path)
+            .ok()
+            .filter(|path| path.is_dir())?
+            .into_os_string()
+            .into_string()
+            .ok()
+    };
+    let given = dir.path.clone();
+    let dir = HostDir {
+        path: real(&given).ok_or_else(|| format!("host_dirs: there is no folder {given}"))?,
+        ..dir
+    };
+    let admits = |rule: &HostDirRule| {
+        real(&rule.prefix).is_some_and(|prefix| HostDirRule { prefix, ..*rule }.admits(&dir))
+    };
+    match rules.iter().any(admits) {
+        true => Ok(dir),
+        false => Err(format!("host_dirs: {given} leads out of what the host's `host_dirs` allow")),
+    }
+}
+
+impl WasmProvider {
+    /// SSH where there is a route to it, else the provider's own way to run `args`.
+    pub(crate) async fn entrance(
+        &self,
+        order: &Order,
+        args: Option<&[String]>,
+    ) -> Result<Option<Entrance>, ProviderError> {
+        let plugin = self.plugin().await?;
+        if let Some(route) = plugin.route(order, Target::Port(SSH_PORT)).await? {
+            return Ok(Some(Entrance::Ssh(route, self.guests.credentials(order))));
+        }
+        let Some(args) = args else { return Ok(None) };
+        Ok(plugin.route(order, Target::Exec(args.into())).await?.map(Entrance::Program))
+    }
+
+    pub(super) async fn reach_guest(&self, order: &Order, before: &Reach) -> Result<Reach> {
+        let (guests, key) = (&self.guests, script_key(order));
+        if order.spec.startup.is_some() {
+            match (guests.scripts.progress(&key).await?, before) {
+                (Progress::Running, _) => return Ok(Reach::ScriptRuns),
+                (Progress::Ended(code), _) => return Ok(guests.ending(&key, code).await),
+                // Its folder is gone, and it must not run twice.
+                (Progress::Absent, Reach::ScriptRuns) => {
+                    return Ok(guests.ending(&key, None).await);
+                }
+                (Progress::Absent, _) => {}
+            }
+        }
+        let Some(entrance) = self.entrance(order, Some(&["true".into()])).await? else {
+            let message = format!(
+                "the provider {} has no way into this guest, so its script cannot run",
+                self.config.name
+            );
+            return Ok(order
+                .spec
+                .startup
+                .as_ref()
+                .map_or(Reach::Unwatched, |_| Reach::ScriptEnded { code: None, message }));
+        };
+        let answer = tokio::time::timeout(KNOCK_PATIENCE, entrance.knock()).await;
+        answer
+            .ok()
+            .context("the guest does not answer")?
+            .map_err(|error| anyhow::anyhow!(clip(error.to_string(), 300)))?;
+        let Some(startup) = &order.spec.startup else { return Ok(Reach::Ready) };
+        let entrance = match entrance {
+            Entrance::Ssh(..) => Some(entrance),
+            Entrance::Program(_) => self.entrance(order, Some(&SHELL.map(String::from))).await?,
+        };
+        let script = self.script(order, startup, entrance.context("its route has gone")?)?;
+        guests.forget(order.uid).await?;
+        guests.scripts.start(&key, SCRIPT_TASK, serde_json::to_vec(&script)?).await?;
+        Ok(Reach::ScriptRuns)
+    }
+
+    fn script(&self, order: &Order, startup: &Startup, entrance: Entrance) -> Result<Script> {
+        let hook = |name: &Name| {
+            let argv = self.guests.hooks.get(name).with_context(|| {
+                format!("the host no longer has the hook {name}; put it back in agent.toml")
+            });
+            argv.map(|argv| (name.clone(), argv.clone()))
+        };
+        let facts = [
+            ("SHOAL_VM_NAME", order.spec.name.to_string()),
+            ("SHOAL_VM_UID", order.uid.to_string()),
+            ("SHOAL_HOST", self.config.host.to_string()),
+        ];
+        Ok(Script {
+            entrance,
+            text: startup.script.clone(),
+            facts: facts.map(|(name, value)| (name.into(), value)).into(),
+            env: startup.env.clone(),
+            hook: startup.env_from.as_ref().map(hook).transpose()?,
+        })
+    }
+}

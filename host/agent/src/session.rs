@@ -1,0 +1,46 @@
+//! A command or a port in a guest of this agent's, or of the agent that a stream leads to.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use shoal_guest::{Frame, Opening, Pipe, forward};
+use shoal_model::Uid;
+use shoal_runtime::Target;
+
+use crate::run::Agent;
+
+const OPENING_PATIENCE: Duration = Duration::from_secs(15);
+
+pub(crate) async fn serve(agent: Arc<Agent>, uid: Uid, pipe: Pipe) {
+    let send = pipe.send.clone();
+    if let Err(error) = run(&agent, uid, pipe).await {
+        send.send(Frame::Failed(format!("{error:#}"))).await.ok();
+    }
+}
+
+async fn run(agent: &Agent, uid: Uid, mut pipe: Pipe) -> Result<()> {
+    let opening = match tokio::time::timeout(OPENING_PATIENCE, pipe.receive.recv()).await {
+        Ok(Some(Frame::Open(opening))) => opening,
+        Ok(Some(Frame::Failed(cause))) => bail!(cause),
+        _ => bail!("a session must begin with `open`"),
+    };
+    let (tenancy, provider) = agent.tenant(uid).await?.context("the VM has left its host")?;
+    let (order, name) = (&tenancy.order, &tenancy.order.spec.name);
+    ensure!(tenancy.is_up, "{name} is not running; see `shoal get vm {name}`");
+    let no_way = || format!("the provider {} has no way into {name}", tenancy.provider);
+    match opening {
+        Opening::Port(port) => {
+            let route = provider.plugin().await?.route(order, Target::Port(port)).await?;
+            forward(&route.with_context(no_way)?, pipe).await;
+        }
+        Opening::Exec { args, terminal } => {
+            // A provider's own way has no shell and no terminal.
+            let plain = Some(&args[..]).filter(|args| !args.is_empty() && terminal.is_none());
+            let entrance = provider.entrance(order, plain).await?.with_context(no_way)?;
+            let code = entrance.run(&args, terminal, &mut pipe).await?;
+            pipe.send.send(Frame::Exit(code)).await.ok();
+        }
+    }
+    Ok(())
+}

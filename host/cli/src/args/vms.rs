@@ -1,0 +1,97 @@
+//! The flags of commands on VMs.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use clap::Args;
+use serde_json::Value;
+use shoal_model::life::Ttl;
+use shoal_model::{Count, Memory, Name, Size};
+
+use super::{pair, setting};
+
+#[derive(Debug, Args)]
+pub(crate) struct Run {
+    pub(crate) name: Name,
+    /// What to boot, as the provider names it
+    #[arg(long)]
+    pub(crate) image: Option<String>,
+    /// How many CPUs [default: the host's]
+    #[arg(long)]
+    pub(crate) cpu: Option<Count>,
+    /// How much memory, such as 8GiB [default: the host's]
+    #[arg(long)]
+    pub(crate) memory: Option<Memory>,
+    /// The disk's size [default: the image's]
+    #[arg(long)]
+    pub(crate) disk: Option<Size>,
+    /// Use only this provider
+    #[arg(long)]
+    pub(crate) provider: Option<Name>,
+    /// Use only this host
+    #[arg(long)]
+    pub(crate) host: Option<Name>,
+    /// A label that the host must have
+    #[arg(long = "require", value_name = "KEY=VALUE", value_parser = pair)]
+    pub(crate) requires: Vec<(String, String)>,
+    /// A custom resource that the VM takes
+    #[arg(long = "resource", value_name = "NAME=COUNT", value_parser = pair)]
+    pub(crate) resources: Vec<(String, String)>,
+    /// A storage class that the host must have
+    #[arg(long)]
+    pub(crate) storage_class: Option<Name>,
+    /// Use only hosts that allow control-plane VMs
+    #[arg(long)]
+    pub(crate) control_plane: bool,
+    /// A label of the VM's own
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = pair)]
+    pub(crate) labels: Vec<(String, String)>,
+    /// Higher leaves the queue sooner
+    #[arg(long, default_value_t = 0, allow_negative_numbers = true)]
+    pub(crate) priority: i32,
+    /// What to do when its host is lost
+    #[arg(long, default_value = "wait", value_parser = ["wait", "replace"], ignore_case = true)]
+    pub(crate) on_host_lost: String,
+    /// Boot it again on the same disk when it ends
+    #[arg(long, value_parser = ["never", "on-failure", "always"], ignore_case = true)]
+    pub(crate) restart: Option<String>,
+    /// Delete it this long after a host takes it
+    #[arg(long)]
+    pub(crate) ttl: Option<Ttl>,
+    /// Whether a cached image will do
+    #[arg(long, value_parser = ["if-not-present", "always"], ignore_case = true)]
+    pub(crate) pull_policy: Option<String>,
+    /// A script to run in the guest at each boot
+    #[arg(long, value_name = "FILE")]
+    pub(crate) script_file: Option<PathBuf>,
+    /// What to do when the script returns 0
+    #[arg(long, requires = "script_file", value_parser = ["keep", "stop", "delete"], ignore_case = true)]
+    pub(crate) then: Option<String>,
+    /// Never risk a second copy: only `host forget` lets it move
+    #[arg(long)]
+    pub(crate) at_most_once: bool,
+    /// An option for a provider, such as qemu.kernel=vmlinuz
+    #[arg(long = "option", value_name = "PLUGIN.KEY=VALUE", value_parser = setting)]
+    pub(crate) options: Vec<(String, Value)>,
+    /// Say what would happen, and change nothing
+    #[arg(long)]
+    pub(crate) dry_run: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Ports {
+    pub(crate) local: u16,
+    pub(crate) remote: u16,
+}
+
+impl FromStr for Ports {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (local, remote) = text.split_once(':').unwrap_or((text, text));
+        let ports = local.parse().ok().zip(remote.parse().ok().filter(|port| *port > 0));
+        ports
+            .map(|(local, remote)| Self { local, remote })
+            .ok_or("write it like 8080:80, or 0:80 for any free port")
+    }
+}

@@ -1,0 +1,201 @@
+//! The frames of a session, between the command line, any agents on the way, and the guest's host.
+
+use bytes::{Buf, Bytes};
+use futures::future::ready;
+use futures::{Sink, SinkExt, Stream, StreamExt, TryStreamExt};
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::sync::mpsc;
+use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::handshake::{client::generate_key, derive_accept_key};
+use tokio_tungstenite::tungstenite::protocol::{Message, Role, WebSocketConfig};
+
+const WAITING_FRAMES: usize = 4;
+const DATA_BYTES: usize = 32 << 10;
+const FRAME_BYTES: usize = 1 << 20;
+
+const DATA: u8 = 0;
+const ERRORS: u8 = 1;
+const CONTROL: u8 = 2;
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Opening {
+    /// With no `args`, the user's shell.
+    Exec {
+        #[serde(default)]
+        args: Vec<String>,
+        #[serde(default)]
+        terminal: Option<Terminal>,
+    },
+    Port(u16),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Terminal {
+    pub term: String,
+    pub columns: u16,
+    pub rows: u16,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Frame {
+    /// Standard input or output, or a port's bytes.
+    #[serde(skip)]
+    Data(Bytes),
+    /// Standard error.
+    #[serde(skip)]
+    Errors(Bytes),
+    /// The client's first frame.
+    Open(Opening),
+    /// The sender has no more data.
+    Eof {},
+    Resize {
+        columns: u16,
+        rows: u16,
+    },
+    Exit(i32),
+    Failed(String),
+}
+
+impl Frame {
+    fn encode(self) -> Bytes {
+        match self {
+            Self::Data(data) => [&[DATA], &data[..]].concat(),
+            Self::Errors(data) => [&[ERRORS], &data[..]].concat(),
+            control => [&[CONTROL], serde_json::json!(control).to_string().as_bytes()].concat(),
+        }
+        .into()
+    }
+
+    fn decode(mut bytes: Bytes) -> Self {
+        match bytes.try_get_u8() {
+            Ok(DATA) => Self::Data(bytes),
+            Ok(ERRORS) => Self::Errors(bytes),
+            _ => serde_json::from_slice(&bytes).unwrap_or_else(|error| {
+                Self::Failed(format!("a frame is not understood: {error}"))
+            }),
+        }
+    }
+}
+
+/// One end of a session. Each direction moves by itself, so neither can hold up the other.
+pub struct Pipe {
+    pub send: mpsc::Sender<Frame>,
+    pub receive: mpsc::Receiver<Frame>,
+}
+
+pub fn request_key() -> String {
+    generate_key()
+}
+
+pub fn accept_key(request_key: &[u8]) -> String {
+    derive_accept_key(request_key)
+}
+
+impl Pipe {
+    pub fn pair() -> (Self, Self) {
+        let ((near, from_near), (far, from_far)) =
+            (mpsc::channel(WAITING_FRAMES), mpsc::channel(WAITING_FRAMES));
+        (Self { send: near, receive: from_far }, Self { send: far, receive: from_near })
+    }
+
+    /// The transport is closed once this end is dropped and its frames are sent.
+    pub fn over<T, B, E>(transport: T) -> Self
+    where
+        T: Stream<Item = Result<B, E>> + Sink<Bytes> + Send + 'static,
+        B: Into<Bytes> + Send,
+        E: Send,
+    {
+        let ((mut sink, mut stream), (ours, Self { send, mut receive })) =
+            (transport.split(), Self::pair());
+        let outward = async move {
+            while let Some(frame) = receive.recv().await {
+                sink.send(frame.encode()).await.ok()?;
+            }
+            sink.close().await.ok()
+        };
+        let inward = async move {
+            let next = async {
+                while let Some(Ok(bytes)) = stream.next().await {
+                    // Read on even if nobody listens, or unread data would reset what we last sent.
+                    send.send(Frame::decode(bytes.into())).await.ok();
+                }
+            };
+            let linger = async {
+                send.closed().await;
+                tokio::time::sleep(std::time::Duration::from_secs(30)).await;
+            };
+            tokio::select! { () = next => {}, () = linger => {} }
+        };
+        tokio::spawn(async move { tokio::join!(outward, inward) });
+        ours
+    }
+
+    /// Over a connection whose WebSocket handshake is done.
+    pub async fn over_websocket(
+        socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        is_server: bool,
+    ) -> Self {
+        let role = if is_server { Role::Server } else { Role::Client };
+        let limits = WebSocketConfig::default()
+            .max_message_size(Some(FRAME_BYTES))
+            .read_buffer_size(DATA_BYTES);
+        let socket = WebSocketStream::from_raw_socket(socket, role, Some(limits)).await;
+        let binary = socket
+            .try_filter_map(|message| ready(Ok(message.is_binary().then(|| message.into_data()))));
+        Self::over(binary.with(|bytes| {
+            ready(Ok::<_, tokio_tungstenite::tungstenite::Error>(Message::Binary(bytes)))
+        }))
+    }
+
+    /// Passes frames both ways, until either end goes.
+    pub async fn splice(self, far: Self) {
+        let pass = async |mut from: mpsc::Receiver<Frame>, to: mpsc::Sender<Frame>| {
+            while let Some(frame) = from.recv().await {
+                // The other direction may still have its last frames to bring.
+                to.send(frame).await.ok();
+            }
+        };
+        tokio::select! {
+            () = pass(self.receive, far.send) => {}
+            () = pass(far.receive, self.send) => {}
+        }
+    }
+
+    /// Joins a byte stream to it, and returns the cause if the far end gave one.
+    pub async fn carry(self, stream: impl AsyncRead + AsyncWrite) -> Option<String> {
+        let ((reader, mut writer), Self { send, mut receive }) = (tokio::io::split(stream), self);
+        let outward = async {
+            pump(reader, &send, Frame::Data).await;
+            send.send(Frame::Eof {}).await
+        };
+        let inward = async {
+            loop {
+                match receive.recv().await.ok_or(None)? {
+                    Frame::Data(data) => writer.write_all(&data).await.map_err(|_| None)?,
+                    Frame::Eof {} => return writer.shutdown().await.map_err(|_| None),
+                    Frame::Failed(cause) => return Err(Some(cause)),
+                    _ => {}
+                }
+            }
+        };
+        // What has come is delivered even if nothing more can be sent.
+        tokio::try_join!(inward, async { Ok(outward.await.is_ok()) })
+            .map_or_else(|cause| cause, |_: ((), bool)| None)
+    }
+}
+
+/// Sends all that a reader gives.
+pub(crate) async fn pump(
+    reader: impl AsyncRead,
+    to: &mpsc::Sender<Frame>,
+    wrap: fn(Bytes) -> Frame,
+) {
+    let (mut reader, mut buffer) = (std::pin::pin!(reader), vec![0; DATA_BYTES]);
+    while let Ok(length @ 1..) = reader.read(&mut buffer).await
+        && to.send(wrap(Bytes::copy_from_slice(&buffer[..length]))).await.is_ok()
+    {}
+}

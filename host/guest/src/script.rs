@@ -1,0 +1,137 @@
+//! Runs a startup script, in a detached process of its own that outlives the agent.
+//!
+//! The script and its variables go to a shell's standard input as quoted words, so they are never
+//! read as code on the way, and are on no command line.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+use shoal_model::life::{Secret, is_variable};
+use shoal_model::{Name, clip};
+
+use crate::command::run_program;
+use crate::ssh::quote;
+use crate::{Entrance, Frame, Pipe, ssh};
+
+/// The helper's name for this work.
+pub const SCRIPT_TASK: &str = "script";
+/// The command that a script is fed to.
+pub const SHELL: [&str; 2] = ["sh", "-s"];
+/// Begins the last line of a run that failed through no fault of the script's.
+pub const FAULT_MARK: &str = "shoal: the script did not run to its end: ";
+/// As ssh does.
+const FAULT_CODE: i32 = 255;
+
+const HOOK_PATIENCE: Duration = Duration::from_secs(60);
+/// A guest's SSH server may restart just after it first answers, as cloud-init finishes.
+const LOGIN_TRIES: u32 = 10;
+
+#[derive(Serialize, Deserialize)]
+pub struct Script {
+    pub entrance: Entrance,
+    pub text: String,
+    /// `SHOAL_VM_NAME` and its like, which the hook gets too.
+    pub facts: BTreeMap<String, String>,
+    pub env: BTreeMap<String, Secret>,
+    /// It is run here, so that what it prints is never on disk.
+    pub hook: Option<(Name, Vec<String>)>,
+}
+
+/// Reads a [`Script`] from standard input, prints its output, and returns its exit code.
+pub async fn run_script() -> i32 {
+    let run = async { serde_json::from_reader::<_, Script>(io::stdin().lock())?.run().await };
+    run.await.unwrap_or_else(|error| {
+        writeln!(io::stdout(), "\n{FAULT_MARK}{}", format!("{error:#}").replace('\n', " ")).ok();
+        FAULT_CODE
+    })
+}
+
+impl Script {
+    async fn run(self) -> Result<i32> {
+        let mut env = self.facts.clone();
+        env.extend(self.env.iter().map(|(name, Secret(value))| (name.clone(), value.clone())));
+        if let Some((name, argv)) = &self.hook {
+            env.extend(
+                run_hook(argv, &self.facts)
+                    .await
+                    .with_context(|| format!("the hook {name} failed"))?,
+            );
+        }
+        let (Pipe { send, mut receive }, mut far) = Pipe::pair();
+        send.send(Frame::Data(program(&self.text, &env).into())).await?;
+        send.send(Frame::Eof {}).await?;
+        let run = async move {
+            let (route, credentials) = match &self.entrance {
+                Entrance::Program(route) => return run_program(route, &mut far).await,
+                Entrance::Ssh(route, credentials) => (route, credentials),
+            };
+            // Only the login is tried again. Once the script is sent, it may have had its effect.
+            let mut session = credentials.log_in(route).await;
+            for _ in 1..LOGIN_TRIES {
+                if session.is_err() {
+                    tokio::time::sleep(Duration::from_secs(2)).await;
+                    session = credentials.log_in(route).await;
+                }
+            }
+            ssh::run(&session?, &SHELL.map(String::from), None, &mut far).await
+        };
+        let print = async {
+            while let Some(Frame::Data(data) | Frame::Errors(data)) = receive.recv().await {
+                // A full disk costs the output, and must not cost the script.
+                io::stdout().write_all(&data).and_then(|()| io::stdout().flush()).ok();
+            }
+        };
+        tokio::join!(run, print).0
+    }
+}
+
+/// One block, which the shell reads whole before it runs any, so nothing can eat the rest.
+fn program(script: &str, env: &BTreeMap<String, String>) -> String {
+    let exports: String =
+        env.iter().map(|(name, value)| format!("export {name}={}\n", quote(value))).collect();
+    // By a login shell, so that the script finds the programs that its user would.
+    let start = if script.starts_with("#!") { r#"exec "$0""# } else { r#"set -e; . "$0""# };
+    format!(
+        "{{\nshoal_script=$(mktemp) || exit\ntrap 'rm -f \"$shoal_script\"' EXIT\n\
+         printf '%s\\n' {} >\"$shoal_script\" && chmod 700 \"$shoal_script\" || exit\n\
+         (\n{exports}exec \"${{SHELL:-/bin/sh}}\" -l -c '{start}' \"$shoal_script\"\n)\nexit\n}} </dev/null 2>&1\n",
+        quote(script)
+    )
+}
+
+/// Its output is `NAME=VALUE` lines, or a JSON object of text.
+async fn run_hook(
+    argv: &[String],
+    facts: &BTreeMap<String, String>,
+) -> Result<BTreeMap<String, String>> {
+    let (program, args) = argv.split_first().context("it names no program")?;
+    let mut command = tokio::process::Command::new(program);
+    let running = command.args(args).envs(facts).stdin(Stdio::null()).kill_on_drop(true).output();
+    let output =
+        tokio::time::timeout(HOOK_PATIENCE, running).await.ok().context("it took over a minute")?;
+    let output = output.with_context(|| format!("cannot run {program}"))?;
+    if !output.status.success() {
+        // To the script's log alone, since the cause goes into events and this may hold a secret.
+        io::stdout()
+            .write_all(clip(String::from_utf8_lossy(&output.stderr).into(), 4096).as_bytes())
+            .ok();
+        bail!("it ended with {}; `shoal logs` has what it said", output.status);
+    }
+    let text = String::from_utf8(output.stdout).ok().context("its output is not UTF-8 text")?;
+    let pair = |line: &str| line.split_once('=').map(|(name, value)| (name.into(), value.into()));
+    let variables: Option<BTreeMap<String, String>> = match text.trim_start().starts_with('{') {
+        true => serde_json::from_str(&text).ok(),
+        false => text.lines().filter(|line| !line.trim().is_empty()).map(pair).collect(),
+    };
+    let variables =
+        variables.context("it must print NAME=VALUE lines, or a JSON object of text")?;
+    ensure!(
+        variables.iter().all(|(name, value)| is_variable(name, value)),
+        "it printed a name that no variable can have"
+    );
+    Ok(variables)
+}

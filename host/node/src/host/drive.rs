@@ -1,0 +1,172 @@
+//! One round of a tender with a VM that is held: it steps the VM, and records what came of that.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use shoal_cluster::kinds::{Answer, Yielded};
+use shoal_cluster::{Marks, Write};
+use shoal_model::life::{Restart, Then};
+use shoal_model::provider::{Goal, ProviderError, State as Seen};
+use shoal_model::{Phase, Power, Rejection, Rule, Subject, Uid};
+
+use super::admit::placed_elsewhere;
+use super::holding::Holding;
+use super::tend::Memory;
+use super::wish::Wish;
+use crate::Node;
+use crate::error::Result;
+
+/// However soon a provider asks to be called again.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
+/// While a guest has not answered, or its script runs.
+const VISIT_GAP: Duration = Duration::from_secs(1);
+
+impl Node {
+    /// Takes one step with a VM that a host here holds.
+    pub(super) async fn drive(
+        self: &Arc<Self>,
+        uid: Uid,
+        memory: &mut Memory,
+    ) -> Result<Option<Duration>> {
+        let Some(mut holding) = memory.holding.clone() else { return Ok(None) };
+        let mut wish = self.wish(uid, &holding);
+        if let Some((host, id)) = wish.misdirected.take() {
+            let subject = Subject::vm(&holding.spec.name, uid);
+            self.publish(self.refusal(subject, uid, id, placed_elsewhere(&host, &holding.host)))
+                .await?;
+        }
+        // On disk first, so that a crash cannot make one start into two boots, or undo a removal.
+        holding.heed(&wish, self.now());
+        holding.restart_if_due(&wish, self.now());
+        self.save(uid, &holding, &mut wish, memory).await?;
+        let expiry = self.retire_if_due(uid, &holding, &wish).await?;
+        let pause = self.step(uid, holding, wish, memory).await?;
+        Ok(pause.into_iter().chain(expiry).min())
+    }
+
+    async fn step(
+        self: &Arc<Self>,
+        uid: Uid,
+        mut holding: Holding,
+        mut wish: Wish,
+        memory: &mut Memory,
+    ) -> Result<Option<Duration>> {
+        let goal = match (holding.power, holding.back_off_left(self.now())) {
+            _ if wish.power.is_none() || wish.yielded == Some(Yielded::Leaving) => Goal::Deleted,
+            _ if holding.held.ended => return Ok(None),
+            (Power::Running, _) if holding.sequel() == Then::Stop => Goal::Stopped,
+            (Power::Running, None) => Goal::Running,
+            (Power::Running, left) => return Ok(left),
+            (Power::Stopped, _) => Goal::Stopped,
+        };
+        let provider = self.provider_of(&holding.host, &holding.held.provider);
+        let outcome = match &provider {
+            Some(provider) => provider.step(&holding.order(uid), goal).await,
+            None => Err(ProviderError::TryAgain(format!(
+                "{} no longer has the provider {}; put it back in agent.toml",
+                holding.host, holding.held.provider
+            ))),
+        };
+        let mut pause = match outcome {
+            // A copy that was to be kept may turn out to have nothing to keep.
+            Ok(report)
+                if report.state == Seen::Absent
+                    && (goal == Goal::Deleted || wish.yielded.is_some()) =>
+            {
+                self.let_go(uid, holding, &wish).await?;
+                *memory = Memory::default();
+                // It may have been assigned here again meanwhile.
+                return Ok(self.owes_answer(&self.state.lock(), uid).then_some(SHORTEST_PAUSE));
+            }
+            Ok(report) => {
+                let (again, at_goal) =
+                    (report.again, goal == Goal::Running && report.state == Seen::Running);
+                holding.note_report(goal, report, self.now());
+                if again.is_some() || at_goal {
+                    memory.failures = 0;
+                }
+                // A VM that is off its goal is looked at again, whether or not its provider asks.
+                again.or_else(|| (!at_goal).then(|| memory.retry()))
+            }
+            Err(error) => {
+                holding.note_error(goal, error, self.now());
+                Some(memory.retry())
+            }
+        };
+        self.save(uid, &holding, &mut wish, memory).await?;
+        if let Some(provider) = provider.filter(|_| {
+            goal == Goal::Running && holding.held.phase == Phase::Running && holding.awaits_guest()
+        }) {
+            let reach = provider.visit(&holding.order(uid), &holding.held.reach).await;
+            holding.note_reach(reach, self.now());
+            self.save(uid, &holding, &mut wish, memory).await?;
+            let soon = if holding.awaits_guest() { VISIT_GAP } else { SHORTEST_PAUSE };
+            pause = pause.into_iter().chain([soon]).min();
+        }
+        Ok(match goal != Goal::Deleted && holding.held.ended {
+            // The next round restarts or deletes it.
+            true => (wish.restart != Restart::Never || holding.sequel() == Then::Delete)
+                .then_some(SHORTEST_PAUSE),
+            false => pause.map(|pause| pause.max(SHORTEST_PAUSE)),
+        })
+    }
+
+    /// Commits the holding and its claim, if they have changed.
+    async fn save(
+        self: &Arc<Self>,
+        uid: Uid,
+        holding: &Holding,
+        wish: &mut Wish,
+        memory: &mut Memory,
+    ) -> Result<()> {
+        let is_reinstated = std::mem::take(&mut wish.is_reinstated);
+        let Some(saved) =
+            memory.holding.as_ref().filter(|saved| is_reinstated || *saved != holding)
+        else {
+            return Ok(());
+        };
+        let mut write = self.holding_write(uid, holding, wish.answers);
+        let held = &holding.held;
+        let is_trouble = matches!(held.phase, Phase::Failed | Phase::Unknown)
+            || ["delete-failed", "back-off"].contains(&&*held.reason);
+        if held.reason != saved.held.reason && (is_trouble || held.phase != saved.held.phase) {
+            let subject = Subject::vm(&holding.spec.name, uid);
+            let detail =
+                if held.message.is_empty() { String::new() } else { format!(": {}", held.message) };
+            let message = format!("{} on {}{detail}", held.phase, holding.host);
+            let event = if is_trouble { Self::warning } else { Self::event };
+            write.events.push(event(self, subject, &held.reason, message));
+        }
+        if let Some(yielded) = held.yielded.filter(|_| held.yielded != saved.held.yielded)
+            && holding.giving_up.is_none()
+        {
+            let (reason, fate) = match yielded {
+                Yielded::Leaving => ("copy-removed", "is removed"),
+                Yielded::Kept => ("copy-kept", "is stopped, and its disk is kept"),
+            };
+            let message =
+                format!("another host has it now, so the copy on {} {fate}", holding.host);
+            write.events.push(self.warning(Subject::vm(&holding.spec.name, uid), reason, message));
+        }
+        self.publish(write).await?;
+        memory.holding = Some(holding.clone());
+        Ok(())
+    }
+
+    /// The provider has confirmed that the VM is absent, so its room is free.
+    async fn let_go(self: &Arc<Self>, uid: Uid, holding: Holding, wish: &Wish) -> Result<()> {
+        let Holding { host, spec, held, giving_up, .. } = holding;
+        let write = match (wish.power.and(wish.answers), giving_up) {
+            (Some(answers), Some(cause)) => {
+                let rejection =
+                    Rejection::new(&host, Rule::NoRoom, format!("{}: {cause}", held.provider));
+                self.refusal(Subject::vm(&spec.name, uid), uid, answers, rejection)
+            }
+            (Some(answers), None) => Write::of([self.claim(uid, &host, answers, Answer::Released)]),
+            (None, _) => Write::of([Marks::of(uid)]),
+        };
+        // Freed first: the commit prompts queued VMs, which must find the room there.
+        self.free_room(uid);
+        self.publish(Write { holding: Some((uid, None)), ..write }).await
+    }
+}

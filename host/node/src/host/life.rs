@@ -1,0 +1,122 @@
+//! What a host does with a VM beyond stepping it: its script's outcome, restarts and its end.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use shoal_cluster::kinds::Deletion;
+use shoal_cluster::{Record, Write};
+use shoal_model::life::{Reach, Restart, Then};
+use shoal_model::{Phase, Power, Subject, Timestamp, Uid, format_duration};
+use shoal_placement::backoff;
+
+use super::holding::Holding;
+use super::wish::Wish;
+use crate::Node;
+use crate::error::Result;
+
+const FIRST_RESTART: Duration = Duration::from_secs(1);
+const LONGEST_RESTART: Duration = Duration::from_secs(300);
+/// A boot that lasts this long ends a run of failures.
+const STEADY: Duration = Duration::from_secs(600);
+/// A sleep does not follow the wall clock, which may jump.
+const LONGEST_SLEEP: Duration = Duration::from_secs(600);
+
+impl Holding {
+    /// Forgets all that belonged to the last boot.
+    pub(super) fn begin_boot(&mut self) {
+        (self.held.ended, self.held.started_at, self.held.exit_code) = (false, None, None);
+        let is_watched = self.spec.login.is_some() || self.spec.startup.is_some();
+        self.held.reach = if is_watched { Reach::Waiting(String::new()) } else { Reach::Unwatched };
+        self.boot_at = None;
+    }
+
+    pub(super) fn awaits_guest(&self) -> bool {
+        matches!(self.held.reach, Reach::Waiting(_) | Reach::ScriptRuns)
+    }
+
+    /// What is to become of it, now that its script has returned 0.
+    pub(super) fn sequel(&self) -> Then {
+        let startup = self.spec.startup.as_ref().filter(|_| self.held.exit_code == Some(0));
+        startup.map_or(Then::Keep, |startup| startup.then)
+    }
+
+    pub(super) fn note_reach(&mut self, reach: Reach, now: Timestamp) {
+        if matches!(self.held.reach, Reach::Waiting(_)) != matches!(reach, Reach::Waiting(_)) {
+            self.held.ready_changed_at = now;
+        }
+        if let Reach::ScriptEnded { code, message } = &reach {
+            self.held.exit_code = *code;
+            // A guest whose script failed is left as it is, to be looked into.
+            let end = match (*code, self.sequel()) {
+                (Some(0), Then::Delete) => Some((Phase::Succeeded, "succeeded")),
+                (Some(0), _) => None,
+                _ => Some((Phase::Failed, "script-failed")),
+            };
+            if let Some((phase, reason)) = end {
+                self.enter(phase, reason, message.clone(), now);
+                self.held.ended = true;
+            }
+        }
+        self.held.reach = reach;
+    }
+
+    /// Turns a boot that ended by itself into the next one, if the VM asks for that.
+    pub(super) fn restart_if_due(&mut self, wish: &Wish, now: Timestamp) {
+        let is_due = match wish.restart {
+            Restart::Never => false,
+            Restart::OnFailure => self.held.phase == Phase::Failed,
+            Restart::Always => self.sequel() != Then::Delete,
+        };
+        let is_wanted = wish.power == Some(Power::Running) && wish.yielded.is_none();
+        if !(is_due && is_wanted && self.held.ended) {
+            return;
+        }
+        if self.held.started_at.is_some_and(|at| now.since(at) >= STEADY) {
+            self.setbacks = 0;
+        }
+        let delay = backoff(FIRST_RESTART, self.setbacks, LONGEST_RESTART);
+        let cause =
+            if self.held.message.is_empty() { &self.held.reason } else { &self.held.message };
+        let message = format!("restarting after {}: {cause}", format_duration(delay));
+        self.begin_boot();
+        (self.setbacks, self.boot_at) = (self.setbacks + 1, Some(now.plus(delay)));
+        self.held.restart_count = self.held.restart_count.saturating_add(1);
+        self.held.restarted_at = Some(now);
+        self.enter(Phase::Starting, "back-off", message, now);
+    }
+
+    /// How long its back-off has to go. A clock that was set back must not make that longer.
+    pub(super) fn back_off_left(&self, now: Timestamp) -> Option<Duration> {
+        let left = self.boot_at?.since(now);
+        (!left.is_zero() && left <= LONGEST_RESTART).then_some(left)
+    }
+}
+
+impl Node {
+    /// Deletes a VM whose time is up or whose work is done. Otherwise says when to ask again.
+    pub(super) async fn retire_if_due(
+        self: &Arc<Self>,
+        uid: Uid,
+        holding: &Holding,
+        wish: &Wish,
+    ) -> Result<Option<Duration>> {
+        // A copy that has been replaced has no say over the VM.
+        if wish.power.is_none() || !wish.is_assigned_here {
+            return Ok(None);
+        }
+        let left =
+            wish.ttl.map(|ttl| (ttl, holding.held.scheduled_at.plus(ttl.0).since(self.now())));
+        let (reason, message) = match left {
+            _ if holding.sequel() == Then::Delete => {
+                ("deleted", "deleted, as its script is done".into())
+            }
+            Some((ttl, Duration::ZERO)) => {
+                ("expired", format!("deleted, as its ttl of {ttl} is up"))
+            }
+            left => return Ok(left.map(|(_, left)| left.min(LONGEST_SLEEP))),
+        };
+        let event = self.event(Subject::vm(&holding.spec.name, uid), reason, message);
+        let deletion = Record::new(uid, &Deletion { at: self.now() });
+        self.publish(Write::of([deletion]).with_event(event)).await.map(|()| None)
+    }
+}

@@ -1,0 +1,99 @@
+//! Changes a VM in place.
+
+use std::sync::Arc;
+
+use shoal_cluster::kinds::{Answer, Claim, Intent, Vouch};
+use shoal_cluster::{Body, Record, Standing, VmEntry, Write};
+use shoal_model::api::Vm;
+use shoal_model::{Name, Power, Subject, Uid, VmSpec};
+
+use crate::error::Result;
+use crate::vms::{changed_meanwhile, no_such_vm};
+use crate::{Create, Node, Outcome, Stored};
+
+impl Node {
+    /// Stops a VM or starts it. A start also boots one that has shut down or failed.
+    pub async fn set_power(
+        self: &Arc<Self>,
+        name: Name,
+        power: Power,
+    ) -> Result<(Stored<Vm>, Outcome)> {
+        let node = self.clone();
+        self.take_request(async move {
+            node.refresh_vm(&name).await?;
+            let uid = node.live_uid_of(&name).ok_or_else(|| no_such_vm(&name))?;
+            let Intent { spec, .. } = node.intent(uid).await?.ok_or_else(changed_meanwhile)?;
+            let spec = Arc::new(VmSpec { power, ..Arc::unwrap_or_clone(spec) });
+            node.update(uid, spec, Create::default(), power == Power::Running).await
+        })
+        .await
+    }
+
+    /// Refuses a change that the VM's provider cannot carry out.
+    fn check_provider(&self, records: &[Record], spec: &VmSpec) -> Result<()> {
+        let fleet = &self.state.lock().index.fleet;
+        for Claim { host, answer, .. } in records.iter().filter_map(Record::read) {
+            let (Answer::Held(held), Some(fronted)) = (answer, fleet.hosts().get(&host)) else {
+                continue;
+            };
+            // One that is not ready may not have said what it can do.
+            let provider =
+                fronted.host.providers.iter().find(|one| one.name == held.provider && one.ready);
+            provider.map(|provider| provider.check_stop(spec)).transpose()?;
+        }
+        Ok(())
+    }
+
+    /// Stores a VM's records for a request that did not create it. The create may yet be withdrawn,
+    /// and must not take this acknowledged write with it.
+    pub(crate) async fn vouch(
+        self: &Arc<Self>,
+        name: &Name,
+        uid: Uid,
+        mut write: Write,
+    ) -> Result<usize> {
+        if Record::find::<Vouch>(&write.records).is_none() {
+            write.records.push(Record::new(uid, &Vouch {}));
+        }
+        // If the withdrawal got here first, its mark may be on the way.
+        self.replicate(name, Write { unless_withdrawn: Some(uid), ..write }).await
+    }
+
+    pub(crate) async fn update(
+        self: &Arc<Self>,
+        uid: Uid,
+        spec: Arc<VmSpec>,
+        how: Create,
+        revives: bool,
+    ) -> Result<(Stored<Vm>, Outcome)> {
+        let mut records = self.bundle(uid).await?;
+        let old: Intent = Record::find(&records).ok_or_else(changed_meanwhile)?;
+        let name = old.spec.name.clone();
+        // It may have been named by its alias.
+        let spec = Arc::new(VmSpec { name: name.clone(), ..Arc::unwrap_or_clone(spec) });
+        old.spec.check_update(&spec)?;
+        let has_ended = matches!(VmEntry::of(&records).standing(), Standing::Admitted(_, copy) if copy.ended && copy.boot >= old.boot);
+        let boots = spec.power == Power::Running
+            && (old.spec.power == Power::Stopped || (revives && has_ended));
+        let outcome =
+            if old.spec == spec && !boots { Outcome::Unchanged } else { Outcome::Updated };
+        let mut events = Vec::new();
+        if outcome == Outcome::Updated {
+            self.check_provider(&records, &spec)?;
+            let boot = old.boot.saturating_add(boots.into());
+            let intent =
+                Intent { spec, boot, generation: old.generation + 1, writer: self.me, ..old };
+            events.push(self.event(Subject::vm(&name, uid), "updated", "updated".into()));
+            records.retain(|record| record.kind != Intent::KIND);
+            records.push(Record::new(uid, &intent));
+        }
+        if how.dry_run {
+            return Ok((
+                Stored { value: self.view(&records).ok_or_else(changed_meanwhile)?, copies: 0 },
+                outcome,
+            ));
+        }
+        let copies = self.vouch(&name, uid, Write { events, ..Write::of(records) }).await?;
+        Ok((Stored { value: self.settled_view(uid, how).await?, copies }, outcome))
+    }
+}

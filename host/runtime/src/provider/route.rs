@@ -1,0 +1,142 @@
+//! A way into a guest that a provider named and its grants allow.
+
+use std::io;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use shoal_model::provider::{Order, ProviderError};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpStream, UnixStream};
+use tokio::process::Child;
+use wasmtime::Store;
+
+use super::bindings::guest::exports::shoal::plugin::guest;
+use super::imports::Instance;
+use super::supervisor::Launch;
+use super::{Answer, ProviderPlugin};
+
+const ROUTE_DEADLINE: Duration = Duration::from_secs(15);
+const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
+
+pub enum Target {
+    Port(u16),
+    /// A command, without SSH.
+    Exec(Vec<String>),
+}
+
+/// It can be handed to another process, which need check nothing.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Route(Way);
+
+#[derive(Debug, Serialize, Deserialize)]
+enum Way {
+    Tcp(String),
+    Unix(PathBuf),
+    Program(Launch),
+}
+
+pub trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Duplex for T {}
+
+impl ProviderPlugin {
+    /// None if this VM has no such route.
+    pub async fn route(&self, order: &Order, target: Target) -> Answer<Option<Route>> {
+        let Some(exports) = &self.exports.guest else { return Ok(None) };
+        let target = match target {
+            Target::Port(port) => guest::Target::Port(port),
+            Target::Exec(args) => {
+                guest::Target::Exec(guest::Invocation { args, env: Vec::new(), terminal: false })
+            }
+        };
+        let vm = self.vm(order);
+        let find = async |store: &mut Store<Instance>| {
+            let instance = exports.instantiate_async(&mut *store).await?;
+            instance.shoal_plugin_guest().call_find_route(store, &vm, &target).await
+        };
+        let Some(route) = self.call(ROUTE_DEADLINE, find).await? else { return Ok(None) };
+        let (services, access) = (&self.services, &self.services.config.access);
+        let way = match route {
+            guest::Route::Tcp(address) => access.socket(&address).map(|()| Way::Tcp(address)),
+            guest::Route::Unix(path) if path.starts_with('/') => {
+                access.socket(&path).map(|()| Way::Unix(path.into()))
+            }
+            guest::Route::Unix(path) => services.own_path(&path).map(Way::Unix),
+            guest::Route::Program(command) => services.launch(&command).map(Way::Program),
+            guest::Route::Upgrade(_) => {
+                return Err(ProviderError::Failed(
+                    "this agent cannot follow a route by HTTP upgrade".into(),
+                ));
+            }
+        };
+        way.map(|way| Some(Route(way))).map_err(|fault| ProviderError::TryAgain(fault.into_text()))
+    }
+}
+
+impl Route {
+    pub async fn connect(&self) -> io::Result<Box<dyn Duplex>> {
+        match &self.0 {
+            Way::Tcp(address) => {
+                let connected =
+                    tokio::time::timeout(CONNECT_PATIENCE, TcpStream::connect(address)).await;
+                let stream = connected.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()));
+                let stream =
+                    stream.map_err(|error| explain(&error, address, std::env::consts::OS))?;
+                stream.set_nodelay(true)?;
+                Ok(Box::new(stream))
+            }
+            Way::Unix(path) => Ok(Box::new(UnixStream::connect(path).await?)),
+            Way::Program(_) => {
+                let mut child = self.spawn(Stdio::null())?;
+                let (stdin, stdout) =
+                    child.stdin.take().zip(child.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
+                // The reader owns the child, which is killed when the stream is dropped.
+                let reader = tokio_util::io::InspectReader::new(stdout, move |_| _ = &child);
+                Ok(Box::new(tokio::io::join(reader, stdin)))
+            }
+        }
+    }
+
+    /// Runs a route that is a program. It is killed when dropped.
+    pub fn spawn(&self, stderr: Stdio) -> io::Result<Child> {
+        let Way::Program(launch) = &self.0 else {
+            return Err(io::Error::other("the provider's route for a command must be a program"));
+        };
+        launch
+            .command()
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(stderr)
+            .kill_on_drop(true)
+            .spawn()
+    }
+}
+
+/// macOS 15 denies the local network with the same error as a missing route.
+fn explain(error: &io::Error, address: &str, os: &str) -> io::Error {
+    let hint = match (error.kind(), os) {
+        (io::ErrorKind::HostUnreachable, "macos") => {
+            "; if the guest is up, give shoal the Local Network permission in System Settings, under Privacy & Security"
+        }
+        _ => "",
+    };
+    io::Error::new(error.kind(), format!("cannot connect to {address}: {error}{hint}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_route_to_host_names_the_permission_on_a_mac_only() {
+        let says = |kind: io::ErrorKind, os| {
+            explain(&kind.into(), "guest:22", os).to_string().contains("Local Network")
+        };
+        assert!(says(io::ErrorKind::HostUnreachable, "macos"));
+        assert!(
+            !says(io::ErrorKind::HostUnreachable, "linux")
+                && !says(io::ErrorKind::ConnectionRefused, "macos")
+        );
+    }
+}
