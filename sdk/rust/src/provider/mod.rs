@@ -3,21 +3,25 @@
 //! Every call runs in a fresh instance and may be repeated, so look at what exists, do the next
 //! thing that is missing, and return. Leave anything slow to a [`Job`](crate::agent::Job).
 
+mod cloud_init;
 mod error;
 mod guest;
 mod images;
 mod inventory;
 mod report;
+mod spec;
 mod vm;
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+pub use cloud_init::CloudInit;
 pub use error::{Error, Result};
 pub use guest::{Chunk, Guest, Invocation, Route, Target};
 pub use images::{Images, Progress};
 pub use inventory::{Amount, Description, Owned};
 pub use report::{Report, State};
+pub use spec::{HostDir, Login};
 pub use vm::{Goal, Vm};
 
 /// A back end. The type is deserialized from the provider's `settings` for each call.
