@@ -9,6 +9,15 @@ use shoal_sdk::provider::{Error, Result, Vm};
 use crate::tool;
 
 const MIB: u64 = 1 << 20;
+/// How files begin that would pass for raw disks, and never boot.
+const FOREIGN: [(&[u8], &str); 6] = [
+    (b"\xfd7zXZ", "an xz archive"),
+    (b"\x1f\x8b\x08", "a gzip archive"),
+    (b"\x28\xb5\x2f\xfd", "a zstd archive"),
+    (b"PK\x03\x04", "a zip archive"),
+    (b"KDMV", "a VMDK"),
+    (b"vhdxfile", "a VHDX"),
+];
 
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -17,21 +26,65 @@ struct ImageInfo {
     virtual_size: u64,
 }
 
+/// What an overlay is made from.
+pub(crate) enum Base {
+    /// The real path of a file that the host's owner put there.
+    Local(String),
+    /// A path within the provider's folder.
+    Pulled(String),
+}
+
+fn path(folder: &str) -> String {
+    format!("{folder}/disk.qcow2")
+}
+
+/// Whether the overlay is there. For a VM that has run, it must be.
+pub(crate) fn exists(vm: &Vm, folder: &str) -> Result<bool> {
+    match files::exists(&path(folder))? {
+        false if vm.has_run => Err(gone()),
+        is_there => Ok(is_there),
+    }
+}
+
 /// Makes the overlay in `folder` unless it is there, and returns its absolute path.
-pub(crate) fn ensure(vm: &Vm, folder: &str, base: &str) -> Result<String> {
-    let disk = format!("{folder}/disk.qcow2");
-    if !files::exists(&disk)? {
-        if vm.has_run {
-            return Err(gone());
-        }
-        let (format, bytes) = measure(vm, base)?;
+pub(crate) fn ensure(vm: &Vm, folder: &str, base: &Base) -> Result<String> {
+    if !exists(vm, folder)? {
+        let (base, format) = match base {
+            Base::Local(path) => (path.clone(), None),
+            Base::Pulled(path) => (format!("{}/{path}", files::root()), Some(vet(folder, path)?)),
+        };
+        let (format, bytes) = measure(vm, &base, format)?;
         // Renamed into place, so that a disk which exists is whole.
         let partial = format!("{folder}/partial.qcow2");
         let size = bytes.to_string();
-        qemu_img(&["create", "-q", "-f", "qcow2", "-b", base, "-F", &format, &partial, &size])?;
-        files::rename(&partial, &disk)?;
+        qemu_img(&["create", "-q", "-f", "qcow2", "-b", &base, "-F", &format, &partial, &size])?;
+        files::rename(&partial, &path(folder))?;
     }
-    Ok(format!("{}/{disk}", files::root()))
+    Ok(format!("{}/{}", files::root(), path(folder)))
+}
+
+/// The format of a pulled image. It is read from the first bytes, since QEMU would open any file
+/// of the host that an image names, and show it to the guest.
+fn vet(folder: &str, image: &str) -> Result<&'static str> {
+    let copy = format!("{folder}/head");
+    let (from, to) = (format!("if={image}"), format!("of={copy}"));
+    qemu_img(&["dd", "-f", "raw", "-O", "raw", "bs=512", "count=1", &from, &to])?;
+    let mut head = files::read(&copy)?;
+    files::remove(&copy)?;
+    head.resize(512, 0);
+    if let Some((_, kind)) = FOREIGN.iter().find(|(magic, _)| head.starts_with(magic)) {
+        return Err(Error::invalid("image", format!("it is {kind}; serve it as qcow2 or raw")));
+    }
+    if !head.starts_with(b"QFI\xfb") {
+        return Ok("raw");
+    }
+    let (has_backing_file, has_data_file) =
+        (head[8..16] != [0; 8], head[7] > 2 && head[79] & 4 != 0);
+    if has_backing_file || has_data_file {
+        let why = "it refers to another file; make it whole with `qemu-img convert`";
+        return Err(Error::invalid("image", why));
+    }
+    Ok("qcow2")
 }
 
 pub(crate) fn gone() -> Error {
@@ -39,8 +92,10 @@ pub(crate) fn gone() -> Error {
 }
 
 /// The base image's format, and the size of the VM's disk in bytes.
-pub(crate) fn measure(vm: &Vm, base: &str) -> Result<(String, u64)> {
-    let info: ImageInfo = serde_json::from_str(&qemu_img(&["info", "--output=json", base])?)
+pub(crate) fn measure(vm: &Vm, base: &str, format: Option<&str>) -> Result<(String, u64)> {
+    let mut args = vec!["info", "--output=json"];
+    args.extend(format.into_iter().flat_map(|format| ["-f", format]).chain([base]));
+    let info: ImageInfo = serde_json::from_str(&qemu_img(&args)?)
         .map_err(|_| Error::Failed(format!("qemu-img gave no format and size; check {base}")))?;
     let bytes = vm.disk_mib.map_or(info.virtual_size, |mib| mib * MIB);
     if bytes < info.virtual_size {
@@ -49,6 +104,11 @@ pub(crate) fn measure(vm: &Vm, base: &str) -> Result<(String, u64)> {
         return Err(Error::invalid("disk", why));
     }
     Ok((info.format, bytes))
+}
+
+/// Whether this host can make disks at all.
+pub(crate) fn check_tool() -> Result<()> {
+    qemu_img(&["--version"]).map(drop)
 }
 
 fn qemu_img(args: &[&str]) -> Result<String> {

@@ -1,12 +1,14 @@
 //! QEMU's command line.
 
+use std::net::Ipv4Addr;
+
 use serde::Deserialize;
 use serde_json::json;
 use shoal_sdk::agent::{Command, context};
 use shoal_sdk::provider::{Error, Result, Vm};
 
-use crate::Qemu;
 use crate::plan::Plan;
+use crate::{Qemu, monitor, shares};
 
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -25,6 +27,7 @@ pub(crate) struct Platform {
     arm: bool,
     mac: bool,
     firmware: Option<String>,
+    ports_address: Ipv4Addr,
 }
 
 impl Platform {
@@ -49,6 +52,7 @@ impl Platform {
             arm: machine.arch == "aarch64",
             mac,
             firmware: settings.firmware.clone(),
+            ports_address: settings.ports_address,
         })
     }
 
@@ -64,9 +68,15 @@ impl Platform {
         }
     }
 
-    /// `disk` is the overlay's path. Users' text goes only where QEMU takes a whole argument or
-    /// JSON, because a comma would start another option anywhere else.
-    pub(crate) fn command(&self, vm: &Vm, plan: &Plan, disk: Option<&str>) -> Command {
+    /// `disk` and `seed` are paths. Users' text goes only where QEMU takes a whole argument or
+    /// JSON, or is escaped, because a comma would start another option.
+    pub(crate) fn command(
+        &self,
+        vm: &Vm,
+        plan: &Plan,
+        disk: Option<&str>,
+        seed: Option<&str>,
+    ) -> Command {
         let mut command = Command::new(&self.program).args(["-nodefaults", "-no-user-config"]);
         let mut add = |flag: &str, value: &str| command.args.extend([flag.into(), value.into()]);
         // A VM's name cannot hold a comma.
@@ -78,15 +88,28 @@ impl Platform {
         add("-m", &format!("{}M", vm.memory_mib));
         add("-display", "none");
         add("-serial", "stdio");
+        add("-qmp", &format!("unix:{},server=on,wait=off", monitor::socket(&vm.uid)));
         add("-device", "virtio-rng-pci");
         let restrict = if plan.isolated { "on" } else { "off" };
-        add("-netdev", &format!("user,id=net,restrict={restrict}"));
+        let rules =
+            plan.ports.iter().map(|port| format!(",hostfwd={}", port.rule(self.ports_address)));
+        add("-netdev", &format!("user,id=net,restrict={restrict}{}", rules.collect::<String>()));
         add("-device", "virtio-net-pci,netdev=net,romfile=");
         if let Some(path) = disk {
             let file = json!({ "driver": "file", "filename": path });
             let node = json!({ "driver": "qcow2", "node-name": "root", "file": file });
             add("-blockdev", &node.to_string());
             add("-device", "virtio-blk-pci,drive=root,bootindex=1");
+        }
+        if let Some(path) = seed {
+            let node = json!({ "driver": "vvfat", "node-name": "seed", "dir": path, "label": "CIDATA", "read-only": true });
+            add("-blockdev", &node.to_string());
+            add("-device", "virtio-blk-pci,drive=seed");
+        }
+        for (index, dir) in plan.host_dirs.iter().enumerate() {
+            let [fsdev, device] = shares::options(index, dir);
+            add("-fsdev", &fsdev);
+            add("-device", &device);
         }
         if let Some(kernel) = &plan.kernel {
             let console = if self.arm { "console=ttyAMA0" } else { "console=ttyS0" };

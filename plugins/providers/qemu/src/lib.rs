@@ -4,25 +4,34 @@
 
 mod console;
 mod disk;
+mod halt;
+mod hash;
+mod images;
 mod launch;
 mod lifecycle;
+mod monitor;
 mod plan;
+mod ports;
+mod seed;
+mod shares;
 #[cfg(test)]
 mod tests;
 mod tool;
 
+use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use serde::Deserialize;
 use shoal_sdk::agent::{Command, Fault};
 use shoal_sdk::provider::{
-    Amount, Chunk, Description, Error, Goal, Guest, Owned, Provider, Report, Result, Vm,
+    Amount, Chunk, Description, Error, Goal, Guest, Images, Owned, Progress, Provider, Report,
+    Result, Route, Target, Vm,
 };
 
 use launch::{Accelerator, Platform};
-use plan::Plan;
+use plan::{Image, Plan};
 
-#[derive(Default, Deserialize)]
+#[derive(Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Qemu {
     /// Where kernels and disk images may come from. The agent enforces it.
@@ -31,6 +40,28 @@ struct Qemu {
     accelerator: Accelerator,
     /// Firmware for booting a disk, which Arm machines need.
     firmware: Option<String>,
+    /// Where the host listens for `options.ports`.
+    ports_address: Ipv4Addr,
+    /// How long a guest has to shut down once its power button is pressed.
+    stop_grace_seconds: u32,
+}
+
+impl Default for Qemu {
+    fn default() -> Self {
+        Self {
+            _image_dirs: Vec::new(),
+            accelerator: Accelerator::Auto,
+            firmware: None,
+            ports_address: Ipv4Addr::LOCALHOST,
+            stop_grace_seconds: 60,
+        }
+    }
+}
+
+impl Qemu {
+    fn stop_grace(&self) -> Duration {
+        Duration::from_secs(self.stop_grace_seconds.into())
+    }
 }
 
 impl Provider for Qemu {
@@ -55,8 +86,15 @@ impl Provider for Qemu {
     }
 
     fn validate(&self, vm: &Vm) -> Result<Vec<Amount>> {
-        if let Some(base) = Plan::resolve(self, vm)?.base_image {
-            disk::measure(vm, &base)?;
+        let plan = Plan::resolve(self, vm)?;
+        match &plan.image {
+            Some(Image::Local(path)) => drop(disk::measure(vm, path, None)?),
+            Some(Image::Remote(_)) => disk::check_tool()?,
+            None => {}
+        }
+        shares::check(&Platform::detect(self)?, &plan.host_dirs)?;
+        if !plan.ports.is_empty() || vm.login()?.is_some() {
+            monitor::check_path(&vm.uid)?;
         }
         Ok(Vec::new())
     }
@@ -64,7 +102,7 @@ impl Provider for Qemu {
     fn step(&self, vm: &Vm, goal: Goal) -> Result<Report> {
         match goal {
             Goal::Running => lifecycle::run(self, vm),
-            Goal::Stopped => lifecycle::stop(vm),
+            Goal::Stopped => lifecycle::stop(self, vm),
             Goal::Deleted => lifecycle::delete(vm),
         }
     }
@@ -74,11 +112,30 @@ impl Provider for Qemu {
     }
 }
 
-/// It has no route: user-mode networking gives the host no way in.
+impl Images for Qemu {
+    fn cached(&self) -> Result<Vec<String>> {
+        images::cached()
+    }
+
+    fn pull(&self, key: &str, image: &str) -> Result<Progress> {
+        match Image::find(image)? {
+            Image::Local(path) => Ok(Progress::done(path)),
+            Image::Remote(remote) => images::pull(key, &remote),
+        }
+    }
+}
+
 impl Guest for Qemu {
     fn console(&self, vm: &Vm, cursor: Option<&str>, max_bytes: u32) -> Result<Chunk> {
         console::read(vm, cursor, max_bytes)
     }
+
+    fn route(&self, vm: &Vm, target: &Target) -> Result<Option<Route>> {
+        match target {
+            Target::Port(port) => ports::route(vm, *port).map(Some),
+            Target::Exec(_) => Ok(None),
+        }
+    }
 }
 
-shoal_sdk::export_provider!(Qemu, Guest);
+shoal_sdk::export_provider!(Qemu, Images, Guest);

@@ -6,19 +6,20 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use shoal_sdk::agent::{Exit, Job, Signal, Status, cache, context, files, notes};
+use shoal_sdk::agent::{Exit, Job, Status, files, notes};
 use shoal_sdk::provider::{Error, Owned, Report, Result, State, Vm};
 
+use crate::disk::{self, Base};
+use crate::halt::{self, halt};
+use crate::images::{self, Fetched};
 use crate::launch::Platform;
-use crate::plan::Plan;
-use crate::{Qemu, disk};
+use crate::plan::{self, Image, Plan};
+use crate::{Qemu, monitor, ports, seed};
 
 /// QEMU refuses a bad kernel or disk within this time, so such a VM never shows as running.
 const SETTLE: Duration = Duration::from_millis(300);
 /// How often a running guest is looked at.
 const WATCH: Duration = Duration::from_secs(2);
-/// How long QEMU has to flush its disk before it is killed.
-const GRACE_MS: u64 = 10_000;
 /// The note that says which boot was launched last.
 const LAUNCHED: &str = "launched";
 
@@ -51,15 +52,31 @@ pub(crate) fn run(settings: &Qemu, vm: &Vm) -> Result<Report> {
     let job = job(&vm.uid, vm.boot);
     Ok(match job.poll()? {
         Status::Absent => launch(settings, vm)?,
-        Status::Running => Report::new(State::Running, "").again_in(WATCH),
-        Status::Ended(exit) => ended(&job, exit)?,
+        Status::Running => running(vm),
+        Status::Ended(exit) => ended(vm, &job, exit)?,
     })
+}
+
+fn running(vm: &Vm) -> Report {
+    let mut report = Report::new(State::Running, "").again_in(WATCH);
+    report.image_fqn = images::fqn(vm);
+    match plan::ports(vm).and_then(|forwards| ports::details(vm, &forwards)) {
+        Ok(details) => report.details = details,
+        // A QEMU that is slow to start may yet find a port taken.
+        Err(_) if !vm.has_run => return starting(),
+        Err(error) => report.message = error.to_string(),
+    }
+    report
+}
+
+fn starting() -> Report {
+    Report::new(State::Starting, "starting QEMU").again_in(SETTLE)
 }
 
 fn launch(settings: &Qemu, vm: &Vm) -> Result<Report> {
     // Only a later boot has earlier ones, and finding those means listing every job.
     if vm.boot > 0 {
-        if let Some(report) = halt(vm)? {
+        if let Some(report) = halt(vm, settings.stop_grace())? {
             return Ok(report);
         }
         // One earlier console is kept, to show why that boot ended.
@@ -72,12 +89,26 @@ fn launch(settings: &Qemu, vm: &Vm) -> Result<Report> {
     }
     let plan = Plan::resolve(settings, vm)?;
     let folder = ensure_folder(vm)?;
-    let disk = plan.base_image.as_ref().map(|base| disk::ensure(vm, &folder, base)).transpose()?;
-    let command = Platform::detect(settings)?.command(vm, &plan, disk.as_deref());
+    let (base, fqn) = match &plan.image {
+        None => (None, plan.kernel.clone()),
+        Some(Image::Local(path)) => (Some(Base::Local(path.clone())), Some(path.clone())),
+        Some(Image::Remote(remote)) => match images::fetch(vm, remote, disk::exists(vm, &folder)?)?
+        {
+            Fetched::Ready(path) => (Some(Base::Pulled(path)), images::fqn(vm)),
+            Fetched::Pending(pull) => {
+                return Ok(Report::new(State::Starting, pull.message).again_in(pull.again_in));
+            }
+        },
+    };
+    let disk = base.map(|base| disk::ensure(vm, &folder, &base)).transpose()?;
+    // Without a seed, a cloud image neither sets up its network nor grows to fill its disk.
+    let needs_seed = disk.is_some() || !plan.cloud_init.is_empty();
+    let seed = needs_seed.then(|| seed::write(vm, &folder, &plan.cloud_init)).transpose()?;
+    let command = Platform::detect(settings)?.command(vm, &plan, disk.as_deref(), seed.as_deref());
     job(&vm.uid, vm.boot).start(&command)?;
     notes::set(vm, LAUNCHED, &vm.boot)?;
-    let mut report = Report::new(State::Starting, "starting QEMU").again_in(SETTLE);
-    report.image_fqn = plan.base_image.or(plan.kernel);
+    let mut report = starting();
+    report.image_fqn = fqn;
     Ok(report)
 }
 
@@ -98,8 +129,11 @@ fn ensure_folder(vm: &Vm) -> Result<String> {
     Ok(folder)
 }
 
-fn ended(job: &Job, exit: Exit) -> Result<Report> {
+fn ended(vm: &Vm, job: &Job, exit: Exit) -> Result<Report> {
     let tail = job.tail(1024)?;
+    if let Some(cause) = ports::conflict(&tail).filter(|_| exit == Exit::Code(1)) {
+        return Err(if vm.has_run { Error::Failed(cause) } else { Error::NoRoom(cause) });
+    }
     // QEMU returns 0 after SIGTERM too, and only its last words tell that from a shutdown.
     let complaint = tail.lines().rev().find_map(|line| line.find("qemu").map(|at| &line[at..]));
     let complaint = complaint.filter(|line| match exit {
@@ -114,39 +148,35 @@ fn ended(job: &Job, exit: Exit) -> Result<Report> {
     })
 }
 
-/// Ends the VM's process, and reports on it until it is gone.
-fn halt(vm: &Vm) -> Result<Option<Report>> {
-    for boot in boots(&vm.uid)? {
-        let job = job(&vm.uid, boot);
-        if job.poll()? == Status::Running {
-            // Timed in memory, so that a full disk cannot stand in the way of a delete.
-            let now_ms = context::now_ms();
-            let asked_at_ms = cache::get(job.key()).unwrap_or(now_ms);
-            cache::set(job.key(), &asked_at_ms, Duration::from_secs(60));
-            let overdue = now_ms.saturating_sub(asked_at_ms) > GRACE_MS;
-            job.signal(if overdue { Signal::Kill } else { Signal::Terminate })?;
-            let report = Report::new(State::Stopping, "stopping QEMU");
-            return Ok(Some(report.again_in(Duration::from_millis(100))));
-        }
+/// Ends the VM's process or its download, and reports on that until it is gone.
+fn wind_down(vm: &Vm, grace: Duration) -> Result<Option<Report>> {
+    if !images::abandon(vm)? {
+        let report = Report::new(State::Stopping, "ending the pull");
+        return Ok(Some(report.again_in(Duration::from_millis(100))));
     }
-    Ok(None)
+    halt(vm, grace)
 }
 
-pub(crate) fn stop(vm: &Vm) -> Result<Report> {
-    if let Some(report) = halt(vm)? {
+pub(crate) fn stop(settings: &Qemu, vm: &Vm) -> Result<Report> {
+    if let Some(report) = wind_down(vm, settings.stop_grace())? {
         return Ok(report);
     }
     ensure_folder(vm)?;
-    Ok(Report::new(State::Stopped, ""))
+    let message = match halt::was_forced(vm) {
+        true => "the guest did not shut down, so its power was cut",
+        false => "",
+    };
+    Ok(Report::new(State::Stopped, message))
 }
 
 pub(crate) fn delete(vm: &Vm) -> Result<Report> {
-    if let Some(report) = halt(vm)? {
+    if let Some(report) = wind_down(vm, Duration::ZERO)? {
         return Ok(report);
     }
     for boot in boots(&vm.uid)? {
         job(&vm.uid, boot).remove()?;
     }
+    files::remove(&monitor::socket(&vm.uid))?;
     files::remove(&folder(&vm.uid))?;
     Ok(Report::new(State::Absent, ""))
 }

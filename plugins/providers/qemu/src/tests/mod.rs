@@ -1,7 +1,12 @@
 //! A guest's life, against a scripted QEMU.
 
+mod images;
+mod monitor;
+mod sharing;
+
 use std::time::Duration;
 
+use shoal_sdk::Value;
 use shoal_sdk::agent::{Exit, Fault, Job, files};
 use shoal_sdk::provider::{Error, Goal, Guest, Owned, Provider, State, Vm};
 use shoal_sdk::testing::{Agent, json, output, vm};
@@ -32,6 +37,19 @@ fn from_disk() -> Vm {
 
 fn key(vm: &Vm) -> String {
     format!("{}.{}", vm.uid, vm.boot)
+}
+
+/// The arguments of the latest QEMU, as one line.
+fn command_line(agent: &Agent) -> String {
+    agent.jobs_started().pop().unwrap().1.args.join(" ")
+}
+
+#[track_caller]
+fn assert_refused(outcome: Result<impl std::fmt::Debug, Error>, start: &str) {
+    assert!(
+        matches!(&outcome, Err(Error::Invalid(text)) if text.starts_with(start)),
+        "{outcome:?}"
+    );
 }
 
 #[test]
@@ -126,6 +144,7 @@ fn the_last_words_tell_a_shutdown_from_a_failure() {
 #[test]
 fn a_spec_is_refused_by_its_field() {
     let (_agent, qemu) = host();
+    let ports = |ports: Value| vm("db").options(json!({ "kernel": "vmlinuz", "ports": ports }));
     for (vm, start) in [
         (vm("db"), "there is nothing to boot"),
         (
@@ -134,9 +153,16 @@ fn a_spec_is_refused_by_its_field() {
         ),
         (vm("db").image("base.raw").size(256, 1024), "cpu: QEMU allows 255"),
         (vm("db").options(json!({ "kernel": "typo" })), "options.kernel: there is no file typo"),
+        (vm("db").image("https://a.example/os.img"), "image: a URL needs a checksum"),
+        (vm("db").image("https://a.example/os.img#sha256=../x"), "image: `#sha256=` takes 64"),
+        (vm("db").image("https://me:pw@a.example/os.img"), "image: its URL needs a host"),
+        (vm("db").image("oci://a.example/os"), "image: QEMU takes a file's name, or a URL"),
+        (ports(json!([0])), "options.ports: 0 is not a port"),
+        (ports(json!(["80,restrict=off"])), "options.ports: \"80,restrict=off\" is not a port"),
+        (ports(json!([80, "81:80"])), "options.ports: \"81:80\" repeats a port"),
+        (ports(json!(["81:80", "81:22"])), "options.ports: \"81:22\" repeats a port"),
     ] {
-        let error = qemu.validate(&vm.build()).unwrap_err();
-        assert!(matches!(&error, Error::Invalid(text) if text.starts_with(start)), "{error:?}");
+        assert_refused(qemu.validate(&vm.build()), start);
     }
 }
 

@@ -1,0 +1,72 @@
+//! QEMU's monitor, on a Unix socket in the provider's folder.
+//!
+//! QEMU serves one connection at a time, so nothing comes between two commands on one.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use shoal_sdk::agent::{Connection, context, files};
+use shoal_sdk::provider::{Error, Result};
+
+use crate::hash;
+
+const TIMEOUT: Duration = Duration::from_secs(3);
+
+/// Short, and not in the VM's folder, since a socket's whole path is limited.
+pub(crate) fn socket(uid: &str) -> String {
+    format!("./{}.qmp", hash::short(uid))
+}
+
+/// QEMU binds the socket by a relative path, but the agent connects by the whole one.
+pub(crate) fn check_path(uid: &str) -> Result<()> {
+    let limit = if context::machine().os == "macos" { 103 } else { 107 };
+    match (files::root().len() + 1 + socket(uid).len()).saturating_sub(limit) {
+        0 => Ok(()),
+        excess => Err(Error::TryAgain(format!(
+            "no port of a guest can be reached, since the path of QEMU's monitor socket is too \
+             long; move the agent's directory to a path that is {excess} bytes shorter"
+        ))),
+    }
+}
+
+pub(crate) struct Monitor(Connection);
+
+impl Monitor {
+    pub(crate) fn open(uid: &str) -> Result<Self> {
+        check_path(uid)?;
+        let connection = Connection::open(&socket(uid)).map_err(silent)?;
+        let mut monitor = Self(connection.timeout(TIMEOUT));
+        monitor.execute("qmp_capabilities", json!({}))?;
+        Ok(monitor)
+    }
+
+    pub(crate) fn press_power_button(&mut self) -> Result<()> {
+        self.execute("system_powerdown", json!({})).map(drop)
+    }
+
+    /// Runs a command that only the monitor for people has, and returns what it printed.
+    pub(crate) fn human(&mut self, line: &str) -> Result<String> {
+        let printed = self.execute("human-monitor-command", json!({ "command-line": line }))?;
+        Ok(printed.as_str().unwrap_or_default().trim().to_owned())
+    }
+
+    fn execute(&mut self, command: &str, arguments: Value) -> Result<Value> {
+        let request = json!({ "execute": command, "arguments": arguments });
+        self.0.write(format!("{request}\n")).map_err(silent)?;
+        // The greeting and events come on the same stream.
+        while let Some(line) = self.0.read_line().map_err(silent)? {
+            let mut message: Value = serde_json::from_str(&line).map_err(silent)?;
+            if let Some(cause) = message["error"]["desc"].as_str() {
+                return Err(Error::TryAgain(format!("QEMU refused {command}: {cause}")));
+            }
+            if let Some(answer) = message.get_mut("return") {
+                return Ok(answer.take());
+            }
+        }
+        Err(silent("it closed the connection"))
+    }
+}
+
+fn silent(cause: impl ToString) -> Error {
+    Error::TryAgain(format!("QEMU's monitor does not answer: {}", cause.to_string()))
+}
