@@ -21,6 +21,8 @@ struct Sim {
     images: Vec<String>,
     /// Answer "no room" to every new VM.
     full: bool,
+    /// Leave out the feature `stop`, as a back end does that can only make and remove VMs.
+    cannot_stop: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -30,6 +32,35 @@ struct Options {
     boot_ms: u32,
     /// Fail each boot with this message.
     fail: Option<String>,
+    /// End each boot this long after it is up.
+    end_after_ms: Option<u32>,
+    end_with: Ending,
+    /// Let only this many boots end, and the rest run on.
+    end_boots: Option<u32>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Ending {
+    #[default]
+    Shutdown,
+    Crash,
+}
+
+impl Options {
+    /// What a VM is when this boot has been up for so long.
+    fn report(&self, boot: u32, up_ms: u64, has_run: bool) -> Report {
+        let running = Report::new(State::Running, "simulated");
+        let is_spared = self.end_boots.is_some_and(|count| boot >= count);
+        let Some(end_ms) = self.end_after_ms.filter(|_| !is_spared) else { return running };
+        let left = Duration::from_millis(u64::from(end_ms).saturating_sub(up_ms));
+        match self.end_with {
+            // However late the agent looks, it sees the VM run before it ends.
+            _ if !left.is_zero() || !has_run => running.again_in(left),
+            Ending::Shutdown => Report::new(State::Stopped, "the simulated guest shut down"),
+            Ending::Crash => Report::new(State::Failed, "the simulated guest crashed"),
+        }
+    }
 }
 
 #[derive(Deserialize, Serialize)]
@@ -75,18 +106,19 @@ impl Sim {
             files::write_json(&path(&vm.uid), &machine)?;
         }
         let left = Duration::from_millis(machine.up_at_ms.saturating_sub(now_ms));
-        Ok(match options.fail {
+        Ok(match &options.fail {
             _ if machine.stopped => Report::new(State::Stopped, "simulated"),
             _ if !left.is_zero() => Report::new(State::Starting, "booting").again_in(left),
             Some(message) => Report::new(State::Failed, message),
-            None => Report::new(State::Running, "simulated"),
+            None => options.report(vm.boot, now_ms - machine.up_at_ms, vm.has_run),
         })
     }
 }
 
 impl Provider for Sim {
     fn describe(&self) -> Result<Description> {
-        let description = Description::new("simulation").simulated().feature("stop");
+        let description = Description::new("simulation").simulated();
+        let description = if self.cannot_stop { description } else { description.feature("stop") };
         Ok(description.capacity("cpu", 64).capacity("memory_mib", 256 * 1024))
     }
 

@@ -75,3 +75,31 @@ fn a_damaged_record_costs_at_most_its_own_vm() {
     assert_eq!(sim.step(&db, Goal::Deleted).unwrap().state, State::Absent);
     assert_eq!(sim.list().unwrap(), [sound]);
 }
+
+#[test]
+fn the_first_boots_end_as_the_options_say() {
+    for (end_with, state) in [("shutdown", State::Stopped), ("crash", State::Failed)] {
+        let (agent, sim) = (Agent::new(), Sim::default());
+        let options = json!({ "end_after_ms": 500, "end_with": end_with, "end_boots": 2 });
+        let mut db = vm("db").options(options).build();
+        for (boot, later) in [(0, state), (1, state), (2, State::Running)] {
+            db.boot = boot;
+            let report = agent.step(&sim, &mut db, Goal::Running).unwrap();
+            let pause = (later != State::Running).then_some(Duration::from_millis(500));
+            assert_eq!((report.state, report.again_in), (State::Running, pause));
+            agent.advance(Duration::from_millis(500));
+            assert_eq!(agent.step(&sim, &mut db, Goal::Running).unwrap().state, later);
+        }
+    }
+}
+
+#[test]
+fn it_takes_every_field_and_can_do_without_stop() {
+    let agent = Agent::new();
+    let db = vm("db").field("login", json!({ "username": "ci" })).field("user_data", "text");
+    let db = db.field("host_dirs", json!([{ "name": "a", "path": "/a" }]));
+    assert_eq!(Sim::default().validate(&db.field("pull_policy", "always").build()), Ok(vec![]));
+    assert_eq!(Sim::default().describe().unwrap().features, ["stop"]);
+    let limited: Sim = agent.load(json!({ "cannot_stop": true })).unwrap();
+    assert!(limited.describe().unwrap().features.is_empty());
+}
