@@ -39,7 +39,8 @@ fn every_route_needs_a_token_and_a_local_one_works_only_at_home() {
     let local = std::fs::read_to_string(cluster["birch"].dir.join("local.token")).unwrap();
     let local = format!("authorization: bearer {}", local.trim());
     let routes = "GET info,POST invitations,GET vms,POST vms,GET vms/a,PUT vms/a,DELETE vms/a,GET vms/a/logs,\
-                  GET hosts,GET hosts/ash,GET events,GET policy,PUT policy,GET vms/a/decision,GET decisions,\
+                  GET hosts,GET hosts/ash,GET events,GET policy,PUT policy,GET vms/a/decision,GET vms/a/session,POST vms/a/stop,POST vms/a/start,\
+GET decisions,\
                   GET policy/history,POST policy/rollback,POST policy/simulate,GET policy/shadow,PUT policy/shadow,\
                   DELETE policy/shadow,GET plugins,POST plugins,GET plugins/a,PUT plugins/a,DELETE plugins/a,POST reload";
     for route in routes.split(',') {

@@ -1,6 +1,7 @@
 //! Real agent processes on loopback, driven as users drive them: by the binary and by curl.
 #![expect(clippy::unwrap_used)]
 
+mod access;
 mod api;
 mod chaos;
 mod commands;
@@ -9,6 +10,7 @@ mod faults;
 mod guests;
 mod harness;
 mod joining;
+mod life;
 mod loss;
 mod overload;
 mod placement;

@@ -70,6 +70,12 @@ pub(super) fn provider(
     }) {
         return Err(Invalid::at(["proxy"], "write it like http://proxy.example:3128"));
     }
+    if proxy.as_ref().is_some_and(|proxy| proxy.contains('@')) {
+        return Err(Invalid::at(
+            ["proxy"],
+            "a user and password are not sent; use a proxy that needs none",
+        ));
+    }
     // A CIDR block has a `/` too.
     let sockets = allow.sockets.iter_mut().filter(|socket| !socket.contains(':'));
     let secret_files = secrets.values_mut().filter_map(|secret| match secret {

@@ -26,6 +26,9 @@ use tower_service::Service;
 use super::bindings::shoal::plugin::faults::Fault;
 use super::{Access, Tls};
 
+/// While a request waits. An idle connection is not pinged, since gRPC servers hang up on that.
+const PING_AFTER: Duration = Duration::from_secs(5);
+
 type Pool = Client<HttpsConnector<Dialer>, Full<Bytes>>;
 
 pub(super) struct Web {
@@ -83,6 +86,11 @@ impl Web {
             false => builder.enable_all_versions().wrap_connector(Dialer { proxy }),
         };
         let mut client = Client::builder(TokioExecutor::new());
+        // Or one connection that died in silence would carry every later request.
+        client
+            .timer(TokioTimer::new())
+            .http2_keep_alive_interval(PING_AFTER)
+            .http2_keep_alive_timeout(PING_AFTER);
         Ok(slot.get_or_init(|| {
             client.pool_timer(TokioTimer::new()).http2_only(http2).build(connector)
         }))
@@ -101,7 +109,9 @@ pub fn tls_crypto() -> Arc<rustls::crypto::CryptoProvider> {
 fn tls_config(tls: &Tls) -> anyhow::Result<ClientConfig> {
     let certificates = |path: &std::path::Path| {
         let read = || CertificateDer::pem_file_iter(path)?.collect::<Result<Vec<_>, _>>();
-        read().with_context(|| format!("cannot read {}", path.display()))
+        let found = read().with_context(|| format!("cannot read {}", path.display()))?;
+        anyhow::ensure!(!found.is_empty(), "{} holds no PEM certificate", path.display());
+        Ok(found)
     };
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(match &tls.ca {
@@ -145,7 +155,8 @@ impl Service<Uri> for Dialer {
             let port =
                 to.port_u16().unwrap_or(if to.scheme_str() == Some("http") { 80 } else { 443 });
             let to = format!("{}:{port}", to.host().unwrap_or_default()).parse()?;
-            Ok(Tunnel::new(proxy, tcp).call(to).await?)
+            let tunnel = Tunnel::new(proxy.clone(), tcp).call(to).await;
+            Ok(tunnel.map_err(|error| format!("the proxy {proxy}: {}", chain(&error)))?)
         })
     }
 }

@@ -1,0 +1,162 @@
+//! Scripts, commands and ports in real guests that have an SSH server. Each guest is isolated.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::process::Stdio;
+
+use serde_json::json;
+
+use crate::harness::{Cluster, Shoal, assert_has, eventually, guest_folder, text};
+
+/// Text that a shell would make much of.
+const AWKWARD: &str = "it's $(reboot) `id` \"$HOME\" \\n é";
+
+fn qemu(keys: &str) -> String {
+    format!(
+        "capacity = {{ cpu = 4, memory = '1GiB' }}\ndefaults = {{ cpu = 1, memory = '160MiB' }}\n{keys}\n\
+         [providers.qemu]\nallow = {{ programs = ['qemu-system-{}'], sockets = ['127.0.0.1:*'] }}\n\
+         settings.image_dirs = ['{}']",
+        std::env::consts::ARCH,
+        guest_folder()
+    )
+}
+
+fn guest(name: &str, cmdline: &str, keys: &str) -> String {
+    format!(
+        "[[vm]]\nname = '{name}'\noptions.qemu = {{ kernel = 'vmlinuz', initrd = 'initrd', \
+         kernel_cmdline = 'quiet {cmdline}', isolated = true }}\n{keys}\n"
+    )
+}
+
+fn exec(shoal: &Shoal, flags: &str, args: &[&str], input: &[u8]) -> (Option<i32>, Vec<u8>, String) {
+    let mut command = shoal.command(&format!("exec {flags} --"));
+    command.args(args).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.spawn().unwrap();
+    let mut stdin = child.stdin.take().unwrap();
+    let output = std::thread::scope(|scope| {
+        scope.spawn(move || stdin.write_all(input));
+        child.wait_with_output().unwrap()
+    });
+    (output.status.code(), output.stdout, String::from_utf8(output.stderr).unwrap())
+}
+
+#[test]
+fn commands_shells_and_ports_reach_a_guest_through_another_agent() {
+    let mut cluster = Cluster::of(&["ash"], &qemu(""));
+    cluster.add("birch", "");
+    let shoal = cluster.at("birch");
+    // No password, so only the agent's own key can let it in.
+    shoal.apply(&guest("vm", "ssh=yes", "login.username = 'admin'"));
+    shoal.wait("vm", "ready");
+
+    let script = "printf %s \"$0\"; echo oops >&2; exit 7";
+    assert_eq!(
+        exec(&shoal, "vm", &["sh", "-c", script, AWKWARD], b""),
+        (Some(7), AWKWARD.into(), "oops\n".into())
+    );
+    let mut rng = fastrand::Rng::with_seed(1);
+    let bulk: Vec<u8> = std::iter::repeat_with(|| rng.u8(..)).take(3 << 20).collect();
+    assert!(exec(&shoal, "vm", &["cat"], &bulk) == (Some(0), bulk, String::new()));
+    assert_eq!(exec(&shoal, "vm --tty", &["stty", "size"], b"").1, b"24 80\r\n");
+    assert_eq!(exec(&shoal, "vm", &["sh", "-c", "kill -KILL $$"], b"").0, Some(137));
+    assert_has(cluster.at("ash").input("echo $((6 * 7))").ok("ssh vm"), "42\n");
+
+    let mut forwarder =
+        shoal.command("port-forward vm 0:80").stdout(Stdio::piped()).spawn().unwrap();
+    let line = BufReader::new(forwarder.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    let pages = [(); 2].map(|()| {
+        let (mut socket, mut page) =
+            (TcpStream::connect(line.split(' ').nth(1).unwrap())?, String::new());
+        socket.write_all(b"GET / HTTP/1.0\r\n\r\n")?;
+        socket.read_to_string(&mut page).map(|_| page)
+    });
+    forwarder.kill().and_then(|()| forwarder.wait()).unwrap();
+    pages.into_iter().for_each(|page| assert_has(page.unwrap(), "hello"));
+
+    cluster.kill("ash");
+    shoal.ok("wait host ash --for unreachable --timeout 2m");
+    for line in ["exec vm -- true", "logs vm"] {
+        shoal.fails(line, "vm is on ash, which is unreachable");
+    }
+}
+
+#[test]
+fn a_script_gets_its_variables_as_data_outlives_the_agent_and_runs_once() {
+    let mut cluster = Cluster::of(
+        &["ash"],
+        &qemu("hooks.token = ['sh', '-c', 'echo \"MINTED=for $SHOAL_VM_NAME\"']"),
+    );
+    let shoal = cluster.at("ash");
+    let script = "cat >/dev/null\r\nprintf '%s|%s|%s\\n' \"$SHOAL_VM_NAME\" \"$GIVEN\" \"$MINTED\"\r\n\
+                  echo once >>/tmp/runs\r\nuntil [ -e /tmp/go ]; do sleep 0.2; done\r\ncat /tmp/runs >&2\r\n";
+    cluster.write("job.sh", script);
+    let keys = format!(
+        "[vm.startup]\nscript_file = 'job.sh'\nenv.GIVEN = {}\nenv_from = 'token'\nthen = 'stop'",
+        json!(AWKWARD)
+    );
+    shoal.ok(&format!("apply -f {}", cluster.write("vm.toml", guest("job", "ssh=yes", &keys))));
+    let first = format!("job|{AWKWARD}|for job\n");
+    eventually("the script begins", || shoal.ok("logs job").ends_with(&first).then_some(()));
+
+    cluster.restart("ash");
+    assert_eq!(shoal.wait("job", "ready")["reason"], "script-running");
+    shoal.ok("exec job -- touch /tmp/go");
+    assert_eq!(shoal.wait("job", "succeeded")["exit_code"], 0);
+    assert_eq!(shoal.ok("logs job --only script -f"), format!("{first}once\n"));
+    shoal.fails("exec job -- true", "job is not running");
+    shoal.remove("job");
+    assert_eq!(cluster["ash"].jobs(), []);
+}
+
+#[test]
+fn a_script_s_outcome_decides_the_vm_s() {
+    let cluster =
+        Cluster::of(&["ash"], &qemu("hooks.broken = ['sh', '-c', 'echo no token >&2; exit 3']"));
+    let shoal = cluster.at("ash");
+    let vms = [
+        ("fails", "script = \"echo sesame\\nfalse\\necho never\", then = 'delete'"),
+        ("goes", "script = \"#!/bin/sh\\nfalse\\ntrue\", then = 'delete'"),
+        ("unhooked", "script = 'true', env_from = 'broken'"),
+    ];
+    shoal.apply(
+        &vms.map(|(name, keys)| guest(name, "ssh=yes", &format!("startup = {{ {keys} }}")))
+            .concat(),
+    );
+
+    let failed = shoal.wait("fails", "failed");
+    assert_eq!(
+        json!([failed["reason"], failed["exit_code"], failed["message"]]),
+        json!(["script-failed", 1, "its script exited with code 1"])
+    );
+    assert_eq!(shoal.ok("logs fails --only script"), "sesame\n");
+    assert_eq!(shoal.ok("exec fails -- echo still up"), "still up\n");
+    shoal.ok("wait vm goes --for deleted --timeout 2m");
+    shoal.ok("wait vm goes --for succeeded");
+    assert_has(text(&shoal.wait("unhooked", "failed")["message"]), "the hook broken failed");
+    assert_has(shoal.ok("logs unhooked --only script"), "no token");
+}
+
+#[test]
+fn a_guest_whose_kernel_panics_or_that_refuses_its_login_is_not_ready() {
+    let cluster = Cluster::of(&["ash"], &qemu(""));
+    let shoal = cluster.at("ash");
+    shoal.apply(&guest("panics", "rdinit=/nothing", "login.password = 'admin'"));
+    shoal.apply(&guest("locked", "ssh=yes", "login = { username = 'nobody', password = 'wrong' }"));
+    eventually("the kernel panics", || {
+        shoal.ok("logs panics").contains("Kernel panic").then_some(())
+    });
+    for (name, cause) in [
+        ("panics", "its SSH server does not answer"),
+        ("locked", "SSH refuses the password of nobody"),
+    ] {
+        let status = eventually(&format!("{name} says why"), || {
+            Some(shoal.json(&format!("get vm {name}"))["status"].take())
+                .filter(|status| text(&status["message"]).contains(cause))
+        });
+        assert_eq!(
+            json!([status["phase"], status["conditions"][0]["status"]]),
+            json!(["running", false])
+        );
+        shoal.remove(name);
+    }
+}
