@@ -1,0 +1,84 @@
+//! The qemu provider, with real guests. Each is isolated, so it reaches nothing.
+
+mod guests;
+mod images;
+mod mirror;
+
+use crate::harness::{Cluster, Shoal, assert_has, eventually, guest_folder, shoal};
+use mirror::Mirror;
+
+const PLUGIN: &str = "qemu";
+const ROOM: &str = "capacity = { cpu = 8, memory = '2GiB' }\n";
+const PROGRAM: &str =
+    if cfg!(target_arch = "aarch64") { "qemu-system-aarch64" } else { "qemu-system-x86_64" };
+
+/// A host's set-up for QEMU, with a web server that it may pull images from.
+pub(crate) struct Lab {
+    mirror: Mirror,
+}
+
+impl Lab {
+    pub(crate) fn start() -> Self {
+        Self { mirror: Mirror::start() }
+    }
+
+    /// The provider's table in `agent.toml`. More of its keys may follow.
+    pub(crate) fn provider(&self) -> String {
+        format!("[providers.qemu]\nplugin = '{PLUGIN}'\n{}", self.keys())
+    }
+
+    /// The manifest keys of a guest that takes SSH as admin, with the password admin or the keys
+    /// of its `login`, and answers `hello` on port 80.
+    pub(crate) fn vm(&self) -> String {
+        guest("ssh=yes")
+    }
+
+    fn keys(&self) -> String {
+        format!(
+            "allow = {{ programs = ['{PROGRAM}', 'qemu-img'], origins = ['{}'], \
+             sockets = ['127.0.0.1:*'] }}\nsettings.image_dirs = ['{}']\n",
+            self.mirror.origin,
+            guest_folder()
+        )
+    }
+
+    /// One host of this name, with more keys for the provider.
+    fn cluster(&self, host: &str, keys: &str) -> Cluster {
+        Cluster::of(&[host], &format!("{ROOM}{}{keys}", self.provider()))
+    }
+}
+
+fn guest(cmdline: &str) -> String {
+    format!(
+        "cpu = 1\nmemory = '128MiB'\noptions.qemu.kernel = 'vmlinuz'\noptions.qemu.initrd = 'initrd'\n\
+         options.qemu.kernel_cmdline = 'quiet {cmdline}'\noptions.qemu.isolated = true\n"
+    )
+}
+
+fn manifest(name: &str, cmdline: &str, keys: &str) -> String {
+    format!("[[vm]]\nname = '{name}'\n{}{keys}\n", guest(cmdline))
+}
+
+#[track_caller]
+fn await_console(shoal: &Shoal, vm: &str, part: &str) {
+    eventually(&format!("{vm} prints {part}"), || {
+        shoal.run(&format!("logs {vm}")).stdout.contains(part).then_some(())
+    });
+}
+
+#[test]
+fn it_passes_the_conformance_suite_with_an_image_from_a_url() {
+    let lab = Lab::start();
+    let image = lab.mirror.publish("os.img", mirror::disk("virgin!"));
+    let plan = format!(
+        "[provider]\n{}[vm]\n{}image = '{image}'\noptions.qemu.ports = [80]\n\
+         [failing_vm]\n{}image = '{}#sha256={}'",
+        lab.keys(),
+        guest(""),
+        guest(""),
+        lab.mirror.url("typo.img"),
+        "0".repeat(64)
+    );
+    let report = shoal().input(plan).ok(&format!("plugin test {PLUGIN} -f -"));
+    assert_has(report, " passed, 0 failed, 0 skipped");
+}
