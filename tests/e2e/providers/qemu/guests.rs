@@ -2,12 +2,13 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::process::Command;
 
 use rustix::process::{Signal, kill_process_group};
 
 use super::mirror::disk;
-use super::{Lab, await_console, manifest};
-use crate::harness::{Port, assert_has, eventually, text};
+use super::{Lab, ROOM, await_console, manifest};
+use crate::harness::{Cluster, Port, assert_has, eventually, text};
 
 fn page(address: &str) -> String {
     let (mut socket, mut reply) = (TcpStream::connect(address).unwrap(), String::new());
@@ -17,20 +18,41 @@ fn page(address: &str) -> String {
 }
 
 #[test]
-fn an_isolated_guest_answers_on_its_ports() {
-    let (lab, web) = (Lab::start(), Port::reserve());
+fn an_isolated_guest_takes_its_keys_from_the_seed_and_answers_on_its_ports() {
+    let lab = Lab::start();
     let mut cluster = lab.cluster("ash", "");
-    let ports = format!("options.qemu.ports = [22, '{}:80']", web.number);
-    cluster.at("ash").apply(&format!("[[vm]]\nname = 'db'\n{}{ports}", lab.vm()));
+    let (key, web) = (cluster.path("key"), Port::reserve());
+    let made =
+        Command::new("ssh-keygen").args(["-qt", "ed25519", "-N", "", "-f"]).arg(&key).status();
+    assert!(made.unwrap().success());
+    let public = std::fs::read_to_string(key.with_extension("pub")).unwrap();
+    cluster.at("ash").apply(&format!(
+        "[[vm]]\nname = 'db'\n{}options.qemu.ports = [22, '{}:80']\n\
+         login = {{ username = 'admin', ssh_keys = ['{}'] }}\nuser_data = 'sesame'",
+        lab.vm(),
+        web.number,
+        public.trim()
+    ));
     await_console(&cluster.at("ash"), "db", "SSH is listening");
     cluster.restart("ash");
 
     let details = cluster.at("ash").wait("db", "running")["details"].take();
     assert_eq!(details["port.80"], format!("127.0.0.1:{}", web.number));
     assert_has(page(&text(&details["port.80"])), "hello");
-    let mut greeting = [0; 7];
-    TcpStream::connect(text(&details["port.22"])).unwrap().read_exact(&mut greeting).unwrap();
-    assert_eq!(&greeting, b"SSH-2.0");
+    let mut ssh = Command::new("ssh");
+    ssh.args(["-F", "/dev/null", "-i"]).arg(key);
+    for option in [
+        "BatchMode=yes",
+        "IdentityAgent=none",
+        "StrictHostKeyChecking=no",
+        "UserKnownHostsFile=/dev/null",
+    ] {
+        ssh.args(["-o", option]);
+    }
+    ssh.arg(format!("ssh://admin@{}", text(&details["port.22"])));
+    let output = ssh.arg("cat /seed/user-data").output().unwrap();
+    assert_eq!(output.stdout, b"sesame", "{output:?}");
+    assert!(!cluster["ash"].log().contains("sesame"));
 }
 
 #[test]
@@ -95,6 +117,21 @@ fn after_its_host_restarts_a_guest_boots_the_same_disk() {
     await_console(&shoal, "db", "began with written");
     assert_has(text(&shoal.wait("db", "running")["details"]["port.80"]), "127.0.0.1:");
     assert_eq!(lab.mirror.times_asked("os.img"), 1);
+}
+
+#[test]
+fn qemu_takes_folders_of_the_host_whatever_their_names() {
+    let mut cluster = Cluster::empty();
+    let folder = cluster.path("cache, etc");
+    std::fs::create_dir(&folder).unwrap();
+    let rule = format!("host_dirs = [{{ prefix = '{}', read_only = false }}]", folder.display());
+    cluster.add("ash", &format!("{ROOM}{rule}\n{}", Lab::start().provider()));
+    let dir = |name, read_only| {
+        format!("{{ name = '{name}', path = '{}', read_only = {read_only} }}", folder.display())
+    };
+    let keys = format!("host_dirs = [{}, {}]", dir("in", true), dir("out", false));
+    cluster.at("ash").apply(&manifest("db", "", &keys));
+    await_console(&cluster.at("ash"), "db", "hello from");
 }
 
 #[test]

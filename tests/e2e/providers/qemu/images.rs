@@ -98,3 +98,29 @@ fn deleting_the_only_vm_ends_its_pull() {
     let pulls = cluster["ash"].dir.join("providers/ash/qemu/files/pulls");
     assert_eq!(pulls.read_dir().unwrap().count(), 0);
 }
+
+#[test]
+fn when_an_image_moves_only_a_new_vm_that_always_pulls_follows_it() {
+    let lab = Lab::start();
+    let cluster = lab.cluster("ash", "");
+    let shoal = cluster.at("ash");
+    let moving = format!("{}#checksums=os.img.sha256", lab.mirror.url("os.img"));
+    let always =
+        |name, power| from(name, &moving, &format!("pull_policy = 'always'\npower = '{power}'"));
+    let old = lab.mirror.publish("os.img", disk("earlier"));
+    shoal.apply(&always("first", "running"));
+    await_console(&shoal, "first", "began with earlier");
+    shoal.apply(&always("first", "stopped"));
+    shoal.wait("first", "stopped");
+
+    let new = lab.mirror.publish("os.img", disk("updated"));
+    shoal.apply(&from("lazy", &moving, ""));
+    assert_eq!(shoal.wait("lazy", "running")["image_fqn"], old);
+    shoal.remove("lazy");
+    shoal.apply(&always("eager", "running"));
+    await_console(&shoal, "eager", "began with updated");
+    assert_eq!(shoal.wait("eager", "running")["image_fqn"], new);
+    shoal.apply(&always("first", "running"));
+    assert_eq!(shoal.wait("first", "running")["image_fqn"], old);
+    assert_eq!(lab.mirror.times_asked("os.img"), 2);
+}
