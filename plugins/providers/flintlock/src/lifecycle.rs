@@ -1,0 +1,197 @@
+//! Moves a VM toward its goal.
+//!
+//! The daemon makes a new VM for every create, and one that fails may still leave a record. So a
+//! create is noted on disk before it is sent, and until its record shows or it is long overdue, no
+//! other is sent and the VM is not absent. A record that comes later even than that is removed.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use shoal_sdk::agent::{cache, context, notes};
+use shoal_sdk::provider::{Error, Report, Result, State, Vm};
+
+use crate::endpoint::Endpoint;
+use crate::grpc::{self, Failure};
+use crate::records::{self, Record};
+use crate::wire::{self, Stage};
+use crate::{Flintlock, names, network, plan};
+
+const NOTE: &str = "create";
+/// Three times the deadline that the daemon is given.
+const OVERDUE: Duration = grpc::TIMEOUT.saturating_mul(3);
+const WHILE_CHANGING: Duration = Duration::from_millis(500);
+const WHILE_SETTLED: Duration = Duration::from_secs(5);
+/// Each delete cuts the daemon's count of failures short, and gives its one worker more to do.
+const BETWEEN_DELETES: Duration = Duration::from_secs(30);
+/// The daemon says these before it stores anything.
+const REFUSALS: [(&str, &str); 4] = [
+    ("isn't available", "options.hypervisor"),
+    ("not supported by the microvm provider", "options.hypervisor"),
+    ("validation failures found", "options"),
+    ("adding instance data", "name"),
+];
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+enum Create {
+    #[default]
+    Unsent,
+    SentAtMs(u64),
+    /// The uid of the record that is the VM.
+    Made(String),
+}
+
+impl Create {
+    fn read(vm: &Vm) -> Result<Self> {
+        Ok(notes::get(vm, NOTE)?.unwrap_or_default())
+    }
+
+    fn write(&self, vm: &Vm) -> Result<()> {
+        Ok(notes::set(vm, NOTE, self)?)
+    }
+
+    fn may_yet_land(&self) -> bool {
+        let since = |ms: u64| Duration::from_millis(context::now_ms().abs_diff(ms));
+        matches!(self, Self::SentAtMs(ms) if since(*ms) < OVERDUE)
+    }
+
+    fn made(&self, record: &Record) -> bool {
+        matches!(self, Self::Made(uid) if *uid == record.uid)
+    }
+
+    /// Which of the VM's records is the VM.
+    fn choose<'a>(&self, vm: &Vm, records: &'a [Record]) -> Option<&'a Record> {
+        let live = records.iter().filter(|record| record.stage != Stage::Deleting);
+        match live.clone().find(|record| self.made(record)) {
+            // Any other has another disk.
+            None if vm.has_run && matches!(self, Self::Made(_)) => None,
+            None => {
+                live.min_by_key(|one| (one.stage != Stage::Created, one.stage == Stage::Failed))
+            }
+            made => made,
+        }
+    }
+}
+
+fn look(endpoint: &Endpoint, vm: &Vm, create: &Create) -> Result<Vec<Record>> {
+    let age = if vm.has_run { WHILE_SETTLED } else { WHILE_CHANGING };
+    records::of(endpoint, vm, age, |record| create.made(record))
+}
+
+pub(crate) fn run(settings: &Flintlock, vm: &Vm) -> Result<Report> {
+    let (endpoint, create) = (&settings.endpoint, Create::read(vm)?);
+    let records = look(endpoint, vm, &create)?;
+    let chosen = create.choose(vm, &records);
+    if let Some(record) = chosen.filter(|record| !create.made(record)) {
+        Create::Made(record.uid.clone()).write(vm)?;
+    }
+    for other in records.iter().filter(|one| chosen.is_none_or(|chosen| chosen.uid != one.uid)) {
+        remove(endpoint, other)?;
+    }
+    match chosen {
+        Some(record) => Ok(report(vm, record)),
+        None if vm.has_run => Ok(Report::new(
+            State::Failed,
+            "it was deleted from flintlockd, and its volumes with it; delete it and make another",
+        )),
+        // The old one still has its addresses.
+        None if !records.is_empty() => Ok(waiting(State::Starting, "an earlier copy is going")),
+        None if create.may_yet_land() => Ok(waiting(State::Starting, UNANSWERED)),
+        None => send_create(settings, vm),
+    }
+}
+
+const UNANSWERED: &str = "flintlockd did not confirm a create, which may yet take effect";
+
+fn waiting(state: State, message: &str) -> Report {
+    Report::new(state, message).again_in(WHILE_CHANGING)
+}
+
+fn send_create(settings: &Flintlock, vm: &Vm) -> Result<Report> {
+    let request = wire::CreateRequest { spec: Some(plan::spec(settings, vm)?) };
+    Create::SentAtMs(context::now_ms()).write(vm)?;
+    let reply: wire::CreateReply = match grpc::call(&settings.endpoint, "CreateMicroVM", &request) {
+        Ok(reply) => reply,
+        Err(failure) => {
+            let refusal = refusal(&failure);
+            if refusal.is_some() || matches!(failure, Failure::Unheard(_)) {
+                Create::Unsent.write(vm)?;
+            }
+            return Err(refusal.unwrap_or_else(|| failure.into()));
+        }
+    };
+    let record = reply.microvm.and_then(|microvm| Record::read(microvm, &names::owner()));
+    let record = record.ok_or_else(|| Error::try_again(UNANSWERED))?;
+    Create::Made(record.uid.clone()).write(vm)?;
+    Ok(report(vm, &record))
+}
+
+fn refusal(failure: &Failure) -> Option<Error> {
+    let Failure::Answered(text) = failure else { return None };
+    let (_, field) = REFUSALS.iter().find(|(words, _)| text.contains(words))?;
+    Some(Error::invalid(field, format!("flintlockd refused the VM: {text}")))
+}
+
+fn report(vm: &Vm, record: &Record) -> Report {
+    let cause = match &record.awaited_image {
+        Some(image) => format!("could not pull or unpack {image}; check the name"),
+        None => "could not set up the network or the hypervisor; check the options".into(),
+    };
+    let failure = format!("flintlockd {cause}, and see its log for the cause");
+    let mut report = match (record.stage, record.failures) {
+        (Stage::Created, 0) => Report::new(State::Running, "").again_in(WHILE_SETTLED),
+        (Stage::Failed, _) => Report::new(State::Failed, failure),
+        (_, 0) => waiting(State::Starting, "flintlockd is preparing it"),
+        // It stays CREATED while the daemon fails to launch again a hypervisor that died.
+        (_, count) => Report::new(State::Starting, format!("attempt {count} failed: {failure}"))
+            .again_in(WHILE_SETTLED),
+    };
+    report.ip = network::static_ip(vm).map(|ip| ip.to_string());
+    report.image_fqn.clone_from(&record.exact_image);
+    report
+        .detail("flintlock_uid", &record.uid)
+        .detail("flintlock_id", format!("{}/{}", names::namespace(), names::id(vm)))
+}
+
+/// The daemon cannot stop a VM and keep its disk, so this only tells the truth.
+pub(crate) fn leave(endpoint: &Endpoint, vm: &Vm) -> Result<Report> {
+    let create = Create::read(vm)?;
+    if look(endpoint, vm, &create)?.is_empty() {
+        return Ok(nothing_left(&create));
+    }
+    Err(Error::failed("flintlockd cannot stop a VM, so it may still run; delete it"))
+}
+
+pub(crate) fn delete(endpoint: &Endpoint, vm: &Vm) -> Result<Report> {
+    let (create, records) =
+        (Create::read(vm)?, records::of(endpoint, vm, WHILE_CHANGING, |_| true)?);
+    let Some(first) = records.first() else { return Ok(nothing_left(&create)) };
+    if matches!(create, Create::SentAtMs(_)) {
+        Create::Made(first.uid.clone()).write(vm)?;
+    }
+    records.iter().try_for_each(|record| remove(endpoint, record))?;
+    Ok(waiting(State::Stopping, "flintlockd is removing it"))
+}
+
+fn nothing_left(create: &Create) -> Report {
+    match create.may_yet_land() {
+        true => waiting(State::Stopping, UNANSWERED),
+        false => Report::new(State::Absent, ""),
+    }
+}
+
+/// Asks until the record is gone: a launch can overwrite the mark, and the daemon gives up on a
+/// delete that keeps failing.
+fn remove(endpoint: &Endpoint, record: &Record) -> Result<()> {
+    let key = format!("deleted-{}", record.uid);
+    if record.stage == Stage::Deleting && cache::get(&key) == Some(true) {
+        return Ok(());
+    }
+    let request = wire::DeleteRequest { uid: record.uid.clone() };
+    match grpc::call(endpoint, "DeleteMicroVM", &request) {
+        Ok(()) => cache::set(&key, &true, BETWEEN_DELETES),
+        // Only the next list is taken as proof.
+        Err(Failure::Answered(text)) if text.ends_with(&format!("{} not found", record.uid)) => {}
+        Err(failure) => return Err(failure.into()),
+    }
+    Ok(())
+}

@@ -1,0 +1,116 @@
+//! A VM's interfaces.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use shoal_sdk::provider::{Error, Result, Vm};
+
+use crate::names;
+use crate::options::{Hypervisor, Interface, Options};
+use crate::plan::require;
+use crate::wire::{self, Link};
+
+/// On Firecracker the daemon adds this interface, through which cloud-init gets its data.
+const METADATA_DEVICE: &str = "eth0";
+const METADATA_MAC: [u8; 6] = [0xaa, 0xff, 0, 0, 0, 1];
+/// Linux allows no longer name for a device.
+const DEVICE_BYTES: usize = 15;
+
+/// The first static address. The daemon never learns one that came by DHCP.
+pub(crate) fn static_ip(vm: &Vm) -> Option<IpAddr> {
+    let interfaces = vm.options::<Options>().ok()?.interfaces?;
+    interfaces.iter().find_map(|one| Some(cidr(one.address.as_ref()?)?.0))
+}
+
+pub(crate) fn interfaces(
+    vm: &Vm,
+    given: Option<Vec<Interface>>,
+    hypervisor: Hypervisor,
+) -> Result<Vec<wire::Interface>> {
+    let given = given.unwrap_or_else(|| vec![Interface::default()]);
+    require(!given.is_empty(), "options.interfaces", "give at least one, or leave the key out")?;
+    let is_firecracker = hypervisor == Hypervisor::Firecracker;
+    let (mut devices, mut macs) = (BTreeSet::new(), BTreeSet::from([METADATA_MAC]));
+    let convert = |(index, one): (usize, Interface)| {
+        let field = |key: &str| format!("options.interfaces[{index}].{key}");
+        let device = one.device.clone().unwrap_or_else(|| format!("eth{}", index + 1));
+        let why = "use up to 15 of a-z, 0-9 and _, beginning with a letter";
+        require(is_device(&device), &field("device"), why)?;
+        let why = "on Firecracker eth0 carries cloud-init's data; use eth1";
+        require(!is_firecracker || device != METADATA_DEVICE, &field("device"), why)?;
+        require(devices.insert(device.clone()), &field("device"), "another interface has it")?;
+
+        let link = one.link.unwrap_or(Link::Tap);
+        let why = "Firecracker has no macvtap; use tap, or hypervisor = \"cloudhypervisor\"";
+        require(!is_firecracker || link == Link::Tap, &field("type"), why)?;
+        if let Some(bridge) = &one.bridge {
+            require(link == Link::Tap, &field("bridge"), "only a tap joins a bridge")?;
+            require(is_bridge(bridge), &field("bridge"), "give a device's name, such as br0")?;
+        }
+
+        let mac = one.mac.as_deref().map_or(Some(names::mac(vm, &device)), unicast_mac);
+        let why = "give a unicast address, such as 02:00:00:00:00:01";
+        let mac = mac.ok_or_else(|| Error::invalid(&field("mac"), why))?;
+        require(macs.insert(mac), &field("mac"), "another interface has it")?;
+        Ok(wire::Interface {
+            device,
+            link: link.into(),
+            mac: mac.map(|byte| format!("{byte:02x}")).join(":"),
+            address: address(&one, field)?,
+            overrides: one.bridge.map(|bridge| wire::Overrides { bridge }),
+        })
+    };
+    given.into_iter().enumerate().map(convert).collect()
+}
+
+fn address(one: &Interface, field: impl Fn(&str) -> String) -> Result<Option<wire::Address>> {
+    let Some(address) = &one.address else {
+        let why = "it goes with a static `address`; add one, or leave this to DHCP";
+        require(one.gateway.is_none(), &field("gateway"), why)?;
+        require(one.nameservers.is_empty(), &field("nameservers"), why)?;
+        return Ok(None);
+    };
+    let why = "give it with the length of its prefix, such as 192.0.2.10/24";
+    let (ip, prefix) = cidr(address).ok_or_else(|| Error::invalid(&field("address"), why))?;
+    // The daemon insists on a prefix here too, and then ignores it.
+    let gateway = |text: &String| {
+        let gateway = text.parse::<IpAddr>().ok().or_else(|| Some(cidr(text)?.0));
+        let gateway = gateway.filter(|gateway| gateway.is_ipv4() == ip.is_ipv4());
+        let why = "give an IP address of the same family as `address`";
+        Ok::<_, Error>(format!(
+            "{}/{prefix}",
+            gateway.ok_or_else(|| Error::invalid(&field("gateway"), why))?
+        ))
+    };
+    Ok(Some(wire::Address {
+        cidr: format!("{ip}/{prefix}"),
+        gateway_cidr: one.gateway.as_ref().map(gateway).transpose()?,
+        nameservers: one.nameservers.iter().map(IpAddr::to_string).collect(),
+    }))
+}
+
+fn cidr(text: &str) -> Option<(IpAddr, u8)> {
+    let (ip, prefix) = text.split_once('/')?;
+    let (ip, prefix): (IpAddr, u8) = (ip.parse().ok()?, prefix.parse().ok()?);
+    (prefix <= if ip.is_ipv4() { 32 } else { 128 }).then_some((ip, prefix))
+}
+
+fn unicast_mac(text: &str) -> Option<[u8; 6]> {
+    let byte = |pair: &str| {
+        let is_pair = pair.len() == 2 && pair.chars().all(|c| c.is_ascii_hexdigit());
+        u8::from_str_radix(pair, 16).ok().filter(|_| is_pair)
+    };
+    let bytes = text.split([':', '-']).map(byte).collect::<Option<Vec<_>>>()?;
+    <[u8; 6]>::try_from(bytes).ok().filter(|mac| mac[0] & 1 == 0 && *mac != [0; 6])
+}
+
+fn is_device(name: &str) -> bool {
+    name.len() <= DEVICE_BYTES
+        && name.starts_with(|c: char| c.is_ascii_lowercase())
+        && name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '_'))
+}
+
+fn is_bridge(name: &str) -> bool {
+    (1..=DEVICE_BYTES).contains(&name.len())
+        && name.chars().all(|c| c.is_ascii_graphic() && !"/:".contains(c))
+}

@@ -1,0 +1,226 @@
+//! Turns a VM into the daemon's spec, refusing by name whatever the daemon would reject, ignore,
+//! crash on, or retry in vain. It calls nothing, so a daemon that is down delays no placement.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+
+use serde_json::Value;
+use shoal_sdk::provider::{Error, HostDir, Result, Vm};
+
+use crate::options::{File, Hypervisor, Options, Volume};
+use crate::{Flintlock, cloud_init, names, network, wire};
+
+const CPUS: RangeInclusive<i32> = 1..=64;
+const FIRECRACKER_CPUS: i32 = 32;
+const MEMORY_MIB: RangeInclusive<i32> = 1024..=32768;
+/// With the root volume and cloud-init's disk, they reach `/dev/vdz`.
+const VOLUMES: usize = 24;
+/// The id of the volume that shares a host's folder. No user's id has a dot.
+const SHARE_ID: &str = "host.dir";
+
+pub(crate) fn require(holds: bool, field: &str, why: &str) -> Result<()> {
+    if holds { Ok(()) } else { Err(Error::invalid(field, why)) }
+}
+
+pub(crate) fn spec(settings: &Flintlock, vm: &Vm) -> Result<wire::Spec> {
+    let options: Options = vm.options()?;
+    let hypervisor = options.hypervisor.unwrap_or(settings.hypervisor);
+    let kernel = kernel(&options, hypervisor)?;
+    refuse_unsupported(vm)?;
+    let (vcpu, memory_mib) = size(vm, hypervisor)?;
+    let (root_volume, mut volumes) = volumes(vm, &options, hypervisor)?;
+    let share = share(settings, vm, hypervisor)?;
+    volumes.extend(share.iter().map(|dir| wire::Volume {
+        id: SHARE_ID.into(),
+        read_only: false,
+        source: Some(wire::Source { image: None, host_dir: Some(dir.path.clone()) }),
+    }));
+    let mounts = cloud_init::mounts(&options.volumes, share.as_ref(), hypervisor);
+    Ok(wire::Spec {
+        id: names::id(vm),
+        namespace: names::namespace(),
+        vcpu,
+        memory_mib,
+        kernel: Some(kernel),
+        initrd: options.initrd.map(|file| initrd(file, hypervisor)).transpose()?,
+        root_volume: Some(root_volume),
+        volumes,
+        interfaces: network::interfaces(vm, options.interfaces, hypervisor)?,
+        metadata: cloud_init::metadata(vm, &settings.endpoint, mounts)?,
+        uid: None,
+        // Always named, since what is refused here depends on it.
+        hypervisor: Some(hypervisor.name().into()),
+    })
+}
+
+fn refuse_unsupported(vm: &Vm) -> Result<()> {
+    let why = "flintlockd cannot size a volume; remove it, or change containerd's base_image_size";
+    require(vm.disk_mib.is_none(), "disk", why)?;
+    let why = "flintlockd cannot be made to pull again; name the image by a digest or a new tag";
+    require(!vm.pulls_always(), "pull_policy", why)?;
+    let why = "flintlockd keeps every volume in one pool; remove it";
+    require(vm.spec::<Value>()?["storage_class"].is_null(), "storage_class", why)
+}
+
+fn size(vm: &Vm, hypervisor: Hypervisor) -> Result<(i32, i32)> {
+    let within = |count: u64, range: RangeInclusive<i32>, field, why| {
+        let count = i32::try_from(count).ok().filter(|count| range.contains(count));
+        count.ok_or_else(|| Error::invalid(field, why))
+    };
+    let cpu = within(vm.cpu, CPUS, "cpu", "flintlockd allows 1 to 64")?;
+    // On x86 the daemon turns SMT on, and Firecracker then wants whole cores.
+    let fits = cpu == 1 || (cpu % 2 == 0 && cpu <= FIRECRACKER_CPUS);
+    let why = "on Firecracker give 1, or an even number up to 32";
+    require(fits || hypervisor != Hypervisor::Firecracker, "cpu", why)?;
+    Ok((cpu, within(vm.memory_mib, MEMORY_MIB, "memory", "flintlockd allows 1GiB to 32GiB")?))
+}
+
+fn kernel(options: &Options, hypervisor: Hypervisor) -> Result<wire::Kernel> {
+    let why = "a microVM needs one; give kernel = { image = \"IMAGE\", filename = \"PATH\" }";
+    let file = options.kernel.as_ref().ok_or_else(|| Error::invalid("options.kernel", why))?;
+    let cmdline = cmdline(&options.kernel_cmdline)?;
+    let is_lost = hypervisor == Hypervisor::Firecracker && cmdline.contains_key("network-config");
+    let why = "flintlockd writes network-config itself; use `interfaces`";
+    require(!is_lost, "options.kernel_cmdline", why)?;
+    Ok(wire::Kernel {
+        image: image("options.kernel.image", Some(&file.image))?,
+        filename: filename("options.kernel.filename", file.filename.as_deref().unwrap_or(""))?,
+        cmdline,
+        // Without it no static address is applied.
+        add_network_config: true,
+    })
+}
+
+fn cmdline(given: &Value) -> Result<BTreeMap<String, String>> {
+    let field = "options.kernel_cmdline";
+    let word = |word: &str| {
+        let (key, value) = word.split_once('=').unwrap_or((word, ""));
+        (key.to_owned(), value.to_owned())
+    };
+    let entry = |(key, value): (&String, &Value)| match value {
+        Value::String(text) => Ok((key.clone(), text.clone())),
+        Value::Number(number) => Ok((key.clone(), number.to_string())),
+        _ => Err(Error::invalid(field, format!("give {key} text, or \"\" for a bare word"))),
+    };
+    let pairs: Vec<_> = match given {
+        Value::Null => Vec::new(),
+        Value::String(text) => text.split_whitespace().map(word).collect(),
+        Value::Object(table) => table.iter().map(entry).collect::<Result<_>>()?,
+        _ => return Err(Error::invalid(field, "give a table, or text")),
+    };
+    let mut cmdline = BTreeMap::new();
+    for (key, value) in pairs {
+        // The daemon joins the entries with spaces, in any order.
+        require(key != "--", field, "flintlockd keeps no order, so `--` cannot work")?;
+        let is_key = !key.is_empty() && key.chars().all(|c| c.is_ascii_graphic() && c != '=');
+        let is_quoted = value.len() > 1 && value.starts_with('"') && value.ends_with('"');
+        let is_value = value.chars().all(|c| c.is_ascii_graphic() || (c == ' ' && is_quoted))
+            && value.matches('"').count() % 2 == 0;
+        let why = format!("{key:?} is not one ASCII word; quote a value with spaces, in a table");
+        require(is_key && is_value, field, &why)?;
+        let why = format!("flintlockd keeps one value for {key}; give it once");
+        require(cmdline.insert(key, value).is_none(), field, &why)?;
+    }
+    Ok(cmdline)
+}
+
+fn initrd(file: File, hypervisor: Hypervisor) -> Result<wire::Initrd> {
+    let why = "flintlockd gives Cloud Hypervisor no initrd; remove it, or use Firecracker";
+    require(hypervisor == Hypervisor::Firecracker, "options.initrd", why)?;
+    Ok(wire::Initrd {
+        image: image("options.initrd.image", Some(&file.image))?,
+        filename: filename(
+            "options.initrd.filename",
+            file.filename.as_deref().unwrap_or("initrd"),
+        )?,
+    })
+}
+
+fn volumes(
+    vm: &Vm,
+    options: &Options,
+    hypervisor: Hypervisor,
+) -> Result<(wire::Volume, Vec<wire::Volume>)> {
+    let mut ids = BTreeSet::new();
+    let mut convert = |place: &str, volume: &Volume, default_id: String, image: String| {
+        let id = volume.id.clone().unwrap_or(default_id);
+        let is_id = (1..=64).contains(&id.len())
+            && id.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+        require(is_id, &format!("{place}.id"), "use up to 64 letters, digits, _ and -")?;
+        require(ids.insert(id.clone()), &format!("{place}.id"), "another volume has it")?;
+        let is_kept = !volume.read_only || hypervisor == Hypervisor::Firecracker;
+        let why = "flintlockd gives Cloud Hypervisor every volume as writable; use Firecracker";
+        require(is_kept, &format!("{place}.read_only"), why)?;
+        let source = wire::Source { image: Some(image), host_dir: None };
+        Ok::<_, Error>(wire::Volume { id, read_only: volume.read_only, source: Some(source) })
+    };
+
+    let root = &options.root_volume;
+    require(root.mount_point.is_none(), "options.root_volume.mount_point", "it is always /")?;
+    // The daemon accepts an initrd in its place, and then cannot launch the VM.
+    let root_image = match (vm.image(), &root.image) {
+        (Some(one), Some(other)) if one != *other => {
+            let why = "`image` names another root volume; give only one";
+            return Err(Error::invalid("options.root_volume.image", why));
+        }
+        (None, Some(own)) => image("options.root_volume.image", Some(own))?,
+        (given, _) => image("image", given.as_ref())?,
+    };
+    let root = convert("options.root_volume", root, "root".into(), root_image)?;
+
+    require(options.volumes.len() <= VOLUMES, "options.volumes", "give 24 at most")?;
+    let mut points = BTreeSet::new();
+    let further = options.volumes.iter().enumerate().map(|(index, volume)| {
+        let place = format!("options.volumes[{index}]");
+        if let Some(point) = &volume.mount_point {
+            let (field, point) = (format!("{place}.mount_point"), point.trim_end_matches('/'));
+            // It becomes a column of /etc/fstab.
+            let is_path = point.starts_with('/')
+                && !point.contains(|c: char| c.is_whitespace() || c.is_control());
+            require(is_path, &field, "give an absolute path below /, without spaces")?;
+            require(points.insert(point), &field, "another volume has it")?;
+        }
+        let image = image(&format!("{place}.image"), volume.image.as_ref())?;
+        convert(&place, volume, format!("volume{}", index + 1), image)
+    });
+    Ok((root, further.collect::<Result<_>>()?))
+}
+
+fn share(settings: &Flintlock, vm: &Vm, hypervisor: Hypervisor) -> Result<Option<HostDir>> {
+    let mut dirs = vm.host_dirs()?;
+    let Some(dir) = dirs.pop() else { return Ok(None) };
+    let check = |holds, why| require(holds, "host_dirs", why);
+    let why = "Firecracker shares no folders; use hypervisor = \"cloudhypervisor\"";
+    check(hypervisor == Hypervisor::CloudHypervisor, why)?;
+    // The agent checked the path, and resolved its symlinks, on its own machine.
+    let why = "only a flintlockd on the agent's own machine, reached by loopback, can share one";
+    check(settings.endpoint.is_loopback, why)?;
+    check(dirs.is_empty(), "flintlockd shares one folder at most")?;
+    check(!dir.read_only, "flintlockd cannot share a folder as read-only")?;
+    // The daemon pastes it into a list of virtiofsd's options.
+    check(!dir.path.contains([',', '\\']), "flintlockd cannot share a path that has , or \\")?;
+    Ok(Some(dir))
+}
+
+/// containerd assumes no registry and no tag.
+fn image(field: &str, reference: Option<&String>) -> Result<String> {
+    let is_whole = |reference: &&String| {
+        let Some((registry, path)) = reference.split_once('/') else { return false };
+        (registry.contains(['.', ':']) || registry == "localhost")
+            && path.contains([':', '@'])
+            && !path.starts_with('/')
+            && reference.chars().all(|c| c.is_ascii_alphanumeric() || "._-:/@[]".contains(c))
+    };
+    let why = "give an OCI image with its registry and its tag, such as registry.example/debian:13";
+    reference.filter(is_whole).cloned().ok_or_else(|| Error::invalid(field, why))
+}
+
+/// The daemon joins it to a folder on its own machine, unchecked.
+fn filename(field: &str, path: &str) -> Result<String> {
+    let path = path.trim_start_matches('/');
+    let stays_inside = !path.is_empty()
+        && !path.contains(char::is_control)
+        && path.split('/').all(|part| part != "..");
+    require(stays_inside, field, "give the file's path in the image, such as boot/vmlinux")?;
+    Ok(path.to_owned())
+}
