@@ -139,14 +139,19 @@ func (d *daemon) reconcile() {
 // unpack mounts the images in the daemon's order, up to the first that cannot be pulled.
 func (r *record) unpack() bool {
 	s, status := &r.Spec, &r.Status
-	status.Volumes, status.Kernel = map[string]mounted{}, &mount{}
+	volumes := append([]volume{*s.Root}, s.Volumes...)
+	// Every volume has a status from the first attempt on, with an empty mount.
+	status.Volumes = map[string]mounted{}
+	for _, v := range volumes {
+		status.Volumes[v.ID] = mounted{}
+	}
 	pull := func(image string, to *mount) bool {
 		if strings.HasPrefix(image, registry) {
 			to.Source = "/snapshots/" + s.UID
 		}
 		return to.Source != ""
 	}
-	for _, v := range append([]volume{*s.Root}, s.Volumes...) {
+	for _, v := range volumes {
 		to := mount{Source: v.Source.Folder}
 		ok := pull(v.Source.Image, &to)
 		status.Volumes[v.ID] = mounted{to}
@@ -154,6 +159,7 @@ func (r *record) unpack() bool {
 			return false
 		}
 	}
+	status.Kernel = &mount{}
 	if ok := pull(s.Kernel.Image, status.Kernel); !ok || s.Initrd == nil {
 		return ok
 	}

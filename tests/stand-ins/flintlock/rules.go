@@ -27,8 +27,11 @@ func (d *daemon) admit(s *spec) error {
 		return fmt.Errorf("microvm provider %s isn't available", s.Provider)
 	}
 	hasMacvtap := slices.ContainsFunc(s.Interfaces, func(n nic) bool { return n.Type == macvtap })
-	if s.Provider == "firecracker" && (hasMacvtap || sharedFolders(s) > 0) {
-		return errors.New("macvtap or virtiofs not supported by the microvm provider")
+	if s.Provider == "firecracker" && hasMacvtap {
+		return errors.New("macvtap not supported by the microvm provider")
+	}
+	if s.Provider == "firecracker" && sharedFolders(s) > 0 {
+		return errors.New("virtiofs not supported by the microvm provider")
 	}
 	// The daemon takes any flat YAML map of strings. This knows only those that are JSON.
 	if text := s.Metadata["meta-data"]; text != "" {
