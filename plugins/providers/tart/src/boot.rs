@@ -1,0 +1,132 @@
+//! Steps a VM toward running.
+//!
+//! Invariant: a boot is not reported as running while Apple's limit may still refuse it, because
+//! a VM that has run can no longer move to a host with room.
+
+use std::time::Duration;
+
+use shoal_sdk::agent::{Exit, Job, Status, context, notes};
+use shoal_sdk::provider::{Error, Progress, Report, Result, State, Vm};
+
+use crate::cli::{self, Power};
+use crate::plan::Plan;
+use crate::{Tart, address, disk, ending, halt, inventory, jobs};
+
+/// `tart run` says nothing when a boot succeeds, and fails this soon after it takes its lock.
+const SETTLE: Duration = Duration::from_secs(3);
+const WATCH_BOOT: Duration = Duration::from_millis(300);
+const WATCH: Duration = Duration::from_secs(2);
+/// For a VM that no job runs, each look at which costs a run of tart.
+const WATCH_STRAY: Duration = Duration::from_secs(5);
+/// How long a VM that cannot move waits before it asks macOS for a slot again.
+const SLOT_RETRY: Duration = Duration::from_secs(10);
+/// The note that says which boot was launched last.
+const LAUNCHED: &str = "launched";
+/// The note with the last boot that came up, and when.
+const UP: &str = "up";
+
+pub(crate) fn run(settings: &Tart, vm: &Vm) -> Result<Report> {
+    let job = jobs::run(vm, vm.boot);
+    let mut report = match job.poll()? {
+        Status::Absent => launch(settings, vm)?,
+        Status::Running if up_for(vm)?.is_some() || has_settled(vm, &job)? => running(vm, WATCH)?,
+        Status::Running => booting(),
+        Status::Ended(exit) => ended(settings, vm, &job, exit)?,
+    };
+    report.image_fqn = disk::image_fqn(vm)?;
+    Ok(report.detail("tart_name", inventory::name(vm)))
+}
+
+/// How long ago this boot came up, if it did.
+pub(crate) fn up_for(vm: &Vm) -> Result<Option<Duration>> {
+    let up = notes::get::<Option<(u32, u64)>>(vm, UP)?.flatten();
+    let up = up.filter(|(boot, _)| *boot == vm.boot);
+    Ok(up.map(|(_, at_ms)| Duration::from_millis(context::now_ms().saturating_sub(at_ms))))
+}
+
+fn booting() -> Report {
+    Report::new(State::Starting, "booting").again_in(WATCH_BOOT)
+}
+
+fn preparing(progress: Progress) -> Report {
+    Report::new(State::Starting, progress.message).again_in(progress.again_in)
+}
+
+fn running(vm: &Vm, watch: Duration) -> Result<Report> {
+    if up_for(vm)?.is_none() {
+        notes::set(vm, UP, &(vm.boot, context::now_ms()))?;
+    }
+    let mut report = Report::new(State::Running, "").again_in(watch);
+    report.ip = address::find(vm)?;
+    Ok(report)
+}
+
+fn has_settled(vm: &Vm, job: &Job) -> Result<bool> {
+    // Some releases cannot describe a running VM whose disk is ASIF, so an error is no "no".
+    let local = cli::get(&inventory::name(vm));
+    if local.is_ok_and(|local| local.is_none_or(|local| local.state != Power::Running)) {
+        return Ok(false);
+    }
+    // An address proves only a first boot, since a lease outlives the boot that took it.
+    let is_up = jobs::time_since(job, "locked") >= SETTLE
+        || (vm.boot == 0 && !vm.has_run && address::find(vm)?.is_some());
+    Ok(is_up && job.poll()? == Status::Running)
+}
+
+fn launch(settings: &Tart, vm: &Vm) -> Result<Report> {
+    // Only a later boot has earlier ones, and finding those means listing every job.
+    if vm.boot > 0
+        && let Some(report) = clear_earlier_boots(vm)?
+    {
+        return Ok(report);
+    }
+    let (plan, name) = (Plan::of(vm)?, inventory::name(vm));
+    if let Some(progress) = disk::under_way(settings, vm, &plan)? {
+        return Ok(preparing(progress));
+    }
+    let found = cli::get(&name)?;
+    // Its job is lost, or somebody ran it by hand.
+    if found.as_ref().is_some_and(|local| local.state == Power::Running) {
+        inventory::record(vm, &plan)?;
+        return running(vm, WATCH_STRAY);
+    }
+    if let Some(progress) = disk::ensure(settings, vm, &plan, found.as_ref())? {
+        return Ok(preparing(progress));
+    }
+    if notes::get(vm, LAUNCHED)? == Some(Some(vm.boot)) || up_for(vm)?.is_some() {
+        return Err(Error::failed("the VM's process is gone from its host; its disk is kept"));
+    }
+    jobs::run(vm, vm.boot).start(&plan.run(settings, &name))?;
+    notes::set(vm, LAUNCHED, &Some(vm.boot))?;
+    Ok(booting())
+}
+
+fn clear_earlier_boots(vm: &Vm) -> Result<Option<Report>> {
+    let mut earlier = jobs::all(vm)?;
+    earlier.retain(|(boot, _)| *boot != vm.boot);
+    if let Some(report) = halt::wind_down(vm, &earlier)? {
+        return Ok(Some(report));
+    }
+    // One earlier console is kept, to show why that boot ended.
+    let kept = jobs::boots(vm)?.pop().map(|boot| jobs::run(vm, boot));
+    for (_, job) in earlier.iter().filter(|(_, job)| Some(job) != kept.as_ref()) {
+        job.remove()?;
+    }
+    Ok(None)
+}
+
+fn ended(settings: &Tart, vm: &Vm, job: &Job, exit: Exit) -> Result<Report> {
+    let output = job.tail(jobs::TAIL_BYTES)?;
+    if !ending::is_over_limit(&output, exit) {
+        return Ok(ending::of_boot(&output, exit));
+    }
+    if jobs::time_since(job, "refused") < SLOT_RETRY {
+        return Err(Error::no_room(ending::cause(&output, exit)));
+    }
+    // Nothing booted, so this boot is still owed.
+    notes::set(vm, LAUNCHED, &None::<u32>)?;
+    notes::set(vm, UP, &None::<(u32, u64)>)?;
+    job.remove()?;
+    ["refused", "locked"].into_iter().for_each(|event| jobs::reset_timer(job, event));
+    launch(settings, vm)
+}

@@ -1,0 +1,95 @@
+//! Short runs of `tart`, and what its answers mean.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use shoal_sdk::agent::{Command, Fault};
+use shoal_sdk::provider::{Error, Result};
+
+/// Two of these fit in one step.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Os {
+    #[default]
+    Darwin,
+    Linux,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Power {
+    /// A `tart run` holds its lock, which it takes before it boots.
+    Running,
+    Suspended,
+    Stopped,
+}
+
+/// What `tart get` says of a local VM.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(crate) struct Local {
+    #[serde(rename = "OS")]
+    pub(crate) os: Os,
+    #[serde(rename = "CPU")]
+    pub(crate) cpu: u64,
+    #[serde(rename = "Memory")]
+    pub(crate) memory_mib: u64,
+    pub(crate) state: Power,
+}
+
+/// A local VM or a cached image.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(crate) struct Entry {
+    pub(crate) source: String,
+    pub(crate) name: String,
+}
+
+pub(crate) fn tart<'a>(args: impl IntoIterator<Item = &'a str>) -> Command {
+    Command::new("tart").args(args).timeout(PATIENCE)
+}
+
+pub(crate) fn version() -> Result<String> {
+    tart(["--version"]).text().map_err(|fault| match fault {
+        Fault::NotFound(cause) => Error::try_again(format!(
+            "tart is not installed ({cause}); install it, and give its whole path in \
+             `allow.programs`"
+        )),
+        fault => fault.into(),
+    })
+}
+
+/// Whether tart refused with these words. Its exit codes have several meanings each.
+pub(crate) fn says(fault: &Fault, words: &str) -> bool {
+    matches!(fault, Fault::Unsuccessful(complaint) if complaint.contains(words))
+}
+
+pub(crate) fn is_missing(fault: &Fault) -> bool {
+    says(fault, "the specified VM") && says(fault, "does not exist")
+}
+
+/// None only if tart says that there is no such VM.
+pub(crate) fn get(name: &str) -> Result<Option<Local>> {
+    get_within(name, PATIENCE)
+}
+
+pub(crate) fn get_within(name: &str, patience: Duration) -> Result<Option<Local>> {
+    match tart(["get", name, "--format", "json"]).timeout(patience).json() {
+        Err(fault) if is_missing(&fault) => Ok(None),
+        outcome => Ok(Some(outcome?)),
+    }
+}
+
+pub(crate) fn list() -> Result<Vec<Entry>> {
+    Ok(tart(["list", "--format", "json"]).json()?)
+}
+
+/// Cuts the power of a VM that no job runs, or discards its saved state.
+pub(crate) fn stop(name: &str) -> Result<()> {
+    match tart(["stop", name, "--timeout", "10"]).text() {
+        Err(fault) if !says(&fault, "is not running") => Err(fault.into()),
+        _ => Ok(()),
+    }
+}

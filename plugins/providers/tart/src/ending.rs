@@ -1,0 +1,92 @@
+//! Reads how one of tart's jobs ended, and says what to do about it.
+
+use shoal_sdk::agent::Exit;
+use shoal_sdk::provider::{Report, State};
+
+/// A registry's answer is quoted in tart's complaint, and may be a whole page.
+const MAX_CAUSE_CHARS: usize = 400;
+/// In new releases, and in old ones or while a saved state is restored.
+const OVER_LIMIT: &[&str] = &["number of VMs exceeds the system limit", "VZErrorDomain Code=6 "];
+
+/// Words of tart's, and the next step. The first match counts.
+const ADVICE: [(&[&str], &str); 9] = [
+    (
+        OVER_LIMIT,
+        "macOS runs two macOS guests at most, counting those of other programs; if fewer run, \
+         restart the Mac",
+    ),
+    (
+        &["-25308"],
+        "the keychain with the registry's login is locked; unlock it, or give the login in this \
+         provider's `settings.registries`",
+    ),
+    (
+        &["SecKeyCreateRandomKey", "Failed to generate keypair", "Interaction is not allowed"],
+        "macOS 15 and later need an unlocked login keychain; log the agent's user in \
+         automatically, or run `security unlock-keychain login.keychain` as that user",
+    ),
+    (
+        &["softnet not found in PATH"],
+        "install Softnet, and put its folder in `env.PATH` of this provider in agent.toml",
+    ),
+    (
+        &["Softnet process terminated"],
+        "Softnet must be setuid root, or allowed by sudo with no password",
+    ),
+    (
+        &["AuthFailed", "code: 401", "code: 403"],
+        "check the image's name, and the login in this provider's `settings.registries`",
+    ),
+    (&["code: 404"], "check the image's name and tag"),
+    (&["Unknown option"], "upgrade tart, which is too old for this"),
+    (&["No space left on device"], "free some space, as with `tart prune`"),
+];
+
+fn has_any(output: &str, phrases: &[&str]) -> bool {
+    phrases.iter().any(|phrase| output.contains(phrase))
+}
+
+pub(crate) fn is_over_limit(output: &str, exit: Exit) -> bool {
+    exit == Exit::Code(1) && has_any(output, OVER_LIMIT)
+}
+
+/// Why a job failed: tart's own words, and advice where there is some.
+pub(crate) fn cause(output: &str, exit: Exit) -> String {
+    // Usage follows an `Error:` line. Any other complaint comes last.
+    let marked = output.lines().rev().find_map(|line| line.strip_prefix("Error: "));
+    let (Exit::Code(_), Some(line)) = (exit, marked.or(output.lines().last())) else {
+        return format!("tart {exit}");
+    };
+    let words: String = line.trim().chars().take(MAX_CAUSE_CHARS).collect();
+    match ADVICE.iter().find(|(phrases, _)| has_any(output, phrases)) {
+        Some((_, advice)) => format!("{words}; {advice}"),
+        None => words,
+    }
+}
+
+fn has_saved_state(output: &str) -> bool {
+    output.contains("snapshot created successfully")
+}
+
+/// For a `tart run` that nobody here asked to end. It returns 0 after a crash too.
+pub(crate) fn of_boot(output: &str, exit: Exit) -> Report {
+    let failed = |message: String| Report::new(State::Failed, message);
+    if !exit.success() {
+        let cause = cause(output, exit);
+        let is_stuck = output.contains("restoring VM state") && !output.contains("resuming VM");
+        return failed(match is_stuck {
+            true => format!("cannot resume: {cause}; `tart stop` discards the saved state"),
+            false => cause,
+        });
+    }
+    let faults = ["due to error", "disconnected with error"];
+    if let Some(line) = output.lines().find(|line| has_any(line, &faults)) {
+        failed(cause(line, exit))
+    } else if output.contains("guest has stopped the virtual machine") {
+        Report::new(State::Stopped, "the guest shut down")
+    } else if has_saved_state(output) {
+        Report::new(State::Stopped, "it was suspended on its host")
+    } else {
+        failed("its power was cut on its host, as by `tart stop`".into())
+    }
+}

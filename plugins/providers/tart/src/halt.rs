@@ -1,0 +1,139 @@
+//! Stops, suspends and deletes.
+//!
+//! Invariant: a VM is stopped or absent only once its process is gone, since macOS counts it
+//! against the limit until then.
+
+use std::time::Duration;
+
+use shoal_sdk::agent::{Fault, Job, Signal, Status, notes};
+use shoal_sdk::provider::{Report, Result, State, Vm};
+
+use crate::cli::{self, Power};
+use crate::plan::{Options, Plan};
+use crate::{boot, disk, ending, inventory, jobs};
+
+/// How long tart has to heed SIGINT before it is killed.
+const GRACE: Duration = Duration::from_secs(10);
+/// How long it has to write all of a guest's memory to disk.
+const SUSPEND_GRACE: Duration = Duration::from_secs(600);
+const WATCH: Duration = Duration::from_millis(200);
+/// The note that says which boot was told to save its state.
+const SUSPENDING: &str = "suspending";
+
+fn stopping(message: &str) -> Report {
+    Report::new(State::Stopping, message).again_in(WATCH)
+}
+
+/// Ends these jobs, and reports on them until they are gone.
+fn interrupt(jobs: &[(u32, Job)]) -> Result<Option<Report>> {
+    let mut report = None;
+    for (_, job) in jobs {
+        if job.poll()? == Status::Running {
+            // Sent at every step, because tart ignores SIGINT while it starts.
+            let (signal, message) = match jobs::time_since(job, "interrupted") < GRACE {
+                true => (Signal::Interrupt, "stopping tart"),
+                false => (Signal::Kill, "killing tart, which ignores SIGINT"),
+            };
+            job.signal(signal)?;
+            report = Some(stopping(message));
+        }
+    }
+    Ok(report)
+}
+
+/// Like [`interrupt`], but a boot that is saving its state may finish.
+pub(crate) fn wind_down(vm: &Vm, jobs: &[(u32, Job)]) -> Result<Option<Report>> {
+    if let Some(boot) = notes::get(vm, SUSPENDING)? {
+        let job = jobs::run(vm, boot);
+        if job.poll()? == Status::Running && jobs::time_since(&job, SUSPENDING) < SUSPEND_GRACE {
+            return Ok(Some(stopping("suspending")));
+        }
+    }
+    interrupt(jobs)
+}
+
+/// Tells a suspendable guest that is up to save its state. Only once: a second signal would fail
+/// the first. Returns whether it has been told.
+fn suspend(vm: &Vm) -> Result<bool> {
+    if !vm.options::<Options>()?.suspendable || boot::up_for(vm)?.is_none() {
+        return Ok(false);
+    }
+    if notes::get(vm, SUSPENDING)? != Some(vm.boot) {
+        match cli::tart(["suspend", &inventory::name(vm)]).text() {
+            Ok(_) => notes::set(vm, SUSPENDING, &vm.boot)?,
+            // As on macOS 13, which cannot.
+            Err(Fault::Unsuccessful(cause)) => {
+                shoal_sdk::warn!("{} is stopped, since it cannot be suspended: {cause}", vm.name);
+                return Ok(false);
+            }
+            Err(fault) => return Err(fault.into()),
+        }
+    }
+    Ok(true)
+}
+
+pub(crate) fn stop(vm: &Vm) -> Result<Report> {
+    let name = inventory::name(vm);
+    let mut report = approach_stop(vm, &name)?;
+    report.image_fqn = disk::image_fqn(vm)?;
+    Ok(report.detail("tart_name", name))
+}
+
+fn approach_stop(vm: &Vm, name: &str) -> Result<Report> {
+    let job = jobs::run(vm, vm.boot);
+    if job.poll()? == Status::Running {
+        suspend(vm)?;
+    }
+    if let Some(report) = wind_down(vm, &jobs::all(vm)?)? {
+        return Ok(report);
+    }
+    let message = match cli::get(name)?.map(|local| local.state) {
+        None if vm.has_run => return Err(disk::gone(vm)),
+        // It runs with no job.
+        Some(Power::Running) => {
+            if suspend(vm)? && jobs::time_since(&job, SUSPENDING) < SUSPEND_GRACE {
+                return Ok(stopping("suspending"));
+            }
+            cli::stop(name)?;
+            return Ok(stopping("stopping tart"));
+        }
+        Some(Power::Suspended) => "suspended".into(),
+        None | Some(Power::Stopped) => why_not_suspended(vm, &job)?,
+    };
+    inventory::record(vm, &Plan::of(vm)?)?;
+    Ok(Report::new(State::Stopped, message))
+}
+
+/// Empty for a VM that nobody expected to be suspended.
+fn why_not_suspended(vm: &Vm, job: &Job) -> Result<String> {
+    let lost = "its state was not saved, so its next start is a fresh boot";
+    let is_told = notes::get(vm, SUSPENDING)? == Some(vm.boot);
+    Ok(match job.poll()? {
+        Status::Ended(exit) if is_told && !exit.success() => {
+            format!("{lost}: {}", ending::cause(&job.tail(jobs::TAIL_BYTES)?, exit))
+        }
+        _ if vm.has_run && vm.options::<Options>()?.suspendable => lost.into(),
+        _ => String::new(),
+    })
+}
+
+/// Reads nothing but the VM's uid, which may be all that is left of it.
+pub(crate) fn delete(vm: &Vm) -> Result<Report> {
+    let (name, jobs) = (inventory::name(vm), jobs::all(vm)?);
+    if let Some(report) = interrupt(&jobs)? {
+        return Ok(report);
+    }
+    match cli::tart(["delete", &name]).text() {
+        Err(fault) if cli::says(&fault, "is running") => {
+            cli::stop(&name)?;
+            return Ok(stopping("stopping tart"));
+        }
+        Err(fault) if !cli::is_missing(&fault) => return Err(fault.into()),
+        _ => {}
+    }
+    for (_, job) in jobs {
+        job.remove()?;
+    }
+    inventory::forget(vm)?;
+    Ok(Report::new(State::Absent, ""))
+}

@@ -1,0 +1,93 @@
+//! Which of tart's VMs are this host's.
+//!
+//! Invariant: tart is only ever told to change a VM whose name came from [`name`]. A VM's record
+//! is written before its first job and removed after its disk, so `list` misses no process.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use shoal_sdk::agent::{context, files};
+use shoal_sdk::provider::{Owned, Result, Vm};
+
+use crate::SLOTS;
+use crate::cli::{self, Os};
+use crate::plan::Plan;
+
+#[derive(Default, Deserialize, Serialize)]
+struct Size {
+    cpu: u64,
+    memory_mib: u64,
+    slots: u64,
+}
+
+/// FNV-1a. Names on users' disks depend on it, so it must never change.
+pub(crate) fn fingerprint(first: &str, second: &str) -> u64 {
+    let mix = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+    first.bytes().chain([0]).chain(second.bytes()).fold(0xcbf2_9ce4_8422_2325, mix)
+}
+
+/// tart has no labels, so the name says whose a VM is. Several agents may share one `TART_HOME`.
+fn prefix() -> String {
+    format!("shoal-{:016x}-", fingerprint(&context::cluster_id(), &context::host_name()))
+}
+
+pub(crate) fn name(vm: &Vm) -> String {
+    prefix() + &vm.uid
+}
+
+/// For any cluster and host, and in any case, which a Mac's file names ignore.
+pub(crate) fn is_made_by_shoal(name: &str) -> bool {
+    let name = name.to_uppercase();
+    let owner = name.strip_prefix("SHOAL-").and_then(|rest| rest.split_once('-'));
+    owner.is_some_and(|(owner, _)| owner.len() == 16 && u64::from_str_radix(owner, 16).is_ok())
+}
+
+fn path(uid: &str) -> String {
+    format!("vms/{uid}")
+}
+
+/// Writes only what is missing, so that a full disk cannot stand in the way of a stop.
+pub(crate) fn record(vm: &Vm, plan: &Plan) -> Result<()> {
+    if !matches!(files::read_json::<Size>(&path(&vm.uid)), Ok(Some(_))) {
+        let size = Size { cpu: vm.cpu, memory_mib: vm.memory_mib, slots: plan.slots() };
+        files::write_json(&path(&vm.uid), &size)?;
+    }
+    Ok(())
+}
+
+pub(crate) fn forget(vm: &Vm) -> Result<()> {
+    Ok(files::remove(&path(&vm.uid))?)
+}
+
+pub(crate) fn list() -> Result<Vec<Owned>> {
+    let (prefix, mut sizes) = (prefix(), BTreeMap::new());
+    // Names find the VMs whose records are lost. One broken VM of anybody's fails tart's whole
+    // list, which must not take this host out of service.
+    match cli::list() {
+        Ok(entries) => {
+            let local = entries.iter().filter(|entry| entry.source == "local");
+            let uids = local.filter_map(|entry| entry.name.strip_prefix(&prefix));
+            sizes.extend(uids.map(|uid| (uid.to_owned(), None)));
+        }
+        Err(error) => shoal_sdk::warn!("only VMs that have a record are listed: {error}"),
+    }
+    for uid in files::entries("vms")? {
+        match files::read_json::<Size>(&path(&uid)) {
+            // Deleted since it was listed.
+            Ok(None) => sizes.remove(&uid),
+            size => sizes.insert(uid, size.ok().flatten()),
+        };
+    }
+    let owned = sizes.into_iter().map(|(uid, size)| {
+        let size = size.or_else(|| measure(&format!("{prefix}{uid}"))).unwrap_or_default();
+        let owned = Owned::new(uid, size.cpu, size.memory_mib);
+        if size.slots > 0 { owned.resource(SLOTS, size.slots) } else { owned }
+    });
+    Ok(owned.collect())
+}
+
+fn measure(name: &str) -> Option<Size> {
+    let local = cli::get(name).ok()??;
+    let slots = (local.os == Os::Darwin).into();
+    Some(Size { cpu: local.cpu, memory_mib: local.memory_mib, slots })
+}

@@ -1,0 +1,83 @@
+//! Runs macOS and Linux guests on a Mac, with tart.
+//!
+//! Each pull, clone and boot is one detached job, so all of them outlive the agent.
+
+mod address;
+mod boot;
+mod cli;
+mod disk;
+mod ending;
+mod guest;
+mod halt;
+mod images;
+mod inventory;
+mod jobs;
+mod plan;
+mod reference;
+mod registry;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Deserialize;
+use shoal_sdk::provider::{Amount, Description, Goal, Owned, Provider, Report, Result, Vm};
+
+use plan::Plan;
+use reference::Reference;
+use registry::Registry;
+
+/// One for each macOS guest. The name is Orchard's, so that its users' manifests carry over.
+const SLOTS: &str = "org.cirruslabs.tart-vms";
+/// Apple's framework runs no more macOS guests than this on one machine.
+const SLOTS_ON_A_MAC: u64 = 2;
+/// Within the four seconds that `validate` has.
+const QUICK_LOOK: Duration = Duration::from_secs(3);
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Tart {
+    /// By `host` or `host:port`, as images name them.
+    registries: BTreeMap<String, Registry>,
+    /// Unless told otherwise, tart gives guests the host's microphone and speakers.
+    share_audio: bool,
+    /// And its clipboard.
+    share_clipboard: bool,
+}
+
+impl Provider for Tart {
+    fn check(&self) -> Result<(), String> {
+        self.registries.iter().try_for_each(|(host, registry)| registry.check(host))
+    }
+
+    fn describe(&self) -> Result<Description> {
+        let backend = format!("tart {}", cli::version()?);
+        let description = Description::new(backend).feature("stop").feature("accelerated");
+        Ok(description.capacity(SLOTS, SLOTS_ON_A_MAC))
+    }
+
+    fn validate(&self, vm: &Vm) -> Result<Vec<Amount>> {
+        let plan = Plan::of(vm)?;
+        if let Reference::Local(name) = &plan.image {
+            let found = cli::get_within(name, QUICK_LOOK)?;
+            plan.check_os(found.ok_or_else(|| reference::no_local_vm(name))?.os)?;
+        }
+        let extra = plan.slots().saturating_sub(plan.slots_asked);
+        Ok(Vec::from_iter((extra > 0).then(|| Amount::new(SLOTS, extra))))
+    }
+
+    fn step(&self, vm: &Vm, goal: Goal) -> Result<Report> {
+        match goal {
+            Goal::Running => boot::run(self, vm),
+            Goal::Stopped => halt::stop(vm),
+            Goal::Deleted => halt::delete(vm),
+        }
+    }
+
+    fn list(&self) -> Result<Vec<Owned>> {
+        inventory::list()
+    }
+}
+
+shoal_sdk::export_provider!(Tart, Images, Guest);

@@ -1,0 +1,184 @@
+//! Turns a VM's spec into tart's arguments, refusing by name what tart cannot do.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+
+use serde::Deserialize;
+use shoal_sdk::agent::Command;
+use shoal_sdk::provider::{Error, HostDir, Result, Vm};
+
+use crate::cli::{self, Os};
+use crate::reference::Reference;
+use crate::{SLOTS, Tart};
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Options {
+    os: Os,
+    headless: Option<bool>,
+    softnet: bool,
+    softnet_allow: Vec<String>,
+    softnet_block: Vec<String>,
+    pub(crate) bridged: Option<String>,
+    nested: bool,
+    pub(crate) suspendable: bool,
+    random_serial: bool,
+}
+
+#[derive(Deserialize)]
+struct Spec {
+    #[serde(default)]
+    resources: BTreeMap<String, u64>,
+}
+
+pub(crate) struct Plan {
+    pub(crate) image: Reference,
+    /// What the spec's own `resources` ask for, as a manifest from Orchard does.
+    pub(crate) slots_asked: u64,
+    options: Options,
+    disk_gb: Option<u16>,
+    shares: Vec<String>,
+}
+
+impl Plan {
+    pub(crate) fn of(vm: &Vm) -> Result<Self> {
+        let options: Options = vm.options()?;
+        options.check()?;
+        check_guest_set_up(vm)?;
+        if vm.cpu > u16::MAX.into() {
+            return Err(Error::invalid("cpu", format!("tart allows {} at most", u16::MAX)));
+        }
+        let no_image = || Error::invalid("image", "tart boots a copy of an image; name one");
+        Ok(Self {
+            image: Reference::parse(&vm.image().ok_or_else(no_image)?)?,
+            slots_asked: vm.spec::<Spec>()?.resources.get(SLOTS).copied().unwrap_or(0),
+            options,
+            disk_gb: vm.disk_mib.map(gigabytes).transpose()?,
+            shares: vm.host_dirs()?.iter().map(share).collect::<Result<_>>()?,
+        })
+    }
+
+    /// All that the VM takes of [`SLOTS`].
+    pub(crate) fn slots(&self) -> u64 {
+        self.slots_asked.max((self.options.os == Os::Darwin).into())
+    }
+
+    /// A macOS guest that passed for Linux would take a slot that nobody counts.
+    pub(crate) fn check_os(&self, found: Os) -> Result<()> {
+        let why = match (self.options.os, found) {
+            (Os::Linux, Os::Darwin) => "the image is macOS; leave this out",
+            (Os::Darwin, Os::Linux) if self.options.suspendable => {
+                "the image is Linux, which tart cannot suspend; say `linux`, without `suspendable`"
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::invalid("options.os", why))
+    }
+
+    /// The MAC is always new, since copies of an image on two hosts would share the image's.
+    pub(crate) fn set(&self, vm: &Vm, name: &str) -> Command {
+        let (cpu, memory) = (vm.cpu.to_string(), vm.memory_mib.to_string());
+        cli::tart(["set", name, "--cpu", &cpu, "--memory", &memory, "--random-mac"])
+            .args(self.options.random_serial.then_some("--random-serial"))
+            .args(self.disk_gb.map(|gb| format!("--disk-size={gb}")))
+    }
+
+    /// Users' text follows a `=`, where it cannot be taken for a flag.
+    pub(crate) fn run(&self, settings: &Tart, name: &str) -> Command {
+        let options = &self.options;
+        let flags = [
+            ("--no-graphics", options.headless.unwrap_or(true)),
+            ("--no-audio", !settings.share_audio),
+            ("--no-clipboard", !settings.share_clipboard),
+            ("--net-softnet", options.uses_softnet()),
+            ("--nested", options.nested),
+            ("--suspendable", options.suspendable),
+        ];
+        let list = |flag: &str, networks: &[String]| {
+            (!networks.is_empty()).then(|| format!("{flag}={}", networks.join(",")))
+        };
+        cli::tart(["run"])
+            .args(flags.into_iter().filter_map(|(flag, is_on)| is_on.then_some(flag)))
+            .args(list("--net-softnet-allow", &options.softnet_allow))
+            .args(list("--net-softnet-block", &options.softnet_block))
+            .args(options.bridged.iter().map(|interface| format!("--net-bridged={interface}")))
+            .args(self.shares.iter().map(|share| format!("--dir={share}")))
+            .arg(name)
+    }
+}
+
+impl Options {
+    fn uses_softnet(&self) -> bool {
+        self.softnet || !self.softnet_allow.is_empty() || !self.softnet_block.is_empty()
+    }
+
+    fn check(&self) -> Result<()> {
+        let refuse = |option, why: &str| Err(Error::invalid(&format!("options.{option}"), why));
+        for (option, networks) in
+            [("softnet_allow", &self.softnet_allow), ("softnet_block", &self.softnet_block)]
+        {
+            if let Some(odd) = networks.iter().find(|network| !is_network(network)) {
+                let why = format!("{odd:?} is not an IPv4 network; write it like 192.0.2.0/24");
+                return refuse(option, &why);
+            }
+        }
+        if let Some(interface) = &self.bridged {
+            if interface.trim().is_empty() || interface.contains(char::is_control) {
+                return refuse("bridged", "name one of the host's interfaces, such as en0");
+            }
+            if self.uses_softnet() {
+                return refuse("bridged", "a bridged guest cannot use Softnet too; choose one");
+            }
+        }
+        match self.os {
+            Os::Darwin if self.nested => {
+                refuse("nested", "only Linux guests can nest; if this is one, set `os` to `linux`")
+            }
+            Os::Linux if self.suspendable => {
+                refuse("suspendable", "tart suspends only macOS guests; leave this out")
+            }
+            Os::Linux if self.random_serial => {
+                refuse("random_serial", "only macOS guests have a serial number; leave this out")
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn is_network(text: &str) -> bool {
+    text.split_once('/').is_some_and(|(address, bits)| {
+        let is_prefix = !bits.starts_with('+') && bits.parse::<u8>().is_ok_and(|bits| bits <= 32);
+        is_prefix && address.parse::<Ipv4Addr>().is_ok()
+    })
+}
+
+fn check_guest_set_up(vm: &Vm) -> Result<()> {
+    if vm.user_data()?.is_some() {
+        return Err(Error::invalid("user_data", "tart has no cloud-init; use a `startup` script"));
+    }
+    if vm.login()?.is_some_and(|login| !login.ssh_keys.is_empty()) {
+        let why = "tart cannot install keys; give the `password` of an account in the image";
+        return Err(Error::invalid("login.ssh_keys", why));
+    }
+    Ok(())
+}
+
+/// tart counts disks in powers of ten. Rounded up, so that the guest has all that it asked for.
+fn gigabytes(mib: u64) -> Result<u16> {
+    let too_big = |_| Error::invalid("disk", "tart allows 59TiB at most");
+    (u128::from(mib) << 20).div_ceil(1_000_000_000).try_into().map_err(too_big)
+}
+
+/// The value of a `--dir`, which has no way to escape anything.
+fn share(dir: &HostDir) -> Result<String> {
+    let HostDir { name, path, read_only, .. } = dir;
+    let is_option = |part: &str| part == "ro" || part.starts_with("tag=");
+    let why = if name == "http" || name == "https" {
+        format!("tart would take the name {name} for a URL to download; choose another")
+    } else if !path.starts_with('/') || path.contains(':') || path.split(',').any(is_option) {
+        format!("tart would misread {path:?}; share an absolute path with no `:`, `,ro` or `,tag=`")
+    } else {
+        return Ok(format!("{name}:{path}{}", if *read_only { ":ro" } else { "" }));
+    };
+    Err(Error::invalid("host_dirs", why))
+}
