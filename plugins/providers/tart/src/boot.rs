@@ -29,7 +29,7 @@ pub(crate) fn run(settings: &Tart, vm: &Vm) -> Result<Report> {
     let job = jobs::run(vm, vm.boot);
     let mut report = match job.poll()? {
         Status::Absent => launch(settings, vm)?,
-        Status::Running if up_for(vm)?.is_some() || has_settled(vm, &job)? => running(vm, WATCH)?,
+        Status::Running if is_up(vm, &job)? => running(vm, WATCH)?,
         Status::Running => booting(),
         Status::Ended(exit) => ended(settings, vm, &job, exit)?,
     };
@@ -53,24 +53,39 @@ fn preparing(progress: Progress) -> Report {
 }
 
 fn running(vm: &Vm, watch: Duration) -> Result<Report> {
-    if up_for(vm)?.is_none() {
-        notes::set(vm, UP, &(vm.boot, context::now_ms()))?;
-    }
     let mut report = Report::new(State::Running, "").again_in(watch);
     report.ip = address::find(vm)?;
     Ok(report)
 }
 
+fn note_up(vm: &Vm) -> Result<()> {
+    if up_for(vm)?.is_none() {
+        notes::set(vm, UP, &(vm.boot, context::now_ms()))?;
+    }
+    Ok(())
+}
+
+/// Whether the guest of this running job has started.
+pub(crate) fn is_up(vm: &Vm, job: &Job) -> Result<bool> {
+    if up_for(vm)?.is_none() && !has_settled(vm, job)? {
+        return Ok(false);
+    }
+    note_up(vm).map(|()| true)
+}
+
 fn has_settled(vm: &Vm, job: &Job) -> Result<bool> {
+    if ending::is_restoring(&job.tail(jobs::TAIL_BYTES)?) {
+        return Ok(false);
+    }
     // Some releases cannot describe a running VM whose disk is ASIF, so an error is no "no".
     let local = cli::get(&inventory::name(vm));
     if local.is_ok_and(|local| local.is_none_or(|local| local.state != Power::Running)) {
         return Ok(false);
     }
     // An address proves only a first boot, since a lease outlives the boot that took it.
-    let is_up = jobs::time_since(job, "locked") >= SETTLE
+    let has_started = jobs::time_since(job, "locked") >= SETTLE
         || (vm.boot == 0 && !vm.has_run && address::find(vm)?.is_some());
-    Ok(is_up && job.poll()? == Status::Running)
+    Ok(has_started && job.poll()? == Status::Running)
 }
 
 fn launch(settings: &Tart, vm: &Vm) -> Result<Report> {
@@ -88,6 +103,7 @@ fn launch(settings: &Tart, vm: &Vm) -> Result<Report> {
     // Its job is lost, or somebody ran it by hand.
     if found.as_ref().is_some_and(|local| local.state == Power::Running) {
         inventory::record(vm, &plan)?;
+        note_up(vm)?;
         return running(vm, WATCH_STRAY);
     }
     if let Some(progress) = disk::ensure(settings, vm, &plan, found.as_ref())? {

@@ -64,8 +64,9 @@ pub(crate) fn cause(output: &str, exit: Exit) -> String {
     }
 }
 
-fn has_saved_state(output: &str) -> bool {
-    output.contains("snapshot created successfully")
+/// Whether `tart run` has begun to read a saved state, and not finished.
+pub(crate) fn is_restoring(output: &str) -> bool {
+    output.contains("restoring VM state") && !output.contains("resuming VM")
 }
 
 /// For a `tart run` that nobody here asked to end. It returns 0 after a crash too.
@@ -73,8 +74,7 @@ pub(crate) fn of_boot(output: &str, exit: Exit) -> Report {
     let failed = |message: String| Report::new(State::Failed, message);
     if !exit.success() {
         let cause = cause(output, exit);
-        let is_stuck = output.contains("restoring VM state") && !output.contains("resuming VM");
-        return failed(match is_stuck {
+        return failed(match is_restoring(output) {
             true => format!("cannot resume: {cause}; `tart stop` discards the saved state"),
             false => cause,
         });
@@ -84,7 +84,7 @@ pub(crate) fn of_boot(output: &str, exit: Exit) -> Report {
         failed(cause(line, exit))
     } else if output.contains("guest has stopped the virtual machine") {
         Report::new(State::Stopped, "the guest shut down")
-    } else if has_saved_state(output) {
+    } else if output.contains("snapshot created successfully") {
         Report::new(State::Stopped, "it was suspended on its host")
     } else {
         failed("its power was cut on its host, as by `tart stop`".into())

@@ -82,6 +82,14 @@ pub(crate) fn stop(vm: &Vm) -> Result<Report> {
 fn approach_stop(vm: &Vm, name: &str) -> Result<Report> {
     let job = jobs::run(vm, vm.boot);
     if job.poll()? == Status::Running {
+        // A guest that is resuming has used up its saved state, and cannot yet save another.
+        let may_be_resuming = vm.has_run && vm.options::<Options>()?.suspendable;
+        if may_be_resuming
+            && !boot::is_up(vm, &job)?
+            && jobs::time_since(&job, "awaited") < SUSPEND_GRACE
+        {
+            return Ok(stopping("waiting for the guest to start, to suspend it"));
+        }
         suspend(vm)?;
     }
     if let Some(report) = wind_down(vm, &jobs::all(vm)?)? {

@@ -134,6 +134,22 @@ fn a_start_waits_for_a_suspend_and_a_delete_does_not() {
 }
 
 #[test]
+fn a_stop_lets_a_guest_finish_resuming_and_then_suspends_it() {
+    let host = Host::new();
+    let mut db = host.boot(mac("db").options(json!({ "suspendable": true })));
+    host.end_run(&db, "", Exit::Code(0));
+    db.boot += 1;
+    assert_eq!(host.step(&mut db, Goal::Running).message, "booting");
+    host.state.set(Some("running"));
+    for words in ["restoring VM state from a snapshot...\n", "", "resuming VM...\n"] {
+        host.agent.print(&key(&db), words);
+        assert!(host.step(&mut db, Goal::Stopped).message.starts_with("waiting"));
+        host.agent.advance(Duration::from_secs(30));
+    }
+    assert_eq!(host.step(&mut db, Goal::Stopped).message, "suspending");
+}
+
+#[test]
 fn a_mac_that_cannot_suspend_stops_and_says_so() {
     let host = Host::new();
     let mut db = host.boot(mac("db").options(json!({ "suspendable": true })));
