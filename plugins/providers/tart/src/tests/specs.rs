@@ -1,10 +1,10 @@
 //! What is refused, and what the rest becomes.
 
-use shoal_sdk::agent::Fault;
+use shoal_sdk::agent::{Exit, Fault};
 use shoal_sdk::provider::{Amount, Error, Goal, Provider};
 use shoal_sdk::testing::{json, vm};
 
-use super::{FQN, Host, mac};
+use super::{FQN, Host, IMAGE, key, mac};
 use crate::{SLOTS, Tart, inventory};
 
 #[test]
@@ -74,6 +74,28 @@ fn the_hosts_audio_and_clipboard_are_shared_only_if_it_says_so() {
     host.tart = host.agent.load(json!({ "share_audio": true, "share_clipboard": true })).unwrap();
     let db = host.boot(mac("db").options(json!({ "headless": false })));
     assert_eq!(host.calls("run")[0].args, ["run", &inventory::name(&db)]);
+}
+
+#[test]
+fn host_dirs_become_shares() {
+    let host = Host::new();
+    let dirs = json!([
+        { "name": "a", "path": "/srv/x, y", "read_only": true },
+        { "name": "b", "path": "/srv/z", "read_only": false },
+    ]);
+    host.boot(mac("db").field("host_dirs", dirs));
+    assert_eq!(host.calls("run")[0].args[4..6], ["--dir=a:/srv/x, y:ro", "--dir=b:/srv/z"]);
+}
+
+#[test]
+fn always_pulls_a_cached_tag_and_clones_what_it_then_means() {
+    let (host, mut db) = (Host::new(), mac("db").field("pull_policy", "always").build());
+    assert_eq!(host.step(&mut db, Goal::Running).message, format!("pulling {IMAGE}"));
+    let moved = FQN.replace("0123", "3210");
+    host.agent.program(["tart", "fqn"], moved.clone());
+    host.agent.end_job(&format!("{}.pull", key(&db)), Exit::Code(0));
+    assert_eq!(host.step(&mut db, Goal::Running).image_fqn.as_ref(), Some(&moved));
+    assert_eq!(host.calls("clone")[0].args[1], moved);
 }
 
 #[test]
