@@ -1,0 +1,78 @@
+//! Pulls, tags and registries.
+
+use serde_json::json;
+
+use super::{LINUX, MACOS, ROOM, StandIn, await_message, failure, one_mac, running, status, vm};
+use crate::harness::{Cluster, assert_has};
+
+#[test]
+fn a_mistyped_image_fails_with_the_cause_and_holds_up_nothing() {
+    let (tart, cluster, shoal) = one_mac();
+    shoal.apply(&(vm("typo", "registry.example/macso:15", "") + &vm("db", MACOS, "")));
+    let cause = failure(&shoal, "typo");
+    for part in ["cannot pull registry.example/macso:15", "MANIFEST_UNKNOWN", "check the image's"] {
+        assert_has(&cause, part);
+    }
+    let db = running(&shoal, "db");
+    shoal.remove("typo");
+    assert_eq!(tart.vms(), [db]);
+    shoal.remove("db");
+    assert_eq!((tart.vms(), cluster["ash"].jobs()), (vec![], vec![]));
+    shoal.fails("run bare --image macos", "tart has no local VM \"macos\"");
+}
+
+#[test]
+fn a_long_pull_shows_progress_outlives_the_agent_and_lets_other_vms_start() {
+    let (tart, mut cluster, shoal) = one_mac();
+    tart.ok(&format!("pull {MACOS}"));
+    tart.steer("hold-pulls", "");
+    shoal.apply(&vm("slow", LINUX, "options.tart.os = 'linux'"));
+    await_message(&shoal, "slow", &format!("pulling {LINUX}: 40%"));
+
+    shoal.apply(&vm("next", LINUX, "options.tart.os = 'linux'"));
+    await_message(&shoal, "next", "waits for another pull");
+    shoal.remove("next");
+    cluster.restart("ash");
+    shoal.apply(&vm("cached", MACOS, ""));
+    running(&shoal, "cached");
+    assert_eq!(status(&shoal, "slow")["phase"], "starting");
+
+    tart.release("hold-pulls");
+    running(&shoal, "slow");
+    assert_eq!(tart.lines("pull").iter().filter(|line| line.contains(LINUX)).count(), 2);
+}
+
+#[test]
+fn a_vm_that_is_deleted_while_it_pulls_leaves_nothing() {
+    let (tart, cluster, shoal) = one_mac();
+    tart.steer("hold-pulls", "");
+    shoal.apply(&vm("db", MACOS, ""));
+    await_message(&shoal, "db", "40%");
+    shoal.remove("db");
+    assert_eq!((tart.vms(), cluster["ash"].jobs()), (vec![], vec![]));
+    assert_eq!(tart.path("tmp").read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn a_private_registry_gets_its_login_and_nobody_sees_it() {
+    let (tart, mut cluster) = (StandIn::new(), Cluster::empty());
+    for (host, insecure) in [("own.example:5000", true), ("other.example", false)] {
+        let name = format!("{host}/macos:15");
+        let login = "ci:sesame";
+        tart.publish(json!({ "name": name, "os": "darwin", "login": login, "insecure": insecure }));
+    }
+    let keys = format!(
+        "{ROOM}{}secrets.token.file = '{}'\nsettings.registries.'own.example:5000' = \
+         {{ username = 'ci', password_secret = 'token', insecure = true }}",
+        tart.agent_keys(),
+        cluster.write("token", "sesame\n")
+    );
+    cluster.add("ash", &keys);
+    let shoal = cluster.at("ash");
+    shoal.apply(&vm("own", "own.example:5000/macos:15", ""));
+    shoal.apply(&vm("other", "other.example/macos:15", ""));
+    running(&shoal, "own");
+    assert_has(failure(&shoal, "other"), "`settings.registries`");
+    let told = shoal.ok("get vms -o json") + &shoal.ok("get events") + &cluster["ash"].log();
+    assert!(!(told + &tart.read("stand-in/calls.jsonl")).contains("sesame"));
+}

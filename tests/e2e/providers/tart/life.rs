@@ -1,0 +1,126 @@
+//! Stops, restarts and Apple's limit.
+
+use rustix::process::{Signal, kill_process_group, test_kill_process};
+
+use super::{
+    LINUX, MACOS, SLOTS, await_message, failure, one_mac, running, slots_used, status, vm,
+};
+use crate::harness::{assert_has, eventually, text};
+
+#[test]
+fn a_run_that_ignores_sigint_is_killed_and_keeps_its_slot_until_then() {
+    let (tart, _cluster, shoal) = one_mac();
+    shoal.apply(&(vm("deaf", MACOS, "") + &vm("other", MACOS, "")));
+    let (deaf, _) = (running(&shoal, "deaf"), running(&shoal, "other"));
+    shoal.apply(&vm("third", MACOS, ""));
+    assert_eq!(await_message(&shoal, "third", SLOTS)["phase"], "pending");
+
+    tart.steer("ignore-sigint", "");
+    shoal.ok("delete vm deaf");
+    eventually("the slot is handed on", || status(&shoal, "third")["host"].as_str().map(drop));
+    assert!(!tart.vms().contains(&deaf));
+    running(&shoal, "third");
+    assert_eq!(tart.calls("run").len(), 3, "macOS refused a boot, so the slot was not yet free");
+}
+
+#[test]
+fn after_the_machine_restarts_the_same_disk_boots_again() {
+    let (tart, mut cluster, shoal) = one_mac();
+    shoal.apply(&vm("db", MACOS, ""));
+    let name = running(&shoal, "db");
+    let config = tart.config(&name);
+
+    cluster.kill("ash");
+    let (_, group) = cluster["ash"].jobs().into_iter().find(|(job, _)| is_first_boot(job)).unwrap();
+    kill_process_group(group, Signal::KILL).unwrap();
+    cluster.start("ash");
+    assert_has(failure(&shoal, "db"), "as when the machine restarts");
+
+    shoal.apply(&vm("db", MACOS, "power = 'stopped'"));
+    shoal.wait("db", "stopped");
+    shoal.apply(&vm("db", MACOS, ""));
+    assert_eq!(running(&shoal, "db"), name);
+    assert_eq!(tart.history(&name), ["booted", "booted"]);
+    assert_eq!((tart.config(&name), tart.calls("clone").len()), (config, 1));
+}
+
+fn is_first_boot(job: &std::path::Path) -> bool {
+    job.extension().is_some_and(|boot| boot == "0")
+}
+
+#[test]
+fn a_stop_ends_the_process_and_a_lost_disk_is_never_made_anew() {
+    let (tart, _cluster, shoal) = one_mac();
+    shoal.apply(&vm("db", MACOS, ""));
+    let name = running(&shoal, "db");
+    shoal.apply(&vm("db", MACOS, "power = 'stopped'"));
+    assert!(shoal.wait("db", "stopped")["ip"].is_null());
+    assert!(test_kill_process(tart.last_run()).is_err());
+    assert_has(shoal.ok("logs db"), "Stopping VM...");
+
+    tart.ok(&format!("delete {name}"));
+    shoal.apply(&vm("db", MACOS, ""));
+    assert_has(failure(&shoal, "db"), "the VM's disk is gone");
+    assert_eq!(tart.vms(), [""; 0]);
+}
+
+#[test]
+fn a_suspendable_vm_resumes_or_says_why_it_will_not() {
+    let (tart, _cluster, shoal) = one_mac();
+    let power = |power: &str| {
+        shoal.apply(&vm(
+            "db",
+            MACOS,
+            &format!("power = '{power}'\noptions.tart.suspendable = true"),
+        ));
+        shoal.wait("db", power)
+    };
+    let name = text(&power("running")["details"]["tart_name"]);
+    assert_eq!(power("stopped")["message"], "suspended");
+    power("running");
+
+    tart.steer("suspend-error", "the disk is full");
+    let message = text(&power("stopped")["message"]);
+    assert_has(message, "a fresh boot: Failed to suspend the VM: the disk is full");
+    power("running");
+    assert_eq!(tart.history(&name), ["booted", "resumed", "booted"]);
+}
+
+#[test]
+fn each_way_that_a_guest_ends_is_told_apart() {
+    let (tart, _cluster, shoal) = one_mac();
+    for (event, phase, part) in [
+        ("poweroff", "stopped", "the guest shut down"),
+        ("crash", "failed", "stopped unexpectedly"),
+        ("unplug", "failed", "disconnected"),
+    ] {
+        shoal.apply(&vm(event, LINUX, "options.tart.os = 'linux'"));
+        std::fs::write(tart.path(&format!("vms/{}/event", running(&shoal, event))), event).unwrap();
+        assert_has(text(&shoal.wait(event, phase)["message"]), part);
+    }
+    assert_eq!(slots_used(&shoal), 0);
+}
+
+#[test]
+fn a_mac_that_others_have_filled_has_no_room_except_for_linux() {
+    let (tart, _cluster, shoal) = one_mac();
+    let [mut first, mut second] = ["first", "second"].map(|name| {
+        tart.ok(&format!("clone {MACOS} {name}"));
+        let process = tart.run_by_hand(name);
+        tart.ok(&format!("ip {name} --wait 120"));
+        process
+    });
+    shoal.apply(&(vm("db", MACOS, "") + &vm("web", LINUX, "options.tart.os = 'linux'")));
+    running(&shoal, "web");
+    eventually("db goes back to the queue", || {
+        let status = status(&shoal, "db");
+        assert!(status["started_at"].is_null() && status["phase"] != "failed", "{status:#}");
+        let is_told = status["message"].to_string().contains("exceeds the system limit");
+        (status["phase"] == "pending" && is_told).then_some(())
+    });
+
+    first.kill().and_then(|()| first.wait()).unwrap();
+    running(&shoal, "db");
+    assert_eq!((tart.state("second"), slots_used(&shoal)), ("running".into(), 1));
+    second.kill().and_then(|()| second.wait()).unwrap();
+}

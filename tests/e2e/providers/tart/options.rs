@@ -1,0 +1,70 @@
+//! What a manifest becomes on the Mac, and what the user is told when the Mac refuses.
+
+use super::{LINUX, MACOS, ROOM, StandIn, failure, one_mac, running, status, vm};
+use crate::harness::{Cluster, assert_has, eventually};
+
+#[test]
+fn one_image_bridged_on_two_hosts_gets_two_macs_and_the_right_resolver() {
+    let hosts = [("ash", "127.0.0.2"), ("birch", "127.0.0.3")];
+    let (tarts, mut cluster) = (hosts.map(|_| StandIn::new()), Cluster::empty());
+    tarts[1].steer("no-guest-agent", "");
+    let mut macs = Vec::new();
+    for ((host, ip), tart) in hosts.into_iter().zip(&tarts) {
+        tart.steer("ip", ip);
+        cluster.add(host, &format!("{ROOM}{}", tart.agent_keys()));
+        let shoal = cluster.at("ash");
+        shoal.apply(&vm(host, MACOS, &format!("host = '{host}'\noptions.tart.bridged = 'en0'")));
+        macs.push(tart.config(&running(&shoal, host))["macAddress"].take());
+        eventually("it has its address", || (status(&shoal, host)["ip"] == ip).then_some(()));
+        assert!(tart.lines("ip").iter().all(|line| !line.ends_with("dhcp")));
+    }
+    assert_ne!(macs[0], macs[1]);
+}
+
+#[test]
+fn every_size_and_option_reaches_tart() {
+    let (tart, _cluster, shoal) = one_mac();
+    let keys = "cpu = 6\nmemory = '12GiB'\ndisk = '100GiB'\n[vm.options.tart]\n\
+                random_serial = true\nsoftnet_block = ['0.0.0.0/0']\n\
+                softnet_allow = ['192.0.2.0/24', '192.0.2.9/32']";
+    shoal.apply(&vm("mac", MACOS, keys));
+    let mac = running(&shoal, "mac");
+    let config = tart.config(&mac);
+    let size = ["cpuCount", "memorySize", "diskGB"].map(|key| config[key].as_u64().unwrap());
+    assert_eq!(size, [6, 12 << 30, 108]);
+    assert_ne!(config["ecid"], "the image's");
+
+    let keys = "options.tart = { os = 'linux', nested = true, softnet = true, headless = false }";
+    shoal.apply(&vm("linux", LINUX, keys));
+    let linux = running(&shoal, "linux");
+    let expected = [
+        format!(
+            "run --no-graphics --no-audio --no-clipboard --net-softnet \
+             --net-softnet-allow=192.0.2.0/24,192.0.2.9/32 --net-softnet-block=0.0.0.0/0 {mac}"
+        ),
+        format!("run --no-audio --no-clipboard --net-softnet --nested {linux}"),
+    ];
+    assert_eq!(tart.lines("run"), expected);
+}
+
+#[test]
+fn what_the_mac_refuses_fails_the_vm_with_the_next_step_and_leaks_nothing() {
+    let (tart, cluster, shoal) = one_mac();
+    tart.steer("no-softnet", "");
+    tart.steer("boot-error", "Error Domain=VZErrorDomain Code=-9 \"Failed to generate keypair\"");
+    for (keys, part) in [
+        ("", "security unlock-keychain"),
+        ("options.tart.softnet = true", "put its folder in `env.PATH`"),
+        ("options.tart.bridged = '--nested'", "no bridge interfaces matched \"--nested\""),
+        ("options.tart.os = 'linux'", "options.os: the image is macOS"),
+        ("cpu = 1", "cpu: it is too small for the image"),
+        ("memory = '1GiB'", "memory: it is too small for the image"),
+        ("disk = '10GiB'", "disk: it is too small for the image"),
+    ] {
+        shoal.apply(&vm("db", MACOS, keys));
+        assert_has(failure(&shoal, "db"), part);
+        assert!(status(&shoal, "db")["started_at"].is_null());
+        shoal.remove("db");
+    }
+    assert_eq!((tart.vms(), cluster["ash"].jobs()), (vec![], vec![]));
+}
