@@ -54,6 +54,24 @@ fn a_vm_that_is_deleted_while_it_pulls_leaves_nothing() {
 }
 
 #[test]
+fn when_a_tag_moves_only_always_follows_and_each_vm_names_what_it_ran() {
+    let (tart, _cluster, shoal) = one_mac();
+    let boot = |name: &str, image: &str, keys: &str| {
+        shoal.apply(&vm(name, image, &format!("options.tart.os = 'linux'\n{keys}")));
+        let disk = tart.read(&format!("vms/{}/disk.img", running(&shoal, name)));
+        let ran = format!("registry.example/linux@{}", disk.lines().next().unwrap());
+        assert_eq!(status(&shoal, name)["image_fqn"], ran);
+        ran
+    };
+    let old = boot("first", LINUX, "");
+    let new = tart.publish(json!({ "name": LINUX, "os": "linux" }));
+    assert_eq!(boot("content", LINUX, "pull_policy = 'if-not-present'"), old);
+    assert_eq!(boot("eager", LINUX, "pull_policy = 'always'"), new);
+    assert_eq!(boot("pinned", &old, "pull_policy = 'always'"), old);
+    assert_eq!(status(&shoal, "first")["image_fqn"], old);
+}
+
+#[test]
 fn a_private_registry_gets_its_login_and_nobody_sees_it() {
     let (tart, mut cluster) = (StandIn::new(), Cluster::empty());
     for (host, insecure) in [("own.example:5000", true), ("other.example", false)] {

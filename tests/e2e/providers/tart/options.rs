@@ -48,6 +48,22 @@ fn every_size_and_option_reaches_tart() {
 }
 
 #[test]
+fn host_dirs_reach_tart_as_they_are() {
+    let (tart, mut cluster) = (StandIn::new(), Cluster::empty());
+    let folder = cluster.path("shared, --nested");
+    std::fs::create_dir(&folder).unwrap();
+    let rule = format!("host_dirs = [{{ prefix = {folder:?}, read_only = false }}]");
+    cluster.add("ash", &format!("{ROOM}{rule}\n{}", tart.agent_keys()));
+    let keys = format!(
+        "host_dirs = [{{ name = 'a', path = {folder:?}, read_only = true }}, \
+                      {{ name = 'b', path = {folder:?}, read_only = false }}]"
+    );
+    cluster.at("ash").apply(&vm("db", MACOS, &keys));
+    let (name, folder) = (running(&cluster.at("ash"), "db"), folder.display());
+    assert_has(&tart.lines("run")[0], &format!("--dir=a:{folder}:ro --dir=b:{folder} {name}"));
+}
+
+#[test]
 fn what_the_mac_refuses_fails_the_vm_with_the_next_step_and_leaks_nothing() {
     let (tart, cluster, shoal) = one_mac();
     tart.steer("no-softnet", "");
