@@ -1,0 +1,227 @@
+//! Calls OpenStack's services: the token and its renewal, paging, and what a refusal means.
+
+use std::cell::RefCell;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use shoal_sdk::agent::Fault;
+use shoal_sdk::agent::http::{Request, Response};
+use shoal_sdk::agent::secrets::Secret;
+use shoal_sdk::provider::{Error, Result};
+
+use crate::OpenStack;
+use crate::session::Session;
+
+pub(crate) const TOKEN: &str = "x-auth-token";
+const TIMEOUT: Duration = Duration::from_secs(25);
+const QUOTED_CHARS: usize = 300;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Service {
+    Nova,
+    Glance,
+    Neutron,
+}
+
+/// Why a request has no reply.
+pub(crate) struct NoReply {
+    pub(crate) error: Error,
+    pub(crate) may_have_arrived: bool,
+}
+
+impl From<NoReply> for Error {
+    fn from(failure: NoReply) -> Self {
+        failure.error
+    }
+}
+
+impl From<Fault> for NoReply {
+    fn from(fault: Fault) -> Self {
+        let may_have_arrived = !matches!(fault, Fault::Denied(_) | Fault::Unreachable(_));
+        Self { error: fault.into(), may_have_arrived }
+    }
+}
+
+pub(crate) struct Api<'a> {
+    settings: &'a OpenStack,
+    session: RefCell<Session>,
+}
+
+impl<'a> Api<'a> {
+    pub(crate) fn open(settings: &'a OpenStack) -> Result<Self> {
+        Ok(Self { settings, session: RefCell::new(Session::get(settings, None)?) })
+    }
+
+    pub(crate) fn session(&self) -> Session {
+        self.session.borrow().clone()
+    }
+
+    pub(crate) fn request(&self, service: Service, method: &str, path: &str) -> Request {
+        let session = self.session.borrow();
+        let request = Request::new(method, format!("{}{path}", session.url(service)));
+        if service != Service::Nova {
+            return request;
+        }
+        request.header("openstack-api-version", format!("compute 2.{}", session.microversion))
+    }
+
+    /// A 401 comes before any effect, so the request can be sent again with a new token.
+    pub(crate) fn send(&self, service: Service, request: Request) -> Result<Reply, NoReply> {
+        let name = match service {
+            Service::Nova => "Nova",
+            Service::Glance => "Glance",
+            Service::Neutron => "Neutron",
+        };
+        let attempt =
+            |token: &Secret| Reply::to(request.clone().header(TOKEN, token.expose()), name);
+        let token = self.session.borrow().token.clone();
+        let reply = attempt(&token)?;
+        if reply.status() != 401 {
+            return Ok(reply);
+        }
+        let renewed = Session::get(self.settings, Some(&token));
+        self.session.replace(renewed.map_err(|error| NoReply { error, may_have_arrived: false })?);
+        Ok(attempt(&self.session.borrow().token)?)
+    }
+
+    /// Sends Nova a request with no body.
+    pub(crate) fn nova(&self, method: &str, path: &str) -> Result<Reply> {
+        Ok(self.send(Service::Nova, self.request(Service::Nova, method, path))?)
+    }
+
+    pub(crate) fn post(&self, path: &str, body: &Value) -> Result<Reply, NoReply> {
+        self.send(Service::Nova, self.request(Service::Nova, "POST", path).json(body)?)
+    }
+
+    /// Every page of a list. A `next` link only shows that there is more: behind a proxy it often
+    /// has an address that the token should not go to.
+    pub(crate) fn all<T: DeserializeOwned>(
+        &self,
+        service: Service,
+        (path, key): (&str, &str),
+        query: &[(&str, &str)],
+    ) -> Result<Vec<T>> {
+        let bare = self.request(service, "GET", path);
+        let first = query.iter().fold(bare, |request, (name, value)| request.query(name, value));
+        let (mut items, mut request) = (Vec::new(), first.clone());
+        loop {
+            let page: Value = self.send(service, request.clone())?.ok()?.json()?;
+            items.extend(typed::<Vec<T>>(&page, key)?);
+            let mut links = page[format!("{key}_links")].as_array().into_iter().flatten();
+            let has_more = page["next"].is_string() || links.any(|link| link["rel"] == "next");
+            let last = page[key].as_array().and_then(|page| page.last()?["id"].as_str());
+            let Some(marker) = last.filter(|_| has_more) else { return Ok(items) };
+            let next = first.clone().query("marker", marker);
+            if std::mem::replace(&mut request, next) == request {
+                return Err(Error::try_again(format!("the list of {key} repeats a page")));
+            }
+        }
+    }
+}
+
+fn typed<T: DeserializeOwned>(body: &Value, key: &str) -> Result<T> {
+    // serde's message would quote the value.
+    T::deserialize(&body[key]).map_err(|_| {
+        Error::try_again(format!(
+            "the cloud's reply has no `{key}` of the usual form; check the endpoints in \
+             secrets.clouds and in the catalog"
+        ))
+    })
+}
+
+pub(crate) struct Reply {
+    service: &'static str,
+    response: Response,
+    /// What the request held that a refusal must not repeat.
+    secrets: Vec<Secret>,
+}
+
+impl Reply {
+    pub(crate) fn to(request: Request, service: &'static str) -> Result<Self, Fault> {
+        let request = request.header("accept", "application/json").timeout(TIMEOUT);
+        let response = request.send()?;
+        let mut secrets = Vec::new();
+        if response.status >= 300 {
+            let body: Value = serde_json::from_slice(&request.body).unwrap_or_default();
+            let identity = &body["auth"]["identity"];
+            let in_body = [
+                &identity["password"]["user"]["password"],
+                &identity["application_credential"]["secret"],
+                &body["server"]["user_data"],
+            ];
+            let tokens = request.headers.iter().filter(|(name, _)| name == TOKEN);
+            secrets.extend(tokens.map(|(_, token)| Secret::new(token)));
+            secrets.extend(in_body.into_iter().filter_map(Value::as_str).map(Secret::new));
+        }
+        Ok(Self { service, response, secrets })
+    }
+
+    pub(crate) fn status(&self) -> u16 {
+        self.response.status
+    }
+
+    pub(crate) fn ok(self) -> Result<Self> {
+        match self.status() {
+            200..=299 => Ok(self),
+            _ => Err(Error::TryAgain(self.cause())),
+        }
+    }
+
+    pub(crate) fn json<T: DeserializeOwned>(&self) -> Result<T> {
+        Ok(self.response.json()?)
+    }
+
+    pub(crate) fn field<T: DeserializeOwned>(&self, key: &str) -> Result<T> {
+        typed(&self.json()?, key)
+    }
+
+    pub(crate) fn token(&self) -> Result<Secret> {
+        let missing = || Error::try_again("the login gave no token; check `auth.auth_url`");
+        self.response.header("x-subject-token").map(Secret::new).ok_or_else(missing)
+    }
+
+    /// A proxy with nothing behind it answers 404 too, but without the service's own `key`.
+    pub(crate) fn is_not_found(&self, key: &str) -> bool {
+        self.status() == 404 && self.field::<Value>(key).is_ok_and(|fault| fault.is_object())
+    }
+
+    pub(crate) fn is_gone(&self) -> bool {
+        self.is_not_found("itemNotFound")
+    }
+
+    /// The service's own words.
+    pub(crate) fn message(&self) -> String {
+        let body: Value = self.response.json().unwrap_or_default();
+        let inner = || body.as_object()?.values().next()?["message"].as_str();
+        let text = body["message"].as_str().or_else(inner).map(String::from);
+        let mut text = text.unwrap_or_else(|| self.response.text());
+        // A refusal by a schema goes on to quote the request.
+        text.truncate(text.find(" Value: ").unwrap_or(text.len()));
+        let hide = |text: String, secret: &Secret| text.replace(secret.expose(), "[hidden]");
+        one_line(&self.secrets.iter().fold(text, hide).replace("<br />", " "))
+    }
+
+    /// The same at each try, since each change of a message is sent to the whole cluster.
+    pub(crate) fn cause(&self) -> String {
+        format!("{} answered {}: {}", self.service, self.status(), self.message())
+    }
+
+    /// For a refusal that is final, with the id that the cloud's operator will ask for.
+    pub(crate) fn traceable_cause(&self) -> String {
+        match self.response.header("x-openstack-request-id") {
+            Some(id) => format!("{} ({id})", self.cause()),
+            None => self.cause(),
+        }
+    }
+}
+
+pub(crate) fn one_line(text: &str) -> String {
+    let line = Vec::from_iter(text.split_whitespace()).join(" ");
+    line.trim_end_matches('.').chars().take(QUOTED_CHARS).collect()
+}
+
+pub(crate) fn is_uuid(text: &str) -> bool {
+    text.split('-').map(str::len).eq([8, 4, 4, 4, 12])
+        && text.chars().all(|c| c == '-' || c.is_ascii_hexdigit())
+}

@@ -1,0 +1,204 @@
+//! Reads one cloud of a `clouds.yaml`, in the spellings that OpenStack's own clients take.
+//!
+//! An error may name a key or a cloud, and never quotes a credential.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+use shoal_sdk::agent::Fault;
+use shoal_sdk::agent::secrets::{self, Secret};
+use shoal_sdk::provider::{Error, Result};
+
+use crate::{OpenStack, owner, yaml};
+
+/// The provider's secrets by name, each overriding the one before.
+pub(crate) struct Files(Vec<(&'static str, Secret)>);
+
+impl Files {
+    pub(crate) fn read() -> Result<Self> {
+        let mut files = vec![("clouds", secrets::text("clouds")?)];
+        match secrets::text("secure") {
+            Ok(text) => files.push(("secure", text)),
+            Err(Fault::Denied(_)) => {}
+            Err(fault) => return Err(fault.into()),
+        }
+        Ok(Self(files))
+    }
+
+    /// Changes with their text, so that new credentials are used at once.
+    pub(crate) fn fingerprint(&self) -> String {
+        owner::digest(self.0.iter().map(|(_, text)| text.expose()))
+    }
+
+    pub(crate) fn cloud(&self, settings: &OpenStack) -> Result<Cloud> {
+        let mut clouds: BTreeMap<String, Cloud> = BTreeMap::new();
+        for (secret, text) in &self.0 {
+            let tree = yaml::read(text.expose()).map_err(|place| {
+                Error::try_again(format!(
+                    "secrets.{secret} is not valid YAML at {place}; check the indentation, and \
+                     put a password in quotes"
+                ))
+            })?;
+            for (name, entry) in tree["clouds"].as_object().into_iter().flatten() {
+                clouds.entry(name.clone()).or_insert_with(|| Cloud::named(name)).absorb(entry);
+            }
+        }
+        let names = Vec::from_iter(clouds.keys().map(String::as_str)).join(", ");
+        let cloud = match &settings.cloud {
+            _ if clouds.is_empty() => {
+                Err("secrets.clouds has nothing under `clouds:`; give it a clouds.yaml".to_owned())
+            }
+            Some(name) => clouds.remove(name).ok_or_else(|| {
+                format!("settings.cloud: secrets.clouds has no cloud {name:?}; it has {names}")
+            }),
+            None => {
+                clouds.pop_first().filter(|_| clouds.is_empty()).map(|one| one.1).ok_or_else(|| {
+                    format!(
+                        "secrets.clouds has several clouds; set settings.cloud to one of {names}"
+                    )
+                })
+            }
+        };
+        Ok(cloud.map_err(Error::TryAgain)?.in_region(settings.region.as_deref()))
+    }
+}
+
+/// A cloud's keys and those under its `auth` in one map, since people put them in either place.
+pub(crate) struct Cloud {
+    pub(crate) name: String,
+    keys: BTreeMap<String, Value>,
+}
+
+impl Cloud {
+    fn named(name: &str) -> Self {
+        Self { name: name.to_owned(), keys: BTreeMap::new() }
+    }
+
+    fn absorb(&mut self, entry: &Value) {
+        let pairs = [entry, &entry["auth"]].into_iter().filter_map(Value::as_object).flatten();
+        for (key, value) in pairs.filter(|(_, value)| !value.is_null()) {
+            self.keys.insert(key.replace('-', "_"), value.clone());
+        }
+    }
+
+    /// Without a choice, the first of `regions` serves. An entry there may override keys.
+    fn in_region(mut self, chosen: Option<&str>) -> Self {
+        let name_of =
+            |region: &Value| region.as_str().or(region["name"].as_str()).map(String::from);
+        let listed =
+            self.keys.get("regions").and_then(Value::as_array).cloned().unwrap_or_default();
+        let region = chosen.or(self.region()).map(String::from);
+        let region = region.or_else(|| name_of(listed.first()?));
+        if let Some(entry) = listed.iter().find(|entry| name_of(entry) == region) {
+            self.absorb(&entry["values"]);
+        }
+        self.keys.insert("region_name".into(), region.into());
+        self
+    }
+
+    fn first(&self, keys: &[&str]) -> Option<&str> {
+        keys.iter().find_map(|key| self.keys.get(*key)?.as_str().filter(|text| !text.is_empty()))
+    }
+
+    fn mistake(&self, what: &str) -> Error {
+        Error::try_again(format!("the cloud {:?} in secrets.clouds {what}", self.name))
+    }
+
+    fn required(&self, key: &str, advice: &str) -> Result<&str> {
+        self.first(&[key]).ok_or_else(|| self.mistake(&format!("has no `auth.{key}`; {advice}")))
+    }
+
+    pub(crate) fn region(&self) -> Option<&str> {
+        self.first(&["region_name"])
+    }
+
+    pub(crate) fn interface(&self, service: &str) -> &str {
+        let given = self.first(&[&format!("{service}_interface"), "interface", "endpoint_type"]);
+        given.unwrap_or("public").trim_end_matches("URL")
+    }
+
+    pub(crate) fn endpoint_override(&self, service: &str) -> Option<&str> {
+        self.first(&[&format!("{service}_endpoint_override")])
+    }
+
+    /// Whether it says something about TLS, which only the agent can act on.
+    pub(crate) fn has_tls_keys(&self) -> bool {
+        self.first(&["cacert", "cert", "verify", "insecure"]).is_some()
+    }
+
+    pub(crate) fn tokens_url(&self) -> Result<String> {
+        let url = self.required("auth_url", "write it out, since vendor profiles are not read")?;
+        let root = url.trim().trim_end_matches('/');
+        let root = ["/v3", "/v2.0"].iter().find_map(|end| root.strip_suffix(end)).unwrap_or(root);
+        Ok(format!("{root}/v3/auth/tokens"))
+    }
+
+    /// The body of a login.
+    pub(crate) fn login(&self) -> Result<Value> {
+        let has_credential = self.first(&["application_credential_secret"]).is_some();
+        let kind = self.first(&["auth_type"]).map(|kind| kind.trim_start_matches("v3"));
+        let auth = match (kind, has_credential) {
+            (Some("applicationcredential"), _) | (None, true) => self.by_credential()?,
+            (Some("password") | None, _) => self.by_password()?,
+            _ => {
+                return Err(self.mistake(
+                    "has an `auth_type` that shoal cannot use; use `password` or \
+                     `v3applicationcredential`",
+                ));
+            }
+        };
+        Ok(json!({ "auth": auth }))
+    }
+
+    /// Keystone refuses one that asks for a scope, so any project beside it is left out.
+    fn by_credential(&self) -> Result<Value> {
+        let secret = self.required("application_credential_secret", "add it")?;
+        let credential = match self.first(&["application_credential_id"]) {
+            Some(id) => json!({ "id": id, "secret": secret }),
+            None => {
+                let name =
+                    self.required("application_credential_name", "add it, or the credential's id")?;
+                json!({ "name": name, "user": self.user()?, "secret": secret })
+            }
+        };
+        let methods = ["application_credential"];
+        Ok(json!({ "identity": { "methods": methods, "application_credential": credential } }))
+    }
+
+    fn by_password(&self) -> Result<Value> {
+        let mut user = self.user()?;
+        let advice = "the dashboard leaves it out, so add it there or in secrets.secure";
+        user["password"] = self.required("password", advice)?.into();
+        let name = self.first(&["project_name", "tenant_name"]);
+        let project = match (self.first(&["project_id", "tenant_id"]), name) {
+            (Some(id), _) => json!({ "id": id }),
+            (None, Some(name)) => json!({ "name": name, "domain": self.domain("project", "user") }),
+            (None, None) => return Err(self.mistake("has no `auth.project_name`; add it")),
+        };
+        Ok(json!({
+            "identity": { "methods": ["password"], "password": { "user": user } },
+            "scope": { "project": project },
+        }))
+    }
+
+    fn user(&self) -> Result<Value> {
+        if let Some(id) = self.first(&["user_id"]) {
+            return Ok(json!({ "id": id }));
+        }
+        let name = self.required("username", "add it, or an application credential")?;
+        Ok(json!({ "name": name, "domain": self.domain("user", "project") }))
+    }
+
+    /// A user and its project nearly always share a domain, so either's stands in for the other's.
+    fn domain(&self, of: &str, other: &str) -> Value {
+        let given = |prefix: &str| {
+            let key = |part: &str| {
+                Some(json!({ part: self.first(&[&format!("{prefix}domain_{part}")])? }))
+            };
+            key("id").or_else(|| key("name"))
+        };
+        let found = [&format!("{of}_"), "", "default_"].into_iter().find_map(given);
+        let found = found.or_else(|| Some(json!({ "id": self.first(&["default_domain"])? })));
+        found.or_else(|| given(&format!("{other}_"))).unwrap_or_else(|| json!({ "id": "default" }))
+    }
+}

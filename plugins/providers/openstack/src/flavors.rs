@@ -1,0 +1,112 @@
+//! Chooses a flavor: the one that is named, or the smallest that fits.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use shoal_sdk::provider::{Error, Result};
+
+use crate::api::{Api, Service};
+
+/// For comparing flavors of different shapes, a CPU weighs as much as this much memory.
+const MIB_PER_CPU: u64 = 4096;
+/// Starts of the extra specs that ask for GPUs, bare metal and other scarce hardware.
+const SPECIAL_HARDWARE: [&str; 4] =
+    ["pci_passthrough:", "resources:VGPU", "resources:CUSTOM_", "accel:"];
+const LISTED_NAMES: usize = 12;
+
+#[derive(Clone, Deserialize, Serialize)]
+pub(crate) struct Flavor {
+    pub(crate) id: String,
+    name: String,
+    pub(crate) vcpus: u64,
+    /// In MiB.
+    pub(crate) ram: u64,
+    /// In GiB. With zero the disk has the image's size, which most clouds allow only on a volume.
+    pub(crate) disk: u64,
+    #[serde(default, rename = "OS-FLV-DISABLED:disabled")]
+    is_disabled: bool,
+    #[serde(default)]
+    extra_specs: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Need {
+    pub(crate) cpu: u64,
+    pub(crate) memory_mib: u64,
+    /// What the VM asks for.
+    pub(crate) disk_gib: u64,
+    /// What its image needs.
+    pub(crate) image_gib: u64,
+}
+
+impl Flavor {
+    fn fits(&self, need: Need) -> bool {
+        let has_disk =
+            self.disk >= need.disk_gib && (self.disk == 0 || self.disk >= need.image_gib);
+        self.vcpus >= need.cpu && self.ram >= need.memory_mib && has_disk
+    }
+
+    fn is_ordinary(&self) -> bool {
+        let is_special = |key: &String| SPECIAL_HARDWARE.iter().any(|start| key.starts_with(start));
+        !self.is_disabled && !self.extra_specs.keys().any(is_special)
+    }
+
+    fn weight(&self) -> u64 {
+        self.vcpus * MIB_PER_CPU + self.ram
+    }
+}
+
+impl fmt::Display for Flavor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { name, vcpus, ram, disk, .. } = self;
+        write!(f, "{name} (cpu {vcpus}, memory {ram} MiB, disk {disk} GiB)")
+    }
+}
+
+impl fmt::Display for Need {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let disk = self.disk_gib.max(self.image_gib);
+        write!(f, "cpu {}, memory {} MiB, disk {disk} GiB", self.cpu, self.memory_mib)
+    }
+}
+
+pub(crate) fn list(api: &Api) -> Result<Vec<Flavor>> {
+    api.all(Service::Nova, ("/flavors/detail", "flavors"), &[])
+}
+
+pub(crate) fn smallest(flavors: &[Flavor], need: Need) -> Result<Flavor> {
+    let ordinary = || flavors.iter().filter(|flavor| flavor.is_ordinary());
+    let fitting = ordinary().filter(|flavor| flavor.fits(need));
+    let best = fitting.min_by_key(|one| (one.disk == 0, one.weight(), one.disk, &one.name));
+    best.cloned().ok_or_else(|| {
+        let field = match () {
+            () if ordinary().all(|flavor| flavor.vcpus < need.cpu) => "cpu",
+            () if ordinary().any(|one| one.vcpus >= need.cpu && one.ram >= need.memory_mib) => {
+                "disk"
+            }
+            () => "memory",
+        };
+        let largest = ordinary().max_by_key(|flavor| (flavor.weight(), flavor.disk));
+        let largest = largest.map_or("none".into(), Flavor::to_string);
+        Error::invalid(field, format!("no flavor has {need}; the largest is {largest}"))
+    })
+}
+
+/// By id or name.
+pub(crate) fn named(flavors: &[Flavor], wanted: &str, need: Need) -> Result<Flavor> {
+    let by_id = flavors.iter().find(|flavor| flavor.id == wanted);
+    let why = match by_id.or_else(|| flavors.iter().find(|flavor| flavor.name == wanted)) {
+        Some(flavor) if flavor.fits(need) => return Ok(flavor.clone()),
+        Some(flavor) => format!("{flavor} is too small; the VM and its image need {need}"),
+        None => {
+            let names = flavors.iter().take(LISTED_NAMES).map(|flavor| &*flavor.name);
+            let more = if flavors.len() > LISTED_NAMES { " and more" } else { "" };
+            format!(
+                "Nova has no flavor {wanted:?}; it has {}{more}",
+                Vec::from_iter(names).join(", ")
+            )
+        }
+    };
+    Err(Error::invalid("options.flavor", why))
+}

@@ -1,0 +1,197 @@
+//! Moves one VM's server toward its goal.
+//!
+//! Invariant: a server that has run is deleted only when its VM is. One that failed before it ran
+//! is deleted before the failure is reported, since it would hold quota and get no further step.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use shoal_sdk::agent::context;
+use shoal_sdk::provider::{Error, Goal, Report, Result, State, Vm};
+
+use crate::api::Api;
+use crate::record::{self, Failure, Record};
+use crate::server::Server;
+use crate::{OpenStack, create, groups, listing};
+
+pub(crate) const SOON: Duration = Duration::from_secs(1);
+const WATCH: Duration = Duration::from_secs(10);
+/// Nova forgets a delete when a compute host restarts.
+const DELETE_AGAIN: Duration = Duration::from_secs(30);
+const IN_DOUBT: &str = "a request to make the server got no clear answer; waiting to see if it did";
+/// Statuses in which the guest runs, or will again with no help.
+const BUSY: [&str; 7] =
+    ["MIGRATING", "RESIZE", "VERIFY_RESIZE", "REVERT_RESIZE", "REBOOT", "HARD_REBOOT", "PASSWORD"];
+
+struct Step<'a> {
+    settings: &'a OpenStack,
+    api: Api<'a>,
+    vm: &'a Vm,
+    record: Record,
+}
+
+pub(crate) fn step(settings: &OpenStack, vm: &Vm, goal: Goal) -> Result<Report> {
+    let api = Api::open(settings)?;
+    let record = Record::load(&api, vm)?;
+    let is_idle = goal == Goal::Running && record.is_settled && record.boot == vm.boot;
+    let servers = listing::of_vm(&api, vm, &record, if is_idle { WATCH } else { SOON })?;
+    Step { settings, api, vm, record }.toward(goal, &servers)
+}
+
+fn waiting(state: State, message: &str) -> Result<Report> {
+    Ok(Report::new(state, message).again_in(SOON))
+}
+
+impl Step<'_> {
+    fn toward(&mut self, goal: Goal, servers: &[Server]) -> Result<Report> {
+        let on_the_way = if goal == Goal::Running { State::Starting } else { State::Stopping };
+        let Some((server, twins)) = servers.split_first() else {
+            return match self.record.is_in_doubt() {
+                true => waiting(on_the_way, IN_DOUBT),
+                false => self.without_server(goal),
+            };
+        };
+        self.record.update(self.vm, |record| {
+            (record.server_id, record.unanswered_ms) = (Some(server.id.clone()), None);
+        })?;
+        if goal == Goal::Deleted {
+            self.delete(servers)?;
+            return waiting(State::Stopping, "deleting the server");
+        }
+        if !self.vm.has_run && self.record.failure.is_none() {
+            let failure = self.stillborn(server)?;
+            self.record.update(self.vm, |record| record.failure = failure)?;
+        }
+        if self.record.failure.is_some() {
+            self.delete(servers)?;
+            return waiting(on_the_way, "deleting a server that could not start");
+        }
+        self.delete(twins)?;
+        let (state, message) = match goal {
+            Goal::Running if self.record.boot < self.vm.boot => self.boot_again(server)?,
+            Goal::Running => watch(server)?,
+            _ => self.stop(server)?,
+        };
+        self.record.update(self.vm, |record| record.is_settled = state == State::Running)?;
+        let report = server.report(state, &message, self.settings.route);
+        Ok(match state {
+            State::Running => report.again_in(WATCH),
+            State::Starting | State::Stopping => report.again_in(SOON),
+            _ => report,
+        })
+    }
+
+    fn without_server(&mut self, goal: Goal) -> Result<Report> {
+        const VANISHED: &str = "the server was deleted, and not by shoal";
+        if goal != Goal::Running {
+            return Ok(Report::new(State::Absent, ""));
+        }
+        if self.vm.has_run {
+            return Ok(Report::new(State::Absent, VANISHED));
+        }
+        if self.record.boot == self.vm.boot && self.record.server_id.is_some() {
+            return Err(self.record.failure.clone().map_or(Error::failed(VANISHED), Error::from));
+        }
+        create::create(self.settings, &self.api, self.vm, &mut self.record)
+    }
+
+    /// Why a server that has yet to run never should.
+    fn stillborn(&self, server: &Server) -> Result<Option<Failure>> {
+        let cause = server.fault();
+        let says = |words: &[&str]| words.iter().any(|word| cause.contains(word));
+        // Retries also run out when every host fails to build it, but for a member the usual
+        // cause is a race with another.
+        let is_full = says(&["No valid host", "Quota exceeded", "policy was violated"])
+            || self.vm.group.is_some() && says(&["Exceeded maximum number of retries"]);
+        Ok(match (&*server.status, &self.vm.group) {
+            ("ERROR", _) if is_full => Some(Failure::NoRoom(cause)),
+            ("ERROR", _) => Some(Failure::Failed(cause)),
+            ("ACTIVE", Some(group)) => {
+                groups::breach(&self.api, group, server)?.map(Failure::NoRoom)
+            }
+            _ => None,
+        })
+    }
+
+    /// A server that is on is shut down first, since each value of `vm.boot` is a boot of its own.
+    fn boot_again(&mut self, server: &Server) -> Result<(State, String)> {
+        let boot = self.vm.boot;
+        let action = match &*server.status {
+            _ if server.task.is_some() => return Ok(busy(State::Starting, server)),
+            "ACTIVE" if self.record.starting == Some(boot) => {
+                self.record.update(self.vm, |record| record.boot = boot)?;
+                return watch(server);
+            }
+            "ACTIVE" => {
+                self.act(server, &json!({ "os-stop": null }))?;
+                return Ok(busy(State::Starting, server));
+            }
+            "SHUTOFF" => json!({ "os-start": null }),
+            "ERROR" | "PAUSED" | "SUSPENDED" => json!({ "reboot": { "type": "HARD" } }),
+            "SHELVED" | "SHELVED_OFFLOADED" => json!({ "unshelve": null }),
+            _ => return watch(server).map(|(_, message)| (State::Starting, message)),
+        };
+        self.record.update(self.vm, |record| record.starting = Some(boot))?;
+        self.act(server, &action)?;
+        self.record.update(self.vm, |record| record.boot = boot)?;
+        Ok((State::Starting, "Nova: powering-on".into()))
+    }
+
+    fn stop(&mut self, server: &Server) -> Result<(State, String)> {
+        match &*server.status {
+            _ if server.task.is_some() => Ok(busy(State::Stopping, server)),
+            "ACTIVE" | "RESCUE" => {
+                self.act(server, &json!({ "os-stop": null }))?;
+                Ok((State::Stopping, "Nova: powering-off".into()))
+            }
+            "SHUTOFF" | "PAUSED" | "SUSPENDED" | "SHELVED" | "SHELVED_OFFLOADED" => {
+                Ok((State::Stopped, String::new()))
+            }
+            "ERROR" => watch(server),
+            _ => watch(server).map(|(_, message)| (State::Stopping, message)),
+        }
+    }
+
+    fn act(&mut self, server: &Server, action: &Value) -> Result<()> {
+        let outcome = self.api.post(&format!("/servers/{}/action", server.id), action);
+        self.record.acted(self.vm, |_| ())?;
+        outcome?.ok().map(drop)
+    }
+
+    fn delete(&mut self, servers: &[Server]) -> Result<()> {
+        let is_recent =
+            self.record.deleted_ms.is_some_and(|sent| record::since(sent) < DELETE_AGAIN);
+        for server in servers {
+            if is_recent && server.task.as_deref() == Some("deleting") {
+                continue;
+            }
+            let outcome = self.api.nova("DELETE", &format!("/servers/{}", server.id));
+            self.record.acted(self.vm, |record| record.deleted_ms = Some(context::now_ms()))?;
+            let reply = outcome?;
+            if !reply.is_gone() {
+                reply.ok()?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn busy(state: State, server: &Server) -> (State, String) {
+    (state, format!("Nova: {}", server.task.as_ref().unwrap_or(&server.status.to_lowercase())))
+}
+
+/// What a server is that should be running.
+fn watch(server: &Server) -> Result<(State, String)> {
+    Ok(match (&*server.status, &server.task) {
+        ("ACTIVE", _) => (State::Running, String::new()),
+        ("BUILD", _) => (State::Starting, "Nova is building the server".into()),
+        ("REBUILD", _) | ("SHUTOFF" | "ERROR" | "SHELVED" | "SHELVED_OFFLOADED", Some(_)) => {
+            busy(State::Starting, server)
+        }
+        ("SHUTOFF", None) => (State::Stopped, "the guest shut down".into()),
+        ("ERROR", None) => (State::Failed, server.fault()),
+        (status, _) if BUSY.contains(&status) => busy(State::Running, server),
+        // Such as PAUSED: an operator's doing, which may be undone, so the VM has not ended.
+        (status, _) => return Err(Error::try_again(format!("Nova shows the server as {status}"))),
+    })
+}

@@ -1,0 +1,184 @@
+//! Logs in to Keystone, and finds the services and the microversion to speak to Nova.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use shoal_sdk::agent::http::Request;
+use shoal_sdk::agent::secrets::Secret;
+use shoal_sdk::agent::{Fault, cache};
+use shoal_sdk::provider::{Error, Result};
+
+use crate::OpenStack;
+use crate::api::{self, Reply, Service};
+use crate::clouds::{Cloud, Files};
+
+/// The first that tags a server as it is made. Without that, a lost reply would lose the server.
+const OLDEST_MICROVERSION: u32 = 52;
+/// The last with a change that is used here: groups take `policy`.
+pub(crate) const NEWEST_MICROVERSION: u32 = 64;
+/// Clouds lock an account after a few bad logins, and every VM's step would make one.
+const REFUSAL_MEMORY: Duration = Duration::from_secs(60);
+/// For a token that does not say. A 401 renews any token that ends early.
+const ASSUMED_LIFETIME: Duration = Duration::from_secs(600);
+
+#[derive(Clone, Deserialize, Serialize)]
+pub(crate) struct Session {
+    pub(crate) token: Secret,
+    pub(crate) project: String,
+    pub(crate) backend: String,
+    /// The N of 2.N.
+    pub(crate) microversion: u32,
+    compute: String,
+    image: String,
+    network: String,
+}
+
+#[derive(Deserialize)]
+struct Token {
+    issued_at: Option<String>,
+    expires_at: Option<String>,
+    project: Project,
+    catalog: Vec<CatalogEntry>,
+}
+
+#[derive(Deserialize)]
+struct Project {
+    id: String,
+    name: String,
+}
+
+#[derive(Deserialize)]
+struct CatalogEntry {
+    r#type: String,
+    endpoints: Vec<Endpoint>,
+}
+
+#[derive(Deserialize)]
+struct Endpoint {
+    interface: String,
+    region_id: Option<String>,
+    region: Option<String>,
+    url: String,
+}
+
+impl Session {
+    /// The cached session, unless it has the token that was just `refused`.
+    pub(crate) fn get(settings: &OpenStack, refused: Option<&Secret>) -> Result<Self> {
+        let files = Files::read()?;
+        let key = format!("session/{}", files.fingerprint());
+        match cache::get::<Result<Self, String>>(&key) {
+            Some(Ok(old)) if refused.is_some_and(|bad| bad.expose() == old.token.expose()) => {}
+            Some(outcome) => return outcome.map_err(Error::TryAgain),
+            None => {}
+        }
+        let cloud = files.cloud(settings)?;
+        let request = Request::post(cloud.tokens_url()?).json(&cloud.login()?)?;
+        let reply = Reply::to(request, "Keystone").map_err(|fault| unreachable(&cloud, fault))?;
+        // An unknown application credential is a 404.
+        if reply.status() == 401 || reply.is_not_found("error") {
+            let cause = format!(
+                "{}; check the credentials and the project of the cloud {:?} in secrets.clouds",
+                reply.cause(),
+                cloud.name
+            );
+            cache::set(&key, &Err::<(), _>(&cause), REFUSAL_MEMORY);
+            return Err(Error::TryAgain(cause));
+        }
+        let reply = reply.ok()?;
+        let token: Token = reply.field("token")?;
+        let session = Self::discover(&cloud, &token, reply.token()?)?;
+        cache::set(&key, &Ok::<_, ()>(&session), token.lifetime().unwrap_or(ASSUMED_LIFETIME));
+        Ok(session)
+    }
+
+    fn discover(cloud: &Cloud, token: &Token, secret: Secret) -> Result<Self> {
+        let versioned = |service, version: &str| {
+            let url = token.endpoint(cloud, service)?;
+            // Nova's URL may end in the project, which it no longer needs.
+            let url = url.trim_end_matches('/').trim_end_matches(&format!("/{}", token.project.id));
+            let root = [version, "/v2"].iter().find_map(|end| url.strip_suffix(end)).unwrap_or(url);
+            Ok::<_, Error>(format!("{root}{version}"))
+        };
+        let compute = versioned("compute", "/v2.1")?;
+        let (image, network) = (versioned("image", "/v2")?, versioned("network", "/v2.0")?);
+        let request = Request::get(format!("{compute}/")).header(api::TOKEN, secret.expose());
+        let version: Value = Reply::to(request, "Nova")?.ok()?.field("version")?;
+        let newest = version["version"].as_str().unwrap_or_default();
+        let minor = newest.strip_prefix("2.").and_then(|minor| minor.parse().ok()).unwrap_or(0);
+        if minor < OLDEST_MICROVERSION {
+            return Err(Error::try_again(format!(
+                "Nova's newest microversion is {newest:?}; shoal needs 2.{OLDEST_MICROVERSION}, \
+                 from OpenStack Pike"
+            )));
+        }
+        Ok(Self {
+            token: secret,
+            project: token.project.id.clone(),
+            backend: format!("OpenStack, compute API {newest}, project {}", token.project.name),
+            microversion: minor.min(NEWEST_MICROVERSION),
+            compute,
+            image,
+            network,
+        })
+    }
+
+    pub(crate) fn url(&self, service: Service) -> &str {
+        match service {
+            Service::Nova => &self.compute,
+            Service::Glance => &self.image,
+            Service::Neutron => &self.network,
+        }
+    }
+}
+
+fn unreachable(cloud: &Cloud, fault: Fault) -> Error {
+    let hint = match cloud.has_tls_keys() && fault.to_string().contains("certificate") {
+        true => "; the TLS keys of a clouds.yaml are not read, so set this provider's `tls`",
+        false => "",
+    };
+    Error::try_again(format!("{fault}{hint}"))
+}
+
+impl Token {
+    /// By Keystone's clock alone, and with a margin, since Nova goes on using the token after it
+    /// has answered.
+    fn lifetime(&self) -> Option<Duration> {
+        let read = |time: &Option<String>| humantime::parse_rfc3339(time.as_ref()?).ok();
+        Some(read(&self.expires_at)?.duration_since(read(&self.issued_at)?).ok()? * 3 / 4)
+    }
+
+    fn endpoint<'a>(&'a self, cloud: &'a Cloud, service: &str) -> Result<&'a str> {
+        if let Some(url) = cloud.endpoint_override(service) {
+            return Ok(url);
+        }
+        let interface = cloud.interface(service);
+        let entries = self.catalog.iter().filter(|entry| entry.r#type == service);
+        let mut offered = Vec::from_iter(
+            entries
+                .flat_map(|entry| &entry.endpoints)
+                .filter(|one| one.interface == interface)
+                .map(|one| {
+                    (one.region_id.as_deref().or(one.region.as_deref()).unwrap_or(""), &*one.url)
+                }),
+        );
+        offered.sort_by_key(|(region, _)| *region);
+        offered.dedup_by_key(|(region, _)| *region);
+        let found = match cloud.region() {
+            Some(wanted) => offered.iter().find(|(region, _)| *region == wanted),
+            None => offered.first().filter(|_| offered.len() == 1),
+        };
+        found.map(|(_, url)| *url).ok_or_else(|| {
+            let regions = Vec::from_iter(offered.iter().map(|(region, _)| *region)).join(", ");
+            Error::TryAgain(match offered.is_empty() {
+                true => format!(
+                    "the catalog has no {interface} endpoint for {service}; check `interface` in \
+                     secrets.clouds, or give `{service}_endpoint_override`"
+                ),
+                false => format!(
+                    "the catalog has {service} in {regions}; set settings.region to one of those"
+                ),
+            })
+        })
+    }
+}
