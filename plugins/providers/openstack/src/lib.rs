@@ -79,7 +79,7 @@ impl OpenStack {
     /// For calls that only look, and so leave the VM's record alone.
     fn server_of(&self, api: &Api, vm: &Vm) -> Result<Option<Server>> {
         let record = Record::load(api, vm)?;
-        Ok(listing::of_vm(api, vm, &record, lifecycle::SOON)?.into_iter().next())
+        Ok(listing::of_vm(api, vm, &record, lifecycle::WATCH)?.into_iter().next())
     }
 }
 

@@ -12,10 +12,10 @@ use shoal_sdk::provider::{Error, Goal, Report, Result, State, Vm};
 use crate::api::Api;
 use crate::record::{self, Failure, Record};
 use crate::server::Server;
-use crate::{OpenStack, create, groups, listing};
+use crate::{OpenStack, create, groups, listing, turn};
 
 pub(crate) const SOON: Duration = Duration::from_secs(1);
-const WATCH: Duration = Duration::from_secs(10);
+pub(crate) const WATCH: Duration = Duration::from_secs(10);
 /// Nova forgets a delete when a compute host restarts.
 const DELETE_AGAIN: Duration = Duration::from_secs(30);
 const IN_DOUBT: &str = "a request to make the server got no clear answer; waiting to see if it did";
@@ -45,6 +45,13 @@ fn waiting(state: State, message: &str) -> Result<Report> {
 impl Step<'_> {
     fn toward(&mut self, goal: Goal, servers: &[Server]) -> Result<Report> {
         let on_the_way = if goal == Goal::Running { State::Starting } else { State::Stopping };
+        let is_cleared_up = !servers.is_empty() || !self.record.is_in_doubt();
+        // An unanswered create keeps its turn.
+        if let (Some(group), Some(_), true) =
+            (&self.vm.group, self.record.unanswered_ms, is_cleared_up)
+        {
+            turn::give_up(group, self.vm)?;
+        }
         let Some((server, twins)) = servers.split_first() else {
             return match self.record.is_in_doubt() {
                 true => waiting(on_the_way, IN_DOUBT),

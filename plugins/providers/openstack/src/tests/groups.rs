@@ -97,6 +97,19 @@ fn an_unanswered_create_keeps_the_turn_for_a_while() {
 }
 
 #[test]
+fn the_turn_passes_on_once_an_unanswered_create_has_shown_up() {
+    let (cloud, [mut a, mut b]) = (Cloud::new(), ["a", "b"].map(member));
+    cloud.agent.http_with("POST", &format!("{NOVA}/servers"), |_| Err(Fault::Io("reset".into())));
+    assert_error(cloud.step(&mut a, Goal::Running), Error::TryAgain, "reset");
+    cloud.serve_servers();
+    build(&cloud.servers, &cloud.sent("POST", "/servers")[0]);
+    cloud.set("s1", json!({ "status": "ACTIVE" }));
+    assert_eq!(cloud.state(&mut a, Goal::Running), State::Running);
+    assert_eq!(cloud.state(&mut b, Goal::Running), State::Starting);
+    assert_eq!(cloud.ids(), ["s1", "s2"]);
+}
+
+#[test]
 fn a_member_that_lands_against_a_hard_policy_is_deleted() {
     let (cloud, [mut a, mut b]) = (Cloud::new(), ["a", "b"].map(member));
     let group = json!({ "server_group": group("g1", "web", &["s1", "s2"]) });
