@@ -120,7 +120,7 @@ pub(crate) fn breach(api: &Api, id: &str, server: &Server) -> Result<Option<Stri
             && (&other.created, &other.id) < (&server.created, &server.id)
             && other.uid() != server.uid()
             && other.status != "ERROR"
-            && other.task.as_deref() != Some("deleting")
+            && !other.is_going()
             && !other.host_id.is_empty()
     });
     if elders.is_empty() || server.host_id.is_empty() {

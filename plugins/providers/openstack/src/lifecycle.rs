@@ -169,7 +169,7 @@ impl Step<'_> {
         let is_recent =
             self.record.deleted_ms.is_some_and(|sent| record::since(sent) < DELETE_AGAIN);
         for server in servers {
-            if is_recent && server.task.as_deref() == Some("deleting") {
+            if is_recent && server.is_going() {
                 continue;
             }
             let outcome = self.api.nova("DELETE", &format!("/servers/{}", server.id));

@@ -87,8 +87,13 @@ impl Server {
         self.metadata.get(key).map(String::as_str)
     }
 
+    /// One that shows as DELETED still holds its quota, until Nova stops showing it.
     pub(crate) fn exists(&self) -> bool {
-        !["DELETED", "SOFT_DELETED"].contains(&&*self.status)
+        self.status != "SOFT_DELETED"
+    }
+
+    pub(crate) fn is_going(&self) -> bool {
+        self.status == "DELETED" || self.task.as_deref() == Some("deleting")
     }
 
     pub(crate) fn fault(&self) -> String {

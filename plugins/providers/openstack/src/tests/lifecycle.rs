@@ -126,6 +126,20 @@ fn only_novas_own_404_means_that_a_server_has_gone() {
 }
 
 #[test]
+fn a_server_is_absent_only_once_nova_stops_showing_it() {
+    let cloud = Cloud::new();
+    let mut vm = cloud.running("a");
+    cloud.agent.http("DELETE", &format!("{NOVA}/servers/s1"), 204, "");
+    for fields in [json!({}), json!({ "status": "DELETED" })] {
+        cloud.set("s1", fields);
+        assert_eq!(cloud.state(&mut vm, Goal::Deleted), State::Stopping);
+    }
+    cloud.servers.take();
+    assert_eq!(cloud.state(&mut vm, Goal::Deleted), State::Absent);
+    assert_eq!(cloud.sent("DELETE", "/s1").len(), 1);
+}
+
+#[test]
 fn another_clusters_server_is_neither_listed_nor_deleted() {
     let cloud = Cloud::new();
     let mut theirs = cloud.running("a");
