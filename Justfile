@@ -49,7 +49,8 @@ chaos seconds="600":
 lint:
     cargo fmt --all --check
     cd plugins && cargo fmt --all --check
-    shellcheck x .ci/run scripts/* tests/guest/*
+    shellcheck x .ci/run scripts/* tests/guest/* tests/openstack-lab/openstack-lab
+    cd tests/stand-ins/flintlock && go vet ./...
     scripts/lint-python
     scripts/lint-go cargo run --release --locked --quiet --example go_policy --
     cd plugins && cargo clippy --release --locked --workspace --all-targets -- -D warnings
@@ -65,7 +66,7 @@ fmt:
     cargo fmt --all
     cd plugins && cargo fmt --all
     scripts/python-tool ruff format --config sdk/python/ruff.toml
-    gofmt -w sdk
+    gofmt -w sdk tests
 
 # Build the small Linux guest that the demo and the tests boot
 guest:

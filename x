@@ -67,6 +67,10 @@ case " $* " in *" test "* | *" e2e "* | *" demo "*)
   need qemu-img qemu-utils qemu
   need curl curl curl ;;
 esac
+case " $* " in *" test "* | *" e2e "*)
+  need ssh openssh-client openssh
+  need ssh-keygen openssh-client openssh ;;
+esac
 # Where these cannot be had, the tests that need them say that they are skipped.
 case "$(uname) $(id -u) $* " in "Linux 0 "*test\ * | "Linux 0 "*e2e\ * | "Linux 0 "*chaos\ *)
   (need nft nftables nftables && need ip iproute2 iproute2) || true ;;

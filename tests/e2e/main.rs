@@ -15,4 +15,5 @@ mod loss;
 mod overload;
 mod placement;
 mod plugins;
+mod providers;
 mod races;

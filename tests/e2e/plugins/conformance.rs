@@ -26,11 +26,15 @@ fn qemu_plan(cluster: &Cluster) -> String {
 }
 
 #[test]
-fn every_built_in_provider_passes_every_check() {
+fn sim_and_qemu_pass_every_check() {
     let cluster = Cluster::empty();
     let folders: Vec<_> = in_checkout("plugins/providers").read_dir().unwrap().flatten().collect();
-    assert!(folders.len() >= 2);
-    for folder in folders {
+    // These need a back end, so their own tests run the suite.
+    let elsewhere = ["flintlock", "openstack", "tart"];
+    assert_eq!(folders.len(), elsewhere.len() + 2);
+    for folder in
+        folders.iter().filter(|folder| elsewhere.iter().all(|name| folder.file_name() != *name))
+    {
         let name = folder.file_name().into_string().unwrap();
         let plan = if name == "qemu" { qemu_plan(&cluster) } else { "conformance.toml".into() };
         let report = shoal().within(folder.path()).ok(&format!("plugin test {name} -f {plan}"));

@@ -49,6 +49,7 @@ fn the_provider_works_on_a_real_openstack() {
             assert!(!scene.cluster["ash"].log().contains(secret), "{secret} is in the log");
             assert!(!scene.shoal().ok("get events -o json").contains(secret));
         }
+        super::one_cluster_places_vms_on_all_four(&lab);
     });
 }
 
