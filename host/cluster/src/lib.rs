@@ -13,7 +13,9 @@ pub use database::{
     Applied, Change, Database, EventQuery, RECENT_DECISIONS, StoreError, StoredDecision, Write,
 };
 pub use gossip::{Gossip, Pulse};
-pub use index::{ClaimHead, Fleet, Fronted, Index, Plugins, Replica, Standing, Touched, VmEntry};
+pub use index::{
+    ClaimHead, Fleet, Fronted, Index, Plugins, Replica, Shelf, Shelved, Standing, Touched, VmEntry,
+};
 pub use keepers::rank_keepers;
 pub use marks::Marks;
 pub use record::{Author, Body, Record};

@@ -22,10 +22,15 @@ pub struct Subject {
 }
 
 impl Subject {
-    pub const KINDS: [&str; 5] = ["vm", "host", "policy", "plugin", "cluster"];
+    pub const KINDS: [&str; 8] =
+        ["vm", "pool", "task", "image", "host", "policy", "plugin", "cluster"];
+
+    pub fn of(kind: &str, name: &Name, uid: Uid) -> Self {
+        Self { kind: kind.into(), name: name.clone(), uid: Some(uid) }
+    }
 
     pub fn vm(name: &Name, uid: Uid) -> Self {
-        Self { kind: "vm".into(), name: name.clone(), uid: Some(uid) }
+        Self::of("vm", name, uid)
     }
 
     pub fn host(name: &Name) -> Self {

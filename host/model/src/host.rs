@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::document::Invalid;
 use crate::life::{HostDirRule, check_path};
+use crate::provider::GROUPS_FEATURE;
 use crate::text::is_slip_for;
 use crate::{Count, Digest, Labels, Memory, Name, Resources, Size, Timestamp, VmSpec};
 
@@ -93,18 +94,46 @@ impl HostAdvert {
             unknown_vms: Vec::new(),
         }
     }
+
+    /// The providers that a VM may use: the one that it names, else those that its catalogue image
+    /// or its options name, else any.
+    pub fn serving(&self, vm: &VmSpec) -> impl Iterator<Item = &ProviderStatus> {
+        self.providers.iter().filter(move |provider| {
+            let is = |name: &Name| provider.is(name);
+            match (&vm.provider, &vm.derived.refs) {
+                (named, Some(_)) => named.iter().all(is) && self.image_ref(provider, vm).is_some(),
+                (Some(name), None) => is(name),
+                (None, None) => vm.options.is_empty() || vm.options.keys().any(is),
+            }
+        })
+    }
+
+    /// A provider's entry in the `refs` of the VM's image: by remote, else by provider, else by plugin.
+    pub fn image_ref(&self, provider: &ProviderStatus, vm: &VmSpec) -> Option<(Name, String)> {
+        let (refs, keys) =
+            (vm.derived.refs.as_ref()?, self.remote.then_some(&self.name).into_iter());
+        let mut keys = keys.chain([&provider.name, &provider.plugin]);
+        keys.find_map(|key| Some((key.clone(), refs.get(key)?.clone())))
+    }
+
+    /// Whether its back end places a server group's members, so that all may come here.
+    pub fn keeps_groups(&self, vm: &VmSpec) -> bool {
+        self.serving(vm).any(|provider| provider.has(GROUPS_FEATURE))
+    }
 }
 
 impl ProviderStatus {
-    /// Whether a VM may use it: the one that it names, else those that its options name, else any.
-    pub fn serves(&self, vm: &VmSpec) -> bool {
-        let is = |name: &Name| *name == self.name || *name == self.plugin;
-        vm.provider.as_ref().map_or_else(|| vm.options.is_empty() || vm.options.keys().any(is), is)
+    pub fn is(&self, name: &Name) -> bool {
+        *name == self.name || *name == self.plugin
+    }
+
+    pub fn has(&self, feature: &str) -> bool {
+        self.features.iter().any(|other| other == feature)
     }
 
     /// Refuses what would leave a VM that can never stop, or never boot again.
     pub fn check_stop(&self, vm: &VmSpec) -> Result<(), Invalid> {
-        match vm.needs_stop().filter(|_| !self.features.iter().any(|feature| feature == "stop")) {
+        match vm.needs_stop().filter(|_| !self.has("stop")) {
             Some(field) => Err(Invalid::at(
                 field.split('.'),
                 format!("{} cannot stop a VM and boot it again", self.plugin),

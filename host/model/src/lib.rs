@@ -2,21 +2,28 @@
 
 pub mod api;
 pub mod decision;
+pub mod derived;
 pub mod document;
 mod event;
 mod host;
 mod id;
+pub mod image;
 pub mod life;
 pub mod manifest;
 mod name;
+pub mod object;
+pub mod part;
 pub mod plugin;
 pub mod policy;
+pub mod pool;
 pub mod provider;
+pub mod pull;
 mod quantity;
 mod resources;
 mod settings;
 mod status;
 pub mod swap;
+pub mod task;
 mod text;
 mod time;
 mod vm;

@@ -5,8 +5,12 @@ use std::collections::HashSet;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::VmSpec;
 use crate::document::{Document, FileError, Invalid, decode, typed};
+use crate::image::ImageSpec;
+use crate::object::Spec;
+use crate::pool::PoolSpec;
+use crate::task::TaskSpec;
+use crate::{Name, VmSpec};
 
 #[derive(Debug)]
 pub struct Manifest {
@@ -14,19 +18,24 @@ pub struct Manifest {
     entries: Vec<Entry>,
 }
 
-/// One VM, and where the file has it.
+/// One object, and where the file has it.
 #[derive(Debug)]
 pub struct Entry {
-    pub spec: VmSpec,
+    pub kind: &'static str,
+    pub name: Name,
+    /// As the API takes it.
+    pub value: Value,
     document: usize,
     path: Vec<String>,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 struct Sections {
-    #[serde(default)]
+    image: Vec<Value>,
     vm: Vec<Value>,
+    pool: Vec<Value>,
+    task: Vec<Value>,
 }
 
 impl Manifest {
@@ -52,13 +61,13 @@ impl Manifest {
                 Vec::new()
             });
             for (path, value) in found {
-                match inline_script(value, &read).and_then(VmSpec::from_value) {
-                    Ok(spec) if names.insert(spec.name.clone()) => {
-                        entries.push(Entry { spec, document: index, path });
+                match read_entry(value, &read) {
+                    Ok((kind, name, value)) if names.insert((kind, name.clone())) => {
+                        entries.push(Entry { kind, name, value, document: index, path });
                     }
-                    Ok(spec) => {
-                        let message =
-                            format!("an earlier VM is named {} too; rename one", spec.name);
+                    Ok((kind, name, _)) => {
+                        let kind = kind.replace("vm", "VM");
+                        let message = format!("an earlier {kind} is named {name} too; rename one");
                         faults.push((index, Invalid::at(["name"], message).under(&path)));
                     }
                     Err(fault) => faults.push((index, fault.under(&path))),
@@ -66,7 +75,12 @@ impl Manifest {
             }
         }
         if entries.is_empty() && faults.is_empty() {
-            faults.push((0, Invalid::whole("it has nothing to apply; add a `vm` entry")));
+            faults.push((
+                0,
+                Invalid::whole(
+                    "it has nothing to apply; add a `vm`, `pool`, `task` or `image` entry",
+                ),
+            ));
         }
         if faults.is_empty() {
             return Ok(Self { document, entries });
@@ -85,10 +99,33 @@ impl Manifest {
     }
 }
 
-fn inline_script(
-    mut entry: Value,
-    read: impl Fn(&str) -> Result<Vec<u8>, String>,
-) -> Result<Value, Invalid> {
+type Read<'a> = &'a dyn Fn(&str) -> Result<Vec<u8>, String>;
+
+fn read_entry(mut entry: Value, read: Read<'_>) -> Result<(&'static str, Name, Value), Invalid> {
+    fn object<S: Spec>(entry: Value) -> Result<(&'static str, Name, Value), Invalid> {
+        S::from_value(entry).map(|spec| (S::KIND, spec.name(), serde_json::json!(spec)))
+    }
+    inline_scripts(&mut entry, read)?;
+    match entry["kind"].as_str().unwrap_or("vm") {
+        "vm" => VmSpec::from_value(entry).map(|spec| ("vm", spec.name.clone(), spec.to_value())),
+        PoolSpec::KIND => object::<PoolSpec>(entry),
+        TaskSpec::KIND => object::<TaskSpec>(entry),
+        ImageSpec::KIND => object::<ImageSpec>(entry),
+        _ => Err(Invalid::at(["kind"], "only a vm, a pool, a task or an image can be applied")),
+    }
+}
+
+/// In a VM's entry, a pool's template, and each member of a task.
+fn inline_scripts(entry: &mut Value, read: Read<'_>) -> Result<(), Invalid> {
+    if let Some(template) = entry.get_mut("template") {
+        inline_scripts(template, read).map_err(|fault| fault.under(&["template"]))?;
+    }
+    for key in ["vm", "pool"] {
+        let members = entry.get_mut(key).and_then(Value::as_array_mut).into_iter().flatten();
+        for (at, member) in members.enumerate() {
+            inline_scripts(member, read).map_err(|fault| fault.under(&[key, &at.to_string()]))?;
+        }
+    }
     let fault = |cause: &str| Invalid::at(["startup", "script_file"], cause);
     if let Some(Value::Object(startup)) = entry.get_mut("startup")
         && let Some(path) = startup.remove("script_file")
@@ -102,20 +139,32 @@ fn inline_script(
             return Err(fault("give this or `script`, not both"));
         }
     }
-    Ok(entry)
+    Ok(())
 }
 
-/// Finds the entries in a manifest, or in what `get -o json` printed.
+/// Finds the entries in a manifest, or in what `get -o json` printed. Each then has its `kind`.
 fn split(mut value: Value) -> Result<Vec<(Vec<String>, Value)>, Invalid> {
-    let (key, items) = if let Some(Value::Array(items)) = value.get_mut("items") {
-        ("items", std::mem::take(items))
+    let lists = if let Some(Value::Array(items)) = value.get_mut("items") {
+        vec![("items", std::mem::take(items))]
     } else if value.is_null() {
         return Ok(Vec::new());
     } else if value.get("kind").is_some() {
         return Ok(vec![(Vec::new(), value)]);
     } else {
-        ("vm", typed::<Sections>(value)?.vm)
+        let Sections { image, vm, pool, task } = typed(value)?;
+        vec![("image", image), ("vm", vm), ("pool", pool), ("task", task)]
     };
-    let place = |(index, item): (usize, Value)| (vec![key.to_owned(), index.to_string()], item);
-    Ok(items.into_iter().enumerate().map(place).collect())
+    let mut found = Vec::new();
+    for (key, items) in lists {
+        for (index, mut item) in items.into_iter().enumerate() {
+            let path = vec![key.to_owned(), index.to_string()];
+            if let Some(keys) = item.as_object_mut().filter(|_| key != "items")
+                && keys.insert("kind".into(), key.into()).is_some_and(|given| given != key)
+            {
+                return Err(Invalid::at(["kind"], format!("must be \"{key}\" here")).under(&path));
+            }
+            found.push((path, item));
+        }
+    }
+    Ok(found)
 }

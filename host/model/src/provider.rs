@@ -17,7 +17,23 @@ pub struct Order {
     pub has_run: bool,
     /// This boot has been seen to run.
     pub has_booted: bool,
+    /// In place of the entry's, where that is from the catalogue.
+    pub image: Option<String>,
+    /// The back end's id for its server group.
+    pub group: Option<String>,
 }
+
+impl Order {
+    /// For a VM that has never been stepped.
+    pub fn new(uid: Uid, spec: Arc<VmSpec>, size: Resources) -> Self {
+        let (options, boot, has_run, has_booted, image, group) = Default::default();
+        Self { uid, spec, size, options, boot, has_run, has_booted, image, group }
+    }
+}
+
+/// The features that an agent gives a provider for its optional interfaces.
+pub const GROUPS_FEATURE: &str = "groups";
+pub const IMAGES_FEATURE: &str = "images";
 
 #[derive(Clone, Debug, Default)]
 pub struct Description {

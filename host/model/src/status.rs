@@ -61,6 +61,8 @@ pub enum Rule {
     /// Another host has a copy that the VM must stay with.
     PlacedElsewhere,
     NoProvider,
+    /// The catalogue has no reference for any of its providers.
+    NoImage,
     MissingLabel,
     NoStorageClass,
     NoControlPlane,
@@ -73,6 +75,8 @@ pub enum Rule {
     AgentDiskFull,
     HostUnreachable,
     PolicyRejected,
+    /// Its server group must stay on another host, or has a member on this one.
+    ServerGroup,
     NoRoom,
     /// A rule of a later release.
     #[serde(other)]

@@ -68,3 +68,18 @@ pub fn format_duration(duration: Duration) -> String {
     jiff::SignedDuration::try_from(duration)
         .map_or_else(|_| format!("{}s", duration.as_secs()), |signed| format!("{signed:#}"))
 }
+
+/// For `#[serde(with)]`.
+pub(crate) mod duration_as_text {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    use super::{Duration, format_duration, parse_duration};
+
+    pub(crate) fn serialize<S: Serializer>(value: &Duration, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_str(&format_duration(*value))
+    }
+
+    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
+        parse_duration(&String::deserialize(from)?).map_err(serde::de::Error::custom)
+    }
+}

@@ -7,9 +7,10 @@ use serde::de::IntoDeserializer;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
-use crate::api::READ_ONLY_KEYS;
+use crate::derived::{DERIVED_KEY, Derived};
 use crate::document::{Invalid, check_depth};
 use crate::life::{HostDir, Login, PullPolicy, Restart, Secret, Startup, Then, Ttl};
+use crate::policy::LabelList;
 use crate::{Count, Memory, Name, Resources, Size};
 
 /// Every agent keeps every spec, and sends it whole.
@@ -19,7 +20,7 @@ const MAX_LABELS: usize = 64;
 const MAX_KEY_BYTES: usize = 317;
 const MAX_LABEL_BYTES: usize = 1024;
 /// The fields that an update may change.
-const MUTABLE: [&str; 7] =
+pub(crate) const MUTABLE: [&str; 7] =
     ["labels", "annotations", "priority", "power", "restart", "ttl", "on_host_lost"];
 
 pub type Labels = BTreeMap<String, String>;
@@ -80,6 +81,8 @@ pub struct VmSpec {
     /// By plugin name. The plugin validates them.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub options: BTreeMap<Name, Map<String, Value>>,
+    #[serde(default, rename = "_derived", skip_serializing_if = "is_default")]
+    pub derived: Derived,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -118,11 +121,9 @@ impl VmSpec {
 
     /// Reads and checks an entry that a user wrote, or that the API printed.
     pub fn from_value(mut value: Value) -> Result<Self, Invalid> {
-        if let Some(entry) = value.as_object_mut() {
-            if entry.get("kind").is_some_and(|kind| kind != "vm") {
-                return Err(Invalid::at(["kind"], "only \"vm\" can be applied"));
-            }
-            entry.retain(|key, value| !READ_ONLY_KEYS.contains(&key.as_str()) && !value.is_null());
+        crate::object::strip(&mut value, "vm")?;
+        if value.get(DERIVED_KEY).is_some() {
+            return Err(Invalid::at([DERIVED_KEY], "unknown key"));
         }
         if value["startup"].get("script_file").is_some() {
             let cause =
@@ -187,6 +188,12 @@ impl VmSpec {
         spec
     }
 
+    /// What it is counted under on its host.
+    pub fn counted_labels(&self) -> LabelList {
+        let group = self.derived.group.as_ref().map(|group| group.label());
+        self.labels.clone().into_iter().chain(group).collect()
+    }
+
     /// The field, if any, that needs a provider which can stop a VM and boot it again.
     pub fn needs_stop(&self) -> Option<&'static str> {
         let stops = self.startup.as_ref().is_some_and(|startup| startup.then == Then::Stop);
@@ -202,9 +209,16 @@ impl VmSpec {
         serde_json::json!(self)
     }
 
+    /// The entry as its user wrote it.
+    pub fn to_written(&self) -> Value {
+        let mut entry = self.to_value();
+        entry.as_object_mut().map(|entry| entry.remove(DERIVED_KEY));
+        entry
+    }
+
     /// Refuses an update to `new` unless every changed field can change in place.
     pub fn check_update(&self, new: &Self) -> Result<(), Invalid> {
-        let (old, new) = (self.to_value(), new.to_value());
+        let (old, new) = (self.to_written(), new.to_written());
         let keys = [&old, &new].into_iter().filter_map(Value::as_object).flat_map(Map::keys);
         let mut fixed = keys.filter(|key| !MUTABLE.contains(&key.as_str()));
         match fixed.find(|key| old[key] != new[key]) {

@@ -32,7 +32,7 @@ const JSON: &str = r#"{"vm": [
 
 fn read(file: &str, bytes: impl AsRef<[u8]>) -> Vec<Value> {
     let manifest = Manifest::parse(file, bytes.as_ref()).unwrap();
-    manifest.entries().iter().map(|entry| entry.spec.to_value()).collect()
+    manifest.entries().iter().map(|entry| entry.value.clone()).collect()
 }
 
 fn faults(file: &str, text: &str) -> String {

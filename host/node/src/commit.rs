@@ -122,7 +122,8 @@ impl Node {
 
     fn react(self: &Arc<Self>, state: &mut State, touched: Touched) {
         match touched {
-            Touched::Vm { uid, freed, arrived, claim_by } => {
+            Touched::Vm { uid, freed, arrived, claim_by, owner } => {
+                owner.into_iter().for_each(|owner| self.review_member_of(state, owner));
                 if claim_by != Some(self.me) {
                     self.review_hosting(state, uid);
                 }
@@ -131,6 +132,8 @@ impl Node {
                     self.note_moves(state, freed);
                 }
             }
+            Touched::Owner(uid) => self.review_owner(state, uid),
+            Touched::Catalogue => self.review_owners(state),
             Touched::Fleet => self.count_heads(state),
             Touched::Cluster => {
                 state.peers.drop_departed(&state.index.fleet);

@@ -3,6 +3,7 @@
 //! It sees the world only through the traits in [`World`], and uses no threads and no system
 //! clock, so that tests can run many of them on a paused clock.
 
+mod catalogue;
 mod code;
 mod commit;
 mod decisions;
@@ -12,10 +13,13 @@ mod halt;
 mod host;
 mod join;
 mod node;
+mod objects;
+mod owners;
 mod peers;
 mod placer;
 mod plugins;
 mod policy;
+mod pull;
 mod settings;
 mod start;
 mod update;
@@ -28,6 +32,7 @@ pub use halt::Halt;
 pub use host::Tenancy;
 pub use join::{JoinRequest, Welcome, founding_records};
 pub use node::{Node, Stored};
+pub use objects::{Declare, Kind};
 pub use plugins::Push;
 pub use vms::{Create, Outcome};
 pub use world::{

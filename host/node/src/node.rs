@@ -16,6 +16,7 @@ use crate::commit::Pending;
 use crate::decisions::Deliberation;
 use crate::error::{NodeError, Result};
 use crate::host::Hosts;
+use crate::owners::Tenders;
 use crate::peers::Peers;
 use crate::placer::Placer;
 use crate::policy::{Loaded, Shadowing};
@@ -65,6 +66,7 @@ pub(crate) struct State {
     pub(crate) peers: Peers,
     pub(crate) hosts: Hosts,
     pub(crate) placer: Placer,
+    pub(crate) owners: Tenders,
     /// The policy in use, or why there is none.
     pub(crate) policy: std::result::Result<Loaded, String>,
     pub(crate) shadow: Shadowing,
@@ -97,6 +99,7 @@ impl Node {
                 peers: Peers::default(),
                 hosts: Hosts::default(),
                 placer: Placer::default(),
+                owners: Tenders::new(),
                 policy: Err("no policy is loaded yet".into()),
                 shadow: Shadowing::default(),
                 unwritten: Vec::new(),
@@ -149,6 +152,7 @@ impl Node {
             }
         }
         self.review_holdings(state);
+        self.review_owners(state);
         self.committed.send_replace(());
     }
 

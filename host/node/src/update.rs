@@ -7,7 +7,7 @@ use shoal_cluster::{Body, Record, Standing, VmEntry, Write};
 use shoal_model::api::Vm;
 use shoal_model::{Name, Power, Subject, Uid, VmSpec};
 
-use crate::error::Result;
+use crate::error::{NodeError, Result};
 use crate::vms::{changed_meanwhile, no_such_vm};
 use crate::{Create, Node, Outcome, Stored};
 
@@ -30,16 +30,26 @@ impl Node {
     }
 
     /// Refuses a change that the VM's provider cannot carry out.
-    fn check_provider(&self, records: &[Record], spec: &VmSpec) -> Result<()> {
+    fn check_provider(&self, records: &[Record], spec: &VmSpec, boots: bool) -> Result<()> {
         let fleet = &self.state.lock().index.fleet;
         for Claim { host, answer, .. } in records.iter().filter_map(Record::read) {
             let (Answer::Held(held), Some(fronted)) = (answer, fleet.hosts().get(&host)) else {
                 continue;
             };
-            // One that is not ready may not have said what it can do.
-            let provider =
-                fronted.host.providers.iter().find(|one| one.name == held.provider && one.ready);
-            provider.map(|provider| provider.check_stop(spec)).transpose()?;
+            let mut providers = fronted.host.providers.iter();
+            let Some(provider) = providers.find(|one| one.name == held.provider) else { continue };
+            // A boot asks as much of it as a stop.
+            let power = if boots { Power::Stopped } else { spec.power };
+            match provider.check_stop(&VmSpec { power, ..spec.clone() }) {
+                // It may not have said what it can do.
+                Err(_) if !provider.ready => {
+                    return Err(NodeError::Unavailable(format!(
+                        "the provider {} of {host} is not ready; try again when it is",
+                        provider.name
+                    )));
+                }
+                outcome => outcome?,
+            }
         }
         Ok(())
     }
@@ -66,12 +76,29 @@ impl Node {
         how: Create,
         revives: bool,
     ) -> Result<(Stored<Vm>, Outcome)> {
-        let mut records = self.bundle(uid).await?;
-        let old: Intent = Record::find(&records).ok_or_else(changed_meanwhile)?;
-        let name = old.spec.name.clone();
+        let records = self.bundle(uid).await?;
+        let Intent { spec: old, .. } = Record::find(&records).ok_or_else(changed_meanwhile)?;
         // It may have been named by its alias.
-        let spec = Arc::new(VmSpec { name: name.clone(), ..Arc::unwrap_or_clone(spec) });
-        old.spec.check_update(&spec)?;
+        let (name, derived) = (old.name.clone(), old.derived.clone());
+        let mut spec = VmSpec { name, derived, ..Arc::unwrap_or_clone(spec) };
+        old.check_update(&spec)?;
+        if spec != *old {
+            // So that its pool or task changes it back.
+            spec.derived.owner.iter_mut().for_each(|owner| owner.stamp = 0);
+        }
+        self.rewrite(records, Arc::new(spec), how, revives).await
+    }
+
+    /// Gives the VM of these records a new entry.
+    pub(crate) async fn rewrite(
+        self: &Arc<Self>,
+        mut records: Vec<Record>,
+        spec: Arc<VmSpec>,
+        how: Create,
+        revives: bool,
+    ) -> Result<(Stored<Vm>, Outcome)> {
+        let old: Intent = Record::find(&records).ok_or_else(changed_meanwhile)?;
+        let (uid, name) = (records[0].uid, old.spec.name.clone());
         let has_ended = matches!(VmEntry::of(&records).standing(), Standing::Admitted(_, copy) if copy.ended && copy.boot >= old.boot);
         let boots = spec.power == Power::Running
             && (old.spec.power == Power::Stopped || (revives && has_ended));
@@ -79,7 +106,9 @@ impl Node {
             if old.spec == spec && !boots { Outcome::Unchanged } else { Outcome::Updated };
         let mut events = Vec::new();
         if outcome == Outcome::Updated {
-            self.check_provider(&records, &spec)?;
+            if boots || spec.needs_stop() != old.spec.needs_stop() {
+                self.check_provider(&records, &spec, boots)?;
+            }
             let boot = old.boot.saturating_add(boots.into());
             let intent =
                 Intent { spec, boot, generation: old.generation + 1, writer: self.me, ..old };

@@ -149,7 +149,7 @@ impl Node {
         Ok(Record::find(&self.bundle(uid).await?))
     }
 
-    async fn create_unless_taken(
+    pub(crate) async fn create_unless_taken(
         self: &Arc<Self>,
         spec: &Arc<VmSpec>,
         how: Create,
@@ -166,6 +166,7 @@ impl Node {
             let cause = "has the suffix that marks a name conflict, and no VM here has it; choose another name";
             return Err(Invalid::at(["name"], cause).into());
         }
+        let spec = &self.with_refs(spec, &[])?;
         self.check_disk().await?;
         let uid = if how.dry_run { self.scratch_uid() } else { self.new_uid() };
         let mut errand = self.begin_errand(&mut self.state.lock(), uid);

@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use futures::future::BoxFuture;
 use shoal_cluster::Database;
+use shoal_model::derived::Group;
 use shoal_model::life::Reach;
 use shoal_model::policy::{PolicyChoice, Question, Ranking};
 use shoal_model::provider::{Description, Goal, Order, Owned, ProviderError, Report};
+use shoal_model::pull::PullProgress;
 use shoal_model::{Digest, HostSettings, MemberId, Name, Resources, Timestamp};
 
 pub struct Config {
@@ -128,4 +130,16 @@ pub trait Provider: Send + Sync {
     async fn visit(&self, _order: &Order, _before: &Reach) -> Reach {
         Reach::Unwatched
     }
+    /// How this boot's script ended, if it has. It dials nothing, so the guest may be gone.
+    async fn script_outcome(&self, _order: &Order) -> Option<Reach> {
+        None
+    }
+    /// Begins or follows a pull, and says when to call again.
+    async fn pull(&self, key: &str, image: &str)
+    -> Result<(PullProgress, Duration), ProviderError>;
+    /// Finds a server group by its name or makes it, and returns its id.
+    async fn ensure_group(&self, group: &Group) -> Result<String, ProviderError>;
+    /// It refuses while the group has members.
+    async fn remove_group(&self, name: &str) -> Result<(), ProviderError>;
+    async fn list_groups(&self) -> Result<Vec<String>, ProviderError>;
 }

@@ -3,12 +3,13 @@
 //! Peers rank hosts from what they have heard, which may be stale, so the last word on capacity
 //! is here. Invariant: nothing is held or admitted unless it fits beside all that already is.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 use shoal_model::{HostAdvert, Name, Rejection, Resources, Uid};
 
 use crate::check_room;
+use crate::group::has_member;
 
 /// Long enough to take a name past a silent keeper; short enough that a dead placer costs little.
 const HOLD_TIME: Duration = Duration::from_secs(5);
@@ -18,12 +19,16 @@ const HOLD_TIME: Duration = Duration::from_secs(5);
 pub struct Grant {
     pub provider: Name,
     pub size: Resources,
+    pub group: Option<Name>,
+    /// No other member of its group may be here.
+    pub is_alone: bool,
 }
 
 /// One host's account of its capacity.
 #[derive(Debug, Default)]
 pub struct Book {
-    admitted: HashMap<Uid, Resources>,
+    admitted: HashMap<Uid, (Resources, Option<Name>)>,
+    grouped: BTreeSet<(Name, Uid)>,
     admitted_sum: Resources,
     holds: BTreeMap<Uid, (Grant, Instant)>,
 }
@@ -39,6 +44,9 @@ impl Book {
         now: Instant,
     ) -> Result<(), Rejection> {
         self.holds.retain(|other, (_, until)| *until > now && *other != uid);
+        if grant.is_alone && grant.group.as_ref().is_some_and(|group| self.has_group(group)) {
+            return Err(has_member(&host.name));
+        }
         let mut used = self.admitted_sum.clone();
         used += unknown;
         for (other, _) in self.holds.values() {
@@ -52,15 +60,16 @@ impl Book {
     /// Turns a hold that has not lapsed into an admission.
     pub fn admit(&mut self, uid: Uid, now: Instant) -> Option<Grant> {
         let (grant, _) = self.holds.remove(&uid).filter(|(_, until)| *until > now)?;
-        self.restore(uid, grant.size.clone());
+        self.restore(uid, grant.size.clone(), grant.group.clone());
         Some(grant)
     }
 
     /// Counts a VM that was admitted earlier, whether or not it still fits.
-    pub fn restore(&mut self, uid: Uid, size: Resources) {
+    pub fn restore(&mut self, uid: Uid, size: Resources, group: Option<Name>) {
         self.release(uid);
         self.admitted_sum += &size;
-        self.admitted.insert(uid, size);
+        self.grouped.extend(group.clone().map(|group| (group, uid)));
+        self.admitted.insert(uid, (size, group));
     }
 
     pub fn drop_hold(&mut self, uid: Uid) {
@@ -73,12 +82,19 @@ impl Book {
 
     /// Frees a VM's room. Call it only once its provider has confirmed its absence.
     pub fn release(&mut self, uid: Uid) {
-        if let Some(size) = self.admitted.remove(&uid) {
+        if let Some((size, group)) = self.admitted.remove(&uid) {
+            group.map(|group| self.grouped.remove(&(group, uid)));
             self.admitted_sum -= &size;
         }
     }
 
     pub fn size_of(&self, uid: Uid) -> Option<&Resources> {
-        self.admitted.get(&uid)
+        self.admitted.get(&uid).map(|(size, _)| size)
+    }
+
+    /// Whether a member of a server group is admitted or held.
+    pub fn has_group(&self, group: &Name) -> bool {
+        self.grouped.range((group.clone(), Uid::MIN)..=(group.clone(), Uid::MAX)).next().is_some()
+            || self.holds.values().any(|(grant, _)| grant.group.as_ref() == Some(group))
     }
 }

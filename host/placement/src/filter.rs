@@ -3,12 +3,15 @@
 use std::sync::Arc;
 
 use shoal_model::policy::{Candidate, Load};
-use shoal_model::{HostAdvert, Rejection, Resources, Rule, VmSpec};
+use shoal_model::{HostAdvert, ProviderStatus, Rejection, Resources, Rule, VmSpec};
+
+use crate::group;
 
 /// A host as a placer knows it.
 pub struct Prospect<'a> {
     pub host: &'a Arc<HostAdvert>,
     pub reachable: bool,
+    pub lost: bool,
     /// With the placer's own placements in flight.
     pub load: Load,
     /// The room that belongs to VMs ahead in the queue.
@@ -24,7 +27,9 @@ pub struct Filtered {
 /// Sorts hosts into those that could take the VM now, and the reasons of the rest.
 pub fn filter<'a>(vm: &VmSpec, prospects: impl Iterator<Item = Prospect<'a>>) -> Filtered {
     let mut filtered = Filtered::default();
-    for Prospect { host, reachable, mut load, aside } in prospects {
+    let prospects: Vec<_> = prospects.collect();
+    let home = group::home(vm, &prospects);
+    for Prospect { host, reachable, mut load, aside, .. } in prospects {
         // A VM that names its host needs no word from each of the others.
         if vm.host.as_ref().is_some_and(|name| *name != host.name) {
             continue;
@@ -32,7 +37,8 @@ pub fn filter<'a>(vm: &VmSpec, prospects: impl Iterator<Item = Prospect<'a>>) ->
         load.used += &host.unclaimed;
         let needs = host.settings.size_of(vm);
         let verdict = check_rules(host, vm, &needs).and_then(|()| match reachable {
-            true => check_turn(host, &load.used, aside, &needs),
+            true => group::check(vm, host, &load, home.as_ref())
+                .and_then(|()| check_turn(host, &load.used, aside, &needs)),
             false => Err(Rejection::new(&host.name, Rule::HostUnreachable, "is unreachable")),
         });
         match verdict {
@@ -58,9 +64,18 @@ pub fn check_rules(host: &HostAdvert, vm: &VmSpec, needs: &Resources) -> Result<
     if let Some(name) = vm.host.as_ref().filter(|name| **name != host.name) {
         return reject(Rule::WrongHost, format!("is not {name}"));
     }
-    let serving = || host.providers.iter().filter(|provider| provider.serves(vm));
+    let serving = || host.serving(vm);
     let Some(provider) = serving().find(|provider| provider.ready).or_else(|| serving().next())
     else {
+        let is_named = |provider: &ProviderStatus| vm.provider.iter().all(|name| provider.is(name));
+        if let Some((image, _)) = vm.image.as_ref().zip(vm.derived.refs.as_ref())
+            && host.providers.iter().any(is_named)
+        {
+            return reject(
+                Rule::NoImage,
+                format!("has no provider that the `refs` of {image} name"),
+            );
+        }
         let wanted: Vec<&str> = match &vm.provider {
             Some(name) => vec![name],
             None => vm.options.keys().map(|name| &**name).collect(),

@@ -21,7 +21,7 @@ fn host(capacity: Resources) -> HostAdvert {
 }
 
 fn grant(size: Resources) -> Grant {
-    Grant { provider: "sim".parse().unwrap(), size }
+    Grant { provider: "sim".parse().unwrap(), size, group: None, is_alone: false }
 }
 
 #[test]

@@ -30,7 +30,7 @@ const DEADLINE: Duration = Duration::from_secs(1);
 const CONCURRENT_CALLS: usize = 8;
 const REASON_BYTES: usize = 256;
 
-type State = Sandbox<Arc<[Candidate]>>;
+type State = Sandbox<Question>;
 
 pub struct PolicyPlugin {
     runtime: Runtime,
@@ -100,14 +100,15 @@ impl PolicyPlugin {
         Ranking { verdicts, log }
     }
 
-    async fn decide(&self, Question { vm, candidates, seed }: Question) -> Ranking {
+    async fn decide(&self, question: Question) -> Ranking {
+        let Question { vm, candidates, seed } = &question;
         let _permit = self.calls.acquire().await;
         let request = ranking::Request {
             name: vm.name.to_string(),
             image: vm.image.clone().unwrap_or_default(),
             labels: vm.labels.clone().into_iter().collect(),
             priority: vm.priority,
-            spec: serde_json::json!(*vm).to_string(),
+            spec: vm.to_written().to_string(),
         };
         let flat: Vec<_> = candidates.iter().map(flatten).collect();
         let call = async |store: &mut wasmtime::Store<State>| {
@@ -115,7 +116,7 @@ impl PolicyPlugin {
             instance.shoal_plugin_ranking().call_rank(store, &request, &self.settings, &flat).await
         };
         let (answer, log) =
-            self.runtime.confine((replayable_wasi(seed), candidates), DEADLINE, call).await;
+            self.runtime.confine((replayable_wasi(*seed), question.clone()), DEADLINE, call).await;
         Ranking { verdicts: answer.and_then(|answer| check(answer, flat.len())), log }
     }
 }
@@ -205,7 +206,7 @@ impl HostMonotonicClock for FixedClock {
 
 impl State {
     fn candidate(&self, position: u32) -> wasmtime::Result<&Candidate> {
-        let candidate = self.imports.get(position as usize);
+        let candidate = self.imports.candidates.get(position as usize);
         candidate.ok_or_else(|| wasmtime::format_err!("there is no host at position {position}"))
     }
 }
@@ -225,7 +226,10 @@ impl hosts::Host for State {
     }
 
     fn has_image(&mut self, host: u32, image: String) -> wasmtime::Result<bool> {
-        Ok(self.candidate(host)?.host.images.contains(&image))
+        let (cached, vm) = (&self.candidate(host)?.host.images, &self.imports.vm);
+        // A host lists a catalogue's image under its provider's reference.
+        let refs = vm.derived.refs.iter().filter(|_| vm.image.as_ref() == Some(&image));
+        Ok(refs.flat_map(|refs| refs.values()).chain([&image]).any(|one| cached.contains(one)))
     }
 
     fn vms_with_label(&mut self, host: u32, key: String, value: String) -> wasmtime::Result<u32> {

@@ -34,7 +34,8 @@ pub struct Report {
 pub fn must_occur() -> impl Iterator<Item = &'static str> {
     let recoveries =
         ["unsynced work lost", "take-over", "replacement", "name conflict", "second copy"];
-    PASSING.into_iter().chain(LASTING).chain(recoveries)
+    let lives = ["restart", "expiry", "member replaced", "pool at rest", "task at rest"];
+    PASSING.into_iter().chain(LASTING).chain(recoveries).chain(lives)
 }
 
 /// Prints the trace. Call it once in a process.
@@ -72,7 +73,7 @@ async fn run(sim: &Sim) {
     sleep(seconds(3)).await;
     sim.set("ash", "lost_after", json!(format!("{}s", fastrand::u8(4..20)))).await.unwrap();
     tokio::select! {
-        () = async { storm(sim).await; sim.judge.await_quiet().await } => {}
+        () = async { storm(sim).await; settle(sim).await } => {}
         () = rejoin_the_halted(sim) => {}
     }
     sim.judge.check_healed().await;
@@ -107,6 +108,14 @@ async fn storm(sim: &Sim) {
     }
     join_all(tasks).await.into_iter().for_each(Result::unwrap);
     trace::say("fault", "all have ended");
+}
+
+async fn settle(sim: &Sim) {
+    tokio::select! {
+        biased;
+        () = sim.judge.await_quiet() => {}
+        () = crate::fleets::calm_down(sim) => {}
+    }
 }
 
 /// Does what an agent that has halted tells its operator to.

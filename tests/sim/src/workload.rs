@@ -21,11 +21,13 @@ const CLIENT_PATIENCE: Duration = seconds(5);
 pub(crate) struct Workload {
     sim: Sim,
     names: Arc<Mutex<Vec<String>>>,
+    /// Pools and tasks take room, so some runs leave it all to single VMs.
+    runs_fleets: bool,
 }
 
 impl Workload {
     pub(crate) fn new(sim: &Sim) -> Self {
-        Self { sim: sim.clone(), names: Arc::default() }
+        Self { sim: sim.clone(), names: Arc::default(), runs_fleets: chance(70) }
     }
 
     fn any_agent(&self) -> Name {
@@ -57,6 +59,11 @@ impl Workload {
             "at_most_once": chance(20),
             "power": if chance(5) { "stopped" } else { "running" },
         });
+        if chance(15) && image != Some("broken") {
+            keys["restart"] = json!("on-failure");
+        } else if chance(8) {
+            keys["ttl"] = json!(format!("{}s", fastrand::u8(1..50)));
+        }
         if chance(15) {
             keys["requires"] = json!({ "rack": fastrand::choice(["a", "b", "nowhere"]) });
         } else if chance(10) {
@@ -70,6 +77,7 @@ impl Workload {
         let (sim, agent) = (&self.sim, agent.unwrap_or_else(|| self.any_agent()));
         sim.judge.count("operation");
         match fastrand::u8(..100) {
+            _ if self.runs_fleets && chance(35) => crate::fleets::act(sim, &agent).await,
             0..36 => self.create_with_failover(agent).await,
             36..42 => drop(sim.create(&agent, self.spec(&self.old_name())).await),
             42..48 => self.race(vec![agent, self.any_agent(), self.any_agent()]).await,

@@ -23,7 +23,7 @@ const DEFAULT_TTL: Duration = Duration::from_secs(3600);
 const SMALL_BODY_BYTES: usize = 64 << 10;
 const MAX_USES: u32 = 500;
 /// What a client may rely on. Words are only ever added.
-const CAPABILITIES: [&str; 17] = [
+const CAPABILITIES: &[&str] = &[
     "vms",
     "hosts",
     "events",
@@ -41,13 +41,17 @@ const CAPABILITIES: [&str; 17] = [
     "reload",
     "sessions",
     "power",
+    "pulls",
+    "pools",
+    "tasks",
+    "images",
 ];
 
 pub(super) async fn info(State(agent): App) -> Json<Info> {
     Json(Info {
         version: agent.release.version.into(),
         commit: agent.release.commit.into(),
-        capabilities: CAPABILITIES.map(String::from).into(),
+        capabilities: CAPABILITIES.iter().map(ToString::to_string).collect(),
         cluster_id: agent.authority.cluster_id(),
         agent: agent.node.name().clone(),
     })

@@ -6,15 +6,17 @@ use axum::body::Body;
 use axum::extract::{FromRequestParts, Path, Query};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use http::StatusCode;
 use http::request::Parts;
+use http::{HeaderMap, StatusCode};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use shoal_model::Name;
-use shoal_model::api::MAX_PLUGIN_BYTES;
+use shoal_model::api::{IDEMPOTENCY_HEADER, MAX_PLUGIN_BYTES};
 use shoal_model::document::{Invalid, decode, parse_json};
+use shoal_model::image::ImageSpec;
+use shoal_model::object::{ASSUMED_IMAGES_KEY, Spec};
+use shoal_model::{Digest, Name, Uid};
 
 use super::{Failure, Reply};
 
@@ -50,6 +52,34 @@ pub(super) fn decode_code(code: String) -> Result<Vec<u8>, Invalid> {
     BASE64_STANDARD
         .decode(code)
         .map_err(|error| Invalid::at(["code"], format!("is not base64: {error}")))
+}
+
+/// With the entry, so that a key used again for another object of this name is a conflict.
+pub(super) fn request_key(headers: &HeaderMap, entry: &impl Serialize) -> Option<Digest> {
+    let key = headers.get(IDEMPOTENCY_HEADER)?;
+    Some(Digest::of_parts(&[key.as_bytes(), serde_json::json!(entry).to_string().as_bytes()]))
+}
+
+/// Outside a dry run the key stays, and is refused as unknown.
+pub(super) fn take_assumed_images(
+    entry: &mut Value,
+    dry_run: bool,
+) -> Result<Vec<ImageSpec>, Invalid> {
+    let images =
+        entry.as_object_mut().filter(|_| dry_run).and_then(|it| it.remove(ASSUMED_IMAGES_KEY));
+    let images = match images {
+        Some(Value::Array(images)) => images.into_iter().map(ImageSpec::from_value).collect(),
+        Some(_) => Err(Invalid::whole("expected a list")),
+        None => Ok(Vec::new()),
+    };
+    images.map_err(|fault| fault.under(&[ASSUMED_IMAGES_KEY]))
+}
+
+pub(super) fn check_route(name: &Name, route: &Name) -> Result<(), Invalid> {
+    let cause = || {
+        Invalid::at(["name"], format!("differs from the route's {route}; nothing can be renamed"))
+    };
+    if name == route { Ok(()) } else { Err(cause()) }
 }
 
 /// The name in a route.
@@ -89,6 +119,13 @@ pub(super) struct NoParams {}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
+pub(super) struct Deleting {
+    #[serde(default)]
+    pub(super) force: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 pub(super) struct Paging {
     pub(super) cursor: Option<String>,
     pub(super) limit: Option<u64>,
@@ -101,6 +138,14 @@ impl Paging {
             Some(0) => Err(Failure::bad_request("`limit` must be at least 1")),
             Some(limit) => Ok(u16::try_from(limit).unwrap_or(u16::MAX).min(LARGEST_PAGE)),
         }
+    }
+
+    /// The position in a list that is in order of name.
+    pub(super) fn named(&self) -> Reply<Option<(Name, Uid)>> {
+        self.position(|cursor| {
+            let (name, uid) = cursor.split_once('~')?;
+            Some((name.parse().ok()?, uid.parse().ok()?))
+        })
     }
 
     /// The position that an earlier page's `next` gave.

@@ -6,6 +6,7 @@ mod events;
 mod extract;
 mod guests;
 mod hosts;
+mod objects;
 mod plugins;
 mod policy;
 mod reply;
@@ -21,6 +22,9 @@ use axum::response::Response;
 use axum::routing::{get, post};
 use http::header::AUTHORIZATION;
 use http::{Method, StatusCode, Uri};
+use shoal_model::image::ImageSpec;
+use shoal_model::pool::PoolSpec;
+use shoal_model::task::TaskSpec;
 use shoal_model::{Digest, Name};
 use tokio::sync::Semaphore;
 
@@ -54,6 +58,11 @@ pub(crate) fn router(agent: Arc<Agent>) -> Router {
         .route("/vms/{name}/stop", post(vms::stop))
         .route("/vms/{name}/start", post(vms::start))
         .route("/vms/{name}/decision", get(vms::explain))
+        .merge(objects::routes::<PoolSpec>())
+        .route("/pools/{name}/scale", post(objects::scale))
+        .merge(objects::routes::<TaskSpec>())
+        .merge(objects::routes::<ImageSpec>())
+        .route("/pulls", post(objects::pull))
         .route("/hosts", get(hosts::list))
         .route("/hosts/{name}", get(hosts::get).delete(hosts::forget))
         .route("/events", get(events::list))

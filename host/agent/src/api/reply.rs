@@ -26,6 +26,10 @@ pub(super) fn written<T: Serialize>(status: StatusCode, stored: Stored<T>) -> Re
         .into_response()
 }
 
+pub(super) fn status_of(outcome: Outcome, dry_run: bool) -> StatusCode {
+    if outcome == Outcome::Created && !dry_run { StatusCode::CREATED } else { StatusCode::OK }
+}
+
 pub(super) fn outcome_header(outcome: Outcome) -> [(&'static str, &'static str); 1] {
     let word = match outcome {
         Outcome::Created => "created",

@@ -1,5 +1,7 @@
 //! `/api/v1/vms`.
 
+use std::sync::Arc;
+
 use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
@@ -7,14 +9,17 @@ use axum::response::{IntoResponse, Response};
 use http::header::LOCATION;
 use http::{HeaderMap, StatusCode};
 use serde::Deserialize;
-use shoal_model::api::{IDEMPOTENCY_HEADER, Page, Vm};
+use serde_json::Value;
+use shoal_model::api::{Page, Vm};
 use shoal_model::decision::Explanation;
-use shoal_model::document::Invalid;
 use shoal_model::{Digest, Power, VmSpec};
-use shoal_node::{Create, Outcome, Stored};
+use shoal_node::{Create, Node, Outcome, Stored};
 
-use super::extract::{BODY_BYTES, Named, NoParams, Paging, Params, json};
-use super::reply::{outcome_header, written};
+use super::extract::{
+    BODY_BYTES, Deleting, Named, NoParams, Paging, Params, check_route, json, request_key,
+    take_assumed_images,
+};
+use super::reply::{outcome_header, status_of, written};
 use super::{App, Reply};
 
 #[derive(Deserialize)]
@@ -31,24 +36,18 @@ enum Wait {
     Placed,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct DeleteParams {
-    #[serde(default)]
-    force: bool,
-}
-
 impl WriteParams {
     fn how(&self, request: Option<Digest>) -> Create {
         Create { dry_run: self.dry_run, wait_placed: self.wait.is_some(), request }
     }
 
-    fn status(&self, outcome: Outcome) -> StatusCode {
-        if outcome == Outcome::Created && !self.dry_run {
-            StatusCode::CREATED
-        } else {
-            StatusCode::OK
-        }
+    fn read(&self, node: &Node, mut entry: Value) -> Reply<VmSpec> {
+        let assumed = take_assumed_images(&mut entry, self.dry_run)?;
+        let spec = VmSpec::from_value(entry)?;
+        Ok(match assumed.is_empty() {
+            true => spec,
+            false => Arc::unwrap_or_clone(node.with_refs(&Arc::new(spec), &assumed)?),
+        })
     }
 }
 
@@ -56,11 +55,7 @@ pub(super) async fn list(
     State(agent): App,
     Params(paging): Params<Paging>,
 ) -> Reply<Json<Page<Vm>>> {
-    let cursor = paging.position(|cursor| {
-        let (name, uid) = cursor.split_once('~')?;
-        Some((name.parse().ok()?, uid.parse().ok()?))
-    })?;
-    let (items, next) = agent.node.list_vms(cursor, paging.limit()?.into()).await?;
+    let (items, next) = agent.node.list_vms(paging.named()?, paging.limit()?.into()).await?;
     Ok(Json(Page { items, next: next.map(|(name, uid)| format!("{name}~{uid}")) }))
 }
 
@@ -78,14 +73,12 @@ pub(super) async fn create(
     headers: HeaderMap,
     body: Body,
 ) -> Reply<Response> {
-    let spec = VmSpec::from_value(json(body, BODY_BYTES).await?)?;
+    let spec = params.read(&agent.node, json(body, BODY_BYTES).await?)?;
     let location = format!("/api/v1/vms/{}", spec.name);
-    // With the spec, so that a key used again for another VM of this name is a conflict.
-    let request = headers
-        .get(IDEMPOTENCY_HEADER)
-        .map(|key| Digest::of_parts(&[key.as_bytes(), spec.to_value().to_string().as_bytes()]));
+    let request = request_key(&headers, &spec);
     let stored = agent.node.create_vm(spec, params.how(request)).await?;
-    Ok(([(LOCATION, location)], written(params.status(Outcome::Created), stored)).into_response())
+    Ok(([(LOCATION, location)], written(status_of(Outcome::Created, params.dry_run), stored))
+        .into_response())
 }
 
 pub(super) async fn apply(
@@ -98,22 +91,17 @@ pub(super) async fn apply(
     entry
         .as_object_mut()
         .map(|entry| entry.entry("name").or_insert_with(|| name.to_string().into()));
-    let spec = VmSpec::from_value(entry)?;
-    if spec.name != name {
-        return Err(Invalid::at(
-            ["name"],
-            format!("differs from the route's {name}; a VM cannot be renamed"),
-        )
-        .into());
-    }
+    let spec = params.read(&agent.node, entry)?;
+    check_route(&spec.name, &name)?;
     let (stored, outcome) = agent.node.apply_vm(spec, params.how(None)).await?;
-    Ok((outcome_header(outcome), written(params.status(outcome), stored)).into_response())
+    Ok((outcome_header(outcome), written(status_of(outcome, params.dry_run), stored))
+        .into_response())
 }
 
 pub(super) async fn delete(
     State(agent): App,
     Named(name): Named,
-    Params(params): Params<DeleteParams>,
+    Params(params): Params<Deleting>,
 ) -> Reply<Response> {
     Ok(written(StatusCode::OK, agent.node.delete_vm(name, params.force).await?))
 }

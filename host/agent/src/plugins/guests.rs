@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use shoal_guest::{Credentials, Entrance, FAULT_MARK, SCRIPT_TASK, SHELL, Script};
 use shoal_model::life::{DEFAULT_LOGIN, HostDir, HostDirRule, Reach, Secret, Startup};
-use shoal_model::provider::{Order, ProviderError};
+use shoal_model::provider::{Goal, Order, ProviderError};
 use shoal_model::{Digest, Name, Uid, clip};
 use shoal_runtime::{Jobs, Progress, Target};
 
@@ -71,6 +71,27 @@ impl Guests {
         cleared.map_err(|error| {
             ProviderError::TryAgain(format!("cannot remove its script's output: {error}"))
         })
+    }
+
+    /// A script that is still logging in could otherwise reach the next boot, or the next guest to
+    /// have the address.
+    pub(super) async fn end_old_scripts(
+        &self,
+        order: &Order,
+        goal: Goal,
+    ) -> Result<(), ProviderError> {
+        if order.spec.startup.is_none() || (goal == Goal::Running && order.has_booted) {
+            return Ok(());
+        }
+        let spared = (goal == Goal::Running).then(|| script_key(order));
+        let killed = self.scripts.kill(format!("{}.", order.uid), spared).await;
+        killed.map_err(|error| ProviderError::TryAgain(format!("cannot end its script: {error}")))
+    }
+
+    pub(super) async fn outcome(&self, order: &Order) -> Option<Reach> {
+        let key = script_key(order);
+        let Ok(Progress::Ended(code)) = self.scripts.progress(&key).await else { return None };
+        Some(self.ending(&key, code).await)
     }
 
     async fn ending(&self, key: &str, code: Option<i32>) -> Reach {

@@ -2,12 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use anyhow::Context;
 use async_trait::async_trait;
+use shoal_model::derived::Group;
 use shoal_model::life::Reach;
 use shoal_model::plugin::Kind;
 use shoal_model::provider::{Description, Goal, Order, Owned, ProviderError, Report, State};
+use shoal_model::pull::PullProgress;
 use shoal_model::{Digest, Name, Resources, Uid};
 use shoal_node::{HostSetup, Node, NodeError, Provider, ProviderSetup, Tenancy};
 use shoal_runtime::{Jobs, ProviderConfig, ProviderPlugin, Runtime, read_plugin};
@@ -68,6 +71,7 @@ impl Provider for WasmProvider {
     }
 
     async fn step(&self, order: &Order, goal: Goal) -> Result<Report, ProviderError> {
+        self.guests.end_old_scripts(order, goal).await?;
         let order = self.guests.prepare(order, goal == Goal::Running && !order.has_booted).await?;
         let report = self.plugin().await?.step(&order, goal).await?;
         if order.spec.startup.is_some() && (goal, report.state) == (Goal::Deleted, State::Absent) {
@@ -86,6 +90,30 @@ impl Provider for WasmProvider {
 
     async fn list(&self) -> Result<Vec<Owned>, ProviderError> {
         self.plugin().await?.list().await
+    }
+
+    async fn script_outcome(&self, order: &Order) -> Option<Reach> {
+        self.guests.outcome(order).await
+    }
+
+    async fn pull(
+        &self,
+        key: &str,
+        image: &str,
+    ) -> Result<(PullProgress, Duration), ProviderError> {
+        self.plugin().await?.pull(key, image).await
+    }
+
+    async fn ensure_group(&self, group: &Group) -> Result<String, ProviderError> {
+        self.plugin().await?.ensure_group(&group.name, &group.policy.to_string()).await
+    }
+
+    async fn remove_group(&self, name: &str) -> Result<(), ProviderError> {
+        self.plugin().await?.remove_group(name).await
+    }
+
+    async fn list_groups(&self) -> Result<Vec<String>, ProviderError> {
+        self.plugin().await?.list_groups().await
     }
 }
 

@@ -128,6 +128,7 @@ fn written(at: usize, keys: CaseKeys, mut settings: Map<String, Value>) -> Resul
     let prospects = hosts.iter().map(|(host, load)| Prospect {
         host,
         reachable: true,
+        lost: false,
         load: load.clone(),
         aside: None,
     });

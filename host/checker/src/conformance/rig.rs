@@ -97,15 +97,7 @@ impl Rig {
         self.last_uid.counter += 1;
         let size = HostSettings::default().size_of(&spec);
         let options = Some(self.plan.config.plugin.clone());
-        let order = Order {
-            uid: self.last_uid,
-            spec,
-            size,
-            options,
-            boot: 0,
-            has_run: false,
-            has_booted: false,
-        };
+        let order = Order { options, ..Order::new(self.last_uid, spec, size) };
         self.made.push(order.clone());
         order
     }

@@ -62,6 +62,12 @@ pub(crate) enum Format {
 pub(crate) enum Kind {
     #[value(alias = "vms")]
     Vm,
+    #[value(alias = "pools")]
+    Pool,
+    #[value(alias = "tasks")]
+    Task,
+    #[value(alias = "images")]
+    Image,
     #[value(alias = "hosts")]
     Host,
     #[value(alias = "events")]
@@ -112,7 +118,7 @@ pub(crate) enum Command {
     },
     /// Run a throwaway cluster on this machine until interrupted
     Dev(Dev),
-    /// Create or update the VMs in a manifest
+    /// Create or update the VMs, pools, tasks and images in a manifest
     Apply {
         /// A TOML, YAML or JSON file, or - for standard input
         #[arg(short, long = "file", required = true, value_name = "FILE")]
@@ -127,7 +133,7 @@ pub(crate) enum Command {
     Get {
         #[arg(ignore_case = true)]
         kind: Kind,
-        /// For events, the VM or host that they are about
+        /// For events, what they are about
         name: Option<Name>,
         /// List only so many: the first, or for decisions the latest
         #[arg(long, conflicts_with = "name", value_parser = clap::value_parser!(u16).range(1..=1000))]
@@ -139,7 +145,7 @@ pub(crate) enum Command {
         kind: Kind,
         name: Option<Name>,
     },
-    /// Delete VMs, with their disks, or pushed plugins
+    /// Delete VMs, pools or tasks, with their disks; or catalogue images or pushed plugins
     Delete {
         #[arg(ignore_case = true)]
         kind: Kind,
@@ -149,12 +155,12 @@ pub(crate) enum Command {
         #[arg(long)]
         force: bool,
     },
-    /// Wait until a VM or host is in a state
+    /// Wait until a VM, pool, task or host is in a state
     Wait {
         #[arg(ignore_case = true)]
         kind: Kind,
         name: Name,
-        /// A VM's phase, or ready, placed or deleted; for a host, up, unreachable or lost
+        /// A phase or a condition, such as running or ready; placed or deleted; for a host, up, unreachable or lost
         #[arg(long = "for", value_name = "STATE")]
         state: String,
         /// When to give up
@@ -196,6 +202,11 @@ pub(crate) enum Command {
     Stop { vm: Name },
     /// Boot a VM that is stopped or has failed, on the same disk
     Start { vm: Name },
+    /// Set how many members a pool has
+    Scale { pool: Name, replicas: u64 },
+    /// Fetch images to hosts
+    #[command(subcommand)]
+    Image(ImageCommand),
     /// Show why a VM went to its host, or why it is queued
     Explain { vm: Name },
     /// Write, test and store policies and providers
@@ -244,6 +255,21 @@ pub(crate) struct Dev {
     /// The first port to try
     #[arg(long, default_value_t = 7440, value_parser = clap::value_parser!(u16).range(1..))]
     pub(crate) port: u16,
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum ImageCommand {
+    /// Have hosts fetch an image, so that VMs start sooner. It goes on if this is interrupted
+    Pull {
+        /// NAME:VERSION from the catalogue, or a provider's own reference
+        image: String,
+        /// Only on this host [default: on all that can]
+        #[arg(long = "host", value_name = "HOST")]
+        hosts: Vec<Name>,
+        /// Only for this provider
+        #[arg(long)]
+        provider: Option<Name>,
+    },
 }
 
 #[derive(Debug, Subcommand)]

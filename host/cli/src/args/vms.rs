@@ -13,7 +13,7 @@ use super::{pair, setting};
 #[derive(Debug, Args)]
 pub(crate) struct Run {
     pub(crate) name: Name,
-    /// What to boot, as the provider names it
+    /// What to boot: NAME:VERSION from the catalogue, or a provider's own reference
     #[arg(long)]
     pub(crate) image: Option<String>,
     /// How many CPUs [default: the host's]

@@ -1,111 +1,17 @@
-//! `apply`, `run` and `delete`.
+//! `run`, `stop`, `start`, `scale` and `delete`.
 
-use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use http::Method;
 use serde_json::{Map, Value, json};
 use shoal_model::api::{OUTCOME_HEADER, Vm};
-use shoal_model::document::{Invalid, MAX_DOCUMENT_BYTES, decode};
-use shoal_model::manifest::{Entry, Manifest};
-use shoal_model::plugin::Plugin;
+use shoal_model::document::{MAX_DOCUMENT_BYTES, decode};
 use shoal_model::{Name, VmSpec, plural};
 
 use crate::args::{Format, Global, Kind, Run, Usage};
-use crate::fleet::{Answer, Fleet, Refusal};
-use crate::output::{Progress, note, print, print_json, situation, warn_of_one_disk};
-
-pub(super) async fn apply(global: &Global, files: &[PathBuf], dry_run: bool) -> Result<()> {
-    let manifests = files.iter().map(|path| read_manifest(path)).collect::<Result<Vec<_>>>()?;
-    let entries: Vec<_> = manifests
-        .iter()
-        .flat_map(|file| file.entries().iter().map(move |entry| (file, entry)))
-        .collect();
-    let mut names = HashSet::new();
-    if let Some((file, entry)) = entries.iter().find(|(_, entry)| !names.insert(&entry.spec.name)) {
-        bail!(file.blame(
-            entry,
-            Invalid::at(["name"], "an earlier file has a VM of this name too; rename one")
-        ));
-    }
-    let (fleet, progress) = (Fleet::connect(global)?, Progress::start("checking"));
-    let (mut plans, mut faults) = (Vec::new(), Vec::new());
-    for (file, entry) in &entries {
-        progress.show(&format!("checking {}", entry.spec.name));
-        match put(&fleet, file, entry, "dry_run=true").await {
-            Ok(plan) => plans.push(plan),
-            Err(error) if error.is::<shoal_model::document::FileError>() => {
-                faults.push(error.to_string())
-            }
-            Err(error) => return Err(error),
-        }
-        if faults.len() == Manifest::MAX_FAULTS {
-            break;
-        }
-    }
-    if !faults.is_empty() {
-        bail!(faults.join("\n"));
-    }
-    let mut results = Results::new(global, dry_run);
-    for (done, ((file, entry), plan)) in entries.iter().zip(plans).enumerate() {
-        progress.show(&format!("applying {} ({} of {})", entry.spec.name, done + 1, entries.len()));
-        let stopped = || {
-            format!(
-                "stopped after {} of {}; apply it again to finish",
-                done,
-                plural(entries.len(), "VM")
-            )
-        };
-        let answer = if dry_run {
-            plan
-        } else {
-            put(&fleet, file, entry, "wait=placed").await.with_context(stopped)?
-        };
-        let verb = answer.header(OUTCOME_HEADER).to_owned();
-        progress.aside(|| results.add(&verb, answer))?;
-    }
-    drop(progress);
-    if dry_run && entries.len() > 1 {
-        note("note: each VM was tried alone, so they may not all fit together");
-    }
-    results.finish(true)
-}
-
-fn read_manifest(path: &Path) -> Result<Manifest> {
-    let (name, bytes) = super::read_input(path, MAX_DOCUMENT_BYTES)?;
-    let beside = |file: &str| {
-        let script = path.parent().unwrap_or(Path::new("")).join(file);
-        let read = super::read_input(&Path::new(".").join(script), MAX_DOCUMENT_BYTES);
-        read.map(|(_, bytes)| bytes).map_err(|error| format!("{error:#}"))
-    };
-    Manifest::parse_with(&name, &bytes, beside).map_err(|faults| {
-        anyhow!(faults.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))
-    })
-}
-
-/// A fault that the cluster finds in the entry is given its place in the file.
-async fn put(fleet: &Fleet, file: &Manifest, entry: &Entry, query: &str) -> Result<Answer> {
-    let outcome = fleet
-        .call(
-            Method::PUT,
-            &format!("vms/{}?{query}", entry.spec.name),
-            Some(&entry.spec.to_value()),
-        )
-        .await;
-    outcome.map_err(|error| match error.downcast_ref::<Refusal>() {
-        Some(Refusal(problem)) if problem.status == 422 => {
-            let mut fault = Invalid { path: problem.field.clone(), message: String::new() };
-            fault.message = problem
-                .detail
-                .strip_prefix(&fault.to_string())
-                .unwrap_or(&problem.detail)
-                .to_owned();
-            file.blame(entry, fault).into()
-        }
-        _ => error,
-    })
-}
+use crate::fleet::{Answer, Fleet};
+use crate::output::{Progress, note, plain, print, print_json, situation, warn_of_one_disk};
 
 pub(super) async fn run(global: &Global, run: Run) -> Result<()> {
     let mut options = Map::new();
@@ -153,15 +59,36 @@ pub(super) async fn switch(global: &Global, vm: &Name, verb: &str) -> Result<()>
         "unchanged" => format!("vm {vm} unchanged: {}", situation(&answer.read()?)),
         _ => format!("vm {vm} will {verb}"),
     };
+    if verb == "stop" {
+        note_owner(&answer.read()?, "starts it again");
+    }
     crate::output::report(global, &answer, text)
+}
+
+/// Says that a change to a member will not last.
+fn note_owner(Vm { spec, status, .. }: &Vm, deed: &str) {
+    let task = status.task.as_ref().map(|name| ("task", name));
+    if let Some((kind, owner)) = task.or(status.pool.as_ref().map(|name| ("pool", name))) {
+        note(format!("note: {} belongs to the {kind} {owner}, which {deed}", spec.name));
+    }
+}
+
+pub(super) async fn scale(global: &Global, pool: &Name, replicas: u64) -> Result<()> {
+    let (path, body) = (format!("pools/{pool}/scale"), json!({ "replicas": replicas }));
+    let answer = Fleet::connect(global)?.call(Method::POST, &path, Some(&body)).await?;
+    crate::output::report(
+        global,
+        &answer,
+        format!("pool {pool} is scaled to {}", plural(replicas, "VM")),
+    )
 }
 
 pub(super) async fn delete(global: &Global, kind: Kind, names: &[Name], force: bool) -> Result<()> {
     let (route, query) = match kind {
-        Kind::Vm => (kind.route(), format!("?force={force}")),
-        Kind::Plugin => (kind.route(), String::new()),
+        Kind::Vm | Kind::Pool | Kind::Task => (kind.route(), format!("?force={force}")),
+        Kind::Plugin | Kind::Image => (kind.route(), String::new()),
         _ => {
-            let limit = "only VMs and plugins can be deleted; for a host, see `shoal host forget`";
+            let limit = "only VMs, pools, tasks, images and plugins can be deleted; for a host, see `shoal host forget`";
             return Err(Usage(limit.into()).into());
         }
     };
@@ -180,7 +107,7 @@ pub(super) async fn delete(global: &Global, kind: Kind, names: &[Name], force: b
 }
 
 /// Prints a line for each write as it is made, or all of them as JSON at the end.
-struct Results {
+pub(super) struct Results {
     format: Format,
     dry_run: bool,
     values: Vec<Value>,
@@ -188,20 +115,25 @@ struct Results {
 }
 
 impl Results {
-    fn new(global: &Global, dry_run: bool) -> Self {
+    pub(super) fn new(global: &Global, dry_run: bool) -> Self {
         Self { format: global.output, dry_run, values: Vec::new(), on_one_disk: false }
     }
 
-    fn add(&mut self, verb: &str, answer: Answer) -> Result<()> {
+    pub(super) fn add(&mut self, verb: &str, answer: Answer) -> Result<()> {
         self.on_one_disk |= answer.is_on_one_disk();
         if self.format == Format::Json {
             self.values.push(answer.value);
             return Ok(());
         }
-        if answer.value["kind"] == "plugin" {
-            return print(format!("plugin {} {verb}", answer.read::<Plugin>()?.name));
+        if answer.value["kind"] != "vm" {
+            return print(plain(&self.line(verb, &answer.value)));
         }
         let vm: Vm = answer.read()?;
+        match verb {
+            "deleted" => note_owner(&vm, "makes another"),
+            "updated" => note_owner(&vm, "changes it back"),
+            _ => {}
+        }
         let (name, status) = (&vm.spec.name, &vm.status);
         print(match verb {
             "created" if self.dry_run && status.policy.is_some() => {
@@ -217,7 +149,22 @@ impl Results {
         })
     }
 
-    fn finish(self, as_list: bool) -> Result<()> {
+    /// For anything but a VM.
+    fn line(&self, verb: &str, object: &Value) -> String {
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let (kind, name) = (text(&object["kind"]), text(&object["name"]));
+        let version =
+            if kind == "image" { format!(":{}", text(&object["version"])) } else { String::new() };
+        let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
+        let offline = conditions.find(|one| one["type"] == "online" && one["status"] == false);
+        let offline =
+            offline.filter(|_| verb != "deleted" || object["status"]["phase"] == "deleting");
+        let delay = offline.map(|one| format!("; it waits, since {}", text(&one["message"])));
+        let tense = if self.dry_run { "would be " } else { "" };
+        format!("{kind} {name}{version} {tense}{verb}{}", delay.unwrap_or_default())
+    }
+
+    pub(super) fn finish(self, as_list: bool) -> Result<()> {
         if self.on_one_disk {
             warn_of_one_disk();
         }

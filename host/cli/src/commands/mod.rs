@@ -1,11 +1,13 @@
 //! What each command does.
 
 mod agent;
+mod apply;
 mod change;
 mod cluster;
 mod component;
 mod dev;
 mod guest;
+mod image;
 mod plugin;
 mod policy;
 mod read;
@@ -20,7 +22,7 @@ use anyhow::{Context, Result};
 use clap::CommandFactory;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::args::{Cli, ClusterCommand, Command, HostCommand, Kind, Usage};
+use crate::args::{Cli, ClusterCommand, Command, HostCommand, ImageCommand, Kind, Usage};
 use crate::output;
 pub(crate) use guest::Exited;
 
@@ -38,7 +40,7 @@ pub(crate) async fn run(Cli { command, global }: Cli) -> Result<()> {
                 .into())
         }
         Command::Dev(options) => dev::run(options).await,
-        Command::Apply { files, dry_run } => change::apply(&global, &files, dry_run).await,
+        Command::Apply { files, dry_run } => apply::apply(&global, &files, dry_run).await,
         Command::Run(options) => change::run(&global, *options).await,
         Command::Delete { kind, names, force } => {
             change::delete(&global, kind, &names, force).await
@@ -55,6 +57,10 @@ pub(crate) async fn run(Cli { command, global }: Cli) -> Result<()> {
         Command::Start { vm } => change::switch(&global, &vm, "start").await,
         Command::Wait { kind, name, state, timeout } => {
             wait::wait(&global, kind, &name, &state, timeout).await
+        }
+        Command::Scale { pool, replicas } => change::scale(&global, &pool, replicas).await,
+        Command::Image(ImageCommand::Pull { image, hosts, provider }) => {
+            image::pull(&global, image, hosts, provider).await
         }
         Command::Explain { vm } => policy::explain(&global, &vm).await,
         Command::Plugin(command) => plugin::run(&global, command).await,

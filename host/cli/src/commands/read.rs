@@ -1,23 +1,25 @@
 //! `get`, `describe` and `logs`.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use http::Method;
 use http_body_util::BodyExt;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use shoal_model::api::Vm;
 use shoal_model::decision::Decisions;
 use shoal_model::plugin::Plugin;
 use shoal_model::{Event, Name};
 
 use crate::args::{Format, Global, Kind, Usage};
 use crate::fleet::{Fleet, read};
-use crate::output::{self, details, note, policies, print, print_json, tables};
+use crate::output::{self, details, note, owners, policies, print, print_json, tables};
 
 impl Kind {
     pub(super) fn route(self) -> &'static str {
         match self {
             Self::Vm => "vms",
+            Self::Pool => "pools",
+            Self::Task => "tasks",
+            Self::Image => "images",
             Self::Host => "hosts",
             Self::Event => "events",
             Self::Policy => "policy",
@@ -42,6 +44,7 @@ pub(super) async fn get(
         }
         (Kind::Event, Some(name)) => fleet.list(&format!("events?name={name}")).await?,
         (Kind::Decision, Some(name)) => fleet.get(&format!("vms/{name}/decision")).await?.value,
+        (Kind::Image, Some(name)) if !name.contains(':') => versions(&fleet, &name).await?,
         (_, Some(name)) => fleet.get(&format!("{route}/{name}")).await?.value,
         (_, None) => match limit {
             Some(limit) => fleet.get(&format!("{route}?limit={limit}")).await?.value,
@@ -66,6 +69,9 @@ pub(super) async fn get(
     }
     print(match kind {
         Kind::Vm => tables::vms(&items(&value)?),
+        Kind::Pool => owners::pools(&items(&value)?),
+        Kind::Task => owners::tasks(&items(&value)?),
+        Kind::Image => owners::images(&items(&value)?),
         Kind::Host => tables::hosts(&items(&value)?),
         Kind::Event => tables::events(&items(&value)?),
         Kind::Policy => policies::status(&read(&value)?),
@@ -73,6 +79,19 @@ pub(super) async fn get(
         Kind::Decision => policies::decisions(&items(&value)?),
         Kind::Cluster => tables::cluster(&read(&value)?),
     })
+}
+
+async fn versions(fleet: &Fleet, image: &Name) -> Result<Value> {
+    let mut list = fleet.list("images").await?;
+    list["items"]
+        .as_array_mut()
+        .into_iter()
+        .for_each(|all| all.retain(|one| one["name"] == **image));
+    ensure!(
+        list["items"][0].is_object(),
+        "there is no image named {image}; `shoal get images` lists them"
+    );
+    Ok(list)
 }
 
 /// A list's objects, or the one object.
@@ -84,9 +103,12 @@ pub(super) async fn describe(global: &Global, kind: Kind, name: Option<Name>) ->
     if matches!(kind, Kind::Event | Kind::Policy | Kind::Cluster) {
         return get(global, kind, name, None).await;
     }
-    let name = name.ok_or_else(|| Usage("name the VM, host or plugin to describe".into()))?;
+    let name = name.ok_or_else(|| Usage("give the name of what to describe".into()))?;
     if kind == Kind::Decision {
         return super::policy::explain(global, &name).await;
+    }
+    if kind == Kind::Image && !name.contains(':') {
+        return get(global, kind, Some(name), None).await;
     }
     let fleet = Fleet::connect(global)?;
     let object = fleet.get(&format!("{}/{name}", kind.route())).await?;
@@ -99,15 +121,20 @@ pub(super) async fn describe(global: &Global, kind: Kind, name: Option<Name>) ->
     }
     let singular = kind.route().trim_end_matches('s');
     // Events bear the name that a VM was given, not its alias.
-    let name = name.stem_of_alias().filter(|_| kind == Kind::Vm).unwrap_or(name);
+    let name = name.stem_of_alias().filter(|_| kind != Kind::Host).unwrap_or(name);
     let mut events: Vec<Event> =
         items(&fleet.list(&format!("events?kind={singular}&name={name}")).await?)?;
     if kind == Kind::Host {
         return print(details::host(&object.read()?, &events));
     }
-    let vm: Vm = object.read()?;
-    events.retain(|event| event.subject.uid == Some(vm.uid));
-    print(details::vm(&vm, &events))
+    let uid = Some(read(&object.value["uid"])?);
+    events.retain(|event| event.subject.uid == uid);
+    print(match kind {
+        Kind::Pool => owners::pool(&object.read()?, &events),
+        Kind::Task => owners::task(&object.read()?, &events),
+        Kind::Image => owners::image(&object.read()?, &events),
+        _ => details::vm(&object.read()?, &events),
+    })
 }
 
 pub(super) async fn logs(

@@ -5,17 +5,31 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use serde_json::Value;
 use shoal_model::api::{Host, Vm};
-use shoal_model::{Name, Phase};
+use shoal_model::{Condition, Name, Phase};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::args::{Format, Global, Kind, Usage};
-use crate::fleet::{Answer, Fleet, Refusal, Unanswered, is_not_found};
-use crate::output::{Progress, print, print_json, situation};
+use crate::fleet::{Answer, Fleet, Refusal, Unanswered, is_not_found, read};
+use crate::output::{Progress, plain, print, print_json, situation};
 
 const FIRST_GAP: Duration = Duration::from_millis(20);
 const LONGEST_GAP: Duration = Duration::from_millis(500);
 /// So that `--timeout 0s` is one look.
 const FIRST_LOOK: Duration = Duration::from_secs(3);
+
+const TASK_STATES: [&str; 11] = [
+    "waiting",
+    "running",
+    "failed",
+    "deleting",
+    "prepared",
+    "online",
+    "distributed",
+    "available",
+    "cleaned",
+    "ready",
+    "deleted",
+];
 
 enum Seen {
     Done(Option<Answer>),
@@ -38,9 +52,13 @@ pub(super) async fn wait(
                 .chain(["ready", "placed", "deleted"].map(String::from))
                 .collect(),
         ),
+        Kind::Pool => ("pool", ["ready", "updated", "healthy", "deleted"].map(String::from).into()),
+        Kind::Task => ("task", TASK_STATES.map(String::from).into()),
         Kind::Host => ("host", vec!["up".into(), "unreachable".into(), "lost".into()]),
         _ => {
-            return Err(Usage("only a VM or a host can be waited for".into()).into());
+            return Err(
+                Usage("only a VM, a pool, a task or a host can be waited for".into()).into()
+            );
         }
     };
     let state = state.trim().to_lowercase();
@@ -78,7 +96,9 @@ async fn look(fleet: &Fleet, kind: Kind, name: &Name, state: &str) -> Result<See
     };
     let answer = match fleet.get(&format!("{}/{name}", kind.route())).await {
         Ok(answer) => answer,
-        Err(error) if is_not_found(&error) && state == "deleted" => return Ok(Seen::Done(None)),
+        Err(error) if is_not_found(&error) && ["deleted", "cleaned"].contains(&state) => {
+            return Ok(Seen::Done(None));
+        }
         Err(error) if is_not_found(&error) && state == "succeeded" => {
             // With `then = "delete"`, only the events are left.
             let events = fleet.list(&format!("events?kind=vm&name={name}")).await?;
@@ -100,6 +120,9 @@ async fn look(fleet: &Fleet, kind: Kind, name: &Name, state: &str) -> Result<See
         let is_there = now == state || (now == "lost" && state == "unreachable");
         return Ok(if is_there { Seen::Done(Some(answer)) } else { Seen::NotYet(now) });
     }
+    if kind != Kind::Vm {
+        return look_at_owner(answer, state);
+    }
     let vm: Vm = answer.read()?;
     let (status, phase) = (&vm.status, vm.status.phase);
     let is_there = phase.to_string() == state
@@ -114,4 +137,22 @@ async fn look(fleet: &Fleet, kind: Kind, name: &Name, state: &str) -> Result<See
         bail!("vm {name} will not be {state}: it is {}", situation(&vm));
     }
     Ok(if is_there { Seen::Done(Some(answer)) } else { Seen::NotYet(situation(&vm)) })
+}
+
+/// A pool or a task.
+fn look_at_owner(answer: Answer, state: &str) -> Result<Seen> {
+    let status = &answer.value["status"];
+    let conditions: Vec<Condition> = read(&status["conditions"])?;
+    let holds = |kind: &str| conditions.iter().any(|one| one.kind == kind && one.status);
+    let phase = if state == "ready" { "running" } else { state };
+    if holds(state) || status["phase"] == phase {
+        return Ok(Seen::Done(Some(answer)));
+    }
+    let is_deleting = status["phase"] == "deleting" || status["deleting"] == true;
+    if is_deleting && !["deleted", "cleaned"].contains(&state) {
+        bail!("it will not be {state}: it is being deleted");
+    }
+    let unmet = conditions.iter().find(|one| one.kind == state && !one.message.is_empty());
+    let message = unmet.map(|one| &*one.message).or(status["message"].as_str());
+    Ok(Seen::NotYet(plain(message.filter(|it| !it.is_empty()).unwrap_or("nothing is changing"))))
 }

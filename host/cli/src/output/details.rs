@@ -28,7 +28,7 @@ impl Sheet {
         self
     }
 
-    fn pairs<K: Display, V: Display>(
+    pub(super) fn pairs<K: Display, V: Display>(
         &mut self,
         label: &str,
         pairs: impl IntoIterator<Item = (K, V)>,
@@ -69,6 +69,8 @@ pub(crate) fn vm(Vm { spec, status, uid, created_at, .. }: &Vm, events: &[Event]
             status.rejections.iter().map(|one| format!("{}: {}", one.host, one.message)),
         )
         .add("Host", status.host.as_ref().or(spec.host.as_ref()))
+        .add("Pool", &status.pool)
+        .add("Task", &status.task)
         .add("Other copies", status.other_copies.iter().map(copy))
         .add("Provider", status.provider.as_ref().or(spec.provider.as_ref()))
         .add("Policy", &status.policy)

@@ -28,6 +28,13 @@ impl Progress {
         self.show(message);
     }
 
+    /// For logs only.
+    pub(crate) fn log(&self, message: &str) {
+        if self.0.is_hidden() {
+            note(message);
+        }
+    }
+
     /// For terminals only.
     pub(crate) fn show(&self, message: &str) {
         self.0.set_message(plain(message));

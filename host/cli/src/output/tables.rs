@@ -9,7 +9,7 @@ use shoal_model::{Digest, Event, Name, Resources, Severity, Size, clip};
 use super::{age, plain};
 
 /// `describe` has the whole of a longer message.
-const MESSAGE_BYTES: usize = 120;
+pub(super) const MESSAGE_BYTES: usize = 120;
 
 pub(super) fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
     let mut table = Table::new();

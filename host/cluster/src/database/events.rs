@@ -31,6 +31,19 @@ impl Database {
         Ok(bodies.iter().filter_map(|body| serde_json::from_str(body).ok()).collect())
     }
 
+    /// Of one kind of thing under one name, newest first.
+    pub fn latest_events(&self, kind: &str, name: &str, limit: usize) -> Result<Vec<Event>> {
+        let mut statement = self.connection.prepare_cached(
+            "SELECT body FROM events WHERE name = ? AND kind = ? ORDER BY last_at DESC LIMIT ?",
+        )?;
+        let bodies = statement
+            .query_map(params![name, kind, u32::try_from(limit).unwrap_or(u32::MAX)], |row| {
+                row.get::<_, String>(0)
+            })?;
+        let bodies = bodies.collect::<rusqlite::Result<Vec<_>>>()?;
+        Ok(bodies.iter().filter_map(|body| serde_json::from_str(body).ok()).collect())
+    }
+
     pub fn last_event_at(&self) -> Result<Option<Timestamp>> {
         let sql = "SELECT max(last_at) FROM events";
         Ok(self.connection.query_row(sql, [], |row| row.get::<_, Option<i64>>(0))?.map(Timestamp))

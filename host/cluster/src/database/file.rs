@@ -29,6 +29,7 @@ const SCHEMA: &str = "
         id TEXT NOT NULL UNIQUE, last_at INTEGER NOT NULL, count INTEGER NOT NULL,
         kind TEXT NOT NULL, name TEXT NOT NULL, body TEXT NOT NULL
     );
+    CREATE INDEX events_by_name ON events (name, last_at);
     CREATE TABLE decisions (
         uid BLOB NOT NULL UNIQUE, at INTEGER NOT NULL, ranked INTEGER NOT NULL, body TEXT NOT NULL
     );

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use serde::Deserialize;
-use shoal_model::life::{Restart, Ttl};
+use shoal_model::derived::{Derived, Group, Owner};
+use shoal_model::life::{Reach, Restart, Ttl};
 use shoal_model::policy::LabelList;
 use shoal_model::{
-    Labels, MemberId, Name, OnHostLost, Power, Rejection, Resources, Timestamp, Want,
+    Labels, MemberId, Name, OnHostLost, Phase, Power, Rejection, Resources, Timestamp, Want,
 };
 
 use super::Fleet;
@@ -41,7 +42,11 @@ pub struct Head {
     pub boot: u32,
     pub on_host_lost: OnHostLost,
     pub at_most_once: bool,
+    /// Its server group's is among them.
     pub labels: LabelList,
+    /// The host that it must run on.
+    pub host: Option<Name>,
+    pub owner: Option<Box<Owner>>,
 }
 
 /// The room that a queued VM waits for.
@@ -70,6 +75,12 @@ pub struct Replica {
     pub has_run: bool,
     pub ended: bool,
     pub yielded: Option<Yielded>,
+    pub phase: Phase,
+    pub is_ready: bool,
+    /// Its back end no longer has it.
+    pub has_vanished: bool,
+    pub image_ref: Option<Box<(Name, String)>>,
+    pub group_id: Option<Box<str>>,
 }
 
 /// How far a VM's placement has come.
@@ -105,6 +116,9 @@ struct SpecFields {
     at_most_once: bool,
     #[serde(default)]
     labels: Labels,
+    host: Option<Name>,
+    #[serde(default, rename = "_derived")]
+    derived: Derived,
 }
 
 impl ClaimHead {
@@ -140,27 +154,20 @@ impl VmEntry {
         match &*record.kind {
             Intent::KIND => {
                 let IntentFields { spec, boot, created_at } = record.parse()?;
-                let SpecFields {
-                    name,
-                    priority,
-                    power,
-                    restart,
-                    ttl,
-                    on_host_lost,
-                    at_most_once,
-                    labels,
-                } = spec;
+                let group = spec.derived.group.as_ref().map(Group::label);
                 self.head = Some(Head {
-                    name,
+                    name: spec.name,
                     created_at,
-                    priority,
-                    power,
-                    restart,
-                    ttl,
+                    priority: spec.priority,
+                    power: spec.power,
+                    restart: spec.restart,
+                    ttl: spec.ttl,
                     boot,
-                    on_host_lost,
-                    at_most_once,
-                    labels: labels.into_iter().collect(),
+                    on_host_lost: spec.on_host_lost,
+                    at_most_once: spec.at_most_once,
+                    labels: spec.labels.into_iter().chain(group).collect(),
+                    host: spec.host,
+                    owner: spec.derived.owner,
                 });
             }
             Assignment::KIND => self.absorb_assignment(record.read()?),
@@ -191,9 +198,19 @@ impl VmEntry {
         let mut claim = ClaimHead { host, agent, answers, sequence, replica: None, refusal: None };
         match answer {
             Answer::Held(held) => {
-                let (boot, has_run, ended, yielded) =
-                    (held.boot, held.has_run, held.ended, held.yielded);
-                claim.replica = Some(Replica { size: held.size, boot, has_run, ended, yielded });
+                claim.replica = Some(Replica {
+                    size: held.size,
+                    boot: held.boot,
+                    has_run: held.has_run,
+                    ended: held.ended,
+                    yielded: held.yielded,
+                    phase: held.phase,
+                    is_ready: held.phase == Phase::Running
+                        && !matches!(held.reach, Reach::Waiting(_)),
+                    has_vanished: held.reason == "vanished",
+                    image_ref: held.image_ref.map(Box::new),
+                    group_id: held.group_id.map(Into::into),
+                });
             }
             Answer::Refused(rejection) => claim.refusal = Some(Box::new(rejection)),
             Answer::Released => {}
@@ -206,6 +223,21 @@ impl VmEntry {
         self.claims.retain(|other| (&other.host, other.agent) != (&claim.host, agent));
         self.claims.reserve_exact(1);
         self.claims.push(claim);
+    }
+
+    pub fn owner(&self) -> Option<&Owner> {
+        self.head.as_ref()?.owner.as_deref()
+    }
+
+    /// A VM that is going no longer draws its server group to its host.
+    pub(super) fn counted_labels(&self) -> LabelList {
+        let labels = self.head.as_ref().map(|head| head.labels.clone()).unwrap_or_default();
+        match labels.last() {
+            Some((key, _)) if key == Group::LABEL && !self.is_live() => {
+                labels[..labels.len() - 1].into()
+            }
+            _ => labels,
+        }
     }
 
     pub fn is_withdrawn(&self) -> bool {

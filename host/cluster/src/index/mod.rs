@@ -7,18 +7,23 @@ mod entry;
 mod fleet;
 mod names;
 mod plugins;
+mod shelf;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 
+use shoal_model::image::ImageSpec;
 use shoal_model::policy::{LabelList, Load};
+use shoal_model::pool::PoolSpec;
+use shoal_model::task::TaskSpec;
 use shoal_model::{ClusterSettings, Digest, MemberId, Name, Resources, Uid, Want};
 
-use crate::kinds::{Advert, Claim, Departure, Member, Setting, Token};
+use crate::kinds::{Advert, Claim, Deletion, Departure, Member, Note, Setting, Token};
 use crate::{Body, Change, Record};
 pub use entry::{ClaimHead, Replica, Standing, VmEntry};
 pub use fleet::{Fleet, Fronted};
 pub use plugins::Plugins;
+pub use shelf::{Shelf, Shelved};
 
 /// How many of the latest distinct wants are remembered, for queued VMs to share.
 const SHARED_WANTS: usize = 16;
@@ -34,7 +39,11 @@ pub enum Touched {
         arrived: bool,
         /// The agent whose own report this is, and which so has nothing new to do.
         claim_by: Option<MemberId>,
+        owner: Option<Uid>,
     },
+    /// A pool or a task.
+    Owner(Uid),
+    Catalogue,
     Fleet,
     /// A member has left, or the settings have changed.
     Cluster,
@@ -53,6 +62,12 @@ pub struct Index {
     in_flight: HashMap<Uid, (Name, Resources, LabelList)>,
     tokens: HashMap<Digest, (Uid, Name)>,
     pub plugins: Plugins,
+    pub pools: Shelf<PoolSpec>,
+    pub tasks: Shelf<TaskSpec>,
+    pub images: Shelf<ImageSpec>,
+    notes: BTreeMap<Uid, Note>,
+    /// The uid of each pool or task, with each of its members'.
+    members: BTreeSet<(Uid, Uid)>,
     pub settings: ClusterSettings,
     shared_wants: VecDeque<Arc<[Want]>>,
 }
@@ -63,6 +78,8 @@ impl Index {
             Change::Put(record) => self.put(record).unwrap_or(Touched::Nothing),
             Change::Purged(uid) if self.vms.contains_key(uid) => self.purge_vm(*uid),
             Change::Purged(uid) if self.plugins.remove(*uid) => Touched::Plugins,
+            Change::Purged(uid) if self.images.remove(*uid) => Touched::Catalogue,
+            Change::Purged(uid) if self.purge_owner(*uid) => Touched::Owner(*uid),
             Change::Purged(uid) => {
                 self.tokens.retain(|_, (token, _)| token != uid);
                 if self.fleet.remove(*uid) { Touched::Fleet } else { Touched::Nothing }
@@ -89,6 +106,16 @@ impl Index {
                 self.put_departure(record.uid, record.read()?);
                 return Some(Touched::Cluster);
             }
+            Note::KIND => {
+                self.notes.insert(record.uid, record.read()?);
+                return Some(Touched::Owner(record.uid));
+            }
+            _ if self.pools.put(record) || self.tasks.put(record) => {
+                return Some(Touched::Owner(record.uid));
+            }
+            _ if self.images.put(record) => return Some(Touched::Catalogue),
+            // A later release's kind of object.
+            Deletion::KIND if !record.part.is_empty() => return None,
             kind if Plugins::KINDS.contains(&kind) => return self.plugins.put(record),
             kind if VmEntry::KINDS.contains(&kind) => return Some(self.put_vm(record)),
             _ => return None,
@@ -127,6 +154,8 @@ impl Index {
         if let Some(head) = &entry.head {
             self.names.insert((head.name.clone(), uid));
         }
+        let owner = entry.owner().map(|owner| owner.uid);
+        self.members.extend(owner.map(|owner| (owner, uid)));
         if matches!(entry.standing(), Standing::Unanswered(_)) {
             self.land(uid);
         }
@@ -135,12 +164,14 @@ impl Index {
         let freed = before.into_iter().filter(|host| !after.contains(host)).collect();
         let author = record.part.split_once('/').filter(|_| record.kind == Claim::KIND);
         let claim_by = author.and_then(|(agent, _)| agent.parse().ok());
-        Touched::Vm { uid, freed, arrived, claim_by }
+        Touched::Vm { uid, freed, arrived, claim_by, owner }
     }
 
     fn purge_vm(&mut self, uid: Uid) -> Touched {
         let entry = self.vms.remove(&uid).unwrap_or_default();
         let hosts = self.count(&entry, Load::remove);
+        let owner = entry.owner().map(|owner| owner.uid);
+        owner.map(|owner| self.members.remove(&(owner, uid)));
         if let Some(head) = entry.head {
             for host in &hosts {
                 let load = self.loads.entry(host.clone()).or_default();
@@ -148,7 +179,11 @@ impl Index {
             }
             self.names.remove(&(head.name, uid));
         }
-        Touched::Vm { uid, freed: hosts, arrived: false, claim_by: None }
+        Touched::Vm { uid, freed: hosts, arrived: false, claim_by: None, owner }
+    }
+
+    fn purge_owner(&mut self, uid: Uid) -> bool {
+        self.notes.remove(&uid).is_some() | self.pools.remove(uid) | self.tasks.remove(uid)
     }
 
     /// Adds a VM to the load of each host that it occupies, or takes it off, and names them.
@@ -157,7 +192,7 @@ impl Index {
         entry: &VmEntry,
         change: fn(&mut Load, &Resources, &LabelList),
     ) -> Vec<Name> {
-        let labels = entry.head.as_ref().map(|head| head.labels.clone()).unwrap_or_default();
+        let labels = entry.counted_labels();
         let count = |(host, size): (&Name, &Resources)| {
             change(self.loads.entry(host.clone()).or_default(), size, &labels);
             host.clone()
@@ -194,6 +229,23 @@ impl Index {
 
     pub fn vm_uids(&self) -> impl Iterator<Item = Uid> {
         self.vms.keys().copied()
+    }
+
+    pub fn note(&self, owner: Uid) -> Option<&Note> {
+        self.notes.get(&owner)
+    }
+
+    /// The VMs of a pool or a task, whether or not they are being deleted.
+    pub fn members(&self, owner: Uid) -> impl Iterator<Item = (Uid, &VmEntry)> {
+        let members = self.members.range((owner, Uid::MIN)..=(owner, Uid::MAX));
+        members.filter_map(|(_, uid)| Some((*uid, self.vms.get(uid)?)))
+    }
+
+    /// Every pool and task, with those that only their members tell of.
+    pub fn owners(&self) -> BTreeSet<Uid> {
+        let after = |owner| self.members.range((owner, Uid::MAX)..).next().map(|(owner, _)| *owner);
+        let named = std::iter::successors(after(Uid::MIN), |owner| after(*owner));
+        named.chain(self.pools.uids()).chain(self.tasks.uids()).collect()
     }
 
     /// The account of the token with this hash.

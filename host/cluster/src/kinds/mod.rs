@@ -1,12 +1,14 @@
 //! The kinds of record, each with its one writer and its rule for merging.
 
 mod cluster;
+mod object;
 mod plugin;
 mod vm;
 
 pub use cluster::{
     Advert, Departure, Invitation, Member, PolicyTag, Seat, Setting, Sponsor, Token,
 };
+pub use object::{Declared, Note, Retirement, Trouble};
 pub use plugin::{PolicySetting, Pushed, ShadowSetting};
 pub use vm::{
     Answer, Assignment, AssignmentId, Claim, Decision, Deletion, Held, Intent, Target, Vouch,

@@ -130,6 +130,12 @@ pub struct Held {
     pub provider: Name,
     pub simulated: bool,
     pub size: Resources,
+    /// The entry of its catalogue image's `refs` that it was made from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image_ref: Option<(Name, String)>,
+    /// The back end's id for its server group.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group_id: Option<String>,
     /// Follows the intent's. Its provider is given this plus `restart_count`.
     pub boot: u32,
     pub restart_count: u32,

@@ -68,7 +68,8 @@ fn reword(message: String) -> String {
     if let Some(rest) = message.strip_prefix("unknown field `")
         && let Some((key, expected)) = rest.rsplit_once("`, expected ")
     {
-        let known: Vec<&str> = expected.split('`').skip(1).step_by(2).collect();
+        let known = expected.split('`').skip(1).step_by(2);
+        let known: Vec<&str> = known.filter(|key| !key.starts_with('_')).collect();
         return match nearest(key, known.iter().copied()) {
             Some(guess) => format!("unknown key; did you mean `{guess}`?"),
             None => format!("unknown key; the keys here are {}", known.join(", ")),

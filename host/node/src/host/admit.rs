@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use shoal_cluster::kinds::{Answer, Assignment, AssignmentId, Claim, Decision, Intent};
 use shoal_cluster::{Body, Record, Standing, VmEntry, Write};
-use shoal_model::provider::{Order, ProviderError};
+use shoal_model::provider::{GROUPS_FEATURE, Order, ProviderError};
 use shoal_model::{HostAdvert, Name, Rejection, Resources, Rule, Subject, Uid, VmSpec};
-use shoal_placement::{Grant, check_rules};
+use shoal_placement::{Grant, check_rules, must_be_alone};
 
 use super::holding::Holding;
 use super::{Place, Survey};
@@ -50,7 +50,7 @@ impl Node {
         let advert = self.state.lock().hosts.local.get(host).ok_or_else(not_here)?.advert.clone();
         let grant = self.validate(&advert, uid, spec).await?;
         let mut state = self.state.lock();
-        if state.index.fleet.hosts().get(host).is_none_or(|fronted| fronted.agent != self.me) {
+        if !self.fronts(&state, host) {
             return Err(not_here().into());
         }
         if let Some(other) = Self::may_find_elsewhere(&state, uid, host) {
@@ -66,7 +66,10 @@ impl Node {
         check_rules(&local.advert, spec, &grant.size)?;
         let unknown = local.unknown_size();
         let held = local.book.hold(&local.advert, &unknown, uid, grant.clone(), instant());
-        held.map_err(|rejection| Declined { rejection, size: Some(grant.size.clone()) })?;
+        held.map_err(|rejection| {
+            let size = (rejection.reason == Rule::NoRoom).then(|| grant.size.clone());
+            Declined { rejection, size }
+        })?;
         if dry_run {
             local.book.drop_hold(uid);
         }
@@ -88,17 +91,9 @@ impl Node {
     ) -> std::result::Result<Grant, Rejection> {
         let size = host.settings.size_of(spec);
         check_rules(host, spec, &size)?;
-        let mut order = Order {
-            uid,
-            spec: spec.clone(),
-            size,
-            options: None,
-            boot: 0,
-            has_run: false,
-            has_booted: false,
-        };
+        let mut order = Order::new(uid, spec.clone(), size);
         // A VM that a real provider refuses must not be pretended by a simulated one beside it.
-        let serving = || host.providers.iter().filter(|status| status.serves(spec));
+        let serving = || host.serving(spec);
         let any_real =
             serving().any(|status| self.read_survey(&host.name, &status.name, |one| one.is_real));
         let mut rejection =
@@ -106,6 +101,7 @@ impl Node {
         for status in serving().filter(|status| status.ready && status.simulated != any_real) {
             let Some(provider) = self.provider_of(&host.name, &status.name) else { continue };
             order.options = status.options_key(spec);
+            order.image = host.image_ref(status, spec).map(|(_, image)| image);
             let outcome = match status.misspelt_in(spec) {
                 Some(key) => Err(ProviderError::Invalid(format!(
                     "`options.{key}` would be ignored; did you mean `options.{}`?",
@@ -119,7 +115,9 @@ impl Node {
             let (rule, cause) = match outcome {
                 Ok(mut size) => {
                     size += &order.size;
-                    return Ok(Grant { provider: status.name.clone(), size });
+                    let group = spec.derived.group.as_ref().map(|group| group.name.clone());
+                    let is_alone = must_be_alone(spec, status.has(GROUPS_FEATURE));
+                    return Ok(Grant { provider: status.name.clone(), size, group, is_alone });
                 }
                 Err(ProviderError::Invalid(cause) | ProviderError::Failed(cause)) => {
                     (Rule::Invalid, cause)
@@ -198,7 +196,7 @@ impl Node {
             _ => String::new(),
         };
         let event = self.event(subject, "placed", format!("placed on {host}{by}"));
-        let holding = self.new_holding(host, spec, boot, grant);
+        let holding = self.new_holding(host, spec, boot, grant.provider, grant.size);
         let saved =
             self.publish(self.holding_write(uid, &holding, Some(id)).with_event(event)).await;
         saved.inspect_err(|_| self.free_room(uid)).map(|()| Some(holding))

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use shoal_cluster::kinds::{Answer, AssignmentId, Claim, Intent};
 use shoal_cluster::{Body, Marks, Record, VmEntry};
+use shoal_model::life::Reach;
 use shoal_model::{Name, Power, Resources, Subject, Uid, VmSpec};
-use shoal_placement::Grant;
 
 use super::Place;
 use super::holding::Holding;
@@ -71,7 +71,7 @@ impl Node {
         };
         let subject = Subject::vm(&spec.name, uid);
         let event = answers.map(|_| self.event(subject, "adopted", format!("found on {host}")));
-        let mut holding = self.new_holding(host, spec, boot, Grant { provider, size });
+        let mut holding = self.new_holding(host, spec, boot, provider, size);
         if let Some(Claim { answer: Answer::Held(held), .. }) = last
             && held.provider == holding.held.provider
         {
@@ -81,6 +81,10 @@ impl Node {
             holding.held = *held;
             holding.held.ended &= !was_stopped;
         }
+        // Its script may have begun with no word of that in the ledger, and must not run twice.
+        if holding.spec.startup.is_some() && matches!(holding.held.reach, Reach::Waiting(_)) {
+            holding.held.reach = Reach::ScriptRuns;
+        }
         let mut write = self.holding_write(uid, &holding, answers);
         write.events.extend(event);
         self.publish(write).await?;
@@ -88,7 +92,7 @@ impl Node {
         let (host, provider) = (holding.host.clone(), holding.held.provider.clone());
         hosts.held.insert(uid, Place { host, provider });
         if let Some(local) = hosts.local.get_mut(&holding.host) {
-            local.book.restore(uid, holding.held.size.clone());
+            local.book.restore(uid, holding.held.size.clone(), holding.group());
             let lists = local.providers.values_mut().filter_map(|survey| survey.unknown.as_mut());
             lists.for_each(|list| list.retain(|owned| owned.uid.parse() != Ok(uid)));
         }

@@ -143,6 +143,7 @@ impl Node {
             loop {
                 tokio::time::sleep(gap).await;
                 gap = self.survey(&host, &provider).await;
+                self.sweep_groups(&host, &provider).await;
             }
         };
         let watch_all = async {

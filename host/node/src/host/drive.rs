@@ -35,6 +35,11 @@ impl Node {
             self.publish(self.refusal(subject, uid, id, placed_elsewhere(&host, &holding.host)))
                 .await?;
         }
+        self.collect_script(uid, &mut holding).await;
+        if holding.held.ended {
+            // A restart would overwrite how it ended before anyone had heard.
+            self.save(uid, &holding, &mut wish, memory).await?;
+        }
         // On disk first, so that a crash cannot make one start into two boots, or undo a removal.
         holding.heed(&wish, self.now());
         holding.restart_if_due(&wish, self.now());
@@ -61,7 +66,10 @@ impl Node {
         };
         let provider = self.provider_of(&holding.host, &holding.held.provider);
         let outcome = match &provider {
-            Some(provider) => provider.step(&holding.order(uid), goal).await,
+            Some(provider) => match self.join_group(&mut holding, goal, &**provider).await {
+                Ok(()) => provider.step(&holding.order(uid), goal).await,
+                Err(error) => Err(error),
+            },
             None => Err(ProviderError::TryAgain(format!(
                 "{} no longer has the provider {}; put it back in agent.toml",
                 holding.host, holding.held.provider
@@ -93,6 +101,18 @@ impl Node {
                 Some(memory.retry())
             }
         };
+        if let Some(provider) = &provider
+            && (goal, holding.held.phase) == (Goal::Running, Phase::Failed)
+            && holding.held.has_run
+            && holding.spec.derived.owner.is_some()
+            && provider
+                .list()
+                .await
+                .is_ok_and(|all| all.iter().all(|one| one.uid.parse() != Ok(uid)))
+        {
+            // Its owner must know that no disk is left, whatever words its provider had for that.
+            holding.held.reason = "vanished".into();
+        }
         self.save(uid, &holding, &mut wish, memory).await?;
         if let Some(provider) = provider.filter(|_| {
             goal == Goal::Running && holding.held.phase == Phase::Running && holding.awaits_guest()
@@ -155,7 +175,7 @@ impl Node {
 
     /// The provider has confirmed that the VM is absent, so its room is free.
     async fn let_go(self: &Arc<Self>, uid: Uid, holding: Holding, wish: &Wish) -> Result<()> {
-        let Holding { host, spec, held, giving_up, .. } = holding;
+        let Holding { host, spec, held, giving_up, needs_group, .. } = holding;
         let write = match (wish.power.and(wish.answers), giving_up) {
             (Some(answers), Some(cause)) => {
                 let rejection =
@@ -167,6 +187,11 @@ impl Node {
         };
         // Freed first: the commit prompts queued VMs, which must find the room there.
         self.free_room(uid);
-        self.publish(Write { holding: Some((uid, None)), ..write }).await
+        self.publish(Write { holding: Some((uid, None)), ..write }).await?;
+        if let Some(group) = spec.derived.group.as_ref().filter(|_| needs_group) {
+            let (node, group) = (self.clone(), group.name.clone());
+            self.spawn(async move { node.drop_group(&host, &held.provider, &group).await });
+        }
+        Ok(())
     }
 }

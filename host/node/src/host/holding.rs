@@ -8,9 +8,8 @@ use serde::{Deserialize, Serialize};
 use shoal_cluster::StoreError;
 use shoal_cluster::kinds::{Held, Yielded};
 use shoal_model::life::{Reach, Then};
-use shoal_model::provider::{Goal, Order, ProviderError, Report, State};
-use shoal_model::{Name, Phase, Power, Timestamp, Uid, VmSpec};
-use shoal_placement::Grant;
+use shoal_model::provider::{GROUPS_FEATURE, Goal, Order, ProviderError, Report, State};
+use shoal_model::{Name, Phase, Power, Resources, Timestamp, Uid, VmSpec};
 
 use super::wish::Wish;
 use crate::Node;
@@ -23,6 +22,8 @@ pub(super) struct Holding {
     pub(super) options: Option<Name>,
     pub(super) held: Held,
     pub(super) power: Power,
+    /// Its provider keeps server groups, and must have this VM's before it makes the VM.
+    pub(super) needs_group: bool,
     /// The provider had no room after all, so the VM is being removed in order to be refused.
     pub(super) giving_up: Option<String>,
     /// How many boots in a row have ended early.
@@ -51,7 +52,13 @@ impl Holding {
             boot: self.held.boot.saturating_add(self.held.restart_count),
             has_run: self.held.has_run,
             has_booted: self.held.started_at.is_some(),
+            image: self.held.image_ref.clone().map(|(_, image)| image),
+            group: self.held.group_id.clone(),
         }
+    }
+
+    pub(super) fn group(&self) -> Option<Name> {
+        self.spec.derived.group.as_ref().map(|group| group.name.clone())
     }
 
     /// Takes in what the ledger wants.
@@ -92,10 +99,9 @@ impl Holding {
             (_, State::Starting) => (Phase::Starting, "starting"),
             (_, State::Running) => (Phase::Running, "running"),
             (_, State::Stopping) => (self.held.phase, "stopping"),
+            // Its work is done, however the guest then ended.
+            (Goal::Stopped, _) if self.sequel() == Then::Stop => (Phase::Succeeded, "succeeded"),
             (_, State::Failed) => (Phase::Failed, "failed"),
-            (Goal::Stopped, State::Stopped | State::Absent) if self.sequel() == Then::Stop => {
-                (Phase::Succeeded, "succeeded")
-            }
             (Goal::Stopped, State::Stopped | State::Absent) => (Phase::Stopped, "stopped"),
             (Goal::Running, State::Stopped) => (Phase::Stopped, "shut-down"),
             (Goal::Running, State::Absent) if self.held.has_run => (Phase::Failed, "vanished"),
@@ -137,16 +143,24 @@ impl Node {
         host: Name,
         spec: Arc<VmSpec>,
         boot: u32,
-        Grant { provider, size }: Grant,
+        provider: Name,
+        size: Resources,
     ) -> Holding {
         let now = self.now();
-        let options = self.state.lock().hosts.local.get(&host).and_then(|local| {
-            local.advert.providers.iter().find(|one| one.name == provider)?.options_key(&spec)
-        });
+        let advert = self.state.lock().hosts.local.get(&host).map(|local| local.advert.clone());
+        let (options, image_ref, needs_group) = advert
+            .and_then(|advert| {
+                let status = advert.providers.iter().find(|one| one.name == provider)?;
+                let needs_group = spec.derived.group.is_some() && status.has(GROUPS_FEATURE);
+                Some((status.options_key(&spec), advert.image_ref(status, &spec), needs_group))
+            })
+            .unwrap_or_default();
         let held = Held {
             simulated: self.read_survey(&host, &provider, |one| one.description.simulated),
             provider,
             size,
+            image_ref,
+            group_id: None,
             boot,
             restart_count: 0,
             restarted_at: None,
@@ -167,7 +181,7 @@ impl Node {
         };
         let (power, (giving_up, setbacks, boot_at)) = (spec.power, Default::default());
         let mut holding =
-            Holding { host, power, spec, options, held, giving_up, setbacks, boot_at };
+            Holding { host, power, needs_group, spec, options, held, giving_up, setbacks, boot_at };
         holding.begin_boot();
         holding
     }

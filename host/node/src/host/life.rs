@@ -68,7 +68,9 @@ impl Holding {
             Restart::Always => self.sequel() != Then::Delete,
         };
         let is_wanted = wish.power == Some(Power::Running) && wish.yielded.is_none();
-        if !(is_due && is_wanted && self.held.ended) {
+        // Only a new VM can help, and its pool or task makes one.
+        let is_replaced = self.held.reason == "vanished" && self.spec.derived.owner.is_some();
+        if !(is_due && is_wanted && self.held.ended) || is_replaced {
             return;
         }
         if self.held.started_at.is_some_and(|at| now.since(at) >= STEADY) {
@@ -93,6 +95,20 @@ impl Holding {
 }
 
 impl Node {
+    /// Takes in the exit code of a script before anything can end its boot, or it could run again.
+    pub(super) async fn collect_script(&self, uid: Uid, holding: &mut Holding) {
+        let may_have_begun = holding.spec.startup.is_some() && holding.held.started_at.is_some();
+        if may_have_begun
+            && holding.awaits_guest()
+            && holding.power == Power::Running
+            && let Some(provider) = self.provider_of(&holding.host, &holding.held.provider)
+            && let Some(reach @ Reach::ScriptEnded { code: Some(_), .. }) =
+                provider.script_outcome(&holding.order(uid)).await
+        {
+            holding.note_reach(reach, self.now());
+        }
+    }
+
     /// Deletes a VM whose time is up or whose work is done. Otherwise says when to ask again.
     pub(super) async fn retire_if_due(
         self: &Arc<Self>,

@@ -4,8 +4,10 @@ mod admit;
 mod adopt;
 mod advert;
 mod drive;
+mod groups;
 mod holding;
 mod life;
+mod pulls;
 mod setup;
 mod tend;
 mod wish;
@@ -18,6 +20,7 @@ use shoal_model::{Digest, HostAdvert, Name, Phase, Resources, Timestamp, Uid};
 use shoal_placement::Book;
 
 use crate::error::Result;
+use crate::node::State;
 use crate::{HostSetup, Node, Provider, ProviderSetup};
 pub(crate) use admit::Declined;
 use tend::Tender;
@@ -33,6 +36,7 @@ pub(crate) struct Hosts {
     tenders: BTreeMap<Uid, Tender>,
     /// What was held before this start has been looked at.
     is_tended: bool,
+    pulls: pulls::Pulls,
 }
 
 /// What it takes to ask a VM's provider about its guest.
@@ -58,6 +62,8 @@ struct LocalHost {
     since: Timestamp,
     book: Book,
     providers: BTreeMap<Name, Survey>,
+    /// Held while a server group is made or removed.
+    grouping: Arc<tokio::sync::Mutex<()>>,
 }
 
 /// What a provider last said of itself.
@@ -100,6 +106,11 @@ impl LocalHost {
 }
 
 impl Node {
+    /// Whether the cluster knows this agent as the one for a host.
+    pub(crate) fn fronts(&self, state: &State, host: &Name) -> bool {
+        state.index.fleet.hosts().get(host).is_some_and(|fronted| fronted.agent == self.me)
+    }
+
     fn provider_of(&self, host: &Name, provider: &Name) -> Option<Arc<dyn Provider>> {
         self.state.lock().hosts.provider(host, provider).map(|setup| setup.provider.clone())
     }

@@ -9,7 +9,6 @@ use std::time::Duration;
 use futures::future::join_all;
 use shoal_cluster::Database;
 use shoal_model::{Name, Resources, Subject, Uid, plural};
-use shoal_placement::Book;
 use tokio::time::timeout;
 
 use super::advert::bare_advert;
@@ -22,7 +21,7 @@ use crate::{HostSetup, Node};
 /// A back end that is down must not keep the agent's other hosts from starting.
 const FIRST_SURVEY_PATIENCE: Duration = Duration::from_secs(5);
 
-type Holdings = Vec<(Uid, Place, Resources)>;
+type Holdings = Vec<(Uid, Place, Resources, Option<Name>)>;
 
 impl Node {
     /// Counts what the hosts held before this start, and takes stock of their providers.
@@ -31,7 +30,7 @@ impl Node {
         {
             let mut state = self.state.lock();
             state.hosts.held =
-                holdings.iter().map(|(uid, place, _)| (*uid, place.clone())).collect();
+                holdings.iter().map(|(uid, place, ..)| (*uid, place.clone())).collect();
             self.install(&mut state, hosts, holdings)?;
         }
         self.survey_all().await;
@@ -64,8 +63,9 @@ impl Node {
         let read = |database: &mut Database| {
             let mut holdings = Vec::new();
             database.each_holding(|uid, text| {
-                let summary = |Holding { host, held, .. }| {
-                    (uid, Place { host, provider: held.provider }, held.size)
+                let summary = |holding: Holding| {
+                    let (group, Holding { host, held, .. }) = (holding.group(), holding);
+                    (uid, Place { host, provider: held.provider }, held.size, group)
                 };
                 holdings.push(Holding::parse(&text).map(summary));
             })?;
@@ -85,8 +85,10 @@ impl Node {
         for setup in hosts.iter().filter(|setup| !state.hosts.local.contains_key(&setup.name)) {
             added.insert(setup.name.clone(), self.open_host(state, setup)?);
         }
-        for (uid, place, size) in holdings.into_iter().filter(|(uid, ..)| state.hosts.holds(*uid)) {
-            added.entry(place.host).and_modify(|local| local.book.restore(uid, size));
+        for (uid, place, size, group) in
+            holdings.into_iter().filter(|(uid, ..)| state.hosts.holds(*uid))
+        {
+            added.entry(place.host).and_modify(|local| local.book.restore(uid, size, group));
         }
         let all = &mut state.hosts;
         all.local.append(&mut added);
@@ -130,7 +132,8 @@ impl Node {
         }
         let since = known.map_or_else(|| self.now(), |host| host.since);
         let advert = Arc::new(bare_advert(setup, since));
-        Ok(LocalHost { advert, since, book: Book::default(), providers: BTreeMap::new() })
+        let (book, providers, grouping) = Default::default();
+        Ok(LocalHost { advert, since, book, providers, grouping })
     }
 }
 

@@ -8,6 +8,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
 use shoal_cluster::Record;
 use shoal_model::policy::PolicyChoice;
+use shoal_model::pull::PullProgress;
 use shoal_model::{Digest, Event, Name, Rejection, Resources, Timestamp, Uid, VmSpec};
 
 use crate::policy::Tally;
@@ -85,6 +86,13 @@ pub(crate) enum Request {
     UsePolicy {
         record: Record,
     },
+    /// Begin this pull, unless you have, and say how far it is.
+    Pull {
+        id: Name,
+        host: Name,
+        provider: Name,
+        image: String,
+    },
     /// What has the shadow made of your decisions?
     Tally,
     /// Name your latest decisions that a policy made.
@@ -133,6 +141,7 @@ pub(crate) enum Response {
     Events(Vec<Event>),
     Piece(Option<Bytes>),
     BadPolicy(String),
+    Pulled(PullProgress),
     Tally(Tally),
     DecisionList(Vec<(Timestamp, Uid)>),
     /// Each as JSON, so that one which cannot be read spoils no other.

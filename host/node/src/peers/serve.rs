@@ -105,6 +105,9 @@ impl Node {
             Request::FetchCode { digest } => {
                 self.code_from(digest, Some(from)).await.map(|_| Response::Done)?
             }
+            Request::Pull { id, host, provider, image } => {
+                Response::Pulled(self.follow_pull(id, host, provider, image))
+            }
             Request::Tally => Response::Tally(self.shadow_tally()),
             Request::ListDecisions { limit } => {
                 Response::DecisionList(self.list_own_decisions(limit).await?)

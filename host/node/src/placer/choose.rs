@@ -7,7 +7,9 @@ use shoal_cluster::kinds::{Decision, Target};
 use shoal_cluster::{ClaimHead, Fronted};
 use shoal_model::policy::{Candidate, Question, Verdict};
 use shoal_model::{Name, Rejection, Resources, Rule, Timestamp, Uid, VmSpec, Want};
-use shoal_placement::{Filtered, Prospect, Turn, Unplaced, best_first, check_turn, filter};
+use shoal_placement::{
+    Filtered, Prospect, Turn, Unplaced, best_first, check_turn, filter, heed_group,
+};
 
 use crate::Node;
 use crate::decisions::Deliberation;
@@ -94,6 +96,7 @@ impl Node {
         state.index.fleet.hosts().values().map(|fronted| Prospect {
             host: &fronted.host,
             reachable: self.sees(state, fronted.agent),
+            lost: state.is_lost(fronted.agent),
             load: state.index.load(&fronted.host.name),
             aside: aside.get(&fronted.host.name),
         })
@@ -150,6 +153,7 @@ impl Search<'_> {
     ) -> Option<Target> {
         let (mut line, vetoes) = best_first(self.uid, candidates, verdicts);
         self.rejections.extend(vetoes);
+        heed_group(self.vm, &mut line);
         let refusals = self.refusals();
         let refusal_by =
             |host: &Name| refusals.iter().find(|(_, rejection)| rejection.host == *host);
@@ -190,6 +194,8 @@ impl Search<'_> {
         }
         // Room that is only counted for a placement in flight may come free unannounced.
         self.passing = !self.wanted.is_empty() && state.index.has_in_flight();
+        // So may a group's hold on a host, when its members there are deleted.
+        self.passing |= rejections.iter().any(|one| one.reason == Rule::ServerGroup);
         let withheld = self.wanted.keys().filter(|host| self.aside.contains_key(*host));
         state.placer.reservations.withheld.extend(withheld.cloned());
         self.rejections = rejections;
@@ -246,7 +252,7 @@ impl Search<'_> {
             // Other placements may have begun since the policy was asked.
             check(&fronted, &used, &needs)?;
             if !dry_run {
-                state.index.launch(uid, host, needs, vm.labels.clone().into_iter().collect());
+                state.index.launch(uid, host, needs, vm.counted_labels());
             }
             (fronted, used)
         };

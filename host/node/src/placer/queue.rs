@@ -137,11 +137,19 @@ impl Node {
             return None;
         }
         // The others may have taken it over.
-        if !state.may_judge() && !state.placer.is_new_work(uid) {
+        if !state.may_judge() && !self.may_place_alone(&state, uid) {
             errand.retry = Some(Retry { epoch: errand.epoch, at: None, room_for: None });
             return None;
         }
         state.index.vm(uid)?.assignment
+    }
+
+    /// Whether no other placer can send the VM elsewhere.
+    pub(crate) fn may_place_alone(&self, state: &State, uid: Uid) -> bool {
+        let head = state.index.vm(uid).and_then(|entry| entry.head.as_ref());
+        let of_task = head.filter(|head| head.owner.as_ref().is_some_and(|owner| owner.is_task));
+        let host = of_task.and_then(|head| head.host.as_ref());
+        state.placer.is_new_work(uid) || host.is_some_and(|host| self.fronts(state, host))
     }
 
     /// None if another VM has come before it while its records were read.

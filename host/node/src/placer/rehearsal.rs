@@ -22,7 +22,7 @@ impl Rehearsal {
 
     pub(crate) fn send(&mut self, uid: Uid, vm: &VmSpec, to: &Candidate) {
         self.line.put(uid, None);
-        let arrival = (to.needs.clone(), vm.labels.clone().into_iter().collect());
+        let arrival = (to.needs.clone(), vm.counted_labels());
         self.sent.entry(to.host.name.clone()).or_default().push(arrival);
     }
 

@@ -1,13 +1,28 @@
 //! Asks hosts that have no room for a VM whether they would take it if they had.
 
-use shoal_cluster::Fronted;
-use shoal_model::policy::{Candidate, Load, Question, Verdict};
-use shoal_model::{Name, Rejection, Resources, Rule};
+use std::sync::Arc;
 
-use super::choose::Search;
+use shoal_cluster::Fronted;
+use shoal_model::document::Invalid;
+use shoal_model::policy::{Candidate, Load, Question, Verdict};
+use shoal_model::{Name, Rejection, Resources, Rule, VmSpec};
+
+use super::choose::{Choice, Manner, Search};
 use super::line::Vetting;
+use crate::Node;
 use crate::host::Declined;
 use crate::peers::{Request, Response};
+
+impl Node {
+    /// Refuses a spec that every host which could take it finds invalid. It changes nothing.
+    pub(crate) async fn try_out(self: &Arc<Self>, vm: &Arc<VmSpec>) -> Result<(), Invalid> {
+        let manner = Manner { dry_run: true, ..Manner::default() };
+        match self.choose(self.scratch_uid(), vm, manner).await.0 {
+            Choice::Nowhere { unplaced, .. } => unplaced.fault(vm).map_or(Ok(()), Err),
+            Choice::Host { .. } => Ok(()),
+        }
+    }
+}
 
 impl Search<'_> {
     /// Asks the hosts that lack room whether the spec is valid there, until it is at one. So a bad

@@ -1,5 +1,6 @@
 //! Turns the ledger into the objects that users read.
 
+mod owner;
 mod vm;
 
 use std::ops::Bound;

@@ -87,6 +87,9 @@ impl Node {
             vec![Condition { kind, status: is_ready, reason, message, changed_at, updated_at }];
         let Intent { spec, generation, created_at, .. } = intent;
         let mut spec = Arc::unwrap_or_clone(spec);
+        if let Some(owner) = std::mem::take(&mut spec.derived).owner {
+            (status.pool, status.task) = (owner.pool, Some(owner.name).filter(|_| owner.is_task));
+        }
         if let Some(alias) = state.index.alias_of(uid) {
             explain_alias(&std::mem::replace(&mut spec.name, alias), created_at, &mut status);
         }
@@ -97,7 +100,7 @@ impl Node {
     fn explain_delay(&self, state: &State, uid: Uid, entry: &VmEntry, status: &mut VmStatus) {
         let Some((id, head)) = entry.assignment.zip(entry.head.as_ref()) else { return };
         let placer = self.name_of(state, id.placer);
-        if id.placer == self.me && !state.peers.sees_half() && !state.placer.is_new_work(uid) {
+        if id.placer == self.me && !state.peers.sees_half() && !self.may_place_alone(state, uid) {
             let message = format!(
                 "{placer} sees fewer than half of the members; bring them back, or forget those that are gone"
             );

@@ -18,6 +18,15 @@ pub(crate) mod images {
     });
 }
 
+pub(crate) mod groups {
+    wasmtime::component::bindgen!({
+        path: "../../wit",
+        world: "with-groups",
+        exports: { default: async },
+        with: { "shoal:plugin/types": super::shoal::plugin::types },
+    });
+}
+
 pub(crate) mod guest {
     wasmtime::component::bindgen!({
         path: "../../wit",

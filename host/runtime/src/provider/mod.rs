@@ -5,6 +5,7 @@ pub(crate) mod bindings;
 mod config;
 mod grants;
 mod imports;
+mod optional;
 mod own_jobs;
 mod route;
 mod supervisor;
@@ -15,7 +16,9 @@ use std::time::Duration;
 
 use shoal_model::Resources;
 use shoal_model::plugin::{Kind, Shape};
-use shoal_model::provider::{Description, Goal, Order, Owned, ProviderError, Report, State};
+use shoal_model::provider::{
+    Description, GROUPS_FEATURE, Goal, IMAGES_FEATURE, Order, Owned, ProviderError, Report, State,
+};
 use tokio::sync::Semaphore;
 use wasmtime::Store;
 use wasmtime::component::{Component, HasSelf, Linker};
@@ -24,6 +27,7 @@ use crate::sandbox::bare_wasi;
 use crate::{LoadError, Runtime};
 use answers::{LIST_ITEMS, report, resources, text};
 use bindings::exports::shoal::plugin::lifecycle;
+use bindings::groups::WithGroupsPre;
 use bindings::guest::WithGuestPre;
 use bindings::images::WithImagesPre;
 use bindings::shoal::plugin::types;
@@ -56,6 +60,7 @@ pub struct ProviderPlugin {
 pub(crate) struct Exports {
     lifecycle: bindings::ProviderPre<Instance>,
     images: Option<WithImagesPre<Instance>>,
+    groups: Option<WithGroupsPre<Instance>>,
     guest: Option<WithGuestPre<Instance>>,
 }
 
@@ -91,6 +96,7 @@ impl Runtime {
             let linked = linker.instantiate_pre(component)?;
             Ok(Exports {
                 images: WithImagesPre::new(linked.clone()).ok(),
+                groups: WithGroupsPre::new(linked.clone()).ok(),
                 guest: WithGuestPre::new(linked.clone()).ok(),
                 lifecycle: bindings::ProviderPre::new(linked)?,
             })
@@ -151,27 +157,19 @@ impl ProviderPlugin {
         };
         let lifecycle::Description { backend, features, capacity, simulated } =
             self.call(DEADLINE, describe).await?;
+        let Exports { images, groups, .. } = &self.exports;
+        let exported = [(IMAGES_FEATURE, images.is_some()), (GROUPS_FEATURE, groups.is_some())];
+        let claimed = features.into_iter().take(LIST_ITEMS).map(text);
+        let claimed = claimed.filter(|feature| exported.iter().all(|(name, _)| feature != name));
+        let exported = exported.iter().filter(|(_, has)| *has).map(|(name, _)| name.to_string());
         Ok(Description {
             backend: text(backend),
-            features: features.into_iter().take(LIST_ITEMS).map(text).collect(),
+            features: claimed.chain(exported).collect(),
             capacity: resources(capacity),
             simulated,
             // The list only steers policies, so a host goes on without it.
             images: self.cached_images().await.unwrap_or_default(),
         })
-    }
-
-    async fn cached_images(&self) -> Answer<Vec<String>> {
-        let Some(images) = &self.exports.images else { return Ok(Vec::new()) };
-        let cached = async |store: &mut Store<Instance>| {
-            images
-                .instantiate_async(&mut *store)
-                .await?
-                .shoal_plugin_images()
-                .call_cached(store)
-                .await
-        };
-        Ok(self.call(DEADLINE, cached).await?.into_iter().map(text).collect())
     }
 
     pub async fn validate(&self, order: &Order) -> Answer<Resources> {
@@ -243,9 +241,11 @@ impl ProviderPlugin {
             .map(|chunk| ConsoleChunk { data: chunk.data, cursor: chunk.cursor })
     }
 
-    fn vm(&self, Order { uid, spec, size, options, boot, has_run, .. }: &Order) -> types::Vm {
+    fn vm(&self, order: &Order) -> types::Vm {
+        let Order { uid, spec, size, options, boot, has_run, image, group, .. } = order;
         let options = options.as_ref().and_then(|key| spec.options.get(key));
-        let mut entry = spec.to_value();
+        let mut entry = spec.to_written();
+        image.iter().for_each(|image| entry["image"] = image.as_str().into());
         // The script is the agent's business, and other plugins' options are theirs.
         entry.as_object_mut().map(|entry| (entry.remove("options"), entry.remove("startup")));
         types::Vm {
@@ -257,7 +257,7 @@ impl ProviderPlugin {
             spec: entry.to_string(),
             options: options
                 .map_or_else(|| "{}".into(), |options| serde_json::json!(options).to_string()),
-            group: None,
+            group: group.clone(),
             boot: *boot,
             has_run: *has_run,
         }

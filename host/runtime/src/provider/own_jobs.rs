@@ -62,6 +62,17 @@ impl Jobs {
             .map(|chunk| (chunk.data, chunk.next, chunk.total))
     }
 
+    /// Kills every job whose key begins so, but `spared`. Their output stays.
+    pub async fn kill(&self, prefix: String, spared: Option<String>) -> io::Result<()> {
+        let root = self.0.clone();
+        blocking(move || {
+            let mut keys = names_in(&root)?;
+            keys.retain(|key| key.starts_with(&prefix) && Some(key) != spared.as_ref());
+            keys.iter().try_for_each(|key| send(&root.join(key), Signal::Kill))
+        })
+        .await
+    }
+
     /// Kills and forgets every job whose key begins so.
     pub async fn clear(&self, prefix: String) -> io::Result<()> {
         let root = self.0.clone();

@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use shoal_cluster::{Standing, VmEntry};
+use shoal_model::life::Restart;
+use shoal_model::pool::GroupPolicy;
 use shoal_model::provider::Order;
 use shoal_model::{Name, OnHostLost, Power, Uid, VmSpec};
 
@@ -36,7 +38,9 @@ pub(super) struct Life {
 impl Facts {
     fn asked(&self, life: &Life, uid: Uid, is_it: impl Fn(&VmSpec) -> bool) -> usize {
         let specs = self.requests_on(&life.spec.name, uid).filter_map(|request| request.spec());
-        specs.filter(|spec| is_it(spec)).count()
+        // Nobody asks for a member but its owner.
+        let made = Some(&*life.spec).filter(|spec| spec.derived.owner.is_some());
+        specs.chain(made).filter(|spec| is_it(spec)).count()
     }
 
     fn is_disposable(&self, life: &Life, uid: Uid) -> bool {
@@ -48,6 +52,9 @@ impl Facts {
         let requests = self.requests_on(&life.spec.name, uid).filter(|one| one.spec().is_some());
         let born = requests.clone().map(|request| request.began).min().unwrap_or_default();
         let placers = requests.map(|request| (request.agent.parse::<Name>().unwrap(), true));
+        // Any agent may have been a member's tender, and so its placer.
+        let tenders = self.names.values().filter(|_| life.spec.derived.owner.is_some());
+        let placers = placers.chain(tenders.map(|agent| (agent.clone(), true)));
         // A remote's VMs run on when its agent is lost.
         let hosts = places.map(|(host, agent)| (agent.clone(), host == agent));
         placers.chain(hosts).any(|(agent, loss_counts)| {
@@ -98,7 +105,7 @@ impl Judge {
     }
 
     /// G1.
-    fn check_room(&self, backend: &Backend, Order { uid, spec, size, .. }: &Order) {
+    fn check_room(&self, backend: &Backend, Order { uid, spec, size, group: id, .. }: &Order) {
         let (plan, host) = (backend.plan.lock().clone(), &backend.host);
         let sizes = backend.inventory().into_iter().map(|(_, machine)| machine.size.get("slots"));
         let (needs, used) = (size.get("slots"), sizes.sum::<u64>());
@@ -111,6 +118,15 @@ impl Judge {
         let suits = spec.requires.get("rack").is_none_or(|rack| rack == plan.rack)
             && spec.host.as_ref().is_none_or(|wanted| wanted == host);
         self.require(suits, "G1", format_args!("{host} takes {uid} against a hard rule"));
+        if let Some(group) = &spec.derived.group {
+            let name = Some(group.name.to_string());
+            let has_mate = backend.inventory().iter().any(|(_, machine)| machine.group == name);
+            let holds = match backend.keeps_groups() {
+                true => *id == name && backend.groups.lock().contains(&*group.name),
+                false => !has_mate || group.policy != GroupPolicy::AntiAffinity,
+            };
+            self.require(holds, "G1", format_args!("{host} takes {uid} against its server group"));
+        }
     }
 
     /// G3 for a boot on another host, and G6 for another boot on the same.
@@ -131,9 +147,15 @@ impl Judge {
         }
         let count = |power| facts.asked(life, uid, |spec| spec.power == power);
         let starts = if count(Power::Stopped) > 0 { count(Power::Running) } else { 1 };
+        // An owner starts a member again each time that a user stops it.
+        let starts = starts + life.spec.derived.owner.as_ref().map_or(0, |_| count(Power::Stopped));
+        let restarts = life.may_have_ended
+            && facts.asked(life, uid, |spec| spec.restart != Restart::Never) > 0;
+        // An owner may give a member a restart policy later.
+        let restarts = restarts || (life.may_have_ended && life.spec.derived.owner.is_some());
         let boots = backend.machine(uid).map_or(0, |machine| machine.boots as usize) + 1;
         let again = format_args!("{uid} boots {boots} times on {host}, for {starts} starts");
-        self.require(boots <= starts || life.ordered_on.len() > 1, "G6", again);
+        self.require(boots <= starts || restarts || life.ordered_on.len() > 1, "G6", again);
     }
 
     /// G6: only a user or another copy ends a VM. G3: a `wait` VM's disk outlasts even that.
@@ -141,6 +163,16 @@ impl Judge {
         let uid = order.uid;
         let was_promised = facts.requests.iter().any(|request| request.uid() == Some(uid));
         let has_booted = backend.machine(uid).is_some_and(|machine| machine.boots > 0);
+        if let Some(task) = life.spec.derived.owner.as_ref().filter(|owner| owner.pool.is_none()) {
+            let has_twin = facts
+                .lives
+                .iter()
+                .any(|(other, it)| *other != uid && it.spec.name == life.spec.name);
+            let is_asked = facts.may_have_changed(&task.name)
+                || facts.requests_on(&life.spec.name, uid).next().is_some();
+            let unasked = format_args!("{deed:?} of {uid}, whose task nobody changed");
+            return self.require(is_asked || has_twin || !order.has_run, "G6", unasked);
+        }
         if !was_promised || !has_booted || facts.may_be_deleted(&life.spec.name, uid) {
             return;
         }

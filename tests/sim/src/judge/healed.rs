@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use shoal_cluster::EventQuery;
 use shoal_model::api::{Host, HostState, Vm};
+use shoal_model::life::Restart;
 use shoal_model::{OnHostLost, Phase, Power, Uid};
 use shoal_node::Node;
 
@@ -18,7 +19,7 @@ const QUIET: Duration = seconds(65);
 const PATIENCE: Duration = minutes(10);
 
 impl Judge {
-    fn running(&self) -> Vec<(Arc<Agent>, Arc<Node>)> {
+    pub(super) fn running(&self) -> Vec<(Arc<Agent>, Arc<Node>)> {
         let serving = |agent: Arc<Agent>| agent.serving().map(|(_, node)| (agent, node));
         self.agents().into_iter().filter_map(serving).collect()
     }
@@ -80,6 +81,7 @@ impl Judge {
         }
         self.check_promises(&self.facts.lock(), &vms);
         self.check_hosts(&vms, &hosts);
+        self.check_owners(&vms, &hosts).await;
         self.count_recoveries(node, &vms).await;
     }
 
@@ -128,6 +130,9 @@ impl Judge {
             Phase::Stopped => spec.power == Power::Stopped || reason == "shut-down",
             Phase::Pending if reason == "host-rejoined" => true,
             Phase::Pending => !self.could_place(*uid, vms, hosts),
+            Phase::Failed if spec.restart != Restart::Never && spec.power == Power::Running => {
+                false
+            }
             // A restored directory may have forgotten a delete that it alone had, and carried out.
             Phase::Failed => may_have_ended || self.facts.lock().was_undeleted(&spec.name, *uid),
             _ => false,
@@ -163,7 +168,9 @@ impl Judge {
             .filter(|other| other.status.phase == Phase::Pending && turn(other) < turn(vm));
         let open = hosts.iter().filter(|host| {
             let (used, all) = (host.status.used.get("slots"), host.status.capacity.get("slots"));
-            suits(vm, host) && (needs(vm) == 0 || used + needs(vm) <= all)
+            suits(vm, host)
+                && self.group_allows(vm, &host.name, vms)
+                && (needs(vm) == 0 || used + needs(vm) <= all)
         });
         // Each of those ahead may have one host emptied for it.
         let blockers = ahead.filter(|other| open.clone().any(|host| suits(other, host))).count();
@@ -199,7 +206,7 @@ impl Judge {
                 }
             }
         }
-        for vm in vms {
+        for vm in vms.iter().filter(|vm| vm.status.pool.is_none() && vm.status.task.is_none()) {
             let mut specs = facts.requests_on(&vm.spec.name, vm.uid).filter_map(|one| one.spec());
             let was_asked = specs.any(|spec| {
                 shoal_model::VmSpec { name: vm.spec.name.clone(), ..spec.clone() } == vm.spec
@@ -252,6 +259,9 @@ impl Judge {
                 "reinstated" => self.count("reinstatement"),
                 "copy-removed" => self.count("copy removed"),
                 "copy-kept" => self.count("copy kept"),
+                "member-failed" => self.count("member replaced"),
+                "back-off" => self.count("restart"),
+                "expired" => self.count("expiry"),
                 "adopted" if event.subject.uid.is_some() => self.count("adoption by a new member"),
                 _ => {}
             }

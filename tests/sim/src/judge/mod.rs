@@ -6,6 +6,7 @@
 
 mod deeds;
 mod healed;
+mod owners;
 mod requests;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -50,6 +51,7 @@ struct Facts {
     stale: BTreeSet<Name>,
     may_halt: BTreeSet<Name>,
     policy_generation: u64,
+    declarations: owners::Declarations,
 }
 
 /// One agent's declaration that a member is lost.

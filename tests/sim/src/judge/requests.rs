@@ -65,7 +65,7 @@ impl Request {
 }
 
 /// What a name and its alias have in common. A long one is cut to make room for the suffix.
-fn given(name: &str) -> &str {
+pub(super) fn given(name: &str) -> &str {
     let stem = name.split_once(".conflict-").map_or(name, |(stem, _)| stem);
     &stem[..stem.len().min(100)]
 }
@@ -84,7 +84,9 @@ impl Facts {
     }
 
     pub(super) fn may_be_deleted(&self, name: &str, uid: Uid) -> bool {
-        self.requests_on(name, uid).any(|request| request.spec().is_none())
+        let expires = |spec: &VmSpec| spec.ttl.is_some();
+        self.declarations.may_own(name)
+            || self.requests_on(name, uid).any(|request| request.spec().is_none_or(expires))
     }
 }
 

@@ -2,13 +2,15 @@
 //!
 //! A VM's image says how it behaves: `broken` fails to boot, and `job` shuts down by itself.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
+use shoal_model::derived::Group;
 use shoal_model::provider::{Description, Goal, Order, Owned, ProviderError, Report, State};
+use shoal_model::pull::{PullProgress, PullState};
 use shoal_model::{Name, Resources, Uid};
 use shoal_node::Provider;
 
@@ -40,6 +42,7 @@ enum Life {
 pub(crate) struct Machine {
     pub(crate) size: Resources,
     pub(crate) boots: u32,
+    pub(crate) group: Option<String>,
     boot: u32,
     life: Life,
 }
@@ -50,6 +53,8 @@ pub(crate) struct Backend {
     pub(crate) plan: Mutex<HostPlan>,
     pub(crate) mood: Mutex<Mood>,
     pub(crate) machines: Mutex<BTreeMap<Uid, Machine>>,
+    /// Each one's id is its name.
+    pub(crate) groups: Mutex<BTreeSet<String>>,
     pub(crate) steps: Mutex<u64>,
     judge: Arc<Judge>,
 }
@@ -81,9 +86,14 @@ impl Machine {
 
 impl Backend {
     pub(crate) fn new(agent: &Name, host: Name, plan: HostPlan, judge: &Arc<Judge>) -> Arc<Self> {
-        let (mood, machines, steps) = Default::default();
+        let (mood, machines, groups, steps) = Default::default();
         let (agent, judge) = (agent.clone(), judge.clone());
-        Arc::new(Self { agent, host, plan: plan.into(), mood, machines, steps, judge })
+        Arc::new(Self { agent, host, plan: plan.into(), mood, machines, groups, steps, judge })
+    }
+
+    /// A remote does, as a cloud would.
+    pub(crate) fn keeps_groups(&self) -> bool {
+        self.host != self.agent
     }
 
     pub(crate) fn machine(&self, uid: Uid) -> Option<Machine> {
@@ -132,7 +142,8 @@ impl Backend {
             (None, _) if mood == Mood::Full && chance(50) => return no_room,
             (None, _) => {
                 self.judge.note_deed(self, order, Deed::Make);
-                Machine { size: order.size.clone(), boots: 0, boot: 0, life: Life::Partial }
+                let group = order.spec.derived.group.as_ref().map(|group| group.name.to_string());
+                Machine { size: order.size.clone(), group, boots: 0, boot: 0, life: Life::Partial }
             }
         };
         let mut outcome = Ok(());
@@ -173,8 +184,9 @@ impl Backend {
 #[async_trait]
 impl Provider for Backend {
     async fn describe(&self) -> Result<Description, ProviderError> {
-        self.call(|_| Ok(Description { features: vec!["stop".into()], ..Description::default() }))
-            .await
+        let features = ["stop"].into_iter().chain(self.keeps_groups().then_some("groups"));
+        let features = features.map(String::from).collect();
+        self.call(|_| Ok(Description { features, ..Description::default() })).await
     }
 
     /// As a Mac does, it charges a slot that the VM did not ask for.
@@ -200,5 +212,28 @@ impl Provider for Backend {
         let owned =
             |(uid, machine): (Uid, Machine)| Owned { uid: uid.to_string(), size: machine.size };
         self.call(|_| Ok(self.inventory().into_iter().map(owned).collect())).await
+    }
+
+    async fn pull(&self, _: &str, _: &str) -> Result<(PullProgress, Duration), ProviderError> {
+        Ok((PullProgress::new(PullState::Refused, "it has no images"), Duration::ZERO))
+    }
+
+    async fn ensure_group(&self, group: &Group) -> Result<String, ProviderError> {
+        self.call(|_| Ok(self.groups.lock().insert(group.name.to_string()))).await?;
+        Ok(group.name.to_string())
+    }
+
+    async fn remove_group(&self, name: &str) -> Result<(), ProviderError> {
+        self.call(|_| {
+            match self.inventory().iter().any(|(_, one)| one.group.as_deref() == Some(name)) {
+                true => Err(ProviderError::TryAgain("it has members".into())),
+                false => Ok(_ = self.groups.lock().remove(name)),
+            }
+        })
+        .await
+    }
+
+    async fn list_groups(&self) -> Result<Vec<String>, ProviderError> {
+        self.call(|_| Ok(self.groups.lock().iter().cloned().collect())).await
     }
 }

@@ -1,0 +1,124 @@
+//! `apply`. Every entry is checked, here and with the cluster, before any is applied.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail};
+use http::Method;
+use serde_json::Value;
+use shoal_model::api::OUTCOME_HEADER;
+use shoal_model::document::{FileError, Invalid, MAX_DOCUMENT_BYTES};
+use shoal_model::manifest::{Entry, Manifest};
+use shoal_model::object::ASSUMED_IMAGES_KEY;
+
+use super::change::Results;
+use crate::args::Global;
+use crate::fleet::{Answer, Fleet, Refusal};
+use crate::output::{Progress, note};
+
+pub(super) async fn apply(global: &Global, files: &[PathBuf], dry_run: bool) -> Result<()> {
+    let manifests = files.iter().map(|path| read_manifest(path)).collect::<Result<Vec<_>>>()?;
+    let mut entries: Vec<_> = manifests
+        .iter()
+        .flat_map(|file| file.entries().iter().map(move |entry| (file, entry)))
+        .collect();
+    let mut names = HashSet::new();
+    if let Some((file, entry)) =
+        entries.iter().find(|(_, one)| !names.insert((one.kind, &one.name)))
+    {
+        let cause = format!(
+            "an earlier file has a {} of this name too; rename one",
+            entry.kind.replace("vm", "VM")
+        );
+        bail!(file.blame(entry, Invalid::at(["name"], cause)));
+    }
+    // The rest may name them.
+    entries.sort_by_key(|(_, entry)| entry.kind != "image");
+    let images = entries.iter().map(|(_, entry)| *entry).filter(|entry| entry.kind == "image");
+    let images: Vec<_> = images.collect();
+    let (fleet, progress) = (Fleet::connect(global)?, Progress::start("checking"));
+    let (mut plans, mut faults) = (Vec::new(), Vec::new());
+    for (file, entry) in &entries {
+        progress.show(&format!("checking {}", entry.name));
+        match put(&fleet, file, entry, &assuming(&images, entry), "dry_run=true").await {
+            Ok(plan) => plans.push(plan),
+            Err(error) if error.is::<FileError>() => faults.push(error.to_string()),
+            Err(error) => return Err(error),
+        }
+        if faults.len() == Manifest::MAX_FAULTS {
+            break;
+        }
+    }
+    if !faults.is_empty() {
+        bail!(faults.join("\n"));
+    }
+    let (mut results, count) = (Results::new(global, dry_run), entries.len());
+    for (done, ((file, entry), plan)) in entries.iter().zip(plans).enumerate() {
+        progress.show(&format!("applying {} ({} of {count})", entry.name, done + 1));
+        let stopped = || format!("stopped after {done} of {count}; apply it again to finish");
+        let query = if entry.kind == "vm" { "wait=placed" } else { "" };
+        let answer = match dry_run {
+            true => plan,
+            false => put(&fleet, file, entry, &entry.value, query).await.with_context(stopped)?,
+        };
+        let verb = answer.header(OUTCOME_HEADER).to_owned();
+        progress.aside(|| results.add(&verb, answer))?;
+    }
+    drop(progress);
+    if dry_run && count > images.len() + 1 {
+        note("note: each VM was tried alone, so they may not all fit together");
+    }
+    results.finish(true)
+}
+
+/// An entry, with those of the manifests' images whose names it mentions.
+fn assuming(images: &[&Entry], entry: &Entry) -> Value {
+    let (mut value, text) = (entry.value.clone(), entry.value.to_string());
+    let is_named = |image: &&&Entry| {
+        image.value["name"]
+            .as_str()
+            .is_some_and(|name| text.contains(&format!("\"image\":\"{name}")))
+    };
+    let named: Vec<_> = images.iter().filter(is_named).map(|image| image.value.clone()).collect();
+    if !named.is_empty() {
+        value[ASSUMED_IMAGES_KEY] = named.into();
+    }
+    value
+}
+
+fn read_manifest(path: &Path) -> Result<Manifest> {
+    let (name, bytes) = super::read_input(path, MAX_DOCUMENT_BYTES)?;
+    let beside = |file: &str| {
+        let script = path.parent().unwrap_or(Path::new("")).join(file);
+        let read = super::read_input(&Path::new(".").join(script), MAX_DOCUMENT_BYTES);
+        read.map(|(_, bytes)| bytes).map_err(|error| format!("{error:#}"))
+    };
+    Manifest::parse_with(&name, &bytes, beside).map_err(|faults| {
+        anyhow!(faults.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))
+    })
+}
+
+/// A fault that the cluster finds in the entry is given its place in the file.
+async fn put(
+    fleet: &Fleet,
+    file: &Manifest,
+    entry: &Entry,
+    body: &Value,
+    query: &str,
+) -> Result<Answer> {
+    let path = format!("{}s/{}?{query}", entry.kind, entry.name);
+    fleet.call(Method::PUT, &path, Some(body)).await.map_err(|error| {
+        match error.downcast_ref::<Refusal>() {
+            Some(Refusal(problem)) if problem.status == 422 => {
+                let mut fault = Invalid { path: problem.field.clone(), message: String::new() };
+                fault.message = problem
+                    .detail
+                    .strip_prefix(&fault.to_string())
+                    .unwrap_or(&problem.detail)
+                    .to_owned();
+                file.blame(entry, fault).into()
+            }
+            _ => error,
+        }
+    })
+}

@@ -1,0 +1,71 @@
+//! `image pull`.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use http::Method;
+use serde_json::json;
+use shoal_model::Name;
+use shoal_model::pull::{HostPull, Pull, PullRequest, PullState};
+
+use crate::args::{Format, Global};
+use crate::fleet::Fleet;
+use crate::output::{Progress, note, plain, print, print_json};
+
+const FIRST_GAP: Duration = Duration::from_millis(20);
+const LONGEST_GAP: Duration = Duration::from_millis(500);
+
+pub(super) async fn pull(
+    global: &Global,
+    image: String,
+    hosts: Vec<Name>,
+    provider: Option<Name>,
+) -> Result<()> {
+    let (fleet, progress) = (Fleet::connect(global)?, Progress::start(&format!("pulling {image}")));
+    let mut request = PullRequest { image, hosts, provider, id: None };
+    let (mut told, mut gap) = (BTreeMap::new(), FIRST_GAP);
+    let (answer, pull) = loop {
+        let answer = fleet.call(Method::POST, "pulls", Some(&json!(request))).await?;
+        let pull: Pull = answer.read()?;
+        if pull.done {
+            break (answer, pull);
+        }
+        let pulling = pull.hosts.iter().filter(|one| one.progress.state == PullState::Pulling);
+        let lines: Vec<_> =
+            pulling.map(|one| ((one.host.clone(), one.provider.clone()), line(one))).collect();
+        progress.show(&Vec::from_iter(lines.iter().map(|(_, line)| &**line)).join("; "));
+        for (place, line) in lines {
+            if told.insert(place, line.clone()).as_ref() != Some(&line) {
+                progress.log(&line);
+            }
+        }
+        request.id = Some(pull.id);
+        tokio::time::sleep(gap).await;
+        gap = (gap * 2).min(LONGEST_GAP);
+    };
+    drop(progress);
+    let having = |state| pull.hosts.iter().filter(move |one| one.progress.state == state);
+    match global.output {
+        Format::Json => print_json(&answer.value)?,
+        Format::Table => having(PullState::Done).try_for_each(|one| print(plain(&line(one))))?,
+    }
+    // In a mixed fleet, a reference is seldom meant for every provider.
+    let mut faults: Vec<_> = having(PullState::Failed).map(line).collect();
+    match having(PullState::Done).next() {
+        Some(_) if request.hosts.is_empty() => having(PullState::Refused)
+            .for_each(|one| note(format!("note: passed over {}", line(one)))),
+        _ => faults.extend(having(PullState::Refused).map(line)),
+    }
+    if faults.is_empty() { Ok(()) } else { bail!(faults.join("\n")) }
+}
+
+fn line(HostPull { host, provider, progress }: &HostPull) -> String {
+    let message = &progress.message;
+    let percent = progress.percent.filter(|_| !message.contains('%'));
+    match (&progress.image_fqn, percent) {
+        (Some(fqn), _) => format!("{host} ({provider}) has {fqn}"),
+        (None, Some(percent)) => format!("{host} ({provider}): {message}, {percent}%"),
+        (None, None) => format!("{host} ({provider}): {message}"),
+    }
+}

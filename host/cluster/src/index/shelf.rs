@@ -1,0 +1,121 @@
+//! The objects of one kind. Conflicts of names are worked out on read, as those of VMs are.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
+
+use shoal_model::image::ImageSpec;
+use shoal_model::object::Spec;
+use shoal_model::pool::PoolSpec;
+use shoal_model::task::TaskSpec;
+use shoal_model::{Name, Timestamp, Uid};
+
+use super::Index;
+use crate::kinds::{Declared, Retirement};
+use crate::{Body, Record};
+
+#[derive(Debug)]
+pub struct Shelf<S> {
+    declared: BTreeMap<Uid, Declared<S>>,
+    deleted_at: BTreeMap<Uid, Timestamp>,
+    names: BTreeSet<(Name, Uid)>,
+}
+
+/// A kind that the index has a shelf for.
+pub trait Shelved: Spec {
+    fn shelf(index: &Index) -> &Shelf<Self>;
+}
+
+impl Shelved for PoolSpec {
+    fn shelf(index: &Index) -> &Shelf<Self> {
+        &index.pools
+    }
+}
+
+impl Shelved for TaskSpec {
+    fn shelf(index: &Index) -> &Shelf<Self> {
+        &index.tasks
+    }
+}
+
+impl Shelved for ImageSpec {
+    fn shelf(index: &Index) -> &Shelf<Self> {
+        &index.images
+    }
+}
+
+impl<S> Default for Shelf<S> {
+    fn default() -> Self {
+        Self { declared: BTreeMap::new(), deleted_at: BTreeMap::new(), names: BTreeSet::new() }
+    }
+}
+
+impl<S: Spec> Shelf<S> {
+    /// Returns whether the record is of its kind.
+    pub(super) fn put(&mut self, record: &Record) -> bool {
+        let uid = record.uid;
+        if record.kind == Retirement::KIND && record.part == S::KIND {
+            self.deleted_at.extend(record.read().map(|Retirement { at, .. }| (uid, at)));
+        } else if record.kind == S::KIND {
+            // If a later release wrote it, acting on the generation before would undo its work.
+            self.forget(uid);
+            if let Some(declared) = record.read::<Declared<S>>() {
+                self.names.insert((declared.spec.name(), uid));
+                self.declared.insert(uid, declared);
+            }
+        } else {
+            return false;
+        }
+        true
+    }
+
+    fn forget(&mut self, uid: Uid) -> bool {
+        self.declared.remove(&uid).is_some_and(|old| self.names.remove(&(old.spec.name(), uid)))
+    }
+
+    pub(super) fn remove(&mut self, uid: Uid) -> bool {
+        self.forget(uid) | self.deleted_at.remove(&uid).is_some()
+    }
+
+    pub fn get(&self, uid: Uid) -> Option<&Declared<S>> {
+        self.declared.get(&uid)
+    }
+
+    pub fn deleted_at(&self, uid: Uid) -> Option<Timestamp> {
+        self.deleted_at.get(&uid).copied()
+    }
+
+    pub fn uids(&self) -> impl Iterator<Item = Uid> {
+        self.declared.keys().copied()
+    }
+
+    /// What a name means: the oldest live object, else the newest that is being deleted, else the
+    /// one that has it as its alias.
+    pub fn named(&self, name: &Name) -> Option<(Uid, &Declared<S>)> {
+        let bearers = self.names.range((name.clone(), Uid::MIN)..=(name.clone(), Uid::MAX));
+        let first = bearers.map(|(_, uid)| *uid).min_by_key(|uid| {
+            let (is_deleted, at) =
+                (self.deleted_at.contains_key(uid), self.declared[uid].created_at);
+            (is_deleted, if is_deleted { -at.0 } else { at.0 }, *uid)
+        });
+        let aliased = || {
+            name.stem_of_alias()?;
+            self.names.iter().find(|(given, uid)| given.alias(*uid) == *name).map(|(_, uid)| *uid)
+        };
+        first.or_else(aliased).map(|uid| (uid, &self.declared[&uid]))
+    }
+
+    pub fn live_named(&self, name: &Name) -> Option<(Uid, &Declared<S>)> {
+        self.named(name).filter(|(uid, _)| !self.deleted_at.contains_key(uid))
+    }
+
+    /// What a live object is called while an older one has its name.
+    pub fn alias_of(&self, uid: Uid) -> Option<Name> {
+        let name = self.get(uid).filter(|_| !self.deleted_at.contains_key(&uid))?.spec.name();
+        (self.named(&name)?.0 != uid).then(|| name.alias(uid))
+    }
+
+    /// In order of name, from just after a cursor.
+    pub fn after(&self, cursor: Option<(Name, Uid)>) -> impl Iterator<Item = &(Name, Uid)> {
+        self.names.range((cursor.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded))
+    }
+}

@@ -1,0 +1,86 @@
+//! The records of pools, tasks and images.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use shoal_model::image::ImageSpec;
+use shoal_model::object::Spec;
+use shoal_model::{Digest, MemberId, Name, Timestamp};
+
+use super::Deletion;
+use crate::Body;
+
+/// What a user asked of an object. Written by the agent that took the request.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Declared<S> {
+    pub spec: Arc<S>,
+    pub generation: u64,
+    pub writer: MemberId,
+    pub created_at: Timestamp,
+    pub at: Timestamp,
+    /// Those of the catalogue that it names, for when they have left it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<ImageSpec>,
+    /// Lets a repeated create find the object that it made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<Digest>,
+}
+
+impl<S: Spec> Body for Declared<S> {
+    const KIND: &'static str = S::KIND;
+
+    fn rank(&self) -> [u64; 3] {
+        [self.generation, self.writer.to_u64(), 0]
+    }
+
+    fn name(&self) -> Option<String> {
+        Some(self.spec.name().to_string())
+    }
+}
+
+/// An object's [`Deletion`]. It frees the name at once; the mark follows once its members are gone.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Retirement {
+    /// The object's kind.
+    pub of: String,
+    pub at: Timestamp,
+}
+
+impl Body for Retirement {
+    const KIND: &'static str = Deletion::KIND;
+
+    fn part(&self) -> String {
+        self.of.clone()
+    }
+}
+
+/// What only its tender knows of a pool or a task. The rest of its status is worked out on read.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Note {
+    pub sequence: u64,
+    pub at: Timestamp,
+    /// The generation, and its writer.
+    pub observed: [u64; 2],
+    pub resources_hash: Option<String>,
+    /// As the catalogue last had them.
+    pub images: Vec<ImageSpec>,
+    /// By the name of the pool, or of the task's member.
+    pub troubles: BTreeMap<Name, Trouble>,
+    /// When each condition took its value.
+    pub since: BTreeMap<String, (bool, Timestamp)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Trouble {
+    pub reason: String,
+    pub message: String,
+}
+
+impl Body for Note {
+    const KIND: &'static str = "note";
+
+    fn rank(&self) -> [u64; 3] {
+        [self.sequence, 0, 0]
+    }
+}

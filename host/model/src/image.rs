@@ -1,0 +1,140 @@
+//! The catalogue: a name and a version stand for each provider's own reference.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::Name;
+use crate::document::{Invalid, typed};
+use crate::object::{Object, Spec, strip};
+
+const MAX_REFS: usize = 64;
+const MAX_REF_BYTES: usize = 2048;
+
+/// What each remote, provider or plugin calls one image.
+pub type Refs = BTreeMap<Name, String>;
+pub type Image = Object<ImageSpec, ImageStatus>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an image's keys and values")]
+pub struct ImageSpec {
+    pub name: Name,
+    pub version: Name,
+    pub refs: BTreeMap<Name, ImageRef>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged, expecting = "expected a reference as text, or its `id` or `image` as text")]
+pub enum ImageRef {
+    Text(String),
+    Keys(RefKeys),
+}
+
+/// An `id` wins over an `image`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RefKeys {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    id: Option<String>,
+    #[serde(default, alias = "name", skip_serializing_if = "Option::is_none")]
+    image: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ImageStatus {
+    /// The pools and tasks that name it, as `KIND/NAME`.
+    pub used_by: Vec<String>,
+}
+
+/// One reference of an image that a pool uses.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MachineImage {
+    pub name: Name,
+    pub version: Name,
+    /// Its key in the image's `refs`.
+    pub provider: Name,
+    pub image: Option<String>,
+    pub id: Option<String>,
+}
+
+impl ImageRef {
+    fn keys(&self) -> RefKeys {
+        match self {
+            Self::Text(text) => RefKeys { id: None, image: Some(text.clone()) },
+            Self::Keys(keys) => keys.clone(),
+        }
+    }
+
+    fn text(&self) -> String {
+        let RefKeys { id, image } = self.keys();
+        id.or(image).unwrap_or_default()
+    }
+}
+
+impl ImageSpec {
+    /// Whether a VM's `image` means this one.
+    pub fn is(&self, image: &str) -> bool {
+        image.split_once(':') == Some((&self.name, &self.version))
+    }
+
+    pub fn to_refs(&self) -> Refs {
+        self.refs.iter().map(|(key, one)| (key.clone(), one.text())).collect()
+    }
+
+    pub fn machine_images(&self) -> impl Iterator<Item = MachineImage> {
+        self.refs.iter().map(|(provider, one)| {
+            let (RefKeys { id, image }, provider) = (one.keys(), provider.clone());
+            MachineImage {
+                name: self.name.clone(),
+                version: self.version.clone(),
+                provider,
+                image,
+                id,
+            }
+        })
+    }
+}
+
+impl Spec for ImageSpec {
+    const KIND: &'static str = "image";
+
+    fn name(&self) -> Name {
+        format!("{}:{}", self.name, self.version).parse().unwrap_or_else(|_| self.name.clone())
+    }
+
+    fn rename(&mut self, name: Name) {
+        let version = name.split_once(':').and_then(|(_, version)| version.parse().ok());
+        self.version = version.unwrap_or(name);
+    }
+
+    fn default_name(entry: &mut Value, name: &Name) {
+        if let Some((entry, (name, version))) = entry.as_object_mut().zip(name.split_once(':')) {
+            entry.entry("name").or_insert(name.into());
+            entry.entry("version").or_insert(version.into());
+        }
+    }
+
+    fn from_value(mut value: Value) -> Result<Self, Invalid> {
+        strip(&mut value, Self::KIND)?;
+        let spec: Self = typed(value)?;
+        for (key, text) in [("name", &spec.name), ("version", &spec.version)] {
+            if text.contains(':') || text.len() > 50 {
+                let rule = "takes up to 50 characters, and no `:`, since VMs write NAME:VERSION";
+                return Err(Invalid::at([key], rule));
+            }
+        }
+        if !(1..=MAX_REFS).contains(&spec.refs.len()) {
+            let rule = format!("give 1 to {MAX_REFS}, each under a remote's or a plugin's name");
+            return Err(Invalid::at(["refs"], rule));
+        }
+        let is_unfit = |text: &String| text.trim().is_empty() || text.len() > MAX_REF_BYTES;
+        match spec.to_refs().iter().find(|(_, text)| is_unfit(text)) {
+            None => Ok(spec),
+            Some((key, _)) => {
+                let rule = format!("give a reference or an `id`, of up to {MAX_REF_BYTES} bytes");
+                Err(Invalid::at(["refs", key], rule))
+            }
+        }
+    }
+}

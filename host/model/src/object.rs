@@ -1,0 +1,52 @@
+//! What pools, tasks and images have in common: a user declares each whole, under a name.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::api::READ_ONLY_KEYS;
+use crate::document::Invalid;
+use crate::{Name, Timestamp, Uid};
+
+/// On a dry run: catalogue images to take as applied, since a manifest is checked before any is.
+pub const ASSUMED_IMAGES_KEY: &str = "assume_images";
+
+/// One kind of manifest entry.
+pub trait Spec: Clone + PartialEq + Serialize + DeserializeOwned + Send + Sync + 'static {
+    /// Its key in a manifest. With an `s`, its route.
+    const KIND: &'static str;
+
+    /// Only one live object of its kind has it.
+    fn name(&self) -> Name;
+    /// For showing the younger of two that were made apart.
+    fn rename(&mut self, name: Name);
+    /// Reads and checks an entry that a user wrote, or that the API printed.
+    fn from_value(value: Value) -> Result<Self, Invalid>;
+
+    /// Fills in what a route's name says, where the entry leaves it out.
+    fn default_name(entry: &mut Value, name: &Name) {
+        entry.as_object_mut().map(|entry| entry.entry("name").or_insert((**name).into()));
+    }
+}
+
+/// An object as the API shows it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Object<S, T> {
+    pub kind: String,
+    #[serde(flatten)]
+    pub spec: S,
+    pub uid: Uid,
+    pub generation: u64,
+    pub created_at: Timestamp,
+    pub status: T,
+}
+
+/// Drops what the API added to an entry, and keys with no value.
+pub fn strip(entry: &mut Value, kind: &str) -> Result<(), Invalid> {
+    let Some(entry) = entry.as_object_mut() else { return Ok(()) };
+    if entry.get("kind").is_some_and(|given| given != kind) {
+        return Err(Invalid::at(["kind"], format!("must be \"{kind}\" here")));
+    }
+    entry.retain(|key, value| !READ_ONLY_KEYS.contains(&key.as_str()) && !value.is_null());
+    Ok(())
+}

@@ -1,0 +1,156 @@
+//! What a pool or a task asks for, in the one form in which both are tended.
+
+use std::sync::Arc;
+
+use serde_json::json;
+
+use crate::derived::{Derived, Group, Owner};
+use crate::image::ImageSpec;
+use crate::object::Spec;
+use crate::pool::{PoolSpec, Update};
+use crate::task::TaskSpec;
+use crate::vm::MUTABLE;
+use crate::{Digest, Name, Uid, VmSpec};
+
+/// A pool or a task.
+#[derive(Clone, Debug)]
+pub enum Bundle {
+    Pool(Arc<PoolSpec>),
+    Task(Arc<TaskSpec>),
+}
+
+/// A pool, or one VM of a task.
+#[derive(Clone, Debug)]
+pub struct Part {
+    /// As its user wrote it.
+    pub name: Name,
+    /// Where its owner's entry has the VM's keys.
+    pub path: Vec<String>,
+    /// A member's whole entry. A pool's members add a number to its name.
+    pub spec: VmSpec,
+    pub owner: Owner,
+    pub replicas: usize,
+    /// None for a task's VM.
+    pub update: Option<Update>,
+}
+
+impl From<Arc<PoolSpec>> for Bundle {
+    fn from(pool: Arc<PoolSpec>) -> Self {
+        Self::Pool(pool)
+    }
+}
+
+impl From<Arc<TaskSpec>> for Bundle {
+    fn from(task: Arc<TaskSpec>) -> Self {
+        Self::Task(task)
+    }
+}
+
+impl Bundle {
+    pub fn kind(&self) -> &'static str {
+        if self.host().is_some() { TaskSpec::KIND } else { PoolSpec::KIND }
+    }
+
+    pub fn name(&self) -> &Name {
+        match self {
+            Self::Pool(pool) => &pool.name,
+            Self::Task(task) => &task.name,
+        }
+    }
+
+    /// A task's.
+    pub fn host(&self) -> Option<&Name> {
+        match self {
+            Self::Pool(_) => None,
+            Self::Task(task) => Some(&task.host),
+        }
+    }
+
+    /// Each VM's entry or template, with its place and its pool.
+    pub fn entries(&self) -> Vec<(Vec<String>, &VmSpec, Option<&PoolSpec>)> {
+        match self {
+            Self::Pool(pool) => vec![(vec!["template".into()], &pool.template.0, Some(&**pool))],
+            Self::Task(task) => {
+                let vms = task.vm.iter().enumerate();
+                let vms = vms.map(|(at, vm)| (vec!["vm".into(), at.to_string()], vm, None));
+                let pools = task.pool.iter().enumerate().map(|(at, pool)| {
+                    let path = vec!["pool".into(), at.to_string(), "template".into()];
+                    (path, &pool.template.0, Some(pool))
+                });
+                vms.chain(pools).collect()
+            }
+        }
+    }
+
+    /// `images` are those of the catalogue that it uses.
+    pub fn parts(&self, uid: Uid, rank: [u64; 2], images: &[ImageSpec]) -> Vec<Part> {
+        let part = |(path, vm, pool): (_, &VmSpec, Option<&PoolSpec>)| {
+            let name = pool.map_or(&vm.name, |pool| &pool.name).clone();
+            let (stem, host) = match self {
+                Self::Pool(_) => (name.clone(), vm.host.clone()),
+                Self::Task(task) => (task.stem(&name)?, Some(task.host.clone())),
+            };
+            let image = images.iter().find(|one| vm.image.as_ref().is_some_and(|it| one.is(it)));
+            let group = pool.and_then(|pool| pool.server_group).and_then(|group| {
+                // Made of nothing that could be lost, so that it is always found again.
+                let policy = group.policy.to_string();
+                let id = Digest::of_parts(&[&uid.to_bytes(), stem.as_bytes(), policy.as_bytes()]);
+                let name = format!("{}-{}", &stem[..stem.len().min(64)], &id.hex()[..12]);
+                Some(Group { name: name.parse().ok()?, policy: group.policy })
+            });
+            let derived =
+                Derived { refs: image.map(ImageSpec::to_refs), group, ..Derived::default() };
+            let spec = VmSpec { name: stem, host, derived, ..vm.clone() };
+            let owner = Owner {
+                uid,
+                name: self.name().clone(),
+                is_task: self.host().is_some(),
+                pool: pool.map(|_| name.clone()),
+                rank,
+                revision: revision(&spec),
+                stamp: fingerprint(&spec.to_value()).max(1),
+                setbacks: 0,
+            };
+            let replicas = pool.map_or(Ok(1), |pool| pool.replicas.0.try_into()).ok()?;
+            Some(Part { name, path, spec, owner, replicas, update: pool.map(|pool| pool.update) })
+        };
+        self.entries().into_iter().filter_map(part).collect()
+    }
+}
+
+impl Part {
+    /// Whether a VM was made for it.
+    pub fn has(&self, name: &Name, owner: &Owner) -> bool {
+        owner.pool == self.owner.pool && (owner.pool.is_some() || *name == self.spec.name)
+    }
+
+    /// The names that its members may have, in the order in which they are given out.
+    pub fn names(&self) -> impl Iterator<Item = Name> {
+        let count = if self.update.is_some() { u32::MAX } else { 1 };
+        (0..count).map_while(|number| match self.update {
+            Some(_) => format!("{}-{number}", self.spec.name).parse().ok(),
+            None => Some(self.spec.name.clone()),
+        })
+    }
+
+    pub fn member(&self, name: Name, setbacks: u32) -> VmSpec {
+        let mut spec = VmSpec { name, ..self.spec.clone() };
+        spec.derived.owner = Some(Box::new(Owner { setbacks, ..self.owner.clone() }));
+        spec
+    }
+}
+
+/// A change to this replaces members, so it must be the same in every release. A field that is
+/// added later must leave no trace where it has its default.
+fn revision(spec: &VmSpec) -> u64 {
+    let mut entry = VmSpec { derived: Derived::default(), ..spec.clone() }.to_value();
+    let matters = |key: &str| !MUTABLE.contains(&key) && key != "pull_policy";
+    entry.as_object_mut().into_iter().for_each(|entry| entry.retain(|key, _| matters(key)));
+    fingerprint(&json!([entry, spec.derived.group.as_ref().map(|group| group.policy)]))
+}
+
+fn fingerprint(value: &serde_json::Value) -> u64 {
+    let mut sorted = value.clone();
+    sorted.sort_all_objects();
+    (Digest::of(sorted.to_string()).short() >> 64) as u64
+}

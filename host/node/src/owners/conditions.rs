@@ -1,0 +1,123 @@
+//! The conditions of a pool or a task. Any agent works them out, so none goes stale with its tender.
+
+use std::collections::BTreeSet;
+
+use shoal_cluster::kinds::Trouble;
+use shoal_model::api::HostState;
+use shoal_model::{Condition, plural};
+
+use super::{Crew, Muster};
+
+/// A reason, and a message.
+type Cause = (String, String);
+
+fn cause(reason: &str, message: impl Into<String>) -> Option<Cause> {
+    Some((reason.into(), message.into()))
+}
+
+impl Muster {
+    pub(crate) fn conditions(&self) -> Vec<Condition> {
+        let obstacles = match self.charter.bundle.host() {
+            None => vec![
+                ("ready", self.why_not_ready()),
+                ("updated", self.why_not_made().or_else(|| self.why_not_ready())),
+                ("healthy", self.trouble(|_| true)),
+            ],
+            Some(_) => vec![
+                ("prepared", self.trouble(|reason| reason == "invalid")),
+                ("online", self.why_offline()),
+                ("distributed", self.why_not_made()),
+                ("available", self.why_not_ready()),
+                ("cleaned", self.why_not_cleaned()),
+            ],
+        };
+        let updated_at = self.note.at.max(self.charter.at);
+        let condition = |kind: &str, status, (reason, message)| {
+            let since = self.note.since.get(kind).filter(|(then, _)| *then == status);
+            let changed_at = since.map_or(updated_at, |(_, at)| *at);
+            Condition { kind: kind.into(), status, reason, message, changed_at, updated_at }
+        };
+        let conflict = self.has_alias.then(|| {
+            let (kind, name) = (self.charter.bundle.kind(), self.charter.bundle.name());
+            let message =
+                format!("an older {kind} has its name, {name}; delete the one that is not wanted");
+            condition("name-conflict", true, ("created-apart".into(), message))
+        });
+        let each = obstacles.into_iter().map(|(kind, obstacle)| {
+            condition(kind, obstacle.is_none(), obstacle.unwrap_or((kind.into(), String::new())))
+        });
+        each.chain(conflict).collect()
+    }
+
+    /// A note of an earlier generation says nothing of this one.
+    pub(crate) fn trouble_of(&self, crew: &Crew) -> Option<&Trouble> {
+        self.note.troubles.get(&crew.part.name).filter(|_| self.note.observed == self.charter.rank)
+    }
+
+    fn trouble(&self, counts: impl Fn(&str) -> bool) -> Option<Cause> {
+        let mut troubles = self.crews.iter().filter_map(|crew| self.trouble_of(crew));
+        troubles.find(|one| counts(&one.reason)).and_then(|one| cause(&one.reason, &one.message))
+    }
+
+    fn why_offline(&self) -> Option<Cause> {
+        let host = self.charter.bundle.host()?;
+        match self.host_state {
+            None => cause("no-host", format!("there is no host named {host} yet")),
+            Some(HostState::Up) => None,
+            Some(state) => cause(&format!("host-{state}"), format!("{host} is {state}")),
+        }
+    }
+
+    fn why_deleting(&self) -> Option<Cause> {
+        cause("deleting", "it is being deleted").filter(|_| self.charter.is_deleting)
+    }
+
+    /// Members that it no longer wants, and that are still there.
+    fn why_not_gone(&self) -> Option<Cause> {
+        let hosts = BTreeSet::from_iter(self.leaving.iter().flatten().map(|host| &**host));
+        let from = if hosts.is_empty() { "" } else { " from " };
+        let (hosts, count) =
+            (Vec::from_iter(hosts).join(", "), self.leaving.len() + self.unwanted.len());
+        cause("removing", format!("removing {}{from}{hosts}", plural(count, "VM")))
+            .filter(|_| count > 0)
+    }
+
+    pub(crate) fn why_not_made(&self) -> Option<Cause> {
+        let wanted: usize = self.crews.iter().map(|crew| crew.part.replicas).sum();
+        let updated: usize =
+            self.crews.iter().map(|crew| crew.updated().min(crew.part.replicas)).sum();
+        let is_seen =
+            self.charter.bundle.host().is_none() || self.note.observed == self.charter.rank;
+        let lag = match (is_seen, self.crews.iter().all(Crew::is_made)) {
+            (false, _) => cause("not-seen", "its host has not seen this generation"),
+            (true, false) if updated == wanted => {
+                cause("removing", "removing the VMs that are too many")
+            }
+            (true, false) => cause("updating", format!("{updated} of {wanted} are up to date")),
+            (true, true) => self.why_not_gone(),
+        };
+        self.why_deleting().or(lag)
+    }
+
+    fn why_not_ready(&self) -> Option<Cause> {
+        let wanted: usize = self.crews.iter().map(|crew| crew.part.replicas).sum();
+        let ready: usize = self.crews.iter().map(|crew| crew.ready().min(crew.part.replicas)).sum();
+        let reason = self.trouble(|_| true).map_or("waiting".into(), |(reason, _)| reason);
+        let lack =
+            cause(&reason, format!("{ready} of {wanted} are ready")).filter(|_| ready < wanted);
+        self.why_deleting().or_else(|| self.why_offline()).or(lack)
+    }
+
+    fn why_not_cleaned(&self) -> Option<Cause> {
+        match self.host_state {
+            _ if !self.charter.is_deleting => cause("in-use", ""),
+            // It may have made members that nobody else has heard of.
+            Some(HostState::Unreachable | HostState::Lost) => {
+                self.why_offline().map(|(reason, message)| {
+                    (reason, format!("{message}; wait for it, or delete the task with --force"))
+                })
+            }
+            _ => self.why_not_gone(),
+        }
+    }
+}

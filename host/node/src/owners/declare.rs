@@ -1,0 +1,88 @@
+//! Checks a pool or a task against the cluster before it is stored.
+
+use std::sync::Arc;
+
+use shoal_cluster::kinds::Declared;
+use shoal_model::image::ImageSpec;
+use shoal_model::part::Bundle;
+use shoal_model::pool::{PoolSpec, PoolStatus};
+use shoal_model::task::{TaskSpec, TaskStatus};
+use shoal_model::{Uid, VmSpec};
+
+use super::Charter;
+use crate::error::Result;
+use crate::{Kind, Node, catalogue};
+
+impl Node {
+    async fn vet_bundle(
+        self: &Arc<Self>,
+        bundle: Bundle,
+        old: Option<Uid>,
+        assumed: &[ImageSpec],
+    ) -> Result<Vec<ImageSpec>> {
+        let (uid, mut images) = (old.unwrap_or_else(|| self.scratch_uid()), Vec::new());
+        let earlier = {
+            let index = &self.state.lock().index;
+            let old = Charter::find(index, uid);
+            let recorded = old.as_ref().map(|old| old.images(index)).unwrap_or_default();
+            let earlier = old.map(|old| old.parts(&recorded)).unwrap_or_default();
+            for (path, vm, _) in bundle.entries() {
+                let Some(image) = &vm.image else { continue };
+                match catalogue::resolve(index, image, assumed, &recorded) {
+                    Ok(found) => images.extend(found.filter(|one| !images.contains(one))),
+                    // It was a provider's own reference before the catalogue had that name.
+                    Err(_) if earlier.iter().any(|part| part.spec.image == vm.image) => {}
+                    Err(fault) => return Err(fault.under(&path).into()),
+                }
+            }
+            earlier
+        };
+        for part in bundle.parts(uid, [0; 2], &images) {
+            if !earlier.iter().any(|other| other.owner.stamp == part.owner.stamp) {
+                // Its group could keep it from the very hosts that would find a fault.
+                let mut spec = VmSpec::clone(&part.spec);
+                spec.derived.group = None;
+                self.try_out(&Arc::new(spec)).await.map_err(|fault| fault.under(&part.path))?;
+            }
+        }
+        Ok(images)
+    }
+}
+
+impl Kind for PoolSpec {
+    type Status = PoolStatus;
+    const LINGERS: bool = true;
+
+    async fn prepare(
+        node: &Arc<Node>,
+        spec: &Arc<Self>,
+        old: Option<Uid>,
+        assumed: &[ImageSpec],
+    ) -> Result<Vec<ImageSpec>> {
+        node.vet_bundle(spec.clone().into(), old, assumed).await
+    }
+
+    async fn status(node: &Node, uid: Uid, declared: &Declared<Self>) -> Result<PoolStatus> {
+        let charter = Charter::of(&node.state.lock().index, uid, declared);
+        node.pool_status(charter).await
+    }
+}
+
+impl Kind for TaskSpec {
+    type Status = TaskStatus;
+    const LINGERS: bool = true;
+
+    async fn prepare(
+        node: &Arc<Node>,
+        spec: &Arc<Self>,
+        old: Option<Uid>,
+        assumed: &[ImageSpec],
+    ) -> Result<Vec<ImageSpec>> {
+        node.vet_bundle(spec.clone().into(), old, assumed).await
+    }
+
+    async fn status(node: &Node, uid: Uid, declared: &Declared<Self>) -> Result<TaskStatus> {
+        let charter = Charter::of(&node.state.lock().index, uid, declared);
+        node.task_status(charter).await
+    }
+}

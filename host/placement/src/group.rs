@@ -1,0 +1,63 @@
+//! Server groups across hosts. The hard policies are rules and the soft ones an order, so both hold
+//! under any policy plugin.
+
+use std::cmp::Reverse;
+
+use shoal_model::policy::{Candidate, Load};
+use shoal_model::pool::GroupPolicy;
+use shoal_model::{HostAdvert, Name, Rejection, Rule, VmSpec};
+
+use crate::Prospect;
+
+fn members(vm: &VmSpec, load: &Load) -> u32 {
+    vm.derived.group.as_ref().map_or(0, |group| load.tenants.with_label(&group.label()))
+}
+
+fn policy(vm: &VmSpec) -> Option<GroupPolicy> {
+    vm.derived.group.as_ref().map(|group| group.policy)
+}
+
+/// The host that an affinity group must stay on. A lost one holds it no longer.
+pub(crate) fn home(vm: &VmSpec, prospects: &[Prospect<'_>]) -> Option<Name> {
+    policy(vm).filter(|policy| *policy == GroupPolicy::Affinity)?;
+    let homes = prospects.iter().filter(|one| !one.lost && members(vm, &one.load) > 0);
+    let home = homes.max_by_key(|one| (one.reachable, members(vm, &one.load), &one.host.name));
+    home.map(|one| one.host.name.clone())
+}
+
+pub(crate) fn check(
+    vm: &VmSpec,
+    host: &HostAdvert,
+    load: &Load,
+    home: Option<&Name>,
+) -> Result<(), Rejection> {
+    match home.filter(|home| **home != host.name) {
+        Some(home) => {
+            let message = format!("is not {home}, where its affinity group is");
+            Err(Rejection::new(&host.name, Rule::ServerGroup, message))
+        }
+        None if members(vm, load) > 0 && must_be_alone(vm, host.keeps_groups(vm)) => {
+            Err(has_member(&host.name))
+        }
+        None => Ok(()),
+    }
+}
+
+/// A back end that keeps groups has hosts of its own to spread the members over.
+pub fn must_be_alone(vm: &VmSpec, keeps_groups: bool) -> bool {
+    policy(vm) == Some(GroupPolicy::AntiAffinity) && !keeps_groups
+}
+
+pub(crate) fn has_member(host: &Name) -> Rejection {
+    Rejection::new(host, Rule::ServerGroup, "has a member of its anti-affinity group already")
+}
+
+/// Puts a soft group's wish before the policy's order, which then decides between equals.
+pub fn heed_group(vm: &VmSpec, line: &mut [&Candidate]) {
+    match policy(vm) {
+        Some(GroupPolicy::SoftAffinity) => line.sort_by_key(|one| Reverse(members(vm, &one.load))),
+        Some(GroupPolicy::SoftAntiAffinity) => line
+            .sort_by_key(|one| if one.host.keeps_groups(vm) { 0 } else { members(vm, &one.load) }),
+        _ => {}
+    }
+}
