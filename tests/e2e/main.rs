@@ -7,6 +7,7 @@ mod chaos;
 mod commands;
 mod directories;
 mod faults;
+mod fleets;
 mod guests;
 mod harness;
 mod joining;

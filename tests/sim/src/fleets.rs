@@ -80,8 +80,7 @@ pub(crate) async fn act(sim: &Sim, agent: &Name) {
         }
         15 => drop(sim.retire::<TaskSpec>(agent, task_name, chance(30)).await),
         16..19 => {
-            let entry =
-                json!({ "name": "base", "version": "1", "refs": { "stand-in": pick(["os1", "os2"]) } });
+            let entry = json!({ "name": "base", "version": "1", "refs": { "stand-in": pick(["os1", "os2"]) } });
             sim.declare::<ImageSpec>(agent, entry).await.ok();
         }
         _ => drop(sim.retire::<ImageSpec>(agent, "base:1", false).await),

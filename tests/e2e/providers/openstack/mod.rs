@@ -3,6 +3,7 @@
 //! The lab is slow and large, so one serves every step.
 
 mod faults;
+mod groups;
 mod lab;
 mod life;
 mod relay;
@@ -38,7 +39,10 @@ const STEPS: [(&str, Step); 9] = [
 fn the_provider_works_on_a_real_openstack() {
     let Some(lab) = Lab::start() else { return };
     std::thread::scope(|scope| {
-        scope.spawn(|| passes_the_conformance_suite(&lab));
+        scope.spawn(|| {
+            passes_the_conformance_suite(&lab);
+            groups::pools_get_real_groups(&lab);
+        });
         let mut scene = Scene::new(&lab);
         for (name, step) in STEPS {
             println!("step: {name}");

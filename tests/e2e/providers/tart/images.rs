@@ -1,9 +1,12 @@
 //! Pulls, tags and registries.
 
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+
 use serde_json::json;
 
 use super::{LINUX, MACOS, ROOM, StandIn, await_message, failure, one_mac, running, status, vm};
-use crate::harness::{Cluster, assert_has};
+use crate::harness::{Cluster, assert_has, eventually};
 
 #[test]
 fn a_mistyped_image_fails_with_the_cause_and_holds_up_nothing() {
@@ -93,4 +96,25 @@ fn a_private_registry_gets_its_login_and_nobody_sees_it() {
     assert_has(failure(&shoal, "other"), "`settings.registries`");
     let told = shoal.ok("get vms -o json") + &shoal.ok("get events") + &cluster["ash"].log();
     assert!(!(told + &tart.read("stand-in/calls.jsonl")).contains("sesame"));
+}
+
+#[test]
+fn image_pull_shows_progress_outlasts_its_command_and_fills_the_advert() {
+    let (tart, _cluster, shoal) = one_mac();
+    tart.steer("hold-pulls", "");
+    let mut pull =
+        shoal.command(&format!("image pull {MACOS}")).stderr(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(pull.stderr.take().unwrap()).lines();
+    assert!(lines.any(|line| line.unwrap().ends_with(": 40%")));
+    pull.kill().and_then(|()| pull.wait()).unwrap();
+    tart.release("hold-pulls");
+    let images = || shoal.json("get host ash")["status"]["images"].take();
+    eventually("the host lists it", || images().as_array()?.contains(&json!(MACOS)).then_some(()));
+
+    assert_has(
+        shoal.ok(&format!("image pull {LINUX}")),
+        "ash (tart) has registry.example/linux@sha256:",
+    );
+    assert_has(images().to_string(), LINUX);
+    shoal.fails("image pull registry.example/macso:15", "MANIFEST_UNKNOWN");
 }

@@ -78,7 +78,7 @@ impl Judge {
             lists.push(node.list_objects::<S>(None, 1000).await.unwrap().0);
         }
         let differ = format_args!("agents show different {}s", S::KIND);
-        self.require(lists.iter().all(|list| json!(list) == json!(lists[0])), "G7", differ);
+        self.require(lists.iter().all(|list| agreed(list) == agreed(&lists[0])), "G7", differ);
         let (list, facts) = (lists.swap_remove(0), self.facts.lock());
         for one in &list {
             let was_asked = facts.declarations.asked[&(S::KIND, given(&one.spec.name()).into())]
@@ -249,6 +249,16 @@ impl Judge {
         }
         self.require(members.is_empty(), "G7", format_args!("{name} has members that it dropped"));
     }
+}
+
+/// Events are not repaired, so agents may differ on those.
+fn agreed(objects: &impl serde::Serialize) -> Value {
+    let mut objects = json!(objects);
+    for object in objects.as_array_mut().unwrap() {
+        let members = object["status"].get_mut("members").and_then(Value::as_array_mut);
+        members.into_iter().flatten().for_each(|member| member["events"] = Value::Null);
+    }
+    objects
 }
 
 fn is_made_from(vm: &Vm, template: &VmSpec, policy: Option<GroupPolicy>, pool: &PoolSpec) -> bool {

@@ -3,13 +3,16 @@
 
 mod directories;
 mod found_by_seeds;
+mod groups;
 mod loss;
 mod names;
 mod overload;
+mod pools;
 mod queue;
 mod replay;
 mod scenarios;
 mod swaps;
+mod tasks;
 
 use serde_json::{Value, json};
 use shoal_model::Uid;

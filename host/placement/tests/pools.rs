@@ -1,0 +1,82 @@
+//! A pool's planner, on members in any state.
+#![expect(clippy::unwrap_used)]
+
+use std::time::Duration;
+
+use shoal_model::pool::{Strategy, Update};
+use shoal_model::{Count, Uid};
+use shoal_placement::{Health, Member, Removal, Steps, plan_pool};
+
+const HEALTHS: [Health; 6] = [
+    Health::Finished,
+    Health::Failed,
+    Health::Queued,
+    Health::Unready,
+    Health::Unseen,
+    Health::Ready,
+];
+
+fn sound(counter: u64) -> Member {
+    Member {
+        uid: Uid { origin: 1, counter },
+        name: format!("ci-{counter}").parse().unwrap(),
+        health: Health::Ready,
+        age: Duration::from_secs(60),
+        is_busy: true,
+        is_current: true,
+        is_in_step: true,
+        setbacks: 0,
+    }
+}
+
+#[test]
+fn any_pool_settles_and_no_update_goes_below_its_floor() {
+    for seed in 0..3000 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let (replicas, surge) = (rng.usize(..7), rng.usize(..3));
+        let unavailable = rng.usize(usize::from(surge == 0)..3);
+        let update = Update {
+            strategy: Strategy::Rolling,
+            max_surge: Count(surge as u64),
+            max_unavailable: Count(unavailable as u64),
+            ..Update::default()
+        };
+        let mut members: Vec<_> = (0..rng.u64(..10))
+            .map(|counter| Member {
+                health: HEALTHS[rng.usize(..10).min(5)],
+                age: Duration::from_secs(rng.u64(..10)),
+                is_current: rng.bool(),
+                is_in_step: rng.bool(),
+                ..sound(counter)
+            })
+            .collect();
+        let mut counters = 100..;
+        for _ in 0..12 {
+            let steps = plan_pool(&members, replicas, &update);
+            let fate = |one: &Member| {
+                steps.remove.iter().find(|(uid, _)| *uid == one.uid).map(|(_, why)| *why)
+            };
+            let is_rolled = |one: &Member| fate(one) == Some(Removal::Outdated);
+            let rolls_ready =
+                members.iter().any(|one| is_rolled(one) && one.health == Health::Ready);
+            assert!(
+                !members.iter().any(|one| is_rolled(one) && one.health == Health::Unseen),
+                "seed {seed}"
+            );
+            members.retain(|one| fate(one).is_none());
+            let proven = members.iter().filter(|one| one.is_proven(&update)).count();
+            assert!(!rolls_ready || proven + unavailable >= replicas, "seed {seed}");
+            members.extend(counters.by_ref().take(steps.create.len()).map(sound));
+            assert!((replicas..=replicas + surge).contains(&members.len()), "seed {seed}");
+            for one in &mut members {
+                let is_in_step = one.is_in_step || steps.change.contains(&one.uid);
+                *one = Member { is_current: one.is_current, is_in_step, ..sound(one.uid.counter) };
+            }
+        }
+        assert_eq!(plan_pool(&members, replicas, &update), Steps::default(), "seed {seed}");
+        assert!(
+            members.len() == replicas && members.iter().all(|one| one.is_current),
+            "seed {seed}"
+        );
+    }
+}

@@ -1,0 +1,110 @@
+//! Server groups, under a policy that wants the opposite.
+
+use serde_json::{Value, json};
+use shoal_model::pool::PoolSpec;
+use shoal_sim::{HostPlan, Sim, minutes, seconds, story};
+
+use crate::TRIO;
+use crate::pools::{declare, pool, status, uids};
+
+fn grouped(replicas: u64, policy: &str) -> Value {
+    pool(replicas, "os", json!({ "server_group": { "policy": policy } }))
+}
+
+fn spread(sim: &Sim) -> [usize; 3] {
+    let mut counts = TRIO.map(|host| sim.count_on(host));
+    counts.sort_unstable();
+    counts
+}
+
+fn holds(group: &str, policy: &str, replicas: u64, counts: [usize; 3]) {
+    story(async |sim| {
+        sim.hosts(&TRIO, 4).await;
+        sim.set_policy("ash", policy).await.unwrap();
+        declare(&sim, grouped(replicas, group)).await;
+        sim.run_until_quiet().await;
+        assert_eq!(spread(&sim), counts, "{group}");
+        let message = status(&sim).await.message;
+        assert_eq!(
+            message.contains(&format!("its {group} group")),
+            !group.starts_with("soft"),
+            "{message}"
+        );
+    });
+}
+
+#[test]
+fn anti_affinity_leaves_a_fourth_member_waiting() {
+    holds("anti-affinity", "binpack", 4, [1, 1, 1]);
+}
+
+#[test]
+fn soft_anti_affinity_spreads_and_runs_all() {
+    holds("soft-anti-affinity", "binpack", 4, [1, 1, 2]);
+}
+
+#[test]
+fn affinity_leaves_waiting_what_its_host_cannot_take() {
+    holds("affinity", "spread", 6, [0, 0, 4]);
+}
+
+#[test]
+fn soft_affinity_fills_a_host_and_goes_on_to_the_next() {
+    holds("soft-affinity", "spread", 6, [0, 2, 4]);
+}
+
+#[test]
+fn a_waiting_member_takes_the_next_host_that_joins() {
+    story(async |sim| {
+        sim.hosts(&TRIO, 4).await;
+        declare(&sim, grouped(4, "anti-affinity")).await;
+        sim.hosts(&["dogwood"], 4).await;
+        assert_eq!((status(&sim).await.ready, sim.count_on("dogwood")), (4, 1));
+    });
+}
+
+#[test]
+fn an_affinity_group_leaves_a_lost_host_together() {
+    story(async |sim| {
+        sim.hosts(&TRIO, 4).await;
+        sim.set_policy("ash", "prefer:cedar").await.unwrap();
+        declare(&sim, grouped(3, "affinity")).await;
+        sim.set_policy("ash", "spread").await.unwrap();
+        sim.agent("cedar").kill();
+        sim.advance(minutes(5)).await;
+        sim.agent("cedar").start().await.unwrap();
+        sim.run_until_quiet().await;
+        assert_eq!((spread(&sim), sim.count_on("cedar")), ([0, 0, 3], 0));
+    });
+}
+
+#[test]
+fn a_back_end_s_group_is_found_again_replaced_with_its_policy_and_removed() {
+    story(async |sim| {
+        sim.hosts(&["ash", "birch"], 0).await;
+        sim.add("cedar", vec![HostPlan::slots(0), HostPlan::slots(8)]).await;
+        sim.advance(seconds(3)).await;
+        declare(&sim, grouped(3, "anti-affinity")).await;
+        let (before, first) = (uids(&sim).await, sim.groups_on("cedar-far"));
+        assert_eq!((sim.count_on("cedar-far"), first.len()), (3, 1));
+
+        sim.agent("cedar").kill();
+        sim.rejoin("cedar").await;
+        sim.advance(seconds(20)).await;
+        declare(&sim, grouped(4, "anti-affinity")).await;
+        assert!(uids(&sim).await.is_superset(&before));
+        assert_eq!(
+            Vec::from_iter(status(&sim).await.server_groups.into_iter().map(|one| one.id)),
+            first
+        );
+
+        declare(&sim, grouped(4, "soft-affinity")).await;
+        sim.run_until_quiet().await;
+        let second = sim.groups_on("cedar-far");
+        assert!(second.len() == 1 && second != first && uids(&sim).await.is_disjoint(&before));
+
+        sim.retire::<PoolSpec>("ash", "ci", false).await.unwrap();
+        sim.advance(seconds(3)).await;
+        assert_eq!(sim.groups_on("cedar-far"), [""; 0]);
+    });
+}
