@@ -61,13 +61,15 @@ pub enum Frame {
 }
 
 impl Frame {
-    fn encode(self) -> Bytes {
+    /// In pieces that the far end takes, since SSH may give megabytes at once.
+    fn encode(self) -> Vec<Bytes> {
+        let tagged = |tag, bytes: &[u8]| Bytes::from([&[tag], bytes].concat());
+        let pieces = |tag, data: Bytes| data.chunks(DATA_BYTES).map(|it| tagged(tag, it)).collect();
         match self {
-            Self::Data(data) => [&[DATA], &data[..]].concat(),
-            Self::Errors(data) => [&[ERRORS], &data[..]].concat(),
-            control => [&[CONTROL], serde_json::json!(control).to_string().as_bytes()].concat(),
+            Self::Data(data) => pieces(DATA, data),
+            Self::Errors(data) => pieces(ERRORS, data),
+            control => vec![tagged(CONTROL, serde_json::json!(control).to_string().as_bytes())],
         }
-        .into()
     }
 
     fn decode(mut bytes: Bytes) -> Self {
@@ -113,7 +115,9 @@ impl Pipe {
             (transport.split(), Self::pair());
         let outward = async move {
             while let Some(frame) = receive.recv().await {
-                sink.send(frame.encode()).await.ok()?;
+                for piece in frame.encode() {
+                    sink.send(piece).await.ok()?;
+                }
             }
             sink.close().await.ok()
         };
