@@ -3,4 +3,5 @@
 pub mod files;
 pub mod machine;
 pub mod process;
+pub mod sockets;
 pub mod terminal;

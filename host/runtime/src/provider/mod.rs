@@ -9,6 +9,7 @@ mod optional;
 mod own_jobs;
 mod route;
 mod supervisor;
+mod upgrade;
 mod web;
 
 use std::sync::Arc;

@@ -1,12 +1,13 @@
 //! A way into a guest that a provider named and its grants allow.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use shoal_model::provider::{Order, ProviderError};
+use shoal_os::sockets::ShortPath;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 use tokio::process::Child;
@@ -15,6 +16,7 @@ use wasmtime::Store;
 use super::bindings::guest::exports::shoal::plugin::guest;
 use super::imports::Instance;
 use super::supervisor::Launch;
+use super::upgrade::Upgrade;
 use super::{Answer, ProviderPlugin};
 
 const ROUTE_DEADLINE: Duration = Duration::from_secs(15);
@@ -35,6 +37,7 @@ enum Way {
     Tcp(String),
     Unix(PathBuf),
     Program(Launch),
+    Upgrade(Box<Upgrade>),
 }
 
 pub trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
@@ -64,10 +67,8 @@ impl ProviderPlugin {
             }
             guest::Route::Unix(path) => services.own_path(&path).map(Way::Unix),
             guest::Route::Program(command) => services.launch(&command).map(Way::Program),
-            guest::Route::Upgrade(_) => {
-                return Err(ProviderError::Failed(
-                    "this agent cannot follow a route by HTTP upgrade".into(),
-                ));
+            guest::Route::Upgrade(request) => {
+                Ok(Way::Upgrade(Upgrade::new(request, access)?.into()))
             }
         };
         way.map(|way| Some(Route(way))).map_err(|fault| ProviderError::TryAgain(fault.into_text()))
@@ -86,7 +87,8 @@ impl Route {
                 stream.set_nodelay(true)?;
                 Ok(Box::new(stream))
             }
-            Way::Unix(path) => Ok(Box::new(UnixStream::connect(path).await?)),
+            Way::Unix(path) => Ok(Box::new(connect_unix(path).await?)),
+            Way::Upgrade(upgrade) => Ok(Box::new(upgrade.connect().await?)),
             Way::Program(_) => {
                 let mut child = self.spawn(Stdio::null())?;
                 let (stdin, stdout) =
@@ -111,6 +113,12 @@ impl Route {
             .kill_on_drop(true)
             .spawn()
     }
+}
+
+/// However long its path is.
+pub(super) async fn connect_unix(path: &Path) -> io::Result<UnixStream> {
+    let short = ShortPath::to(path)?;
+    UnixStream::connect(&short).await
 }
 
 /// macOS 15 denies the local network with the same error as a missing route.

@@ -20,7 +20,7 @@ use shoal_os::files::{create_private_dir, discard_start, write_atomically, write
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::Access;
-use super::web::Web;
+use super::web::{Version, Web};
 
 pub(super) const WORK: &str = "work.json";
 pub(super) const INPUT: &str = "input";
@@ -145,7 +145,7 @@ async fn fetch(
         let head = headers
             .iter()
             .fold(http::Request::builder(), |head, (name, value)| head.header(name, value));
-        let sent = tokio::time::timeout(STALL, web.send(head, &url, Vec::new(), false));
+        let sent = tokio::time::timeout(STALL, web.send(head, &url, Vec::new(), Version::Any));
         let response = sent
             .await
             .context("the server does not answer")?

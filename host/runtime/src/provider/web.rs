@@ -31,10 +31,19 @@ const PING_AFTER: Duration = Duration::from_secs(5);
 
 type Pool = Client<HttpsConnector<Dialer>, Full<Bytes>>;
 
+/// The versions of HTTP that a request may use.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Version {
+    Any,
+    /// The only one that has upgrades.
+    Http1,
+    Http2,
+}
+
 pub(super) struct Web {
     access: Access,
-    /// Made at first use, since the system's roots are large: any version, and HTTP/2 only.
-    pools: [OnceLock<Pool>; 2],
+    /// One for each [`Version`], made at first use, since the system's roots are large.
+    pools: [OnceLock<Pool>; 3],
 }
 
 impl Web {
@@ -47,14 +56,14 @@ impl Web {
         request: http::request::Builder,
         url: &str,
         body: Vec<u8>,
-        http2: bool,
+        version: Version,
     ) -> Result<Response<Incoming>, Fault> {
         // The checked form is what is sent, so that no two parsers can disagree.
         let url = self.access.url(url)?;
         let request: Request<_> = (request.uri(url.as_str()).body(Full::from(body)))
             .map_err(|error| Fault::Unreachable(format!("the request is malformed: {error}")))?;
         let pool = self
-            .pool(http2)
+            .pool(version)
             .map_err(|error| Fault::Unreachable(format!("{}: {error:#}", self.access.section)))?;
         pool.request(request).await.map_err(|error| {
             let cause = format!(
@@ -66,8 +75,8 @@ impl Web {
         })
     }
 
-    fn pool(&self, http2: bool) -> anyhow::Result<&Pool> {
-        let slot = &self.pools[usize::from(http2)];
+    fn pool(&self, version: Version) -> anyhow::Result<&Pool> {
+        let slot = &self.pools[version as usize];
         if let Some(pool) = slot.get() {
             return Ok(pool);
         }
@@ -81,9 +90,10 @@ impl Web {
         let builder = HttpsConnectorBuilder::new()
             .with_tls_config(tls_config(&self.access.tls)?)
             .https_or_http();
-        let connector = match http2 {
-            true => builder.enable_http2().wrap_connector(Dialer { proxy }),
-            false => builder.enable_all_versions().wrap_connector(Dialer { proxy }),
+        let connector = match version {
+            Version::Http1 => builder.enable_http1().wrap_connector(Dialer { proxy }),
+            Version::Http2 => builder.enable_http2().wrap_connector(Dialer { proxy }),
+            Version::Any => builder.enable_all_versions().wrap_connector(Dialer { proxy }),
         };
         let mut client = Client::builder(TokioExecutor::new());
         // Or one connection that died in silence would carry every later request.
@@ -92,7 +102,10 @@ impl Web {
             .http2_keep_alive_interval(PING_AFTER)
             .http2_keep_alive_timeout(PING_AFTER);
         Ok(slot.get_or_init(|| {
-            client.pool_timer(TokioTimer::new()).http2_only(http2).build(connector)
+            client
+                .pool_timer(TokioTimer::new())
+                .http2_only(version == Version::Http2)
+                .build(connector)
         }))
     }
 }

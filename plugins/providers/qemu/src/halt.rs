@@ -56,7 +56,7 @@ fn time_in(stage: &str, job: &Job) -> Duration {
 }
 
 fn has_button(vm: &Vm) -> Result<bool> {
-    Ok(monitor::check_path(&vm.uid).is_ok() && files::exists(&monitor::socket(&vm.uid))?)
+    Ok(files::exists(&monitor::socket(&vm.uid))?)
 }
 
 fn press(vm: &Vm) {

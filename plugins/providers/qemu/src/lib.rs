@@ -93,9 +93,6 @@ impl Provider for Qemu {
             None => {}
         }
         shares::check(&Platform::detect(self)?, &plan.host_dirs)?;
-        if !plan.ports.is_empty() || vm.login()?.is_some() {
-            monitor::check_path(&vm.uid)?;
-        }
         Ok(Vec::new())
     }
 

@@ -5,35 +5,22 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use shoal_sdk::agent::{Connection, context, files};
+use shoal_sdk::agent::Connection;
 use shoal_sdk::provider::{Error, Result};
 
 use crate::hash;
 
 const TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Short, and not in the VM's folder, since a socket's whole path is limited.
+/// Short and relative, since the path by which QEMU binds a socket is limited.
 pub(crate) fn socket(uid: &str) -> String {
     format!("./{}.qmp", hash::short(uid))
-}
-
-/// QEMU binds the socket by a relative path, but the agent connects by the whole one.
-pub(crate) fn check_path(uid: &str) -> Result<()> {
-    let limit = if context::machine().os == "macos" { 103 } else { 107 };
-    match (files::root().len() + 1 + socket(uid).len()).saturating_sub(limit) {
-        0 => Ok(()),
-        excess => Err(Error::TryAgain(format!(
-            "no port of a guest can be reached, since the path of QEMU's monitor socket is too \
-             long; move the agent's directory to a path that is {excess} bytes shorter"
-        ))),
-    }
 }
 
 pub(crate) struct Monitor(Connection);
 
 impl Monitor {
     pub(crate) fn open(uid: &str) -> Result<Self> {
-        check_path(uid)?;
         let connection = Connection::open(&socket(uid)).map_err(silent)?;
         let mut monitor = Self(connection.timeout(TIMEOUT));
         monitor.execute("qmp_capabilities", json!({}))?;

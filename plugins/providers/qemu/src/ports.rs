@@ -10,7 +10,7 @@ use shoal_sdk::agent::{Status, cache};
 use shoal_sdk::provider::{Error, Result, Route, Vm};
 
 use crate::lifecycle::job;
-use crate::monitor::{self, Monitor};
+use crate::monitor::Monitor;
 
 const REMEMBER: Duration = Duration::from_secs(600);
 
@@ -97,7 +97,6 @@ pub(crate) fn route(vm: &Vm, port: u16) -> Result<Route> {
     if port == 0 {
         return Err(Error::invalid("port", "give one from 1 to 65535"));
     }
-    monitor::check_path(&vm.uid).map_err(Error::failed)?;
     let job = job(&vm.uid, vm.boot);
     // Before the cache, since the port of a QEMU that has ended may be another program's now.
     if job.poll()? != Status::Running {

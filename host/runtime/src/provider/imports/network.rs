@@ -5,13 +5,15 @@ use std::time::Duration;
 use http::HeaderMap;
 use http_body_util::{BodyExt, Limited};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpStream, UnixStream};
+use tokio::net::TcpStream;
 use tokio::time::timeout;
 use wasmtime::component::Resource;
 
 use super::{Fault, Instance, fault};
 use crate::Duplex;
 use crate::provider::bindings::shoal::plugin::{http as web, sockets};
+use crate::provider::route::connect_unix;
+use crate::provider::web::Version;
 
 const BODY_BYTES: usize = 16 << 20;
 const READ_BYTES: u32 = 1 << 20;
@@ -40,13 +42,11 @@ impl web::Host for Instance {
         for (name, value) in request.headers {
             head = head.header(name, value);
         }
+        let version = if request.http2 { Version::Http2 } else { Version::Any };
         let services = self.imports.clone();
         let exchange = async move {
-            let (head, body) = services
-                .web
-                .send(head, &request.url, request.body, request.http2)
-                .await?
-                .into_parts();
+            let (head, body) =
+                services.web.send(head, &request.url, request.body, version).await?.into_parts();
             let cut_short = |error| Fault::Io(format!("the reply could not be read: {error}"));
             let body = Limited::new(body, BODY_BYTES).collect().await.map_err(cut_short)?;
             let trailers = body.trailers().map(pairs).unwrap_or_default();
@@ -68,13 +68,11 @@ impl sockets::Host for Instance {
         let unreachable = |error| Fault::Unreachable(format!("{address}: {error}"));
         let is_own = address.contains('/') && !address.starts_with('/');
         let stream: Box<dyn Duplex> = if is_own {
-            Box::new(
-                UnixStream::connect(self.imports.own_path(&address)?).await.map_err(unreachable)?,
-            )
+            Box::new(connect_unix(&self.imports.own_path(&address)?).await.map_err(unreachable)?)
         } else {
             self.imports.config.access.socket(&address)?;
             match address.starts_with('/') {
-                true => Box::new(UnixStream::connect(&address).await.map_err(unreachable)?),
+                true => Box::new(connect_unix(address.as_ref()).await.map_err(unreachable)?),
                 false => Box::new(TcpStream::connect(&address).await.map_err(unreachable)?),
             }
         };
