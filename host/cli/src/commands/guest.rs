@@ -38,6 +38,8 @@ pub(super) async fn exec(
     wants_terminal: bool,
 ) -> Result<()> {
     let is_interactive = io::stdin().is_terminal() && (wants_terminal || args.is_empty());
+    // Before the size is read, so that no change is missed.
+    let (mut resized, mut is_resize_owed) = (signal(SignalKind::window_change())?, false);
     let terminal = (wants_terminal || is_interactive).then(|| {
         let ((columns, rows), term) =
             (size(), std::env::var("TERM").unwrap_or_else(|_| "xterm".into()));
@@ -45,19 +47,24 @@ pub(super) async fn exec(
     });
     let Pipe { send, mut receive } =
         open(&Fleet::connect(global)?, vm, Opening::Exec { args, terminal }).await?;
-    let (_raw, mut resized) =
-        (is_interactive.then(RawMode::enter).transpose()?, signal(SignalKind::window_change())?);
+    // Caught first, so that the terminal is always put back.
+    let mut interrupted = std::pin::pin!(interruption()?);
+    let _raw = is_interactive.then(RawMode::enter).transpose()?;
     let input = send.clone();
     std::thread::spawn(move || feed(&input));
-    // Caught, so that the terminal is put back.
-    let mut interrupted = std::pin::pin!(interruption()?);
     loop {
         let frame = tokio::select! {
             frame = receive.recv() => frame,
             () = &mut interrupted => return Err(Exited(130).into()),
             _ = resized.recv() => {
+                is_resize_owed = true;
+                continue;
+            }
+            // It waits its turn behind pasted input, while output flows.
+            Ok(turn) = send.reserve(), if is_resize_owed => {
                 let (columns, rows) = size();
-                send.try_send(Frame::Resize { columns, rows }).ok();
+                turn.send(Frame::Resize { columns, rows });
+                is_resize_owed = false;
                 continue;
             }
         };
