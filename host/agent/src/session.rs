@@ -37,7 +37,9 @@ async fn run(agent: &Agent, uid: Uid, mut pipe: Pipe) -> Result<()> {
         Opening::Exec { args, terminal } => {
             // A provider's own way has no shell and no terminal.
             let plain = Some(&args[..]).filter(|args| !args.is_empty() && terminal.is_none());
-            let entrance = provider.entrance(order, plain).await?.with_context(no_way)?;
+            let hint = plain.map_or(" by SSH, which a shell or a terminal needs", |_| "");
+            let entrance = provider.entrance(order, plain).await?;
+            let entrance = entrance.with_context(|| no_way() + hint)?;
             let code = entrance.run(&args, terminal, &mut pipe).await?;
             pipe.send.send(Frame::Exit(code)).await.ok();
         }
