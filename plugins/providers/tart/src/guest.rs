@@ -4,6 +4,7 @@ use shoal_sdk::agent::{Fault, Status};
 use shoal_sdk::provider::{Chunk, Error, Guest, Invocation, Result, Route, Target, Vm};
 
 use crate::cli::{self, Power};
+use crate::plan::Options;
 use crate::{Tart, address, inventory, jobs};
 
 const SSH_PORT: u16 = 22;
@@ -38,6 +39,9 @@ impl Guest for Tart {
         let is_locked_out = vm.login()?.is_some_and(|login| login.password.is_none());
         match target {
             Target::Port(SSH_PORT) if is_locked_out => Ok(None),
+            Target::Port(SSH_PORT) => {
+                tcp(vm, vm.options::<Options>()?.ssh_port.map_or(SSH_PORT, u16::from)).map(Some)
+            }
             Target::Port(port) => tcp(vm, *port).map(Some),
             Target::Exec(invocation) => exec(&inventory::name(vm), invocation).map(Some),
         }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
+use std::num::NonZeroU16;
 
 use serde::Deserialize;
 use shoal_sdk::agent::Command;
@@ -23,6 +24,8 @@ pub(crate) struct Options {
     nested: bool,
     pub(crate) suspendable: bool,
     random_serial: bool,
+    /// tart cannot set a guest up, so its SSH server is wherever the image put it.
+    pub(crate) ssh_port: Option<NonZeroU16>,
 }
 
 #[derive(Deserialize)]

@@ -36,6 +36,16 @@ fn ssh_has_no_route_for_a_login_with_no_password() {
 }
 
 #[test]
+fn ssh_is_at_port_22_unless_the_image_has_it_elsewhere() {
+    for (options, port) in [(json!({}), 22), (json!({ "ssh_port": 2222 }), 2222)] {
+        let host = Host::new();
+        let db = host.boot(mac("db").options(options));
+        let routes = [22, 80].map(|port| host.tart.route(&db, &Target::Port(port)));
+        assert_eq!(routes, [port, 80].map(|to| Ok(Some(Route::Tcp(format!("192.0.2.7:{to}"))))));
+    }
+}
+
+#[test]
 fn exec_waits_for_the_guest_agent_and_gives_no_terminal() {
     let (host, db) = (Host::new(), mac("db").build());
     let mut invocation = Invocation::new(["ls", "-t"]);
