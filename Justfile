@@ -49,7 +49,7 @@ chaos seconds="600":
 lint:
     cargo fmt --all --check
     cd plugins && cargo fmt --all --check
-    shellcheck x .ci/run scripts/* tests/guest/* tests/openstack-lab/openstack-lab
+    shellcheck x .ci/run scripts/* tests/guest/* tests/stand-ins/sshd/install tests/openstack-lab/openstack-lab
     cd tests/stand-ins/flintlock && go vet ./...
     scripts/lint-python
     scripts/lint-go cargo run --release --locked --quiet --example go_policy --

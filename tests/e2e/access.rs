@@ -1,15 +1,10 @@
 //! Scripts, commands and ports in real guests that have an SSH server. Each guest is isolated.
 
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpStream;
-use std::process::Stdio;
-
+use rustix::process::Signal;
 use serde_json::json;
+use shoal_guest::{Frame, Pipe};
 
-use crate::harness::{Cluster, Shoal, assert_has, eventually, guest_folder, text};
-
-/// Text that a shell would make much of.
-const AWKWARD: &str = "it's $(reboot) `id` \"$HOME\" \\n é";
+use crate::harness::{AWKWARD, Cluster, Terminal, assert_has, eventually, guest_folder, text};
 
 fn qemu(keys: &str) -> String {
     format!(
@@ -28,18 +23,6 @@ fn guest(name: &str, cmdline: &str, keys: &str) -> String {
     )
 }
 
-fn exec(shoal: &Shoal, flags: &str, args: &[&str], input: &[u8]) -> (Option<i32>, Vec<u8>, String) {
-    let mut command = shoal.command(&format!("exec {flags} --"));
-    command.args(args).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut child = command.spawn().unwrap();
-    let mut stdin = child.stdin.take().unwrap();
-    let output = std::thread::scope(|scope| {
-        scope.spawn(move || stdin.write_all(input));
-        child.wait_with_output().unwrap()
-    });
-    (output.status.code(), output.stdout, String::from_utf8(output.stderr).unwrap())
-}
-
 #[test]
 fn commands_shells_and_ports_reach_a_guest_through_another_agent() {
     let mut cluster = Cluster::of(&["ash"], &qemu(""));
@@ -49,35 +32,74 @@ fn commands_shells_and_ports_reach_a_guest_through_another_agent() {
     shoal.apply(&guest("vm", "ssh=yes", "login.username = 'admin'"));
     shoal.wait("vm", "ready");
 
-    let script = "printf %s \"$0\"; echo oops >&2; exit 7";
-    assert_eq!(
-        exec(&shoal, "vm", &["sh", "-c", script, AWKWARD], b""),
-        (Some(7), AWKWARD.into(), "oops\n".into())
-    );
-    let mut rng = fastrand::Rng::with_seed(1);
-    let bulk: Vec<u8> = std::iter::repeat_with(|| rng.u8(..)).take(3 << 20).collect();
-    assert!(exec(&shoal, "vm", &["cat"], &bulk) == (Some(0), bulk, String::new()));
-    assert_eq!(exec(&shoal, "vm --tty", &["stty", "size"], b"").1, b"24 80\r\n");
-    assert_eq!(exec(&shoal, "vm", &["sh", "-c", "kill -KILL $$"], b"").0, Some(137));
+    shoal.assert_runs_commands("vm");
+    assert_eq!(shoal.exec("vm --tty", &["stty", "size"], b"").1, b"24 80\r\n");
+    assert_eq!(shoal.exec("vm", &["sh", "-c", "kill -KILL $$"], b"").0, Some(137));
     assert_has(cluster.at("ash").input("echo $((6 * 7))").ok("ssh vm"), "42\n");
 
-    let mut forwarder =
-        shoal.command("port-forward vm 0:80").stdout(Stdio::piped()).spawn().unwrap();
-    let line = BufReader::new(forwarder.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-    let pages = [(); 2].map(|()| {
-        let (mut socket, mut page) =
-            (TcpStream::connect(line.split(' ').nth(1).unwrap())?, String::new());
-        socket.write_all(b"GET / HTTP/1.0\r\n\r\n")?;
-        socket.read_to_string(&mut page).map(|_| page)
-    });
-    forwarder.kill().and_then(|()| forwarder.wait()).unwrap();
-    pages.into_iter().for_each(|page| assert_has(page.unwrap(), "hello"));
+    shoal.assert_forwards_http("vm", 80);
 
     cluster.kill("ash");
     shoal.ok("wait host ash --for unreachable --timeout 2m");
     for line in ["exec vm -- true", "logs vm"] {
         shoal.fails(line, "vm is on ash, which is unreachable");
     }
+}
+
+#[tokio::test]
+async fn a_burst_of_output_larger_than_any_frame_arrives_whole() {
+    let (near, far) = tokio::io::duplex(1 << 16);
+    let (agent, mut client) =
+        (Pipe::over_websocket(near, true).await, Pipe::over_websocket(far, false).await);
+    let burst = Vec::from_iter((0..=250).cycle().take(3 << 20));
+    agent.send.send(Frame::Data(burst.clone().into())).await.unwrap();
+    drop(agent);
+    let mut arrived = Vec::new();
+    while let Some(Frame::Data(data)) = client.receive.recv().await {
+        arrived.extend(data);
+    }
+    assert!(arrived == burst, "{} bytes arrived", arrived.len());
+}
+
+#[test]
+fn ssh_hands_a_terminal_to_the_guest_and_puts_it_back() {
+    let mut cluster = Cluster::of(&["ash"], &qemu(""));
+    cluster.add("birch", "");
+    let shoal = cluster.at("birch").env("TERM", "vt220");
+    shoal.apply(&guest("vm", "ssh=yes", "login.username = 'admin'"));
+    shoal.wait("vm", "ready");
+    let mut terminal = Terminal::open(101, 37);
+    let cooked = terminal.modes();
+    let log_in = |terminal: &mut Terminal| {
+        terminal.run(shoal.command("ssh vm"));
+        terminal.expect("$ ");
+        assert!(terminal.is_raw());
+    };
+    assert!(!terminal.is_raw());
+
+    log_in(&mut terminal);
+    terminal.press("echo $TERM $(stty size)\r");
+    terminal.expect("vt220 37 101\r\n");
+    // The quotes tell what a command prints from the echo of its line.
+    terminal
+        .press("sh -c 'trap \"stty size\" WINCH; echo wait\"\"ing; while sleep 0.1; do :; done'\r");
+    terminal.expect("waiting");
+    terminal.resize(132, 50);
+    terminal.expect("50 132\r\n");
+    terminal.press("\x03");
+    terminal.expect("$ ");
+    terminal.press("echo code $?; exit 9\r");
+    terminal.expect("code 130\r\n");
+    assert_eq!((terminal.exit_code(), terminal.modes()), (Some(9), cooked.clone()));
+
+    log_in(&mut terminal);
+    terminal.signal(Signal::TERM);
+    assert_eq!((terminal.exit_code(), terminal.modes()), (Some(130), cooked.clone()));
+
+    log_in(&mut terminal);
+    cluster.kill("ash");
+    terminal.expect("error: ");
+    assert_eq!((terminal.exit_code(), terminal.modes()), (Some(1), cooked));
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use shoal_builder::{Lock, Toolchain};
 
-const PLUGINS: [&str; 3] = ["moody", "probe", "sloppy"];
+const PLUGINS: [&str; 4] = ["moody", "probe", "sloppy", "tunnel"];
 
 static BUILT: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
     let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../plugins");

@@ -2,11 +2,15 @@
 
 mod fixtures;
 mod http;
+mod outage;
 mod peer;
 mod ports;
 mod relay;
 mod run;
 mod sandbox;
+mod sessions;
+mod sshd;
+mod terminal;
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -24,6 +28,9 @@ pub(crate) use ports::Port;
 pub(crate) use relay::slow_relay;
 pub(crate) use run::{Run, Shoal, shoal};
 pub(crate) use sandbox::{in_sandbox, sh};
+pub(crate) use sessions::AWKWARD;
+pub(crate) use sshd::{PYTHON, Sshd};
+pub(crate) use terminal::Terminal;
 
 /// A host with room for sixteen VMs of the default size.
 pub(crate) const SIM: &str = "capacity = { cpu = 64, memory = '128GiB' }\n[providers.sim]\n";

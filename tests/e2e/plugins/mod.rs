@@ -4,12 +4,14 @@ mod authoring;
 mod cases;
 mod conformance;
 mod decisions;
+mod gateway;
 mod grants;
 mod misbehaviour;
 mod policies;
 mod probe;
 mod pushing;
 mod reload;
+mod routes;
 mod swapping;
 
 use std::path::{Path, PathBuf};

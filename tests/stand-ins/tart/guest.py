@@ -89,6 +89,11 @@ def boot(vm: Vm, config: dict[str, Any]) -> None:
         deed = "resumed"
     with vm.disk.open("a") as disk:
         print(deed, file=disk)
+    if vm.daemon.exists():
+        # Only this process holds the other end, so the daemon learns of its end, however it comes.
+        power, _ = os.pipe()
+        daemon = json.loads(vm.daemon.read_text())
+        subprocess.Popen(daemon["args"], env=daemon["env"], stdin=power, cwd=vm.folder)
 
 
 def save_state(vm: Vm, config: dict[str, Any], is_suspendable: bool) -> None:
@@ -178,7 +183,7 @@ def execute(args: Namespace) -> None:
         os.abort()
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     stdin = None if args.i else subprocess.DEVNULL
-    env = {"PATH": os.defpath, "TMPDIR": str(vm.folder.absolute())}
+    env = {"PATH": os.defpath, "HOME": str(vm.folder), "TMPDIR": str(vm.folder)}
     try:
         sys.exit(subprocess.call(args.command, stdin=stdin, cwd=vm.folder, env=env))
     except FileNotFoundError:

@@ -13,7 +13,7 @@ from typing import Any
 
 if "TART_HOME" not in os.environ:
     sys.exit("this stand-in needs TART_HOME, so that it never touches a real tart's VMs")
-HOME = Path(os.environ["TART_HOME"])
+HOME = Path(os.environ["TART_HOME"]).absolute()
 CONTROLS = HOME / "stand-in"
 VMS = HOME / "vms"
 CACHE = HOME / "cache" / "OCIs"
@@ -64,6 +64,7 @@ class Vm:
         self.config_file = folder / "config.json"
         self.disk = folder / "disk.img"
         self.saved_state = folder / "state.vzvmsave"
+        self.daemon = folder / "daemon.json"
         self.lease = folder / "lease"
 
     @classmethod

@@ -91,6 +91,8 @@ def download(image: dict[str, Any], target: Path) -> None:
         vm.folder.mkdir()
         size = {"cpuCount": 4, "memorySize": 8 << 30, "diskGB": 50}
         vm.save({"os": image["os"], "macAddress": IMAGE_MAC, "ecid": "the image's", **size})
+        if "daemon" in image:
+            vm.daemon.write_text(json.dumps(image["daemon"]))
         vm.disk.write_text(image["digest"] + "\n")
         target.parent.mkdir(parents=True, exist_ok=True)
         vm.folder.rename(target)

@@ -9,6 +9,7 @@ mod life;
 mod relay;
 
 use std::fs;
+use std::time::Instant;
 
 use serde_json::Value;
 
@@ -37,6 +38,7 @@ const STEPS: [(&str, Step); 9] = [
 
 #[test]
 fn the_provider_works_on_a_real_openstack() {
+    let began = Instant::now();
     let Some(lab) = Lab::start() else { return };
     std::thread::scope(|scope| {
         scope.spawn(|| {
@@ -45,7 +47,7 @@ fn the_provider_works_on_a_real_openstack() {
         });
         let mut scene = Scene::new(&lab);
         for (name, step) in STEPS {
-            println!("step: {name}");
+            println!("step: {name}, at {:.0?}", began.elapsed());
             step(&mut scene);
             scene.clear();
         }

@@ -4,8 +4,6 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::process::Command;
 
-use rustix::process::{Signal, kill_process_group};
-
 use super::mirror::disk;
 use super::{Lab, ROOM, await_console, manifest};
 use crate::harness::{Cluster, Port, assert_has, eventually, text};
@@ -104,10 +102,8 @@ fn after_its_host_restarts_a_guest_boots_the_same_disk() {
     };
     cluster.at("ash").apply(&db("running"));
     await_console(&cluster.at("ash"), "db", "began with virgin!");
-    cluster.kill("ash");
-    let [(_, group)] = cluster["ash"].jobs()[..] else { panic!("not one job") };
-    kill_process_group(group, Signal::KILL).unwrap();
-    cluster.start("ash");
+    assert_eq!(cluster["ash"].jobs().len(), 1);
+    cluster.reboot("ash");
 
     let shoal = cluster.at("ash");
     shoal.wait("db", "failed");
@@ -117,6 +113,25 @@ fn after_its_host_restarts_a_guest_boots_the_same_disk() {
     await_console(&shoal, "db", "began with written");
     assert_has(text(&shoal.wait("db", "running")["details"]["port.80"]), "127.0.0.1:");
     assert_eq!(lab.mirror.times_asked("os.img"), 1);
+}
+
+#[test]
+fn v3_a_guest_that_asks_to_be_restarted_comes_back_with_its_host() {
+    let lab = Lab::start();
+    let mut cluster = lab.cluster("ash", "");
+    let (shoal, image) = (cluster.at("ash"), lab.mirror.publish("os.img", disk("virgin!")));
+    let keys = format!(
+        "image = '{image}'\nrestart = 'on-failure'\nstartup.script = 'echo ran >>/tmp/runs'"
+    );
+    shoal.apply(&manifest("db", "ssh=yes", &keys));
+    shoal.await_script("db", 0);
+    assert_has(shoal.ok("logs db"), "began with virgin!");
+
+    cluster.reboot("ash");
+    shoal.await_script("db", 1);
+    assert_has(shoal.ok("logs db"), "began with written");
+    // The guest's /tmp is in its memory.
+    assert_eq!(shoal.ok("exec db -- cat /tmp/runs"), "ran\n");
 }
 
 #[test]
@@ -135,14 +150,18 @@ fn qemu_takes_folders_of_the_host_whatever_their_names() {
 }
 
 #[test]
-fn a_host_whose_path_is_too_long_for_a_socket_takes_only_guests_that_need_no_port() {
-    let host = "a".repeat(40);
+fn a_host_whose_path_is_too_long_for_a_socket_still_has_ports_and_the_power_button() {
+    let host = "a".repeat(60);
     let cluster = Lab::start().cluster(&host, "");
+    assert!(cluster[&host].dir.join("providers").join(&host).as_os_str().len() > 108);
     let shoal = cluster.at(&host);
-    let said = shoal.apply(&manifest("web", "", "options.qemu.ports = [80]"));
-    assert_has(said, "move the agent's directory");
-    shoal.apply(&manifest("db", "", ""));
-    shoal.wait("db", "running");
-    shoal.apply(&manifest("db", "", "power = 'stopped'"));
-    assert_has(text(&shoal.wait("db", "stopped")["message"]), "its power was cut");
+    shoal.apply(&manifest("web", "ssh=yes", "options.qemu.ports = [80]"));
+    await_console(&shoal, "web", "SSH is listening");
+    assert_has(page(&text(&shoal.wait("web", "running")["details"]["port.80"])), "hello");
+    shoal.assert_forwards_http("web", 80);
+    if cfg!(target_arch = "x86_64") {
+        shoal.ok("stop web");
+        shoal.wait("web", "stopped");
+        assert_has(shoal.ok("logs web"), "the power button was pressed");
+    }
 }

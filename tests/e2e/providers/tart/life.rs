@@ -1,6 +1,6 @@
 //! Stops, restarts and Apple's limit.
 
-use rustix::process::{Signal, kill_process_group, test_kill_process};
+use rustix::process::test_kill_process;
 
 use super::{
     LINUX, MACOS, SLOTS, await_message, failure, one_mac, running, slots_used, status, vm,
@@ -30,10 +30,7 @@ fn after_the_machine_restarts_the_same_disk_boots_again() {
     let name = running(&shoal, "db");
     let config = tart.config(&name);
 
-    cluster.kill("ash");
-    let (_, group) = cluster["ash"].jobs().into_iter().find(|(job, _)| is_first_boot(job)).unwrap();
-    kill_process_group(group, Signal::KILL).unwrap();
-    cluster.start("ash");
+    cluster.reboot("ash");
     assert_has(failure(&shoal, "db"), "as when the machine restarts");
 
     shoal.apply(&vm("db", MACOS, "power = 'stopped'"));
@@ -42,10 +39,6 @@ fn after_the_machine_restarts_the_same_disk_boots_again() {
     assert_eq!(running(&shoal, "db"), name);
     assert_eq!(tart.history(&name), ["booted", "booted"]);
     assert_eq!((tart.config(&name), tart.calls("clone").len()), (config, 1));
-}
-
-fn is_first_boot(job: &std::path::Path) -> bool {
-    job.extension().is_some_and(|boot| boot == "0")
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The tart provider, against the stand-in in `tests/stand-ins/tart`.
 
+mod access;
 mod images;
 mod life;
 mod options;

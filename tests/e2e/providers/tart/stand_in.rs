@@ -10,14 +10,11 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::{LINUX, MACOS, PLUGIN};
-use crate::harness::text;
+use crate::harness::{PYTHON, text};
 
-/// Begins with the real interpreter's folder, since a version manager's shim is slow to start.
-static PATH: LazyLock<String> = LazyLock::new(|| {
-    let script = "import os, sys; print(os.path.dirname(sys.executable), end='')";
-    let folder = Command::new("python3").args(["-c", script]).output().unwrap().stdout;
-    format!("{}:/usr/bin:/bin", String::from_utf8(folder).unwrap())
-});
+/// Begins with the real interpreter's folder.
+static PATH: LazyLock<String> =
+    LazyLock::new(|| format!("{}:/usr/bin:/bin", PYTHON.parent().unwrap().display()));
 
 /// Its guests end when it is dropped, since their folder goes.
 pub(crate) struct StandIn {

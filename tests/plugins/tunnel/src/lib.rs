@@ -1,0 +1,62 @@
+//! Runs nothing. Each VM's options say how its ports are reached.
+
+use serde::Deserialize;
+use shoal_sdk::agent::{Connection, http};
+use shoal_sdk::provider::{
+    Amount, Chunk, Description, Goal, Guest, Owned, Provider, Report, Result, Route, State, Target,
+    Vm,
+};
+
+#[derive(Deserialize)]
+struct Tunnel {}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Way {
+    /// A request to `url`, with the port added.
+    Upgrade { url: String, headers: Vec<(String, String)> },
+    /// One socket for every port, and for the console.
+    Unix(String),
+}
+
+impl Provider for Tunnel {
+    fn describe(&self) -> Result<Description> {
+        Ok(Description::new("tunnel"))
+    }
+
+    fn validate(&self, vm: &Vm) -> Result<Vec<Amount>> {
+        vm.options::<Way>().map(|_| Vec::new())
+    }
+
+    fn step(&self, _: &Vm, goal: Goal) -> Result<Report> {
+        Ok(Report::new(if goal == Goal::Running { State::Running } else { State::Absent }, ""))
+    }
+
+    fn list(&self) -> Result<Vec<Owned>> {
+        Ok(Vec::new())
+    }
+}
+
+impl Guest for Tunnel {
+    fn console(&self, vm: &Vm, cursor: Option<&str>, _: u32) -> Result<Chunk> {
+        let greeting = match (vm.options()?, cursor) {
+            (Way::Unix(path), None) => Connection::open(&path)?.read_line()?,
+            _ => None,
+        };
+        Ok(Chunk::new(greeting.unwrap_or_default(), "end"))
+    }
+
+    fn route(&self, vm: &Vm, target: &Target) -> Result<Option<Route>> {
+        let Target::Port(port) = target else { return Ok(None) };
+        Ok(Some(match vm.options()? {
+            Way::Unix(path) => Route::Unix(path),
+            Way::Upgrade { url, headers } => {
+                let mut request = http::Request::get(format!("{url}{port}"));
+                request.headers = headers;
+                Route::Upgrade(request)
+            }
+        }))
+    }
+}
+
+shoal_sdk::export_provider!(Tunnel, Guest);

@@ -1,0 +1,67 @@
+"""A guest's SSH server on loopback, which needs no account and no privilege.
+
+usage: SSHD_PASSWORD=... sshd.py PORT
+
+It lets `admin` in, and runs commands in its own folder as the user who started it. When its
+standard input closes, it and those commands end at once, as if the guest had lost its power.
+"""
+
+import asyncio
+import hmac
+import os
+import signal
+import sys
+from contextlib import suppress
+
+import asyncssh
+
+PASSWORD = os.environ["SSHD_PASSWORD"].encode()
+ENVIRONMENT = {"PATH": os.defpath, "HOME": os.getcwd(), "TMPDIR": os.getcwd(), "SHELL": "/bin/sh"}
+
+
+class Server(asyncssh.SSHServer):
+    def password_auth_supported(self) -> bool:
+        return True
+
+    def validate_password(self, username: str, password: str) -> bool:
+        return username == "admin" and hmac.compare_digest(password.encode(), PASSWORD)
+
+
+async def copy(
+    source: asyncio.StreamReader | asyncssh.SSHReader[bytes],
+    sink: asyncio.StreamWriter | asyncssh.SSHWriter[bytes],
+) -> None:
+    # Either side may go first.
+    with suppress(OSError, asyncssh.Error):
+        while data := await source.read(1 << 15):
+            sink.write(data)
+            await sink.drain()
+
+
+async def serve(session: asyncssh.SSHServerProcess[bytes]) -> None:
+    pipe = asyncio.subprocess.PIPE
+    child = await asyncio.create_subprocess_shell(
+        session.command or "sh", stdin=pipe, stdout=pipe, stderr=pipe, env=ENVIRONMENT
+    )
+    feeding = asyncio.create_task(copy(session.stdin, child.stdin))
+    feeding.add_done_callback(lambda _: child.stdin.close())
+    await asyncio.gather(copy(child.stdout, session.stdout), copy(child.stderr, session.stderr))
+    code = await child.wait()
+    feeding.cancel()
+    if code < 0:
+        session.exit_with_signal(signal.Signals(-code).name.removeprefix("SIG"))
+    else:
+        session.exit(code)
+
+
+async def main(port: int) -> None:
+    os.setpgid(0, 0)
+    keys = [asyncssh.generate_private_key("ssh-ed25519")]
+    await asyncssh.create_server(
+        Server, "127.0.0.1", port, server_host_keys=keys, process_factory=serve, encoding=None
+    )
+    await asyncio.to_thread(os.read, 0, 1)
+    os.killpg(0, signal.SIGKILL)
+
+
+asyncio.run(main(int(sys.argv[1])))
