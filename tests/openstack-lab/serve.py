@@ -1,5 +1,6 @@
 """Creates one OpenStack service's database and serves its API. Runs in the lab's folder."""
 
+import gc
 import importlib
 import os
 import runpy
@@ -30,6 +31,14 @@ def stay_on_loopback() -> None:
 
     netutils.get_my_ipv4 = lambda: "127.0.0.1"
     netutils.get_my_ipv6 = lambda: "::1"
+
+
+def reuse_short_tokens() -> None:
+    """A service renews a token that has two minutes left, so with short ones, at every call."""
+    from keystoneauth1.identity.base import BaseIdentityPlugin as Login
+
+    half_life = int(os.environ["LAB_TOKEN_TTL"]) // 2
+    Login.MIN_TOKEN_LIFE_SECONDS = min(Login.MIN_TOKEN_LIFE_SECONDS, half_life)
 
 
 def share_sqlite_between_threads() -> None:
@@ -145,10 +154,13 @@ def start_nova_workers() -> None:
 def main(service: str) -> None:
     from cheroot import wsgi
 
+    # The services are mostly lasting objects, which each collection would walk again.
+    gc.set_threshold(100_000)
     os.environ[f"OS_{service.upper()}_CONFIG_DIR"] = os.path.abspath("etc")
     sys.path.append(os.path.abspath("plugins"))
     stay_on_loopback()
     module = globals()[service]()
+    reuse_short_tokens()
     share_sqlite_between_threads()
     application = importlib.import_module(module).application
     if service == "nova":
