@@ -2,7 +2,6 @@
 
 import json
 import os
-import random
 import shutil
 import signal
 import sys
@@ -54,7 +53,7 @@ def configure(args: Namespace) -> None:
     if args.random_mac:
         config["macAddress"] = random_mac()
     if args.random_serial and config["os"] == "darwin":
-        config["ecid"] = random.randbytes(8).hex()
+        config["ecid"] = os.urandom(8).hex()
     vm.save(config)
     if args.disk_size is not None:
         if args.disk_size < config["diskGB"]:

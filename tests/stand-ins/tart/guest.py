@@ -1,14 +1,15 @@
-"""`run`, and the commands that reach the VM that it runs."""
+"""`run`, and the commands that reach the VM that it runs.
+
+Every call loads this, so slow modules are imported where they are used.
+"""
 
 import json
 import os
 import signal
-import subprocess
 import sys
 import time
 from argparse import Namespace
 from contextlib import suppress
-from ipaddress import IPv4Network
 from typing import Any
 
 from home import HOME, Refusal, Vm, control, folder_lock
@@ -36,6 +37,8 @@ def network_of(args: Namespace) -> str:
         raise Refusal(f"Error: {flags} are mutually exclusive\nUsage: tart run", 64)
     if control("no-softnet") is not None:
         raise Refusal('Error: InitializationFailed(why: "softnet not found in PATH")')
+    from ipaddress import IPv4Network
+
     try:
         for text in lists:
             for network in text.split(","):
@@ -90,6 +93,8 @@ def boot(vm: Vm, config: dict[str, Any]) -> None:
     with vm.disk.open("a") as disk:
         print(deed, file=disk)
     if vm.daemon.exists():
+        import subprocess
+
         # Only this process holds the other end, so the daemon learns of its end, however it comes.
         power, _ = os.pipe()
         daemon = json.loads(vm.daemon.read_text())
@@ -172,6 +177,8 @@ def ip(args: Namespace) -> None:
 
 
 def execute(args: Namespace) -> None:
+    import subprocess
+
     if not args.command:
         raise Refusal("Error: Missing expected argument '<command> ...'\nUsage: tart exec", 64)
     vm = Vm.open(args.name)

@@ -3,7 +3,6 @@
 import fcntl
 import json
 import os
-import random
 import struct
 import sys
 from collections.abc import Iterator
@@ -36,7 +35,7 @@ def control(name: str) -> str | None:
 
 
 def random_mac() -> str:
-    return "02:" + random.randbytes(5).hex(":")
+    return "02:" + os.urandom(5).hex(":")
 
 
 @contextmanager

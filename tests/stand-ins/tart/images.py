@@ -4,9 +4,10 @@ import json
 import os
 import re
 import shutil
-import tempfile
 import time
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -75,9 +76,14 @@ def look_up(remote: Remote, insecure: bool) -> dict[str, Any]:
     return image
 
 
-def staging() -> tempfile.TemporaryDirectory[str]:
-    (HOME / "tmp").mkdir(exist_ok=True)
-    return tempfile.TemporaryDirectory(dir=HOME / "tmp")
+@contextmanager
+def staging() -> Iterator[Path]:
+    folder = HOME / "tmp" / os.urandom(8).hex()
+    try:
+        folder.mkdir(parents=True)
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def download(image: dict[str, Any], target: Path) -> None:
@@ -87,7 +93,7 @@ def download(image: dict[str, Any], target: Path) -> None:
         while control("hold-pulls") is not None:
             time.sleep(0.05)
         print(f"{redraw}100%")
-        vm = Vm(Path(folder, "image"))
+        vm = Vm(folder / "image")
         vm.folder.mkdir()
         size = {"cpuCount": 4, "memorySize": 8 << 30, "diskGB": 50}
         vm.save({"os": image["os"], "macAddress": IMAGE_MAC, "ecid": "the image's", **size})
@@ -132,7 +138,7 @@ def clone(args: Namespace) -> None:
         fetch(remote, args.insecure)
     source = Vm(remote.folder()) if remote else Vm.open(args.name)
     with staging() as folder, folder_lock(HOME):
-        copy, config = Vm(Path(folder, "copy")), source.config()
+        copy, config = Vm(folder / "copy"), source.config()
         shutil.copytree(source.folder, copy.folder, ignore=shutil.ignore_patterns("lease"))
         is_taken = any(vm.config()["macAddress"] == config["macAddress"] for vm in Vm.all())
         if is_taken and source.state() != "suspended":
