@@ -4,7 +4,9 @@ use rustix::process::Signal;
 use serde_json::json;
 use shoal_guest::{Frame, Pipe};
 
-use crate::harness::{AWKWARD, Cluster, Terminal, assert_has, eventually, guest_folder, text};
+use crate::harness::{
+    AWKWARD, Cluster, QUICK_BOOT, Terminal, assert_has, eventually, guest_folder, text,
+};
 
 fn qemu(keys: &str) -> String {
     format!(
@@ -19,7 +21,7 @@ fn qemu(keys: &str) -> String {
 fn guest(name: &str, cmdline: &str, keys: &str) -> String {
     format!(
         "[[vm]]\nname = '{name}'\noptions.qemu = {{ kernel = 'vmlinuz', initrd = 'initrd', \
-         kernel_cmdline = 'quiet {cmdline}', isolated = true }}\n{keys}\n"
+         kernel_cmdline = '{QUICK_BOOT} {cmdline}', isolated = true }}\n{keys}\n"
     )
 }
 

@@ -5,7 +5,9 @@ use std::process::Stdio;
 
 use rustix::process::{Signal, kill_process, kill_process_group, test_kill_process_group};
 
-use crate::harness::{Cluster, Shoal, assert_has, eventually, guest_folder, shoal, text};
+use crate::harness::{
+    Cluster, QUICK_BOOT, Shoal, assert_has, eventually, guest_folder, shoal, text,
+};
 
 const PROGRAM: &str =
     if cfg!(target_arch = "aarch64") { "qemu-system-aarch64" } else { "qemu-system-x86_64" };
@@ -22,7 +24,7 @@ fn qemu() -> String {
 fn guest(name: &str, cmdline: &str, keys: &str) -> String {
     format!(
         "[[vm]]\nname = '{name}'\n{keys}\noptions.qemu = {{ kernel = 'vmlinuz', initrd = 'initrd', \
-         kernel_cmdline = 'quiet guest={name} {cmdline}', isolated = true }}\n"
+         kernel_cmdline = '{QUICK_BOOT} guest={name} {cmdline}', isolated = true }}\n"
     )
 }
 

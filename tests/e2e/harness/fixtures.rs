@@ -23,6 +23,9 @@ pub(crate) fn plugin(name: &str) -> &'static [u8] {
     &BUILT[PLUGINS.iter().position(|known| *known == name).unwrap()]
 }
 
+/// For the guest's kernel, whose self-tests and hardening are slow when emulated.
+pub(crate) const QUICK_BOOT: &str = "quiet cryptomgr.notests mitigations=off";
+
 /// The folder with `vmlinuz` and `initrd`.
 pub(crate) fn guest_folder() -> String {
     std::env::var("SHOAL_GUEST")

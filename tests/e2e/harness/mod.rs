@@ -21,7 +21,7 @@ use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use serde_json::Value;
 use tempfile::TempDir;
 
-pub(crate) use fixtures::{guest_folder, plugin};
+pub(crate) use fixtures::{QUICK_BOOT, guest_folder, plugin};
 pub(crate) use http::{Reply, serve_http};
 pub(crate) use peer::{PeerLink, connect};
 pub(crate) use ports::Port;
@@ -48,7 +48,9 @@ pub(crate) fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> 
             return value;
         }
         assert!(began.elapsed() < Duration::from_secs(120), "this never happened: {what}");
-        std::thread::sleep(Duration::from_millis(40));
+        // Most looks start a process, so a long wait would take a core from what it waits for.
+        let [least, most] = [40, 200].map(Duration::from_millis);
+        std::thread::sleep((began.elapsed() / 10).clamp(least, most));
     }
 }
 

@@ -4,7 +4,7 @@ mod guests;
 mod images;
 mod mirror;
 
-use crate::harness::{Cluster, Shoal, assert_has, eventually, guest_folder, shoal};
+use crate::harness::{Cluster, QUICK_BOOT, Shoal, assert_has, eventually, guest_folder, shoal};
 use mirror::Mirror;
 
 const PLUGIN: &str = "qemu";
@@ -51,7 +51,7 @@ impl Lab {
 fn guest(cmdline: &str) -> String {
     format!(
         "cpu = 1\nmemory = '128MiB'\noptions.qemu.kernel = 'vmlinuz'\noptions.qemu.initrd = 'initrd'\n\
-         options.qemu.kernel_cmdline = 'quiet {cmdline}'\noptions.qemu.isolated = true\n"
+         options.qemu.kernel_cmdline = '{QUICK_BOOT} {cmdline}'\noptions.qemu.isolated = true\n"
     )
 }
 
