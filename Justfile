@@ -6,6 +6,8 @@ sim := "cargo run --release --locked --quiet --package shoal-sim --"
 export CARGO_BUILD_BUILD_DIR := cache / "build"
 export SHOAL_PLUGIN_BUILD_DIR := cache / "build/plugins"
 export SHOAL_GUEST := cache / "guest"
+# End-to-end tests wait for about half of their time, so one for each core leaves cores idle.
+export RUST_TEST_THREADS := env_var_or_default("RUST_TEST_THREADS", `echo $(($(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN) + 2))`)
 export SHOAL_COMMIT := `git rev-parse --short=12 HEAD 2>/dev/null || true`
 
 # List the recipes
