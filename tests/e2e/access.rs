@@ -140,6 +140,10 @@ fn a_script_s_outcome_decides_the_vm_s() {
     let vms = [
         ("fails", "script = \"echo sesame\\nfalse\\necho never\", then = 'delete'"),
         ("goes", "script = \"#!/bin/sh\\nfalse\\ntrue\", then = 'delete'"),
+        (
+            "serves",
+            "script = 'echo $PATH; while echo tick; do date >>/tmp/ticks; sleep 1; done &', env.PATH = '/opt:/bin'",
+        ),
         ("unhooked", "script = 'true', env_from = 'broken'"),
     ];
     shoal.apply(
@@ -154,6 +158,12 @@ fn a_script_s_outcome_decides_the_vm_s() {
     );
     assert_eq!(shoal.ok("logs fails --only script"), "sesame\n");
     assert_eq!(shoal.ok("exec fails -- echo still up"), "still up\n");
+    // What it left running outlives it, and goes on writing.
+    shoal.await_script("serves", 0);
+    assert!(shoal.ok("logs serves --only script").starts_with("/opt:/bin\n"));
+    let ticks = || shoal.ok("exec serves -- cat /tmp/ticks").lines().count();
+    let before = ticks();
+    eventually("it ticks on", || (ticks() > before + 3).then_some(()));
     shoal.ok("wait vm goes --for deleted --timeout 2m");
     shoal.ok("wait vm goes --for succeeded");
     assert_has(text(&shoal.wait("unhooked", "failed")["message"]), "the hook broken failed");

@@ -19,6 +19,8 @@ use crate::run::Agent;
 use crate::session;
 
 const FOLLOW_GAP: Duration = Duration::from_millis(250);
+/// A cloud sends its whole log at each read.
+const LONGEST_FOLLOW_GAP: Duration = Duration::from_secs(2);
 /// Above a provider's deadline for one read. A quiet console still sends empty pieces.
 const FRAME_PATIENCE: Duration = Duration::from_secs(15);
 const SCRIPT_BYTES: u32 = 64 << 10;
@@ -56,6 +58,8 @@ enum Source {
 struct Cursor {
     console: Option<String>,
     script: (String, u64),
+    /// The last pause, while nothing comes.
+    gap: Duration,
 }
 
 /// Pieces of output. With `follow`, it ends when the guest does.
@@ -76,6 +80,8 @@ pub(crate) fn local(agent: Arc<Agent>, uid: Uid, Wanted { follow, only }: Wanted
                 {
                     Ok(chunk) => (data, cursor.console) = (chunk.data, Some(chunk.cursor)),
                     Err(ProviderError::Invalid(_)) if reads_script => {}
+                    Err(ProviderError::TryAgain(_))
+                        if follow && (reads_script || cursor.console.is_some()) => {}
                     Err(ProviderError::TryAgain(cause)) => {
                         return Err(NodeError::Unavailable(cause));
                     }
@@ -96,7 +102,10 @@ pub(crate) fn local(agent: Arc<Agent>, uid: Uid, Wanted { follow, only }: Wanted
                 if !follow || tenancy.ended {
                     return Ok(None);
                 }
-                tokio::time::sleep(FOLLOW_GAP).await;
+                cursor.gap = (cursor.gap * 5 / 4).clamp(FOLLOW_GAP, LONGEST_FOLLOW_GAP);
+                tokio::time::sleep(cursor.gap).await;
+            } else {
+                cursor.gap = Duration::ZERO;
             }
             Ok(Some((data.into(), cursor)))
         }

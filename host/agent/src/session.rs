@@ -14,7 +14,11 @@ const OPENING_PATIENCE: Duration = Duration::from_secs(15);
 
 pub(crate) async fn serve(agent: Arc<Agent>, uid: Uid, pipe: Pipe) {
     let send = pipe.send.clone();
-    if let Err(error) = run(&agent, uid, pipe).await {
+    let outcome = tokio::select! {
+        outcome = run(&agent, uid, pipe) => outcome,
+        () = send.closed() => return,
+    };
+    if let Err(error) = outcome {
         send.send(Frame::Failed(format!("{error:#}"))).await.ok();
     }
 }

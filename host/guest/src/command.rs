@@ -9,6 +9,7 @@ use shoal_runtime::Route;
 use tokio::io::AsyncWriteExt;
 
 use crate::pipe::pump;
+use crate::ssh::Until;
 use crate::{Credentials, Frame, Pipe, Terminal, ssh};
 
 #[derive(Serialize, Deserialize)]
@@ -44,14 +45,18 @@ impl Entrance {
     ) -> Result<i32> {
         match self {
             Self::Ssh(route, credentials) => {
-                ssh::run(&credentials.log_in(route).await?, args, terminal, pipe).await
+                ssh::run(&credentials.log_in(route).await?, args, terminal, Until::Closed, pipe)
+                    .await
             }
             Self::Program(route) => run_program(route, pipe).await,
         }
     }
 }
 
-pub(crate) async fn run_program(route: &Route, Pipe { send, receive }: &mut Pipe) -> Result<i32> {
+pub(crate) async fn run_program(
+    route: &Route,
+    Pipe { send, receive, .. }: &mut Pipe,
+) -> Result<i32> {
     let mut child = route.spawn(Stdio::piped())?;
     let (mut stdin, streams) = (child.stdin.take(), child.stdout.take().zip(child.stderr.take()));
     let (stdout, stderr) = streams.context("the program has no output")?;
@@ -65,7 +70,7 @@ pub(crate) async fn run_program(route: &Route, Pipe { send, receive }: &mut Pipe
         }
     };
     let output = async {
-        tokio::join!(pump(stdout, send, Frame::Data), pump(stderr, send, Frame::Errors));
+        _ = tokio::join!(pump(stdout, send, Frame::Data), pump(stderr, send, Frame::Errors));
         let status = child.wait().await?;
         Ok(status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)))
     };

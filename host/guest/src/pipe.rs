@@ -1,11 +1,16 @@
 //! The frames of a session, between the command line, any agents on the way, and the guest's host.
 
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
 use bytes::{Buf, Bytes};
 use futures::future::ready;
 use futures::{Sink, SinkExt, Stream, StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::sync::mpsc;
+use tokio::sync::{Notify, mpsc};
+use tokio::time::timeout;
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::handshake::{client::generate_key, derive_accept_key};
 use tokio_tungstenite::tungstenite::protocol::{Message, Role, WebSocketConfig};
@@ -13,6 +18,9 @@ use tokio_tungstenite::tungstenite::protocol::{Message, Role, WebSocketConfig};
 const WAITING_FRAMES: usize = 4;
 const DATA_BYTES: usize = 32 << 10;
 const FRAME_BYTES: usize = 1 << 20;
+/// Only a write shows that the far end has gone, so a quiet pipe sends empty data this often.
+const PULSE_GAP: Duration = Duration::from_secs(5);
+const LINGER: Duration = Duration::from_secs(30);
 
 const DATA: u8 = 0;
 const ERRORS: u8 = 1;
@@ -87,6 +95,8 @@ impl Frame {
 pub struct Pipe {
     pub send: mpsc::Sender<Frame>,
     pub receive: mpsc::Receiver<Frame>,
+    /// Drops its transport, with whatever has yet to be sent.
+    cut: Arc<Notify>,
 }
 
 pub fn request_key() -> String {
@@ -101,7 +111,8 @@ impl Pipe {
     pub fn pair() -> (Self, Self) {
         let ((near, from_near), (far, from_far)) =
             (mpsc::channel(WAITING_FRAMES), mpsc::channel(WAITING_FRAMES));
-        (Self { send: near, receive: from_far }, Self { send: far, receive: from_near })
+        let end = |send, receive| Self { send, receive, cut: Arc::default() };
+        (end(near, from_far), end(far, from_near))
     }
 
     /// The transport is closed once this end is dropped and its frames are sent.
@@ -111,30 +122,40 @@ impl Pipe {
         B: Into<Bytes> + Send,
         E: Send,
     {
-        let ((mut sink, mut stream), (ours, Self { send, mut receive })) =
+        let ((mut sink, mut stream), (ours, Self { send, mut receive, .. })) =
             (transport.split(), Self::pair());
         let outward = async move {
-            while let Some(frame) = receive.recv().await {
-                for piece in frame.encode() {
+            loop {
+                let pieces = match timeout(PULSE_GAP, receive.recv()).await {
+                    Ok(Some(frame)) => frame.encode(),
+                    Ok(None) => return sink.close().await.ok(),
+                    Err(_) => vec![Bytes::from_static(&[DATA])],
+                };
+                for piece in pieces {
                     sink.send(piece).await.ok()?;
                 }
             }
-            sink.close().await.ok()
         };
         let inward = async move {
             let next = async {
                 while let Some(Ok(bytes)) = stream.next().await {
-                    // Read on even if nobody listens, or unread data would reset what we last sent.
-                    send.send(Frame::decode(bytes.into())).await.ok();
+                    match Frame::decode(bytes.into()) {
+                        Frame::Data(data) if data.is_empty() => {}
+                        // Read on even if nobody listens, or unread data would reset what we last sent.
+                        frame => drop(send.send(frame).await),
+                    }
                 }
             };
             let linger = async {
                 send.closed().await;
-                tokio::time::sleep(std::time::Duration::from_secs(30)).await;
+                tokio::time::sleep(LINGER).await;
             };
             tokio::select! { () = next => {}, () = linger => {} }
         };
-        tokio::spawn(async move { tokio::join!(outward, inward) });
+        let cut = ours.cut.clone();
+        tokio::spawn(async move {
+            tokio::select! { _ = async { tokio::join!(outward, inward) } => {}, () = cut.notified() => {} }
+        });
         ours
     }
 
@@ -155,7 +176,7 @@ impl Pipe {
         }))
     }
 
-    /// Passes frames both ways, until either end goes.
+    /// Passes frames between a client and the far end, until either goes.
     pub async fn splice(self, far: Self) {
         let pass = async |mut from: mpsc::Receiver<Frame>, to: mpsc::Sender<Frame>| {
             while let Some(frame) = from.recv().await {
@@ -163,32 +184,49 @@ impl Pipe {
                 to.send(frame).await.ok();
             }
         };
+        let client = self.send.clone();
         tokio::select! {
+            // Its input may be waiting for a guest that never reads it.
+            () = client.closed() => far.cut.notify_one(),
             () = pass(self.receive, far.send) => {}
             () = pass(far.receive, self.send) => {}
         }
     }
 
-    /// Joins a byte stream to it, and returns the cause if the far end gave one.
+    /// Joins a byte stream to it. Returns the cause, if what came from the far end is not whole.
     pub async fn carry(self, stream: impl AsyncRead + AsyncWrite) -> Option<String> {
-        let ((reader, mut writer), Self { send, mut receive }) = (tokio::io::split(stream), self);
+        let ((reader, mut writer), Self { send, mut receive, .. }) =
+            (tokio::io::split(stream), self);
         let outward = async {
-            pump(reader, &send, Frame::Data).await;
-            send.send(Frame::Eof {}).await
+            let last = pump(reader, &send, Frame::Data).await;
+            send.send(
+                last.map_or_else(|error| Frame::Failed(error.to_string()), |()| Frame::Eof {}),
+            )
+            .await
+            .ok();
         };
+        let has_ended = Notify::new();
         let inward = async {
-            loop {
-                match receive.recv().await.ok_or(None)? {
-                    Frame::Data(data) => writer.write_all(&data).await.map_err(|_| None)?,
-                    Frame::Eof {} => return writer.shutdown().await.map_err(|_| None),
-                    Frame::Failed(cause) => return Err(Some(cause)),
+            let mut is_whole = false;
+            while let Some(frame) = receive.recv().await {
+                match frame {
+                    Frame::Data(data) => writer.write_all(&data).await.ok()?,
+                    Frame::Eof {} => {
+                        is_whole = writer.shutdown().await.ok().map(|()| true)?;
+                        has_ended.notify_one();
+                    }
+                    Frame::Failed(cause) => return Some(cause),
                     _ => {}
                 }
             }
+            (!is_whole)
+                .then(|| "it was cut off, because an agent on its way stopped answering".into())
         };
-        // What has come is delivered even if nothing more can be sent.
-        tokio::try_join!(inward, async { Ok(outward.await.is_ok()) })
-            .map_or_else(|cause| cause, |_: ((), bool)| None)
+        tokio::select! {
+            cause = inward => cause,
+            // What has come is delivered even if nothing more can be sent.
+            _ = async { tokio::join!(outward, has_ended.notified()) } => None,
+        }
     }
 }
 
@@ -197,9 +235,10 @@ pub(crate) async fn pump(
     reader: impl AsyncRead,
     to: &mpsc::Sender<Frame>,
     wrap: fn(Bytes) -> Frame,
-) {
+) -> io::Result<()> {
     let (mut reader, mut buffer) = (std::pin::pin!(reader), vec![0; DATA_BYTES]);
-    while let Ok(length @ 1..) = reader.read(&mut buffer).await
+    while let length @ 1.. = reader.read(&mut buffer).await?
         && to.send(wrap(Bytes::copy_from_slice(&buffer[..length]))).await.is_ok()
     {}
+    Ok(())
 }

@@ -14,7 +14,7 @@ use shoal_model::life::{Secret, is_variable};
 use shoal_model::{Name, clip};
 
 use crate::command::run_program;
-use crate::ssh::quote;
+use crate::ssh::{Until, quote};
 use crate::{Entrance, Frame, Pipe, ssh};
 
 /// The helper's name for this work.
@@ -61,7 +61,7 @@ impl Script {
                     .with_context(|| format!("the hook {name} failed"))?,
             );
         }
-        let (Pipe { send, mut receive }, mut far) = Pipe::pair();
+        let (Pipe { send, mut receive, .. }, mut far) = Pipe::pair();
         send.send(Frame::Data(program(&self.text, &env).into())).await?;
         send.send(Frame::Eof {}).await?;
         let run = async move {
@@ -77,7 +77,7 @@ impl Script {
                     session = credentials.log_in(route).await;
                 }
             }
-            ssh::run(&session?, &SHELL.map(String::from), None, &mut far).await
+            ssh::run(&session?, &SHELL.map(String::from), None, Until::Exited, &mut far).await
         };
         let print = async {
             while let Some(Frame::Data(data) | Frame::Errors(data)) = receive.recv().await {
@@ -90,16 +90,27 @@ impl Script {
 }
 
 /// One block, which the shell reads whole before it runs any, so nothing can eat the rest.
+///
+/// A login shell runs the script, so that it finds the programs that its user would. Variables
+/// reach that on descriptor 9, after its profile. The output goes through a relay, which drains it
+/// once we have gone, so that a server which the script left running is not killed by writing.
 fn program(script: &str, env: &BTreeMap<String, String>) -> String {
     let exports: String =
         env.iter().map(|(name, value)| format!("export {name}={}\n", quote(value))).collect();
-    // By a login shell, so that the script finds the programs that its user would.
     let start = if script.starts_with("#!") { r#"exec "$0""# } else { r#"set -e; . "$0""# };
+    let (script, exports) = (quote(script), quote(&exports));
     format!(
-        "{{\nshoal_script=$(mktemp) || exit\ntrap 'rm -f \"$shoal_script\"' EXIT\n\
-         printf '%s\\n' {} >\"$shoal_script\" && chmod 700 \"$shoal_script\" || exit\n\
-         (\n{exports}exec \"${{SHELL:-/bin/sh}}\" -l -c '{start}' \"$shoal_script\"\n)\nexit\n}} </dev/null 2>&1\n",
-        quote(script)
+        r#"{{
+shoal_script=$(mktemp) && shoal_code=$(mktemp) || exit
+trap 'rm -f "$shoal_script" "$shoal_code"' EXIT
+printf '%s\n' {script} >"$shoal_script" && chmod 700 "$shoal_script" || exit
+{{
+printf '%s' {exports} | "${{SHELL:-/bin/sh}}" -l -c 'eval "$(cat <&9)"; exec 9<&-; {start}' "$shoal_script" 9<&0 </dev/null
+echo $? >"$shoal_code"
+}} 2>&1 | {{ exec 9<&0; {{ cat || cat >/dev/null; }} <&9 2>/dev/null & }}
+exit "$(cat "$shoal_code")"
+}} </dev/null 2>&1
+"#
     )
 }
 

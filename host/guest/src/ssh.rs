@@ -1,7 +1,7 @@
 //! An SSH client for one command.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
 use russh::client::{Config, Handle, Handler, connect_stream};
@@ -17,6 +17,17 @@ use crate::{Frame, Pipe, Terminal};
 /// An emulated guest makes its host key at the first connection.
 const LOGIN_PATIENCE: Duration = Duration::from_secs(20);
 const KEEPALIVE: Duration = Duration::from_secs(15);
+/// The exit status can overtake the last output. That is waited for while it flows, but only so long.
+const LAST_WORDS_GAP: Duration = Duration::from_secs(2);
+const LAST_WORDS_PATIENCE: Duration = Duration::from_secs(15);
+
+/// When a command is over.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Until {
+    /// When all that it started have closed its output, as with `ssh`.
+    Closed,
+    Exited,
+}
 
 #[derive(Serialize, Deserialize)]
 pub struct Credentials {
@@ -90,6 +101,7 @@ pub(crate) async fn run(
     session: &Handle<AnyHost>,
     args: &[String],
     terminal: Option<Terminal>,
+    until: Until,
     pipe: &mut Pipe,
 ) -> Result<i32> {
     let (mut from_guest, to_guest) = session.channel_open_session().await?.split();
@@ -116,8 +128,21 @@ pub(crate) async fn run(
         }
     };
     let output = async {
-        let mut code = None;
-        while let Some(message) = from_guest.wait().await {
+        let (mut code, mut exited_at) = (None, None);
+        loop {
+            let message = match code.filter(|_| until == Until::Exited) {
+                None => from_guest.wait().await,
+                Some(_)
+                    if exited_at.get_or_insert_with(Instant::now).elapsed()
+                        > LAST_WORDS_PATIENCE =>
+                {
+                    None
+                }
+                Some(_) => {
+                    tokio::time::timeout(LAST_WORDS_GAP, from_guest.wait()).await.ok().flatten()
+                }
+            };
+            let Some(message) = message else { break };
             match message {
                 ChannelMsg::Data { data } => pipe.send.send(Frame::Data(data)).await?,
                 ChannelMsg::ExtendedData { data, .. } => {

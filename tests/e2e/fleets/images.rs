@@ -13,7 +13,7 @@ fn each_host_gets_its_own_reference_and_one_with_none_is_passed_over() {
     );
     assert_eq!(
         shoal.ok("image pull base:1"),
-        "ash (sim) has any\nfar (far) has any\nnear (near) has near-only\n"
+        "ash (sim) has any\nfar (sim) has any\nnear (sim) has near-only\n"
     );
     assert_eq!(shoal.json("image pull base:2")["hosts"][0]["image_fqn"], "far-only");
     shoal.fails("image pull base:2 --host ash", "ash has no provider that can pull base:2");

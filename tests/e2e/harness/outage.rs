@@ -23,7 +23,9 @@ fn group_of(job: &Path) -> Option<Pid> {
 impl Cluster {
     /// Ends the agent and all that it started, none of which sees another end, and starts it again.
     pub(crate) fn reboot(&mut self, name: &str) {
-        self.kill(name);
+        if self[name].process.is_some() {
+            self.kill(name);
+        }
         eventually("the host's jobs end", || {
             let jobs = live_jobs(&self[name].dir);
             let groups = Vec::from_iter(jobs.iter().filter_map(|job| group_of(job)));

@@ -45,7 +45,7 @@ pub(super) async fn exec(
             (size(), std::env::var("TERM").unwrap_or_else(|_| "xterm".into()));
         Terminal { term, columns, rows }
     });
-    let Pipe { send, mut receive } =
+    let Pipe { send, mut receive, .. } =
         open(&Fleet::connect(global)?, vm, Opening::Exec { args, terminal }).await?;
     // Caught first, so that the terminal is always put back.
     let mut interrupted = std::pin::pin!(interruption()?);
@@ -106,14 +106,19 @@ pub(super) async fn port_forward(
     print(format!("forwarding {} to port {remote} of {vm}", listener.local_addr()?))?;
     let serve = async {
         loop {
-            let ((socket, _), fleet, vm) = (listener.accept().await?, fleet.clone(), vm.clone());
+            let ((mut socket, _), fleet, vm) =
+                (listener.accept().await?, fleet.clone(), vm.clone());
             socket.set_nodelay(true).ok();
             tokio::task::spawn_local(async move {
                 let fault = match open(&fleet, &vm, Opening::Port(remote)).await {
-                    Ok(pipe) => pipe.carry(socket).await,
+                    Ok(pipe) => pipe.carry(&mut socket).await,
                     Err(error) => Some(format!("{error:#}")),
                 };
-                fault.into_iter().for_each(|fault| note(format!("a connection failed: {fault}")));
+                if let Some(fault) = fault {
+                    note(format!("a connection failed: {fault}"));
+                    // A reset, so that a part is not taken for the whole.
+                    socket.set_zero_linger().ok();
+                }
             });
         }
     };

@@ -117,7 +117,7 @@ impl Node {
         if let Some(provider) = provider.filter(|_| {
             goal == Goal::Running && holding.held.phase == Phase::Running && holding.awaits_guest()
         }) {
-            let reach = provider.visit(&holding.order(uid), &holding.held.reach).await;
+            let reach = provider.visit(&holding.order_to_visit(uid), &holding.held.reach).await;
             holding.note_reach(reach, self.now());
             self.save(uid, &holding, &mut wish, memory).await?;
             let soon = if holding.awaits_guest() { VISIT_GAP } else { SHORTEST_PAUSE };

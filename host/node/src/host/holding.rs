@@ -26,6 +26,8 @@ pub(super) struct Holding {
     pub(super) needs_group: bool,
     /// The provider had no room after all, so the VM is being removed in order to be refused.
     pub(super) giving_up: Option<String>,
+    /// Its script has begun in some boot.
+    pub(super) has_scripted: bool,
     /// How many boots in a row have ended early.
     pub(super) setbacks: u64,
     /// When its back-off ends.
@@ -179,9 +181,20 @@ impl Node {
             started_at: None,
             ready_changed_at: now,
         };
-        let (power, (giving_up, setbacks, boot_at)) = (spec.power, Default::default());
-        let mut holding =
-            Holding { host, power, needs_group, spec, options, held, giving_up, setbacks, boot_at };
+        let (power, (giving_up, has_scripted, setbacks, boot_at)) =
+            (spec.power, Default::default());
+        let mut holding = Holding {
+            host,
+            power,
+            needs_group,
+            spec,
+            options,
+            held,
+            giving_up,
+            has_scripted,
+            setbacks,
+            boot_at,
+        };
         holding.begin_boot();
         holding
     }

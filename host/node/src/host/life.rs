@@ -6,6 +6,7 @@ use std::time::Duration;
 use shoal_cluster::kinds::Deletion;
 use shoal_cluster::{Record, Write};
 use shoal_model::life::{Reach, Restart, Then};
+use shoal_model::provider::Order;
 use shoal_model::{Phase, Power, Subject, Timestamp, Uid, format_duration};
 use shoal_placement::backoff;
 
@@ -34,6 +35,16 @@ impl Holding {
         matches!(self.held.reach, Reach::Waiting(_) | Reach::ScriptRuns)
     }
 
+    /// A guest that was resumed is the one in which the script has run already.
+    pub(super) fn order_to_visit(&self, uid: Uid) -> Order {
+        let mut order = self.order(uid);
+        let is_resumed = self.held.details.get("resumed").is_some_and(|value| value == "true");
+        if is_resumed && self.has_scripted && self.held.reach != Reach::ScriptRuns {
+            Arc::make_mut(&mut order.spec).startup = None;
+        }
+        order
+    }
+
     /// What is to become of it, now that its script has returned 0.
     pub(super) fn sequel(&self) -> Then {
         let startup = self.spec.startup.as_ref().filter(|_| self.held.exit_code == Some(0));
@@ -57,6 +68,7 @@ impl Holding {
                 self.held.ended = true;
             }
         }
+        self.has_scripted |= matches!(reach, Reach::ScriptRuns | Reach::ScriptEnded { .. });
         self.held.reach = reach;
     }
 

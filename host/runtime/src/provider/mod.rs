@@ -248,7 +248,8 @@ impl ProviderPlugin {
         let mut entry = spec.to_written();
         image.iter().for_each(|image| entry["image"] = image.as_str().into());
         // The script is the agent's business, and other plugins' options are theirs.
-        entry.as_object_mut().map(|entry| (entry.remove("options"), entry.remove("startup")));
+        entry.as_object_mut().map(|entry| entry.remove("options"));
+        entry.get_mut("startup").into_iter().for_each(|startup| *startup = serde_json::json!({}));
         types::Vm {
             uid: uid.to_string(),
             name: spec.name.to_string(),

@@ -17,6 +17,8 @@ use crate::wire::{self, Stage};
 use crate::{Flintlock, names, network, plan};
 
 const NOTE: &str = "create";
+/// The endpoint at which its record was last seen.
+const HOME: &str = "endpoint";
 /// Three times the deadline that the daemon is given.
 const OVERDUE: Duration = grpc::TIMEOUT.saturating_mul(3);
 const WHILE_CHANGING: Duration = Duration::from_millis(500);
@@ -74,7 +76,22 @@ impl Create {
 
 fn look(endpoint: &Endpoint, vm: &Vm, create: &Create) -> Result<Vec<Record>> {
     let age = if vm.has_run { WHILE_SETTLED } else { WHILE_CHANGING };
-    records::of(endpoint, vm, age, |record| create.made(record))
+    at_home(endpoint, vm, records::of(endpoint, vm, age, |record| create.made(record))?)
+}
+
+/// Another daemon's word does not show that the VM has gone.
+fn at_home(endpoint: &Endpoint, vm: &Vm, records: Vec<Record>) -> Result<Vec<Record>> {
+    let (home, here) = (notes::get::<String>(vm, HOME)?, endpoint.to_string());
+    match home {
+        Some(home) if home == here => {}
+        Some(home) if records.is_empty() => {
+            return Err(Error::try_again(format!(
+                "the VM is at {home}, and flintlockd at {here} does not have it; put settings.endpoint back"
+            )));
+        }
+        _ => notes::set(vm, HOME, &here)?,
+    }
+    Ok(records)
 }
 
 pub(crate) fn run(settings: &Flintlock, vm: &Vm) -> Result<Report> {
@@ -162,8 +179,10 @@ pub(crate) fn leave(endpoint: &Endpoint, vm: &Vm) -> Result<Report> {
 }
 
 pub(crate) fn delete(endpoint: &Endpoint, vm: &Vm) -> Result<Report> {
-    let (create, records) =
-        (Create::read(vm)?, records::of(endpoint, vm, WHILE_CHANGING, |_| true)?);
+    let (create, records) = (
+        Create::read(vm)?,
+        at_home(endpoint, vm, records::of(endpoint, vm, WHILE_CHANGING, |_| true)?)?,
+    );
     let Some(first) = records.first() else { return Ok(nothing_left(&create)) };
     if matches!(create, Create::SentAtMs(_)) {
         Create::Made(first.uid.clone()).write(vm)?;

@@ -58,6 +58,8 @@ fn refuse_unsupported(vm: &Vm) -> Result<()> {
     require(vm.disk_mib.is_none(), "disk", why)?;
     let why = "flintlockd cannot be made to pull again; name the image by a digest or a new tag";
     require(!vm.pulls_always(), "pull_policy", why)?;
+    let why = "flintlockd never learns a guest's address; give an interface a static `address`";
+    require(!vm.has_script() || network::static_ip(vm).is_some(), "startup", why)?;
     let why = "flintlockd keeps every volume in one pool; remove it";
     require(vm.spec::<Value>()?["storage_class"].is_null(), "storage_class", why)
 }

@@ -66,6 +66,10 @@ impl Plan {
             let why = "a server's disk comes with its flavor; choose `options.openstack.flavor`";
             return Err(Error::invalid("storage_class", why));
         }
+        if vm.has_script() && settings.route.is_none() {
+            let why = "the agent dials no server here; give this remote a `settings.route`";
+            return Err(Error::invalid("startup", why));
+        }
         let user_data = user_data(vm)?;
         let no_image = || Error::invalid("image", "give the name or id of an image in Glance");
         let image = vm.image().ok_or_else(no_image)?;

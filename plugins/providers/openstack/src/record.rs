@@ -7,6 +7,7 @@ use shoal_sdk::agent::{context, notes};
 use shoal_sdk::provider::{Error, Result, Vm};
 
 use crate::api::Api;
+use crate::session::Session;
 
 const KEY: &str = "server";
 /// How long a create whose reply was lost may still take effect: twice Nova's own RPC timeout.
@@ -16,6 +17,7 @@ pub(crate) const DOUBT: Duration = Duration::from_secs(120);
 #[serde(default)]
 pub(crate) struct Record {
     project: String,
+    region: Option<String>,
     pub(crate) server_id: Option<String>,
     /// When a create was sent whose outcome is not known.
     pub(crate) unanswered_ms: Option<u64>,
@@ -49,18 +51,23 @@ impl From<Failure> for Error {
 
 impl Record {
     pub(crate) fn load(api: &Api, vm: &Vm) -> Result<Self> {
-        let project = api.session().project;
+        let Session { project, region, .. } = api.session();
+        // A cloud with one region needs none named.
+        let is_here = |record: &Self| {
+            record.project == project
+                && record.region.as_ref().zip(region.as_ref()).is_none_or(|(a, b)| a == b)
+        };
         match notes::get::<Self>(vm, KEY)? {
-            Some(record) if record.project == project => Ok(record),
-            // From another project, the server would seem to have gone.
+            Some(record) if is_here(&record) => Ok(record),
+            // From another project or region, the server would seem to have gone.
             Some(record) if record.server_id.is_some() || record.is_in_doubt() => {
                 Err(Error::try_again(format!(
-                    "the server is in the project {}, and secrets.clouds now leads to {project}; \
-                     put the earlier project back",
-                    record.project
+                    "the server is in the project {}{}, and this remote now leads elsewhere; put that back",
+                    record.project,
+                    record.region.map(|region| format!(" in {region}")).unwrap_or_default()
                 )))
             }
-            _ => Ok(Self { project, boot: vm.boot, ..Self::default() }),
+            _ => Ok(Self { project, region, boot: vm.boot, ..Self::default() }),
         }
     }
 

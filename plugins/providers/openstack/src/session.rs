@@ -26,6 +26,7 @@ const ASSUMED_LIFETIME: Duration = Duration::from_secs(600);
 pub(crate) struct Session {
     pub(crate) token: Secret,
     pub(crate) project: String,
+    pub(crate) region: Option<String>,
     pub(crate) backend: String,
     /// The N of 2.N.
     pub(crate) microversion: u32,
@@ -115,6 +116,7 @@ impl Session {
         Ok(Self {
             token: secret,
             project: token.project.id.clone(),
+            region: cloud.region().map(Into::into),
             backend: format!("OpenStack, compute API {newest}, project {}", token.project.name),
             microversion: minor.min(NEWEST_MICROVERSION),
             compute,

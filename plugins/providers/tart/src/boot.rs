@@ -29,7 +29,12 @@ pub(crate) fn run(settings: &Tart, vm: &Vm) -> Result<Report> {
     let job = jobs::run(vm, vm.boot);
     let mut report = match job.poll()? {
         Status::Absent => launch(settings, vm)?,
-        Status::Running if is_up(vm, &job)? => running(vm, WATCH)?,
+        Status::Running if is_up(vm, &job)? => {
+            match ending::has_resumed(&job.tail(jobs::TAIL_BYTES)?) {
+                true => running(vm, WATCH)?.detail("resumed", "true"),
+                false => running(vm, WATCH)?,
+            }
+        }
         Status::Running => booting(),
         Status::Ended(exit) => ended(settings, vm, &job, exit)?,
     };

@@ -66,7 +66,11 @@ pub(crate) fn cause(output: &str, exit: Exit) -> String {
 
 /// Whether `tart run` has begun to read a saved state, and not finished.
 pub(crate) fn is_restoring(output: &str) -> bool {
-    output.contains("restoring VM state") && !output.contains("resuming VM")
+    output.contains("restoring VM state") && !has_resumed(output)
+}
+
+pub(crate) fn has_resumed(output: &str) -> bool {
+    output.contains("resuming VM")
 }
 
 /// For a `tart run` that nobody here asked to end. It returns 0 after a crash too.

@@ -13,6 +13,9 @@ use crate::SLOTS;
 use crate::cli::{self, Os};
 use crate::plan::Plan;
 
+/// The uids in the last whole list.
+const LISTED: &str = "listed";
+
 #[derive(Default, Deserialize, Serialize)]
 struct Size {
     cpu: u64,
@@ -68,8 +71,20 @@ pub(crate) fn list() -> Result<Vec<Owned>> {
             let local = entries.iter().filter(|entry| entry.source == "local");
             let uids = local.filter_map(|entry| entry.name.strip_prefix(&prefix));
             sizes.extend(uids.map(|uid| (uid.to_owned(), None)));
+            let names = Vec::from_iter(sizes.keys().cloned());
+            if files::read_json(LISTED).ok().flatten().as_ref() != Some(&names) {
+                files::write_json(LISTED, &names).ok();
+            }
         }
-        Err(error) => shoal_sdk::warn!("only VMs that have a record are listed: {error}"),
+        Err(error) => {
+            // With no earlier list, this folder may be new to a Mac that is full of our VMs.
+            let Ok(Some(earlier)) = files::read_json::<Vec<String>>(LISTED) else {
+                return Err(error);
+            };
+            shoal_sdk::warn!("only VMs that are known from before are listed: {error}");
+            let is_there = |uid: &String| !matches!(cli::get(&format!("{prefix}{uid}")), Ok(None));
+            sizes.extend(earlier.into_iter().filter(is_there).map(|uid| (uid, None)));
+        }
     }
     for uid in files::entries("vms")? {
         match files::read_json::<Size>(&path(&uid)) {

@@ -1,7 +1,7 @@
 //! The fields of a manifest entry that most providers need.
 
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::{Error, Result, Vm};
 use crate::agent::secrets::Secret;
@@ -61,6 +61,11 @@ impl Vm {
     /// Whether its image must be looked up afresh even if it is cached.
     pub fn pulls_always(&self) -> bool {
         self.field::<String>("pull_policy").is_ok_and(|policy| policy.as_deref() == Some("always"))
+    }
+
+    /// Whether it has a startup script. Refuse one if there will be no route to the guest.
+    pub fn has_script(&self) -> bool {
+        self.field::<Option<IgnoredAny>>("startup").is_ok_and(|startup| startup.is_some())
     }
 
     /// Errors quote no value, since some of these fields are secret.

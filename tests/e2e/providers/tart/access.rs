@@ -1,9 +1,13 @@
 //! Scripts, commands and ports, by SSH and by `tart exec`, through an agent that is not the Mac's.
 
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use rustix::process::{Pid, test_kill_process};
 use serde_json::json;
 
-use super::{MACOS, StandIn, await_message, one_mac, running, vm};
-use crate::harness::{AWKWARD, Cluster, Shoal, Sshd, assert_has, eventually, serve_http};
+use super::{MACOS, ROOM, StandIn, await_message, one_mac, running, vm};
+use crate::harness::{AWKWARD, Cluster, Shoal, Sshd, assert_has, eventually, serve_http, text};
 
 /// With no password, SSH is not tried.
 const NO_PASSWORD: &str = "login.username = 'admin'\n";
@@ -114,4 +118,76 @@ fn v3_vms_that_ask_to_be_restarted_come_back_with_their_host_and_run_their_scrip
         assert_eq!((tart.history(disk), tart.config(disk)), (vec!["booted".into(); 2], config));
     }
     assert_eq!(tart.calls("clone").len(), 2);
+}
+
+#[test]
+fn a_guest_that_resumes_does_not_run_its_script_again() {
+    let (_tart, _cluster, shoal) = one_mac();
+    let keys = "options.tart.suspendable = true\nstartup.script = 'echo ran >>runs'";
+    shoal.apply(&vm("db", MACOS, &format!("{NO_PASSWORD}{keys}")));
+    shoal.await_script("db", 0);
+    shoal.ok("stop db");
+    shoal.wait("db", "stopped");
+    shoal.ok("start db");
+    let status = shoal.wait("db", "ready");
+    assert_eq!(json!([status["reason"], status["exit_code"]]), json!(["running", null]));
+    assert_eq!(shoal.ok("exec db -- cat runs"), "ran\n");
+}
+
+#[test]
+fn a_script_that_ends_while_its_agent_is_away_counts_though_the_host_then_restarts() {
+    let (tart, mut cluster, shoal) = one_mac();
+    let script = "touch began; until [ -e go ]; do sleep 0.1; done";
+    let keys =
+        format!("restart = 'on-failure'\nstartup = {{ script = '{script}', then = 'stop' }}");
+    shoal.apply(&vm("job", MACOS, &format!("{NO_PASSWORD}{keys}")));
+    let disk = running(&shoal, "job");
+    eventually("it begins", || tart.path(&format!("vms/{disk}/began")).exists().then_some(()));
+    cluster.kill("ash");
+    std::fs::write(tart.path(&format!("vms/{disk}/go")), "").unwrap();
+    let has_ended = |(job, _): &(PathBuf, _)| {
+        job.to_string_lossy().contains("_scripts") && job.join("exit.json").exists()
+    };
+    eventually("it ends", || cluster["ash"].jobs().iter().any(has_ended).then_some(()));
+    cluster.reboot("ash");
+    let status = shoal.wait("job", "succeeded");
+    assert_eq!(json!([status["exit_code"], status["restart_count"]]), json!([0, 0]));
+}
+
+#[test]
+fn a_session_ends_with_its_client_even_if_its_input_is_stuck() {
+    let (tart, _cluster, shoal) = mac_and_neighbour();
+    shoal.apply(&vm("db", MACOS, NO_PASSWORD));
+    shoal.wait("db", "ready");
+    let zeros = std::fs::File::open("/dev/zero").unwrap();
+    let mut client = shoal.command("exec db -- sleep 150").stdin(zeros).spawn().unwrap();
+    let call = eventually("it runs", || {
+        tart.calls("exec").pop().filter(|call| call["args"].to_string().contains("sleep"))
+    });
+    let pid = Pid::from_raw(call["pid"].as_i64().unwrap().try_into().unwrap()).unwrap();
+    client.kill().and_then(|()| client.wait()).unwrap();
+    eventually("the session ends", || test_kill_process(pid).err());
+}
+
+#[test]
+fn s5_a_pool_of_runners_gives_each_job_a_fresh_clone_and_counts_no_failure() {
+    let (tart, mut cluster) = (StandIn::new(), Cluster::empty());
+    let hook = "hooks.token = ['sh', '-c', 'echo TOKEN=$SHOAL_VM_UID']\n";
+    cluster.add("ash", &format!("{ROOM}{hook}{}", tart.agent_keys()));
+    let (shoal, log) = (cluster.at("ash"), cluster.path("jobs"));
+    let script = json!(format!("[ ! -e used ]; touch used; echo $TOKEN >>{log:?}"));
+    shoal.apply(&format!(
+        "[[pool]]\nname = 'ci'\nreplicas = 2\n[pool.template]\nimage = '{MACOS}'\n{NO_PASSWORD}\
+         startup = {{ script = {script}, env_from = 'token', then = 'delete' }}"
+    ));
+    let jobs = eventually("five jobs have run", || {
+        std::fs::read_to_string(&log).ok().filter(|jobs| jobs.lines().count() >= 5)
+    });
+    assert_eq!(BTreeSet::from_iter(jobs.lines()).len(), jobs.lines().count());
+    let events = shoal.list("events");
+    assert!(events.iter().filter(|event| event["reason"] == "succeeded").count() >= 3);
+    assert!(!events.iter().any(|event| text(&event["reason"]).contains("failed")), "{events:#?}");
+    shoal.ok("delete pool ci");
+    shoal.ok("wait pool ci --for deleted --timeout 2m");
+    assert_eq!((tart.vms(), cluster["ash"].jobs()), (vec![], vec![]));
 }

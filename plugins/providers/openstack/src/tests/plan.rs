@@ -42,6 +42,7 @@ fn what_a_cloud_cannot_do_is_refused_by_name() {
         (base.clone().options(json!({ "flavor": "x" })), "it has small, large"),
         (base.clone().options(json!({ "flavour": "x" })), "unknown field `flavour`"),
         (base.clone().field("host_dirs", folder), "host_dirs: "),
+        (base.clone().field("startup", json!({})), "startup: "),
         (base.clone().field("storage_class", "ssd"), "storage_class: "),
         (base.field("user_data", "x".repeat(49_150)), "user_data: "),
     ] {

@@ -95,3 +95,16 @@ fn capacity_is_the_quota_less_what_others_use() {
     let counts = Vec::from_iter(capacity.iter().map(|one| (&*one.name, one.count)));
     assert_eq!(counts, [("cpu", 16), ("memory_mib", 163_840_000), ("openstack.instances", 0)]);
 }
+
+#[test]
+fn a_server_is_not_absent_because_the_region_has_changed() {
+    let mut cloud = Cloud::new();
+    cloud.configure(json!({ "region": "north" }));
+    let mut vm = cloud.running("a");
+    cloud.offer_compute(json!([endpoint("south", "public", NOVA)]));
+    let overrides = "image_endpoint_override: 'https://glance.example', network_endpoint_override: 'https://neutron.example', auth:";
+    cloud.agent.secret("clouds", &super::CLOUDS.replacen("auth:", overrides, 1));
+    cloud.configure(json!({ "region": "south" }));
+    cloud.servers.take();
+    assert_error(cloud.step(&mut vm, Goal::Deleted), Error::TryAgain, "the project p1 in north");
+}

@@ -163,7 +163,12 @@ fn a_mac_that_cannot_suspend_stops_and_says_so() {
 fn the_list_outlasts_a_damaged_record_and_a_failure_of_tarts() {
     let host = Host::new();
     let db = host.boot(mac("db"));
-    host.refuse("list", "Error: The data is not in the correct format.");
+    let break_list = || host.refuse("list", "Error: The data is not in the correct format.");
+    break_list();
+    assert!(host.tart.list().unwrap_err().to_string().contains("correct format"));
+    host.agent.program(["tart", "list"], "[]");
+    host.tart.list().unwrap();
+    break_list();
     assert_eq!(host.tart.list().unwrap(), [Owned::new(&db.uid, 4, 8192).resource(SLOTS, 1)]);
     files::write(&format!("vms/{}", db.uid), "").unwrap();
     assert_eq!(host.tart.list().unwrap(), [Owned::new(&db.uid, 2, 4096).resource(SLOTS, 1)]);
