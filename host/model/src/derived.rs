@@ -33,8 +33,10 @@ pub struct Owner {
     pub rank: [u64; 2],
     /// Stands for the fields that only a new VM can have otherwise.
     pub revision: u64,
-    /// Stands for all of them. It is zero once a user has changed the VM.
+    /// Stands for those that change in place. It is zero once a user has changed the VM.
     pub stamp: u64,
+    /// Stands for what the catalogue made of its image.
+    pub refs: u64,
     /// How many members in a row failed in its place.
     pub setbacks: u32,
 }

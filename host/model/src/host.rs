@@ -109,11 +109,11 @@ impl HostAdvert {
     }
 
     /// A provider's entry in the `refs` of the VM's image: by remote, else by provider, else by plugin.
-    pub fn image_ref(&self, provider: &ProviderStatus, vm: &VmSpec) -> Option<(Name, String)> {
+    pub fn image_ref(&self, provider: &ProviderStatus, vm: &VmSpec) -> Option<String> {
         let (refs, keys) =
             (vm.derived.refs.as_ref()?, self.remote.then_some(&self.name).into_iter());
         let mut keys = keys.chain([&provider.name, &provider.plugin]);
-        keys.find_map(|key| Some((key.clone(), refs.get(key)?.clone())))
+        keys.find_map(|key| refs.get(key).cloned())
     }
 
     /// Whether its back end places a server group's members, so that all may come here.

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use serde_json::json;
+use serde_json::{Map, Value, json};
 
 use crate::derived::{Derived, Group, Owner};
 use crate::image::ImageSpec;
 use crate::object::Spec;
-use crate::pool::{PoolSpec, Update};
+use crate::pool::{GroupPolicy, PoolSpec, Update};
 use crate::task::TaskSpec;
 use crate::vm::MUTABLE;
 use crate::{Digest, Name, Uid, VmSpec};
@@ -93,9 +93,11 @@ impl Bundle {
             let image = images.iter().find(|one| vm.image.as_ref().is_some_and(|it| one.is(it)));
             let group = pool.and_then(|pool| pool.server_group).and_then(|group| {
                 // Made of nothing that could be lost, so that it is always found again.
-                let policy = group.policy.to_string();
-                let id = Digest::of_parts(&[&uid.to_bytes(), stem.as_bytes(), policy.as_bytes()]);
-                let name = format!("{}-{}", &stem[..stem.len().min(64)], &id.hex()[..12]);
+                let place = json!([host, vm.requires, vm.provider]);
+                // Its old members would hold an affinity group where the new ones may not go.
+                let place = (group.policy == GroupPolicy::Affinity).then_some(place);
+                let id = fingerprint(&json!([uid, stem, group.policy, place]));
+                let name = format!("{}-{id:016x}", &stem[..stem.len().min(64)]);
                 Some(Group { name: name.parse().ok()?, policy: group.policy })
             });
             let derived =
@@ -108,7 +110,8 @@ impl Bundle {
                 pool: pool.map(|_| name.clone()),
                 rank,
                 revision: revision(&spec),
-                stamp: fingerprint(&spec.to_value()).max(1),
+                stamp: fingerprint(&json!(fields(&spec, true))).max(1),
+                refs: fingerprint(&json!(spec.derived.refs)),
                 setbacks: 0,
             };
             let replicas = pool.map_or(Ok(1), |pool| pool.replicas.0.try_into()).ok()?;
@@ -138,18 +141,37 @@ impl Part {
         spec.derived.owner = Some(Box::new(Owner { setbacks, ..self.owner.clone() }));
         spec
     }
+
+    /// A member's entry, with this part's values for what changes in place.
+    pub fn amend(&self, member: &VmSpec) -> VmSpec {
+        let entry =
+            Map::from_iter(fields(member, false).into_iter().chain(fields(&self.spec, true)));
+        let mut spec = serde_json::from_value(entry.into()).unwrap_or_else(|_| member.clone());
+        spec.derived = member.derived.clone();
+        if let Some(owner) = &mut spec.derived.owner {
+            (owner.stamp, owner.rank) = (self.owner.stamp, self.owner.rank);
+        }
+        spec
+    }
+}
+
+/// Those of an entry that change in place, or the others.
+fn fields(spec: &VmSpec, in_place: bool) -> Map<String, Value> {
+    let Value::Object(mut entry) = spec.to_written() else { return Map::new() };
+    entry.retain(|key, _| (MUTABLE.contains(&key.as_str()) || key == "pull_policy") == in_place);
+    entry
 }
 
 /// A change to this replaces members, so it must be the same in every release. A field that is
 /// added later must leave no trace where it has its default.
 fn revision(spec: &VmSpec) -> u64 {
-    let mut entry = VmSpec { derived: Derived::default(), ..spec.clone() }.to_value();
-    let matters = |key: &str| !MUTABLE.contains(&key) && key != "pull_policy";
-    entry.as_object_mut().into_iter().for_each(|entry| entry.retain(|key, _| matters(key)));
-    fingerprint(&json!([entry, spec.derived.group.as_ref().map(|group| group.policy)]))
+    fingerprint(&json!([
+        fields(spec, false),
+        spec.derived.group.as_ref().map(|group| group.policy)
+    ]))
 }
 
-fn fingerprint(value: &serde_json::Value) -> u64 {
+fn fingerprint(value: &Value) -> u64 {
     let mut sorted = value.clone();
     sorted.sort_all_objects();
     (Digest::of(sorted.to_string()).short() >> 64) as u64

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::document::{Invalid, typed};
 use crate::life::Then;
 use crate::object::{Object, Spec, strip};
-use crate::pool::{MAX_STEM_BYTES, MemberVm, PoolSpec};
+use crate::pool::{HostGroup, MAX_STEM_BYTES, MemberVm, PoolSpec};
 use crate::{Condition, Digest, Event, Name, OnHostLost, VmSpec};
 
 const MAX_MEMBERS: usize = 256;
@@ -174,4 +174,5 @@ pub struct TaskMember {
     pub message: String,
     pub events: Vec<Event>,
     pub vms: Vec<MemberVm>,
+    pub server_groups: Vec<HostGroup>,
 }

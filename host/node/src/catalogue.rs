@@ -82,14 +82,16 @@ impl Kind for ImageSpec {
     }
 
     async fn status(node: &Node, _: Uid, declared: &Declared<Self>) -> Result<ImageStatus> {
-        let index = &node.state.lock().index;
-        let users = index.pools.uids().chain(index.tasks.uids());
-        let users = users.filter_map(|uid| crate::owners::Charter::find(index, uid));
-        let users = users.filter(|one| {
-            let mut images = one.bundle.entries().into_iter().flat_map(|(_, vm, _)| &vm.image);
-            images.any(|image| declared.spec.is(image))
+        let Index { pools, tasks, .. } = &node.state.lock().index;
+        let names = |vm: &VmSpec| vm.image.as_ref().is_some_and(|image| declared.spec.is(image));
+        let pools = pools.uids().filter_map(|uid| Some(&pools.get(uid)?.spec));
+        let pools =
+            pools.filter(|pool| names(&pool.template.0)).map(|pool| format!("pool/{}", pool.name));
+        let tasks = tasks.uids().filter_map(|uid| Some(&tasks.get(uid)?.spec)).filter(|task| {
+            task.vm.iter().chain(task.pool.iter().map(|pool| &pool.template.0)).any(names)
         });
-        let used_by = users.map(|one| format!("{}/{}", one.bundle.kind(), one.bundle.name()));
-        Ok(ImageStatus { used_by: Vec::from_iter(BTreeSet::from_iter(used_by)) })
+        let used_by =
+            BTreeSet::from_iter(pools.chain(tasks.map(|task| format!("task/{}", task.name))));
+        Ok(ImageStatus { used_by: Vec::from_iter(used_by) })
     }
 }

@@ -123,7 +123,7 @@ impl Node {
     fn react(self: &Arc<Self>, state: &mut State, touched: Touched) {
         match touched {
             Touched::Vm { uid, freed, arrived, claim_by, owner } => {
-                owner.into_iter().for_each(|owner| self.review_member_of(state, owner));
+                owner.into_iter().for_each(|owner| self.review_member_of(state, owner, uid));
                 if claim_by != Some(self.me) {
                     self.review_hosting(state, uid);
                 }
@@ -133,7 +133,7 @@ impl Node {
                 }
             }
             Touched::Owner(uid) => self.review_owner(state, uid),
-            Touched::Catalogue => self.review_owners(state),
+            Touched::Catalogue => state.owners.values().for_each(|wake| wake.notify_one()),
             Touched::Fleet => self.count_heads(state),
             Touched::Cluster => {
                 state.peers.drop_departed(&state.index.fleet);

@@ -58,7 +58,7 @@ impl Node {
         status: &ProviderStatus,
         vm: &VmSpec,
     ) -> HostPull {
-        let image = host.image_ref(status, vm).map(|(_, image)| image).or(vm.image.clone());
+        let image = host.image_ref(status, vm).or(vm.image.clone());
         let (id, host, provider) = (id.clone(), host.name.clone(), status.name.clone());
         let image = image.unwrap_or_default();
         let request = Request::Pull { id, host: host.clone(), provider: provider.clone(), image };

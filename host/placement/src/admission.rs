@@ -44,7 +44,7 @@ impl Book {
         now: Instant,
     ) -> Result<(), Rejection> {
         self.holds.retain(|other, (_, until)| *until > now && *other != uid);
-        if grant.is_alone && grant.group.as_ref().is_some_and(|group| self.has_group(group)) {
+        if grant.is_alone && grant.group.as_ref().is_some_and(|group| self.has_group(group, now)) {
             return Err(has_member(&host.name));
         }
         let mut used = self.admitted_sum.clone();
@@ -93,8 +93,11 @@ impl Book {
     }
 
     /// Whether a member of a server group is admitted or held.
-    pub fn has_group(&self, group: &Name) -> bool {
+    pub fn has_group(&self, group: &Name, now: Instant) -> bool {
         self.grouped.range((group.clone(), Uid::MIN)..=(group.clone(), Uid::MAX)).next().is_some()
-            || self.holds.values().any(|(grant, _)| grant.group.as_ref() == Some(group))
+            || self
+                .holds
+                .values()
+                .any(|(grant, until)| *until > now && grant.group.as_ref() == Some(group))
     }
 }

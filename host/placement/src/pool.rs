@@ -38,7 +38,7 @@ pub struct Member {
     pub is_busy: bool,
     /// A new VM would differ from it in nothing that matters.
     pub is_current: bool,
-    /// Nor in what can change in place.
+    /// It has the template's values for what changes in place.
     pub is_in_step: bool,
     /// How many in a row failed in its place.
     pub setbacks: u32,
@@ -104,8 +104,7 @@ pub fn plan_pool(members: &[Member], replicas: usize, update: &Update) -> Steps 
 
     let missing = (replicas - current(&kept)).min(limit(&kept).saturating_sub(kept.len()));
     steps.create.resize(missing, 0);
-    steps.change =
-        kept.iter().filter(|one| one.is_current && !one.is_in_step).map(|one| one.uid).collect();
+    steps.change = kept.iter().filter(|one| !one.is_in_step).map(|one| one.uid).collect();
     let is_rolling = current(&kept) < kept.len();
     let wait = |one: &&Member| match one.health {
         Health::Failed => one.replacement_delay().checked_sub(one.age),

@@ -104,3 +104,15 @@ fn the_api_creates_once_and_lists_by_pages() {
         json!(["a", "b", null])
     );
 }
+
+#[test]
+fn a_member_whose_provider_cannot_take_a_change_is_replaced() {
+    let mut cluster = Cluster::of(&["ash"], &format!("{SIM}settings.cannot_stop = true"));
+    let shoal = cluster.at("ash");
+    shoal.apply(&pool(2, ""));
+    wait(&shoal, "pool ci", "ready");
+    cluster.add("birch", SIM);
+    shoal.apply(&pool(2, "restart = 'always'"));
+    wait(&shoal, "pool ci", "updated");
+    assert_eq!(each(&shoal, "/status/host"), ["birch"; 2]);
+}

@@ -40,7 +40,10 @@ fn a_task_waits_for_its_host_to_run_and_to_go() {
     cluster.kill("edge-17");
     shoal.ok("wait host edge-17 --for unreachable --timeout 2m");
     assert_has(shoal.ok("delete task store-17"), "it waits, since edge-17 is unreachable");
-    shoal.fails("wait task store-17 --for cleaned --timeout 0s", "delete the task with --force");
+    shoal.fails(
+        "wait task store-17 --for cleaned --timeout 0s",
+        "shoal delete task store-17 --force",
+    );
     cluster.start("edge-17");
     shoal.ok("wait task store-17 --for cleaned --timeout 2m");
     assert_eq!((shoal.list("tasks").len(), cluster["edge-17"].simulated().len()), (0, 0));

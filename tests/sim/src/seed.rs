@@ -141,7 +141,12 @@ async fn thin_out(sim: &Sim) {
     let running = |vms: Vec<shoal_model::api::Vm>| {
         vms.into_iter().filter(|vm| vm.status.phase == Phase::Running).map(|vm| vm.uid)
     };
-    let before: Vec<_> = running(sim.list(&agents[0].name).await.unwrap()).collect();
+    let mut before = sim.list(&agents[0].name).await.unwrap();
+    // An update that a queued member holds up may go on, and replace the rest.
+    let queued = before.iter().filter(|vm| vm.status.phase == Phase::Pending);
+    let held_up: Vec<_> = queued.filter_map(|vm| vm.status.pool.clone()).collect();
+    before.retain(|vm| vm.status.pool.as_ref().is_none_or(|pool| !held_up.contains(pool)));
+    let before: Vec<_> = running(before).collect();
     for alive in (1..=agents.len()).rev() {
         if let Some(victim) = agents.get(alive) {
             victim.meet(if chance(50) { Fate::Killed } else { Fate::Silenced });

@@ -79,7 +79,8 @@ pub struct Replica {
     pub is_ready: bool,
     /// Its back end no longer has it.
     pub has_vanished: bool,
-    pub image_ref: Option<Box<(Name, String)>>,
+    pub provider: Name,
+    pub image_ref: Option<Box<str>>,
     pub group_id: Option<Box<str>>,
 }
 
@@ -208,7 +209,8 @@ impl VmEntry {
                     is_ready: held.phase == Phase::Running
                         && !matches!(held.reach, Reach::Waiting(_)),
                     has_vanished: held.reason == "vanished",
-                    image_ref: held.image_ref.map(Box::new),
+                    provider: held.provider,
+                    image_ref: held.image_ref.map(Into::into),
                     group_id: held.group_id.map(Into::into),
                 });
             }

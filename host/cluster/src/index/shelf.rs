@@ -108,9 +108,9 @@ impl<S: Spec> Shelf<S> {
         self.named(name).filter(|(uid, _)| !self.deleted_at.contains_key(uid))
     }
 
-    /// What a live object is called while an older one has its name.
+    /// What an object is called while another has its name.
     pub fn alias_of(&self, uid: Uid) -> Option<Name> {
-        let name = self.get(uid).filter(|_| !self.deleted_at.contains_key(&uid))?.spec.name();
+        let name = self.get(uid)?.spec.name();
         (self.named(&name)?.0 != uid).then(|| name.alias(uid))
     }
 

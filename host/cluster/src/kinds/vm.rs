@@ -132,7 +132,7 @@ pub struct Held {
     pub size: Resources,
     /// The entry of its catalogue image's `refs` that it was made from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub image_ref: Option<(Name, String)>,
+    pub image_ref: Option<String>,
     /// The back end's id for its server group.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub group_id: Option<String>,

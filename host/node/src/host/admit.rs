@@ -101,7 +101,7 @@ impl Node {
         for status in serving().filter(|status| status.ready && status.simulated != any_real) {
             let Some(provider) = self.provider_of(&host.name, &status.name) else { continue };
             order.options = status.options_key(spec);
-            order.image = host.image_ref(status, spec).map(|(_, image)| image);
+            order.image = host.image_ref(status, spec);
             let outcome = match status.misspelt_in(spec) {
                 Some(key) => Err(ProviderError::Invalid(format!(
                     "`options.{key}` would be ignored; did you mean `options.{}`?",

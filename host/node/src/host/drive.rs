@@ -101,18 +101,6 @@ impl Node {
                 Some(memory.retry())
             }
         };
-        if let Some(provider) = &provider
-            && (goal, holding.held.phase) == (Goal::Running, Phase::Failed)
-            && holding.held.has_run
-            && holding.spec.derived.owner.is_some()
-            && provider
-                .list()
-                .await
-                .is_ok_and(|all| all.iter().all(|one| one.uid.parse() != Ok(uid)))
-        {
-            // Its owner must know that no disk is left, whatever words its provider had for that.
-            holding.held.reason = "vanished".into();
-        }
         self.save(uid, &holding, &mut wish, memory).await?;
         if let Some(provider) = provider.filter(|_| {
             goal == Goal::Running && holding.held.phase == Phase::Running && holding.awaits_guest()

@@ -7,6 +7,7 @@ use shoal_model::provider::{GROUPS_FEATURE, Goal, ProviderError};
 use tokio::sync::OwnedMutexGuard;
 
 use super::holding::Holding;
+use crate::node::instant;
 use crate::{Node, Provider, ProviderSetup};
 
 impl Node {
@@ -35,8 +36,13 @@ impl Node {
     /// Removes a group, unless a VM here is in it or is about to be.
     pub(super) async fn drop_group(&self, host: &Name, provider: &Name, group: &Name) {
         let _turn = self.grouping_turn(host).await;
-        let is_unused =
-            self.state.lock().hosts.local.get(host).is_some_and(|one| !one.book.has_group(group));
+        let is_unused = self
+            .state
+            .lock()
+            .hosts
+            .local
+            .get(host)
+            .is_some_and(|one| !one.book.has_group(group, instant()));
         if let Some(provider) = self.provider_of(host, provider).filter(|_| is_unused)
             && let Err(error) = provider.remove_group(group).await
         {

@@ -54,7 +54,7 @@ impl Holding {
             boot: self.held.boot.saturating_add(self.held.restart_count),
             has_run: self.held.has_run,
             has_booted: self.held.started_at.is_some(),
-            image: self.held.image_ref.clone().map(|(_, image)| image),
+            image: self.held.image_ref.clone(),
             group: self.held.group_id.clone(),
         }
     }

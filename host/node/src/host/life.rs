@@ -80,9 +80,9 @@ impl Holding {
             Restart::Always => self.sequel() != Then::Delete,
         };
         let is_wanted = wish.power == Some(Power::Running) && wish.yielded.is_none();
-        // Only a new VM can help, and its pool or task makes one.
-        let is_replaced = self.held.reason == "vanished" && self.spec.derived.owner.is_some();
-        if !(is_due && is_wanted && self.held.ended) || is_replaced {
+        // Nothing is left to boot.
+        let has_vanished = self.held.reason == "vanished";
+        if !(is_due && is_wanted && self.held.ended) || has_vanished {
             return;
         }
         if self.held.started_at.is_some_and(|at| now.since(at) >= STEADY) {

@@ -23,6 +23,7 @@ use crate::error::Result;
 use crate::node::State;
 use crate::{HostSetup, Node, Provider, ProviderSetup};
 pub(crate) use admit::Declined;
+pub(crate) use advert::LISTED_UNKNOWN_VMS;
 use tend::Tender;
 
 #[derive(Default)]

@@ -37,7 +37,7 @@ impl Muster {
             let changed_at = since.map_or(updated_at, |(_, at)| *at);
             Condition { kind: kind.into(), status, reason, message, changed_at, updated_at }
         };
-        let conflict = self.has_alias.then(|| {
+        let conflict = (self.alias.is_some() && !self.charter.is_deleting).then(|| {
             let (kind, name) = (self.charter.bundle.kind(), self.charter.bundle.name());
             let message =
                 format!("an older {kind} has its name, {name}; delete the one that is not wanted");
@@ -114,7 +114,13 @@ impl Muster {
             // It may have made members that nobody else has heard of.
             Some(HostState::Unreachable | HostState::Lost) => {
                 self.why_offline().map(|(reason, message)| {
-                    (reason, format!("{message}; wait for it, or delete the task with --force"))
+                    let name = self.alias.as_ref().unwrap_or(self.charter.bundle.name());
+                    (
+                        reason,
+                        format!(
+                            "{message}; wait for it, or run `shoal delete task {name} --force`"
+                        ),
+                    )
                 })
             }
             _ => self.why_not_gone(),

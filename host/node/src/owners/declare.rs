@@ -38,7 +38,7 @@ impl Node {
             earlier
         };
         for part in bundle.parts(uid, [0; 2], &images) {
-            if !earlier.iter().any(|other| other.owner.stamp == part.owner.stamp) {
+            if !earlier.iter().any(|other| other.spec == part.spec) {
                 // Its group could keep it from the very hosts that would find a fault.
                 let mut spec = VmSpec::clone(&part.spec);
                 spec.derived.group = None;

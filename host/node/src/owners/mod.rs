@@ -6,6 +6,8 @@
 mod charter;
 mod conditions;
 mod declare;
+mod health;
+mod memory;
 mod muster;
 mod note;
 mod round;
@@ -22,11 +24,13 @@ use crate::Node;
 use crate::node::{State, nap};
 use crate::start::Stage;
 pub(crate) use charter::Charter;
+use memory::Memory;
 pub(crate) use muster::{Crew, Muster};
-use round::Memory;
 
 /// Lets the changes of many members share a round.
 const ROUND_GAP: Duration = Duration::from_millis(10);
+/// A round looks at every member, so a large pool has fewer.
+const GAP_FOR_EACH: Duration = Duration::from_micros(25);
 /// For what wakes no tender, such as another VM giving up a name.
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const RETRY_GAP: Duration = Duration::from_secs(2);
@@ -55,9 +59,15 @@ impl Node {
         }
     }
 
-    /// A member has changed. That never changes who tends a pool, so other agents do no work.
-    pub(crate) fn review_member_of(self: &Arc<Self>, state: &mut State, uid: Uid) {
-        if state.owners.contains_key(&uid) || state.index.pools.get(uid).is_none() {
+    /// A member has changed. That seldom changes who tends its owner, so most agents do no work.
+    pub(crate) fn review_member_of(self: &Arc<Self>, state: &mut State, uid: Uid, member: Uid) {
+        let index = &state.index;
+        let host = index.vm(member).and_then(|entry| entry.head.as_ref()?.host.as_ref());
+        let is_known = index.pools.get(uid).is_some() || index.tasks.get(uid).is_some();
+        if state.owners.contains_key(&uid)
+            || !is_known
+            || host.is_some_and(|host| self.fronts(state, host))
+        {
             self.review_owner(state, uid);
         }
     }
@@ -112,7 +122,8 @@ impl Node {
                 tracing::warn!("the pool or task {uid} cannot be tended for now: {error}");
                 Some(RETRY_GAP)
             });
-            tokio::time::sleep(ROUND_GAP).await;
+            let members = memory.members().try_into().unwrap_or(u32::MAX);
+            tokio::time::sleep(ROUND_GAP + GAP_FOR_EACH * members).await;
             nap(&wake, pause.into_iter().chain([LONGEST_PAUSE]).min()).await;
         }
     }

@@ -10,8 +10,8 @@ use shoal_model::part::Bundle;
 use shoal_model::{Name, Phase, clip};
 use shoal_placement::{Health, Member};
 
-use super::Muster;
-use super::round::Memory;
+use super::memory::Memory;
+use super::{Crew, Muster};
 use crate::Node;
 use crate::error::Result;
 use crate::node::instant;
@@ -52,8 +52,9 @@ impl Node {
         memory: &mut Memory,
     ) -> Result<Option<Duration>> {
         let (old, now) = (muster.note.clone(), self.now());
-        for (name, obstacle) in &memory.obstacles {
-            troubles.extend(obstacle.trouble.clone().map(|trouble| (name.clone(), trouble)));
+        for Crew { part, .. } in &muster.crews {
+            let trouble = memory.parts.get(&part.name).and_then(|one| one.trouble(part.replicas));
+            troubles.extend(trouble.map(|trouble| (part.name.clone(), trouble)));
         }
         let (observed, images) = (muster.charter.rank, muster.images.clone());
         muster.note = Note { observed, images, troubles, ..muster.note };
@@ -70,7 +71,7 @@ impl Node {
         }
         // A user may be waiting for a new generation or its hash, and a cause may soon be gone.
         let is_urgent = note.observed > old.observed
-            || (note.observed == old.observed && note.resources_hash > old.resources_hash)
+            || (note.observed == old.observed && note.resources_hash != old.resources_hash)
             || note.troubles.len() > old.troubles.len();
         let left = memory.noted_at.and_then(|at| NOTE_GAP.checked_sub(instant() - at));
         if left.is_some_and(|left| !left.is_zero()) && !is_urgent {

@@ -1,86 +1,24 @@
 //! One round of a tender: it plans each part, and then removes, changes and makes members.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures::StreamExt;
-use shoal_cluster::kinds::{Deletion, Trouble};
+use shoal_cluster::kinds::{Deletion, Intent, Trouble};
 use shoal_cluster::{Body, Marks, Record, Write};
 use shoal_model::pool::Update;
 use shoal_model::{Name, Subject, Uid};
-use shoal_placement::{Health, Member, Removal, Steps, backoff, plan_pool};
+use shoal_placement::{Removal, Steps, plan_pool};
 
+use super::memory::{BRIEF, Memory, PartMemory};
 use super::{Charter, Crew, Role};
 use crate::error::{NodeError, Result};
-use crate::node::instant;
+use crate::vms::changed_meanwhile;
 use crate::{Create, Node};
 
-/// A member that was ready for this long ends a run of failures.
-const STEADY: Duration = Duration::from_secs(600);
-/// A generation that a member tells of may have been lost with its only disk.
-const NEWS_PATIENCE: Duration = Duration::from_secs(60);
 /// So that a change to the pool is heeded soon, however large that is.
 const WRITES_IN_A_ROUND: usize = 128;
 const WRITES_AT_ONCE: usize = 16;
-const FIRST_RETRY: Duration = Duration::from_millis(250);
-const LONGEST_RETRY: Duration = Duration::from_secs(60);
-
-/// What a tender carries from one round to the next. A new tender does without it.
-#[derive(Default)]
-pub(super) struct Memory {
-    watched: BTreeMap<Uid, Watch>,
-    /// By part.
-    pub(super) obstacles: BTreeMap<Name, Obstacle>,
-    /// A generation that only members tell of, and since when.
-    awaited: Option<([u64; 2], Instant)>,
-    pub(super) noted_at: Option<Instant>,
-}
-
-#[derive(Clone, Copy)]
-struct Watch {
-    health: Health,
-    since: Instant,
-    was_steady: bool,
-}
-
-/// Why a part's members could not be made or changed.
-pub(super) struct Obstacle {
-    pub(super) trouble: Option<Trouble>,
-    stamp: u64,
-    failures: u64,
-    until: Instant,
-}
-
-impl Memory {
-    /// Tells each member how long it has had its health.
-    fn watch(&mut self, crews: &mut [Crew]) {
-        let (earlier, now) = (std::mem::take(&mut self.watched), instant());
-        for member in crews.iter_mut().flat_map(|crew| &mut crew.members) {
-            let fresh = Watch { health: member.health, since: now, was_steady: false };
-            let last = earlier.get(&member.uid).copied().unwrap_or(fresh);
-            let was_steady =
-                last.was_steady || (last.health == Health::Ready && now - last.since >= STEADY);
-            let since = if last.health == member.health { last.since } else { now };
-            (member.age, member.setbacks) =
-                (now - since, if was_steady { 0 } else { member.setbacks });
-            self.watched.insert(member.uid, Watch { since, was_steady, ..fresh });
-        }
-        self.obstacles.retain(|name, obstacle| {
-            crews
-                .iter()
-                .any(|crew| (&crew.part.name, crew.part.owner.stamp) == (name, obstacle.stamp))
-        });
-    }
-
-    /// How much longer to wait for a generation that is newer than the known one.
-    fn await_news(&mut self, newest: [u64; 2]) -> Option<Duration> {
-        let since =
-            self.awaited.filter(|(rank, _)| *rank == newest).map_or_else(instant, |(_, at)| at);
-        self.awaited = Some((newest, since));
-        NEWS_PATIENCE.checked_sub(instant() - since).filter(|left| !left.is_zero())
-    }
-}
 
 impl Crew {
     /// A task's VM is replaced as soon as it is outdated.
@@ -127,7 +65,11 @@ impl Node {
             let steps = plan_pool(&crew.members, crew.part.replicas, &crew.update());
             self.remove_planned(&muster.charter, crew, &steps, troubles.get(&crew.part.name))
                 .await?;
-            pauses.extend([steps.again, self.write_members(crew, &steps, memory).await]);
+            let memory = memory.parts.entry(crew.part.name.clone()).or_default();
+            let removed = steps.remove.iter().filter(|(_, why)| *why != Removal::Finished);
+            removed.for_each(|(uid, _)| memory.forget(*uid));
+            pauses.push(self.make_members(crew, &steps.create, memory).await);
+            pauses.extend([steps.again, self.change_members(crew, &steps.change, memory).await]);
         }
         pauses.push(self.write_note(muster, troubles, memory).await?);
         Ok(pauses.into_iter().flatten().min())
@@ -195,63 +137,73 @@ impl Node {
         Ok(())
     }
 
-    /// Changes and makes members, and returns when to try again if that failed.
-    async fn write_members(
+    /// Returns when to try again, if it is too soon or has failed.
+    async fn make_members(
         self: &Arc<Self>,
-        crew: &Crew,
-        steps: &Steps,
-        memory: &mut Memory,
+        Crew { part, .. }: &Crew,
+        setbacks: &[u32],
+        memory: &mut PartMemory,
     ) -> Option<Duration> {
-        let (part, now) = (&crew.part, instant());
-        let last = memory.obstacles.get(&part.name);
-        let is_due = !steps.create.is_empty() || !steps.change.is_empty();
-        if let Some(last) = last.filter(|last| is_due && last.until > now) {
-            return Some(last.until - now);
+        let brake = memory.brake(part.replicas);
+        if setbacks.is_empty() {
+            // By then they may have lasted.
+            return memory.creates.note(None).or(brake.map(|_| BRIEF));
+        } else if let Some(left) = memory.creates.wait().max(brake.filter(|left| !left.is_zero())) {
+            return Some(left);
         }
-        let failures = last.map_or(0, |last| last.failures);
-        let most = if failures > 0 { 1 } else { WRITES_IN_A_ROUND };
+        let most = if memory.creates.is_failing() { 1 } else { WRITES_IN_A_ROUND };
         let names: Vec<_> = {
             let index = &self.state.lock().index;
             let is_free = |name: &Name| index.vm_named(name).is_none_or(|(_, vm)| !vm.is_live());
-            part.names().filter(is_free).take(steps.create.len().min(most)).collect()
+            part.names().filter(is_free).take(setbacks.len().min(most)).collect()
         };
-        let mut fault = (names.is_empty() && !steps.create.is_empty()).then(|| {
-            NodeError::Conflict(format!("another VM is named {}; delete that one", part.spec.name))
-        });
+        if names.is_empty() {
+            let cause = format!("another VM is named {}; delete that one", part.spec.name);
+            return memory.creates.note(Some(NodeError::Denied(cause)));
+        }
         let create = async |(name, setbacks): (Name, u32)| {
             let spec = Arc::new(part.member(name, setbacks));
-            let taken = |_| NodeError::Unavailable("another tender made it".into());
-            self.create_unless_taken(&spec, Create::default()).await?.map(drop).map_err(taken)
-        };
-        let change = async |Member { uid, name, setbacks, .. }: Member| {
-            let (records, spec) = (self.bundle(uid).await?, Arc::new(part.member(name, setbacks)));
-            self.rewrite(records, spec, Create::default(), false).await.map(drop)
+            self.create_unless_taken(&spec, Create::default())
+                .await?
+                .map_err(|_| changed_meanwhile())
         };
         // Each member of a group must know where the one before it went.
         let at_once = if part.spec.derived.group.is_some() { 1 } else { WRITES_AT_ONCE };
-        let creates: Vec<_> = names.into_iter().zip(steps.create.clone()).map(&create).collect();
-        let stale = steps.change.iter().take(most);
-        let stale = stale.filter_map(|uid| crew.members.iter().find(|member| member.uid == *uid));
-        let changes: Vec<_> = stale.cloned().map(&change).collect();
-        let mut outcomes: Vec<_> = futures::stream::iter(creates).buffered(at_once).collect().await;
-        outcomes.extend(
-            futures::stream::iter(changes).buffered(WRITES_AT_ONCE).collect::<Vec<_>>().await,
-        );
-        fault = fault.or(outcomes.into_iter().find_map(Result::err));
-        let Some(fault) = fault else { return memory.obstacles.remove(&part.name).and(None) };
-        let reason = match fault {
-            NodeError::Invalid(_) => Some("invalid"),
-            NodeError::Busy(_) => Some("queue-full"),
-            NodeError::Conflict(_) if !steps.create.is_empty() => Some("name-taken"),
-            _ => None,
+        let creates: Vec<_> = names.into_iter().zip(setbacks.to_vec()).map(&create).collect();
+        let outcomes: Vec<_> = futures::stream::iter(creates).buffered(at_once).collect().await;
+        memory.creates.note(outcomes.into_iter().find_map(Result::err))
+    }
+
+    /// Likewise.
+    async fn change_members(
+        self: &Arc<Self>,
+        Crew { part, .. }: &Crew,
+        uids: &[Uid],
+        memory: &mut PartMemory,
+    ) -> Option<Duration> {
+        if let Some(left) = memory.changes.wait().filter(|_| !uids.is_empty()) {
+            return Some(left);
+        }
+        let change = async |uid: Uid| {
+            let records = self.bundle(uid).await?;
+            let Intent { spec, .. } = Record::find(&records).ok_or_else(changed_meanwhile)?;
+            self.rewrite(records, Arc::new(part.amend(&spec)), Create::default(), false)
+                .await
+                .map(drop)
         };
-        let trouble =
-            reason.map(|reason| Trouble { reason: reason.into(), message: fault.to_string() });
-        let pause = backoff(FIRST_RETRY, failures, LONGEST_RETRY);
-        let (stamp, until) = (part.owner.stamp, instant() + pause);
-        memory
-            .obstacles
-            .insert(part.name.clone(), Obstacle { trouble, stamp, failures: failures + 1, until });
-        Some(pause)
+        let changes: Vec<_> = uids.iter().copied().take(WRITES_IN_A_ROUND).map(&change).collect();
+        let outcomes: Vec<_> =
+            futures::stream::iter(changes).buffered(WRITES_AT_ONCE).collect().await;
+        let (mut fault, mut again) = (None, None);
+        for (uid, outcome) in uids.iter().zip(outcomes) {
+            match outcome {
+                Err(NodeError::Invalid(_)) if part.update.is_some() => {
+                    memory.unchangeable.insert(*uid);
+                    again = Some(Duration::ZERO);
+                }
+                outcome => fault = fault.or(outcome.err()),
+            }
+        }
+        again.into_iter().chain(memory.changes.note(fault)).min()
     }
 }

@@ -53,6 +53,7 @@ impl Node {
                 message: self.obstacle(&muster, crew).await?,
                 events: self.member_events(crew).await?,
                 vms: in_order(crew),
+                server_groups: crew.groups.iter().cloned().collect(),
             });
         }
         let lacking = |kind: &str| {

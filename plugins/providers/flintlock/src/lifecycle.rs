@@ -107,7 +107,7 @@ pub(crate) fn run(settings: &Flintlock, vm: &Vm) -> Result<Report> {
     match chosen {
         Some(record) => Ok(report(vm, record)),
         None if vm.has_run => Ok(Report::new(
-            State::Failed,
+            State::Absent,
             "it was deleted from flintlockd, and its volumes with it; delete it and make another",
         )),
         // The old one still has its addresses.

@@ -84,6 +84,9 @@ fn launch(settings: &Qemu, vm: &Vm) -> Result<Report> {
             job(&vm.uid, old).remove()?;
         }
     }
+    if vm.has_run && !files::exists(&folder(&vm.uid))? {
+        return Ok(Report::new(State::Absent, gone(vm).to_string()));
+    }
     if notes::get(vm, LAUNCHED)? == Some(vm.boot) {
         return Err(Error::failed("the VM's process is gone from its host"));
     }
@@ -112,14 +115,16 @@ fn launch(settings: &Qemu, vm: &Vm) -> Result<Report> {
     Ok(report)
 }
 
+fn gone(vm: &Vm) -> Error {
+    vm.image()
+        .map_or_else(|| Error::failed("the VM's folder is gone from its host"), |_| disk::gone())
+}
+
 /// Makes the folder by which the VM is listed, unless the VM has run and lost it.
 fn ensure_folder(vm: &Vm) -> Result<String> {
     let folder = folder(&vm.uid);
     if vm.has_run && !files::exists(&folder)? {
-        return Err(match vm.image() {
-            Some(_) => disk::gone(),
-            None => Error::failed("the VM's folder is gone from its host"),
-        });
+        return Err(gone(vm));
     }
     // Written only when missing, so that a full disk cannot stand in the way of a stop.
     let path = format!("{folder}/size.json");

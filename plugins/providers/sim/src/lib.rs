@@ -73,6 +73,8 @@ struct Machine {
     stopped: bool,
 }
 
+const GONE: &str = "the simulated VM is gone";
+
 fn path(uid: &str) -> String {
     format!("vms/{uid}")
 }
@@ -82,7 +84,7 @@ fn find(vm: &Vm) -> Result<Machine> {
     let (cpu, memory_mib) = (vm.cpu, vm.memory_mib);
     match files::read_json(&path(&vm.uid)) {
         Ok(Some(machine)) => Ok(machine),
-        Ok(None) if vm.has_run => Err(Error::failed("the simulated VM is gone")),
+        Ok(None) if vm.has_run => Err(Error::failed(GONE)),
         Err(Fault::Malformed(_)) if vm.has_run => {
             Err(Error::failed("the simulated VM's record is damaged; delete it and make another"))
         }
@@ -96,6 +98,9 @@ fn find(vm: &Vm) -> Result<Machine> {
 impl Sim {
     fn run(&self, vm: &Vm) -> Result<Report> {
         let options: Options = vm.options()?;
+        if vm.has_run && !files::exists(&path(&vm.uid))? {
+            return Ok(Report::new(State::Absent, GONE));
+        }
         let (mut machine, now_ms) = (find(vm)?, context::now_ms());
         if self.full && machine.boot.is_none() {
             return Err(Error::no_room("the simulated host is full"));

@@ -44,9 +44,8 @@ fn a_vm_that_has_run_is_never_made_anew() {
     let (agent, sim, mut db) = (Agent::new(), Sim::default(), vm("db").build());
     assert_eq!(agent.step(&sim, &mut db, Goal::Running).unwrap().state, State::Running);
     files::remove("vms").unwrap();
-    for goal in [Goal::Running, Goal::Stopped] {
-        assert_eq!(sim.step(&db, goal), Err(Error::failed("the simulated VM is gone")));
-    }
+    assert_eq!(sim.step(&db, Goal::Running).unwrap().state, State::Absent);
+    assert_eq!(sim.step(&db, Goal::Stopped), Err(Error::failed("the simulated VM is gone")));
     assert_eq!(sim.list().unwrap(), []);
 }
 

@@ -111,6 +111,9 @@ fn launch(settings: &Tart, vm: &Vm) -> Result<Report> {
         note_up(vm)?;
         return running(vm, WATCH_STRAY);
     }
+    if vm.has_run && found.is_none() {
+        return Ok(Report::new(State::Absent, disk::gone(vm).to_string()));
+    }
     if let Some(progress) = disk::ensure(settings, vm, &plan, found.as_ref())? {
         return Ok(preparing(progress));
     }

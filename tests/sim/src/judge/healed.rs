@@ -130,7 +130,11 @@ impl Judge {
             Phase::Stopped => spec.power == Power::Stopped || reason == "shut-down",
             Phase::Pending if reason == "host-rejoined" => true,
             Phase::Pending => !self.could_place(*uid, vms, hosts),
-            Phase::Failed if spec.restart != Restart::Never && spec.power == Power::Running => {
+            Phase::Failed
+                if spec.restart != Restart::Never
+                    && spec.power == Power::Running
+                    && reason != "vanished" =>
+            {
                 false
             }
             // A restored directory may have forgotten a delete that it alone had, and carried out.

@@ -194,19 +194,9 @@ impl Judge {
             "G7",
             format_args!("{name} has {outdated} outdated members"),
         );
-        for vm in
-            members.iter().filter(|vm| ![Phase::Running, Phase::Pending].contains(&vm.status.phase))
-        {
-            // A user's stop is undone, but not in one that an update has yet to replace.
-            let is_excused = vm.status.phase == Phase::Stopped
-                && vm.status.reason == "stopped"
-                && !is_like(&vm)
-                && is_held_up;
-            self.require(
-                is_excused,
-                "G7",
-                format_args!("{} of {name} is {}", vm.uid, vm.status.phase),
-            );
+        for Vm { uid, status, .. } in members {
+            let is_settled = [Phase::Running, Phase::Pending].contains(&status.phase);
+            self.require(is_settled, "G7", format_args!("{uid} of {name} is {}", status.phase));
         }
         if pool.server_group.is_some_and(|group| group.policy == GroupPolicy::Affinity) {
             let hosts: BTreeSet<_> =

@@ -1,6 +1,7 @@
 //! What really runs on one host, behind a provider that keeps to `wit/provider.wit`.
 //!
-//! A VM's image says how it behaves: `broken` fails to boot, and `job` shuts down by itself.
+//! A VM's image says how it behaves: `broken` fails to boot, `job` shuts down by itself,
+//! and `blink` does so at once.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -138,7 +139,7 @@ impl Backend {
         let mut machine = match (known, goal) {
             (Some(machine), _) => machine,
             (None, Goal::Stopped | Goal::Deleted) => return Ok(()),
-            (None, _) if order.has_run => return Err(ProviderError::Failed("it is gone".into())),
+            (None, _) if order.has_run => return Ok(()),
             (None, _) if mood == Mood::Full && chance(50) => return no_room,
             (None, _) => {
                 self.judge.note_deed(self, order, Deed::Make);
@@ -154,8 +155,8 @@ impl Backend {
                 self.judge.note_deed(self, order, Deed::Boot);
                 let image = order.spec.image.as_deref();
                 let up_at = later(if mood == Mood::Slow { 20_000 } else { 500 });
-                let lasts = seconds(fastrand::u64(2..40));
-                let ends_at = (image == Some("job")).then_some(up_at + lasts);
+                let lasts = seconds(if image == Some("blink") { 0 } else { fastrand::u64(2..40) });
+                let ends_at = matches!(image, Some("job" | "blink")).then_some(up_at + lasts);
                 let fails = image == Some("broken") || (mood == Mood::Failing && chance(20));
                 if fails || ends_at.is_some() {
                     self.judge.note_end(order.uid);

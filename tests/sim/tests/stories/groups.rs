@@ -108,3 +108,17 @@ fn a_back_end_s_group_is_found_again_replaced_with_its_policy_and_removed() {
         assert_eq!(sim.groups_on("cedar-far"), [""; 0]);
     });
 }
+
+#[test]
+fn an_affinity_group_follows_its_template_to_another_host() {
+    story(async |sim| {
+        sim.hosts(&TRIO, 4).await;
+        for host in ["birch", "cedar"] {
+            let mut entry = grouped(3, "affinity");
+            entry["template"]["host"] = host.into();
+            declare(&sim, entry).await;
+            sim.run_until_quiet().await;
+            assert_eq!((spread(&sim), sim.count_on(host)), ([0, 0, 3], 3));
+        }
+    });
+}

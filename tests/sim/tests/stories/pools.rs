@@ -257,3 +257,33 @@ fn a_pool_follows_its_own_reference_and_outlasts_its_version() {
         );
     });
 }
+
+#[test]
+fn members_that_end_at_once_are_made_ever_more_slowly() {
+    story(async |sim| {
+        sim.hosts(&TRIO, 4).await;
+        declare(&sim, pool(2, "blink", plain())).await;
+        sim.advance(minutes(10)).await;
+        let made = sim.events("ash", "placed").await.len();
+        assert!((20..60).contains(&made), "{made}");
+        assert_eq!(status(&sim).await.message, "its members keep ending within 3s of starting");
+        declare(&sim, pool(2, "os", plain())).await;
+        assert!(status(&sim).await.conditions.iter().all(|one| one.status));
+    });
+}
+
+#[test]
+fn an_outdated_member_is_still_changed_in_place() {
+    story(async |sim| {
+        sim.hosts(&TRIO, 4).await;
+        let mut entry = pool(2, "os", json!({ "update": { "strategy": "on-finish" } }));
+        declare(&sim, entry.clone()).await;
+        (entry["template"]["image"], entry["template"]["priority"]) = (json!("newer"), json!(4));
+        declare(&sim, entry).await;
+        let vms = sim.list("ash").await.unwrap();
+        assert_eq!(
+            json!(Vec::from_iter(vms.iter().map(|vm| (&vm.spec.image, vm.spec.priority)))),
+            json!([["os", 4], ["os", 4]])
+        );
+    });
+}

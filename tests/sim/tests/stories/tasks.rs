@@ -150,7 +150,7 @@ fn is_cleaned_after_delete(force: bool) {
         sim.retire::<TaskSpec>("ash", "shop", force).await.unwrap();
         sim.advance(minutes(30)).await;
         let left = sim.task("birch", "shop").await.ok().map(|task| task.status.message);
-        let waits = "cedar is lost; wait for it, or delete the task with --force";
+        let waits = "cedar is lost; wait for it, or run `shoal delete task shop --force`";
         assert_eq!(left.as_deref(), (!force).then_some(waits));
 
         sim.agent("cedar").start().await.unwrap();
@@ -185,5 +185,57 @@ fn a_host_that_is_cut_off_keeps_its_task_s_pool_going_even_through_a_restart() {
             sim.advance(minutes(2)).await;
             assert!(sim.events("cedar", "running").await.len() >= before + 2);
         }
+    });
+}
+
+#[test]
+fn a_vm_that_the_old_host_made_while_away_does_not_displace_the_new_host_s() {
+    story(async |sim| {
+        sim.hosts(&TRIO, 4).await;
+        declare(&sim, task("cedar", &["till"])).await;
+        sim.isolate(&["cedar"]);
+        sim.advance(seconds(10)).await;
+        sim.delete("cedar", "shop.till").await.unwrap();
+        sim.advance(seconds(10)).await;
+        declare(&sim, task("birch", &["till"])).await;
+        let uid = sim.get("ash", "shop.till").await.unwrap().uid;
+        sim.heal();
+        sim.run_until_quiet().await;
+        assert_eq!((sim.hosts_running(uid), sim.count_on("cedar")), (vec!["birch".into()], 0));
+    });
+}
+
+#[test]
+fn a_deleted_task_can_be_forced_after_another_has_taken_its_name() {
+    story(async |sim| {
+        sim.hosts(&TRIO, 4).await;
+        declare(&sim, task("cedar", &["till"])).await;
+        sim.agent("cedar").kill();
+        sim.retire::<TaskSpec>("ash", "shop", false).await.unwrap();
+        declare(&sim, task("birch", &["till"])).await;
+        let tasks = sim.objects::<TaskSpec>("ash").await.unwrap();
+        let old = tasks.iter().find(|task| task.status.phase == TaskPhase::Deleting).unwrap();
+        assert!(old.status.message.contains(&format!("delete task {} --force", old.spec.name)));
+        sim.retire::<TaskSpec>("ash", &old.spec.name, true).await.unwrap();
+        sim.advance(seconds(10)).await;
+        assert_eq!(sim.objects::<TaskSpec>("ash").await.unwrap().len(), 1);
+        assert_eq!(status(&sim).await.phase, TaskPhase::Running);
+    });
+}
+
+#[test]
+fn a_host_that_joins_again_keeps_what_it_finds_and_makes_what_it_lacks() {
+    story(async |sim| {
+        sim.hosts(&TRIO, 4).await;
+        declare(&sim, task("cedar", &["till", "door"])).await;
+        let uid = async |name| sim.get("ash", name).await.unwrap().uid;
+        let (till, door) = (uid("shop.till").await, uid("shop.door").await);
+        sim.agent("cedar").kill();
+        sim.lose_vm(door);
+        sim.advance(minutes(5)).await;
+        sim.rejoin("cedar").await;
+        sim.advance(minutes(5)).await;
+        assert_eq!((uid("shop.till").await == till, uid("shop.door").await == door), (true, false));
+        assert_eq!(status(&sim).await.phase, TaskPhase::Running);
     });
 }

@@ -78,7 +78,8 @@ fn a_guest_that_has_run_is_never_made_anew() {
         let (agent, qemu) = host();
         db.has_run = true;
         let gone = Error::failed(format!("the VM's {lost} is gone from its host"));
-        assert_eq!(qemu.step(&db, Goal::Running), Err(gone.clone()));
+        let report = qemu.step(&db, Goal::Running).unwrap();
+        assert_eq!((report.state, report.message), (State::Absent, gone.to_string()));
         assert_eq!(qemu.step(&db, Goal::Stopped), Err(gone));
         assert_eq!((qemu.list().unwrap(), agent.jobs_started()), (vec![], vec![]));
     }
