@@ -13,7 +13,7 @@ use crate::owner;
 use crate::record::{self, Record};
 use crate::server::Server;
 
-const LIFETIME: Duration = Duration::from_secs(30);
+pub(crate) const LIFETIME: Duration = Duration::from_secs(30);
 /// While one call lists, the others make do with the last list, for at most this long.
 const LISTING: (&str, Duration) = ("listing", Duration::from_secs(5));
 

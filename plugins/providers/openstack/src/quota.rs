@@ -1,6 +1,9 @@
 //! The project's quota, as the host's capacity. It says nothing of free room in the cloud.
 
+use std::time::Duration;
+
 use serde_json::Value;
+use shoal_sdk::agent::cache;
 use shoal_sdk::provider::Result;
 
 use crate::api::Api;
@@ -11,20 +14,32 @@ use crate::server::Server;
 pub(crate) const INSTANCES: &str = "openstack.instances";
 /// What stands for no limit: room for this many servers of 4 CPUs and 16 GiB.
 const UNLIMITED_SERVERS: u64 = 10_000;
+/// Longer than the gap between two readings.
+const REMEMBER: Duration = Duration::from_secs(300);
 
 /// Each limit, less what others use. The agent itself takes off what its own VMs use.
 pub(crate) fn capacity(api: &Api) -> Result<[(&'static str, u64); 3]> {
-    let before = listing::last(api);
+    let before = listing::recent(api, 0, listing::LIFETIME)?;
     let limits: Value = api.nova("GET", "/limits")?.ok()?.field("limits")?;
     let after = listing::fresh(api)?;
+    let is_steady = |one: &&Server| {
+        !one.is_going() && before.iter().any(|old| old.id == one.id && old.status != "BUILD")
+    };
     let room = |limit: &str, used: &str, unlimited: u64, size: fn(&Server) -> u64| {
         // No limit is -1.
         let Some(limit) = limits["absolute"][limit].as_u64() else {
             return unlimited * UNLIMITED_SERVERS;
         };
-        // A server that came or went meanwhile must not be taken for another's.
+        // A server that came or went meanwhile may or may not be counted, so others' use is known
+        // only within bounds. Inside them, it is taken to be what it was.
         let own = before.iter().map(size).sum::<u64>().max(after.iter().map(size).sum());
-        limit.saturating_sub(limits["absolute"][used].as_u64().unwrap_or(0).saturating_sub(own))
+        let total = limits["absolute"][used].as_u64().unwrap_or(0);
+        let [least, most] = [own, after.iter().filter(is_steady).map(size).sum()]
+            .map(|counted| total.saturating_sub(counted));
+        let key = format!("others/{}/{used}", api.session().project);
+        let others = cache::get(&key).unwrap_or(least).clamp(least, most);
+        cache::set(&key, &others, REMEMBER);
+        limit.saturating_sub(others)
     };
     Ok([
         ("cpu", room("maxTotalCores", "totalCoresUsed", 4, |one| one.flavor.vcpus)),

@@ -108,3 +108,21 @@ fn a_server_is_not_absent_because_the_region_has_changed() {
     cloud.servers.take();
     assert_error(cloud.step(&mut vm, Goal::Deleted), Error::TryAgain, "the project p1 in north");
 }
+
+#[test]
+fn a_server_that_the_quota_does_not_count_yet_frees_no_room() {
+    let cloud = Cloud::new();
+    let room_with = |used: u64| {
+        let absolute = json!({ "maxTotalInstances": 5, "totalInstancesUsed": used });
+        cloud.nova("GET", "/limits", 200, json!({ "limits": { "absolute": absolute } }));
+        cloud.provider.describe().unwrap().capacity.pop().unwrap().count
+    };
+    assert_eq!(room_with(1), 4);
+    cloud.state(&mut small("a"), Goal::Running);
+    assert_eq!([1, 2].map(room_with), [4, 4]);
+
+    // Once it is built, it is surely counted, so the other's server must have gone.
+    cloud.set("s1", json!({ "status": "ACTIVE" }));
+    room_with(2);
+    assert_eq!(room_with(1), 5);
+}
