@@ -1,6 +1,5 @@
 """Creates one OpenStack service's database and serves its API. Runs in the lab's folder."""
 
-import gc
 import importlib
 import os
 import runpy
@@ -154,8 +153,6 @@ def start_nova_workers() -> None:
 def main(service: str) -> None:
     from cheroot import wsgi
 
-    # The services are mostly lasting objects, which each collection would walk again.
-    gc.set_threshold(100_000)
     os.environ[f"OS_{service.upper()}_CONFIG_DIR"] = os.path.abspath("etc")
     sys.path.append(os.path.abspath("plugins"))
     stay_on_loopback()
