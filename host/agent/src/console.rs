@@ -13,7 +13,7 @@ use shoal_model::provider::ProviderError;
 use shoal_node::{Contact, NodeError};
 use tokio::time::timeout;
 
-use crate::link::Stream;
+use crate::link::{self, Stream};
 use crate::plugins::script_key;
 use crate::run::Agent;
 use crate::session;
@@ -118,7 +118,7 @@ fn lost() -> NodeError {
 }
 
 async fn open(agent: &Agent, at: &Contact, opening: Opening) -> Result<Stream, NodeError> {
-    let opened = timeout(FRAME_PATIENCE, agent.links.open(at)).await.map_err(|_| lost())?;
+    let opened = timeout(FRAME_PATIENCE, link::open(agent, at.member)).await.map_err(|_| lost())?;
     let mut stream = opened.map_err(|cause| {
         NodeError::Unavailable(format!("the VM's host cannot be reached: {cause}"))
     })?;
@@ -156,10 +156,9 @@ pub(crate) async fn remote(
     Ok(try_unfold(stream, next).boxed())
 }
 
-/// Serves a stream that a peer opened.
-pub(crate) async fn serve(agent: Arc<Agent>, mut stream: Stream) -> Option<()> {
-    let opening = timeout(FRAME_PATIENCE, stream.frames.next()).await.ok()??.ok()?;
-    let mut console = match serde_json::from_slice(&opening).ok()? {
+/// Serves a stream that a peer opened with this frame.
+pub(crate) async fn serve(agent: Arc<Agent>, opening: &[u8], mut stream: Stream) -> Option<()> {
+    let mut console = match serde_json::from_slice(opening).ok()? {
         Opening::Console { uid, wanted } => local(agent, uid, wanted),
         Opening::Session { uid } => {
             session::serve(agent, uid, stream.into_pipe()).await;

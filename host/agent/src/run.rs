@@ -110,6 +110,7 @@ pub async fn run(dir: &Dir, release: Release) -> Result<Infallible> {
         version: release.version.into(),
         seed: getrandom::u64().map_err(anyhow::Error::msg)?,
     };
+    let local_url = settings.local_url();
     let guest_key_root = Digest::of_parts(&[b"guest keys", &key.serialize_der()]);
     let links = Arc::new(Links::new(tls.peer_client.clone()));
     let store = Arc::new(ThreadStore::start(database)?);
@@ -149,7 +150,10 @@ pub async fn run(dir: &Dir, release: Release) -> Result<Infallible> {
             error => error.into(),
         })?;
         std::fs::remove_file(dir.join(HALTED)).ok();
-        tracing::info!("{} is ready at https://{}", agent.node.name(), settings.address);
+        match &settings.address {
+            Some(address) => tracing::info!("{joined_as} is ready at https://{address}"),
+            None => tracing::info!("{joined_as} is ready at {local_url}, and is outbound only"),
+        }
         shoal_os::process::release_start_up_code().ok();
         std::future::pending().await
     };

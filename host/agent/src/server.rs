@@ -54,7 +54,9 @@ pub(crate) async fn serve(listener: TcpListener, tls: TlsConfigs, agent: Arc<Age
                 let is_own_id = |key: &Digest| {
                     agent.node.is_member(key) || !agent.node.is_listed(MemberId::of_key(key))
                 };
-                if let Some(key) = digest_of_peer(connection).filter(is_own_id) {
+                if let Some(key) = digest_of_peer(connection).filter(is_own_id)
+                    && !agent.node.is_outbound_only()
+                {
                     agent.links.accept(&key, stream);
                 }
             } else if let Ok(_place) = clients.try_acquire() {

@@ -30,7 +30,8 @@ pub struct Enrolment {
     /// False if it already was.
     pub is_new: bool,
     pub name: Name,
-    pub address: String,
+    /// None if it is outbound only.
+    pub address: Option<String>,
     pub cluster_id: String,
     pub providers: BTreeSet<Name>,
     /// Where the database of its earlier membership now is.
@@ -147,6 +148,11 @@ pub fn init(dir: &Dir, choices: &Choices, builtins: &[Builtin]) -> Result<Enrolm
          of all but {CONFIG}.\n{}",
         dir.root().display(),
         dir.how_to_rejoin()
+    );
+    ensure!(
+        applicant.settings.address.is_some(),
+        "a host that is outbound only cannot found a cluster, since no other could join it; run \
+         `shoal init` on a host that others can dial, and then `shoal join --outbound-only` here"
     );
     let token = new_secret(TOKEN_PREFIX)?;
     dir.write(ADMIN_TOKEN, &format!("{token}\n"))?;

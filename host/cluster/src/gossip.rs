@@ -1,8 +1,8 @@
 //! Failure detection by chitchat, carried over the agents' own links.
 //!
-//! chitchat holds two keys for each agent: its ledger's fingerprint, and whether it can place.
-//! Records stay out of it: it forgets a dead agent's keys, keeps all values in memory, and stalls
-//! on a large one.
+//! chitchat holds three keys for each agent: its ledger's fingerprint, whether it can place, and
+//! its relays. Records stay out of it: it forgets a dead agent's keys, keeps all values in memory,
+//! and stalls on a large one.
 
 use std::collections::BTreeMap;
 use std::net::{SocketAddr, SocketAddrV4};
@@ -25,18 +25,21 @@ const GRACE: Duration = Duration::from_secs(15 * 60);
 const MESSAGE_BYTES: usize = 128 << 10;
 const FINGERPRINT: &str = "f";
 const STALLED: &str = "s";
+const RELAYS: &str = "r";
 
 type Sender = Arc<dyn Fn(MemberId, Vec<u8>) + Send + Sync>;
 type Inbox = mpsc::Receiver<(SocketAddr, ChitchatMessage)>;
 
 /// What gossip last brought of a member, perhaps by way of others.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Pulse {
     /// Its start and its heartbeat, which rise for as long as it lives.
     pub beat: (u64, u64),
     pub fingerprint: Option<u64>,
     /// It cannot place its queued VMs now. The ledger could not say so, since its disk may be full.
     pub is_stalled: bool,
+    /// The members that it has links to, if it is outbound only.
+    pub relays: Vec<MemberId>,
 }
 
 /// One run of chitchat. It stops when dropped.
@@ -96,11 +99,18 @@ impl Gossip {
     }
 
     /// Announces how this agent is, and returns the members that seem alive.
-    pub async fn exchange(&self, fingerprint: u64, is_stalled: bool) -> BTreeMap<MemberId, Pulse> {
+    pub async fn exchange(
+        &self,
+        fingerprint: u64,
+        is_stalled: bool,
+        relays: &[MemberId],
+    ) -> BTreeMap<MemberId, Pulse> {
         let chitchat = self.handle.chitchat();
         let mut chitchat = chitchat.lock().await;
         chitchat.self_node_state().set(FINGERPRINT, format!("{fingerprint:x}"));
         chitchat.self_node_state().set(STALLED, u8::from(is_stalled));
+        let relays: Vec<_> = relays.iter().map(MemberId::to_string).collect();
+        chitchat.self_node_state().set(RELAYS, relays.join(" "));
         let mut live: Vec<_> = chitchat.live_nodes().collect();
         // A restarted agent is listed twice for a while, and the newer must win.
         live.sort_by_key(|id| id.generation_id);
@@ -110,7 +120,10 @@ impl Gossip {
                 state.get(FINGERPRINT).and_then(|text| u64::from_str_radix(text, 16).ok());
             let beat = (id.generation_id, state.heartbeat().into());
             let is_stalled = state.get(STALLED) == Some("1");
-            Some((member_at(id.gossip_advertise_addr)?, Pulse { beat, fingerprint, is_stalled }))
+            let relays = state.get(RELAYS).unwrap_or_default().split_whitespace();
+            let relays = relays.filter_map(|id| id.parse().ok()).collect();
+            let pulse = Pulse { beat, fingerprint, is_stalled, relays };
+            Some((member_at(id.gossip_advertise_addr)?, pulse))
         };
         live.into_iter().filter_map(announced).collect()
     }

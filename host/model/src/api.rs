@@ -102,7 +102,9 @@ pub struct Host {
 pub struct HostStatus {
     pub state: HostState,
     pub agent: Name,
-    pub address: String,
+    /// Where its agent is dialled. None if that is outbound only.
+    pub address: Option<String>,
+    pub outbound_only: bool,
     pub version: String,
     pub remote: bool,
     pub cordoned: bool,
@@ -158,7 +160,10 @@ pub struct ClusterStatus {
     pub in_sight: usize,
     /// Among them any that has joined and never started, and so is no host yet.
     pub out_of_sight: Vec<Name>,
-    /// Whether it sees at least half, and so places queued VMs and judges hosts lost.
+    /// The members that are not outbound only.
+    pub listening: usize,
+    pub listening_in_sight: usize,
+    /// Whether it sees at least half of those, and so places queued VMs and judges hosts lost.
     pub sees_half: bool,
 }
 

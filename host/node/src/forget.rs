@@ -56,6 +56,12 @@ impl Node {
                 "{name} is the agent that was asked, and cannot forget itself; ask another"
             )));
         }
+        if self.is_outbound_only() && index.fleet.listeners().eq([id]) {
+            return Err(NodeError::Conflict(format!(
+                "{name} is the only member that listens; first make another one listen, by taking \
+                 `outbound_only` out of its agent.toml"
+            )));
+        }
         let hosts = index.fleet.advert(id).into_iter().flat_map(|advert| &advert.hosts);
         let remotes = hosts.filter(|host| host.remote).map(|host| host.name.clone()).collect();
         let mut value = Forgotten { name: name.clone(), remotes, replaced_vms: 0, failed_vms: 0 };
@@ -102,7 +108,7 @@ impl Node {
         if forgotten {
             write.events.push(self.warning(Subject::host(&name), "forgotten", "forgotten".into()));
         }
-        let (contact, records) = (self.contact(member), write.records.clone());
+        let (contact, records) = (self.link_to(member).ok(), write.records.clone());
         let copies = self.replicate(&name, write).await?;
         // It is no peer any more, and would otherwise learn that only when it next calls one.
         if let Some(contact) = contact {

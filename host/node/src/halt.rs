@@ -66,10 +66,13 @@ impl Node {
         if let Some(cause) = departure.or(is_behind.then_some(Halt::Behind)) {
             return Err(self.halt(cause));
         }
-        match self.contact(self.me) {
-            Some(last) if self.runs_at(&last).await => Err(self.halt(Halt::Twin(last.address))),
-            _ => Ok(()),
+        if let Some(last) = self.contact(self.me)
+            && let Some(address) = &last.address
+            && self.runs_at(&last).await
+        {
+            return Err(self.halt(Halt::Twin(address.clone())));
         }
+        Ok(())
     }
 
     /// Most often the address leads to this very process.

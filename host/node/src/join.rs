@@ -20,7 +20,8 @@ pub struct JoinRequest {
     pub name: Name,
     /// The digest of its public key.
     pub key: Digest,
-    pub address: String,
+    /// None if it is outbound only.
+    pub address: Option<String>,
     pub remotes: Vec<Name>,
     /// Take the place of the member that has this name, whose directory is lost.
     #[serde(default)]
@@ -66,6 +67,13 @@ impl Node {
         uses: u32,
         ttl: Duration,
     ) -> Result<Stored<Timestamp>> {
+        if self.some_addresses().is_empty() {
+            return Err(NodeError::Unavailable(format!(
+                "{} is outbound only and sees no member that listens, so there is none to join \
+                 through; run `shoal invite` on such a member, or wait until one is in sight",
+                self.name()
+            )));
+        }
         let invitation =
             Invitation { hash: Digest::of(secret), uses, expires_at: self.now().plus(ttl) };
         let write = Write::of([Record::new(self.new_uid(), &invitation)]);
@@ -73,11 +81,13 @@ impl Node {
         Ok(Stored { value: invitation.expires_at, copies })
     }
 
-    /// The addresses of this agent and of a few others in sight.
+    /// The addresses of this agent, if it listens, and of a few others in sight.
     pub fn some_addresses(&self) -> Vec<String> {
-        let peers = self.peers_in_sight(&self.state.lock());
-        let others = peers.into_iter().filter_map(|peer| Some(self.contact(peer)?.address));
-        std::iter::once(self.config.address.clone()).chain(others).take(3).collect()
+        let mut peers = self.peers_in_sight(&self.state.lock());
+        // A newcomer beside an outbound-only agent can dial what that one can.
+        peers.sort_by_key(|peer| self.is_outbound_only() && !self.world.network.is_linked(*peer));
+        let others = peers.into_iter().filter_map(|peer| self.contact(peer)?.address);
+        self.config.address.clone().into_iter().chain(others).take(3).collect()
     }
 
     /// Adds a member. Asking again with the same `receipt`, a secret of the applicant's own,

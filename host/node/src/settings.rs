@@ -20,6 +20,7 @@ impl Node {
         let out_of_sight = self.members_except(&seen);
         let state = self.state.lock();
         let ClusterSettings { lost_after, queue_limit } = state.index.settings;
+        let (listening_in_sight, listening) = self.count_listeners(&state);
         Cluster {
             kind: "cluster".into(),
             lost_after: format_duration(lost_after),
@@ -29,6 +30,8 @@ impl Node {
                 members: state.index.fleet.members().len(),
                 in_sight: seen.len(),
                 out_of_sight,
+                listening,
+                listening_in_sight,
                 sees_half: state.peers.sees_half(),
             },
         }

@@ -22,8 +22,10 @@ impl Node {
     /// Catches up with its peers, adopts this agent's VMs, and begins to take work.
     pub async fn start(self: &Arc<Self>, hosts: Vec<HostSetup>) -> Result<()> {
         self.check_identity().await?;
+        self.check_others_listen()?;
         until_there_is_room(|| self.start_gossip()).await?;
-        let peers = self.other_members(&self.state.lock());
+        self.find_relays().await;
+        let peers = self.other_listeners(&self.state.lock());
         let is_level = self.catch_up(peers).await;
         self.open_hosts(hosts).await?;
         if let Err(error) = self.follow_policy().await {
@@ -43,6 +45,22 @@ impl Node {
         self.spawn(self.clone().membership_loop());
         self.spawn(self.clone().code_loop());
         self.stage.send_replace(Stage::Serving);
+        Ok(())
+    }
+
+    /// The last member that listens cannot stop, or no two members would ever meet again.
+    fn check_others_listen(&self) -> Result<()> {
+        let state = self.state.lock();
+        if self.is_outbound_only()
+            && state.index.fleet.listens(self.me)
+            && self.other_listeners(&state).is_empty()
+        {
+            return Err(NodeError::Conflict(format!(
+                "{} is the only member that listens, so it cannot be outbound only; take \
+                 `outbound_only` out of agent.toml until another that listens has joined",
+                self.name()
+            )));
+        }
         Ok(())
     }
 

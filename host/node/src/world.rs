@@ -17,8 +17,8 @@ use shoal_model::{Digest, HostSettings, MemberId, Name, Resources, Timestamp};
 pub struct Config {
     pub member: MemberId,
     pub name: Name,
-    /// Where peers dial this agent.
-    pub address: String,
+    /// Where peers dial this agent. None if it is outbound only.
+    pub address: Option<String>,
     pub version: String,
     /// Must differ at each start, since uids come from it.
     pub seed: u64,
@@ -74,7 +74,8 @@ pub trait Clock: Send + Sync {
 pub struct Contact {
     pub member: MemberId,
     pub key: Digest,
-    pub address: String,
+    /// With none it is not dialled, and only a link that is already there will do.
+    pub address: Option<String>,
 }
 
 /// No answer came. The request may still have been carried out.
@@ -91,6 +92,10 @@ pub trait Network: Send + Sync {
     fn gossip(&self, to: MemberId, message: Vec<u8>);
     /// When any bytes last came from the peer. On a slow link, a ping waits behind large messages.
     fn heard_at(&self, peer: MemberId) -> Option<Instant>;
+    /// Whether there is a link, whoever dialled. One whose calls go unanswered soon closes.
+    fn is_linked(&self, peer: MemberId) -> bool;
+    /// Closes any link. It must not call the node before it returns.
+    fn hang_up(&self, peer: MemberId);
 }
 
 pub type StoreJob = Box<dyn FnOnce(&mut Database) + Send>;

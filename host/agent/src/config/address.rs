@@ -8,6 +8,8 @@ use rustls::pki_types::ServerName;
 use super::Settings;
 
 pub(super) const DEFAULT_LISTEN: &str = "0.0.0.0:7440";
+/// For an outbound-only agent, whose port serves just its own machine's commands.
+pub(super) const LOCAL_LISTEN: &str = "127.0.0.1:7440";
 
 pub(super) fn listen(text: Option<&str>) -> Result<SocketAddr, String> {
     let text = text.unwrap_or(DEFAULT_LISTEN).trim();
@@ -79,7 +81,9 @@ impl Settings {
             ips.extend(shoal_os::machine::addresses());
         }
         let names = [
-            host_of(&self.address),
+            host_of(
+                self.address.as_ref().or(self.identity.advertise.as_ref()).map_or("", |one| one),
+            ),
             "localhost",
             &self.identity.name,
             &shoal_os::machine::hostname(),

@@ -14,6 +14,7 @@ pub(super) struct AgentFile {
     pub(super) name: Option<Name>,
     pub(super) listen: Option<String>,
     pub(super) advertise: Option<String>,
+    pub(super) outbound_only: bool,
     pub(super) host_dirs: Vec<HostDirRule>,
     pub(super) hooks: BTreeMap<Name, Vec<String>>,
     pub(super) providers: BTreeMap<Name, ProviderKeys>,

@@ -25,8 +25,8 @@ pub use starter::{Choices, provider_section};
 #[derive(Debug)]
 pub(crate) struct Settings {
     pub(crate) identity: Identity,
-    /// Where others dial, as `host:port`.
-    pub(crate) address: String,
+    /// Where others dial, as `host:port`. None if it is outbound only.
+    pub(crate) address: Option<String>,
     /// The agent's own machine first, then its remotes.
     pub(crate) hosts: Vec<HostConfig>,
     pub(crate) hooks: BTreeMap<Name, Vec<String>>,
@@ -38,6 +38,7 @@ pub(crate) struct Identity {
     pub(crate) name: Name,
     pub(crate) listen: SocketAddr,
     advertise: Option<String>,
+    outbound_only: bool,
 }
 
 impl Identity {
@@ -46,6 +47,7 @@ impl Identity {
             ("name", self.name != other.name),
             ("listen", self.listen != other.listen),
             ("advertise", self.advertise != other.advertise),
+            ("outbound_only", self.outbound_only != other.outbound_only),
         ];
         keys.into_iter().find_map(|(key, differs)| differs.then_some(key))
     }
@@ -82,7 +84,10 @@ impl Settings {
             .map_err(|cause| Invalid::at(["name"], cause))?;
         let listen = address::listen(file.listen.as_deref())
             .map_err(|cause| Invalid::at(["listen"], cause))?;
-        let address = address::advertised(file.advertise.as_deref(), listen)
+        let outbound_only = file.outbound_only;
+        let address = (!outbound_only)
+            .then(|| address::advertised(file.advertise.as_deref(), listen))
+            .transpose()
             .map_err(|cause| Invalid::at(["advertise"], cause))?;
         let mut machine = host(name.clone(), false, file.take_host_keys())?;
         machine.settings.host_dirs = file.host_dirs;
@@ -124,7 +129,7 @@ impl Settings {
             .for_each(|host| host.settings.hooks = file.hooks.keys().cloned().collect());
         Ok(Self {
             hooks: file.hooks,
-            identity: Identity { name, listen, advertise: file.advertise },
+            identity: Identity { name, listen, advertise: file.advertise, outbound_only },
             address,
             hosts,
         })

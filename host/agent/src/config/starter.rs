@@ -10,7 +10,7 @@ use shoal_runtime::Grants;
 use toml::Value;
 
 use super::Settings;
-use super::address::{DEFAULT_LISTEN, advertised, listen};
+use super::address::{DEFAULT_LISTEN, LOCAL_LISTEN, advertised, listen};
 use crate::Builtin;
 
 /// What the command line says of a new agent.
@@ -19,6 +19,7 @@ pub struct Choices {
     pub name: Option<Name>,
     pub listen: Option<String>,
     pub advertise: Option<String>,
+    pub outbound_only: bool,
 }
 
 impl Choices {
@@ -34,9 +35,10 @@ impl Choices {
             (
                 "advertise",
                 self.advertise.is_none()
-                    || advertised(self.advertise.as_deref(), settings.identity.listen).as_ref()
-                        == Ok(&settings.address),
+                    || advertised(self.advertise.as_deref(), settings.identity.listen)
+                        .is_ok_and(|address| Some(address) == settings.address),
             ),
+            ("outbound-only", !self.outbound_only || settings.identity.outbound_only),
         ];
         for (flag, agrees) in agrees {
             ensure!(
@@ -64,9 +66,13 @@ pub(crate) fn starter(choices: &Choices, builtins: &[Builtin]) -> Result<String>
     let bound = listen(choices.listen.as_deref()).map_err(|cause| anyhow!("--listen: {cause}"))?;
     let address = advertised(choices.advertise.as_deref(), bound)
         .map_err(|cause| anyhow!("--advertise: {cause}"))?;
-    let listen = choices.listen.as_deref().unwrap_or(DEFAULT_LISTEN);
+    let usual = if choices.outbound_only { LOCAL_LISTEN } else { DEFAULT_LISTEN };
+    let listen = choices.listen.as_deref().unwrap_or(usual);
     let mut text = format!("name = {}\nlisten = {}\n", Value::from(&*name), Value::from(listen));
     match choices.advertise {
+        _ if choices.outbound_only => {
+            writeln!(text, "outbound_only = true  # it dials other members, and is never dialled")?;
+        }
         Some(_) => writeln!(text, "advertise = {}", Value::from(address))?,
         None => writeln!(
             text,

@@ -2,6 +2,7 @@
 
 mod lane;
 mod mux;
+mod relay;
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock, Weak};
@@ -22,6 +23,7 @@ use crate::pki::{MEMBER_NAME, digest_of_peer};
 use crate::run::Agent;
 use mux::Link;
 pub(crate) use mux::Stream;
+pub(crate) use relay::open;
 
 /// Two agents may dial each other at once, and a restarted one leaves a dead link behind.
 const LINKS_PER_PEER: usize = 3;
@@ -57,11 +59,6 @@ impl Links {
         self.attach(MemberId::of_key(key), socket, Mode::Server);
     }
 
-    /// Opens a stream to a peer's [`console::serve`](crate::console::serve).
-    pub(crate) async fn open(&self, to: &Contact) -> Result<Stream, Silence> {
-        self.link(to).await?.open().await
-    }
-
     fn attach(
         &self,
         member: MemberId,
@@ -70,10 +67,16 @@ impl Links {
     ) -> Option<Arc<Link>> {
         let agent = self.agent.get()?.upgrade()?;
         let (link, work) = Link::new(agent.clone(), member, socket, mode);
+        // An outbound-only peer dials again only when its link is dead, which this side may not see.
+        let is_redial = agent.node.is_outbound_peer(member);
         let mut peers = self.peers.lock();
         let links = &mut peers.entry(member).or_default().links;
         links.push(link.clone());
-        links.iter().rev().skip(LINKS_PER_PEER).for_each(|old| old.close());
+        links
+            .iter()
+            .rev()
+            .skip(if is_redial { 1 } else { LINKS_PER_PEER })
+            .for_each(|old| old.close());
         let this = link.clone();
         tokio::spawn(async move {
             work.await;
@@ -96,18 +99,19 @@ impl Links {
         if let Some(link) = self.existing(to.member) {
             return Ok(link);
         }
+        let address = to.address.as_ref().ok_or_else(|| Silence("its link closed".into()))?;
         let dialling = self.peers.lock().entry(to.member).or_default().dialling.clone();
         let _turn = dialling.lock().await;
         match self.existing(to.member) {
             Some(link) => Ok(link),
             None => {
-                self.dial(to).await.map_err(|error| Silence(format!("{}: {error}", to.address)))
+                self.dial(to, address).await.map_err(|error| Silence(format!("{address}: {error}")))
             }
         }
     }
 
-    async fn dial(&self, to: &Contact) -> anyhow::Result<Arc<Link>> {
-        let socket = TcpStream::connect(&to.address).await?;
+    async fn dial(&self, to: &Contact, address: &str) -> anyhow::Result<Arc<Link>> {
+        let socket = TcpStream::connect(address).await?;
         socket.set_nodelay(true)?;
         let stream = self.tls.connect(ServerName::try_from(MEMBER_NAME)?, socket).await?;
         anyhow::ensure!(
@@ -127,6 +131,15 @@ impl Network for Links {
 
     fn heard_at(&self, peer: MemberId) -> Option<Instant> {
         self.existing(peer)?.lane.heard_at()
+    }
+
+    fn is_linked(&self, peer: MemberId) -> bool {
+        self.existing(peer).is_some()
+    }
+
+    fn hang_up(&self, peer: MemberId) {
+        let peers = self.peers.lock();
+        peers.get(&peer).iter().flat_map(|peer| &peer.links).for_each(|link| link.close());
     }
 
     /// Never dials: the node's probes do that for a peer with no link.

@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 use yamux::{Config, Connection, ConnectionError, Mode};
 
 use super::lane::Lane;
-use crate::console;
+use super::relay;
 use crate::run::Agent;
 
 /// A longer frame ends the link.
@@ -85,7 +85,7 @@ impl Link {
                     loop {
                         let stream = poll_fn(|context| mux.poll_inbound(context)).await?;
                         if agent.node.is_listed(peer) {
-                            tokio::spawn(console::serve(agent.clone(), stream.into()));
+                            tokio::spawn(relay::serve(agent.clone(), stream.into()));
                         }
                     }
                 };

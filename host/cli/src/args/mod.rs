@@ -239,6 +239,9 @@ pub(crate) struct Identity {
     /// Where other hosts dial this one [default: detected]
     #[arg(long, value_name = "HOST:PORT")]
     pub(crate) advertise: Option<String>,
+    /// For a host that joins from behind NAT: it dials other members, and is never dialled
+    #[arg(long, conflicts_with = "advertise")]
+    pub(crate) outbound_only: bool,
 }
 
 #[derive(Debug, Args)]

@@ -20,8 +20,8 @@ use crate::fleet::{Answer, Fleet, Unanswered};
 use crate::output::{self, Progress, note, print, print_json};
 
 impl From<Identity> for Choices {
-    fn from(Identity { name, listen, advertise }: Identity) -> Self {
-        Self { name, listen, advertise }
+    fn from(Identity { name, listen, advertise, outbound_only }: Identity) -> Self {
+        Self { name, listen, advertise, outbound_only }
     }
 }
 
@@ -57,10 +57,14 @@ fn report(global: &Global, dir: &Dir, verb: &str, enrolment: &Enrolment) -> Resu
     let Enrolment { is_new, name, address, cluster_id, providers, set_aside } = enrolment;
     match (global.output, is_new) {
         (Format::Json, _) => print_json(
-            &json!({ "name": name, "address": address, "cluster_id": cluster_id, "changed": is_new }),
+            &json!({ "name": name, "address": address, "outbound_only": address.is_none(), "cluster_id": cluster_id, "changed": is_new }),
         )?,
         (_, true) => {
-            print(format!("{name} {verb} cluster {cluster_id}, and will be reached at {address}"))?
+            let how = match address {
+                Some(address) => format!("will be reached at {address}"),
+                None => "is outbound only: it will dial the members that listen".into(),
+            };
+            print(format!("{name} {verb} cluster {cluster_id}, and {how}"))?
         }
         (_, false) => print(format!("{name} is already a member of cluster {cluster_id}"))?,
     }

@@ -118,10 +118,14 @@ pub(crate) fn host(Host { name, settings, status, .. }: &Host, events: &[Event])
             provider.digest.map(|digest| format!(" (code {})", short(digest))).unwrap_or_default(),
         )
     });
+    let agent = match &status.address {
+        Some(address) => format!("{} at {address}", status.agent),
+        None => format!("{}, outbound only", status.agent),
+    };
     Sheet::default()
         .add("Name", [name])
         .add("State", [status.state])
-        .add("Agent", [format!("{} at {}", status.agent, status.address)])
+        .add("Agent", [agent])
         .add("Version", [&status.version])
         .add("Policy", &status.policy)
         .add("Providers", providers)

@@ -83,7 +83,11 @@ pub(crate) fn hosts(hosts: &[Host]) -> String {
         [
             name.to_string(),
             status.state.to_string(),
-            status.agent.to_string(),
+            format!(
+                "{}{}",
+                status.agent,
+                if status.outbound_only { " (outbound only)" } else { "" }
+            ),
             or_dash(providers.reduce(|all, next| format!("{all}, {next}"))),
             status.vms.to_string(),
             share("cpu", &status.used, &status.capacity),
@@ -122,10 +126,14 @@ pub(crate) fn plugins(plugins: &[Plugin]) -> String {
 pub(crate) fn cluster(Cluster { lost_after, queue_limit, status, .. }: &Cluster) -> String {
     let caveat = if status.sees_half { "" } else { ", too few to place queued VMs or replace any" };
     let (agent, seen, all) = (&status.agent, status.in_sight, status.members);
+    let listeners = match status.listening < all {
+        true => format!(", and {} of {} that listen", status.listening_in_sight, status.listening),
+        false => String::new(),
+    };
     table([
         ["lost_after:".into(), lost_after.clone()],
         ["queue_limit:".into(), queue_limit.to_string()],
-        ["Members:".into(), format!("{agent} sees {seen} of {all}{caveat}")],
+        ["Members:".into(), format!("{agent} sees {seen} of {all}{listeners}{caveat}")],
         [
             "Out of sight:".into(),
             or_dash(Some(status.out_of_sight.join(", ")).filter(|_| seen < all)),

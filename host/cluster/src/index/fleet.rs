@@ -102,6 +102,15 @@ impl Fleet {
         self.adverts.get(&self.members.get(&id)?.0)
     }
 
+    /// Whether a member can be dialled. Only those keep names, and count toward half.
+    pub fn listens(&self, id: MemberId) -> bool {
+        self.advert(id).is_some_and(|advert| advert.address.is_some())
+    }
+
+    pub fn listeners(&self) -> impl Iterator<Item = MemberId> {
+        self.members.keys().copied().filter(|id| self.listens(*id))
+    }
+
     pub fn hosts(&self) -> &BTreeMap<Name, Fronted> {
         &self.hosts
     }

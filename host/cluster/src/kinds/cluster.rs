@@ -52,7 +52,8 @@ impl Body for Departure {
 pub struct Advert {
     /// Zero is written for it when it joins, and the rest by itself.
     pub sequence: u64,
-    pub address: String,
+    /// Where it is dialled. None if it is outbound only.
+    pub address: Option<String>,
     pub version: String,
     pub policy: Option<PolicyTag>,
     /// Why it has no policy.

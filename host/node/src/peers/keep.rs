@@ -27,8 +27,26 @@ pub(crate) struct Taken {
 type Kept = Option<std::result::Result<(), Taken>>;
 
 impl Node {
+    /// The members in sight that listen, in this name's order. An outbound-only agent may see none.
     fn keepers(&self, name: &str) -> Vec<MemberId> {
-        rank_keepers(name, self.in_sight(&self.state.lock()).into_iter())
+        rank_keepers(name, self.listeners_in_sight(&self.state.lock()).into_iter())
+    }
+
+    /// Where no other keeper has a write, an outbound-only member is its second disk.
+    async fn ensure_second_disk(
+        self: &Arc<Self>,
+        name: &str,
+        have: &mut Vec<MemberId>,
+        push: impl Fn() -> Request,
+    ) {
+        if have.iter().any(|member| *member != self.me) {
+            return;
+        }
+        let mut others = self.peers_in_sight(&self.state.lock());
+        others.retain(|member| !self.listens(&self.state.lock(), *member));
+        let mut ranked = rank_keepers(name, others.into_iter()).into_iter().take(KEEPERS);
+        let ask = async |member| self.call(member, push()).await.ok();
+        have.extend(Self::ask_first(&mut ranked, 1, &ask).await.first().map(|(member, _)| member));
     }
 
     /// Asks the first `wanted` members at once, and the next in line for each that is silent.
@@ -74,6 +92,16 @@ impl Node {
             }
             _ => {}
         }
+        // It is no keeper, but must decide between its own clients when it is cut off.
+        if self.is_outbound_only() && answers.iter().all(|(_, kept)| kept.is_ok()) {
+            match ask(self.me).await {
+                Some(Err(taken)) if keepers.is_empty() => {
+                    self.discard(uid).await;
+                    return Ok(Err(taken));
+                }
+                kept => answers.extend(kept.map(|kept| (self.me, kept))),
+            }
+        }
         let mut outcome = Ok(answers.iter().try_for_each(|(_, kept)| *kept));
         let mut have: Vec<_> = answers.into_iter().map(|(keeper, _)| keeper).collect();
         if matches!(outcome, Ok(Ok(()))) && !have.contains(&self.me) {
@@ -81,6 +109,8 @@ impl Node {
             have.push(self.me);
         }
         if matches!(outcome, Ok(Ok(()))) {
+            let push = || Request::Push { records: records.clone(), events: Vec::new() };
+            self.ensure_second_disk(&name, &mut have, push).await;
             self.spread(records, Vec::new(), &have);
         } else {
             let undoing = match records[0].kind == Intent::KIND {
@@ -142,11 +172,12 @@ impl Node {
             false => self.call(keeper, push.clone()).await.ok().map(drop),
         };
         let answers = Self::ask_first(&mut self.keepers(name).into_iter(), KEEPERS, &ask).await;
-        let have: Vec<_> = answers
+        let mut have: Vec<_> = answers
             .into_iter()
             .map(|(keeper, ())| keeper)
             .filter(|keeper| *keeper != self.me)
             .collect();
+        self.ensure_second_disk(name, &mut have, || push.clone()).await;
         self.spread(records, events, &have);
         Ok(have.len() + 1)
     }

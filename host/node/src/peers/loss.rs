@@ -1,7 +1,8 @@
 //! When a silent member is lost, and whether this agent is fit to judge that.
 //!
 //! Each agent keeps its own count, in memory. Silence counts only while this agent runs and sees
-//! at least half of the members, so one that is frozen or cut off blames nobody on its return.
+//! at least half of the members that listen, so one that is frozen or cut off blames nobody on its
+//! return. The others are left out, since any number of them may be away for days.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -92,7 +93,8 @@ impl Node {
 
     /// Call after any change to who is a member, or in sight.
     pub(crate) fn count_heads(&self, state: &mut State) {
-        let sees_half = self.in_sight(state).len() * 2 >= state.index.fleet.members().len();
+        let (seen, all) = self.count_listeners(state);
+        let sees_half = seen > 0 && seen * 2 >= all;
         let footing = &mut state.peers.footing;
         if std::mem::replace(&mut footing.sees_half, sees_half) && !sees_half {
             tracing::warn!("fewer than half of the members are in sight, so queued VMs wait");
@@ -176,7 +178,7 @@ impl Node {
             tracing::warn!(%member, "{} {message}", self.name_of(state, member));
         }
         let name = &state.index.fleet.member(member)?.1.name;
-        let others = self.in_sight(state).into_iter().filter(|other| *other != member);
+        let others = self.listeners_in_sight(state).into_iter().filter(|other| *other != member);
         let is_teller = rank_keepers(name.as_bytes(), others).first() == Some(&self.me);
         let event = if reason == "returned" { Self::event } else { Self::warning };
         (is_teller && state.peers.sees_half())
@@ -189,7 +191,11 @@ impl Node {
         if is_level || !sees_half || std::mem::replace(&mut state.peers.repairing, true) {
             return;
         }
-        let (node, peers) = (self.clone(), self.peers_in_sight(state));
+        let (node, mut peers) = (self.clone(), self.peers_in_sight(state));
+        // An outbound-only member is the likeliest to have been away too.
+        if peers.iter().any(|peer| state.index.fleet.listens(*peer)) {
+            peers.retain(|peer| state.index.fleet.listens(*peer));
+        }
         self.spawn(async move {
             let is_level = peers.is_empty() || node.catch_up(peers).await;
             let mut state = node.state.lock();

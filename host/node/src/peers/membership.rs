@@ -39,7 +39,16 @@ impl Node {
 
     /// The last link to a peer has closed.
     pub fn handle_disconnect(self: &Arc<Self>, peer: MemberId) {
-        self.doubt(peer, "its link closed");
+        let mut state = self.state.lock();
+        if self.is_outbound_only() {
+            drop(state);
+            self.drop_relay(peer);
+        } else if self.is_routed(&state, peer) {
+            // It may have other relays.
+            self.probe(&mut state, peer);
+        } else {
+            self.lose_sight(&mut state, peer, "its link closed");
+        }
     }
 
     pub(crate) async fn start_gossip(&self) -> Result<()> {
@@ -68,12 +77,16 @@ impl Node {
     /// Tells every peer that this agent is ready, and so learns which of them are.
     pub(crate) async fn greet_peers(self: &Arc<Self>) {
         let peers = self.other_members(&self.state.lock());
+        let (listeners, rest): (Vec<_>, Vec<_>) =
+            peers.into_iter().partition(|peer| self.state.lock().index.fleet.listens(*peer));
         let greet = async |peer| {
             if self.exchange_within(PING_PATIENCE, peer, &Request::Hello).await.is_ok() {
                 self.sighted(peer);
             }
         };
-        join_all(peers.into_iter().map(greet)).await;
+        join_all(listeners.into_iter().map(&greet)).await;
+        // Only by way of those can the rest be reached.
+        join_all(rest.into_iter().map(&greet)).await;
     }
 
     pub(super) fn sighted(self: &Arc<Self>, member: MemberId) {
@@ -86,6 +99,7 @@ impl Node {
         (peer.failed_probes, peer.next_probe) = (0, None);
         if !std::mem::replace(&mut peer.in_sight, true) {
             tracing::info!("{} is in sight", self.name_of(&state, member));
+            state.peers.relays.forgive(member);
             self.count_heads(&mut state);
             // It may have the code of a policy that could not be fetched.
             self.policy_changed.notify_one();
@@ -97,11 +111,14 @@ impl Node {
     }
 
     pub(super) fn doubt(self: &Arc<Self>, member: MemberId, cause: &str) {
-        let mut state = self.state.lock();
+        self.lose_sight(&mut self.state.lock(), member, cause);
+    }
+
+    pub(super) fn lose_sight(self: &Arc<Self>, state: &mut State, member: MemberId, cause: &str) {
         if std::mem::take(&mut state.peers.peer(member).in_sight) {
-            tracing::warn!("{} is out of sight: {cause}", self.name_of(&state, member));
-            self.count_heads(&mut state);
-            self.probe(&mut state, member);
+            tracing::warn!("{} is out of sight: {cause}", self.name_of(state, member));
+            self.count_heads(state);
+            self.probe(state, member);
         }
     }
 
@@ -114,7 +131,7 @@ impl Node {
         }
     }
 
-    fn probe(self: &Arc<Self>, state: &mut State, member: MemberId) {
+    pub(super) fn probe(self: &Arc<Self>, state: &mut State, member: MemberId) {
         if !self.has_reached(Stage::Answering)
             || std::mem::replace(&mut state.peers.peer(member).probing, true)
         {
@@ -152,15 +169,19 @@ impl Node {
                 self.offer_withheld(&mut self.state.lock());
             }
             self.review_reservations(&mut self.state.lock());
+            self.tend_relays();
+            self.drop_old_canvasses();
             self.check_disk().await.ok();
-            let (gossip, fingerprint, is_stalled) = {
+            let (gossip, fingerprint, is_stalled, relays) = {
                 let state = self.state.lock();
                 let is_stalled = !state.peers.sees_half() || state.disk_fault.is_some();
-                (state.peers.gossip.clone(), state.fingerprint, is_stalled)
+                let relays = Vec::from_iter(state.peers.sound_relays());
+                (state.peers.gossip.clone(), state.fingerprint, is_stalled, relays)
             };
             match gossip.filter(|gossip| !gossip.has_stopped()) {
                 Some(gossip) => {
-                    let alive = gossip.exchange(fingerprint, is_stalled).await;
+                    let alive = gossip.exchange(fingerprint, is_stalled, &relays).await;
+                    self.gossip_partner().into_iter().for_each(|partner| gossip.meet(partner));
                     self.heed_gossip(&alive);
                     self.weigh_silence(&alive);
                     self.repair_if_due(&mut drift, &alive);
@@ -173,6 +194,20 @@ impl Node {
         }
     }
 
+    /// chitchat picks its partners among all members, and reaches only those that have a link to
+    /// this agent. Where some are outbound only that may be few, so each round gets one more.
+    fn gossip_partner(&self) -> Option<MemberId> {
+        let mut state = self.state.lock();
+        let mut partners = Vec::from_iter(state.peers.sound_relays());
+        if !self.is_outbound_only()
+            && self.count_listeners(&state).1 < state.index.fleet.members().len()
+        {
+            partners = self.listeners_in_sight(&state);
+            partners.retain(|member| *member != self.me);
+        }
+        state.rng.choice(partners)
+    }
+
     fn heed_gossip(self: &Arc<Self>, alive: &BTreeMap<MemberId, Pulse>) {
         let (mut state, now) = (self.state.lock(), instant());
         for member in self.other_members(&state) {
@@ -181,12 +216,18 @@ impl Node {
             {
                 self.offer_withheld(&mut state);
             }
+            // Or each of hundreds of members would ask the relays after each one that is away.
+            let is_left_to_gossip =
+                self.is_routed(&state, member) && !self.world.network.is_linked(member);
             let peer = state.peers.peer(member);
+            if let Some(pulse) = alive.get(&member) {
+                peer.ways.relays.clone_from(&pulse.relays);
+            }
             let due = match (peer.in_sight, alive.contains_key(&member)) {
                 (true, true) => false,
                 (true, false) => peer.answered_at.is_none_or(|at| now > at + 2 * TICK),
                 (false, true) => true,
-                (false, false) => peer.next_probe.is_none_or(|at| now >= at),
+                (false, false) => !is_left_to_gossip && peer.next_probe.is_none_or(|at| now >= at),
             };
             if due {
                 self.probe(&mut state, member);

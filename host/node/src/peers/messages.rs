@@ -6,10 +6,11 @@ use std::time::Duration;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use shoal_cluster::Record;
 use shoal_model::policy::PolicyChoice;
 use shoal_model::pull::PullProgress;
-use shoal_model::{Digest, Event, Name, Rejection, Resources, Timestamp, Uid, VmSpec};
+use shoal_model::{Digest, Event, MemberId, Name, Rejection, Resources, Timestamp, Uid, VmSpec};
 
 use crate::policy::Tally;
 
@@ -29,6 +30,8 @@ pub(crate) enum Request {
     Introduce {
         records: Vec<Record>,
     },
+    /// Answer this if it is for you, and else pass it on.
+    Relay(Envelope),
     /// Store these.
     Push {
         records: Vec<Record>,
@@ -117,6 +120,10 @@ pub(crate) enum Response {
     Stranger,
     Run(u64),
     Failed(String),
+    /// The answer of a relayed call's target.
+    Relayed(Box<RawValue>),
+    /// The relay cannot reach the target, though another may.
+    NoWay(String),
     Records(Vec<Record>),
     Taken {
         by: Uid,
@@ -146,6 +153,18 @@ pub(crate) enum Response {
     DecisionList(Vec<(Timestamp, Uid)>),
     /// Each as JSON, so that one which cannot be read spoils no other.
     Decisions(Vec<String>),
+}
+
+/// A call that goes by way of others. They pass it on byte for byte, whatever their release.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Envelope {
+    pub(super) from: MemberId,
+    pub(super) to: MemberId,
+    pub(super) call: Box<RawValue>,
+    /// The call's time limit.
+    pub(super) seconds: u64,
+    /// Whether the agent that has it may use a relay. So no call goes round in circles.
+    pub(super) may_pass: bool,
 }
 
 impl Request {

@@ -1,11 +1,14 @@
 //! Talking to other agents.
 
+mod canvass;
 mod introduce;
 mod keep;
 mod loss;
 mod membership;
 mod messages;
+mod relays;
 mod repair;
+mod route;
 mod serve;
 mod spread;
 
@@ -22,9 +25,12 @@ use tokio::time::{sleep, timeout};
 
 use crate::node::{State, instant};
 use crate::{Contact, Halt, Node, Silence};
+use canvass::Canvassed;
 pub(crate) use keep::Taken;
 use loss::{Absence, Footing};
 pub(crate) use messages::{Request, Response, encode};
+use relays::Relays;
+use route::Ways;
 use spread::Outbox;
 
 /// A call that takes longer is checked on with a ping, which touches no disk. So a slow peer is
@@ -40,6 +46,8 @@ pub(crate) struct Peers {
     inventory: Option<(u64, Arc<Inventory>)>,
     repairing: bool,
     footing: Footing,
+    relays: Relays,
+    canvassed: Canvassed,
 }
 
 #[derive(Default)]
@@ -47,6 +55,9 @@ struct Peer {
     /// It answered, and no call to it has failed since.
     in_sight: bool,
     answered_at: Option<Instant>,
+    /// The same, but not by way of a relay.
+    link_answered_at: Option<Instant>,
+    ways: Ways,
     is_stalled: bool,
     probing: bool,
     failed_probes: u64,
@@ -101,6 +112,35 @@ impl Node {
         self.in_sight(state).into_iter().filter(|member| *member != self.me).collect()
     }
 
+    pub fn is_outbound_only(&self) -> bool {
+        self.config.address.is_none()
+    }
+
+    /// Whether a member has said that it is outbound only.
+    pub fn is_outbound_peer(&self, peer: MemberId) -> bool {
+        self.state.lock().index.fleet.advert(peer).is_some_and(|advert| advert.address.is_none())
+    }
+
+    /// This agent goes by its settings, which its advert may not show yet.
+    fn listens(&self, state: &State, member: MemberId) -> bool {
+        if member == self.me { !self.is_outbound_only() } else { state.index.fleet.listens(member) }
+    }
+
+    /// Those that may keep a name, inherit a VM or tell of a loss. There may be none.
+    pub(crate) fn listeners_in_sight(&self, state: &State) -> Vec<MemberId> {
+        self.in_sight(state).into_iter().filter(|member| self.listens(state, *member)).collect()
+    }
+
+    pub(crate) fn other_listeners(&self, state: &State) -> Vec<MemberId> {
+        state.index.fleet.listeners().filter(|member| *member != self.me).collect()
+    }
+
+    /// How many of the members that listen are in sight, and how many there are.
+    pub(crate) fn count_listeners(&self, state: &State) -> (usize, usize) {
+        let all = self.other_listeners(state).len() + usize::from(!self.is_outbound_only());
+        (self.listeners_in_sight(state).len(), all)
+    }
+
     /// Whether a key is on the member list.
     pub fn is_member(&self, key: &Digest) -> bool {
         let fleet = &self.state.lock().index.fleet;
@@ -117,8 +157,14 @@ impl Node {
         Some(Contact {
             member,
             key: fleet.member(member)?.1.key,
-            address: fleet.advert(member)?.address.clone(),
+            address: fleet.advert(member).and_then(|advert| advert.address.clone()),
         })
+    }
+
+    /// For this agent's own link to a peer. One that is outbound only dials just to gain a relay.
+    pub(crate) fn link_to(&self, member: MemberId) -> Result<Contact, Silence> {
+        let contact = self.contact(member).ok_or_else(|| Silence("it is not a member".into()))?;
+        Ok(Contact { address: contact.address.filter(|_| !self.is_outbound_only()), ..contact })
     }
 
     /// Asks a member, which may be this one. A peer that does not answer drops out of sight.
@@ -132,10 +178,12 @@ impl Node {
             if to == self.me {
                 return Ok(self.serve(to, request).await);
             }
+            // A routed call is watched at each hop.
+            let is_routed = self.is_routed(&self.state.lock(), to);
             let outcome = tokio::select! {
                 biased;
                 outcome = self.exchange(to, &request) => outcome,
-                silence = self.await_silence(to) => Err(silence),
+                silence = self.await_silence(to), if !is_routed => Err(silence),
             };
             outcome.inspect_err(|silence| self.doubt(to, &silence.0))
         };
@@ -163,19 +211,43 @@ impl Node {
         names
     }
 
-    async fn exchange(&self, to: MemberId, request: &Request) -> Result<Response, Silence> {
-        let contact = self.contact(to).ok_or_else(|| Silence("it is not a member".into()))?;
-        let send = async |request: &Request| {
-            let reply = self.world.network.call(&contact, encode(request)).await?;
-            self.state.lock().peers.peer(to).note_answer();
-            Ok::<_, Silence>(serde_json::from_slice(&reply))
-        };
-        let mut response = send(request).await?;
+    async fn exchange(
+        self: &Arc<Self>,
+        to: MemberId,
+        request: &Request,
+    ) -> Result<Response, Silence> {
+        let contact = self.link_to(to)?;
+        if !self.is_routed(&self.state.lock(), to) {
+            return self.exchange_on_link(&contact, request).await;
+        }
+        self.converse(request, |request| self.send_routed(self.envelope(to, request))).await
+    }
+
+    async fn exchange_on_link(&self, to: &Contact, request: &Request) -> Result<Response, Silence> {
+        self.converse(request, |request| self.send_on_link(to, encode(request))).await
+    }
+
+    async fn send_on_link(&self, to: &Contact, request: Vec<u8>) -> Result<Vec<u8>, Silence> {
+        let reply = self.world.network.call(to, request).await?;
+        let mut state = self.state.lock();
+        let peer = state.peers.peer(to.member);
+        peer.note_answer();
+        peer.link_answered_at = peer.answered_at;
+        Ok(reply)
+    }
+
+    /// Makes a call, and first introduces this agent if the peer does not know it.
+    async fn converse<F: Future<Output = Result<Vec<u8>, Silence>>>(
+        &self,
+        request: &Request,
+        send: impl Fn(&Request) -> F,
+    ) -> Result<Response, Silence> {
+        let mut response = serde_json::from_slice(&send(request).await?);
         if let Ok(Response::Stranger) = response
             && let Ok(introduction) = self.introduction().await
-            && let Ok(Response::Done) = send(&introduction).await?
+            && let Ok(Response::Done) = serde_json::from_slice(&send(&introduction).await?)
         {
-            response = send(request).await?;
+            response = serde_json::from_slice(&send(request).await?);
         }
         match response {
             Ok(Response::Stranger) => Err(Silence("it does not know this agent".into())),
@@ -192,24 +264,28 @@ impl Node {
     }
 
     async fn exchange_within(
-        &self,
+        self: &Arc<Self>,
         patience: Duration,
         to: MemberId,
         request: &Request,
     ) -> Result<Response, Silence> {
-        let outcome = timeout(patience, self.exchange(to, request)).await;
-        outcome.map_err(|_| Silence("it does not answer".into()))?
+        within(patience, self.exchange(to, request)).await
     }
 
-    /// Returns once the peer has stopped answering altogether.
+    /// Returns once the peer has stopped answering altogether on its link to this agent.
     async fn await_silence(&self, peer: MemberId) -> Silence {
         loop {
             let since = instant();
             sleep(PING_AFTER).await;
-            let has_answered = || self.state.lock().peers.peer(peer).answered_at >= Some(since);
+            let has_answered = || {
+                let mut state = self.state.lock();
+                let is_routed = self.is_routed(&state, peer);
+                let peer = state.peers.peer(peer);
+                (if is_routed { peer.link_answered_at } else { peer.answered_at }) >= Some(since)
+            };
+            let ping = async { self.exchange_on_link(&self.link_to(peer)?, &Request::Ping).await };
             if !has_answered()
-                && let Err(silence) =
-                    self.exchange_within(PING_PATIENCE, peer, &Request::Ping).await
+                && let Err(silence) = within(PING_PATIENCE, ping).await
                 && !has_answered()
                 && self.world.network.heard_at(peer) < Some(since + PING_AFTER)
             {
@@ -217,4 +293,11 @@ impl Node {
             }
         }
     }
+}
+
+async fn within<T>(
+    patience: Duration,
+    call: impl Future<Output = Result<T, Silence>>,
+) -> Result<T, Silence> {
+    timeout(patience, call).await.map_err(|_| Silence("it does not answer".into()))?
 }

@@ -69,7 +69,9 @@ impl Node {
     ) {
         let mut state = self.state.lock();
         state.peers.inventory = None;
-        let peers = self.peers_in_sight(&state);
+        let mut peers = self.peers_in_sight(&state);
+        // Two that are outbound only come level through those that listen, at less cost to them.
+        peers.retain(|peer| !self.is_outbound_only() || state.index.fleet.listens(*peer));
         let difference = |peer: &MemberId| {
             let pair = (state.fingerprint, alive.get(peer)?.fingerprint?);
             let earlier = drift.differences.get(peer).filter(|(earlier, _)| *earlier == pair);

@@ -21,9 +21,20 @@ impl Node {
     /// Answers a call from a peer. It runs to its end even if the link goes. None means that the
     /// call is malformed, and that its link should end.
     pub async fn handle_call(self: &Arc<Self>, from: MemberId, request: &[u8]) -> Option<Vec<u8>> {
+        self.answer(from, from, request).await
+    }
+
+    /// The call came on the link to `way`, which is the caller or a relay.
+    pub(super) async fn answer(
+        self: &Arc<Self>,
+        from: MemberId,
+        way: MemberId,
+        request: &[u8],
+    ) -> Option<Vec<u8>> {
         let response = match serde_json::from_slice(request) {
             Ok(request) if !self.is_listed(from) => self.meet_stranger(from, request).await,
             Ok(request) => {
+                self.state.lock().peers.peer(from).ways.note_success(way);
                 let node = self.clone();
                 self.detach(async move { Ok(node.serve(from, request).await) })
                     .await
@@ -59,6 +70,7 @@ impl Node {
     async fn dispatch(self: &Arc<Self>, from: MemberId, request: Request) -> Result<Response> {
         Ok(match request {
             Request::Ping | Request::Hello | Request::Introduce { .. } => Response::Done,
+            Request::Relay(envelope) => self.relay(from, envelope).await,
             Request::Run => Response::Run(self.config.seed),
             Request::Push { records, events } => {
                 self.absorb(records, events).await?;

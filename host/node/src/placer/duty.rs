@@ -50,7 +50,7 @@ impl Node {
             Duty::Queue => Duty::TakeOver,
             duty => duty,
         };
-        let heirs = rank_keepers(uid.to_bytes(), self.in_sight(state).into_iter());
+        let heirs = rank_keepers(uid.to_bytes(), self.listeners_in_sight(state).into_iter());
         (heirs.first() == Some(&self.me)).then_some(duty)
     }
 

@@ -2,16 +2,14 @@
 
 use std::sync::Arc;
 
-use futures::future::join_all;
 use shoal_cluster::kinds::{Assignment, AssignmentId, Decision};
 use shoal_cluster::{Marks, Record, Write};
-use shoal_model::{MemberId, Subject, Uid};
+use shoal_model::{Subject, Uid};
 
 use super::duty::Duty;
 use super::{Errand, LONGEST_ASKING_GAP};
 use crate::Node;
 use crate::error::{NodeError, Result};
-use crate::peers::{Request, Response};
 
 impl Node {
     pub(super) async fn recover(self: Arc<Self>, errand: Errand, duty: Duty) {
@@ -81,22 +79,9 @@ impl Node {
 
     /// A member that has the withdrawal writes no vouch, so its word is final.
     async fn sweep(self: &Arc<Self>, uid: Uid) -> Result<()> {
-        let unheard = || NodeError::Unavailable("a member has not answered".into());
-        let members = self.other_members(&self.state.lock());
-        if !members.iter().all(|member| self.sees(&self.state.lock(), *member)) {
-            return Err(unheard());
+        if !self.canvass(uid).await? {
+            return Err(NodeError::Unavailable("a member has not answered".into()));
         }
-        let push = Request::Push { records: self.bundle(uid).await?, events: Vec::new() };
-        let ask = async |member: MemberId| {
-            self.call(member, push.clone()).await.ok()?;
-            match self.call(member, Request::Fetch { uids: vec![uid] }).await {
-                Ok(Response::Fetched { records, .. }) => Some(records),
-                _ => None,
-            }
-        };
-        let answers: Option<Vec<_>> =
-            join_all(members.into_iter().map(&ask)).await.into_iter().collect();
-        self.absorb(answers.ok_or_else(unheard)?.concat(), Vec::new()).await?;
         if self.duty(&self.state.lock(), uid) == Some(Duty::Sweep) {
             self.publish(Write::of([Marks::of(uid)])).await?;
         }

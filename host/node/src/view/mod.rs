@@ -81,6 +81,7 @@ impl Node {
             state: self.state_of(state, *agent),
             agent: member.name.clone(),
             address: advert.address.clone(),
+            outbound_only: advert.address.is_none(),
             version: advert.version.clone(),
             remote: host.remote,
             cordoned: false,
