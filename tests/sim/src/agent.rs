@@ -1,7 +1,7 @@
 //! One machine: its directory, its hosts, and the process that runs there now.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -51,6 +51,7 @@ pub struct Agent {
     /// An operator is at work on it, so nothing else starts it.
     pub(crate) is_in_repair: Mutex<bool>,
     pub(crate) address: Mutex<String>,
+    is_outbound_only: AtomicBool,
     wires: Arc<Wires>,
     judge: Arc<Judge>,
 }
@@ -110,6 +111,7 @@ impl Agent {
             halt,
             is_in_repair,
             address: name.to_owned().into(),
+            is_outbound_only: false.into(),
             wires: wires.clone(),
             judge: judge.clone(),
         })
@@ -120,10 +122,23 @@ impl Agent {
         JoinRequest {
             name: self.name.clone(),
             key: Digest::of(fastrand::u64(..).to_be_bytes()),
-            address: self.address.lock().clone(),
+            address: self.advertised(),
             remotes: self.backends[1..].iter().map(|remote| remote.host.clone()).collect(),
             replace,
         }
+    }
+
+    fn advertised(&self) -> Option<String> {
+        (!self.is_outbound_only()).then(|| self.address.lock().clone())
+    }
+
+    pub(crate) fn is_outbound_only(&self) -> bool {
+        self.is_outbound_only.load(Relaxed)
+    }
+
+    /// Call it while no process runs.
+    pub fn set_outbound_only(&self, is_on: bool) {
+        self.is_outbound_only.store(is_on, Relaxed);
     }
 
     pub fn member(&self) -> MemberId {
@@ -156,7 +171,8 @@ impl Agent {
         }
         trace::say(&self.name, "process: Starting");
         let Directory { key, disk } = self.directory.lock().clone();
-        let process = Process::new(self.name.clone(), key, self.judge.clone());
+        let process =
+            Process::new(self.name.clone(), key, self.is_outbound_only(), self.judge.clone());
         let world = World {
             clock: Arc::new(SkewedClock(self.skew.clone())),
             network: Arc::new(Port { wires: self.wires.clone(), process: process.clone() }),
@@ -165,6 +181,7 @@ impl Agent {
             seal: Arc::new(PlainSeal(key)),
             tasks: Arc::new(Spawner(process.clone())),
         };
+        self.judge.note_role(&process);
         self.wires.listen(&self.address.lock(), &process);
         (*self.process.lock(), *self.halt.lock()) = (Some(process.clone()), None);
         let (agent, this) = (self.clone(), process.clone());
@@ -229,7 +246,7 @@ impl Agent {
         Config {
             member: self.member(),
             name: self.name.clone(),
-            address: self.address.lock().clone(),
+            address: self.advertised(),
             version: String::new(),
             seed: fastrand::u64(..),
         }

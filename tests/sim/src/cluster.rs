@@ -46,9 +46,27 @@ impl Sim {
         sleep(seconds(3)).await;
     }
 
+    /// The same, for agents behind NAT.
+    pub async fn outbound_hosts(&self, names: &[&str], slots: u64) {
+        for name in names {
+            self.add_as(name, vec![HostPlan::slots(slots)], true).await;
+        }
+        sleep(seconds(3)).await;
+    }
+
     /// Founds the cluster or joins it. A second plan is for a remote, named `NAME-far`.
     pub async fn add(&self, name: &str, plans: Vec<HostPlan>) -> Arc<Agent> {
+        self.add_as(name, plans, false).await
+    }
+
+    pub(crate) async fn add_as(
+        &self,
+        name: &str,
+        plans: Vec<HostPlan>,
+        is_outbound_only: bool,
+    ) -> Arc<Agent> {
         let agent = Agent::new(name, plans, &self.wires, &self.judge);
+        agent.set_outbound_only(is_outbound_only);
         if self.agents().is_empty() {
             let founder = agent.application(false);
             let records = founding_records(1, &founder, agent.name.clone(), "token", Timestamp(0));
@@ -173,6 +191,18 @@ impl Sim {
         let agents = self.agents();
         let names = agents.iter().map(|agent| &*agent.name);
         self.part(side, &names.filter(|name| !side.contains(name)).collect::<Vec<_>>());
+    }
+
+    /// An agent's NAT forgets its links, and tells neither end.
+    pub fn drop_mappings(&self, agent: &str) {
+        trace::say("network", format_args!("the NAT of {agent} forgets its links"));
+        self.wires.nat.forget(&name(agent));
+    }
+
+    /// The other ends of an agent's links through NAT.
+    pub fn links_of(&self, agent: &str) -> Vec<String> {
+        let peers = self.wires.nat.peers_of(&self.agent(agent).living().unwrap());
+        peers.iter().map(Name::to_string).collect()
     }
 
     pub fn set_weather(&self, weather: Weather) {

@@ -12,7 +12,7 @@ use crate::workload::Workload;
 use crate::world::process::Fate;
 use crate::{Agent, HostPlan, Mood, Sim, Weather, chance, dawdle, seconds, trace};
 
-pub(crate) const PASSING: [&str; 16] = [
+pub(crate) const PASSING: [&str; 17] = [
     "crash",
     "power cut",
     "freeze",
@@ -24,21 +24,33 @@ pub(crate) const PASSING: [&str; 16] = [
     "lost messages",
     "late messages",
     "repeated messages",
+    "dropped mappings",
     "clock skew",
     "slow provider",
     "failing provider",
     "full provider",
     "failing policy",
 ];
-/// These change who is a member, and all but the last cost a disk. A run has one at most, since
+/// These change the members, and all but the last two cost a disk. A run has one at most, since
 /// two copies do not outlast two lost disks.
-pub(crate) const LASTING: [&str; 5] = [
+pub(crate) const LASTING: [&str; 6] = [
     "machine destroyed",
     "live host forgotten",
     "directory emptied",
     "directory restored",
     "new member",
+    "outbound_only changed",
 ];
+
+/// Turns to an outbound-only agent for a fault that only such a one can have, and for one that
+/// would leave no member that listens.
+pub(crate) fn fit_victim(sim: &Sim, kind: &str, agent: Arc<Agent>) -> Arc<Agent> {
+    let (outbound, listeners): (Vec<_>, Vec<_>) =
+        sim.agents().into_iter().partition(|one| one.is_outbound_only());
+    let must_be_outbound =
+        kind == "dropped mappings" || (LASTING.contains(&kind) && listeners.len() == 1);
+    fastrand::choice(outbound).filter(|_| must_be_outbound).unwrap_or(agent)
+}
 
 pub(crate) struct Fault {
     pub(crate) sim: Sim,
@@ -77,6 +89,7 @@ impl Fault {
             "lost messages" => self.during(weather(|weather| &mut weather.lost)).await,
             "late messages" => self.during(weather(|weather| &mut weather.late)).await,
             "repeated messages" => self.during(weather(|weather| &mut weather.repeated)).await,
+            "dropped mappings" => self.during(|_| sim.drop_mappings(&agent.name)).await,
             "clock skew" => agent.skew.store(fastrand::i64(-7_200_000..7_200_000), Relaxed),
             "slow provider" => self.during(mood(Mood::Slow)).await,
             "failing provider" => self.during(mood(Mood::Failing)).await,
@@ -102,7 +115,15 @@ impl Fault {
                 *agent.is_in_repair.lock() = false;
                 agent.spawn();
             }
-            "new member" => drop(sim.add("newcomer", vec![HostPlan::slots(3)]).await),
+            "new member" => {
+                drop(sim.add_as("newcomer", vec![HostPlan::slots(3)], chance(30)).await)
+            }
+            "outbound_only changed" => {
+                self.take_down().await;
+                agent.set_outbound_only(!agent.is_outbound_only());
+                *agent.is_in_repair.lock() = false;
+                agent.spawn();
+            }
             _ => unreachable!("{kind} is no fault"),
         }
     }

@@ -11,7 +11,7 @@ use shoal_node::NodeError;
 use tokio::time::{sleep, timeout};
 
 use crate::determinism::simulate;
-use crate::faults::{Fault, LASTING, PASSING};
+use crate::faults::{Fault, LASTING, PASSING, fit_victim};
 use crate::workload::Workload;
 use crate::world::process::Fate;
 use crate::{HostPlan, Sim, chance, dawdle, minutes, seconds, trace, vm};
@@ -33,7 +33,7 @@ pub struct Report {
 /// What a set of seeds must have met, or it has shown too little.
 pub fn must_occur() -> impl Iterator<Item = &'static str> {
     let recoveries =
-        ["unsynced work lost", "take-over", "replacement", "name conflict", "second copy"];
+        ["unsynced work lost", "take-over", "replacement", "name conflict", "second copy", "relayed call"];
     let lives = ["restart", "expiry", "member replaced", "pool at rest", "task at rest"];
     PASSING.into_iter().chain(LASTING).chain(recoveries).chain(lives)
 }
@@ -62,13 +62,15 @@ pub fn run_seed(seed: u64) -> Report {
 async fn run(sim: &Sim) {
     // A tight fleet tries the queue, and a roomy one lets replacements boot.
     let slots = if chance(50) { 2..9 } else { 6..24 };
+    let percent_outbound = if chance(40) { 50 } else { 0 };
     // The smaller of two draws, since small clusters have more ways to go wrong for their cost.
     for name in &NAMES[..fastrand::usize(2..=9).min(fastrand::usize(3..=12))] {
         let plan = |_| HostPlan {
             slots: fastrand::u64(slots.clone()),
             rack: if chance(50) { "a" } else { "b" },
         };
-        sim.add(name, (0..if chance(20) { 2 } else { 1 }).map(plan).collect()).await;
+        let plans = (0..if chance(20) { 2 } else { 1 }).map(plan).collect();
+        sim.add_as(name, plans, *name != NAMES[0] && chance(percent_outbound)).await;
     }
     sleep(seconds(3)).await;
     sim.set("ash", "lost_after", json!(format!("{}s", fastrand::u8(4..20)))).await.unwrap();
@@ -99,6 +101,7 @@ async fn storm(sim: &Sim) {
     for kind in kinds.chain(usual).chain(fastrand::choice(LASTING).filter(|_| chance(40))) {
         let (agent, longest) =
             (fastrand::choice(sim.agents()).unwrap(), if chance(60) { 50_000 } else { 5000 });
+        let agent = fit_victim(sim, kind, agent);
         let lasts = Duration::from_millis(fastrand::u64(100..longest));
         let fault = Fault { sim: sim.clone(), workload: workload.clone(), agent, lasts };
         tasks.push(tokio::spawn(async move {
@@ -135,6 +138,9 @@ async fn thin_out(sim: &Sim) {
     let mut agents = sim.agents();
     agents.retain(|agent| agent.serving().is_some());
     fastrand::shuffle(&mut agents);
+    // Two that are outbound only cannot meet without one that listens, so it is last or next to last.
+    let listener = agents.iter().position(|agent| !agent.is_outbound_only()).unwrap();
+    agents.swap(listener.min(1), listener);
     let (judge, tiny) = (&sim.judge, |name: String| vm(&name, json!({ "resources": {} })));
     sim.set(&agents[0].name, "lost_after", json!("1h")).await.unwrap();
     sim.set_policy(&agents[0].name, "random").await.unwrap();

@@ -65,7 +65,8 @@ impl Node {
             let at = Record::find(records).map_or(updated_at, |Deletion { at }| at);
             (status.phase, changed_at, updated_at) = (Phase::Deleting, at, updated_at.max(at));
             if entry.is_withdrawn() {
-                say(&mut status, "withdrawn", "its create failed".into());
+                let message = "its create failed; delete it, or it goes once every member knows";
+                say(&mut status, "withdrawn", message.into());
             } else if !DELETE_OBSTACLES.contains(&&*status.reason) {
                 say(&mut status, "deleting", String::new());
             }

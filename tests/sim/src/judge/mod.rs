@@ -39,6 +39,9 @@ struct Facts {
     requests: Vec<Request>,
     lives: BTreeMap<Uid, Life>,
     names: BTreeMap<MemberId, Name>,
+    /// Members that have ever listened, and agents that have ever been outbound only.
+    listeners: BTreeSet<MemberId>,
+    outbound: BTreeSet<Name>,
     /// When each observer last had an answer from each member.
     answers: BTreeMap<(MemberId, MemberId), Duration>,
     losses: Vec<Loss>,
@@ -114,6 +117,13 @@ impl Judge {
     pub(crate) fn note_lost_after(&self, time: Duration) {
         let shortest = &mut self.facts.lock().shortest_lost_after;
         *shortest = Some(shortest.map_or(time, |other| other.min(time)));
+    }
+
+    pub(crate) fn note_role(&self, process: &Process) {
+        match process.is_outbound_only {
+            true => self.facts.lock().outbound.insert(process.name.clone()),
+            false => self.facts.lock().listeners.insert(process.member()),
+        };
     }
 
     pub(crate) fn note_answer(&self, observer: MemberId, member: MemberId) {

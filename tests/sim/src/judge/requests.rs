@@ -79,6 +79,14 @@ impl Facts {
         self.requests.iter().filter(move |one| one.name == given(name) && one.may_concern(uid))
     }
 
+    /// How many of a create's copies must be on keepers. One may be on an outbound-only agent: the
+    /// one that took the request, or the second disk of a keeper that was alone.
+    fn keepers_among(&self, copies: usize, request: &Request) -> usize {
+        let is_one_outbound =
+            self.outbound.contains(&*request.agent) || (copies == 2 && !self.outbound.is_empty());
+        (copies - usize::from(is_one_outbound)).min(KEEPERS)
+    }
+
     pub(super) fn was_undeleted(&self, name: &str, uid: Uid) -> bool {
         !self.disks_lost.is_empty() && self.may_be_deleted(name, uid)
     }
@@ -177,7 +185,9 @@ impl Judge {
                 && is_first_try(other)
                 && ![uid, rival].iter().any(|uid| facts.may_be_deleted(&this.name, *uid))
             {
-                let are_apart = copies.min(KEEPERS) + rivals.min(KEEPERS) <= facts.names.len();
+                let keepers =
+                    facts.keepers_among(copies, this) + facts.keepers_among(rivals, other);
+                let are_apart = keepers <= facts.listeners.len();
                 let both = format_args!("#{earlier} and #{number} both got the name {}", this.name);
                 self.require(are_apart || !facts.disks_lost.is_empty(), "G4", both);
             }

@@ -1,4 +1,5 @@
 //! Carries single messages, so it can be crueller than TCP: it loses, delays and repeats them.
+//! Agents that listen need no link between them. One that is outbound only is never dialled.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use shoal_model::{MemberId, Name};
 use shoal_node::{Contact, Network, Silence};
 use tokio::sync::mpsc;
 
+use super::nat::{Link, Nat};
 use super::process::{Fate, Process};
 use crate::{chance, dawdle, trace};
 
@@ -28,6 +30,7 @@ pub(crate) struct Wires {
     /// How many faults cut each direction between two agents.
     cuts: Mutex<BTreeMap<(Name, Name), u32>>,
     pub(crate) weather: Mutex<Weather>,
+    pub(crate) nat: Nat,
     /// The latest process at each address, dead or alive.
     listeners: Mutex<BTreeMap<String, Arc<Process>>>,
 }
@@ -72,27 +75,100 @@ impl Wires {
 
     /// Tells a killed process's peers that its links have closed.
     pub(crate) fn hang_up(self: &Arc<Self>, dead: &Arc<Process>) {
-        for peer in self.listeners.lock().values().filter(|peer| !peer.is_dead()) {
+        self.nat.links_of(dead).iter().for_each(|link| self.close(link, dead));
+        let is_told = |peer: &&Arc<Process>| !peer.is_dead() && !needs_link(dead, peer);
+        for peer in self.listeners.lock().values().filter(is_told) {
             let (wires, dead, peer) = (self.clone(), dead.clone(), peer.clone());
             tokio::spawn(async move {
                 wires.travel(&dead.name, &peer.name).await?;
-                let node = peer.node.get()?.clone();
-                peer.run(async move { node.handle_disconnect(dead.member()) }).await
+                tell_of_disconnect(peer, dead.member()).await
             });
         }
     }
 
+    /// Closes one end, and then the other if word of that gets there.
+    fn close(self: &Arc<Self>, link: &Arc<Link>, near: &Arc<Process>) {
+        if !link.close_at(near) {
+            return;
+        }
+        let (wires, link, far) = (self.clone(), link.clone(), link.far_end(near));
+        tokio::spawn(tell_of_disconnect(near.clone(), far.member()));
+        let near = near.clone();
+        tokio::spawn(async move {
+            wires.cross(Some(&link), &near, &far).await?;
+            link.close_at(&far).then_some(())?;
+            tell_of_disconnect(far, near.member()).await
+        });
+    }
+
+    /// The link that a process would use, unless that has stalled.
+    fn link(self: &Arc<Self>, near: &Arc<Process>, peer: MemberId) -> Option<Arc<Link>> {
+        let link = self.nat.between(near, peer)?;
+        if link.is_stalled_at(near) {
+            self.close(&link, near);
+        }
+        link.is_open_at(near).then_some(link)
+    }
+
+    async fn cross(&self, link: Option<&Arc<Link>>, from: &Process, to: &Process) -> Option<()> {
+        self.travel(&from.name, &to.name).await?;
+        if let Some(link) = link {
+            (!link.is_forgotten()).then(|| link.note_bytes_at(to))?;
+        }
+        Some(())
+    }
+
+    fn living(&self, member: MemberId) -> Option<Arc<Process>> {
+        let listeners = self.listeners.lock();
+        listeners.values().find(|one| one.member() == member && !one.is_dead()).cloned()
+    }
+
+    /// The process that a call is for, with the link that it takes if it needs one.
+    async fn connect(
+        self: &Arc<Self>,
+        from: &Arc<Process>,
+        to: &Contact,
+    ) -> Option<Result<(Arc<Process>, Option<Arc<Link>>), Silence>> {
+        if let Some(link) = self.link(from, to.member) {
+            return Some(Ok((link.far_end(from), Some(link))));
+        }
+        let Some(address) = &to.address else {
+            // It has begun to listen, and has dialled this one.
+            let peer = self.living(to.member).filter(|peer| !needs_link(from, peer));
+            return Some(peer.map(|peer| (peer, None)).ok_or_else(closed));
+        };
+        let peer = self.listeners.lock().get(address).filter(|one| !one.is_outbound_only)?.clone();
+        if !from.is_outbound_only {
+            return Some(Ok((peer, None)));
+        }
+        self.travel(&from.name, &peer.name).await?;
+        (peer.fate() != Fate::Silenced).then_some(())?;
+        self.travel(&peer.name, &from.name).await?;
+        if peer.is_dead() || peer.key != to.key || from.is_dead() {
+            return Some(Err(closed()));
+        }
+        let link = self.link(from, to.member).unwrap_or_else(|| self.nat.connect(from, &peer));
+        Some(Ok((link.far_end(from), Some(link))))
+    }
+
     async fn deliver(
-        &self,
-        from: &Process,
+        self: &Arc<Self>,
+        from: &Arc<Process>,
         to: &Contact,
         request: &[u8],
     ) -> Option<Result<Vec<u8>, Silence>> {
-        let listener = || self.listeners.lock().get(&to.address).cloned();
-        self.travel(&from.name, &listener()?.name).await?;
-        let peer = listener()?;
-        let node = peer.node.get().filter(|_| peer.key == to.key);
-        let reply = match node {
+        let (mut peer, link) = match self.connect(from, to).await? {
+            Ok(way) => way,
+            Err(silence) => return Some(Err(silence)),
+        };
+        link.iter().for_each(|link| link.note_call_by(from));
+        self.cross(link.as_ref(), from, &peer).await?;
+        if let (None, Some(address)) = (&link, &to.address) {
+            // Another process may have the address by now.
+            peer = self.listeners.lock().get(address).filter(|one| !one.is_outbound_only)?.clone();
+        }
+        let is_open = |process| link.as_ref().is_none_or(|link| link.is_open_at(process));
+        let reply = match peer.node.get().filter(|_| peer.key == to.key && is_open(&peer)) {
             Some(node) => {
                 peer.clone().run(node.handle_call(from.member(), request)).await.flatten()
             }
@@ -101,9 +177,31 @@ impl Wires {
         if peer.fate() == Fate::Silenced {
             return None;
         }
-        self.travel(&peer.name, &from.name).await?;
-        Some(reply.ok_or_else(|| Silence("its link closed".into())))
+        self.cross(link.as_ref(), &peer, from).await?;
+        let reply = reply.filter(|_| is_open(&peer) && is_open(from));
+        link.iter().filter(|_| reply.is_none()).for_each(|link| self.close(link, from));
+        Some(reply.ok_or_else(closed))
     }
+}
+
+fn needs_link(one: &Process, other: &Process) -> bool {
+    one.is_outbound_only || other.is_outbound_only
+}
+
+fn closed() -> Silence {
+    Silence("its link closed".into())
+}
+
+async fn tell_of_disconnect(process: Arc<Process>, peer: MemberId) -> Option<()> {
+    let node = process.node.get()?.clone();
+    process.run(async move { node.handle_disconnect(peer) }).await
+}
+
+/// The member whose answer a relay has passed back, if that is what this reply is.
+fn relayed_from(request: &[u8], reply: &[u8]) -> Option<MemberId> {
+    reply.starts_with(br#"{"relayed""#).then_some(())?;
+    let request: serde_json::Value = serde_json::from_slice(request).unwrap();
+    Some(request["relay"]["to"].as_str().unwrap().parse().unwrap())
 }
 
 #[async_trait]
@@ -116,12 +214,19 @@ impl Network for Port {
             let (to, request, replies) = (to.clone(), request.clone(), replies.clone());
             tokio::spawn(async move {
                 dawdle(if copy > 0 { LATEST_MILLIS } else { 0 }).await;
-                replies.send(wires.deliver(&from, &to, &request).await?).ok()
+                // A repeat makes no link, since its sender would know nothing of that.
+                let address = to.address.filter(|_| copy == 0 || !from.is_outbound_only);
+                replies.send(wires.deliver(&from, &Contact { address, ..to }, &request).await?).ok()
             });
         }
         // `replies` is still here, so a lost message is waited for until the node gives up.
         let reply = inbox.recv().await.unwrap()?;
-        self.process.judge.note_answer(self.process.member(), to.member);
+        let judge = &self.process.judge;
+        judge.note_answer(self.process.member(), to.member);
+        if let Some(target) = relayed_from(&request, &reply) {
+            judge.note_answer(self.process.member(), target);
+            judge.count("relayed call");
+        }
         Ok(reply)
     }
 
@@ -131,15 +236,19 @@ impl Network for Port {
             return;
         }
         trace::absorb(&message);
-        let listeners = self.wires.listeners.lock();
-        let is_there = |peer: &&Arc<Process>| peer.member() == to && !peer.is_dead();
-        let Some(peer) = listeners.values().find(is_there) else { return };
+        let link = self.wires.link(&self.process, to);
+        let peer = match &link {
+            Some(link) => Some(link.far_end(&self.process)),
+            None => self.wires.living(to).filter(|peer| !needs_link(&self.process, peer)),
+        };
+        let Some(peer) = peer else { return };
         for _ in 0..self.wires.copies() {
             let (wires, from) = (self.wires.clone(), self.process.clone());
-            let (peer, message) = (peer.clone(), message.clone());
+            let (peer, link, message) = (peer.clone(), link.clone(), message.clone());
             tokio::spawn(async move {
-                wires.travel(&from.name, &peer.name).await?;
-                let node = peer.node.get().filter(|_| peer.fate() == Fate::Running)?;
+                wires.cross(link.as_ref(), &from, &peer).await?;
+                let is_open = link.is_none_or(|link| link.is_open_at(&peer));
+                let node = peer.node.get().filter(|_| peer.fate() == Fate::Running && is_open)?;
                 assert!(node.handle_gossip(from.member(), &message));
                 Some(())
             });
@@ -148,5 +257,16 @@ impl Network for Port {
 
     fn heard_at(&self, _: MemberId) -> Option<Instant> {
         None
+    }
+
+    fn is_linked(&self, peer: MemberId) -> bool {
+        self.wires.link(&self.process, peer).is_some()
+            || self.wires.living(peer).is_some_and(|peer| !needs_link(&self.process, &peer))
+    }
+
+    fn hang_up(&self, peer: MemberId) {
+        if let Some(link) = self.wires.link(&self.process, peer) {
+            self.wires.close(&link, &self.process);
+        }
     }
 }

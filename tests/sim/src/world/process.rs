@@ -28,6 +28,7 @@ pub(crate) enum Fate {
 pub(crate) struct Process {
     pub(crate) name: Name,
     pub(crate) key: Digest,
+    pub(crate) is_outbound_only: bool,
     pub(crate) began: Duration,
     pub(crate) judge: Arc<Judge>,
     pub(crate) node: OnceLock<Arc<Node>>,
@@ -38,10 +39,25 @@ pub(crate) struct Process {
 }
 
 impl Process {
-    pub(crate) fn new(name: Name, key: Digest, judge: Arc<Judge>) -> Arc<Self> {
+    pub(crate) fn new(
+        name: Name,
+        key: Digest,
+        is_outbound_only: bool,
+        judge: Arc<Judge>,
+    ) -> Arc<Self> {
         let (node, fuse, sleepers) = Default::default();
         let fate = watch::Sender::new(Fate::Running);
-        Arc::new(Self { name, key, began: trace::now(), judge, node, fate, fuse, sleepers })
+        Arc::new(Self {
+            name,
+            key,
+            is_outbound_only,
+            began: trace::now(),
+            judge,
+            node,
+            fate,
+            fuse,
+            sleepers,
+        })
     }
 
     pub(crate) fn member(&self) -> MemberId {

@@ -6,6 +6,7 @@ mod found_by_seeds;
 mod groups;
 mod loss;
 mod names;
+mod nat;
 mod overload;
 mod pools;
 mod queue;
