@@ -8,7 +8,7 @@ use crate::harness::{
     AWKWARD, Cluster, QUICK_BOOT, Terminal, assert_has, eventually, guest_folder, text,
 };
 
-fn qemu(keys: &str) -> String {
+pub(crate) fn qemu(keys: &str) -> String {
     format!(
         "capacity = {{ cpu = 4, memory = '1GiB' }}\ndefaults = {{ cpu = 1, memory = '160MiB' }}\n{keys}\n\
          [providers.qemu]\nallow = {{ programs = ['qemu-system-{}'], sockets = ['127.0.0.1:*'] }}\n\
@@ -18,7 +18,7 @@ fn qemu(keys: &str) -> String {
     )
 }
 
-fn guest(name: &str, cmdline: &str, keys: &str) -> String {
+pub(crate) fn guest(name: &str, cmdline: &str, keys: &str) -> String {
     format!(
         "[[vm]]\nname = '{name}'\noptions.qemu = {{ kernel = 'vmlinuz', initrd = 'initrd', \
          kernel_cmdline = '{QUICK_BOOT} {cmdline}', isolated = true }}\n{keys}\n"

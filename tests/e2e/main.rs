@@ -13,6 +13,7 @@ mod harness;
 mod joining;
 mod life;
 mod loss;
+mod nat;
 mod overload;
 mod placement;
 mod plugins;

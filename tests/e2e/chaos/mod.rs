@@ -4,7 +4,6 @@
 //! `SHOAL_CHAOS_SECONDS` says for how long, and `SHOAL_CHAOS_SEED` repeats a choice of faults.
 
 mod clients;
-mod network;
 mod verdict;
 mod watcher;
 
@@ -16,9 +15,8 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use rustix::process::Signal;
 
-use crate::harness::{Cluster, eventually, in_sandbox, sim_with_cpus};
+use crate::harness::{Cluster, Network, eventually, in_sandbox, sim_with_cpus};
 use clients::Api;
-use network::Network;
 
 const AGENTS: [&str; 5] = ["ash", "birch", "cedar", "elm", "fir"];
 const CPUS: u32 = 12;

@@ -3,6 +3,7 @@
 mod fixtures;
 mod http;
 mod outage;
+mod network;
 mod peer;
 mod ports;
 mod relay;
@@ -11,6 +12,7 @@ mod sandbox;
 mod sessions;
 mod sshd;
 mod terminal;
+mod sites;
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -23,6 +25,7 @@ use tempfile::TempDir;
 
 pub(crate) use fixtures::{QUICK_BOOT, guest_folder, plugin};
 pub(crate) use http::{Reply, serve_http};
+pub(crate) use network::Network;
 pub(crate) use peer::{PeerLink, connect};
 pub(crate) use ports::Port;
 pub(crate) use relay::slow_relay;
@@ -31,6 +34,7 @@ pub(crate) use sandbox::{in_sandbox, sh};
 pub(crate) use sessions::AWKWARD;
 pub(crate) use sshd::{PYTHON, Sshd};
 pub(crate) use terminal::Terminal;
+pub(crate) use sites::Sites;
 
 /// A host with room for sixteen VMs of the default size.
 pub(crate) const SIM: &str = "capacity = { cpu = 64, memory = '128GiB' }\n[providers.sim]\n";
