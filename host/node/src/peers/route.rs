@@ -65,32 +65,38 @@ impl Node {
         self.is_outbound_only() || !state.index.fleet.listens(peer)
     }
 
-    /// The best first. Unless it `may_pass`, only this agent's own link will do.
-    fn ways_to(&self, to: MemberId, may_pass: bool) -> Vec<MemberId> {
-        let mut state = self.state.lock();
-        let Ways { relays: theirs, last, .. } = &state.peers.peer(to).ways;
-        let (theirs, last) = (theirs.clone(), *last);
-        let mut ways = Vec::new();
+    /// The best that is not `tried`. Unless it `may_pass`, only this agent's own link will do.
+    fn next_way(
+        &self,
+        Envelope { to, may_pass, .. }: &Envelope,
+        tried: &[MemberId],
+    ) -> Option<MemberId> {
+        let state = self.state.lock();
+        let unknown = Ways::default();
+        let Ways { relays: theirs, last, failed } =
+            state.peers.known.get(to).map_or(&unknown, |peer| &peer.ways);
+        let best = |ways: &[MemberId]| {
+            let open = ways.iter().filter(|way| (*may_pass || *way == to) && !tried.contains(way));
+            open.min_by_key(|way| failed.iter().position(|other| other == *way)).copied()
+        };
         if self.is_outbound_only() {
-            ways = rank_keepers(to.0, state.peers.sound_relays());
-            ways.retain(|way| may_pass || *way == to);
-            ways.sort_by_key(|way| (*way != to, !theirs.contains(way)));
-        } else if !self.is_routed(&state, to) {
-            ways.push(to);
-        } else {
-            ways.extend(self.world.network.is_linked(to).then_some(to));
-            let seen = self.listeners_in_sight(&state);
-            // Until gossip names its relays, they are most likely those that it tries first.
-            let guesses = rank_keepers(to.0, seen.iter().copied()).into_iter().take(RELAYS);
-            for way in last.into_iter().chain(theirs).chain(guesses).filter(|_| may_pass) {
-                if way != self.me && seen.contains(&way) && !ways.contains(&way) {
-                    ways.push(way);
-                }
-            }
+            let mut ways = rank_keepers(to.0, state.peers.sound_relays());
+            ways.sort_by_key(|way| (way != to, !theirs.contains(way)));
+            return best(&ways);
         }
-        let failed = &state.peers.peer(to).ways.failed;
-        ways.sort_by_key(|way| failed.iter().position(|other| other == way));
-        ways
+        if !self.is_routed(&state, *to) {
+            return best(&[*to]);
+        }
+        let can_relay =
+            |way: &MemberId| state.peers.is_in_sight(*way) && state.index.fleet.listens(*way);
+        let mut ways = Vec::from_iter(self.world.network.is_linked(*to).then_some(*to));
+        ways.extend(last.iter().chain(theirs).copied().filter(can_relay));
+        best(&ways).filter(|way| !failed.contains(way)).or_else(|| {
+            // Until gossip names its relays, they are most likely those that it dials first.
+            let guesses = rank_keepers(to.0, state.index.fleet.listeners().filter(can_relay));
+            ways.extend(guesses.into_iter().take(RELAYS));
+            best(&ways)
+        })
     }
 
     pub(super) fn envelope(&self, to: MemberId, request: &Request) -> Envelope {
@@ -158,9 +164,7 @@ impl Node {
         }
         .to_owned();
         // Asked for anew each time, since other calls may have found a relay dead meanwhile.
-        while let Some(way) =
-            self.ways_to(to, envelope.may_pass).into_iter().find(|way| !tried.contains(way))
-        {
+        while let Some(way) = self.next_way(&envelope, &tried) {
             tried.push(way);
             let outcome = self.hop(way, &envelope).await;
             let mut state = self.state.lock();
