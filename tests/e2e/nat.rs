@@ -6,6 +6,7 @@ use std::process::Stdio;
 use serde_json::{Value, json};
 
 use crate::access::{guest, qemu};
+use crate::fleets::{each, wait};
 use crate::harness::{Cluster, SIM, Shoal, Sites, assert_has, eventually, shoal, text};
 
 fn await_state(shoal: &Shoal, host: &str, state: &str) {
@@ -82,6 +83,37 @@ fn cut_off_it_keeps_a_vm_restarting_and_takes_work_and_then_comes_back() {
         sites.reconnect("mac");
         eventually("its work is known", || (restarts(&mac) > before).then_some(()));
         assert_eq!(mac.wait("local", "running")["host"], "shop");
+    });
+}
+
+#[test]
+fn it_runs_a_task_repairs_it_while_cut_off_and_takes_a_change_on_return() {
+    Sites::test(|mut sites| {
+        sites.add_listener("ash", "");
+        sites.add_outbound("shop", SIM);
+        assert!(!sites.can_be_dialled("shop"));
+        let [ash, shop] = ["ash", "shop"].map(|name| sites.at(name));
+        let task = |vm: &str| {
+            format!("[[task]]\nname = 'store'\nhost = 'shop'\nvm = [{{ name = '{vm}' }}]")
+        };
+        ash.apply(&task("till"));
+        wait(&ash, "task store", "running");
+        assert_has(ash.ok("logs store.till"), "store.till is simulated");
+
+        sites.cut_off("shop");
+        await_state(&ash, "shop", "unreachable");
+        assert_has(ash.apply(&task("door")), "it waits, since shop is unreachable");
+        let first = each(&shop, "/uid");
+        shop.ok("delete vm store.till");
+        eventually("it is made again", || {
+            let vm = shop.list("vms").into_iter().find(|vm| vm["status"]["phase"] == "running")?;
+            (vm["uid"] != first[0]).then_some(())
+        });
+
+        sites.reconnect("shop");
+        assert_eq!(wait(&ash, "task store", "running")["observed_generation"], 2);
+        assert_eq!(each(&shop, "/name"), ["store.door"]);
+        assert_eq!(sites.cluster["shop"].simulated().len(), 1);
     });
 }
 

@@ -2,17 +2,17 @@
 
 mod fixtures;
 mod http;
-mod outage;
 mod network;
+mod outage;
 mod peer;
 mod ports;
 mod relay;
 mod run;
 mod sandbox;
 mod sessions;
+mod sites;
 mod sshd;
 mod terminal;
-mod sites;
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -32,9 +32,9 @@ pub(crate) use relay::slow_relay;
 pub(crate) use run::{Run, Shoal, shoal};
 pub(crate) use sandbox::{in_sandbox, sh};
 pub(crate) use sessions::AWKWARD;
+pub(crate) use sites::Sites;
 pub(crate) use sshd::{PYTHON, Sshd};
 pub(crate) use terminal::Terminal;
-pub(crate) use sites::Sites;
 
 /// A host with room for sixteen VMs of the default size.
 pub(crate) const SIM: &str = "capacity = { cpu = 64, memory = '128GiB' }\n[providers.sim]\n";

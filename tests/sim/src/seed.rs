@@ -32,8 +32,14 @@ pub struct Report {
 
 /// What a set of seeds must have met, or it has shown too little.
 pub fn must_occur() -> impl Iterator<Item = &'static str> {
-    let recoveries =
-        ["unsynced work lost", "take-over", "replacement", "name conflict", "second copy", "relayed call"];
+    let recoveries = [
+        "unsynced work lost",
+        "take-over",
+        "replacement",
+        "name conflict",
+        "second copy",
+        "relayed call",
+    ];
     let lives = ["restart", "expiry", "member replaced", "pool at rest", "task at rest"];
     PASSING.into_iter().chain(LASTING).chain(recoveries).chain(lives)
 }

@@ -73,7 +73,8 @@ impl Node {
     }
 
     fn is_first_keeper(&self, state: &State, name: &Name) -> bool {
-        rank_keepers(name.as_bytes(), self.in_sight(state).into_iter()).first() == Some(&self.me)
+        let keepers = rank_keepers(name.as_bytes(), self.listeners_in_sight(state).into_iter());
+        keepers.first() == Some(&self.me)
     }
 
     fn role(&self, state: &State, uid: Uid) -> Option<Role> {

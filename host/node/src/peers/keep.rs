@@ -8,6 +8,10 @@ use std::sync::Arc;
 use futures::future::join_all;
 use shoal_cluster::kinds::{Deletion, Intent, Withdrawal};
 use shoal_cluster::{Body, Marks, Record, Write, rank_keepers};
+use shoal_model::image::ImageSpec;
+use shoal_model::object::Spec;
+use shoal_model::pool::PoolSpec;
+use shoal_model::task::TaskSpec;
 use shoal_model::{MemberId, Uid};
 
 use super::{Request, Response};
@@ -16,6 +20,9 @@ use crate::commit::Committed;
 use crate::error::{NodeError, Result};
 
 const KEEPERS: usize = 3;
+/// Kinds that stay once their keepers have them, though this agent's own disk then fails. Another
+/// agent may have acknowledged an update, and they have no vouch to say so.
+const OUTLAST_A_FAULT: [&str; 3] = [PoolSpec::KIND, TaskSpec::KIND, ImageSpec::KIND];
 
 /// Another live uid has the name.
 #[derive(Clone, Copy, Debug)]
@@ -112,6 +119,8 @@ impl Node {
             let push = || Request::Push { records: records.clone(), events: Vec::new() };
             self.ensure_second_disk(&name, &mut have, push).await;
             self.spread(records, Vec::new(), &have);
+        } else if outcome.is_err() && OUTLAST_A_FAULT.contains(&&*records[0].kind) {
+            self.spread(records, Vec::new(), &[]);
         } else {
             let undoing = match records[0].kind == Intent::KIND {
                 true => [records, vec![Record::new(uid, &Withdrawal {})]].concat(),
