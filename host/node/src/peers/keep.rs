@@ -39,14 +39,14 @@ impl Node {
         rank_keepers(name, self.listeners_in_sight(&self.state.lock()).into_iter())
     }
 
-    /// Where no other keeper has a write, an outbound-only member is its second disk.
+    /// Where this keeper alone has a write, an outbound-only member is its second disk.
     async fn ensure_second_disk(
         self: &Arc<Self>,
         name: &str,
         have: &mut Vec<MemberId>,
         push: impl Fn() -> Request,
     ) {
-        if have.iter().any(|member| *member != self.me) {
+        if self.is_outbound_only() || have.iter().any(|member| *member != self.me) {
             return;
         }
         let mut others = self.peers_in_sight(&self.state.lock());
