@@ -59,6 +59,13 @@ pub trait Groups: Provider {
     fn groups(&self) -> Result<Vec<String>>;
 }
 
+/// Optional: the back end is capacity that somebody lends, on terms that may change or end.
+pub trait Offer: Provider {
+    /// Tells the lender the cluster's answer, and returns the lender's terms. [`Error::Failed`]
+    /// means that the offer is gone for good, and its VMs with it.
+    fn exchange(&self, answer: &Value) -> Result<Value>;
+}
+
 pub(crate) fn load<P: Provider>(settings: &Value) -> Result<P> {
     // Bad settings are the host's fault and can be mended, so they must not fail a VM.
     let provider: P = crate::parse::typed("settings", settings).map_err(Error::TryAgain)?;
@@ -66,8 +73,8 @@ pub(crate) fn load<P: Provider>(settings: &Value) -> Result<P> {
     Ok(provider)
 }
 
-/// Makes a [`Provider`] this plugin's export, with any of [`Images`], [`Groups`] and [`Guest`]
-/// that are named after it: `export_provider!(Qemu, Guest)`.
+/// Makes a [`Provider`] this plugin's export, with any of [`Images`], [`Groups`], [`Guest`] and
+/// [`Offer`] that are named after it: `export_provider!(Qemu, Guest)`.
 #[macro_export]
 macro_rules! export_provider {
     ($provider:ty $(, $extra:ident)* $(,)?) => {
@@ -93,6 +100,9 @@ macro_rules! __export_extra {
     };
     (Groups $export:ident) => {
         $crate::__wasm::bindings::groups::export_groups!($export);
+    };
+    (Offer $export:ident) => {
+        $crate::__wasm::bindings::offer::export_offer!($export);
     };
     (Guest $export:ident) => {
         $crate::__wasm::bindings::guest::export_guest!($export);

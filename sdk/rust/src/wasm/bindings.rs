@@ -59,3 +59,14 @@ pub mod guest {
         },
     });
 }
+
+pub mod offer {
+    wit_bindgen::generate!({
+        path: "../../wit",
+        world: "with-offer",
+        pub_export_macro: true,
+        export_macro_name: "export_offer",
+        default_bindings_module: "shoal_sdk::__wasm::bindings::offer",
+        with: { "shoal:plugin/types@1.0.0": crate::__wasm::bindings::provider::shoal::plugin::types },
+    });
+}

@@ -3,11 +3,12 @@
 use super::bindings::groups::exports::shoal::plugin::groups;
 use super::bindings::guest::exports::shoal::plugin::guest;
 use super::bindings::images::exports::shoal::plugin::images;
+use super::bindings::offer::exports::shoal::plugin::offer;
 use super::bindings::provider::exports::shoal::plugin::lifecycle;
 use super::bindings::provider::shoal::plugin::{context, types};
 use super::{Export, imports, millis};
 use crate::provider::{
-    self, Amount, Chunk, Description, Error, Goal, Groups, Guest, Images, Invocation, Owned,
+    self, Amount, Chunk, Description, Error, Goal, Groups, Guest, Images, Invocation, Offer, Owned,
     Progress, Provider, Report, Route, State, Target, Vm,
 };
 
@@ -118,5 +119,12 @@ impl<P: Guest> guest::Guest for Export<P> {
             Route::Program(command) => guest::Route::Program(imports::lower_command(&command)),
             Route::Upgrade(request) => guest::Route::Upgrade(imports::lower_request(&request)),
         }))
+    }
+}
+
+impl<P: Offer> offer::Guest for Export<P> {
+    fn exchange(answer: String) -> Outcome<String> {
+        let answer = crate::parse::value("answer", answer.as_bytes()).map_err(Error::TryAgain);
+        call(|provider: &P| provider.exchange(&answer?)).map(|terms| terms.to_string())
     }
 }
