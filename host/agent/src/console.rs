@@ -33,7 +33,8 @@ const REFUSED: u8 = 3;
 /// The first frame of a stream.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Opening {
+pub(crate) enum Opening {
+    Chunk { uid: Uid, cursor: Option<String> },
     Console { uid: Uid, wanted: Wanted },
     Session { uid: Uid },
 }
@@ -113,11 +114,15 @@ pub(crate) fn local(agent: Arc<Agent>, uid: Uid, Wanted { follow, only }: Wanted
     try_unfold(Cursor::default(), next).boxed()
 }
 
-fn lost() -> NodeError {
+pub(crate) fn lost() -> NodeError {
     NodeError::Unavailable("the VM's host stopped answering; try again when it is back".into())
 }
 
-async fn open(agent: &Agent, at: &Contact, opening: Opening) -> Result<Stream, NodeError> {
+pub(crate) async fn open(
+    agent: &Agent,
+    at: &Contact,
+    opening: Opening,
+) -> Result<Stream, NodeError> {
     let opened = timeout(FRAME_PATIENCE, link::open(agent, at.member)).await.map_err(|_| lost())?;
     let mut stream = opened.map_err(|cause| {
         NodeError::Unavailable(format!("the VM's host cannot be reached: {cause}"))
@@ -141,7 +146,10 @@ pub(crate) async fn remote(
     uid: Uid,
     wanted: Wanted,
 ) -> Result<Console, NodeError> {
-    let stream = open(agent, at, Opening::Console { uid, wanted }).await?;
+    open(agent, at, Opening::Console { uid, wanted }).await.map(pieces)
+}
+
+pub(crate) fn pieces(stream: Stream) -> Console {
     let next = move |mut stream: Stream| async move {
         let Ok(Some(Ok(mut frame))) = timeout(FRAME_PATIENCE, stream.frames.next()).await else {
             return Err(lost());
@@ -153,13 +161,14 @@ pub(crate) async fn remote(
             _ => Err(NodeError::Unavailable(String::from_utf8_lossy(&frame).into())),
         }
     };
-    Ok(try_unfold(stream, next).boxed())
+    try_unfold(stream, next).boxed()
 }
 
 /// Serves a stream that a peer opened with this frame.
 pub(crate) async fn serve(agent: Arc<Agent>, opening: &[u8], mut stream: Stream) -> Option<()> {
     let mut console = match serde_json::from_slice(opening).ok()? {
         Opening::Console { uid, wanted } => local(agent, uid, wanted),
+        Opening::Chunk { uid, cursor } => crate::chunk::local(agent, uid, cursor),
         Opening::Session { uid } => {
             session::serve(agent, uid, stream.into_pipe()).await;
             return Some(());

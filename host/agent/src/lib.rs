@@ -1,12 +1,14 @@
 //! The agent: a node with real links, storage and plugins, and the HTTP API in front of it.
 
 mod api;
+mod chunk;
 mod client;
 mod config;
 mod console;
 mod dir;
 mod invitation;
 mod link;
+mod offers;
 mod pki;
 mod plugins;
 mod reload;
@@ -19,6 +21,7 @@ mod store;
 pub use client::{Client, SendError};
 pub use config::{Choices, provider_from, provider_section};
 pub use dir::{Dir, read_secret};
+pub use offers::{Installation, Ticket};
 pub use plugins::Builtin;
 pub use run::{Release, run};
 pub use setup::{Enrolment, init, join};

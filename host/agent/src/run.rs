@@ -106,6 +106,7 @@ pub async fn run(dir: &Dir, release: Release) -> Result<Infallible> {
     let config = Config {
         member: MemberId::of_key(&digest_of_key(&key)),
         name: settings.identity.name.clone(),
+        cluster_id: authority.cluster_id(),
         address: settings.address.clone(),
         version: release.version.into(),
         seed: getrandom::u64().map_err(anyhow::Error::msg)?,

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::image::Refs;
+use crate::offer::Loan;
 use crate::pool::GroupPolicy;
 use crate::{Name, Uid};
 
@@ -18,6 +19,8 @@ pub struct Derived {
     pub owner: Option<Box<Owner>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub group: Option<Group>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub loan: Option<Box<Loan>>,
 }
 
 /// The pool or task that a VM is a member of.

@@ -22,8 +22,8 @@ pub struct Subject {
 }
 
 impl Subject {
-    pub const KINDS: [&str; 8] =
-        ["vm", "pool", "task", "image", "host", "policy", "plugin", "cluster"];
+    pub const KINDS: [&str; 9] =
+        ["vm", "pool", "task", "image", "offer", "host", "policy", "plugin", "cluster"];
 
     pub fn of(kind: &str, name: &Name, uid: Uid) -> Self {
         Self { kind: kind.into(), name: name.clone(), uid: Some(uid) }

@@ -6,9 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::document::Invalid;
 use crate::life::{HostDirRule, check_path};
+use crate::offer::BORROWED;
 use crate::provider::GROUPS_FEATURE;
 use crate::text::is_slip_for;
-use crate::{Count, Digest, Labels, Memory, Name, Resources, Size, Timestamp, VmSpec};
+use crate::{
+    Closure, Count, Digest, Labels, Memory, Name, Resources, Size, Timestamp, Uid, VmSpec,
+};
 
 /// What an operator configures for a host, capacity apart.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -63,6 +66,11 @@ pub struct HostAdvert {
     pub unclaimed: Resources,
     /// The first few uids that a provider lists and the agent does not know.
     pub unknown_vms: Vec<String>,
+    /// The borrowed offer that it stands for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub offer: Option<Uid>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub closure: Option<Closure>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -92,7 +100,13 @@ impl HostAdvert {
             images: Vec::new(),
             unclaimed: Resources::default(),
             unknown_vms: Vec::new(),
+            offer: None,
+            closure: None,
         }
+    }
+
+    pub fn is_borrowed(&self) -> bool {
+        self.offer.is_some() || self.providers.iter().any(|provider| provider.has(BORROWED))
     }
 
     /// The providers that a VM may use: the one that it names, else those that its catalogue image

@@ -1,6 +1,7 @@
 //! What shoal talks about: VMs, hosts, quantities, and the files that describe them. No I/O.
 
 pub mod api;
+mod closure;
 pub mod decision;
 pub mod derived;
 pub mod document;
@@ -12,6 +13,7 @@ pub mod life;
 pub mod manifest;
 mod name;
 pub mod object;
+pub mod offer;
 pub mod part;
 pub mod plugin;
 pub mod policy;
@@ -28,6 +30,7 @@ mod text;
 mod time;
 mod vm;
 
+pub use closure::Closure;
 pub use event::{Event, Severity, Subject};
 pub use host::{Defaults, HostAdvert, HostSettings, ProviderStatus, StorageClass};
 pub use id::{Digest, MemberId, Uid};

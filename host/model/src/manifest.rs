@@ -8,6 +8,7 @@ use serde_json::Value;
 use crate::document::{Document, FileError, Invalid, decode, typed};
 use crate::image::ImageSpec;
 use crate::object::Spec;
+use crate::offer::OfferSpec;
 use crate::pool::PoolSpec;
 use crate::task::TaskSpec;
 use crate::{Name, VmSpec};
@@ -36,6 +37,7 @@ struct Sections {
     vm: Vec<Value>,
     pool: Vec<Value>,
     task: Vec<Value>,
+    offer: Vec<Value>,
 }
 
 impl Manifest {
@@ -78,7 +80,7 @@ impl Manifest {
             faults.push((
                 0,
                 Invalid::whole(
-                    "it has nothing to apply; add a `vm`, `pool`, `task` or `image` entry",
+                    "it has nothing to apply; add a `vm`, `pool`, `task`, `image` or `offer` entry",
                 ),
             ));
         }
@@ -110,8 +112,12 @@ fn read_entry(mut entry: Value, read: Read<'_>) -> Result<(&'static str, Name, V
         "vm" => VmSpec::from_value(entry).map(|spec| ("vm", spec.name.clone(), spec.to_value())),
         PoolSpec::KIND => object::<PoolSpec>(entry),
         TaskSpec::KIND => object::<TaskSpec>(entry),
+        OfferSpec::KIND => object::<OfferSpec>(entry),
         ImageSpec::KIND => object::<ImageSpec>(entry),
-        _ => Err(Invalid::at(["kind"], "only a vm, a pool, a task or an image can be applied")),
+        _ => Err(Invalid::at(
+            ["kind"],
+            "only a vm, a pool, a task, an image or an offer can be applied",
+        )),
     }
 }
 
@@ -151,8 +157,8 @@ fn split(mut value: Value) -> Result<Vec<(Vec<String>, Value)>, Invalid> {
     } else if value.get("kind").is_some() {
         return Ok(vec![(Vec::new(), value)]);
     } else {
-        let Sections { image, vm, pool, task } = typed(value)?;
-        vec![("image", image), ("vm", vm), ("pool", pool), ("task", task)]
+        let Sections { image, vm, pool, task, offer } = typed(value)?;
+        vec![("image", image), ("vm", vm), ("pool", pool), ("task", task), ("offer", offer)]
     };
     let mut found = Vec::new();
     for (key, items) in lists {

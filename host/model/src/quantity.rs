@@ -25,7 +25,7 @@ pub struct Memory(pub Size);
 pub struct Count(pub u64);
 
 /// A cost per hour, quoted or not.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Price(pub f64);
 
 impl FromStr for Price {

@@ -68,6 +68,10 @@ pub enum Rule {
     NoControlPlane,
     NoHostDir,
     NoHook,
+    /// The VM is a borrower's, and the host is itself borrowed.
+    Borrowed,
+    Draining,
+    Cordoned,
     TooLarge,
     Invalid,
     ProviderNotReady,

@@ -134,6 +134,10 @@ impl Node {
             }
             Touched::Owner(uid) => self.review_owner(state, uid),
             Touched::Catalogue => state.owners.values().for_each(|wake| wake.notify_one()),
+            Touched::Offer => {
+                self.offers_changed.notify_one();
+                self.advert_changed.notify_one();
+            }
             Touched::Fleet => self.count_heads(state),
             Touched::Cluster => {
                 state.peers.drop_departed(&state.index.fleet);

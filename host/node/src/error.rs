@@ -19,6 +19,12 @@ pub enum NodeError {
     /// Worth trying again, here or at another agent.
     #[error("{0}")]
     Unavailable(String),
+    /// For a borrower, which then places the VM elsewhere.
+    #[error("{0}")]
+    NoRoom(String),
+    /// An offer has ended.
+    #[error("{0}")]
+    Gone(String),
     /// A queue is at its limit.
     #[error("{0}")]
     Busy(String),

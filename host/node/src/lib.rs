@@ -14,6 +14,7 @@ mod host;
 mod join;
 mod node;
 mod objects;
+mod offers;
 mod owners;
 mod peers;
 mod placer;
@@ -33,6 +34,7 @@ pub use host::Tenancy;
 pub use join::{JoinRequest, Welcome, founding_records};
 pub use node::{Node, Stored};
 pub use objects::{Declare, Kind};
+pub use offers::Borrower;
 pub use plugins::Push;
 pub use vms::{Create, Outcome};
 pub use world::{

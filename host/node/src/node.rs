@@ -16,6 +16,7 @@ use crate::commit::Pending;
 use crate::decisions::Deliberation;
 use crate::error::{NodeError, Result};
 use crate::host::Hosts;
+use crate::offers::Errands;
 use crate::owners::Tenders;
 use crate::peers::Peers;
 use crate::placer::Placer;
@@ -49,6 +50,7 @@ pub struct Node {
     pub(crate) shadow_changed: Notify,
     pub(crate) plugins_changed: Notify,
     pub(crate) hosts_changed: Notify,
+    pub(crate) offers_changed: Notify,
     pub(crate) decided: Notify,
     pub(crate) advert_changed: Notify,
     pub(crate) advertising: tokio::sync::Mutex<()>,
@@ -67,6 +69,7 @@ pub(crate) struct State {
     pub(crate) hosts: Hosts,
     pub(crate) placer: Placer,
     pub(crate) owners: Tenders,
+    pub(crate) offers: Errands,
     /// The policy in use, or why there is none.
     pub(crate) policy: std::result::Result<Loaded, String>,
     pub(crate) shadow: Shadowing,
@@ -100,6 +103,7 @@ impl Node {
                 hosts: Hosts::default(),
                 placer: Placer::default(),
                 owners: Tenders::new(),
+                offers: Errands::default(),
                 policy: Err("no policy is loaded yet".into()),
                 shadow: Shadowing::default(),
                 unwritten: Vec::new(),
@@ -121,6 +125,7 @@ impl Node {
             shadow_changed: Notify::new(),
             plugins_changed: Notify::new(),
             hosts_changed: Notify::new(),
+            offers_changed: Notify::new(),
             decided: Notify::new(),
             advert_changed: Notify::new(),
             advertising: tokio::sync::Mutex::new(()),

@@ -23,6 +23,12 @@ pub trait Kind: Shelved {
     /// It stays, as deleting, until whoever tends it has written its mark.
     const LINGERS: bool;
 
+    /// Fills in what a user may leave out of an entry.
+    fn complete(&mut self, _node: &Node) {}
+
+    /// Adds what is shown as part of its entry, and was not declared.
+    fn present(&mut self, _node: &Node, _uid: Uid) {}
+
     /// Refuses what cannot work in this cluster. Returns the catalogue's images that it names.
     fn prepare(
         node: &Arc<Node>,
@@ -96,6 +102,7 @@ impl Node {
         mut spec: S,
         how: &Declare,
     ) -> Result<Option<(Stored<Shown<S>>, Outcome)>> {
+        spec.complete(self);
         let name = spec.name();
         if let Some((uid, old)) = self.find_live::<S>(&name).await? {
             if how.must_be_new && (how.request.is_none() || how.request != old.request) {
@@ -236,6 +243,7 @@ impl Node {
     async fn show<S: Kind>(&self, uid: Uid, declared: &Declared<S>) -> Result<Shown<S>> {
         let status = S::status(self, uid, declared).await?;
         let mut spec = S::clone(&declared.spec);
+        spec.present(self, uid);
         let alias = S::shelf(&self.state.lock().index).alias_of(uid);
         alias.into_iter().for_each(|alias| spec.rename(alias));
         let Declared { generation, created_at, .. } = *declared;

@@ -44,6 +44,7 @@ impl Node {
         self.find_footing(&mut self.state.lock(), is_level);
         self.spawn(self.clone().membership_loop());
         self.spawn(self.clone().code_loop());
+        self.spawn(self.clone().offer_loop());
         self.stage.send_replace(Stage::Serving);
         Ok(())
     }

@@ -9,6 +9,7 @@ use futures::future::BoxFuture;
 use shoal_cluster::Database;
 use shoal_model::derived::Group;
 use shoal_model::life::Reach;
+use shoal_model::offer::{Answer, Terms};
 use shoal_model::policy::{PolicyChoice, Question, Ranking};
 use shoal_model::provider::{Description, Goal, Order, Owned, ProviderError, Report};
 use shoal_model::pull::PullProgress;
@@ -19,6 +20,7 @@ pub struct Config {
     pub name: Name,
     /// Where peers dial this agent. None if it is outbound only.
     pub address: Option<String>,
+    pub cluster_id: String,
     pub version: String,
     /// Must differ at each start, since uids come from it.
     pub seed: u64,
@@ -147,4 +149,12 @@ pub trait Provider: Send + Sync {
     /// It refuses while the group has members.
     async fn remove_group(&self, name: &str) -> Result<(), ProviderError>;
     async fn list_groups(&self) -> Result<Vec<String>, ProviderError>;
+    /// Known without its back end, which may be gone.
+    fn fronts_offer(&self) -> bool {
+        false
+    }
+    /// Gives an offer's lender the cluster's answer. `Failed` means that the offer is gone for good.
+    async fn exchange(&self, _answer: Answer) -> Result<Terms, ProviderError> {
+        Err(ProviderError::TryAgain("it fronts no offer".into()))
+    }
 }

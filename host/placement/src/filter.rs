@@ -64,6 +64,12 @@ pub fn check_rules(host: &HostAdvert, vm: &VmSpec, needs: &Resources) -> Result<
     if let Some(name) = vm.host.as_ref().filter(|name| **name != host.name) {
         return reject(Rule::WrongHost, format!("is not {name}"));
     }
+    if vm.derived.loan.is_some() && host.is_borrowed() {
+        return reject(Rule::Borrowed, "is borrowed, and is not lent on".into());
+    }
+    if let Some(closure) = &host.closure {
+        return reject(closure.rule(), format!("takes no new VMs: {}", closure.message));
+    }
     let serving = || host.serving(vm);
     let Some(provider) = serving().find(|provider| provider.ready).or_else(|| serving().next())
     else {

@@ -244,6 +244,7 @@ impl Agent {
 
     fn config(&self) -> Config {
         Config {
+            cluster_id: "simulated".into(),
             member: self.member(),
             name: self.name.clone(),
             address: self.advertised(),

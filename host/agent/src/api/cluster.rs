@@ -45,6 +45,7 @@ const CAPABILITIES: &[&str] = &[
     "pools",
     "tasks",
     "images",
+    "offers",
 ];
 
 pub(super) async fn info(State(agent): App) -> Json<Info> {

@@ -6,7 +6,9 @@ mod events;
 mod extract;
 mod guests;
 mod hosts;
+mod loan;
 mod objects;
+mod offers;
 mod plugins;
 mod policy;
 mod reply;
@@ -21,7 +23,7 @@ use axum::middleware::{Next, from_fn, from_fn_with_state};
 use axum::response::Response;
 use axum::routing::{get, post};
 use http::header::AUTHORIZATION;
-use http::{Method, StatusCode, Uri};
+use http::{HeaderMap, Method, StatusCode, Uri};
 use shoal_model::image::ImageSpec;
 use shoal_model::pool::PoolSpec;
 use shoal_model::task::TaskSpec;
@@ -34,6 +36,8 @@ use reply::{Failure, Reply};
 const CONCURRENT_REQUESTS: usize = 512;
 /// Counted apart, since anyone may ask.
 const CONCURRENT_JOINS: usize = 128;
+/// Likewise, so that a borrower cannot crowd out the cluster's own users.
+const CONCURRENT_LOANS: usize = 256;
 /// A script may call as soon as it has started the agent.
 const READY_PATIENCE: Duration = Duration::from_secs(10);
 /// What a change is recorded under when it was made with an agent's own `local.token`.
@@ -62,6 +66,7 @@ pub(crate) fn router(agent: Arc<Agent>) -> Router {
         .route("/pools/{name}/scale", post(objects::scale))
         .merge(objects::routes::<TaskSpec>())
         .merge(objects::routes::<ImageSpec>())
+        .merge(offers::routes())
         .route("/pulls", post(objects::pull))
         .route("/hosts", get(hosts::list))
         .route("/hosts/{name}", get(hosts::get).delete(hosts::forget))
@@ -81,12 +86,15 @@ pub(crate) fn router(agent: Arc<Agent>) -> Router {
         .method_not_allowed_fallback(wrong_method)
         .layer(limit(CONCURRENT_REQUESTS))
         .layer(from_fn_with_state(agent.clone(), authenticate));
+    let lent = loan::routes()
+        .layer(from_fn_with_state(agent.clone(), loan::authenticate))
+        .layer(limit(CONCURRENT_LOANS));
     Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness))
         .route("/api/v1/join", post(cluster::join).layer(limit(CONCURRENT_JOINS)))
         .method_not_allowed_fallback(wrong_method)
-        .nest("/api/v1", guarded)
+        .nest("/api/v1", guarded.merge(lent))
         .fallback(no_route)
         .layer(from_fn(drain::drain))
         .with_state(agent)
@@ -97,17 +105,24 @@ pub(crate) fn overloaded() -> Router {
     Router::new().fallback(async || busy("connections")).layer(from_fn(drain::drain))
 }
 
-async fn authenticate(State(agent): App, mut request: Request, next: Next) -> Reply<Response> {
-    let header = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok());
+fn refuse(detail: &str) -> Failure {
+    Failure::new(StatusCode::UNAUTHORIZED, "unauthorized", detail)
+}
+
+fn bearer(headers: &HeaderMap) -> Reply<&str> {
+    let header = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
     let bearer = header
         .and_then(|value| value.split_once(' '))
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-    let refuse = |detail: &str| Failure::new(StatusCode::UNAUTHORIZED, "unauthorized", detail);
-    let (_, token) =
-        bearer.ok_or_else(|| refuse("send a token as `Authorization: Bearer TOKEN`"))?;
-    let find = || match Digest::of(token.trim()) == agent.local_token {
+    let token = bearer.map(|(_, token)| token.trim());
+    token.ok_or_else(|| refuse("send a token as `Authorization: Bearer TOKEN`"))
+}
+
+async fn authenticate(State(agent): App, mut request: Request, next: Next) -> Reply<Response> {
+    let token = bearer(request.headers())?;
+    let find = || match Digest::of(token) == agent.local_token {
         true => LOCAL_ACCOUNT.parse().ok(),
-        false => agent.node.account(token.trim()),
+        false => agent.node.account(token),
     };
     if find().is_none() {
         // A new member learns the tokens as it catches up.

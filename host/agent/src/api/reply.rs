@@ -69,6 +69,8 @@ impl From<NodeError> for Failure {
             NodeError::Invalid(fault) => return fault.into(),
             NodeError::NotFound(_) => (StatusCode::NOT_FOUND, "not-found"),
             NodeError::Conflict(_) => (StatusCode::CONFLICT, "conflict"),
+            NodeError::NoRoom(_) => (StatusCode::CONFLICT, "no-room"),
+            NodeError::Gone(_) => (StatusCode::GONE, "gone"),
             NodeError::Denied(_) => (StatusCode::FORBIDDEN, "denied"),
             NodeError::Busy(_) => (StatusCode::TOO_MANY_REQUESTS, "busy"),
             NodeError::Unavailable(_) | NodeError::Halted(_) => {

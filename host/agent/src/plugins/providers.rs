@@ -8,6 +8,7 @@ use anyhow::Context;
 use async_trait::async_trait;
 use shoal_model::derived::Group;
 use shoal_model::life::Reach;
+use shoal_model::offer::{Answer, Terms};
 use shoal_model::plugin::Kind;
 use shoal_model::provider::{Description, Goal, Order, Owned, ProviderError, Report, State};
 use shoal_model::pull::PullProgress;
@@ -114,6 +115,14 @@ impl Provider for WasmProvider {
 
     async fn list_groups(&self) -> Result<Vec<String>, ProviderError> {
         self.plugin().await?.list_groups().await
+    }
+
+    fn fronts_offer(&self) -> bool {
+        matches!(self.plugin.get(), Some(Ok(plugin)) if plugin.fronts_offer())
+    }
+
+    async fn exchange(&self, answer: Answer) -> Result<Terms, ProviderError> {
+        self.plugin().await?.exchange(answer).await
     }
 }
 

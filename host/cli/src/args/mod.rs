@@ -1,5 +1,6 @@
 //! The commands and their flags.
 
+mod offers;
 mod plugins;
 mod vms;
 
@@ -11,6 +12,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use serde_json::Value;
 use shoal_model::{Name, parse_duration};
 
+pub(crate) use offers::{Addresses, Import, NewOffer, OfferCommand, Parting};
 pub(crate) use plugins::{
     Candidate, Language, PluginCommand, PluginKind, PolicyCommand, Settings, Test,
 };
@@ -68,6 +70,8 @@ pub(crate) enum Kind {
     Task,
     #[value(alias = "images")]
     Image,
+    #[value(alias = "offers")]
+    Offer,
     #[value(alias = "hosts")]
     Host,
     #[value(alias = "events")]
@@ -118,7 +122,7 @@ pub(crate) enum Command {
     },
     /// Run a throwaway cluster on this machine until interrupted
     Dev(Dev),
-    /// Create or update the VMs, pools, tasks and images in a manifest
+    /// Create or update the VMs, pools, tasks, images and offers in a manifest
     Apply {
         /// A TOML, YAML or JSON file, or - for standard input
         #[arg(short, long = "file", required = true, value_name = "FILE")]
@@ -145,7 +149,7 @@ pub(crate) enum Command {
         kind: Kind,
         name: Option<Name>,
     },
-    /// Delete VMs, pools or tasks, with their disks; or catalogue images or pushed plugins
+    /// Delete VMs, pools or tasks, with their disks; or offers, catalogue images or pushed plugins
     Delete {
         #[arg(ignore_case = true)]
         kind: Kind,
@@ -155,7 +159,7 @@ pub(crate) enum Command {
         #[arg(long)]
         force: bool,
     },
-    /// Wait until a VM, pool, task or host is in a state
+    /// Wait until a VM, pool, task, offer or host is in a state
     Wait {
         #[arg(ignore_case = true)]
         kind: Kind,
@@ -207,6 +211,9 @@ pub(crate) enum Command {
     /// Fetch images to hosts
     #[command(subcommand)]
     Image(ImageCommand),
+    /// Lend capacity to another cluster, or borrow some
+    #[command(subcommand)]
+    Offer(OfferCommand),
     /// Show why a VM went to its host, or why it is queued
     Explain { vm: Name },
     /// Write, test and store policies and providers

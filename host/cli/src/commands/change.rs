@@ -85,10 +85,12 @@ pub(super) async fn scale(global: &Global, pool: &Name, replicas: u64) -> Result
 
 pub(super) async fn delete(global: &Global, kind: Kind, names: &[Name], force: bool) -> Result<()> {
     let (route, query) = match kind {
-        Kind::Vm | Kind::Pool | Kind::Task => (kind.route(), format!("?force={force}")),
+        Kind::Vm | Kind::Pool | Kind::Task | Kind::Offer => {
+            (kind.route(), format!("?force={force}"))
+        }
         Kind::Plugin | Kind::Image => (kind.route(), String::new()),
         _ => {
-            let limit = "only VMs, pools, tasks, images and plugins can be deleted; for a host, see `shoal host forget`";
+            let limit = "only VMs, pools, tasks, images, offers and plugins can be deleted; for a host, see `shoal host forget`";
             return Err(Usage(limit.into()).into());
         }
     };
@@ -160,6 +162,8 @@ impl Results {
         let offline =
             offline.filter(|_| verb != "deleted" || object["status"]["phase"] == "deleting");
         let delay = offline.map(|one| format!("; it waits, since {}", text(&one["message"])));
+        let draining = object["status"]["deadline"].as_str().filter(|_| verb == "deleted");
+        let delay = delay.or(draining.map(|deadline| format!("; its VMs have until {deadline}")));
         let tense = if self.dry_run { "would be " } else { "" };
         format!("{kind} {name}{version} {tense}{verb}{}", delay.unwrap_or_default())
     }

@@ -8,6 +8,7 @@ mod component;
 mod dev;
 mod guest;
 mod image;
+mod offer;
 mod plugin;
 mod policy;
 mod read;
@@ -62,6 +63,7 @@ pub(crate) async fn run(Cli { command, global }: Cli) -> Result<()> {
         Command::Image(ImageCommand::Pull { image, hosts, provider }) => {
             image::pull(&global, image, hosts, provider).await
         }
+        Command::Offer(command) => offer::run(global, command).await,
         Command::Explain { vm } => policy::explain(&global, &vm).await,
         Command::Plugin(command) => plugin::run(&global, command).await,
         Command::Policy(command) => policy::run(&global, command).await,

@@ -11,7 +11,7 @@ use shoal_model::{Event, Name};
 
 use crate::args::{Format, Global, Kind, Usage};
 use crate::fleet::{Fleet, read};
-use crate::output::{self, details, note, owners, policies, print, print_json, tables};
+use crate::output::{self, details, note, offers, owners, policies, print, print_json, tables};
 
 impl Kind {
     pub(super) fn route(self) -> &'static str {
@@ -20,6 +20,7 @@ impl Kind {
             Self::Pool => "pools",
             Self::Task => "tasks",
             Self::Image => "images",
+            Self::Offer => "offers",
             Self::Host => "hosts",
             Self::Event => "events",
             Self::Policy => "policy",
@@ -72,6 +73,7 @@ pub(super) async fn get(
         Kind::Pool => owners::pools(&items(&value)?),
         Kind::Task => owners::tasks(&items(&value)?),
         Kind::Image => owners::images(&items(&value)?),
+        Kind::Offer => offers::offers(&items(&value)?),
         Kind::Host => tables::hosts(&items(&value)?),
         Kind::Event => tables::events(&items(&value)?),
         Kind::Policy => policies::status(&read(&value)?),
@@ -133,6 +135,7 @@ pub(super) async fn describe(global: &Global, kind: Kind, name: Option<Name>) ->
         Kind::Pool => owners::pool(&object.read()?, &events),
         Kind::Task => owners::task(&object.read()?, &events),
         Kind::Image => owners::image(&object.read()?, &events),
+        Kind::Offer => offers::offer(&object.read()?, &events),
         _ => details::vm(&object.read()?, &events),
     })
 }

@@ -54,11 +54,13 @@ pub(super) async fn wait(
         ),
         Kind::Pool => ("pool", ["ready", "updated", "healthy", "deleted"].map(String::from).into()),
         Kind::Task => ("task", TASK_STATES.map(String::from).into()),
+        Kind::Offer => ("offer", super::offer::STATES.map(String::from).into()),
         Kind::Host => ("host", vec!["up".into(), "unreachable".into(), "lost".into()]),
         _ => {
-            return Err(
-                Usage("only a VM, a pool, a task or a host can be waited for".into()).into()
-            );
+            return Err(Usage(
+                "only a VM, a pool, a task, an offer or a host can be waited for".into(),
+            )
+            .into());
         }
     };
     let state = state.trim().to_lowercase();
@@ -119,6 +121,11 @@ async fn look(fleet: &Fleet, kind: Kind, name: &Name, state: &str) -> Result<See
         let now = answer.read::<Host>()?.status.state.to_string();
         let is_there = now == state || (now == "lost" && state == "unreachable");
         return Ok(if is_there { Seen::Done(Some(answer)) } else { Seen::NotYet(now) });
+    }
+    if kind == Kind::Offer {
+        return Ok(
+            super::offer::short_of(&answer, state)?.map_or(Seen::Done(Some(answer)), Seen::NotYet)
+        );
     }
     if kind != Kind::Vm {
         return look_at_owner(answer, state);

@@ -40,7 +40,7 @@ impl Sheet {
         table(std::mem::take(&mut self.0))
     }
 
-    fn with_events(&mut self, events: &[Event]) -> String {
+    pub(super) fn with_events(&mut self, events: &[Event]) -> String {
         let facts = self.finish();
         if events.is_empty() { facts } else { format!("{facts}\n\n{}", tables::events(events)) }
     }

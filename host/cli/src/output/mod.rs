@@ -1,6 +1,7 @@
 //! Results go to standard output, and everything else to standard error.
 
 pub(crate) mod details;
+pub(crate) mod offers;
 pub(crate) mod owners;
 pub(crate) mod policies;
 mod progress;

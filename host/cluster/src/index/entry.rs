@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use shoal_model::derived::{Derived, Group, Owner};
 use shoal_model::life::{Reach, Restart, Ttl};
+use shoal_model::offer::Loan;
 use shoal_model::policy::LabelList;
 use shoal_model::{
     Labels, MemberId, Name, OnHostLost, Phase, Power, Rejection, Resources, Timestamp, Want,
@@ -47,6 +48,7 @@ pub struct Head {
     /// The host that it must run on.
     pub host: Option<Name>,
     pub owner: Option<Box<Owner>>,
+    pub loan: Option<Box<Loan>>,
 }
 
 /// The room that a queued VM waits for.
@@ -169,6 +171,7 @@ impl VmEntry {
                     labels: spec.labels.into_iter().chain(group).collect(),
                     host: spec.host,
                     owner: spec.derived.owner,
+                    loan: spec.derived.loan,
                 });
             }
             Assignment::KIND => self.absorb_assignment(record.read()?),
@@ -288,6 +291,15 @@ impl VmEntry {
             _ if head.power == Power::Stopped => false,
             Standing::Admitted(_, replica) => !replica.ended || replica.boot < head.boot,
             _ => true,
+        })
+    }
+
+    /// Whether a fresh copy elsewhere will do. One that has ended by itself would run again.
+    pub fn moves_when_drained(&self) -> bool {
+        self.head.as_ref().is_some_and(|head| {
+            head.on_host_lost == OnHostLost::Replace
+                && self.is_live()
+                && (head.power == Power::Stopped || self.should_run())
         })
     }
 

@@ -6,6 +6,7 @@
 mod entry;
 mod fleet;
 mod names;
+mod offers;
 mod plugins;
 mod shelf;
 
@@ -22,6 +23,7 @@ use crate::kinds::{Advert, Claim, Deletion, Departure, Member, Note, Setting, To
 use crate::{Body, Change, Record};
 pub use entry::{ClaimHead, Replica, Standing, VmEntry};
 pub use fleet::{Fleet, Fronted};
+use offers::Offers;
 pub use plugins::Plugins;
 pub use shelf::{Shelf, Shelved};
 
@@ -44,6 +46,7 @@ pub enum Touched {
     /// A pool or a task.
     Owner(Uid),
     Catalogue,
+    Offer,
     Fleet,
     /// A member has left, or the settings have changed.
     Cluster,
@@ -65,6 +68,7 @@ pub struct Index {
     pub pools: Shelf<PoolSpec>,
     pub tasks: Shelf<TaskSpec>,
     pub images: Shelf<ImageSpec>,
+    pub offers: Offers,
     notes: BTreeMap<Uid, Note>,
     /// The uid of each pool or task, with each of its members'.
     members: BTreeSet<(Uid, Uid)>,
@@ -78,6 +82,7 @@ impl Index {
             Change::Put(record) => self.put(record).unwrap_or(Touched::Nothing),
             Change::Purged(uid) if self.vms.contains_key(uid) => self.purge_vm(*uid),
             Change::Purged(uid) if self.plugins.remove(*uid) => Touched::Plugins,
+            Change::Purged(uid) if self.offers.remove(*uid) => Touched::Offer,
             Change::Purged(uid) if self.images.remove(*uid) => Touched::Catalogue,
             Change::Purged(uid) if self.purge_owner(*uid) => Touched::Owner(*uid),
             Change::Purged(uid) => {
@@ -113,6 +118,7 @@ impl Index {
             _ if self.pools.put(record) || self.tasks.put(record) => {
                 return Some(Touched::Owner(record.uid));
             }
+            _ if self.offers.put(record) => return Some(Touched::Offer),
             _ if self.images.put(record) => return Some(Touched::Catalogue),
             // A later release's kind of object.
             Deletion::KIND if !record.part.is_empty() => return None,
@@ -156,6 +162,7 @@ impl Index {
         }
         let owner = entry.owner().map(|owner| owner.uid);
         self.members.extend(owner.map(|owner| (owner, uid)));
+        self.offers.note_vm(uid, &entry);
         if matches!(entry.standing(), Standing::Unanswered(_)) {
             self.land(uid);
         }
@@ -170,6 +177,7 @@ impl Index {
     fn purge_vm(&mut self, uid: Uid) -> Touched {
         let entry = self.vms.remove(&uid).unwrap_or_default();
         let hosts = self.count(&entry, Load::remove);
+        self.offers.forget_vm(uid, &entry);
         let owner = entry.owner().map(|owner| owner.uid);
         owner.map(|owner| self.members.remove(&(owner, uid)));
         if let Some(head) = entry.head {

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod object;
+mod offer;
 mod plugin;
 mod vm;
 
@@ -9,6 +10,7 @@ pub use cluster::{
     Advert, Departure, Invitation, Member, PolicyTag, Seat, Setting, Sponsor, Token,
 };
 pub use object::{Declared, Note, Retirement, Trouble};
+pub use offer::{Notice, Pass, Said, Verdict, Word};
 pub use plugin::{PolicySetting, Pushed, ShadowSetting};
 pub use vm::{
     Answer, Assignment, AssignmentId, Claim, Decision, Deletion, Held, Intent, Target, Vouch,

@@ -245,6 +245,7 @@ impl Node {
         {
             local.book.release(uid);
         }
+        hosts.given_up.remove(&uid);
         if hosts.orphans.remove(&uid) {
             self.advert_changed.notify_one();
         }

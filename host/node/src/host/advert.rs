@@ -172,7 +172,10 @@ impl Node {
         let _turn = self.advertising.lock().await;
         let (record, changed) = {
             let mut state = self.state.lock();
-            let hosts = state.hosts.refresh_adverts();
+            self.review_leases(&mut state);
+            let mut hosts = state.hosts.refresh_adverts();
+            hosts.retain(|host| state.hosts.is_listed(&host.name));
+            self.review_drains(&mut state.hosts);
             let fleet = &state.index.fleet;
             let not_listed =
                 || NodeError::Denied("this agent is not on the member list; join again".into());
@@ -238,6 +241,7 @@ fn refresh(
             simulated: description.simulated,
         });
     }
+    local.closing.lease.iter().for_each(|lease| lease.shape(&mut advert));
     for (name, count) in &setup.capacity {
         *advert.capacity.get_mut(name) = *count;
     }

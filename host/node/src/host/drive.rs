@@ -35,6 +35,9 @@ impl Node {
             self.publish(self.refusal(subject, uid, id, placed_elsewhere(&host, &holding.host)))
                 .await?;
         }
+        if self.heed_drain(uid, &mut holding, &mut wish, memory).await? {
+            return Ok(None);
+        }
         self.collect_script(uid, &mut holding).await;
         if holding.held.ended {
             // A restart would overwrite how it ended before anyone had heard.
@@ -120,7 +123,7 @@ impl Node {
     }
 
     /// Commits the holding and its claim, if they have changed.
-    async fn save(
+    pub(super) async fn save(
         self: &Arc<Self>,
         uid: Uid,
         holding: &Holding,
@@ -162,7 +165,12 @@ impl Node {
     }
 
     /// The provider has confirmed that the VM is absent, so its room is free.
-    async fn let_go(self: &Arc<Self>, uid: Uid, holding: Holding, wish: &Wish) -> Result<()> {
+    pub(super) async fn let_go(
+        self: &Arc<Self>,
+        uid: Uid,
+        holding: Holding,
+        wish: &Wish,
+    ) -> Result<()> {
         let Holding { host, spec, held, giving_up, needs_group, .. } = holding;
         let write = match (wish.power.and(wish.answers), giving_up) {
             (Some(answers), Some(cause)) => {

@@ -28,6 +28,8 @@ pub(super) struct Holding {
     pub(super) giving_up: Option<String>,
     /// Its script has begun in some boot.
     pub(super) has_scripted: bool,
+    /// A drain's deadline has passed, so its provider is not asked about it again.
+    pub(super) is_given_up: bool,
     /// How many boots in a row have ended early.
     pub(super) setbacks: u64,
     /// When its back-off ends.
@@ -192,6 +194,7 @@ impl Node {
             held,
             giving_up,
             has_scripted,
+            is_given_up: false,
             setbacks,
             boot_at,
         };

@@ -3,6 +3,7 @@
 mod admit;
 mod adopt;
 mod advert;
+mod drain;
 mod drive;
 mod groups;
 mod holding;
@@ -34,6 +35,8 @@ pub(crate) struct Hosts {
     held: BTreeMap<Uid, Place>,
     /// Held VMs whose claim a mark has removed.
     orphans: BTreeSet<Uid>,
+    /// Held VMs that a drain has given up, and which only wait to be deleted.
+    given_up: BTreeSet<Uid>,
     tenders: BTreeMap<Uid, Tender>,
     /// What was held before this start has been looked at.
     is_tended: bool,
@@ -65,6 +68,7 @@ struct LocalHost {
     providers: BTreeMap<Name, Survey>,
     /// Held while a server group is made or removed.
     grouping: Arc<tokio::sync::Mutex<()>>,
+    closing: drain::Closing,
 }
 
 /// What a provider last said of itself.

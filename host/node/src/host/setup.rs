@@ -132,8 +132,8 @@ impl Node {
         }
         let since = known.map_or_else(|| self.now(), |host| host.since);
         let advert = Arc::new(bare_advert(setup, since));
-        let (book, providers, grouping) = Default::default();
-        Ok(LocalHost { advert, since, book, providers, grouping })
+        let (book, providers, grouping, closing) = Default::default();
+        Ok(LocalHost { advert, since, book, providers, grouping, closing })
     }
 }
 

@@ -35,7 +35,7 @@ type Kept = Option<std::result::Result<(), Taken>>;
 
 impl Node {
     /// The members in sight that listen, in this name's order. An outbound-only agent may see none.
-    fn keepers(&self, name: &str) -> Vec<MemberId> {
+    pub(crate) fn keepers(&self, name: &str) -> Vec<MemberId> {
         rank_keepers(name, self.listeners_in_sight(&self.state.lock()).into_iter())
     }
 

@@ -12,6 +12,7 @@ use shoal_model::policy::PolicyChoice;
 use shoal_model::pull::PullProgress;
 use shoal_model::{Digest, Event, MemberId, Name, Rejection, Resources, Timestamp, Uid, VmSpec};
 
+use crate::offers::{Refusal, Wanted};
 use crate::policy::Tally;
 
 /// A message takes no more records once it is this large.
@@ -96,6 +97,8 @@ pub(crate) enum Request {
         provider: Name,
         image: String,
     },
+    /// You are this offer's steward: take this VM, if there is room.
+    Lend(Box<Wanted>),
     /// What has the shadow made of your decisions?
     Tally,
     /// Name your latest decisions that a policy made.
@@ -149,6 +152,7 @@ pub(crate) enum Response {
     Piece(Option<Bytes>),
     BadPolicy(String),
     Pulled(PullProgress),
+    NotLent(Refusal),
     Tally(Tally),
     DecisionList(Vec<(Timestamp, Uid)>),
     /// Each as JSON, so that one which cannot be read spoils no other.

@@ -120,6 +120,7 @@ impl Node {
             Request::Pull { id, host, provider, image } => {
                 Response::Pulled(self.follow_pull(id, host, provider, image))
             }
+            Request::Lend(wanted) => self.lend_as_steward(&wanted).await?,
             Request::Tally => Response::Tally(self.shadow_tally()),
             Request::ListDecisions { limit } => {
                 Response::DecisionList(self.list_own_decisions(limit).await?)

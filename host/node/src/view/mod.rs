@@ -1,5 +1,6 @@
 //! Turns the ledger into the objects that users read.
 
+mod drain;
 mod owner;
 mod vm;
 
@@ -84,7 +85,7 @@ impl Node {
             outbound_only: advert.address.is_none(),
             version: advert.version.clone(),
             remote: host.remote,
-            cordoned: false,
+            cordoned: host.closure.is_some(),
             policy: advert.policy.as_ref().map(|tag| tag.name.clone()),
             providers: host.providers.clone(),
             images: host.images.clone(),

@@ -86,6 +86,7 @@ impl Node {
         let (reason, message) = (status.reason.clone(), status.message.clone());
         status.conditions =
             vec![Condition { kind, status: is_ready, reason, message, changed_at, updated_at }];
+        super::drain::explain_drain(&state, &entry, updated_at, &mut status);
         let Intent { spec, generation, created_at, .. } = intent;
         let mut spec = Arc::unwrap_or_clone(spec);
         if let Some(owner) = std::mem::take(&mut spec.derived).owner {

@@ -40,3 +40,12 @@ pub(crate) mod guest {
         },
     });
 }
+
+pub(crate) mod offer {
+    wasmtime::component::bindgen!({
+        path: "../../wit",
+        world: "with-offer",
+        exports: { default: async },
+        with: { "shoal:plugin/types": super::shoal::plugin::types },
+    });
+}

@@ -5,6 +5,7 @@ pub(crate) mod bindings;
 mod config;
 mod grants;
 mod imports;
+mod offer;
 mod optional;
 mod own_jobs;
 mod route;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use shoal_model::Resources;
+use shoal_model::offer::BORROWED;
 use shoal_model::plugin::{Kind, Shape};
 use shoal_model::provider::{
     Description, GROUPS_FEATURE, Goal, IMAGES_FEATURE, Order, Owned, ProviderError, Report, State,
@@ -31,6 +33,7 @@ use bindings::exports::shoal::plugin::lifecycle;
 use bindings::groups::WithGroupsPre;
 use bindings::guest::WithGuestPre;
 use bindings::images::WithImagesPre;
+use bindings::offer::WithOfferPre;
 use bindings::shoal::plugin::types;
 pub use config::{Access, ProviderConfig, Secret, Tls};
 pub use grants::{Grants, Origin};
@@ -63,6 +66,7 @@ pub(crate) struct Exports {
     images: Option<WithImagesPre<Instance>>,
     groups: Option<WithGroupsPre<Instance>>,
     guest: Option<WithGuestPre<Instance>>,
+    offer: Option<WithOfferPre<Instance>>,
 }
 
 #[derive(Debug)]
@@ -99,6 +103,7 @@ impl Runtime {
                 images: WithImagesPre::new(linked.clone()).ok(),
                 groups: WithGroupsPre::new(linked.clone()).ok(),
                 guest: WithGuestPre::new(linked.clone()).ok(),
+                offer: WithOfferPre::new(linked.clone()).ok(),
                 lifecycle: bindings::ProviderPre::new(linked)?,
             })
         };
@@ -158,8 +163,12 @@ impl ProviderPlugin {
         };
         let lifecycle::Description { backend, features, capacity, simulated } =
             self.call(DEADLINE, describe).await?;
-        let Exports { images, groups, .. } = &self.exports;
-        let exported = [(IMAGES_FEATURE, images.is_some()), (GROUPS_FEATURE, groups.is_some())];
+        let Exports { images, groups, offer, .. } = &self.exports;
+        let exported = [
+            (IMAGES_FEATURE, images.is_some()),
+            (GROUPS_FEATURE, groups.is_some()),
+            (BORROWED, offer.is_some()),
+        ];
         let claimed = features.into_iter().take(LIST_ITEMS).map(text);
         let claimed = claimed.filter(|feature| exported.iter().all(|(name, _)| feature != name));
         let exported = exported.iter().filter(|(_, has)| *has).map(|(name, _)| name.to_string());

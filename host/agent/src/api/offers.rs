@@ -1,0 +1,95 @@
+//! What users do with an offer beyond declaring it: `/api/v1/offers/NAME/…`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::State;
+use axum::response::Response;
+use axum::routing::post;
+use http::StatusCode;
+use serde::Deserialize;
+use serde_json::json;
+use shoal_model::document::{Invalid, typed};
+use shoal_model::offer::OfferSpec;
+use shoal_model::parse_duration;
+use shoal_node::Stored;
+
+use super::extract::{BODY_BYTES, Named, NoParams, Params, json};
+use super::reply::written;
+use super::{App, Failure, Reply};
+use crate::offers::{Ticket, is_address};
+use crate::pki::new_secret;
+use crate::run::Agent;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct TicketRequest {
+    /// Where the borrower dials this cluster's agents.
+    addresses: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Parting {
+    /// How long from now VMs have to leave.
+    deadline: Option<String>,
+}
+
+pub(super) fn routes() -> Router<Arc<Agent>> {
+    super::objects::routes::<OfferSpec>()
+        .route("/offers/{name}/ticket", post(ticket))
+        .route("/offers/{name}/accept", post(accept))
+        .route("/offers/{name}/refuse", post(refuse))
+        .route("/offers/{name}/withdraw", post(withdraw))
+}
+
+async fn ticket(
+    State(agent): App,
+    Named(name): Named,
+    _: Params<NoParams>,
+    body: Body,
+) -> Reply<Response> {
+    let TicketRequest { mut addresses } = typed(json(body, BODY_BYTES).await?)?;
+    if let Some(at) = addresses.iter().position(|address| !is_address(address)) {
+        return Err(Invalid::at(["addresses", &at.to_string()], "write it as HOST:PORT").into());
+    }
+    if addresses.is_empty() {
+        addresses = agent.node.some_addresses();
+        addresses.sort();
+    }
+    let token = new_secret("shoal-loan-").map_err(Failure::internal)?;
+    let Stored { value: offer, copies } = agent.node.issue_pass(&name, &token).await?;
+    let (cluster_id, ca) = (agent.authority.cluster_id(), agent.authority.cert_pem.clone());
+    let ticket = Ticket { name: offer.spec.name, cluster_id, addresses, ca, token }.encode();
+    Ok(written(StatusCode::CREATED, Stored { value: json!({ "ticket": ticket }), copies }))
+}
+
+async fn accept(State(agent): App, Named(name): Named, _: Params<NoParams>) -> Reply<Response> {
+    Ok(written(StatusCode::OK, agent.node.accept_offer(&name).await?))
+}
+
+async fn refuse(
+    State(agent): App,
+    Named(name): Named,
+    _: Params<NoParams>,
+    body: Body,
+) -> Reply<Response> {
+    Ok(written(StatusCode::OK, agent.node.refuse_offer(&name, deadline(body).await?).await?))
+}
+
+async fn withdraw(
+    State(agent): App,
+    Named(name): Named,
+    _: Params<NoParams>,
+    body: Body,
+) -> Reply<Response> {
+    Ok(written(StatusCode::OK, agent.node.withdraw_offer(&name, deadline(body).await?).await?))
+}
+
+async fn deadline(body: Body) -> Reply<Option<Duration>> {
+    let Parting { deadline } = typed(json(body, BODY_BYTES).await?)?;
+    let deadline = deadline.as_deref().map(parse_duration).transpose();
+    Ok(deadline.map_err(|cause| Invalid::at(["deadline"], cause))?)
+}

@@ -1,0 +1,105 @@
+//! What has been said of each offer, and which VMs run on it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use shoal_model::offer::{Answer, Loan, OfferSpec, Terms};
+use shoal_model::{Digest, Uid};
+
+use super::{Index, Shelf, Shelved, VmEntry};
+use crate::kinds::{Notice, Pass, Said, Verdict, Word};
+use crate::{Body, Record};
+
+#[derive(Debug, Default)]
+pub struct Offers {
+    pub shelf: Shelf<OfferSpec>,
+    dealings: BTreeMap<Uid, Dealings>,
+    passes: BTreeMap<Digest, Uid>,
+    /// The uid of each offer, with each of its VMs'.
+    loans: BTreeSet<(Uid, Uid)>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Dealings {
+    /// The highest of any word.
+    pub generation: u64,
+    pub notice: Option<Notice>,
+    pub answer: Answer,
+    pub terms: Option<Arc<Terms>>,
+    pub verdict: Option<Verdict>,
+}
+
+impl Shelved for OfferSpec {
+    fn shelf(index: &Index) -> &Shelf<Self> {
+        &index.offers.shelf
+    }
+}
+
+impl Offers {
+    /// Returns whether the record is an offer's.
+    pub(super) fn put(&mut self, record: &Record) -> bool {
+        match &*record.kind {
+            Pass::KIND => {
+                self.passes.extend(record.read().map(|Pass { hash, offer }| (hash, offer)))
+            }
+            Notice::KIND => self.dealings.entry(record.uid).or_default().notice = record.read(),
+            Word::KIND => {
+                let Some(Word { generation, said, .. }) = record.read() else { return true };
+                let dealings = self.dealings.entry(record.uid).or_default();
+                dealings.generation = dealings.generation.max(generation);
+                match said {
+                    Said::Answer(answer) => dealings.answer = answer,
+                    Said::Terms(terms) => dealings.terms = Some(terms),
+                    Said::Verdict(verdict) => dealings.verdict = Some(verdict),
+                }
+            }
+            _ => return self.shelf.put(record),
+        }
+        true
+    }
+
+    pub(super) fn remove(&mut self, uid: Uid) -> bool {
+        self.dealings.remove(&uid).is_some() | self.shelf.remove(uid)
+    }
+
+    pub(super) fn note_vm(&mut self, uid: Uid, entry: &VmEntry) {
+        self.loans.extend(entry.loan().map(|loan| (loan.offer, uid)));
+    }
+
+    pub(super) fn forget_vm(&mut self, uid: Uid, entry: &VmEntry) {
+        entry.loan().map(|loan| self.loans.remove(&(loan.offer, uid)));
+    }
+
+    pub fn dealings(&self, offer: Uid) -> Dealings {
+        self.dealings.get(&offer).cloned().unwrap_or_default()
+    }
+
+    /// The offer that the token with this hash is for.
+    pub fn of_pass(&self, hash: &Digest) -> Option<Uid> {
+        self.passes.get(hash).copied()
+    }
+
+    /// Every offer, with those that only their VMs tell of.
+    pub fn uids(&self) -> BTreeSet<Uid> {
+        let after = |offer| self.loans.range((offer, Uid::MAX)..).next().map(|(offer, _)| *offer);
+        let lent = std::iter::successors(after(Uid::MIN), |offer| after(*offer));
+        lent.chain(self.shelf.uids()).collect()
+    }
+}
+
+impl VmEntry {
+    pub fn loan(&self) -> Option<&Loan> {
+        self.head.as_ref()?.loan.as_deref()
+    }
+}
+
+impl Index {
+    /// The VMs that run on an offer of this cluster's, whether or not they are being deleted.
+    pub fn loans(&self, offer: Uid) -> impl Iterator<Item = (Uid, &VmEntry, &Loan)> {
+        let loans = self.offers.loans.range((offer, Uid::MIN)..=(offer, Uid::MAX));
+        loans.filter_map(|(_, uid)| {
+            let entry = self.vm(*uid).filter(|entry| !entry.is_withdrawn())?;
+            Some((*uid, entry, entry.loan()?))
+        })
+    }
+}

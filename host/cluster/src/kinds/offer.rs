@@ -1,0 +1,89 @@
+//! The records of an offer, beside what was declared. All but a pass are under the offer's uid.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use shoal_model::offer::{Answer, Terms};
+use shoal_model::{Digest, MemberId, Price, Timestamp, Uid};
+
+use crate::Body;
+
+/// A borrower's token, by its hash. It outlasts the offer, so that its bearer is told of the end.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Pass {
+    pub hash: Digest,
+    pub offer: Uid,
+}
+
+impl Body for Pass {
+    const KIND: &'static str = "offer-pass";
+
+    fn name(&self) -> Option<String> {
+        Some(self.hash.hex())
+    }
+}
+
+/// The lender has withdrawn it. That is never undone, and the earlier deadline wins.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Notice {
+    pub at: Timestamp,
+    pub deadline: Timestamp,
+}
+
+impl Body for Notice {
+    const KIND: &'static str = "offer-notice";
+
+    fn rank(&self) -> [u64; 3] {
+        let earliness = |time: Timestamp| i64::MAX.abs_diff(time.0);
+        [earliness(self.deadline), earliness(self.at), 0]
+    }
+}
+
+/// One of the things that are said of an offer. Of each, the last word wins.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Word {
+    pub generation: u64,
+    pub writer: MemberId,
+    pub said: Said,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Said {
+    /// At the lender, by the borrower.
+    Answer(Answer),
+    /// At the borrower, by the lender.
+    Terms(Arc<Terms>),
+    /// At the borrower, by a user.
+    Verdict(Verdict),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    /// At these prices, if the lender had stated them.
+    Accepted {
+        prices: Option<BTreeMap<String, Price>>,
+    },
+    Refused {
+        deadline: Timestamp,
+    },
+}
+
+impl Body for Word {
+    const KIND: &'static str = "offer-word";
+
+    fn part(&self) -> String {
+        let part = match self.said {
+            Said::Answer(_) => "answer",
+            Said::Terms(_) => "terms",
+            Said::Verdict(_) => "verdict",
+        };
+        part.into()
+    }
+
+    fn rank(&self) -> [u64; 3] {
+        [self.generation, self.writer.to_u64(), 0]
+    }
+}

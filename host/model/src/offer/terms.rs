@@ -1,0 +1,121 @@
+//! What the two clusters tell each other of an offer.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::document::Invalid;
+use crate::vm::check_labels;
+use crate::{HostSettings, Labels, Price, Resources, StorageClass, Timestamp};
+
+const MAX_IMAGES: usize = 256;
+const MAX_IMAGE_BYTES: usize = 512;
+const MAX_ENTRIES: usize = 64;
+
+/// The lender's word. It names none of its hosts or VMs.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Terms {
+    pub cluster_id: String,
+    pub quota: Resources,
+    pub used: Resources,
+    pub largest: Option<Resources>,
+    pub labels: Labels,
+    pub prices: BTreeMap<String, Price>,
+    pub images: Vec<String>,
+    pub storage_classes: Vec<StorageClass>,
+    pub can_stop: bool,
+    pub simulated: bool,
+    pub withdrawn_at: Option<Timestamp>,
+    /// The deadline, told so that the two clusters' clocks need not agree.
+    pub ends_in_ms: Option<u64>,
+}
+
+/// The borrower's word.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Answer {
+    pub phase: OfferPhase,
+    pub link: Link,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum OfferPhase {
+    /// The two clusters have not spoken yet.
+    #[default]
+    Pending,
+    ManualActionRequired,
+    Accepted,
+    Refused,
+}
+
+/// Whether the offer is a host of the borrower.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Link {
+    #[default]
+    None,
+    Created,
+    /// Its VMs are leaving.
+    Deleting,
+}
+
+impl fmt::Display for OfferPhase {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl fmt::Display for Link {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl Terms {
+    /// Another cluster wrote them, so they are held to the rules for a host's own settings.
+    pub fn parse(text: &str) -> Result<Self, Invalid> {
+        let terms: Self =
+            serde_json::from_str(text).map_err(|error| Invalid::whole(error.to_string()))?;
+        check_stated(&terms.labels, &terms.prices, &terms.images, &terms.storage_classes)?;
+        Ok(terms)
+    }
+
+    /// Cuts lists that were gathered from many hosts to what a borrower takes.
+    pub fn trim(&mut self) {
+        self.images.retain(|image| image.len() <= MAX_IMAGE_BYTES);
+        self.images.truncate(MAX_IMAGES);
+        self.storage_classes.truncate(MAX_ENTRIES);
+    }
+
+    pub fn is_dearer_than(&self, agreed: &BTreeMap<String, Price>) -> bool {
+        let was = |name| agreed.get(name).map_or(0.0, |price: &Price| price.0);
+        self.prices.iter().any(|(name, price)| price.0 > was(name))
+    }
+}
+
+pub(super) fn check_stated(
+    labels: &Labels,
+    prices: &BTreeMap<String, Price>,
+    images: &[String],
+    storage_classes: &[StorageClass],
+) -> Result<(), Invalid> {
+    check_labels("labels", labels)?;
+    let lists = [
+        ("images", images.len(), MAX_IMAGES),
+        ("prices", prices.len(), MAX_ENTRIES),
+        ("storage_classes", storage_classes.len(), MAX_ENTRIES),
+    ];
+    if let Some((key, _, most)) = lists.iter().find(|(_, count, most)| count > most) {
+        return Err(Invalid::at([*key], format!("may have {most} entries at most")));
+    }
+    let is_unfit = |image: &String| image.trim().is_empty() || image.len() > MAX_IMAGE_BYTES;
+    if let Some(at) = images.iter().position(is_unfit) {
+        let rule = format!("give a reference of up to {MAX_IMAGE_BYTES} bytes");
+        return Err(Invalid::at(["images", &at.to_string()], rule));
+    }
+    let prices = prices.iter().map(|(name, price)| (name.clone(), price.0)).collect();
+    HostSettings { prices, storage_classes: storage_classes.into(), ..HostSettings::default() }
+        .check()
+}

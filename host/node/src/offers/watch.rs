@@ -1,0 +1,102 @@
+//! Sees offers to their end: on the clock, and with no word from the other cluster.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use shoal_cluster::kinds::{Deletion, Notice};
+use shoal_cluster::{Marks, Record, Write};
+use shoal_model::object::Spec;
+use shoal_model::offer::{Answer, Link, OfferPhase, OfferSpec};
+use shoal_model::{Subject, Uid};
+
+use super::standing::{answer, ending};
+use crate::Node;
+use crate::error::Result;
+use crate::node::nap;
+
+/// While some offer is ending. Its steward may change, and the wall clock may jump.
+const GAP: Duration = Duration::from_millis(500);
+const QUIET_GAP: Duration = Duration::from_secs(10);
+/// How long past its deadline a deleted offer waits for the agent that fronts it.
+const FRONT_PATIENCE: Duration = Duration::from_secs(60);
+
+impl Node {
+    pub(crate) async fn offer_loop(self: Arc<Self>) {
+        loop {
+            let (uids, mut pause) = (self.state.lock().index.offers.uids(), None);
+            self.state.lock().offers.turns.retain(|uid, _| uids.contains(uid));
+            for uid in uids {
+                let gap = self.watch_offer(uid).await.unwrap_or(GAP);
+                pause = pause.into_iter().chain([gap]).min();
+            }
+            nap(&self.offers_changed, pause).await;
+        }
+    }
+
+    /// Returns when to look again.
+    async fn watch_offer(self: &Arc<Self>, uid: Uid) -> Result<Duration> {
+        let (now, is_steward) = (self.now(), self.steward(uid) == Some(self.me));
+        let (declared, ending, is_deleted, answer, has_vms) = {
+            let index = &self.state.lock().index;
+            let declared = index.offers.shelf.get(uid).cloned();
+            let answer = match &declared {
+                Some(one) if one.spec.is_borrowed() => answer(index, uid, &one.spec),
+                _ => index.offers.dealings(uid).answer,
+            };
+            let has_vms = index.loans(uid).any(|(_, entry, _)| entry.is_live());
+            (
+                declared,
+                ending(index, uid),
+                index.offers.shelf.deleted_at(uid).is_some(),
+                answer,
+                has_vms,
+            )
+        };
+        let Some(declared) = declared else {
+            if is_steward && has_vms && self.is_marked(uid).await? {
+                self.reclaim(uid, "its offer was deleted").await?;
+            }
+            return Ok(QUIET_GAP);
+        };
+        let (spec, is_abandoned) =
+            (&declared.spec, answer == Answer { phase: OfferPhase::Refused, link: Link::None });
+        let expiry =
+            spec.ttl.map(|ttl| declared.created_at.plus(ttl.0)).filter(|_| ending.is_none());
+        let is_over = |after| ending.is_some_and(|ending| ending.deadline.plus(after) <= now);
+        let is_empty = if spec.is_borrowed() { answer.link == Link::None } else { !has_vms };
+        if !is_steward {
+        } else if is_deleted && (is_empty || (spec.is_borrowed() && is_over(FRONT_PATIENCE))) {
+            self.publish(Write::of([Marks::of(uid)])).await?;
+        } else if has_vms && is_over(Duration::ZERO) {
+            self.reclaim(uid, "its offer's deadline has passed").await?;
+        } else if has_vms && is_abandoned {
+            self.reclaim(uid, "its borrower has left the offer").await?;
+        } else if expiry.is_some_and(|expiry| expiry <= now) {
+            let notice = Notice { at: now, deadline: now.plus(spec.grace()) };
+            let message = format!("its ttl is up; its VMs have until {}", notice.deadline);
+            let event =
+                self.event(Subject::of(OfferSpec::KIND, &spec.name, uid), "withdrawn", message);
+            self.publish(Write::of([Record::new(uid, &notice)]).with_event(event)).await?;
+        }
+        let is_ending = is_deleted || (has_vms && (ending.is_some() || is_abandoned));
+        let until_expiry = expiry.map_or(QUIET_GAP, |expiry| expiry.since(now));
+        Ok(if is_ending { GAP } else { until_expiry.clamp(GAP, QUIET_GAP) })
+    }
+
+    /// Deletes the VMs that a borrower has left on an offer.
+    async fn reclaim(self: &Arc<Self>, offer: Uid, cause: &str) -> Result<()> {
+        let left: Vec<_> = {
+            let index = &self.state.lock().index;
+            let live = index.loans(offer).filter(|(_, entry, _)| entry.is_live());
+            live.filter_map(|(uid, entry, _)| Some((uid, entry.head.as_ref()?.name.clone())))
+                .collect()
+        };
+        for (uid, name) in left {
+            let event =
+                self.warning(Subject::vm(&name, uid), "reclaimed", format!("deleted, as {cause}"));
+            let deletion = Record::new(uid, &Deletion { at: self.now() });
+            self.publish(Write::of([deletion]).with_event(event)).await?;
+        }
+        Ok(())
+    }
+}
