@@ -14,6 +14,7 @@ mod joining;
 mod life;
 mod loss;
 mod nat;
+mod offers;
 mod overload;
 mod placement;
 mod plugins;
