@@ -105,6 +105,10 @@ impl HostAdvert {
         }
     }
 
+    pub fn is_draining(&self) -> bool {
+        self.closure.as_ref().is_some_and(|closure| closure.deadline.is_some())
+    }
+
     pub fn is_borrowed(&self) -> bool {
         self.offer.is_some() || self.providers.iter().any(|provider| provider.has(BORROWED))
     }

@@ -17,10 +17,12 @@ fn policy(vm: &VmSpec) -> Option<GroupPolicy> {
     vm.derived.group.as_ref().map(|group| group.policy)
 }
 
-/// The host that an affinity group must stay on. A lost one holds it no longer.
+/// The host that an affinity group must stay on. One that is lost or drains holds it no longer.
 pub(crate) fn home(vm: &VmSpec, prospects: &[Prospect<'_>]) -> Option<Name> {
     policy(vm).filter(|policy| *policy == GroupPolicy::Affinity)?;
-    let homes = prospects.iter().filter(|one| !one.lost && members(vm, &one.load) > 0);
+    let homes = prospects
+        .iter()
+        .filter(|one| !one.lost && !one.host.is_draining() && members(vm, &one.load) > 0);
     let home = homes.max_by_key(|one| (one.reachable, members(vm, &one.load), &one.host.name));
     home.map(|one| one.host.name.clone())
 }

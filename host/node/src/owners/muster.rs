@@ -181,7 +181,9 @@ fn strays(state: &State, crew: &Crew) -> BTreeSet<Uid> {
     let placed = crew.members.iter().zip(&crew.vms).filter_map(|(member, vm)| {
         let label = label.as_ref()?;
         let head = state.index.vm(member.uid)?.head.as_ref()?;
-        let counts = head.labels.contains(label) && vm.phase != Phase::Unknown;
+        let host = state.index.fleet.hosts().get(vm.host.as_ref()?);
+        let is_leaving = host.is_some_and(|one| one.host.is_draining());
+        let counts = head.labels.contains(label) && vm.phase != Phase::Unknown && !is_leaving;
         counts.then_some((head.created_at, member.uid, vm.host.as_ref()?))
     });
     let placed: Vec<_> = placed.collect();
