@@ -21,8 +21,14 @@ fn await_empty(lender: &Cluster) {
 
 #[test]
 fn withdrawal_brings_pool_members_home_and_fails_the_rest_at_the_deadline() {
-    let (lender, _cluster, home) = pair(8);
-    home.apply("[[pool]]\nname = 'runners'\nreplicas = 3\ntemplate = { cpu = 1 }");
+    let (lender, mut cluster, _) = pair(8);
+    // Through an agent that does not front the offer.
+    cluster.add("desk", "");
+    let home = cluster.at("desk");
+    home.apply(
+        "[[pool]]\nname = 'runner'\nreplicas = 1\ntemplate.cpu = 1\n\
+         [[pool]]\nname = 'twins'\nreplicas = 2\ntemplate.cpu = 1\nserver_group.policy = 'affinity'",
+    );
     await_all_on(&home, "spare", 3);
     home.ok("run db --cpu 1");
     assert_eq!(home.wait("db", "running")["host"], "spare");
@@ -45,7 +51,7 @@ fn withdrawal_brings_pool_members_home_and_fails_the_rest_at_the_deadline() {
     let db = home.wait("db", "failed");
     assert_eq!(db["reason"], "offer-withdrawn");
     home.ok("wait offer spare --for drained --timeout 2m");
-    assert_eq!(hosts(&home), [HOME]);
+    assert_eq!(hosts(&home), ["desk", HOME]);
     await_empty(&lender);
     home.remove("db");
     await_all_on(&home, HOME, 3);

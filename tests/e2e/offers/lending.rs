@@ -57,7 +57,7 @@ fn cheapest_sends_vms_to_an_offer_until_its_quota_is_used() {
 #[test]
 fn the_quota_holds_under_concurrent_creates_through_every_agent() {
     let agents = ["ash", "birch", "cedar"];
-    let (lender, (cluster, _)) = (Cluster::of(&agents, &sim_with_cpus(16)), borrower(1));
+    let (mut lender, (cluster, _)) = (Cluster::of(&agents, &sim_with_cpus(16)), borrower(1));
     lend(&lender, &cluster, QUOTA);
     let guest = Guest::of(&lender, &cluster, "spare");
     // Each VM is asked for twice, at two agents.
@@ -79,6 +79,14 @@ fn the_quota_holds_under_concurrent_creates_through_every_agent() {
     }
     let running = || agents.iter().map(|agent| lender[agent].simulated().len()).sum::<usize>();
     eventually("four VMs run", || (running() == 4).then_some(()));
+
+    // One of them admitted those, and whichever takes its place counts them too.
+    for (dead, asked) in [("ash", "birch"), ("birch", "cedar"), ("cedar", "ash")] {
+        lender.kill(dead);
+        let reply = Guest::of(&lender, &cluster, "spare").create(asked, "late", json!({}));
+        assert_eq!(reply.body["type"], "urn:shoal:problem:no-room", "{reply:?}");
+        lender.start(dead);
+    }
 }
 
 /// S6. A share of each host by itself would come to no slot at all.

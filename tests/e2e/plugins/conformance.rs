@@ -30,7 +30,7 @@ fn sim_and_qemu_pass_every_check() {
     let cluster = Cluster::empty();
     let folders: Vec<_> = in_checkout("plugins/providers").read_dir().unwrap().flatten().collect();
     // These need a back end, so their own tests run the suite.
-    let elsewhere = ["flintlock", "openstack", "tart"];
+    let elsewhere = ["flintlock", "openstack", "peer", "tart"];
     assert_eq!(folders.len(), elsewhere.len() + 2);
     for folder in
         folders.iter().filter(|folder| elsewhere.iter().all(|name| folder.file_name() != *name))
