@@ -5,7 +5,7 @@ use std::net::TcpStream;
 use std::process::Stdio;
 
 use super::HOME;
-use crate::harness::{Cluster, Port, assert_has, eventually, guest_folder};
+use crate::harness::{Cluster, Port, QUICK_BOOT, assert_has, eventually, guest_folder};
 
 const PROGRAM: &str =
     if cfg!(target_arch = "aarch64") { "qemu-system-aarch64" } else { "qemu-system-x86_64" };
@@ -22,10 +22,10 @@ fn a_borrower_runs_its_script_and_commands_in_a_lent_guest() {
     let mut lender = Cluster::of(&["ash"], "");
     lender.add("birch", &qemu);
     let ash = lender.at("ash");
-    ash.apply(
-        "[[offer]]\nname = 'spare'\nshare = 50\noptions.qemu = { kernel = 'vmlinuz', \
-         initrd = 'initrd', kernel_cmdline = 'quiet ssh=yes', isolated = true }",
-    );
+    ash.apply(&format!(
+        "[[offer]]\nname = 'spare'\nshare = 50\noptions.qemu = {{ kernel = 'vmlinuz', \
+         initrd = 'initrd', kernel_cmdline = '{QUICK_BOOT} ssh=yes', isolated = true }}",
+    ));
     let ticket =
         ash.ok(&format!("offer ticket spare --address 127.0.0.1:{}", lender["ash"].port.number));
     let cluster = Cluster::of(&[HOME], "hooks.mint = ['echo', 'JOB=seven']");
