@@ -160,7 +160,7 @@ fn a_reply_that_is_not_whole_grpc_is_not_taken_for_an_empty_list() {
 
 #[test]
 fn a_vm_is_not_absent_because_the_endpoint_now_leads_to_another_daemon() {
-    let (rig, mut vm) = (Rig::new(), microvm("db").build());
+    let (rig, mut vm) = (Rig::new(), microvm("db", json!({})).build());
     rig.has(&[(&vm, "first", Stage::Created)]);
     assert_eq!(rig.step(&mut vm, Goal::Running), Ok(State::Running));
     shoal_sdk::agent::notes::set(&vm, "endpoint", &"http://earlier.example:9090").unwrap();
@@ -177,7 +177,7 @@ fn a_vm_is_not_absent_because_the_endpoint_now_leads_to_another_daemon() {
 
 #[test]
 fn a_script_needs_an_address_to_dial() {
-    let vm = microvm("db").field("startup", json!({})).build();
+    let vm = microvm("db", json!({})).field("startup", json!({})).build();
     let error = provider(&Agent::new()).validate(&vm).unwrap_err();
     assert!(matches!(&error, Error::Invalid(why) if why.starts_with("startup: ")), "{error}");
 }

@@ -103,7 +103,7 @@ fn a_server_is_not_absent_because_the_region_has_changed() {
     let mut vm = cloud.running("a");
     cloud.offer_compute(json!([endpoint("south", "public", NOVA)]));
     let overrides = "image_endpoint_override: 'https://glance.example', network_endpoint_override: 'https://neutron.example', auth:";
-    cloud.agent.secret("clouds", &super::CLOUDS.replacen("auth:", overrides, 1));
+    cloud.agent.secret("clouds", super::CLOUDS.replacen("auth:", overrides, 1));
     cloud.configure(json!({ "region": "south" }));
     cloud.servers.take();
     assert_error(cloud.step(&mut vm, Goal::Deleted), Error::TryAgain, "the project p1 in north");
