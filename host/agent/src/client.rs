@@ -32,12 +32,16 @@ impl Client {
     pub fn trusting(ca: &Path) -> Result<Self> {
         let pem =
             std::fs::read(ca).with_context(|| format!("cannot read the CA at {}", ca.display()))?;
-        let (pem, mut roots) = (decode(&pem).unwrap_or_default(), RootCertStore::empty());
+        Self::trusting_pem(&pem, &ca.display().to_string())
+    }
+
+    /// `source` is what to call the text if it is wrong.
+    pub fn trusting_pem(pem: &[u8], source: &str) -> Result<Self> {
+        let (pem, mut roots) = (decode(pem).unwrap_or_default(), RootCertStore::empty());
         roots.add_parsable_certificates(CertificateDer::pem_slice_iter(pem.as_bytes()).flatten());
         ensure!(
             !roots.is_empty(),
-            "{} holds no certificate; give the ca.pem from an agent's directory",
-            ca.display()
+            "{source} holds no certificate; give the ca.pem from an agent's directory"
         );
         Ok(Self::new(client_builder()?.with_root_certificates(roots).with_no_client_auth()))
     }

@@ -118,7 +118,12 @@ impl Dir {
     pub fn token_path(&self) -> PathBuf {
         Some(self.join(ADMIN_TOKEN))
             .filter(|path| path.exists())
-            .unwrap_or_else(|| self.join(LOCAL_TOKEN))
+            .unwrap_or_else(|| self.local_token_path())
+    }
+
+    /// It works at this directory's agent whatever has become of the accounts.
+    pub fn local_token_path(&self) -> PathBuf {
+        self.join(LOCAL_TOKEN)
     }
 
     /// Where this directory's agent is reached from its own machine.

@@ -8,6 +8,8 @@ mod console;
 mod dir;
 mod invitation;
 mod link;
+mod lobby;
+mod metrics;
 mod offers;
 mod pki;
 mod plugins;

@@ -2,21 +2,24 @@
 
 use std::convert::Infallible;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use futures::future::BoxFuture;
 use shoal_cluster::{Database, StoreError};
-use shoal_model::{Digest, MemberId, Timestamp};
+use shoal_model::{Digest, Event, MemberId, Timestamp};
 use shoal_node::{Clock, Config, Halt, Node, NodeError, Tasks, World};
 use shoal_runtime::Runtime;
 use tokio::net::TcpListener;
+use tokio::sync::broadcast::Receiver;
+use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::{Mutex, Semaphore};
 
 use crate::config::{Identity, Settings};
 use crate::dir::{DATABASE, HALTED, JOINING_KEY, KEY, LOCAL_TOKEN};
 use crate::link::Links;
+use crate::metrics::Metrics;
 use crate::pki::{Authority, KeySeal, digest_of_key};
 use crate::plugins::{Hosts, Loader};
 use crate::setup::{read_authority, read_key};
@@ -50,6 +53,7 @@ pub(crate) struct Agent {
     pub(crate) authority: Authority,
     pub(crate) local_token: Digest,
     pub(crate) release: Release,
+    pub(crate) metrics: Metrics,
 }
 
 struct SystemClock;
@@ -139,7 +143,9 @@ pub async fn run(dir: &Dir, release: Release) -> Result<Infallible> {
         authority,
         local_token,
         release,
+        metrics: Metrics::new()?,
     });
+    tokio::spawn(note_events(agent.node.subscribe_events(), Arc::downgrade(&agent)));
     agent.links.deliver_to(&agent);
 
     let start = async {
@@ -163,6 +169,25 @@ pub async fn run(dir: &Dir, release: Release) -> Result<Infallible> {
         cause = agent.node.halted() => Err(explain_halt(dir, cause)),
         outcome = start => outcome,
         never = server::serve(listener, tls, agent.clone()) => Ok(never),
+    }
+}
+
+/// Counts this agent's own events, and logs who changed what, since the cluster keeps only the latest.
+async fn note_events(mut events: Receiver<Event>, agent: Weak<Agent>) -> Option<()> {
+    loop {
+        let event = match events.recv().await {
+            Ok(event) => event,
+            Err(RecvError::Lagged(_)) => continue,
+            Err(RecvError::Closed) => return None,
+        };
+        let agent = agent.upgrade()?;
+        if event.agent == *agent.node.name() {
+            agent.metrics.count_event(&event);
+            if let Event { account: Some(account), subject, reason, message, .. } = event {
+                let object = format!("{}/{}", subject.kind, subject.name);
+                tracing::info!(%account, %object, %reason, "{message}");
+            }
+        }
     }
 }
 

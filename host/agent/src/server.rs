@@ -5,6 +5,9 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::Request;
+use hyper::body::Incoming;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use hyper_util::service::TowerToHyperService;
@@ -12,27 +15,24 @@ use rustls::server::Acceptor;
 use shoal_model::{Digest, MemberId};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_rustls::LazyConfigAcceptor;
 use tokio_rustls::server::TlsStream;
 
 use crate::api;
+use crate::lobby::{Lobby, Visit};
 use crate::pki::{PEER_PROTOCOL, TlsConfigs, digest_of_peer};
 use crate::run::Agent;
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
-/// Peers are not counted, so clients cannot crowd them out.
-const API_CONNECTIONS: usize = 2048;
-/// How long a connection beyond those stays open, to be told so.
-const REFUSAL_TIME: Duration = Duration::from_secs(3);
+/// What a connection with no token can make the agent hold.
+const HEAD_BYTES: usize = 64 << 10;
 const TLS_HANDSHAKE_BYTE: u8 = 0x16;
 
 pub(crate) async fn serve(listener: TcpListener, tls: TlsConfigs, agent: Arc<Agent>) -> Infallible {
-    let (tls, router) = (Arc::new(tls), api::router(agent.clone()));
-    let clients = Arc::new(Semaphore::new(API_CONNECTIONS));
+    let (tls, router, lobby) = (Arc::new(tls), api::router(agent.clone()), Lobby::new());
     loop {
-        let (socket, _) = match listener.accept().await {
+        let (socket, from) = match listener.accept().await {
             Ok(accepted) => accepted,
             Err(error) => {
                 // Most likely out of descriptors, which an immediate retry would not mend.
@@ -41,40 +41,47 @@ pub(crate) async fn serve(listener: TcpListener, tls: TlsConfigs, agent: Arc<Age
                 continue;
             }
         };
-        let (tls, agent, router, clients) =
-            (tls.clone(), agent.clone(), router.clone(), clients.clone());
+        let (tls, agent, router) = (tls.clone(), agent.clone(), router.clone());
+        let visit = lobby.enter(from.ip());
         tokio::spawn(async move {
-            let Ok(Ok(stream)) = timeout(HANDSHAKE_TIME, handshake(socket, &tls)).await else {
-                return;
-            };
-            let (_, connection) = stream.get_ref();
-            if connection.alpn_protocol() == Some(PEER_PROTOCOL) {
-                // The node checks the member list at each call, so that a forgotten key loses its
-                // open links too. It goes by id, which is short enough for a forged key to match.
-                let is_own_id = |key: &Digest| {
-                    agent.node.is_member(key) || !agent.node.is_listed(MemberId::of_key(key))
-                };
-                if let Some(key) = digest_of_peer(connection).filter(is_own_id)
-                    && !agent.node.is_outbound_only()
-                {
-                    agent.links.accept(&key, stream);
+            let serve = async {
+                let stream = timeout(HANDSHAKE_TIME, handshake(socket, &tls)).await.ok()?.ok()?;
+                match stream.get_ref().1.alpn_protocol() == Some(PEER_PROTOCOL) {
+                    true => serve_peer(stream, &agent),
+                    false => serve_http(stream, router, &visit).await,
                 }
-            } else if let Ok(_place) = clients.try_acquire() {
-                serve_http(stream, router).await;
-            } else {
-                timeout(REFUSAL_TIME, serve_http(stream, api::overloaded())).await.ok();
+                Some(())
+            };
+            tokio::select! {
+                _ = serve => {}
+                () = visit.overstayed() => {}
             }
         });
     }
 }
 
-async fn serve_http(stream: TlsStream<TcpStream>, router: axum::Router) {
+fn serve_peer(stream: TlsStream<TcpStream>, agent: &Agent) {
+    // The node checks the member list at each call, so that a forgotten key loses its open links
+    // too. It goes by id, which is short enough for a forged key to match.
+    let is_own_id =
+        |key: &Digest| agent.node.is_member(key) || !agent.node.is_listed(MemberId::of_key(key));
+    if let Some(key) = digest_of_peer(stream.get_ref().1).filter(is_own_id)
+        && !agent.node.is_outbound_only()
+    {
+        agent.links.accept(&key, stream);
+    }
+}
+
+async fn serve_http(stream: TlsStream<TcpStream>, router: axum::Router, visit: &Arc<Visit>) {
     let mut http = auto::Builder::new(TokioExecutor::new());
-    http.http1().timer(TokioTimer::new());
+    http.http1().timer(TokioTimer::new()).max_buf_size(HEAD_BYTES);
     http.http2().timer(TokioTimer::new()).keep_alive_interval(Duration::from_secs(60));
-    http.serve_connection_with_upgrades(TokioIo::new(stream), TowerToHyperService::new(router))
-        .await
-        .ok();
+    let router = TowerToHyperService::new(router);
+    let service = service_fn(|mut request: Request<Incoming>| {
+        request.extensions_mut().insert(visit.clone());
+        router.call(request)
+    });
+    http.serve_connection_with_upgrades(TokioIo::new(stream), service).await.ok();
 }
 
 async fn handshake(mut socket: TcpStream, tls: &TlsConfigs) -> io::Result<TlsStream<TcpStream>> {

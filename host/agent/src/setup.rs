@@ -22,7 +22,7 @@ use crate::pki::{Authority, digest_of_key, new_secret};
 use crate::{Builtin, Choices, Client, Dir};
 
 const JOIN_PATIENCE: Duration = Duration::from_secs(15);
-const TOKEN_PREFIX: &str = "shoal-";
+pub(crate) const TOKEN_PREFIX: &str = "shoal-";
 
 /// What a directory is, after `init` or `join`.
 #[derive(Debug)]

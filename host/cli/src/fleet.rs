@@ -1,23 +1,22 @@
 //! Calls the API of whichever agent answers.
 
 use std::cell::Cell;
-use std::env;
-use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result};
 use bytes::Bytes;
-use http::{HeaderMap, HeaderValue, Method, Request, Response, Uri};
+use http::{HeaderMap, HeaderValue, Method, Request, Response};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use shoal_agent::{Client, Dir, read_secret};
+use shoal_agent::Client;
 use shoal_guest::{Pipe, request_key};
 use shoal_model::api::{COPIES_HEADER, IDEMPOTENCY_HEADER, Page, Problem};
 
 use crate::args::Global;
+use crate::contexts;
 
 /// How soon an agent must show that it is alive, when there are others to try.
 const PROBE_PATIENCE: Duration = Duration::from_secs(2);
@@ -25,7 +24,6 @@ const PROBE_PATIENCE: Duration = Duration::from_secs(2);
 const WATCH_GAP: Duration = Duration::from_secs(3);
 const LAST_PROBE_PATIENCE: Duration = Duration::from_secs(15);
 const REQUEST_PATIENCE: Duration = Duration::from_secs(900);
-const DEFAULT_PORT: u16 = 7440;
 
 pub(crate) struct Fleet {
     client: Client,
@@ -73,57 +71,27 @@ pub(crate) fn is_not_found(error: &anyhow::Error) -> bool {
     error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.0.status == 404)
 }
 
-fn variable(name: &str) -> Option<String> {
-    env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
-}
-
-impl Global {
-    pub(crate) fn dir(&self) -> Result<Dir> {
-        Dir::new(self.dir.clone().or_else(|| variable("SHOAL_DIR").map(PathBuf::from)).as_deref())
-    }
+/// Whether asking again may help.
+pub(crate) fn is_passing(error: &anyhow::Error) -> bool {
+    error.is::<Unanswered>() || error.downcast_ref::<Refusal>().is_some_and(|no| no.0.status >= 429)
 }
 
 impl Fleet {
-    /// Flags come first, `--dir` among them; then the environment; then the default directory.
     pub(crate) fn connect(global: &Global) -> Result<Self> {
-        let dir = global.dir()?;
-        let variable = |name| variable(name).filter(|_| global.dir.is_none());
-        let local = |needed: &str| {
-            let path = dir.root().display();
-            ensure!(
-                dir.is_member(),
-                "{needed} is not set, and there is no agent in {path} that this user can read; set SHOAL_URL, SHOAL_CA and SHOAL_TOKEN, or give --dir"
-            );
-            Ok(&dir)
-        };
-        let urls = global
-            .url
-            .clone()
-            .or_else(|| variable("SHOAL_URL"))
-            .map_or_else(|| local("SHOAL_URL")?.local_url(), Ok)?;
-        let ca = global.ca.clone().or_else(|| variable("SHOAL_CA").map(PathBuf::from));
-        let ca = ca.map_or_else(|| local("SHOAL_CA").map(Dir::ca_path), Ok)?;
-        let token = match (&global.token_file, variable("SHOAL_TOKEN")) {
-            (Some(path), _) => read_secret(path)?,
-            (None, Some(token)) => token,
-            (None, None) => {
-                let is_own_cluster =
-                    std::fs::read(local("SHOAL_TOKEN")?.ca_path()).ok() == std::fs::read(&ca).ok();
-                ensure!(is_own_cluster, "SHOAL_TOKEN is not set; set it, or give --token-file");
-                read_secret(&dir.token_path())?
-            }
-        };
+        Self::of(global.target()?)
+    }
+
+    pub(crate) fn of(contexts::Context { urls, ca, token }: contexts::Context) -> Result<Self> {
         let mut bearer = HeaderValue::try_from(format!("Bearer {token}"))
             .context("the token has characters that no token has")?;
         bearer.set_sensitive(true);
-        let urls: Vec<_> = urls
-            .split(',')
-            .map(str::trim)
-            .filter(|url| !url.is_empty())
-            .map(base_url)
-            .collect::<Result<_>>()?;
-        ensure!(!urls.is_empty(), "SHOAL_URL names no agent");
-        Ok(Self { client: Client::trusting(&ca)?, urls, bearer, current: Cell::new(None) })
+        let client = Client::trusting_pem(ca.as_bytes(), "the context")?;
+        Ok(Self { client, urls, bearer, current: Cell::new(None) })
+    }
+
+    /// The agent that answered last.
+    pub(crate) fn current_url(&self) -> Option<String> {
+        self.current.get().map(|at| self.urls[at].clone())
     }
 
     pub(crate) async fn get(&self, path: &str) -> Result<Answer> {
@@ -254,23 +222,6 @@ impl Fleet {
             biased;
             reply = self.client.send(request, REQUEST_PATIENCE) => Ok(reply?),
             failure = watch => failure,
-        }
-    }
-}
-
-fn base_url(text: &str) -> Result<String> {
-    let full = if text.contains("://") { text.to_owned() } else { format!("https://{text}") };
-    let uri = full
-        .parse::<Uri>()
-        .ok()
-        .filter(|uri| uri.scheme_str() == Some("https") && uri.path() == "/");
-    match uri.as_ref().and_then(Uri::authority) {
-        Some(authority) if authority.as_str() == authority.host() => {
-            Ok(format!("https://{authority}:{DEFAULT_PORT}"))
-        }
-        Some(authority) if authority.port().is_some() => Ok(format!("https://{authority}")),
-        _ => {
-            bail!("{text:?} is not an agent's URL; write it like https://mac-01.lan:{DEFAULT_PORT}")
         }
     }
 }

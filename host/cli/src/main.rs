@@ -2,8 +2,10 @@
 
 mod args;
 mod commands;
+mod contexts;
 mod fleet;
 mod output;
+mod target;
 
 use std::process::ExitCode;
 

@@ -1,7 +1,9 @@
 //! The JSON of the HTTP API, shared by the agent and the command line.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::account::Roles;
 use crate::{
     Condition, HostSettings, Labels, Name, Phase, ProviderStatus, Rejection, Resources, Timestamp,
     Uid, VmSpec,
@@ -17,14 +19,15 @@ pub const IDEMPOTENCY_HEADER: &str = "idempotency-key";
 pub const READ_ONLY_KEYS: [&str; 5] = ["kind", "uid", "generation", "created_at", "status"];
 pub const MAX_PLUGIN_BYTES: usize = 64 << 20;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "{T}Page")]
 pub struct Page<T> {
     pub items: Vec<T>,
     pub next: Option<String>,
 }
 
 /// An RFC 9457 problem document.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Problem {
     /// `urn:shoal:problem:` and a stable word.
     #[serde(rename = "type")]
@@ -37,7 +40,7 @@ pub struct Problem {
     pub field: Vec<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Vm {
     pub kind: String,
     #[serde(flatten)]
@@ -48,7 +51,7 @@ pub struct Vm {
     pub status: VmStatus,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct VmStatus {
     pub phase: Phase,
     pub reason: String,
@@ -77,7 +80,7 @@ pub struct VmStatus {
     pub other_copies: Vec<OtherCopy>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct OtherCopy {
     pub host: Name,
     pub phase: Phase,
@@ -85,7 +88,7 @@ pub struct OtherCopy {
     pub kept: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Host {
     pub kind: String,
     pub name: Name,
@@ -98,7 +101,7 @@ pub struct Host {
     pub status: HostStatus,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct HostStatus {
     pub state: HostState,
     pub agent: Name,
@@ -117,7 +120,7 @@ pub struct HostStatus {
     pub unknown_vms: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum HostState {
     Up,
@@ -133,7 +136,7 @@ impl std::fmt::Display for HostState {
 }
 
 /// The reply to forgetting a host.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Forgotten {
     pub name: Name,
     /// The hosts that its agent fronted, which go with it.
@@ -144,7 +147,7 @@ pub struct Forgotten {
     pub failed_vms: usize,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Cluster {
     pub kind: String,
     pub lost_after: String,
@@ -153,7 +156,7 @@ pub struct Cluster {
 }
 
 /// As one agent sees it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ClusterStatus {
     pub agent: Name,
     pub members: usize,
@@ -168,14 +171,14 @@ pub struct ClusterStatus {
 }
 
 /// What a reload changed.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Reloaded {
     pub agent: Name,
     /// None if `agent.toml` and its plugins are as they were.
     pub changes: Vec<Change>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Change {
     pub host: Name,
     /// None for the host's own keys.
@@ -196,25 +199,28 @@ impl std::fmt::Display for Change {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct InvitationRequest {
     pub uses: Option<u32>,
     pub ttl: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Invitation {
     pub token: String,
     pub uses: u32,
     pub expires_at: Timestamp,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Info {
     pub version: String,
     pub commit: String,
     pub capabilities: Vec<String>,
     pub cluster_id: String,
     pub agent: Name,
+    /// Whose token the request had.
+    pub account: Name,
+    pub roles: Roles,
 }

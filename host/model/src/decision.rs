@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::policy::{Candidate, LabelCounts, Load, LogLine, PolicyInUse, Question, Tenants};
 use crate::{HostAdvert, Labels, Name, Resources, Rule, Timestamp, Uid, VmSpec};
 
 /// The latest try at finding a VM a host.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Explanation {
     pub kind: String,
     pub uid: Uid,
@@ -30,7 +31,7 @@ pub struct Explanation {
 }
 
 /// The cluster's latest decisions. It is always one page.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Decisions {
     pub items: Vec<Explanation>,
     pub next: Option<String>,
@@ -41,7 +42,7 @@ pub struct Decisions {
 }
 
 /// A host with both a score and a reason was asked, and declined.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct HostOutcome {
     pub name: Name,
     pub score: Option<f64>,
@@ -52,7 +53,7 @@ pub struct HostOutcome {
 }
 
 /// All that a policy could learn of a candidate.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct HostFacts {
     pub capacity: Resources,
     pub used: Resources,

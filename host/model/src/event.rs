@@ -1,10 +1,11 @@
 //! Things that happened, for people to read.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Digest, Name, Timestamp, Uid, clip};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
     Normal,
@@ -12,7 +13,7 @@ pub enum Severity {
 }
 
 /// What an event is about.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Subject {
     /// One of [`KINDS`](Self::KINDS).
     pub kind: String,
@@ -22,8 +23,8 @@ pub struct Subject {
 }
 
 impl Subject {
-    pub const KINDS: [&str; 9] =
-        ["vm", "pool", "task", "image", "offer", "host", "policy", "plugin", "cluster"];
+    pub const KINDS: [&str; 10] =
+        ["vm", "pool", "task", "image", "offer", "host", "policy", "plugin", "account", "cluster"];
 
     pub fn of(kind: &str, name: &Name, uid: Uid) -> Self {
         Self { kind: kind.into(), name: name.clone(), uid: Some(uid) }
@@ -50,7 +51,7 @@ impl Subject {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Event {
     /// The same for repeats, which raise `count`.
     pub id: String,
@@ -62,6 +63,9 @@ pub struct Event {
     pub message: String,
     /// The agent that saw it.
     pub agent: Name,
+    /// The account whose request it came of, if it came of one.
+    #[serde(default)]
+    pub account: Option<Name>,
     pub count: u64,
     pub last_at: Timestamp,
 }
@@ -88,8 +92,16 @@ impl Event {
             reason: reason.into(),
             message,
             agent,
+            account: None,
             count: 1,
             last_at: now,
         }
+    }
+
+    /// The same deed by two accounts is two events.
+    pub fn by(self, account: Option<Name>) -> Self {
+        let Some(name) = &account else { return self };
+        let id = Digest::of_parts(&[self.id.as_bytes(), name.as_bytes()]).hex()[..16].into();
+        Self { id, account, ..self }
     }
 }

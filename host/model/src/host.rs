@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::document::Invalid;
@@ -14,7 +15,7 @@ use crate::{
 };
 
 /// What an operator configures for a host, capacity apart.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct HostSettings {
     pub labels: Labels,
@@ -29,7 +30,7 @@ pub struct HostSettings {
 }
 
 /// The size of a VM that names none.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Defaults {
     pub cpu: Count,
@@ -42,7 +43,7 @@ impl Default for Defaults {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct StorageClass {
     pub name: Name,
@@ -73,7 +74,7 @@ pub struct HostAdvert {
     pub closure: Option<Closure>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ProviderStatus {
     /// Its key in `agent.toml`.
     pub name: Name,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -16,7 +17,7 @@ const MAX_REF_BYTES: usize = 2048;
 pub type Refs = BTreeMap<Name, String>;
 pub type Image = Object<ImageSpec, ImageStatus>;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "an image's keys and values")]
 pub struct ImageSpec {
     pub name: Name,
@@ -24,7 +25,7 @@ pub struct ImageSpec {
     pub refs: BTreeMap<Name, ImageRef>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a reference as text, or its `id` or `image` as text")]
 pub enum ImageRef {
     Text(String),
@@ -32,7 +33,7 @@ pub enum ImageRef {
 }
 
 /// An `id` wins over an `image`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RefKeys {
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -41,14 +42,14 @@ pub struct RefKeys {
     image: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct ImageStatus {
     /// The pools and tasks that name it, as `KIND/NAME`.
     pub used_by: Vec<String>,
 }
 
 /// One reference of an image that a pool uses.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct MachineImage {
     pub name: Name,
     pub version: Name,

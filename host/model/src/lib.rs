@@ -1,5 +1,6 @@
 //! What shoal talks about: VMs, hosts, quantities, and the files that describe them. No I/O.
 
+pub mod account;
 pub mod api;
 mod closure;
 pub mod decision;
@@ -22,6 +23,8 @@ pub mod provider;
 pub mod pull;
 mod quantity;
 mod resources;
+mod schema;
+pub mod secrets;
 mod settings;
 mod status;
 pub mod swap;

@@ -6,6 +6,7 @@ use std::path::{Component, Path};
 use std::str::FromStr;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::document::Invalid;
@@ -17,23 +18,17 @@ use crate::{Name, format_duration, parse_duration};
 pub const DEFAULT_LOGIN: &str = "admin";
 
 /// Text that must reach no log, event or policy.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct Secret(pub String);
 
-impl Secret {
-    pub(crate) fn redact(&mut self) {
-        self.0 = "(redacted)".into();
-    }
-}
-
 impl fmt::Debug for Secret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("(redacted)")
+        f.write_str(crate::secrets::REDACTED)
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum PullPolicy {
     #[default]
@@ -41,7 +36,7 @@ pub enum PullPolicy {
     Always,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Restart {
     #[default]
@@ -71,7 +66,7 @@ impl fmt::Display for Ttl {
 
 serde_as_text!(Ttl);
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Login {
     #[serde(default = "default_login")]
@@ -122,7 +117,7 @@ impl Login {
 }
 
 /// A folder of the host that the guest mounts.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct HostDir {
     pub name: Name,
@@ -132,7 +127,7 @@ pub struct HostDir {
 }
 
 /// What a host lets VMs mount.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct HostDirRule {
     pub prefix: String,
@@ -165,7 +160,7 @@ impl HostDirRule {
 }
 
 /// A script that runs in the guest once for each boot.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Startup {
     pub script: String,
@@ -179,7 +174,7 @@ pub struct Startup {
 }
 
 /// What becomes of a VM whose script returns 0.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Then {
     #[default]

@@ -1,18 +1,20 @@
 //! What pools, tasks and images have in common: a user declares each whole, under a name.
 
+use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::api::READ_ONLY_KEYS;
 use crate::document::Invalid;
+use crate::secrets::Secrets;
 use crate::{Name, Timestamp, Uid};
 
 /// On a dry run: catalogue images to take as applied, since a manifest is checked before any is.
 pub const ASSUMED_IMAGES_KEY: &str = "assume_images";
 
 /// One kind of manifest entry.
-pub trait Spec: Clone + PartialEq + Serialize + DeserializeOwned + Send + Sync + 'static {
+pub trait Spec: Secrets + PartialEq + Serialize + DeserializeOwned + Send + Sync + 'static {
     /// Its key in a manifest. With an `s`, its route.
     const KIND: &'static str;
 
@@ -30,7 +32,8 @@ pub trait Spec: Clone + PartialEq + Serialize + DeserializeOwned + Send + Sync +
 }
 
 /// An object as the API shows it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "{S}Object")]
 pub struct Object<S, T> {
     pub kind: String,
     #[serde(flatten)]

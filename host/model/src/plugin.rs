@@ -2,12 +2,14 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Digest, Name, Timestamp, Uid};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[schemars(rename = "PluginKind")]
 pub enum Kind {
     Policy,
     Provider,
@@ -20,7 +22,7 @@ impl fmt::Display for Kind {
 }
 
 /// What a component says of itself without being run.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Shape {
     #[serde(rename = "type")]
     pub kind: Kind,
@@ -35,7 +37,7 @@ pub struct Shape {
 }
 
 /// A plugin that was pushed to the cluster.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Plugin {
     pub kind: String,
     pub name: Name,
@@ -47,14 +49,14 @@ pub struct Plugin {
     pub status: PluginStatus,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct PluginStatus {
     pub pushed_at: Timestamp,
     pub pushed_by: Name,
 }
 
 /// The body of a push.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PluginRequest {
     /// A PUT may leave it to the route.

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -19,7 +20,7 @@ pub(crate) const MAX_STEM_BYTES: usize = Name::MAX_BYTES - 8;
 
 pub type Pool = Object<PoolSpec, PoolStatus>;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a pool's keys and values")]
 pub struct PoolSpec {
     pub name: Name,
@@ -36,14 +37,14 @@ fn one() -> Count {
     Count(1)
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ServerGroup {
     #[serde(deserialize_with = "any_case")]
     pub policy: GroupPolicy,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum GroupPolicy {
     Affinity,
@@ -59,7 +60,7 @@ impl fmt::Display for GroupPolicy {
 }
 
 /// How members follow a change to the template.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Update {
     #[serde(deserialize_with = "any_case")]
@@ -68,6 +69,7 @@ pub struct Update {
     pub max_unavailable: Count,
     /// How long a new member must stay ready before an old one goes for it.
     #[serde(with = "duration_as_text")]
+    #[schemars(with = "crate::life::Ttl")]
     pub min_ready: Duration,
 }
 
@@ -78,7 +80,7 @@ impl Default for Update {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Strategy {
     Rolling,
@@ -170,7 +172,7 @@ impl Spec for PoolSpec {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct PoolStatus {
     /// How many members it has, leaving out those that are being deleted.
     pub replicas: usize,
@@ -188,14 +190,14 @@ pub struct PoolStatus {
 }
 
 /// A server group that a back end keeps.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct HostGroup {
     pub host: Name,
     pub id: String,
     pub name: Name,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct MemberVm {
     pub name: Name,
     pub phase: Phase,

@@ -1,10 +1,11 @@
 //! Fetching an image to hosts before any VM needs it.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Name;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PullRequest {
     pub image: String,
@@ -16,7 +17,7 @@ pub struct PullRequest {
     pub id: Option<Name>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Pull {
     pub id: Name,
     pub image: String,
@@ -25,7 +26,7 @@ pub struct Pull {
     pub hosts: Vec<HostPull>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct HostPull {
     pub host: Name,
     pub provider: Name,
@@ -33,7 +34,7 @@ pub struct HostPull {
     pub progress: PullProgress,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PullProgress {
     pub state: PullState,
     pub percent: Option<u8>,
@@ -41,7 +42,7 @@ pub struct PullProgress {
     pub image_fqn: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum PullState {
     Pulling,

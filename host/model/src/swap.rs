@@ -1,5 +1,6 @@
 //! The JSON of the policy's routes: what is in force, what was, and what another would do.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -7,7 +8,7 @@ use crate::api::HostState;
 use crate::policy::{PolicyChoice, PolicyInUse};
 use crate::{Digest, Name, Timestamp, Uid};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Policy {
     pub kind: String,
     #[serde(flatten)]
@@ -18,7 +19,7 @@ pub struct Policy {
     pub status: PolicyStatus,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct PolicyStatus {
     /// The account that set it.
     pub set_by: Option<Name>,
@@ -28,7 +29,7 @@ pub struct PolicyStatus {
 }
 
 /// The policy that one agent last said it uses.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct AgentPolicy {
     pub agent: Name,
     pub state: HostState,
@@ -42,7 +43,7 @@ pub struct AgentPolicy {
 }
 
 /// Names a policy to set, shadow or simulate.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PolicyRequest {
     pub name: Name,
@@ -57,7 +58,7 @@ pub struct PolicyRequest {
 }
 
 /// One entry of the policy's history.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Revision {
     pub generation: u64,
     #[serde(flatten)]
@@ -70,7 +71,7 @@ pub struct Revision {
     pub restores: Option<u64>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct RollbackRequest {
     /// By default, the latest generation that differs from the one in force.
@@ -78,7 +79,7 @@ pub struct RollbackRequest {
 }
 
 /// How often a candidate's first choice was the live policy's.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Comparison {
     pub same: u64,
     pub different: u64,
@@ -89,7 +90,7 @@ pub struct Comparison {
     pub differences: Vec<Difference>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Difference {
     pub vm: Name,
     pub uid: Uid,
@@ -102,7 +103,7 @@ pub struct Difference {
     pub message: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Simulation {
     pub policy: PolicyInUse,
     /// Recent decisions, each against the fleet as it then was.
@@ -114,7 +115,7 @@ pub struct Simulation {
 }
 
 /// The policy that runs beside the live one and decides nothing.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Shadow {
     pub kind: String,
     #[serde(flatten)]
@@ -124,7 +125,7 @@ pub struct Shadow {
     pub status: ShadowStatus,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ShadowStatus {
     pub set_by: Name,
     /// Summed over the agents that answered, each since it last started.

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -18,7 +19,7 @@ const MAX_TASK_BYTES: usize = 768 << 10;
 
 pub type Task = Object<TaskSpec, TaskStatus>;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a task's keys and values")]
 pub struct TaskSpec {
     pub name: Name,
@@ -134,7 +135,7 @@ impl Spec for TaskSpec {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum TaskPhase {
     Waiting,
@@ -149,7 +150,7 @@ impl fmt::Display for TaskPhase {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct TaskStatus {
     pub phase: TaskPhase,
     /// What it waits for, or why it has failed.
@@ -162,7 +163,7 @@ pub struct TaskStatus {
     pub members: Vec<TaskMember>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct TaskMember {
     /// `vm` or `pool`.
     pub kind: String,

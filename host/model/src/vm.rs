@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::de::IntoDeserializer;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
@@ -11,6 +12,7 @@ use crate::derived::{DERIVED_KEY, Derived};
 use crate::document::{Invalid, check_depth};
 use crate::life::{HostDir, Login, PullPolicy, Restart, Secret, Startup, Then, Ttl};
 use crate::policy::LabelList;
+use crate::secrets::Secrets;
 use crate::{Count, Memory, Name, Resources, Size};
 
 /// Every agent keeps every spec, and sends it whole.
@@ -26,7 +28,7 @@ pub(crate) const MUTABLE: [&str; 7] =
 pub type Labels = BTreeMap<String, String>;
 
 /// A VM's manifest entry.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a VM's keys and values")]
 pub struct VmSpec {
     pub name: Name,
@@ -82,10 +84,11 @@ pub struct VmSpec {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub options: BTreeMap<Name, Map<String, Value>>,
     #[serde(default, rename = "_derived", skip_serializing_if = "is_default")]
+    #[schemars(skip)]
     pub derived: Derived,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Power {
     #[default]
@@ -93,7 +96,7 @@ pub enum Power {
     Stopped,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum OnHostLost {
     /// Its disk matters, so it stays where it is.
@@ -180,10 +183,7 @@ impl VmSpec {
     pub fn redacted(self: &Arc<Self>) -> Arc<Self> {
         let mut spec = self.clone();
         if self.login.is_some() || self.user_data.is_some() || self.startup.is_some() {
-            let Self { login, user_data, startup, .. } = Arc::make_mut(&mut spec);
-            let password = login.iter_mut().flat_map(|login| &mut login.password);
-            let variables = startup.iter_mut().flat_map(|startup| startup.env.values_mut());
-            password.chain(user_data).chain(variables).for_each(Secret::redact);
+            Arc::make_mut(&mut spec).redact();
         }
         spec
     }

@@ -58,6 +58,11 @@ impl Node {
         Ok(())
     }
 
+    /// Publishes an event, whose loss would harm nothing.
+    pub(crate) async fn tell(self: &Arc<Self>, event: Event) {
+        self.publish(Write::default().with_event(event)).await.ok();
+    }
+
     /// Fails while the disk still refuses writes, and otherwise lifts the fault.
     pub(crate) async fn check_disk(&self) -> Result<()> {
         if self.state.lock().disk_fault.is_some() {
@@ -149,6 +154,7 @@ impl Node {
                 self.shadow_changed.notify_one();
                 self.plugins_changed.notify_one();
             }
+            Touched::Revocation => self.revoked.send_replace(()),
             Touched::Nothing => {}
         }
     }

@@ -6,7 +6,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use shoal_cluster::kinds::{Advert, Invitation, Member, Seat, Sponsor, Token};
 use shoal_cluster::{Body, Marks, Record, Write};
-use shoal_model::{Digest, MemberId, Name, Subject, Timestamp, Uid};
+use shoal_model::account::Roles;
+use shoal_model::{Digest, MemberId, Name, Subject, Timestamp, Uid, plural};
 
 use crate::error::{NodeError, Result};
 use crate::{Node, Stored};
@@ -54,8 +55,10 @@ pub fn founding_records(
     now: Timestamp,
 ) -> Vec<Record> {
     let mut records = member_records(Uid { origin, counter: 1 }, founder, None, now);
-    records
-        .push(Record::new(Uid { origin, counter: 2 }, &Token { account, hash: Digest::of(token) }));
+    let (hash, roles, created_by, expires_at) = (Digest::of(token), Roles::admin(), None, None);
+    let token =
+        Token { account, hash, roles, generation: 1, created_at: now, created_by, expires_at };
+    records.push(Record::new(Uid { origin, counter: 2 }, &token));
     records
 }
 
@@ -76,7 +79,12 @@ impl Node {
         }
         let invitation =
             Invitation { hash: Digest::of(secret), uses, expires_at: self.now().plus(ttl) };
-        let write = Write::of([Record::new(self.new_uid(), &invitation)]);
+        let message = format!("invited {} until {}", plural(uses, "host"), invitation.expires_at);
+        let write = Write::of([Record::new(self.new_uid(), &invitation)]).with_event(self.event(
+            Subject::cluster(),
+            "invited",
+            message,
+        ));
         let copies = self.replicate(&invitation.hash.hex(), write).await?;
         Ok(Stored { value: invitation.expires_at, copies })
     }
@@ -126,7 +134,7 @@ impl Node {
                     "joined",
                     format!("joined through {}", node.name()),
                 );
-                node.publish(Write::default().with_event(event)).await.ok();
+                node.tell(event).await;
             }
             node.welcome().await
         })

@@ -3,6 +3,7 @@
 //! It sees the world only through the traits in [`World`], and uses no threads and no system
 //! clock, so that tests can run many of them on a paused clock.
 
+mod accounts;
 mod catalogue;
 mod code;
 mod commit;
@@ -28,6 +29,7 @@ mod view;
 mod vms;
 mod world;
 
+pub use accounts::{Access, acting_as};
 pub use error::NodeError;
 pub use halt::Halt;
 pub use host::Tenancy;
@@ -36,6 +38,7 @@ pub use node::{Node, Stored};
 pub use objects::{Declare, Kind};
 pub use offers::Borrower;
 pub use plugins::Push;
+pub use view::Census;
 pub use vms::{Create, Outcome};
 pub use world::{
     Clock, Config, Contact, HostSetup, Network, Policies, Policy, Provider, ProviderSetup, Seal,

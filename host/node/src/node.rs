@@ -7,10 +7,11 @@ use std::time::Duration;
 use futures::FutureExt;
 use parking_lot::Mutex;
 use shoal_cluster::{Change, Database, Index, Marks, Record, StoreError};
-use shoal_model::{Digest, Event, MemberId, Name, Severity, Subject, Timestamp, Uid};
+use shoal_model::{Event, MemberId, Name, Severity, Subject, Timestamp, Uid};
 use tokio::sync::{Notify, Semaphore, broadcast, mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
+use crate::accounts::{acting, acting_as};
 use crate::code::Wanted;
 use crate::commit::Pending;
 use crate::decisions::Deliberation;
@@ -40,6 +41,7 @@ pub struct Node {
     pub(crate) writes: mpsc::Sender<Pending>,
     /// Fires after each commit has reached the index, and when a member is lost.
     pub(crate) committed: watch::Sender<()>,
+    pub(crate) revoked: watch::Sender<()>,
     pub(crate) events: broadcast::Sender<Event>,
     pub(crate) stage: watch::Sender<Stage>,
     pub(crate) halt: watch::Sender<Option<Halt>>,
@@ -115,6 +117,7 @@ impl Node {
             world,
             writes,
             committed: watch::Sender::new(()),
+            revoked: watch::Sender::new(()),
             events: broadcast::Sender::new(1024),
             stage: watch::Sender::new(Stage::Starting),
             halt: watch::Sender::new(None),
@@ -171,11 +174,6 @@ impl Node {
         &self.config.name
     }
 
-    /// The account that a token belongs to.
-    pub fn account(&self, token: &str) -> Option<Name> {
-        self.state.lock().index.account(&Digest::of(token)).cloned()
-    }
-
     /// Events from now on. A reader that falls behind is told so by the channel.
     pub fn subscribe_events(&self) -> broadcast::Receiver<Event> {
         self.events.subscribe()
@@ -198,7 +196,7 @@ impl Node {
         change: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<T> {
         let (done, outcome) = oneshot::channel();
-        self.spawn(async move { _ = done.send(change.await) });
+        self.spawn(acting_as(acting(), async move { _ = done.send(change.await) }));
         outcome.await.map_err(|_| NodeError::stopping())?
     }
 
@@ -268,6 +266,7 @@ impl Node {
 
     pub(crate) fn event(&self, subject: Subject, reason: &str, message: String) -> Event {
         Event::new(Severity::Normal, subject, reason, message, self.config.name.clone(), self.now())
+            .by(acting())
     }
 
     pub(crate) fn warning(&self, subject: Subject, reason: &str, message: String) -> Event {

@@ -111,12 +111,14 @@ impl Node {
             }
             // It may have been named by its alias. A repeated create undoes no later change.
             spec.rename(old.spec.name());
+            spec.keep_secrets(Some(&old.spec))?;
             let spec = if how.must_be_new { S::clone(&old.spec) } else { spec };
             return self.redeclare(uid, old, spec, how).await.map(Some);
         } else if name.stem_of_alias().is_some() {
             let cause = "has the suffix that marks a name conflict; choose another name";
             return Err(Invalid::at(["name"], cause).into());
         }
+        spec.keep_secrets(None)?;
         let (spec, at) = (Arc::new(spec), self.now());
         let images = S::prepare(self, &spec, None, &how.assumed).await?;
         let (writer, request) = (self.me, how.request);
@@ -131,7 +133,7 @@ impl Node {
         let records = vec![Record::new(uid, &declared)];
         let Ok(copies) = self.take_name(records.clone()).await? else { return Ok(None) };
         let event = self.event(Subject::of(S::KIND, &name, uid), "created", "created".into());
-        self.publish(Write::default().with_event(event)).await.ok();
+        self.tell(event).await;
         self.tell_all_of::<S>(records).await;
         Ok(Some((Stored { value: self.show(uid, &declared).await?, copies }, Outcome::Created)))
     }

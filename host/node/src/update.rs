@@ -5,6 +5,7 @@ use std::sync::Arc;
 use shoal_cluster::kinds::{Answer, Claim, Intent, Vouch};
 use shoal_cluster::{Body, Record, Standing, VmEntry, Write};
 use shoal_model::api::Vm;
+use shoal_model::secrets::Secrets;
 use shoal_model::{Name, Power, Subject, Uid, VmSpec};
 
 use crate::error::{NodeError, Result};
@@ -81,6 +82,7 @@ impl Node {
         // It may have been named by its alias.
         let (name, derived) = (old.name.clone(), old.derived.clone());
         let mut spec = VmSpec { name, derived, ..Arc::unwrap_or_clone(spec) };
+        spec.keep_secrets(Some(&old))?;
         old.check_update(&spec)?;
         if spec != *old {
             // So that its pool or task changes it back.

@@ -7,8 +7,10 @@ use shoal_cluster::kinds::{Assignment, AssignmentId, Deletion, Intent};
 use shoal_cluster::{Body, Marks, Record, Standing, VmEntry, Write};
 use shoal_model::api::Vm;
 use shoal_model::document::Invalid;
+use shoal_model::secrets::Secrets;
 use shoal_model::{Digest, Name, Subject, Uid, VmSpec};
 
+use crate::accounts::acting;
 use crate::error::{NodeError, Result};
 use crate::peers::Taken;
 use crate::placer::Manner;
@@ -37,7 +39,8 @@ pub enum Outcome {
 
 impl Node {
     /// Fails with a conflict if a live VM has the name.
-    pub async fn create_vm(self: &Arc<Self>, spec: VmSpec, how: Create) -> Result<Stored<Vm>> {
+    pub async fn create_vm(self: &Arc<Self>, mut spec: VmSpec, how: Create) -> Result<Stored<Vm>> {
+        spec.keep_secrets(None)?;
         let node = self.clone();
         self.take_request(async move {
             let spec = Arc::new(spec);
@@ -64,15 +67,20 @@ impl Node {
     /// Creates the VM, or updates the one that has its name.
     pub async fn apply_vm(
         self: &Arc<Self>,
-        spec: VmSpec,
+        mut spec: VmSpec,
         how: Create,
     ) -> Result<(Stored<Vm>, Outcome)> {
         let node = self.clone();
         self.take_request(async move {
-            let spec = Arc::new(spec);
-            if how.dry_run {
+            let is_redacted = spec.is_redacted();
+            if how.dry_run || is_redacted {
                 node.refresh_vm(&spec.name).await?;
             }
+            match node.live_uid_of(&spec.name).filter(|_| is_redacted) {
+                Some(uid) => return node.update(uid, Arc::new(spec), how, false).await,
+                None => spec.keep_secrets(None)?,
+            }
+            let spec = Arc::new(spec);
             match node.create_unless_taken(&spec, how).await? {
                 Ok(created) => Ok((created, Outcome::Created)),
                 Err(taken) => node.update(taken.by, spec, how, false).await,
@@ -179,6 +187,9 @@ impl Node {
             return Err(refusal);
         }
         errand.retry_after(spec, &choice);
+        // A member of a pool or a task has none, since nobody asked for it by name.
+        let created =
+            acting().map(|_| self.event(Subject::vm(&spec.name, uid), "created", "created".into()));
         let (now, decision) = (self.now(), choice.decision());
         let event = self.queued_event(uid, spec, &decision);
         let intent = Intent {
@@ -207,8 +218,13 @@ impl Node {
             }
         };
         self.note_try(deliberation, false);
+        if let Some(created) = created {
+            // Beside the placement, so that it shares a sync with the host's claim.
+            let node = self.clone();
+            self.spawn(async move { node.tell(created).await });
+        }
         if let Some(event) = event {
-            self.publish(Write::default().with_event(event)).await.ok();
+            self.tell(event).await;
         }
         errand.finish_create();
         let value = match how.wait_placed {

@@ -65,11 +65,20 @@ pub fn default_dir() -> PathBuf {
 
 /// Where the command line keeps what it can make again.
 pub fn cache_dir() -> Option<PathBuf> {
-    let given = std::env::var_os("XDG_CACHE_HOME").filter(|folder| !folder.is_empty());
+    user_dir("XDG_CACHE_HOME", ".cache")
+}
+
+/// Where the command line keeps its contexts.
+pub fn config_dir() -> Option<PathBuf> {
+    user_dir("XDG_CONFIG_HOME", ".config")
+}
+
+fn user_dir(variable: &str, default: &str) -> Option<PathBuf> {
+    let given = std::env::var_os(variable).filter(|folder| !folder.is_empty());
     Some(
         given
             .map(PathBuf::from)
-            .or_else(|| Some(std::env::home_dir()?.join(".cache")))?
+            .or_else(|| Some(std::env::home_dir()?.join(default)))?
             .join("shoal"),
     )
 }

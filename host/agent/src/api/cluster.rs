@@ -7,15 +7,17 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::response::Response;
 use http::StatusCode;
+use schemars::JsonSchema;
 use serde_json::{Map, Value};
 use shoal_model::api::{Cluster, Info, Invitation, InvitationRequest, READ_ONLY_KEYS};
 use shoal_model::document::{Invalid, typed};
-use shoal_model::parse_duration;
+use shoal_model::life::Ttl;
+use shoal_model::{Count, parse_duration};
 use shoal_node::Stored;
 
 use super::extract::{BODY_BYTES, NoParams, Params, json};
 use super::reply::written;
-use super::{App, Failure, Reply};
+use super::{App, Caller, Failure, Reply};
 use crate::invitation::{Acceptance, Application, Ticket};
 use crate::pki::new_secret;
 
@@ -46,15 +48,28 @@ const CAPABILITIES: &[&str] = &[
     "tasks",
     "images",
     "offers",
+    "accounts",
+    "metrics",
+    "openapi",
 ];
 
-pub(super) async fn info(State(agent): App) -> Json<Info> {
+/// For the OpenAPI document. The keys are checked one by one, where they are defined.
+#[derive(JsonSchema)]
+#[expect(dead_code)]
+pub(super) struct Settings {
+    lost_after: Option<Ttl>,
+    queue_limit: Option<Count>,
+}
+
+pub(super) async fn info(State(agent): App, Caller { account, roles, .. }: Caller) -> Json<Info> {
     Json(Info {
         version: agent.release.version.into(),
         commit: agent.release.commit.into(),
         capabilities: CAPABILITIES.iter().map(ToString::to_string).collect(),
         cluster_id: agent.authority.cluster_id(),
         agent: agent.node.name().clone(),
+        account,
+        roles,
     })
 }
 

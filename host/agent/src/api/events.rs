@@ -5,6 +5,7 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use http::header::CONTENT_TYPE;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use shoal_cluster::EventQuery;
 use shoal_model::api::Page;
@@ -15,7 +16,7 @@ use tokio::sync::broadcast::error::RecvError;
 use super::extract::{Paging, Params};
 use super::{App, Failure, Reply};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct EventParams {
     kind: Option<String>,

@@ -13,7 +13,7 @@ use hyper_util::rt::TokioIo;
 use shoal_guest::{Pipe, accept_key};
 
 use super::extract::{Named, NoParams, Params};
-use super::{App, Failure, Reply};
+use super::{App, Caller, Failure, Reply};
 use crate::console::{self, Wanted};
 use crate::session;
 
@@ -37,6 +37,7 @@ pub(super) async fn logs(
 
 pub(super) async fn session(
     State(agent): App,
+    caller: Caller,
     Named(name): Named,
     _: Params<NoParams>,
     request: Request,
@@ -53,9 +54,15 @@ pub(super) async fn session(
     tokio::spawn(async move {
         let (_place, Ok(socket)) = (place, hyper::upgrade::on(request).await) else { return };
         let client = Pipe::over_websocket(TokioIo::new(socket), true).await;
-        match far {
-            Some(far) => client.splice(far).await,
-            None => session::serve(agent, vm.uid, client).await,
+        let carry = async {
+            match far {
+                Some(far) => client.splice(far).await,
+                None => session::serve(agent.clone(), vm.uid, client).await,
+            }
+        };
+        tokio::select! {
+            () = carry => {}
+            () = caller.ended(agent.clone()) => {}
         }
     });
     let headers = [(CONNECTION, "upgrade"), (UPGRADE, "websocket"), (SEC_WEBSOCKET_ACCEPT, &key)];

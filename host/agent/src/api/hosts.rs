@@ -4,6 +4,7 @@ use axum::Json;
 use axum::extract::State;
 use axum::response::Response;
 use http::StatusCode;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use shoal_model::api::{Host, Page};
 
@@ -11,7 +12,7 @@ use super::extract::{Named, NoParams, Paging, Params};
 use super::reply::written;
 use super::{App, Reply};
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct ForgetParams {
     force: bool,

@@ -1,29 +1,30 @@
 //! `/api/v1/loan`: the only routes that a borrower's token opens, and the only token that opens them.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use axum::body::Body;
 use axum::extract::{FromRequestParts, Path, Request, State};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
-use axum::{Extension, Json, Router};
+use axum::{Extension, Json};
 use http::StatusCode;
 use http::header::{CONNECTION, UPGRADE};
 use http::request::Parts;
 use hyper_util::rt::TokioIo;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use shoal_guest::{Frame, Opening, Pipe};
 use shoal_model::document::{Invalid, typed};
-use shoal_model::offer::{Lent, Terms};
+use shoal_model::offer::{Answer, Lent, Order, Terms};
 use shoal_model::{Name, Uid};
 use shoal_node::{Borrower, NodeError};
 
 use super::extract::{BODY_BYTES, NoParams, Params, json};
+use super::guard::{bearer, refuse, seat};
+use super::route::Guard::Loan;
+use super::route::{Content, Route, route};
 use super::{App, Failure, Reply};
-use crate::run::Agent;
 use crate::{chunk, console, session};
 
 const CURSOR_HEADER: &str = "shoal-cursor";
@@ -41,29 +42,42 @@ struct Place {
     parts: HashMap<String, String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Boot {
     boot: u32,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Cursor {
     cursor: Option<String>,
 }
 
-pub(super) fn routes() -> Router<Arc<Agent>> {
-    Router::new()
-        .route("/loan", get(terms).put(exchange))
-        .route("/loan/{tenant}/vms", get(list))
-        .route("/loan/{tenant}/vms/{id}", get(show).put(create).delete(delete))
-        .route("/loan/{tenant}/vms/{id}/quote", post(quote))
-        .route("/loan/{tenant}/vms/{id}/start", post(start))
-        .route("/loan/{tenant}/vms/{id}/stop", post(stop))
-        .route("/loan/{tenant}/vms/{id}/console", get(read_console))
-        .route("/loan/{tenant}/vms/{id}/ports/{port}", get(open_port))
-        .method_not_allowed_fallback(super::wrong_method)
+pub(super) fn routes() -> Vec<Route> {
+    let one = |method: &str, rest: &str| format!("{method} loan/{{tenant}}/vms/{{id}}{rest}");
+    vec![
+        route(Loan, "GET loan", terms, "An offer's terms").returns::<Terms>(),
+        route(Loan, "PUT loan", exchange, "Gives the borrower's answer")
+            .takes::<Answer>()
+            .returns::<Terms>(),
+        route(Loan, "GET loan/{tenant}/vms", list, "Lists lent VMs").returns::<Value>(),
+        route(Loan, &one("GET", ""), show, "Reads a lent VM").returns::<Lent>(),
+        route(Loan, &one("PUT", ""), create, "Borrows a VM").takes::<Order>().returns::<Lent>(),
+        route(Loan, &one("DELETE", ""), delete, "Gives a VM back").returns::<Lent>(),
+        route(Loan, &one("POST", "/quote"), quote, "Checks an order")
+            .takes::<Order>()
+            .returns::<Value>(),
+        route(Loan, &one("POST", "/start"), start, "Starts a lent VM")
+            .query::<Boot>()
+            .returns::<Lent>(),
+        route(Loan, &one("POST", "/stop"), stop, "Stops a lent VM").returns::<Lent>(),
+        route(Loan, &one("GET", "/console"), read_console, "A lent VM's output")
+            .query::<Cursor>()
+            .sends(Content::Other("application/octet-stream")),
+        route(Loan, &one("GET", "/ports/{port}"), open_port, "A lent VM's port")
+            .sends(Content::Upgrade),
+    ]
 }
 
 pub(super) async fn authenticate(
@@ -71,11 +85,11 @@ pub(super) async fn authenticate(
     mut request: Request,
     next: Next,
 ) -> Reply<Response> {
-    let token = super::bearer(request.headers())?;
+    let token = bearer(request.headers())?;
     let offer = agent.node.offer_of(token).await?.ok_or_else(|| {
-        let detail = "this agent knows no offer with the token; ask the lender for a new ticket";
-        Failure::new(StatusCode::UNAUTHORIZED, "unauthorized", detail)
+        refuse("this agent knows no offer with the token; ask the lender for a new ticket")
     })?;
+    seat(&request)?;
     request.extensions_mut().insert(Offer(offer));
     Ok(next.run(request).await)
 }

@@ -1,17 +1,24 @@
 //! The HTTP API. Any agent answers any call.
 
+mod accounts;
 mod cluster;
 mod drain;
 mod events;
 mod extract;
+mod guard;
 mod guests;
 mod hosts;
 mod loan;
+mod metrics;
 mod objects;
 mod offers;
+mod openapi;
 mod plugins;
 mod policy;
 mod reply;
+mod route;
+mod table;
+mod throttle;
 mod vms;
 
 use std::sync::Arc;
@@ -21,17 +28,14 @@ use axum::Router;
 use axum::extract::{Request, State};
 use axum::middleware::{Next, from_fn, from_fn_with_state};
 use axum::response::Response;
-use axum::routing::{get, post};
-use http::header::AUTHORIZATION;
-use http::{HeaderMap, Method, StatusCode, Uri};
-use shoal_model::image::ImageSpec;
-use shoal_model::pool::PoolSpec;
-use shoal_model::task::TaskSpec;
-use shoal_model::{Digest, Name};
+use http::{Method, StatusCode, Uri};
 use tokio::sync::Semaphore;
 
 use crate::run::Agent;
+use guard::Caller;
 use reply::{Failure, Reply};
+use route::{Guard, Route};
+use throttle::Throttle;
 
 const CONCURRENT_REQUESTS: usize = 512;
 /// Counted apart, since anyone may ask.
@@ -40,99 +44,34 @@ const CONCURRENT_JOINS: usize = 128;
 const CONCURRENT_LOANS: usize = 256;
 /// A script may call as soon as it has started the agent.
 const READY_PATIENCE: Duration = Duration::from_secs(10);
-/// What a change is recorded under when it was made with an agent's own `local.token`.
-const LOCAL_ACCOUNT: &str = "local";
 
 type App = State<Arc<Agent>>;
 
-/// Who made a request.
-#[derive(Clone)]
-struct Account(Name);
-
 pub(crate) fn router(agent: Arc<Agent>) -> Router {
     let limit = |count| from_fn_with_state((agent.clone(), Arc::new(Semaphore::new(count))), admit);
-    let guarded = Router::new()
-        .route("/info", get(cluster::info))
-        .route("/cluster", get(cluster::get).patch(cluster::set).put(cluster::set))
-        .route("/invitations", post(cluster::invite))
-        .route("/vms", get(vms::list).post(vms::create))
-        .route("/vms/{name}", get(vms::get).put(vms::apply).delete(vms::delete))
-        .route("/vms/{name}/logs", get(guests::logs))
-        .route("/vms/{name}/session", get(guests::session))
-        .route("/vms/{name}/stop", post(vms::stop))
-        .route("/vms/{name}/start", post(vms::start))
-        .route("/vms/{name}/decision", get(vms::explain))
-        .merge(objects::routes::<PoolSpec>())
-        .route("/pools/{name}/scale", post(objects::scale))
-        .merge(objects::routes::<TaskSpec>())
-        .merge(objects::routes::<ImageSpec>())
-        .merge(offers::routes())
-        .route("/pulls", post(objects::pull))
-        .route("/hosts", get(hosts::list))
-        .route("/hosts/{name}", get(hosts::get).delete(hosts::forget))
-        .route("/events", get(events::list))
-        .route("/policy", get(policy::get).put(policy::set))
-        .route("/policy/history", get(policy::history))
-        .route("/policy/rollback", post(policy::roll_back))
-        .route("/policy/simulate", post(policy::simulate))
-        .route(
-            "/policy/shadow",
-            get(policy::get_shadow).put(policy::start_shadow).delete(policy::stop_shadow),
-        )
-        .route("/decisions", get(policy::decisions))
-        .route("/plugins", get(plugins::list).post(plugins::create))
-        .route("/plugins/{name}", get(plugins::get).put(plugins::replace).delete(plugins::delete))
-        .route("/reload", post(plugins::reload))
+    let [requests, joins, loans] =
+        [CONCURRENT_REQUESTS, CONCURRENT_JOINS, CONCURRENT_LOANS].map(limit);
+    let mut router = Router::new();
+    for Route { path, guard, handler, .. } in table::routes() {
+        let handler = match guard {
+            Guard::Open => handler,
+            Guard::Invitation => handler.route_layer(joins.clone()),
+            Guard::Loan => handler
+                .route_layer(from_fn_with_state(agent.clone(), loan::authenticate))
+                .route_layer(loans.clone()),
+            Guard::Account(role) => handler
+                .route_layer(requests.clone())
+                .route_layer(from_fn_with_state((agent.clone(), role), guard::check)),
+        };
+        router = router.route(&path, handler);
+    }
+    router
         .method_not_allowed_fallback(wrong_method)
-        .layer(limit(CONCURRENT_REQUESTS))
-        .layer(from_fn_with_state(agent.clone(), authenticate));
-    let lent = loan::routes()
-        .layer(from_fn_with_state(agent.clone(), loan::authenticate))
-        .layer(limit(CONCURRENT_LOANS));
-    Router::new()
-        .route("/healthz", get(async || "ok\n"))
-        .route("/readyz", get(readiness))
-        .route("/api/v1/join", post(cluster::join).layer(limit(CONCURRENT_JOINS)))
-        .method_not_allowed_fallback(wrong_method)
-        .nest("/api/v1", guarded.merge(lent))
         .fallback(no_route)
+        .layer(from_fn_with_state(agent.clone(), metrics::count))
+        .layer(from_fn_with_state(Throttle::new(), throttle::watch))
         .layer(from_fn(drain::drain))
         .with_state(agent)
-}
-
-/// For a connection beyond the limit.
-pub(crate) fn overloaded() -> Router {
-    Router::new().fallback(async || busy("connections")).layer(from_fn(drain::drain))
-}
-
-fn refuse(detail: &str) -> Failure {
-    Failure::new(StatusCode::UNAUTHORIZED, "unauthorized", detail)
-}
-
-fn bearer(headers: &HeaderMap) -> Reply<&str> {
-    let header = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
-    let bearer = header
-        .and_then(|value| value.split_once(' '))
-        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-    let token = bearer.map(|(_, token)| token.trim());
-    token.ok_or_else(|| refuse("send a token as `Authorization: Bearer TOKEN`"))
-}
-
-async fn authenticate(State(agent): App, mut request: Request, next: Next) -> Reply<Response> {
-    let token = bearer(request.headers())?;
-    let find = || match Digest::of(token) == agent.local_token {
-        true => LOCAL_ACCOUNT.parse().ok(),
-        false => agent.node.account(token),
-    };
-    if find().is_none() {
-        // A new member learns the tokens as it catches up.
-        await_ready(&agent).await?;
-    }
-    let account = find().ok_or_else(|| refuse(
-        "this agent does not know the token; use the admin.token that `shoal init` wrote, since a local.token works only at its own agent",
-    ))?;
-    request.extensions_mut().insert(Account(account));
-    Ok(next.run(request).await)
 }
 
 async fn admit(

@@ -1,61 +1,82 @@
 //! `/api/v1/pools`, `/tasks` and `/images`, and `/pulls`.
 
-use std::sync::Arc;
-
+use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
-use axum::{Json, Router};
 use http::header::LOCATION;
 use http::{HeaderMap, StatusCode};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use shoal_model::Count;
 use shoal_model::api::Page;
 use shoal_model::document::typed;
+use shoal_model::object::Object;
 use shoal_model::pool::{PoolSpec, check_replicas};
 use shoal_model::pull::Pull;
 use shoal_node::{Declare, Kind, Outcome};
 
 use super::extract::{
-    BODY_BYTES, Deleting, Named, NoParams, Paging, Params, check_route, json, request_key,
+    BODY_BYTES, Deleting, DryRun, Named, NoParams, Paging, Params, check_route, json, request_key,
     take_assumed_images,
 };
 use super::reply::{outcome_header, status_of, written};
-use super::{App, Reply};
-use crate::run::Agent;
+use super::route::{Guard, Route, route};
+use super::table::READ;
+use super::{App, Caller, Reply};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct WriteParams {
-    #[serde(default)]
-    dry_run: bool,
+pub(super) struct Scale {
+    replicas: Count,
 }
 
-pub(super) fn routes<S: Kind>() -> Router<Arc<Agent>> {
-    let one = get(show::<S>).put(apply::<S>).delete(delete::<S>);
-    Router::new()
-        .route(&format!("/{}s", S::KIND), get(list::<S>).post(create::<S>))
-        .route(&format!("/{}s/{{name}}", S::KIND), one)
+type Shown<S> = Object<S, <S as Kind>::Status>;
+
+/// `write` is what it takes to change one.
+pub(super) fn routes<S: Kind<Status: JsonSchema> + JsonSchema>(write: Guard) -> Vec<Route> {
+    let (kind, all) = (S::KIND, format!("{}s", S::KIND));
+    let one = |method: &str| format!("{method} {all}/{{name}}");
+    let declare = |route: Route| route.query::<DryRun>().takes::<S>().creates::<Shown<S>>();
+    vec![
+        route(READ, &format!("GET {all}"), list::<S>, format!("Lists {all}"))
+            .query::<Paging>()
+            .returns::<Page<Shown<S>>>(),
+        declare(route(write, &format!("POST {all}"), create::<S>, format!("Creates one {kind}"))),
+        route(READ, &one("GET"), show::<S>, format!("Reads one {kind}")).returns::<Shown<S>>(),
+        declare(route(write, &one("PUT"), apply::<S>, format!("Creates or updates one {kind}"))),
+        route(write, &one("DELETE"), delete::<S>, format!("Deletes one {kind}"))
+            .query::<Deleting>()
+            .returns::<Shown<S>>(),
+    ]
 }
 
-async fn list<S: Kind>(State(agent): App, Params(paging): Params<Paging>) -> Reply<Response> {
-    let (items, next) =
+async fn list<S: Kind>(
+    State(agent): App,
+    caller: Caller,
+    Params(paging): Params<Paging>,
+) -> Reply<Response> {
+    let (mut items, next) =
         agent.node.list_objects::<S>(paging.named()?, paging.limit()?.into()).await?;
+    items.iter_mut().for_each(|item| caller.screen(&mut item.spec));
     Ok(Json(Page { items, next: next.map(|(name, uid)| format!("{name}~{uid}")) }).into_response())
 }
 
 async fn show<S: Kind>(
     State(agent): App,
+    caller: Caller,
     Named(name): Named,
     _: Params<NoParams>,
 ) -> Reply<Response> {
-    Ok(Json(agent.node.get_object::<S>(&name).await?).into_response())
+    let mut object = agent.node.get_object::<S>(&name).await?;
+    caller.screen(&mut object.spec);
+    Ok(Json(object).into_response())
 }
 
 async fn create<S: Kind>(
     State(agent): App,
-    Params(WriteParams { dry_run }): Params<WriteParams>,
+    caller: Caller,
+    Params(DryRun { dry_run }): Params<DryRun>,
     headers: HeaderMap,
     body: Body,
 ) -> Reply<Response> {
@@ -65,14 +86,16 @@ async fn create<S: Kind>(
     let location = [(LOCATION, format!("/api/v1/{}s/{}", S::KIND, spec.name()))];
     let how =
         Declare { dry_run, must_be_new: true, request: request_key(&headers, &spec), assumed };
-    let (stored, _) = agent.node.declare(spec, how).await?;
+    let (mut stored, _) = agent.node.declare(spec, how).await?;
+    caller.screen(&mut stored.value.spec);
     Ok((location, written(status_of(Outcome::Created, dry_run), stored)).into_response())
 }
 
 async fn apply<S: Kind>(
     State(agent): App,
+    caller: Caller,
     Named(name): Named,
-    Params(WriteParams { dry_run }): Params<WriteParams>,
+    Params(DryRun { dry_run }): Params<DryRun>,
     body: Body,
 ) -> Reply<Response> {
     let mut entry = json(body, BODY_BYTES).await?;
@@ -84,36 +107,37 @@ async fn apply<S: Kind>(
     S::default_name(&mut entry, &name);
     let spec = S::from_value(entry)?;
     check_route(&spec.name(), &name)?;
-    let (stored, outcome) = agent.node.declare(spec, how).await?;
+    let (mut stored, outcome) = agent.node.declare(spec, how).await?;
+    caller.screen(&mut stored.value.spec);
     Ok((outcome_header(outcome), written(status_of(outcome, dry_run), stored)).into_response())
 }
 
 async fn delete<S: Kind>(
     State(agent): App,
+    caller: Caller,
     Named(name): Named,
     Params(Deleting { force }): Params<Deleting>,
 ) -> Reply<Response> {
-    Ok(written(StatusCode::OK, agent.node.retire::<S>(name, force).await?))
+    let mut stored = agent.node.retire::<S>(name, force).await?;
+    caller.screen(&mut stored.value.spec);
+    Ok(written(StatusCode::OK, stored))
 }
 
 pub(super) async fn scale(
     State(agent): App,
+    caller: Caller,
     Named(name): Named,
     _: Params<NoParams>,
     body: Body,
 ) -> Reply<Response> {
-    #[derive(Deserialize)]
-    #[serde(deny_unknown_fields)]
-    struct Scale {
-        replicas: Count,
-    }
     let Scale { replicas } = typed(json(body, BODY_BYTES).await?)?;
     check_replicas(replicas)?;
     let set = move |pool: &mut PoolSpec| {
         pool.replicas = replicas;
         Ok(())
     };
-    let (stored, outcome) = agent.node.amend(name, set).await?;
+    let (mut stored, outcome) = agent.node.amend(name, set).await?;
+    caller.screen(&mut stored.value.spec);
     Ok((outcome_header(outcome), written(StatusCode::OK, stored)).into_response())
 }
 

@@ -1,18 +1,14 @@
 //! What users do with an offer beyond declaring it: `/api/v1/offers/NAME/…`.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
 use axum::body::Body;
 use axum::extract::State;
 use axum::response::Response;
-use axum::routing::post;
 use http::StatusCode;
-use serde::Deserialize;
-use serde_json::json;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use shoal_model::document::{Invalid, typed};
-use shoal_model::offer::OfferSpec;
 use shoal_model::parse_duration;
 use shoal_node::Stored;
 
@@ -21,31 +17,28 @@ use super::reply::written;
 use super::{App, Failure, Reply};
 use crate::offers::{Ticket, is_address};
 use crate::pki::new_secret;
-use crate::run::Agent;
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-struct TicketRequest {
+pub(super) struct TicketRequest {
     /// Where the borrower dials this cluster's agents.
     addresses: Vec<String>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-struct Parting {
+pub(super) struct Parting {
     /// How long from now VMs have to leave.
     deadline: Option<String>,
 }
 
-pub(super) fn routes() -> Router<Arc<Agent>> {
-    super::objects::routes::<OfferSpec>()
-        .route("/offers/{name}/ticket", post(ticket))
-        .route("/offers/{name}/accept", post(accept))
-        .route("/offers/{name}/refuse", post(refuse))
-        .route("/offers/{name}/withdraw", post(withdraw))
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Issued {
+    /// A secret, for one borrower.
+    ticket: String,
 }
 
-async fn ticket(
+pub(super) async fn ticket(
     State(agent): App,
     Named(name): Named,
     _: Params<NoParams>,
@@ -63,14 +56,18 @@ async fn ticket(
     let Stored { value: offer, copies } = agent.node.issue_pass(&name, &token).await?;
     let (cluster_id, ca) = (agent.authority.cluster_id(), agent.authority.cert_pem.clone());
     let ticket = Ticket { name: offer.spec.name, cluster_id, addresses, ca, token }.encode();
-    Ok(written(StatusCode::CREATED, Stored { value: json!({ "ticket": ticket }), copies }))
+    Ok(written(StatusCode::CREATED, Stored { value: Issued { ticket }, copies }))
 }
 
-async fn accept(State(agent): App, Named(name): Named, _: Params<NoParams>) -> Reply<Response> {
+pub(super) async fn accept(
+    State(agent): App,
+    Named(name): Named,
+    _: Params<NoParams>,
+) -> Reply<Response> {
     Ok(written(StatusCode::OK, agent.node.accept_offer(&name).await?))
 }
 
-async fn refuse(
+pub(super) async fn refuse(
     State(agent): App,
     Named(name): Named,
     _: Params<NoParams>,
@@ -79,7 +76,7 @@ async fn refuse(
     Ok(written(StatusCode::OK, agent.node.refuse_offer(&name, deadline(body).await?).await?))
 }
 
-async fn withdraw(
+pub(super) async fn withdraw(
     State(agent): App,
     Named(name): Named,
     _: Params<NoParams>,

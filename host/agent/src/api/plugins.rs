@@ -1,23 +1,24 @@
 //! `/api/v1/plugins` and `/api/v1/reload`.
 
+use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
-use axum::{Extension, Json};
 use http::StatusCode;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use shoal_model::Name;
 use shoal_model::api::{Page, Reloaded};
 use shoal_model::document::{Invalid, typed};
 use shoal_model::plugin::{Plugin, PluginRequest};
-use shoal_node::{Outcome, Push};
+use shoal_node::{Outcome, Push, acting_as};
 
 use super::extract::{Named, NoParams, PLUGIN_BODY_BYTES, Paging, Params, decode_code, json};
 use super::reply::{outcome_header, written};
-use super::{Account, App, Failure, Reply};
+use super::{App, Caller, Failure, Reply};
 use crate::run::Agent;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ReloadParams {
     #[serde(default)]
@@ -42,7 +43,7 @@ pub(super) async fn get(
 
 pub(super) async fn create(
     State(agent): App,
-    Extension(account): Extension<Account>,
+    Caller { account, .. }: Caller,
     _: Params<NoParams>,
     body: Body,
 ) -> Reply<Response> {
@@ -52,19 +53,14 @@ pub(super) async fn create(
 pub(super) async fn replace(
     State(agent): App,
     Named(name): Named,
-    Extension(account): Extension<Account>,
+    Caller { account, .. }: Caller,
     _: Params<NoParams>,
     body: Body,
 ) -> Reply<Response> {
     push(&agent, Some(name), account, body).await
 }
 
-async fn push(
-    agent: &Agent,
-    route: Option<Name>,
-    Account(account): Account,
-    body: Body,
-) -> Reply<Response> {
+async fn push(agent: &Agent, route: Option<Name>, account: Name, body: Body) -> Reply<Response> {
     let PluginRequest { name, code } = typed(json(body, PLUGIN_BODY_BYTES).await?)?;
     let replaces = route.is_some();
     let name = match (route, name) {
@@ -93,7 +89,7 @@ async fn push(
 pub(super) async fn delete(
     State(agent): App,
     Named(name): Named,
-    Extension(Account(account)): Extension<Account>,
+    Caller { account, .. }: Caller,
     _: Params<NoParams>,
 ) -> Reply<Response> {
     Ok(written(StatusCode::OK, agent.node.delete_plugin(name, account).await?))
@@ -101,9 +97,11 @@ pub(super) async fn delete(
 
 pub(super) async fn reload(
     State(agent): App,
+    Caller { account, .. }: Caller,
     Params(params): Params<ReloadParams>,
 ) -> Reply<Json<Reloaded>> {
     // A task of its own, so that a client which hangs up leaves nothing half applied.
-    let outcome = tokio::spawn(async move { agent.reload(params.force).await }).await;
+    let reload = async move { agent.reload(params.force).await };
+    let outcome = tokio::spawn(acting_as(Some(account), reload)).await;
     Ok(Json(outcome.map_err(|error| Failure::internal(error.into()))??))
 }

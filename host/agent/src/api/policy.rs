@@ -1,11 +1,12 @@
 //! `/api/v1/policy` and what is beneath it, and `/api/v1/decisions`.
 
+use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
-use axum::{Extension, Json};
 use http::StatusCode;
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use shoal_cluster::RECENT_DECISIONS;
 use shoal_model::Digest;
 use shoal_model::api::{Page, READ_ONLY_KEYS};
@@ -14,27 +15,30 @@ use shoal_model::document::{Invalid, typed};
 use shoal_model::plugin::Kind;
 use shoal_model::policy::PolicyChoice;
 use shoal_model::swap::{Policy, PolicyRequest, Revision, RollbackRequest, Shadow, Simulation};
-use shoal_node::NodeError;
+use shoal_node::{NodeError, Stored};
 
-use super::extract::{BODY_BYTES, NoParams, PLUGIN_BODY_BYTES, Paging, Params, decode_code, json};
+use super::extract::{
+    BODY_BYTES, DryRun, NoParams, PLUGIN_BODY_BYTES, Paging, Params, decode_code, json,
+};
 use super::reply::written;
-use super::{Account, App, Failure, Reply};
+use super::{App, Caller, Failure, Reply};
 use crate::Builtin;
 use crate::run::Agent;
 
 const DEFAULT_SIMULATED: u16 = 200;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct SimulateParams {
     limit: Option<u16>,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct RollbackParams {
-    #[serde(default)]
-    dry_run: bool,
+/// The new policy or, from a dry run, the generation that it would be.
+#[derive(Serialize, JsonSchema)]
+#[serde(untagged)]
+pub(super) enum RolledBack {
+    Done(Box<Policy>),
+    Planned(RollbackRequest),
 }
 
 /// The policy that a body names, and its code if the body brings that.
@@ -67,7 +71,7 @@ pub(super) async fn get(State(agent): App, _: Params<NoParams>) -> Json<Policy> 
 
 pub(super) async fn set(
     State(agent): App,
-    Extension(Account(account)): Extension<Account>,
+    Caller { account, .. }: Caller,
     _: Params<NoParams>,
     body: Body,
 ) -> Reply<Response> {
@@ -89,16 +93,17 @@ pub(super) async fn history(
 
 pub(super) async fn roll_back(
     State(agent): App,
-    Extension(Account(account)): Extension<Account>,
-    Params(params): Params<RollbackParams>,
+    Caller { account, .. }: Caller,
+    Params(params): Params<DryRun>,
     body: Body,
 ) -> Reply<Response> {
     let RollbackRequest { to } = typed(json(body, BODY_BYTES).await?)?;
     if params.dry_run {
         let (to, _) = agent.node.plan_rollback(to).await?;
-        return Ok(Json(RollbackRequest { to: Some(to) }).into_response());
+        return Ok(Json(RolledBack::Planned(RollbackRequest { to: Some(to) })).into_response());
     }
-    Ok(written(StatusCode::OK, agent.node.roll_back_policy(to, account).await?))
+    let Stored { value, copies } = agent.node.roll_back_policy(to, account).await?;
+    Ok(written(StatusCode::OK, Stored { value: RolledBack::Done(value.into()), copies }))
 }
 
 pub(super) async fn simulate(
@@ -122,7 +127,7 @@ pub(super) async fn get_shadow(State(agent): App, _: Params<NoParams>) -> Reply<
 
 pub(super) async fn start_shadow(
     State(agent): App,
-    Extension(Account(account)): Extension<Account>,
+    Caller { account, .. }: Caller,
     _: Params<NoParams>,
     body: Body,
 ) -> Reply<Response> {
@@ -132,7 +137,7 @@ pub(super) async fn start_shadow(
 
 pub(super) async fn stop_shadow(
     State(agent): App,
-    Extension(Account(account)): Extension<Account>,
+    Caller { account, .. }: Caller,
     _: Params<NoParams>,
 ) -> Reply<Response> {
     Ok(written(StatusCode::OK, agent.node.stop_shadow(account).await?))

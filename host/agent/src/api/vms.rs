@@ -8,6 +8,7 @@ use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use http::header::LOCATION;
 use http::{HeaderMap, StatusCode};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 use shoal_model::api::{Page, Vm};
@@ -20,9 +21,9 @@ use super::extract::{
     take_assumed_images,
 };
 use super::reply::{outcome_header, status_of, written};
-use super::{App, Reply};
+use super::{App, Caller, Reply};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct WriteParams {
     #[serde(default)]
@@ -30,7 +31,7 @@ pub(super) struct WriteParams {
     wait: Option<Wait>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum Wait {
     Placed,
@@ -53,22 +54,28 @@ impl WriteParams {
 
 pub(super) async fn list(
     State(agent): App,
+    caller: Caller,
     Params(paging): Params<Paging>,
 ) -> Reply<Json<Page<Vm>>> {
-    let (items, next) = agent.node.list_vms(paging.named()?, paging.limit()?.into()).await?;
+    let (mut items, next) = agent.node.list_vms(paging.named()?, paging.limit()?.into()).await?;
+    items.iter_mut().for_each(|vm| caller.screen(&mut vm.spec));
     Ok(Json(Page { items, next: next.map(|(name, uid)| format!("{name}~{uid}")) }))
 }
 
 pub(super) async fn get(
     State(agent): App,
+    caller: Caller,
     Named(name): Named,
     _: Params<NoParams>,
 ) -> Reply<Json<Vm>> {
-    Ok(Json(agent.node.get_vm(&name).await?))
+    let mut vm = agent.node.get_vm(&name).await?;
+    caller.screen(&mut vm.spec);
+    Ok(Json(vm))
 }
 
 pub(super) async fn create(
     State(agent): App,
+    caller: Caller,
     Params(params): Params<WriteParams>,
     headers: HeaderMap,
     body: Body,
@@ -76,13 +83,15 @@ pub(super) async fn create(
     let spec = params.read(&agent.node, json(body, BODY_BYTES).await?)?;
     let location = format!("/api/v1/vms/{}", spec.name);
     let request = request_key(&headers, &spec);
-    let stored = agent.node.create_vm(spec, params.how(request)).await?;
+    let mut stored = agent.node.create_vm(spec, params.how(request)).await?;
+    caller.screen(&mut stored.value.spec);
     Ok(([(LOCATION, location)], written(status_of(Outcome::Created, params.dry_run), stored))
         .into_response())
 }
 
 pub(super) async fn apply(
     State(agent): App,
+    caller: Caller,
     Named(name): Named,
     Params(params): Params<WriteParams>,
     body: Body,
@@ -93,17 +102,21 @@ pub(super) async fn apply(
         .map(|entry| entry.entry("name").or_insert_with(|| name.to_string().into()));
     let spec = params.read(&agent.node, entry)?;
     check_route(&spec.name, &name)?;
-    let (stored, outcome) = agent.node.apply_vm(spec, params.how(None)).await?;
+    let (mut stored, outcome) = agent.node.apply_vm(spec, params.how(None)).await?;
+    caller.screen(&mut stored.value.spec);
     Ok((outcome_header(outcome), written(status_of(outcome, params.dry_run), stored))
         .into_response())
 }
 
 pub(super) async fn delete(
     State(agent): App,
+    caller: Caller,
     Named(name): Named,
     Params(params): Params<Deleting>,
 ) -> Reply<Response> {
-    Ok(written(StatusCode::OK, agent.node.delete_vm(name, params.force).await?))
+    let mut stored = agent.node.delete_vm(name, params.force).await?;
+    caller.screen(&mut stored.value.spec);
+    Ok(written(StatusCode::OK, stored))
 }
 
 pub(super) async fn explain(
@@ -116,20 +129,23 @@ pub(super) async fn explain(
 
 pub(super) async fn stop(
     State(agent): App,
+    caller: Caller,
     Named(name): Named,
     _: Params<NoParams>,
 ) -> Reply<Response> {
-    agent.node.set_power(name, Power::Stopped).await.map(switched).map_err(Into::into)
+    Ok(switched(&caller, agent.node.set_power(name, Power::Stopped).await?))
 }
 
 pub(super) async fn start(
     State(agent): App,
+    caller: Caller,
     Named(name): Named,
     _: Params<NoParams>,
 ) -> Reply<Response> {
-    agent.node.set_power(name, Power::Running).await.map(switched).map_err(Into::into)
+    Ok(switched(&caller, agent.node.set_power(name, Power::Running).await?))
 }
 
-fn switched((stored, outcome): (Stored<Vm>, Outcome)) -> Response {
+fn switched(caller: &Caller, (mut stored, outcome): (Stored<Vm>, Outcome)) -> Response {
+    caller.screen(&mut stored.value.spec);
     (outcome_header(outcome), written(StatusCode::OK, stored)).into_response()
 }

@@ -1,5 +1,6 @@
 //! The commands and their flags.
 
+mod accounts;
 mod offers;
 mod plugins;
 mod vms;
@@ -12,6 +13,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use serde_json::Value;
 use shoal_model::{Name, parse_duration};
 
+pub(crate) use accounts::{AccountCommand, ContextCommand};
 pub(crate) use offers::{Addresses, Import, NewOffer, OfferCommand, Parting};
 pub(crate) use plugins::{
     Candidate, Language, PluginCommand, PluginKind, PolicyCommand, Settings, Test,
@@ -39,7 +41,10 @@ pub(crate) struct Global {
     /// An agent's directory [env: SHOAL_DIR] [default: ~/.shoal, or /var/lib/shoal for root]
     #[arg(long, global = true)]
     pub(crate) dir: Option<PathBuf>,
-    /// Agents to call, with commas between [env: SHOAL_URL] [default: the directory's own]
+    /// A saved cluster to call [env: SHOAL_CONTEXT] [default: the one in use]
+    #[arg(long, global = true, value_name = "NAME", conflicts_with = "dir")]
+    pub(crate) context: Option<String>,
+    /// Agents to call, with commas between [env: SHOAL_URL] [default: the context's, or the directory's own]
     #[arg(long, global = true)]
     pub(crate) url: Option<String>,
     /// The cluster's ca.pem [env: SHOAL_CA]
@@ -57,6 +62,13 @@ pub(crate) struct Global {
 pub(crate) enum Format {
     #[default]
     Table,
+    Json,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub(crate) enum LogFormat {
+    #[default]
+    Text,
     Json,
 }
 
@@ -80,6 +92,8 @@ pub(crate) enum Kind {
     Policy,
     #[value(alias = "plugins")]
     Plugin,
+    #[value(alias = "accounts")]
+    Account,
     #[value(alias = "decisions")]
     Decision,
     Cluster,
@@ -113,6 +127,9 @@ pub(crate) enum Command {
         /// Exit when standard input closes, so that it cannot outlive whatever started it
         #[arg(long)]
         attached: bool,
+        /// json writes one object to a line
+        #[arg(long, env = "SHOAL_LOG_FORMAT", value_enum, default_value_t, ignore_case = true)]
+        log_format: LogFormat,
     },
     /// Have this host's agent take up changes to agent.toml and its providers, stopping no VM
     Reload {
@@ -142,6 +159,9 @@ pub(crate) enum Command {
         /// List only so many: the first, or for decisions the latest
         #[arg(long, conflicts_with = "name", value_parser = clap::value_parser!(u16).range(1..=1000))]
         limit: Option<u16>,
+        /// Go on, and print each change, until interrupted
+        #[arg(short, long, conflicts_with = "limit")]
+        watch: bool,
     },
     /// Show one thing in full, with its events
     Describe {
@@ -149,7 +169,7 @@ pub(crate) enum Command {
         kind: Kind,
         name: Option<Name>,
     },
-    /// Delete VMs, pools or tasks, with their disks; or offers, catalogue images or pushed plugins
+    /// Delete VMs, pools or tasks, with their disks; or offers, catalogue images, pushed plugins or accounts
     Delete {
         #[arg(ignore_case = true)]
         kind: Kind,
@@ -228,6 +248,12 @@ pub(crate) enum Command {
     /// Show or change the cluster's settings
     #[command(subcommand)]
     Cluster(ClusterCommand),
+    /// Issue and revoke tokens
+    #[command(subcommand)]
+    Account(AccountCommand),
+    /// Save clusters to call, and switch between them
+    #[command(subcommand)]
+    Context(ContextCommand),
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
     #[command(name = shoal_runtime::HELPER_COMMAND, hide = true)]

@@ -15,7 +15,7 @@ use tracing_subscriber::prelude::*;
 
 use super::interruption;
 use crate::RELEASE;
-use crate::args::{Format, Global, Identity, Usage};
+use crate::args::{Format, Global, Identity, LogFormat, Usage};
 use crate::fleet::{Answer, Fleet, Unanswered};
 use crate::output::{self, Progress, note, print, print_json};
 
@@ -135,13 +135,14 @@ pub(super) async fn reload(mut global: Global, force: bool) -> Result<()> {
     output::report(&global, &answer, format!("{agent} reloaded{rest}"))
 }
 
-pub(super) async fn run(global: &Global, attached: bool) -> Result<()> {
+pub(super) async fn run(global: &Global, attached: bool, format: LogFormat) -> Result<()> {
     let level = std::env::var("SHOAL_LOG").map_or(Ok(LevelFilter::INFO), |level| level.parse());
     let level = level.map_err(|_| Usage("SHOAL_LOG must be error, warn, info or debug".into()))?;
-    let lines = tracing_subscriber::fmt::layer()
-        .with_target(false)
-        .with_writer(io::stderr)
-        .log_internal_errors(false);
+    let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
+    let lines = match format {
+        LogFormat::Text => lines.with_target(false).boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).with_target(false).boxed(),
+    };
     tracing_subscriber::registry()
         .with(lines)
         .with(Targets::new().with_target("shoal", level))
@@ -156,7 +157,13 @@ pub(super) async fn run(global: &Global, attached: bool) -> Result<()> {
     };
     let dir = global.dir()?;
     tokio::select! {
-        outcome = shoal_agent::run(&dir, RELEASE) => match outcome? {},
+        Err(error) = shoal_agent::run(&dir, RELEASE) => {
+            if format == LogFormat::Text {
+                return Err(error);
+            }
+            tracing::error!("{error:#}");
+            return Err(super::Exited(1).into());
+        }
         () = interruption()? => {}
         () = detachment => {}
     }

@@ -1,10 +1,12 @@
 //! What each command does.
 
+mod account;
 mod agent;
 mod apply;
 mod change;
 mod cluster;
 mod component;
+mod context;
 mod dev;
 mod guest;
 mod image;
@@ -14,6 +16,7 @@ mod policy;
 mod read;
 mod test;
 mod wait;
+mod watch;
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -34,7 +37,7 @@ pub(crate) async fn run(Cli { command, global }: Cli) -> Result<()> {
         Command::Join { token, replace, identity } => {
             agent::join(&global, token, replace, identity).await
         }
-        Command::Agent { attached } => agent::run(&global, attached).await,
+        Command::Agent { attached, log_format } => agent::run(&global, attached, log_format).await,
         Command::Reload { force } => agent::reload(global, force).await,
         Command::Dev(_) if global.dir.is_some() => {
             Err(Usage("dev keeps its agents in a temporary folder, so it takes no --dir".into())
@@ -46,7 +49,8 @@ pub(crate) async fn run(Cli { command, global }: Cli) -> Result<()> {
         Command::Delete { kind, names, force } => {
             change::delete(&global, kind, &names, force).await
         }
-        Command::Get { kind, name, limit } => read::get(&global, kind, name, limit).await,
+        Command::Get { kind, name, watch: true, .. } => watch::watch(&global, kind, name).await,
+        Command::Get { kind, name, limit, .. } => read::get(&global, kind, name, limit).await,
         Command::Describe { kind, name } => read::describe(&global, kind, name).await,
         Command::Logs { vm, follow, only } => read::logs(&global, &vm, follow, only).await,
         Command::Exec { vm, tty, command } => guest::exec(&global, &vm, command, tty).await,
@@ -74,6 +78,8 @@ pub(crate) async fn run(Cli { command, global }: Cli) -> Result<()> {
         Command::Cluster(ClusterCommand::Status) => {
             read::get(&global, Kind::Cluster, None, None).await
         }
+        Command::Account(command) => account::run(&global, command).await,
+        Command::Context(command) => context::run(&global, command).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "shoal", &mut script);

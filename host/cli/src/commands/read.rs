@@ -25,10 +25,35 @@ impl Kind {
             Self::Event => "events",
             Self::Policy => "policy",
             Self::Plugin => "plugins",
+            Self::Account => "accounts",
             Self::Decision => "decisions",
             Self::Cluster => "cluster",
         }
     }
+}
+
+pub(super) async fn fetch(
+    fleet: &Fleet,
+    kind: Kind,
+    name: Option<Name>,
+    limit: Option<u16>,
+) -> Result<Value> {
+    let route = kind.route();
+    Ok(match (kind, name) {
+        (Kind::Policy | Kind::Cluster, None) => fleet.get(route).await?.value,
+        (Kind::Policy | Kind::Cluster, Some(_)) => {
+            return Err(Usage(format!("there is only one {route}, so give no name")).into());
+        }
+        (Kind::Event, Some(name)) => fleet.list(&format!("events?name={name}")).await?,
+        (Kind::Decision, Some(name)) => fleet.get(&format!("vms/{name}/decision")).await?.value,
+        (Kind::Image, Some(name)) if !name.contains(':') => versions(fleet, &name).await?,
+        (_, Some(name)) => fleet.get(&format!("{route}/{name}")).await?.value,
+        (_, None) => match limit {
+            Some(limit) => fleet.get(&format!("{route}?limit={limit}")).await?.value,
+            None if kind == Kind::Decision => fleet.get(route).await?.value,
+            None => fleet.list(route).await?,
+        },
+    })
 }
 
 pub(super) async fn get(
@@ -37,22 +62,7 @@ pub(super) async fn get(
     name: Option<Name>,
     limit: Option<u16>,
 ) -> Result<()> {
-    let (fleet, route) = (Fleet::connect(global)?, kind.route());
-    let value = match (kind, name) {
-        (Kind::Policy | Kind::Cluster, None) => fleet.get(route).await?.value,
-        (Kind::Policy | Kind::Cluster, Some(_)) => {
-            return Err(Usage(format!("there is only one {route}, so give no name")).into());
-        }
-        (Kind::Event, Some(name)) => fleet.list(&format!("events?name={name}")).await?,
-        (Kind::Decision, Some(name)) => fleet.get(&format!("vms/{name}/decision")).await?.value,
-        (Kind::Image, Some(name)) if !name.contains(':') => versions(&fleet, &name).await?,
-        (_, Some(name)) => fleet.get(&format!("{route}/{name}")).await?.value,
-        (_, None) => match limit {
-            Some(limit) => fleet.get(&format!("{route}?limit={limit}")).await?.value,
-            None if kind == Kind::Decision => fleet.get(route).await?.value,
-            None => fleet.list(route).await?,
-        },
-    };
+    let value = fetch(&Fleet::connect(global)?, kind, name, limit).await?;
     if let Ok(Decisions { omitted, silent_agents, .. }) = read(&value) {
         if omitted > 0 {
             note(format!("note: {omitted} more did not fit in the reply"));
@@ -65,21 +75,26 @@ pub(super) async fn get(
         return print_json(&value);
     }
     if value["items"].as_array().is_some_and(Vec::is_empty) {
-        note(format!("There are no {}.", route.replace("vm", "VM")));
+        note(format!("There are no {}.", kind.route().replace("vm", "VM")));
         return Ok(());
     }
-    print(match kind {
-        Kind::Vm => tables::vms(&items(&value)?),
-        Kind::Pool => owners::pools(&items(&value)?),
-        Kind::Task => owners::tasks(&items(&value)?),
-        Kind::Image => owners::images(&items(&value)?),
-        Kind::Offer => offers::offers(&items(&value)?),
-        Kind::Host => tables::hosts(&items(&value)?),
-        Kind::Event => tables::events(&items(&value)?),
-        Kind::Policy => policies::status(&read(&value)?),
-        Kind::Plugin => tables::plugins(&items(&value)?),
-        Kind::Decision => policies::decisions(&items(&value)?),
-        Kind::Cluster => tables::cluster(&read(&value)?),
+    print(tabulate(kind, &value)?)
+}
+
+pub(super) fn tabulate(kind: Kind, value: &Value) -> Result<String> {
+    Ok(match kind {
+        Kind::Account => tables::accounts(&items(value)?),
+        Kind::Vm => tables::vms(&items(value)?),
+        Kind::Pool => owners::pools(&items(value)?),
+        Kind::Task => owners::tasks(&items(value)?),
+        Kind::Image => owners::images(&items(value)?),
+        Kind::Offer => offers::offers(&items(value)?),
+        Kind::Host => tables::hosts(&items(value)?),
+        Kind::Event => tables::events(&items(value)?),
+        Kind::Policy => policies::status(&read(value)?),
+        Kind::Plugin => tables::plugins(&items(value)?),
+        Kind::Decision => policies::decisions(&items(value)?),
+        Kind::Cluster => tables::cluster(&read(value)?),
     })
 }
 
@@ -102,7 +117,7 @@ fn items<T: DeserializeOwned>(value: &Value) -> Result<Vec<T>> {
 }
 
 pub(super) async fn describe(global: &Global, kind: Kind, name: Option<Name>) -> Result<()> {
-    if matches!(kind, Kind::Event | Kind::Policy | Kind::Cluster) {
+    if matches!(kind, Kind::Event | Kind::Policy | Kind::Cluster | Kind::Account) {
         return get(global, kind, name, None).await;
     }
     let name = name.ok_or_else(|| Usage("give the name of what to describe".into()))?;
@@ -154,7 +169,7 @@ pub(super) async fn logs(
         .into_body();
     while let Some(frame) = body.frame().await {
         let frame = frame.ok().context(
-            "the log was cut off, because an agent on its way stopped answering; try again",
+            "the log was cut off, because an agent on its way stopped answering or the token ended; try again",
         )?;
         frame.data_ref().map(|data| output::write(data)).transpose()?;
     }

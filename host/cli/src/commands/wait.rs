@@ -9,7 +9,7 @@ use shoal_model::{Condition, Name, Phase};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::args::{Format, Global, Kind, Usage};
-use crate::fleet::{Answer, Fleet, Refusal, Unanswered, is_not_found, read};
+use crate::fleet::{Answer, Fleet, is_not_found, is_passing, read};
 use crate::output::{Progress, plain, print, print_json, situation};
 
 const FIRST_GAP: Duration = Duration::from_millis(20);
@@ -92,10 +92,6 @@ pub(super) async fn wait(
 }
 
 async fn look(fleet: &Fleet, kind: Kind, name: &Name, state: &str) -> Result<Seen> {
-    let is_passing = |error: &anyhow::Error| {
-        error.is::<Unanswered>()
-            || error.downcast_ref::<Refusal>().is_some_and(|no| no.0.status >= 429)
-    };
     let answer = match fleet.get(&format!("{}/{name}", kind.route())).await {
         Ok(answer) => answer,
         Err(error) if is_not_found(&error) && ["deleted", "cleaned"].contains(&state) => {

@@ -2,11 +2,13 @@
 
 use comfy_table::Table;
 use comfy_table::presets::NOTHING;
+use shoal_model::account::Account;
 use shoal_model::api::{Cluster, Host, Vm};
 use shoal_model::plugin::Plugin;
 use shoal_model::{Digest, Event, Name, Resources, Severity, Size, clip};
 
 use super::{age, plain};
+use crate::contexts::Contexts;
 
 /// `describe` has the whole of a longer message.
 pub(super) const MESSAGE_BYTES: usize = 120;
@@ -109,10 +111,33 @@ pub(crate) fn events(events: &[Event]) -> String {
             if event.severity == Severity::Warning { "warning" } else { "normal" }.into(),
             format!("{}/{}", event.subject.kind, event.subject.name),
             event.reason.clone(),
+            or_dash(event.account.as_ref()),
             format!("{}{repeats}", event.message),
         ]
     };
-    headed(["AGE", "TYPE", "OBJECT", "REASON", "MESSAGE"], events.iter().map(row))
+    headed(["AGE", "TYPE", "OBJECT", "REASON", "BY", "MESSAGE"], events.iter().map(row))
+}
+
+pub(crate) fn accounts(accounts: &[Account]) -> String {
+    let row = |Account { name, roles, expires_at, created_at, status, .. }: &Account| {
+        let expiry = or_dash(*expires_at) + if status.expired { " (expired)" } else { "" };
+        [
+            name.to_string(),
+            roles.to_string(),
+            expiry,
+            age(*created_at),
+            or_dash(status.created_by.as_ref()),
+        ]
+    };
+    headed(["NAME", "ROLES", "EXPIRES", "ISSUED", "BY"], accounts.iter().map(row))
+}
+
+pub(crate) fn contexts(Contexts { current, contexts }: &Contexts) -> String {
+    let rows = contexts.iter().map(|(name, context)| {
+        let mark = if current.as_ref() == Some(name) { "*" } else { "" };
+        [name.to_string(), mark.into(), context.urls.join(", ")]
+    });
+    headed(["NAME", "IN USE", "AGENTS"], rows)
 }
 
 pub(crate) fn plugins(plugins: &[Plugin]) -> String {

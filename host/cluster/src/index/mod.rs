@@ -9,6 +9,7 @@ mod names;
 mod offers;
 mod plugins;
 mod shelf;
+mod tokens;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
@@ -17,7 +18,7 @@ use shoal_model::image::ImageSpec;
 use shoal_model::policy::{LabelList, Load};
 use shoal_model::pool::PoolSpec;
 use shoal_model::task::TaskSpec;
-use shoal_model::{ClusterSettings, Digest, MemberId, Name, Resources, Uid, Want};
+use shoal_model::{ClusterSettings, MemberId, Name, Resources, Uid, Want};
 
 use crate::kinds::{Advert, Claim, Deletion, Departure, Member, Note, Setting, Token};
 use crate::{Body, Change, Record};
@@ -26,6 +27,7 @@ pub use fleet::{Fleet, Fronted};
 use offers::Offers;
 pub use plugins::Plugins;
 pub use shelf::{Shelf, Shelved};
+use tokens::Tokens;
 
 /// How many of the latest distinct wants are remembered, for queued VMs to share.
 const SHARED_WANTS: usize = 16;
@@ -52,6 +54,7 @@ pub enum Touched {
     Cluster,
     /// The policy, its shadow or a pushed plugin.
     Plugins,
+    Revocation,
     Nothing,
 }
 
@@ -63,7 +66,7 @@ pub struct Index {
     loads: HashMap<Name, Load>,
     /// This agent's own choices that are not yet on disk as assignments.
     in_flight: HashMap<Uid, (Name, Resources, LabelList)>,
-    tokens: HashMap<Digest, (Uid, Name)>,
+    pub tokens: Tokens,
     pub plugins: Plugins,
     pub pools: Shelf<PoolSpec>,
     pub tasks: Shelf<TaskSpec>,
@@ -85,10 +88,9 @@ impl Index {
             Change::Purged(uid) if self.offers.remove(*uid) => Touched::Offer,
             Change::Purged(uid) if self.images.remove(*uid) => Touched::Catalogue,
             Change::Purged(uid) if self.purge_owner(*uid) => Touched::Owner(*uid),
-            Change::Purged(uid) => {
-                self.tokens.retain(|_, (token, _)| token != uid);
-                if self.fleet.remove(*uid) { Touched::Fleet } else { Touched::Nothing }
-            }
+            Change::Purged(uid) if self.tokens.remove(*uid) => Touched::Revocation,
+            Change::Purged(uid) if self.fleet.remove(*uid) => Touched::Fleet,
+            Change::Purged(_) => Touched::Nothing,
         }
     }
 
@@ -97,8 +99,7 @@ impl Index {
             Member::KIND => self.fleet.put_member(record.uid, record.read()?),
             Advert::KIND => self.fleet.put_advert(record.uid, record.read()?),
             Token::KIND => {
-                let token: Token = record.read()?;
-                self.tokens.insert(token.hash, (record.uid, token.account));
+                self.tokens.put(record.uid, record.read()?);
                 return None;
             }
             Setting::KIND => {
@@ -254,10 +255,5 @@ impl Index {
         let after = |owner| self.members.range((owner, Uid::MAX)..).next().map(|(owner, _)| *owner);
         let named = std::iter::successors(after(Uid::MIN), |owner| after(*owner));
         named.chain(self.pools.uids()).chain(self.tasks.uids()).collect()
-    }
-
-    /// The account of the token with this hash.
-    pub fn account(&self, hash: &Digest) -> Option<&Name> {
-        self.tokens.get(hash).map(|(_, account)| account)
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use shoal_model::account::Roles;
 use shoal_model::{Digest, HostAdvert, MemberId, Name, Timestamp, Uid};
 
 use crate::Body;
@@ -103,15 +104,24 @@ impl Body for Setting {
     }
 }
 
-/// An account's token, by its hash. It never changes.
+/// An account's token, by its hash. It never changes, so nothing can undo its revocation.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Token {
     pub account: Name,
     pub hash: Digest,
+    pub roles: Roles,
+    pub generation: u64,
+    pub created_at: Timestamp,
+    pub created_by: Option<Name>,
+    pub expires_at: Option<Timestamp>,
 }
 
 impl Body for Token {
     const KIND: &'static str = "token";
+
+    fn name(&self) -> Option<String> {
+        Some(self.account.to_string())
+    }
 }
 
 /// Leave to join, named by its secret's hash. It never changes.

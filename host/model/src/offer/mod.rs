@@ -7,6 +7,7 @@ mod terms;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -27,7 +28,7 @@ const TERMS_KEYS: [&str; 5] = ["quota", "labels", "prices", "images", "storage_c
 
 pub type Offer = Object<OfferSpec, OfferStatus>;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "an offer's keys and values")]
 pub struct OfferSpec {
     pub name: Name,
@@ -68,7 +69,7 @@ pub struct OfferSpec {
     pub ttl: Option<Ttl>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Accept {
     Auto,
@@ -76,7 +77,7 @@ pub enum Accept {
     Manual,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct OfferStatus {
     pub role: Role,
     pub phase: OfferPhase,
@@ -93,8 +94,9 @@ pub struct OfferStatus {
     pub vms: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[schemars(rename = "OfferRole")]
 pub enum Role {
     Lender,
     Borrower,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
@@ -10,8 +11,9 @@ use crate::document::Invalid;
 use crate::life::{Login, PullPolicy, Secret};
 use crate::{Count, Name, Phase, Power, Resources, Size, Uid, VmSpec};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a VM's keys and values")]
+#[schemars(rename = "LoanOrder")]
 pub struct Order {
     pub image: Option<String>,
     #[serde(default)]
@@ -44,7 +46,7 @@ pub struct Loan {
 }
 
 /// Such a VM, as its borrower sees it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Lent {
     pub id: Name,
     pub phase: Phase,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::document::Invalid;
@@ -14,7 +15,7 @@ const MAX_IMAGE_BYTES: usize = 512;
 const MAX_ENTRIES: usize = 64;
 
 /// The lender's word. It names none of its hosts or VMs.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Terms {
     pub cluster_id: String,
@@ -33,13 +34,14 @@ pub struct Terms {
 }
 
 /// The borrower's word.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "LoanAnswer")]
 pub struct Answer {
     pub phase: OfferPhase,
     pub link: Link,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum OfferPhase {
     /// The two clusters have not spoken yet.
@@ -51,7 +53,7 @@ pub enum OfferPhase {
 }
 
 /// Whether the offer is a host of the borrower.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Link {
     #[default]

@@ -98,10 +98,6 @@ impl Node {
         }
     }
 
-    pub(super) async fn tell(self: &Arc<Self>, event: shoal_model::Event) {
-        self.publish(Write::default().with_event(event)).await.ok();
-    }
-
     /// Returns the listed VMs that this agent does not know. They are counted, never destroyed.
     async fn sort_out(
         self: &Arc<Self>,

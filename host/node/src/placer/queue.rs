@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use shoal_cluster::kinds::{Assignment, AssignmentId, Decision, Intent};
 use shoal_cluster::{Fronted, Record, Standing, Write};
-use shoal_model::{Event, Subject, Uid, VmSpec};
+use shoal_model::{Event, Severity, Subject, Uid, VmSpec};
 use shoal_placement::{Retry, Turn, backoff, fits};
 
 use super::duty::Duty;
@@ -212,6 +212,8 @@ impl Node {
 
     pub(crate) fn queued_event(&self, uid: Uid, vm: &VmSpec, decision: &Decision) -> Option<Event> {
         let Decision::Queued { message, .. } = decision else { return None };
-        Some(self.warning(Subject::vm(&vm.name, uid), "queued", message.clone()))
+        // No account's deed, though a request may be the first to find it so.
+        let (subject, agent) = (Subject::vm(&vm.name, uid), self.name().clone());
+        Some(Event::new(Severity::Warning, subject, "queued", message.clone(), agent, self.now()))
     }
 }

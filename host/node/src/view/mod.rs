@@ -1,5 +1,6 @@
 //! Turns the ledger into the objects that users read.
 
+mod census;
 mod drain;
 mod owner;
 mod vm;
@@ -13,6 +14,8 @@ use shoal_model::{Event, Name, Uid};
 use crate::error::{NodeError, Result};
 use crate::node::State;
 use crate::{Contact, Node};
+
+pub use census::Census;
 
 /// A page ends early past this, since a spec can be large.
 const PAGE_BYTES: usize = 8 << 20;

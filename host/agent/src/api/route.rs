@@ -1,0 +1,89 @@
+//! One route: its handler, who may call it, and what the OpenAPI document says of it.
+
+use std::sync::Arc;
+
+use axum::handler::Handler;
+use axum::routing::{MethodRouter, on};
+use http::Method;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use shoal_model::account::Role;
+
+use crate::run::Agent;
+
+pub(super) type Describe = fn(&mut SchemaGenerator) -> Schema;
+
+/// What a request must show.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Guard {
+    Open,
+    /// Its secret is in the body.
+    Invitation,
+    /// A borrower's token.
+    Loan,
+    Account(Role),
+}
+
+pub(super) enum Content {
+    Json(Describe),
+    /// A media type.
+    Other(&'static str),
+    Upgrade,
+}
+
+pub(super) struct Route {
+    pub(super) method: Method,
+    pub(super) path: String,
+    pub(super) guard: Guard,
+    pub(super) handler: MethodRouter<Arc<Agent>>,
+    pub(super) summary: String,
+    pub(super) query: Option<Describe>,
+    pub(super) body: Option<Describe>,
+    pub(super) replies: Vec<Content>,
+    pub(super) creates: bool,
+}
+
+/// `line` is a method and a path, which is under `/api/v1/` unless it begins with a slash.
+pub(super) fn route<T: 'static>(
+    guard: Guard,
+    line: &str,
+    handler: impl Handler<T, Arc<Agent>>,
+    summary: impl Into<String>,
+) -> Route {
+    let (method, path) = line.split_once(' ').expect("a method and a path");
+    let method: Method = method.parse().expect("a method");
+    Route {
+        handler: on(method.clone().try_into().expect("a common method"), handler),
+        method,
+        path: if path.starts_with('/') { path.into() } else { format!("/api/v1/{path}") },
+        guard,
+        summary: summary.into(),
+        query: None,
+        body: None,
+        replies: Vec::new(),
+        creates: false,
+    }
+}
+
+impl Route {
+    pub(super) fn query<T: JsonSchema>(self) -> Self {
+        Self { query: Some(T::json_schema), ..self }
+    }
+
+    pub(super) fn takes<T: JsonSchema>(self) -> Self {
+        Self { body: Some(SchemaGenerator::subschema_for::<T>), ..self }
+    }
+
+    pub(super) fn returns<T: JsonSchema>(self) -> Self {
+        self.sends(Content::Json(SchemaGenerator::subschema_for::<T>))
+    }
+
+    /// It may answer 201.
+    pub(super) fn creates<T: JsonSchema>(self) -> Self {
+        Self { creates: true, ..self.returns::<T>() }
+    }
+
+    pub(super) fn sends(mut self, content: Content) -> Self {
+        self.replies.push(content);
+        self
+    }
+}

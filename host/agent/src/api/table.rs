@@ -1,0 +1,245 @@
+//! Every route. The router, the roles and the OpenAPI document are all made from this.
+
+use shoal_model::account::{Account, AccountRequest, Role};
+use shoal_model::api::{
+    Cluster, Forgotten, Host, Info, Invitation, InvitationRequest, Page, Reloaded, Vm,
+};
+use shoal_model::decision::{Decisions, Explanation};
+use shoal_model::image::ImageSpec;
+use shoal_model::offer::{Offer, OfferSpec};
+use shoal_model::plugin::{Plugin, PluginRequest};
+use shoal_model::pool::{Pool, PoolSpec};
+use shoal_model::pull::{Pull, PullRequest};
+use shoal_model::swap::{Policy, PolicyRequest, Revision, RollbackRequest, Shadow, Simulation};
+use shoal_model::task::TaskSpec;
+use shoal_model::{Event, VmSpec};
+
+use super::extract::{Deleting, DryRun, Paging};
+use super::route::Content::{Other, Upgrade};
+use super::route::{Guard, Route, route};
+use super::{
+    accounts, cluster, events, guests, hosts, loan, metrics, objects, offers, openapi, plugins,
+    policy, vms,
+};
+use crate::console::Wanted;
+
+pub(super) const READ: Guard = Guard::Account(Role::Read);
+const WRITE: Guard = Guard::Account(Role::Write);
+const CONNECT: Guard = Guard::Account(Role::Connect);
+const ADMIN: Guard = Guard::Account(Role::Admin);
+const TEXT: &str = "text/plain";
+
+pub(super) fn routes() -> Vec<Route> {
+    let groups = [
+        of_the_agent(),
+        of_the_cluster(),
+        of_accounts(),
+        of_vms(),
+        objects::routes::<PoolSpec>(WRITE),
+        objects::routes::<TaskSpec>(WRITE),
+        objects::routes::<ImageSpec>(WRITE),
+        of_fleets(),
+        objects::routes::<OfferSpec>(ADMIN),
+        of_offers(),
+        of_plugins(),
+        loan::routes(),
+    ];
+    groups.into_iter().flatten().collect()
+}
+
+fn of_the_agent() -> Vec<Route> {
+    vec![
+        route(Guard::Open, "GET /healthz", async || "ok\n", "Answers while the agent is alive")
+            .sends(Other(TEXT)),
+        route(Guard::Open, "GET /readyz", super::readiness, "Answers once the agent takes work")
+            .sends(Other(TEXT)),
+        route(READ, "GET /metrics", metrics::show, "Prometheus metrics").sends(Other(TEXT)),
+        route(READ, "GET openapi.json", openapi::show, "This document")
+            .returns::<serde_json::Value>(),
+        route(READ, "GET info", cluster::info, "The agent's release, and the caller's roles")
+            .returns::<Info>(),
+        route(ADMIN, "POST reload", plugins::reload, "Has this agent read its agent.toml again")
+            .query::<plugins::ReloadParams>()
+            .returns::<Reloaded>(),
+    ]
+}
+
+fn of_the_cluster() -> Vec<Route> {
+    let set = |line| {
+        route(ADMIN, line, cluster::set, "Changes the settings that are given")
+            .takes::<cluster::Settings>()
+            .returns::<Cluster>()
+    };
+    vec![
+        route(READ, "GET cluster", cluster::get, "The settings, and who is in sight")
+            .returns::<Cluster>(),
+        set("PATCH cluster"),
+        set("PUT cluster"),
+        route(ADMIN, "POST invitations", cluster::invite, "Makes an invitation")
+            .takes::<InvitationRequest>()
+            .creates::<Invitation>(),
+        route(Guard::Invitation, "POST join", cluster::join, "For `shoal join` alone")
+            .returns::<serde_json::Value>(),
+        route(READ, "GET events", events::list, "Lists events, or streams new ones")
+            .query::<events::EventParams>()
+            .returns::<Page<Event>>()
+            .sends(Other("application/x-ndjson")),
+        route(READ, "GET hosts", hosts::list, "Lists hosts")
+            .query::<Paging>()
+            .returns::<Page<Host>>(),
+        route(READ, "GET hosts/{name}", hosts::get, "Reads a host").returns::<Host>(),
+        route(ADMIN, "DELETE hosts/{name}", hosts::forget, "Forgets a host for good")
+            .query::<hosts::ForgetParams>()
+            .returns::<Forgotten>(),
+    ]
+}
+
+fn of_accounts() -> Vec<Route> {
+    vec![
+        route(ADMIN, "GET accounts", accounts::list, "Lists accounts")
+            .query::<Paging>()
+            .returns::<Page<Account>>(),
+        route(
+            ADMIN,
+            "POST accounts",
+            accounts::create,
+            "Creates an account, and returns its token",
+        )
+        .takes::<AccountRequest>()
+        .creates::<Account>(),
+        route(ADMIN, "GET accounts/{name}", accounts::get, "Reads an account").returns::<Account>(),
+        route(
+            ADMIN,
+            "PUT accounts/{name}",
+            accounts::ensure,
+            "Creates an account unless it is there",
+        )
+        .takes::<AccountRequest>()
+        .creates::<Account>(),
+        route(ADMIN, "DELETE accounts/{name}", accounts::delete, "Revokes an account")
+            .returns::<Account>(),
+        route(
+            ADMIN,
+            "POST accounts/{name}/rotate",
+            accounts::rotate,
+            "Replaces an account's token",
+        )
+        .takes::<AccountRequest>()
+        .returns::<Account>(),
+    ]
+}
+
+fn of_vms() -> Vec<Route> {
+    let write = |route: Route| route.query::<vms::WriteParams>().takes::<VmSpec>().creates::<Vm>();
+    vec![
+        route(READ, "GET vms", vms::list, "Lists VMs").query::<Paging>().returns::<Page<Vm>>(),
+        write(route(WRITE, "POST vms", vms::create, "Creates a VM")),
+        route(READ, "GET vms/{name}", vms::get, "Reads a VM").returns::<Vm>(),
+        write(route(WRITE, "PUT vms/{name}", vms::apply, "Creates or updates a VM")),
+        route(WRITE, "DELETE vms/{name}", vms::delete, "Deletes a VM")
+            .query::<Deleting>()
+            .returns::<Vm>(),
+        route(WRITE, "POST vms/{name}/stop", vms::stop, "Stops a VM").returns::<Vm>(),
+        route(WRITE, "POST vms/{name}/start", vms::start, "Starts a VM").returns::<Vm>(),
+        route(READ, "GET vms/{name}/decision", vms::explain, "Why a VM is where it is")
+            .returns::<Explanation>(),
+        route(CONNECT, "GET vms/{name}/logs", guests::logs, "The console and the script's output")
+            .query::<Wanted>()
+            .sends(Other(TEXT)),
+        route(
+            CONNECT,
+            "GET vms/{name}/session",
+            guests::session,
+            "A WebSocket to a command or a port",
+        )
+        .sends(Upgrade),
+    ]
+}
+
+fn of_fleets() -> Vec<Route> {
+    vec![
+        route(WRITE, "POST pools/{name}/scale", objects::scale, "Sets how many members a pool has")
+            .takes::<objects::Scale>()
+            .returns::<Pool>(),
+        route(WRITE, "POST pulls", objects::pull, "Has hosts fetch an image")
+            .takes::<PullRequest>()
+            .returns::<Pull>(),
+    ]
+}
+
+fn of_offers() -> Vec<Route> {
+    let parting = |route: Route| route.takes::<offers::Parting>().returns::<Offer>();
+    vec![
+        route(ADMIN, "POST offers/{name}/ticket", offers::ticket, "Issues a ticket for a borrower")
+            .takes::<offers::TicketRequest>()
+            .creates::<offers::Issued>(),
+        route(ADMIN, "POST offers/{name}/accept", offers::accept, "Accepts a borrowed offer")
+            .returns::<Offer>(),
+        parting(route(
+            ADMIN,
+            "POST offers/{name}/refuse",
+            offers::refuse,
+            "Refuses a borrowed offer",
+        )),
+        parting(route(
+            ADMIN,
+            "POST offers/{name}/withdraw",
+            offers::withdraw,
+            "Withdraws an offer",
+        )),
+    ]
+}
+
+fn of_plugins() -> Vec<Route> {
+    let push = |route: Route| route.takes::<PluginRequest>().creates::<Plugin>();
+    vec![
+        route(READ, "GET policy", policy::get, "The policy, and who runs it").returns::<Policy>(),
+        route(ADMIN, "PUT policy", policy::set, "Swaps the policy")
+            .takes::<PolicyRequest>()
+            .returns::<Policy>(),
+        route(
+            READ,
+            "GET policy/history",
+            policy::history,
+            "The policy's generations, latest first",
+        )
+        .query::<Paging>()
+        .returns::<Page<Revision>>(),
+        route(ADMIN, "POST policy/rollback", policy::roll_back, "Goes back to an earlier policy")
+            .query::<DryRun>()
+            .takes::<RollbackRequest>()
+            .returns::<policy::RolledBack>(),
+        route(
+            ADMIN,
+            "POST policy/simulate",
+            policy::simulate,
+            "Tries a policy on recent decisions",
+        )
+        .query::<policy::SimulateParams>()
+        .takes::<PolicyRequest>()
+        .returns::<Simulation>(),
+        route(READ, "GET policy/shadow", policy::get_shadow, "The shadow, and how it has differed")
+            .returns::<Shadow>(),
+        route(
+            ADMIN,
+            "PUT policy/shadow",
+            policy::start_shadow,
+            "Runs a policy beside the live one",
+        )
+        .takes::<PolicyRequest>()
+        .returns::<Shadow>(),
+        route(ADMIN, "DELETE policy/shadow", policy::stop_shadow, "Stops the shadow")
+            .returns::<Shadow>(),
+        route(READ, "GET decisions", policy::decisions, "The latest decisions")
+            .query::<Paging>()
+            .returns::<Decisions>(),
+        route(READ, "GET plugins", plugins::list, "Lists pushed plugins")
+            .query::<Paging>()
+            .returns::<Page<Plugin>>(),
+        push(route(ADMIN, "POST plugins", plugins::create, "Pushes a new plugin")),
+        route(READ, "GET plugins/{name}", plugins::get, "Reads a plugin").returns::<Plugin>(),
+        push(route(ADMIN, "PUT plugins/{name}", plugins::replace, "Pushes a plugin")),
+        route(ADMIN, "DELETE plugins/{name}", plugins::delete, "Deletes a plugin")
+            .returns::<Plugin>(),
+    ]
+}

@@ -1,0 +1,75 @@
+//! Slows down an address whose logins keep failing. A good token from it is served as ever.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::extract::{Request, State};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use http::StatusCode;
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+
+use super::Failure;
+use crate::lobby::Visit;
+
+const WINDOW: Duration = Duration::from_secs(10);
+const FAILURES_IN_A_WINDOW: u32 = 200;
+/// Any further address counts as over the limit.
+const ADDRESSES: usize = 4096;
+const PAUSE: Duration = Duration::from_secs(1);
+/// A paused request takes memory, so those beyond this are refused at once.
+const PAUSED_REQUESTS: usize = 4096;
+
+pub(super) struct Throttle {
+    /// When the window began, and each address's failures in it.
+    window: Mutex<(Instant, HashMap<IpAddr, u32>)>,
+    pauses: Semaphore,
+}
+
+impl Throttle {
+    pub(super) fn new() -> Arc<Self> {
+        let window = Mutex::new((Instant::now(), HashMap::new()));
+        Arc::new(Self { window, pauses: Semaphore::new(PAUSED_REQUESTS) })
+    }
+
+    /// Counts a failure, and says whether it is one too many.
+    fn count(&self, from: IpAddr) -> bool {
+        let (began, failures) = &mut *self.window.lock();
+        if began.elapsed() > WINDOW {
+            (*began, *failures) = (Instant::now(), HashMap::new());
+        }
+        if failures.len() >= ADDRESSES && !failures.contains_key(&from) {
+            return true;
+        }
+        let count = failures.entry(from).or_default();
+        *count = count.saturating_add(1);
+        if *count == FAILURES_IN_A_WINDOW + 1 {
+            tracing::warn!(%from, "many logins have failed, so further failures are slowed");
+        }
+        *count > FAILURES_IN_A_WINDOW
+    }
+}
+
+pub(super) async fn watch(
+    State(throttle): State<Arc<Throttle>>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let visit = request.extensions().get::<Arc<Visit>>().cloned();
+    let response = next.run(request).await;
+    let Some(visit) = visit else { return response };
+    if response.status().is_success() {
+        visit.prolong();
+    } else if response.status() == StatusCode::UNAUTHORIZED && throttle.count(visit.from) {
+        if let Ok(_pause) = throttle.pauses.try_acquire() {
+            tokio::time::sleep(PAUSE).await;
+        }
+        let detail =
+            "too many logins from this address have failed; check the token, and wait 10 s";
+        return Failure::new(StatusCode::TOO_MANY_REQUESTS, "busy", detail).into_response();
+    }
+    response
+}

@@ -1,0 +1,116 @@
+//! Works out which cluster a command calls, and as whom.
+
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use anyhow::{Context as _, Result, bail, ensure};
+use http::Uri;
+use shoal_agent::{Client, Dir, read_secret};
+use shoal_model::document::decode;
+
+use crate::args::Global;
+use crate::contexts::{Context, Contexts};
+
+const DEFAULT_PORT: u16 = 7440;
+
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+impl Global {
+    pub(crate) fn dir(&self) -> Result<Dir> {
+        Dir::new(self.dir.clone().or_else(|| variable("SHOAL_DIR").map(PathBuf::from)).as_deref())
+    }
+
+    /// Flags come first, `--dir` and `--context` among them; then the environment; then the
+    /// current context; then the default directory.
+    pub(crate) fn target(&self) -> Result<Context> {
+        self.target_beside(|| self.saved())
+    }
+
+    /// As if no context had been saved.
+    pub(crate) fn unsaved_target(&self) -> Result<Context> {
+        self.target_beside(|| Ok(None))
+    }
+
+    fn saved(&self) -> Result<Option<Context>> {
+        if self.dir.is_some() {
+            return Ok(None);
+        }
+        let all = Contexts::load()?;
+        let has_dir = variable("SHOAL_DIR").is_some() && self.dir()?.is_member();
+        let current = all.current.as_ref().filter(|_| !has_dir).map(ToString::to_string);
+        let name = self.context.clone().or_else(|| variable("SHOAL_CONTEXT")).or(current);
+        name.map(|name| all.get(&name).cloned()).transpose()
+    }
+
+    fn target_beside(&self, saved: impl Fn() -> Result<Option<Context>>) -> Result<Context> {
+        let dir = self.dir()?;
+        let variable =
+            |name| variable(name).filter(|_| self.dir.is_none() && self.context.is_none());
+        let local = |needed: &str| {
+            let path = dir.root().display();
+            ensure!(
+                dir.is_member(),
+                "{needed} is not set, and there is no agent in {path} that this user can read; set SHOAL_URL, SHOAL_CA and SHOAL_TOKEN, or give --dir, or see `shoal context add`"
+            );
+            Ok(&dir)
+        };
+        let given_urls = self.url.clone().or_else(|| variable("SHOAL_URL"));
+        let given_ca = self.ca.clone().or_else(|| variable("SHOAL_CA").map(PathBuf::from));
+        let given_token = self.token_file.as_deref().map(read_secret).transpose()?;
+        let given_token = given_token.or_else(|| variable("SHOAL_TOKEN"));
+        let is_whole = given_urls.is_some() && given_ca.is_some() && given_token.is_some();
+        let saved = if is_whole { None } else { saved()? };
+        let urls = match (&given_urls, &saved) {
+            (Some(urls), _) => urls.clone(),
+            (None, Some(saved)) => saved.urls.join(","),
+            (None, None) => local("SHOAL_URL")?.local_url()?,
+        };
+        let ca = match (given_ca, &saved) {
+            (Some(path), _) => read_ca(&path)?,
+            (None, Some(saved)) => saved.ca.clone(),
+            (None, None) => read_ca(&local("SHOAL_CA")?.ca_path())?,
+        };
+        // A token that nobody gave goes only to the cluster that it belongs to.
+        let missing = "SHOAL_TOKEN is not set; set it, or give --token-file";
+        let token = match (given_token, saved) {
+            (Some(token), _) => token,
+            (None, Some(saved)) => Some(saved.token).filter(|_| saved.ca == ca).context(missing)?,
+            (None, None) => {
+                ensure!(read_ca(&local("SHOAL_TOKEN")?.ca_path())? == ca, missing);
+                read_secret(
+                    &given_urls.map_or_else(|| dir.local_token_path(), |_| dir.token_path()),
+                )?
+            }
+        };
+        let urls = urls.split(',').map(str::trim).filter(|url| !url.is_empty());
+        let urls: Vec<_> = urls.map(base_url).collect::<Result<_>>()?;
+        ensure!(!urls.is_empty(), "SHOAL_URL names no agent");
+        Ok(Context { urls, ca, token })
+    }
+}
+
+fn read_ca(path: &Path) -> Result<String> {
+    let bytes =
+        fs::read(path).with_context(|| format!("cannot read the CA at {}", path.display()))?;
+    Client::trusting_pem(&bytes, &path.display().to_string())?;
+    Ok(decode(&bytes).unwrap_or_default().replace("\r\n", "\n").trim().to_owned() + "\n")
+}
+
+fn base_url(text: &str) -> Result<String> {
+    let full = if text.contains("://") { text.to_owned() } else { format!("https://{text}") };
+    let uri = full
+        .parse::<Uri>()
+        .ok()
+        .filter(|uri| uri.scheme_str() == Some("https") && uri.path() == "/");
+    match uri.as_ref().and_then(Uri::authority) {
+        Some(authority) if authority.as_str() == authority.host() => {
+            Ok(format!("https://{authority}:{DEFAULT_PORT}"))
+        }
+        Some(authority) if authority.port().is_some() => Ok(format!("https://{authority}")),
+        _ => {
+            bail!("{text:?} is not an agent's URL; write it like https://mac-01.lan:{DEFAULT_PORT}")
+        }
+    }
+}

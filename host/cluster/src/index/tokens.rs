@@ -1,0 +1,47 @@
+//! The tokens that have not been revoked.
+
+use std::collections::{BTreeSet, HashMap};
+use std::ops::Bound;
+
+use shoal_model::{Digest, Name, Uid};
+
+use crate::kinds::Token;
+
+#[derive(Debug, Default)]
+pub struct Tokens {
+    by_uid: HashMap<Uid, Token>,
+    by_hash: HashMap<Digest, Uid>,
+    names: BTreeSet<(Name, Uid)>,
+}
+
+impl Tokens {
+    pub(super) fn put(&mut self, uid: Uid, token: Token) {
+        self.by_hash.insert(token.hash, uid);
+        self.names.insert((token.account.clone(), uid));
+        self.by_uid.insert(uid, token);
+    }
+
+    pub(super) fn remove(&mut self, uid: Uid) -> bool {
+        let Some(token) = self.by_uid.remove(&uid) else { return false };
+        self.by_hash.remove(&token.hash);
+        self.names.remove(&(token.account, uid))
+    }
+
+    pub fn with_hash(&self, hash: &Digest) -> Option<&Token> {
+        self.by_uid.get(self.by_hash.get(hash)?)
+    }
+
+    /// More than one only if they were issued apart. Oldest first.
+    pub fn named(&self, name: &Name) -> Vec<(Uid, Token)> {
+        let bearers = self.names.range((name.clone(), Uid::MIN)..=(name.clone(), Uid::MAX));
+        let mut tokens: Vec<_> = bearers.map(|(_, uid)| (*uid, self.by_uid[uid].clone())).collect();
+        tokens.sort_by_key(|(uid, token)| (token.created_at, *uid));
+        tokens
+    }
+
+    /// In order of name, from just after a cursor.
+    pub fn after(&self, cursor: Option<(Name, Uid)>) -> impl Iterator<Item = (Uid, &Token)> {
+        let from = cursor.map_or(Bound::Unbounded, Bound::Excluded);
+        self.names.range((from, Bound::Unbounded)).map(|(_, uid)| (*uid, &self.by_uid[uid]))
+    }
+}

@@ -1,0 +1,225 @@
+//! Issues, checks and revokes tokens, and knows for whom a request is carried out.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use shoal_cluster::kinds::Token;
+use shoal_cluster::{Body, Marks, Record, Write};
+use shoal_model::account::{Account, AccountRequest, AccountStatus, LOCAL_ACCOUNT, Roles};
+use shoal_model::api::Page;
+use shoal_model::document::Invalid;
+use shoal_model::{Digest, Name, Subject, Timestamp, Uid};
+
+use crate::error::{NodeError, Result};
+use crate::peers::Request;
+use crate::{Node, Outcome, Stored};
+
+const KIND: &str = "account";
+/// The wall clock may be set while a stream waits for its token's expiry.
+const CLOCK_CHECK: Duration = Duration::from_secs(60);
+
+tokio::task_local! {
+    static ACTING: Option<Name>;
+}
+
+/// The events of `work`, and of the changes that it detaches, name this account.
+pub fn acting_as<F: Future>(account: Option<Name>, work: F) -> impl Future<Output = F::Output> {
+    ACTING.scope(account, work)
+}
+
+pub(crate) fn acting() -> Option<Name> {
+    ACTING.try_with(Clone::clone).ok().flatten()
+}
+
+/// What a token is good for.
+#[derive(Clone, Debug)]
+pub enum Access {
+    Granted { account: Name, roles: Roles },
+    Expired { account: Name, at: Timestamp },
+    Unknown,
+}
+
+impl Node {
+    pub fn access(&self, hash: &Digest) -> Access {
+        match self.state.lock().index.tokens.with_hash(hash).cloned() {
+            Some(Token { account, expires_at: Some(at), .. }) if at <= self.now() => {
+                Access::Expired { account, at }
+            }
+            Some(Token { account, roles, .. }) => Access::Granted { account, roles },
+            None => Access::Unknown,
+        }
+    }
+
+    /// Returns once a token has been revoked or has expired.
+    pub async fn await_end_of(&self, hash: Digest) {
+        let mut revoked = self.revoked.subscribe();
+        loop {
+            let left = self.state.lock().index.tokens.with_hash(&hash).map(|token| {
+                token.expires_at.map_or(CLOCK_CHECK, |at| at.since(self.now()).min(CLOCK_CHECK))
+            });
+            let Some(left) = left.filter(|left| !left.is_zero()) else { return };
+            tokio::time::timeout(left, revoked.changed()).await.ok();
+        }
+    }
+
+    pub fn list_accounts(&self, cursor: Option<(Name, Uid)>, limit: usize) -> Page<Account> {
+        let state = self.state.lock();
+        let mut all = state.index.tokens.after(cursor).map(|(uid, one)| self.account(uid, one));
+        let items: Vec<_> = all.by_ref().take(limit).collect();
+        let next = all.next().and(items.last()).map(|last| format!("{}~{}", last.name, last.uid));
+        Page { items, next }
+    }
+
+    pub async fn get_account(self: &Arc<Self>, name: &Name) -> Result<Account> {
+        let (uid, token) = &self.known_tokens_of(name).await?[0];
+        Ok(self.account(*uid, token))
+    }
+
+    /// Unless it `must_be_new`, an account that is already just so is left with its token.
+    pub async fn create_account(
+        self: &Arc<Self>,
+        name: Name,
+        request: AccountRequest,
+        hash: Digest,
+        must_be_new: bool,
+    ) -> Result<(Stored<Account>, Outcome)> {
+        if &*name == LOCAL_ACCOUNT {
+            let cause = "is what events call an agent's own local.token; choose another name";
+            return Err(Invalid::at(["name"], cause).into());
+        }
+        let node = self.clone();
+        self.take_request(async move {
+            let taken = || {
+                let next =
+                    format!("`shoal account rotate {name}` gives it a new token or new roles");
+                NodeError::Conflict(format!("the account {name} exists; {next}"))
+            };
+            if let Some((uid, old)) = node.tokens_of(&name).await?.first() {
+                let is_alike = request.roles.as_ref() == Some(&old.roles)
+                    && (request.ttl, request.expires_at) == (None, old.expires_at);
+                let stored = Stored { value: node.account(*uid, old), copies: 0 };
+                let kept = (is_alike && !must_be_new).then_some((stored, Outcome::Unchanged));
+                return kept.ok_or_else(taken);
+            }
+            let token = node.new_token(&name, request, hash, None)?;
+            node.check_disk().await?;
+            let uid = node.new_uid();
+            let records = vec![Record::new(uid, &token)];
+            let copies = node.take_name(records.clone()).await?.map_err(|_| taken())?;
+            let message = format!("created, with {}", token.roles);
+            node.tell(node.event(Subject::of(KIND, &name, uid), "created", message)).await;
+            node.tell_everyone(records).await;
+            Ok((Stored { value: node.account(uid, &token), copies }, Outcome::Created))
+        })
+        .await
+    }
+
+    /// Revokes an account's token and issues another, in one write.
+    pub async fn rotate_account(
+        self: &Arc<Self>,
+        name: Name,
+        request: AccountRequest,
+        hash: Digest,
+    ) -> Result<Stored<Account>> {
+        let node = self.clone();
+        self.take_request(async move {
+            let old = node.known_tokens_of(&name).await?;
+            let token = node.new_token(&name, request, hash, Some(&old[0].1))?;
+            let (uid, message) = (node.new_uid(), format!("has a new token, with {}", token.roles));
+            let event = node.event(Subject::of(KIND, &name, uid), "rotated", message);
+            let write = Write::of([Record::new(uid, &token)]).with_event(event);
+            let copies = node.revoke(&old, write).await?;
+            Ok(Stored { value: node.account(uid, &token), copies })
+        })
+        .await
+    }
+
+    pub async fn delete_account(self: &Arc<Self>, name: Name) -> Result<Stored<Account>> {
+        let node = self.clone();
+        self.take_request(async move {
+            let old = node.known_tokens_of(&name).await?;
+            let (uid, token) = &old[0];
+            let event = node.event(Subject::of(KIND, &name, *uid), "deleted", "deleted".into());
+            let copies = node.revoke(&old, Write::default().with_event(event)).await?;
+            Ok(Stored { value: node.account(*uid, token), copies })
+        })
+        .await
+    }
+
+    async fn revoke(self: &Arc<Self>, tokens: &[(Uid, Token)], mut write: Write) -> Result<usize> {
+        write.records.splice(..0, tokens.iter().map(|(uid, _)| Marks::of(*uid)));
+        let records = write.records.clone();
+        let copies = self.replicate(&tokens[0].1.account, write).await?;
+        self.tell_everyone(records).await;
+        Ok(copies)
+    }
+
+    /// So that the reply means that every agent in sight heeds the change.
+    async fn tell_everyone(self: &Arc<Self>, records: Vec<Record>) {
+        self.ask_everyone(Request::Push { records, events: Vec::new() }).await;
+    }
+
+    fn new_token(
+        &self,
+        name: &Name,
+        AccountRequest { roles, ttl, expires_at, .. }: AccountRequest,
+        hash: Digest,
+        old: Option<&Token>,
+    ) -> std::result::Result<Token, Invalid> {
+        let now = self.now();
+        let expires_at = match (ttl, expires_at) {
+            (Some(_), Some(_)) => {
+                return Err(Invalid::at(["ttl"], "give this or `expires_at`, not both"));
+            }
+            (_, Some(at)) if at <= now => return Err(Invalid::at(["expires_at"], "has passed")),
+            (Some(ttl), _) => Some(now.plus(ttl.0)),
+            // It lasts as long as the one that it replaces was to.
+            _ => expires_at.or_else(|| Some(now.plus(old?.expires_at?.since(old?.created_at)))),
+        };
+        let roles = roles.or(old.map(|old| old.roles.clone()));
+        let cause = "is missing; give one of read, write, connect and admin";
+        Ok(Token {
+            account: name.clone(),
+            hash,
+            roles: roles.ok_or_else(|| Invalid::at(["roles"], cause))?,
+            generation: old.map_or(0, |old| old.generation) + 1,
+            created_at: now,
+            created_by: acting(),
+            expires_at,
+        })
+    }
+
+    async fn tokens_of(self: &Arc<Self>, name: &Name) -> Result<Vec<(Uid, Token)>> {
+        self.refresh(Token::KIND, name, Vec::new()).await?;
+        Ok(self.state.lock().index.tokens.named(name))
+    }
+
+    /// Never empty.
+    async fn known_tokens_of(self: &Arc<Self>, name: &Name) -> Result<Vec<(Uid, Token)>> {
+        let tokens = Some(self.tokens_of(name).await?).filter(|tokens| !tokens.is_empty());
+        tokens.ok_or_else(|| {
+            NodeError::NotFound(format!(
+                "there is no account named {name}; `shoal get accounts` lists them"
+            ))
+        })
+    }
+
+    fn account(&self, uid: Uid, token: &Token) -> Account {
+        let Token { account, roles, generation, created_at, created_by, expires_at, .. } =
+            token.clone();
+        let status =
+            AccountStatus { expired: expires_at.is_some_and(|at| at <= self.now()), created_by };
+        let kind = KIND.into();
+        Account {
+            kind,
+            name: account,
+            roles,
+            expires_at,
+            uid,
+            generation,
+            created_at,
+            status,
+            token: None,
+        }
+    }
+}
