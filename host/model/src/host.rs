@@ -118,10 +118,13 @@ impl HostAdvert {
     pub fn serving(&self, vm: &VmSpec) -> impl Iterator<Item = &ProviderStatus> {
         self.providers.iter().filter(move |provider| {
             let is = |name: &Name| provider.is(name);
+            let has_options = vm.options.is_empty() || vm.options.keys().any(is);
             match (&vm.provider, &vm.derived.refs) {
+                // An offer's options confine its VMs, whatever their image.
+                _ if vm.derived.loan.is_some() && !has_options => false,
                 (named, Some(_)) => named.iter().all(is) && self.image_ref(provider, vm).is_some(),
                 (Some(name), None) => is(name),
-                (None, None) => vm.options.is_empty() || vm.options.keys().any(is),
+                (None, None) => has_options,
             }
         })
     }

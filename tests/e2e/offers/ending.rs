@@ -153,3 +153,41 @@ fn an_offer_is_withdrawn_when_its_ttl_is_up() {
     ash.ok("wait offer spare --for withdrawn --timeout 2m");
     ash.fails("offer ticket spare", "spare is withdrawn");
 }
+
+#[test]
+fn one_import_s_refusal_leaves_the_vms_of_another() {
+    let (lender, cluster, home) = pair(8);
+    let ash = lender.at("ash");
+    cluster[HOME]
+        .locally()
+        .ok(&format!("offer import --name twin {}", ash.ok("offer ticket spare")));
+    for offer in ["spare", "twin"] {
+        home.ok(&format!("run on-{offer} --cpu 1 --host {offer}"));
+        home.wait(&format!("on-{offer}"), "running");
+    }
+    home.ok("offer refuse twin --force");
+    await_status(&ash, json!({ "phase": "accepted", "link": "created", "vms": 1 }));
+    home.ok("wait offer twin --for drained --timeout 2m");
+    home.fails("offer accept twin", "the deadline of twin has passed");
+    home.ok("run more --cpu 1 --host spare");
+    home.wait("more", "running");
+    await_status(&ash, json!({ "vms": 2 }));
+    assert_eq!(home.json("get vm on-spare")["status"]["phase"], "running");
+}
+
+#[test]
+fn a_name_is_free_once_its_offer_has_drained_and_its_old_token_is_not_used_again() {
+    let (lender, cluster, home) = pair(8);
+    home.ok("run db --cpu 1 --host spare");
+    home.wait("db", "running");
+    home.ok("delete offer spare");
+    home.fails("offer create spare --share 5", "spare");
+    assert_eq!(home.json("get vm db")["status"]["phase"], "running");
+
+    lender.at("ash").ok("delete offer spare --force");
+    for shoal in [&home, &lender.at("ash")] {
+        shoal.ok("wait offer spare --for deleted --timeout 2m");
+    }
+    lend(&lender, &cluster, QUOTA);
+    assert_eq!(status(&home)["deadline"], json!(null));
+}

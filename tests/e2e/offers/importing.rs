@@ -106,3 +106,13 @@ fn bad_input_is_refused_by_name_and_changes_nothing() {
     assert_eq!((config(), home.list("offers").len()), (before, 0));
     assert!(!cluster[HOME].dir.join("offers/spare").exists());
 }
+
+#[test]
+fn an_offer_that_is_accepted_before_its_prices_are_known_asks_again() {
+    let (lender, (cluster, home)) = (Cluster::of(&["ash"], &sim_with_cpus(8)), borrower(8));
+    let ticket = lender.at("ash").ok(&format!("offer create spare {QUOTA} --price cpu=9"));
+    cluster[HOME].locally().ok(&format!("offer import --manual --no-reload {ticket}"));
+    home.ok("offer accept spare");
+    cluster[HOME].locally().ok("reload");
+    await_status(&home, json!({ "phase": "manual-action-required" }));
+}

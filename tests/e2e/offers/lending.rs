@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Guest, HOME, QUOTA, await_status, borrower, lend, status};
+use super::{Guest, HOME, QUOTA, await_all_on, await_status, borrower, lend, status};
 use crate::harness::{Cluster, assert_has, eventually, shoal, sim_with_cpus, text};
 
 #[test]
@@ -137,4 +137,46 @@ fn peer_passes_the_conformance_suite() {
     );
     assert_has(shoal().input(plan).ok("plugin test peer -f -"), "17 passed, 0 failed, 0 skipped");
     assert_eq!(lender["ash"].simulated().len(), 0);
+}
+
+#[test]
+fn a_lost_host_leaves_the_share_and_its_pool_members_are_made_again() {
+    let mut lender = Cluster::of(&["ash", "birch"], &sim_with_cpus(2));
+    lender.add("cedar", &sim_with_cpus(4));
+    // It dials the lender, so it needs no address of its own.
+    let cluster = Cluster::of(&[HOME], "outbound_only = true");
+    let (home, ash) = (cluster.at(HOME), lender.at("ash"));
+    home.ok("offer create own --share 1 --address 127.0.0.1:1");
+    home.fails("offer ticket own", "no agent in sight can be dialled");
+    lend(&lender, &cluster, "--share 100");
+    home.apply("[[pool]]\nname = 'wide'\nreplicas = 1\ntemplate = { cpu = 3, memory = 64 }");
+    let first = await_all_on(&home, "spare", 1).remove(0);
+
+    ash.ok("cluster set lost_after=10s");
+    lender.kill("cedar");
+    await_status(&ash, json!({ "capacity": { "cpu": 4, "memory_mib": 2 << 20, "disk_mib": 0 } }));
+    eventually("the pool makes another", || {
+        home.list("vms").into_iter().find(|vm| vm["uid"] != first["uid"])
+    });
+}
+
+#[test]
+fn a_vm_that_is_being_deleted_still_counts_against_the_quota() {
+    let mut lender = Cluster::of(&["ash", "birch"], "");
+    lender.add("cedar", &sim_with_cpus(8));
+    let (cluster, _) = borrower(1);
+    lend(&lender, &cluster, "--quota cpu=1,memory=1GiB");
+    let guest = Guest::of(&lender, &cluster, "spare");
+    assert_eq!(guest.create("ash", "web", json!({})).status, 200);
+    eventually("it runs", || (lender["cedar"].simulated().len() == 1).then_some(()));
+    lender.kill("cedar");
+    lender.add("dale", &sim_with_cpus(8));
+    let guest = Guest::of(&lender, &cluster, "spare");
+    eventually("it is deleted", || {
+        (guest.call("ash", "DELETE loan/t/vms/web", "").status == 200).then_some(())
+    });
+    assert_has(
+        text(&guest.create("ash", "web", json!({})).body["detail"]),
+        "the quota does not have",
+    );
 }

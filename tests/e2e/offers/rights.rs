@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{Guest, HOME, QUOTA, borrower, lend};
-use crate::harness::{Cluster, assert_has, sim_with_cpus, text};
+use crate::harness::{Cluster, assert_has, eventually, sim_with_cpus, text};
 
 #[test]
 fn a_token_reaches_only_its_own_offer_and_vms() {
@@ -57,7 +57,9 @@ fn a_borrower_gains_no_right_at_the_lender() {
     lend(
         &lender,
         &cluster,
-        &format!("{QUOTA} --image base.raw --storage-class ssd --open-option sim.boot_ms"),
+        &format!(
+            "{QUOTA} --image base.raw --image a.test/ci/* --storage-class ssd --open-option sim.boot_ms"
+        ),
     );
     let guest = Guest::of(&lender, &cluster, "spare");
     let refused = [
@@ -72,7 +74,10 @@ fn a_borrower_gains_no_right_at_the_lender() {
         ("_derived", json!({})),
         ("image", json!("payroll.raw")),
         ("image", json!("/srv/payroll.raw")),
-        ("image", json!("a.test/../payroll:1")),
+        ("image", json!("a.test/payroll:1")),
+        ("image", json!("https://a.test/payroll.raw")),
+        ("image", json!("a.test/ci/../payroll:1")),
+        ("image", json!("a.test/ci/%2E%2e/payroll:1")),
         ("options", json!({ "qemu": { "kernel": "vmlinuz" } })),
         ("options", json!({ "sim": { "fail": "no" } })),
         ("storage_class", json!("vault")),
@@ -87,6 +92,13 @@ fn a_borrower_gains_no_right_at_the_lender() {
     let offered = json!({ "image": "base.raw", "options": { "sim": { "boot_ms": 1 } } });
     assert_eq!(guest.create("ash", "web", offered).status, 200);
     assert_eq!(lender.at("ash").list("vms")[0]["storage_class"], "ssd");
+    let covered = json!({ "image": "a.test/ci/base:1", "options": { "sim": { "boot_ms": 1 } } });
+    assert_eq!(guest.create("ash", "job", covered).status, 200);
+    lender.at("ash").ok("image pull a.test/payroll:1 --host ash");
+    eventually("the terms list what is lent and cached", || {
+        let images = guest.call("ash", "GET loan", "").body["images"].take();
+        (images == json!(["a.test/ci/base:1", "base.raw"])).then_some(())
+    });
 
     home.fails(
         "run db --cpu 1 --host spare --image payroll.raw",
@@ -96,6 +108,27 @@ fn a_borrower_gains_no_right_at_the_lender() {
         home.create("db --cpu 1 --host spare --control-plane")["reason"],
         "no-control-plane"
     );
+}
+
+#[test]
+fn an_offer_s_options_and_disk_quota_bind_every_order() {
+    let (lender, (cluster, _)) = (Cluster::of(&["ash"], &sim_with_cpus(8)), borrower(8));
+    let ash = lender.at("ash");
+    ash.apply(
+        "[[image]]\nname = 'base'\nversion = '1'\nrefs.sim = 'base'\n\
+         [[offer]]\nname = 'spare'\nquota = { cpu = 4, memory = '1GiB', disk = '1GiB' }\n\
+         images = ['base:1']\noptions.qemu.isolated = true",
+    );
+    cluster[HOME]
+        .locally()
+        .ok(&format!("offer import --no-reload {}", ash.ok("offer ticket spare")));
+    let guest = Guest::of(&lender, &cluster, "spare");
+    assert_has(
+        text(&guest.create("ash", "web", json!({})).body["detail"]),
+        "disk: the offer's quota",
+    );
+    let reply = guest.create("ash", "web", json!({ "image": "base:1", "disk_mib": 8 }));
+    assert_eq!(reply.body["type"], "urn:shoal:problem:no-room", "{reply:?}");
 }
 
 #[test]

@@ -7,7 +7,7 @@ use axum::body::Body;
 use axum::extract::{FromRequestParts, Path, Request, State};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
+use axum::routing::{get, post, put};
 use axum::{Extension, Json, Router};
 use http::StatusCode;
 use http::header::{CONNECTION, UPGRADE};
@@ -55,7 +55,8 @@ struct Cursor {
 
 pub(super) fn routes() -> Router<Arc<Agent>> {
     Router::new()
-        .route("/loan", get(terms).put(exchange))
+        .route("/loan", get(terms))
+        .route("/loan/{tenant}", put(exchange))
         .route("/loan/{tenant}/vms", get(list))
         .route("/loan/{tenant}/vms/{id}", get(show).put(create).delete(delete))
         .route("/loan/{tenant}/vms/{id}/quote", post(quote))
@@ -108,16 +109,13 @@ impl Place {
 }
 
 async fn terms(State(agent): App, Extension(Offer(offer)): Extension<Offer>) -> Reply<Json<Terms>> {
-    Ok(Json(agent.node.state_terms(offer, None).await?))
+    Ok(Json(agent.node.state_terms(offer).await?))
 }
 
-async fn exchange(
-    State(agent): App,
-    Extension(Offer(offer)): Extension<Offer>,
-    body: Body,
-) -> Reply<Json<Terms>> {
-    let answer = typed(json(body, BODY_BYTES).await?)?;
-    Ok(Json(agent.node.state_terms(offer, Some(answer)).await?))
+async fn exchange(State(agent): App, place: Place, body: Body) -> Reply<Json<Terms>> {
+    let (offer, answer) = (place.borrower.offer, typed(json(body, BODY_BYTES).await?)?);
+    agent.node.note_answer(place.borrower, answer).await?;
+    Ok(Json(agent.node.state_terms(offer).await?))
 }
 
 async fn list(State(agent): App, place: Place, _: Params<NoParams>) -> Reply<Json<Value>> {

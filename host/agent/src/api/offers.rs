@@ -59,6 +59,10 @@ async fn ticket(
         addresses = agent.node.some_addresses();
         addresses.sort();
     }
+    if addresses.is_empty() {
+        let cause = "no agent in sight can be dialled; give one's HOST:PORT with --address";
+        return Err(Invalid::at(["addresses"], cause).into());
+    }
     let token = new_secret("shoal-loan-").map_err(Failure::internal)?;
     let Stored { value: offer, copies } = agent.node.issue_pass(&name, &token).await?;
     let (cluster_id, ca) = (agent.authority.cluster_id(), agent.authority.cert_pem.clone());

@@ -49,7 +49,7 @@ pub(crate) struct NewOffer {
     /// Per hour, such as cpu=0.02,memory=0.004
     #[arg(long = "price", value_name = "NAME=PRICE", value_delimiter = ',', value_parser = pair)]
     pub(crate) prices: Vec<(String, String)>,
-    /// An image of this cluster's that the borrower may boot [default: cached public ones]
+    /// An image that the borrower may boot, or the start of many, as in 'ghcr.io/acme/*'
     #[arg(long = "image", value_name = "IMAGE")]
     pub(crate) images: Vec<String>,
     /// A storage class that the borrower may use; the first is its default [default: all]

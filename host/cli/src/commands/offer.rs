@@ -128,21 +128,20 @@ async fn import(mut global: Global, options: Import) -> Result<()> {
         }
         Ok(_) => bail!("an offer named {name} exists; delete it, or give another --name"),
     };
+    // First, or a remote that is left from an earlier offer would ask about this one with that one's token.
+    installation.write()?;
     if is_new {
         let accept = if options.manual { "manual" } else { "auto" };
         let entry = json!({ "name": name, "cluster_id": ticket.cluster_id, "accept": accept });
-        fleet.call(Method::POST, "offers", Some(&entry)).await?;
+        let created = fleet.call(Method::POST, "offers", Some(&entry)).await;
+        created.inspect_err(|_| installation.undo())?;
     }
     let progress = Progress::start("importing");
-    let install = async {
-        installation.write()?;
-        if !options.no_reload {
-            let reloaded = fleet.call(Method::POST, "reload", None).await;
-            reloaded.inspect_err(|_| installation.undo()).map_err(not_imported)?;
-        }
-        anyhow::Ok(())
-    };
-    if let Err(error) = install.await {
+    if !options.no_reload
+        && let Err(error) = fleet.call(Method::POST, "reload", None).await
+    {
+        installation.undo();
+        let error = not_imported(error);
         return Err(if is_new { take_back(&fleet, &name, error).await } else { error });
     }
     let began = tokio::time::Instant::now();

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use shoal_model::offer::{Answer, Loan, OfferSpec, Terms};
+use shoal_model::offer::{Answer, Link, Loan, OfferPhase, OfferSpec, Terms};
 use shoal_model::{Digest, Uid};
 
 use super::{Index, Shelf, Shelved, VmEntry};
@@ -24,9 +24,29 @@ pub struct Dealings {
     /// The highest of any word.
     pub generation: u64,
     pub notice: Option<Notice>,
-    pub answer: Answer,
+    /// By tenant.
+    pub answers: BTreeMap<String, Answer>,
     pub terms: Option<Arc<Terms>>,
     pub verdict: Option<Verdict>,
+}
+
+impl Dealings {
+    /// The answer of the tenant that makes the most use of the offer.
+    pub fn answer(&self) -> Answer {
+        let keenness = |Answer { phase, link }: &&Answer| {
+            (*link == Link::Created, *link == Link::Deleting, *phase != OfferPhase::Refused)
+        };
+        self.answers.values().max_by_key(keenness).copied().unwrap_or_default()
+    }
+
+    pub fn is_refused_by(&self, tenant: &str) -> bool {
+        self.answers.get(tenant).is_some_and(|answer| answer.phase == OfferPhase::Refused)
+    }
+
+    /// Whether the tenant has refused it, and has given up its VMs.
+    pub fn is_left_by(&self, tenant: &str) -> bool {
+        self.answers.get(tenant) == Some(&Answer { phase: OfferPhase::Refused, link: Link::None })
+    }
 }
 
 impl Shelved for OfferSpec {
@@ -48,7 +68,7 @@ impl Offers {
                 let dealings = self.dealings.entry(record.uid).or_default();
                 dealings.generation = dealings.generation.max(generation);
                 match said {
-                    Said::Answer(answer) => dealings.answer = answer,
+                    Said::Answer { tenant, answer } => _ = dealings.answers.insert(tenant, answer),
                     Said::Terms(terms) => dealings.terms = Some(terms),
                     Said::Verdict(verdict) => dealings.verdict = Some(verdict),
                 }

@@ -51,8 +51,8 @@ pub struct Word {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Said {
-    /// At the lender, by the borrower.
-    Answer(Answer),
+    /// At the lender, by one of the hosts that the offer was imported as.
+    Answer { tenant: String, answer: Answer },
     /// At the borrower, by the lender.
     Terms(Arc<Terms>),
     /// At the borrower, by a user.
@@ -62,9 +62,9 @@ pub enum Said {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
-    /// At these prices, if the lender had stated them.
+    /// At the prices that the lender had stated by then.
     Accepted {
-        prices: Option<BTreeMap<String, Price>>,
+        prices: BTreeMap<String, Price>,
     },
     Refused {
         deadline: Timestamp,
@@ -75,12 +75,11 @@ impl Body for Word {
     const KIND: &'static str = "offer-word";
 
     fn part(&self) -> String {
-        let part = match self.said {
-            Said::Answer(_) => "answer",
-            Said::Terms(_) => "terms",
-            Said::Verdict(_) => "verdict",
-        };
-        part.into()
+        match &self.said {
+            Said::Answer { tenant, .. } => format!("answer {tenant}"),
+            Said::Terms(_) => "terms".into(),
+            Said::Verdict(_) => "verdict".into(),
+        }
     }
 
     fn rank(&self) -> [u64; 3] {

@@ -45,7 +45,7 @@ pub struct OfferSpec {
     pub labels: Labels,
     #[serde(default)]
     pub prices: BTreeMap<String, Price>,
-    /// With none, the public ones that the lender's hosts have cached.
+    /// Those that the borrower may boot. A last `*` stands for the rest of a URL or a registry's reference.
     #[serde(default)]
     pub images: Vec<String>,
     /// With none, those of the lender's hosts.

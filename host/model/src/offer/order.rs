@@ -49,6 +49,8 @@ pub struct Lent {
     pub id: Name,
     pub phase: Phase,
     pub message: String,
+    /// The lender has given up on hearing from its host.
+    pub host_lost: bool,
     pub ip: Option<String>,
     pub image_fqn: Option<String>,
     pub boot: u32,
@@ -66,7 +68,18 @@ impl OfferSpec {
                 && host.contains('.')
                 && path.contains(':')
         });
-        (is_url || is_in_registry) && !image.split('/').any(|part| part == "..")
+        // A server would follow these out of the folder that an offer names.
+        let climbs = image.to_ascii_lowercase().replace("%2e", ".").contains("..");
+        (is_url || is_in_registry) && !climbs
+    }
+
+    /// The lender pulls with its own credentials, so it lends only what it has named.
+    pub fn lends(&self, image: &str, simulated: bool) -> bool {
+        let covers = |entry: &String| match entry.strip_suffix('*') {
+            Some(start) => image.starts_with(start) && Self::is_public(image),
+            None => entry == image,
+        };
+        self.images.iter().any(covers) || (simulated && self.images.is_empty())
     }
 
     /// What every lent VM has.
@@ -80,12 +93,15 @@ impl OfferSpec {
 
     /// The lender's VM for an order, unless that asks for what is not offered.
     pub fn admit(&self, terms: &Terms, name: Name, order: &Order) -> Result<VmSpec, Invalid> {
-        let is_lent = |image: &String| {
-            Self::is_public(image) || terms.images.contains(image) || terms.simulated
-        };
-        if let Some(image) = order.image.as_ref().filter(|image| !is_lent(image)) {
-            let next = "give one of its `images`, a URL or a registry's HOST/PATH:TAG";
+        if let Some(image) =
+            order.image.as_ref().filter(|image| !self.lends(image, terms.simulated))
+        {
+            let next = "give one of its `images`, or ask the lender to add this one";
             return Err(Invalid::at(["image"], format!("the offer does not list {image}; {next}")));
+        }
+        if order.disk_mib.is_none() && self.quota.as_ref().is_some_and(|quota| quota.0.disk_mib > 0)
+        {
+            return Err(Invalid::at(["disk"], "the offer's quota limits it; give a size"));
         }
         if let Some(name) = order.resources.keys().find(|name| terms.quota.get(name) == 0) {
             return Err(Invalid::at(["resources", name], "the offer lends none of it"));

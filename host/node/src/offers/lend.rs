@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use shoal_cluster::kinds::Target;
 use shoal_model::document::Invalid;
 use shoal_model::object::Spec;
-use shoal_model::offer::{Lent, Loan, OfferPhase, OfferSpec, Order, Quota, Terms};
+use shoal_model::offer::{Lent, Loan, OfferSpec, Order, Quota, Terms};
 use shoal_model::{MemberId, Name, Resources, Rule, Uid, VmSpec};
 use tokio::time::timeout;
 
@@ -135,14 +135,16 @@ impl Node {
     async fn plan_loan(self: &Arc<Self>, wanted: &Wanted) -> Result<(Quota, VmSpec)> {
         let Wanted { borrower, id, order } = wanted;
         let (offer, name) = (self.open_offer(borrower.offer).await?, borrower.name_for(id));
-        let (mut terms, answer) = {
+        let (mut terms, is_refused) = {
             let state = self.state.lock();
             let mut terms = self.terms(&state, borrower.offer, &offer);
-            let own = state.index.vm_named(&name).and_then(|(_, entry)| entry.loan());
+            // One that is being deleted still takes its room.
+            let own = state.index.vm_named(&name).filter(|(_, entry)| entry.is_live());
+            let own = own.and_then(|(_, entry)| entry.loan());
             own.into_iter().for_each(|loan| terms.used -= &loan.size);
-            (terms, state.index.offers.dealings(borrower.offer).answer)
+            (terms, state.index.offers.dealings(borrower.offer).is_refused_by(&borrower.tenant))
         };
-        if terms.ends_in_ms.is_some() || answer.phase == OfferPhase::Refused {
+        if terms.ends_in_ms.is_some() || is_refused {
             return Err(NodeError::NoRoom("the offer takes no new VMs".into()));
         }
         let mut spec = offer.admit(&terms, name, order)?;

@@ -18,6 +18,8 @@ use crate::error::{NodeError, Result};
 /// The reasons whose message is a provider's own. Others may name a host.
 const TELLABLE: [&str; 7] =
     ["starting", "running", "stopping", "stopped", "shut-down", "failed", "invalid"];
+/// Each one's answer is kept for as long as the offer.
+const MAX_TENANTS: usize = 64;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Borrower {
@@ -68,28 +70,30 @@ impl Node {
         Ok(self.bundle(uid).await?.iter().any(|record| record.kind == Marks::KIND))
     }
 
-    /// Notes the borrower's answer, if it gives one.
-    pub async fn state_terms(
-        self: &Arc<Self>,
-        offer: Uid,
-        answer: Option<Answer>,
-    ) -> Result<Terms> {
+    pub async fn state_terms(self: &Arc<Self>, offer: Uid) -> Result<Terms> {
         let spec = self.open_offer(offer).await?;
-        let known = self.state.lock().index.offers.dealings(offer).answer;
-        if let Some(answer) = answer.filter(|answer| *answer != known) {
-            let mut write = Write::of([self.word(offer, Said::Answer(answer))]);
-            if answer.phase != known.phase {
-                let (phase, subject) =
-                    (answer.phase, Subject::of(OfferSpec::KIND, &spec.name, offer));
-                write.events.push(self.event(
-                    subject,
-                    "answered",
-                    format!("the borrower says: {phase}"),
-                ));
-            }
-            self.replicate(&spec.name, write).await?;
-        }
         Ok(self.terms(&self.state.lock(), offer, &spec))
+    }
+
+    pub async fn note_answer(self: &Arc<Self>, borrower: Borrower, answer: Answer) -> Result<()> {
+        let Borrower { offer, tenant } = borrower;
+        let spec = self.open_offer(offer).await?;
+        let answers = self.state.lock().index.offers.dealings(offer).answers;
+        let known = answers.get(&tenant).copied();
+        if known.unwrap_or_default() == answer {
+            return Ok(());
+        } else if known.is_none() && answers.len() >= MAX_TENANTS {
+            return Err(NodeError::Conflict(format!(
+                "the offer has been imported {MAX_TENANTS} times; ask the lender for another"
+            )));
+        }
+        let mut write = Write::of([self.word(offer, Said::Answer { tenant, answer })]);
+        if answer.phase != known.unwrap_or_default().phase {
+            let subject = Subject::of(OfferSpec::KIND, &spec.name, offer);
+            let message = format!("the borrower says: {}", answer.phase);
+            write.events.push(self.event(subject, "answered", message));
+        }
+        self.replicate(&spec.name, write).await.map(drop)
     }
 
     /// An agent that may have missed a VM must not say that it is absent.
@@ -210,6 +214,7 @@ fn lent(borrower: &Borrower, vm: &Vm, records: &[Record]) -> Option<Lent> {
         id: loan.id.clone(),
         phase,
         message,
+        host_lost: status.reason == "host-lost",
         ip: status.ip.clone(),
         // A path would tell of the host.
         image_fqn: status.image_fqn.clone().filter(|image| OfferSpec::is_public(image)),

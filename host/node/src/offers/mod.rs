@@ -90,7 +90,9 @@ impl Node {
                 .hosts()
                 .get(name)
                 .is_none_or(|one| !one.host.is_borrowed() || one.host.offer.is_some());
-        if spec.is_borrowed() && old.is_none() && is_taken {
+        // A deleted offer drains for as long as its name leads to it.
+        let is_draining = index.fleet.hosts().get(name).is_some_and(|one| one.host.offer.is_some());
+        if old.is_none() && if spec.is_borrowed() { is_taken } else { is_draining } {
             return Err(Invalid::at(
                 ["name"],
                 format!("a host is named {name}; choose another name"),
@@ -135,7 +137,13 @@ impl Node {
         if dealings.notice.is_some() || is_deleted {
             return Err(NodeError::Conflict(format!("{name} has ended; ask for another offer")));
         }
-        let prices = dealings.terms.map(|terms| terms.prices.clone());
+        // Its VMs have been given up here, and only a refusal that stands makes the lender remove them.
+        if offer.status.deadline.is_some_and(|deadline| deadline <= self.now()) {
+            return Err(NodeError::Conflict(format!(
+                "the deadline of {name} has passed; delete it, and import its ticket again"
+            )));
+        }
+        let prices = dealings.terms.map(|terms| terms.prices.clone()).unwrap_or_default();
         let record = self.word(offer.uid, Said::Verdict(Verdict::Accepted { prices }));
         self.settle(offer, record, "accepted", "accepted".into()).await
     }

@@ -46,9 +46,7 @@ pub(super) fn answer(index: &Index, uid: Uid, spec: &OfferSpec) -> Answer {
         (Some(Verdict::Refused { .. }), ..) => OfferPhase::Refused,
         (_, None, _) => OfferPhase::Pending,
         (_, _, Some(Accept::Auto)) => OfferPhase::Accepted,
-        (Some(Verdict::Accepted { prices }), Some(terms), _)
-            if !prices.as_ref().is_some_and(|agreed| terms.is_dearer_than(agreed)) =>
-        {
+        (Some(Verdict::Accepted { prices }), Some(terms), _) if !terms.is_dearer_than(&prices) => {
             OfferPhase::Accepted
         }
         _ => OfferPhase::ManualActionRequired,
@@ -85,7 +83,7 @@ impl Node {
             terms.used = load.used;
             (Role::Borrower, answer, terms, load.vms as usize)
         } else {
-            let (mut answer, vms) = (dealings.answer, index.loans(uid).count());
+            let (mut answer, vms) = (dealings.answer(), index.loans(uid).count());
             if ending.is_some() {
                 answer.link = if vms > 0 { Link::Deleting } else { Link::None };
             }

@@ -13,9 +13,10 @@ use crate::node::State;
 impl Node {
     pub(super) fn terms(&self, state: &State, uid: Uid, spec: &OfferSpec) -> Terms {
         let (index, vm) = (&state.index, spec.template(spec.name.clone()));
-        let is_lent = |Fronted { host, .. }: &&Fronted| {
+        let is_lent = |Fronted { agent, host }: &&Fronted| {
             let has = |(key, value)| host.settings.labels.get(key) == Some(value);
             !host.is_borrowed()
+                && !state.is_lost(*agent)
                 && spec.requires.iter().all(has)
                 && host.serving(&vm).next().is_some()
         };
@@ -39,8 +40,9 @@ impl Node {
         let largest = rooms.filter(|room| room.cpu > 0 && room.memory_mib > 0).max();
         let simulated = !lent.is_empty() && providers().all(|provider| provider.simulated);
         let cached = hosts().flat_map(|host| &host.images);
-        let cached: BTreeSet<_> =
-            cached.filter(|one| simulated || OfferSpec::is_public(one)).collect();
+        let named = spec.images.iter().filter(|image| !image.ends_with('*'));
+        let images: BTreeSet<_> =
+            named.chain(cached.filter(|image| spec.lends(image, simulated))).collect();
         let classes = hosts().flat_map(|host| &host.settings.storage_classes);
         let classes: BTreeSet<_> = classes.map(|class| class.name.clone()).collect();
         let left = ending(index, uid).map(|ending| ending.deadline.since(self.now()));
@@ -51,7 +53,7 @@ impl Node {
             largest,
             labels: spec.labels.clone(),
             prices: spec.prices.clone(),
-            images: or_else(&spec.images, cached.into_iter().cloned()),
+            images: images.into_iter().cloned().collect(),
             // Each host has a default of its own.
             storage_classes: or_else(
                 &spec.storage_classes,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use shoal_cluster::kinds::{Deletion, Notice};
 use shoal_cluster::{Marks, Record, Write};
 use shoal_model::object::Spec;
-use shoal_model::offer::{Answer, Link, OfferPhase, OfferSpec};
+use shoal_model::offer::{Link, OfferSpec};
 use shoal_model::{Subject, Uid};
 
 use super::standing::{answer, ending};
@@ -36,30 +36,34 @@ impl Node {
     /// Returns when to look again.
     async fn watch_offer(self: &Arc<Self>, uid: Uid) -> Result<Duration> {
         let (now, is_steward) = (self.now(), self.steward(uid) == Some(self.me));
-        let (declared, ending, is_deleted, answer, has_vms) = {
+        let (declared, ending, is_deleted, answer, dealings, has_vms, is_abandoned) = {
             let index = &self.state.lock().index;
-            let declared = index.offers.shelf.get(uid).cloned();
+            let (declared, dealings) =
+                (index.offers.shelf.get(uid).cloned(), index.offers.dealings(uid));
             let answer = match &declared {
                 Some(one) if one.spec.is_borrowed() => answer(index, uid, &one.spec),
-                _ => index.offers.dealings(uid).answer,
+                _ => dealings.answer(),
             };
-            let has_vms = index.loans(uid).any(|(_, entry, _)| entry.is_live());
+            let live = || index.loans(uid).filter(|(_, entry, _)| entry.is_live());
+            let has_vms = live().next().is_some();
+            let is_abandoned = live().any(|(.., loan)| dealings.is_left_by(&loan.tenant));
             (
                 declared,
                 ending(index, uid),
                 index.offers.shelf.deleted_at(uid).is_some(),
                 answer,
+                dealings,
                 has_vms,
+                is_abandoned,
             )
         };
         let Some(declared) = declared else {
             if is_steward && has_vms && self.is_marked(uid).await? {
-                self.reclaim(uid, "its offer was deleted").await?;
+                self.reclaim(uid, "its offer was deleted", |_| true).await?;
             }
             return Ok(QUIET_GAP);
         };
-        let (spec, is_abandoned) =
-            (&declared.spec, answer == Answer { phase: OfferPhase::Refused, link: Link::None });
+        let spec = &declared.spec;
         let expiry =
             spec.ttl.map(|ttl| declared.created_at.plus(ttl.0)).filter(|_| ending.is_none());
         let is_over = |after| ending.is_some_and(|ending| ending.deadline.plus(after) <= now);
@@ -68,9 +72,12 @@ impl Node {
         } else if is_deleted && (is_empty || (spec.is_borrowed() && is_over(FRONT_PATIENCE))) {
             self.publish(Write::of([Marks::of(uid)])).await?;
         } else if has_vms && is_over(Duration::ZERO) {
-            self.reclaim(uid, "its offer's deadline has passed").await?;
-        } else if has_vms && is_abandoned {
-            self.reclaim(uid, "its borrower has left the offer").await?;
+            self.reclaim(uid, "its offer's deadline has passed", |_| true).await?;
+        } else if is_abandoned {
+            self.reclaim(uid, "its borrower has left the offer", |tenant| {
+                dealings.is_left_by(tenant)
+            })
+            .await?;
         } else if expiry.is_some_and(|expiry| expiry <= now) {
             let notice = Notice { at: now, deadline: now.plus(spec.grace()) };
             let message = format!("its ttl is up; its VMs have until {}", notice.deadline);
@@ -83,11 +90,17 @@ impl Node {
         Ok(if is_ending { GAP } else { until_expiry.clamp(GAP, QUIET_GAP) })
     }
 
-    /// Deletes the VMs that a borrower has left on an offer.
-    async fn reclaim(self: &Arc<Self>, offer: Uid, cause: &str) -> Result<()> {
+    /// Deletes the VMs that some tenants have left on an offer.
+    async fn reclaim(
+        self: &Arc<Self>,
+        offer: Uid,
+        cause: &str,
+        of: impl Fn(&str) -> bool,
+    ) -> Result<()> {
         let left: Vec<_> = {
             let index = &self.state.lock().index;
-            let live = index.loans(offer).filter(|(_, entry, _)| entry.is_live());
+            let live =
+                index.loans(offer).filter(|(_, entry, loan)| entry.is_live() && of(&loan.tenant));
             live.filter_map(|(uid, entry, _)| Some((uid, entry.head.as_ref()?.name.clone())))
                 .collect()
         };

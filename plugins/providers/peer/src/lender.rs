@@ -48,13 +48,13 @@ impl Call {
         Self { method, path: path.into(), query: None, body: None, budget: BUDGET }
     }
 
-    /// On the VMs of this host of this cluster.
+    /// In the name of this host of this cluster.
     pub(crate) fn of_host(method: &'static str, rest: &str) -> Self {
-        Self::new(method, &format!("/{}:{}/vms{rest}", context::cluster_id(), context::host_name()))
+        Self::new(method, &format!("/{}:{}{rest}", context::cluster_id(), context::host_name()))
     }
 
     pub(crate) fn on(vm: &Vm, method: &'static str, rest: &str) -> Self {
-        Self::of_host(method, &format!("/{}{rest}", vm.uid))
+        Self::of_host(method, &format!("/vms/{}{rest}", vm.uid))
     }
 
     pub(crate) fn query(self, name: &'static str, value: Option<String>) -> Self {

@@ -93,7 +93,7 @@ impl Provider for Peer {
     }
 
     fn list(&self) -> Result<Vec<Owned>> {
-        let Listing { items } = self.send(Call::of_host("GET", ""))?.read()?;
+        let Listing { items } = self.send(Call::of_host("GET", "/vms"))?.read()?;
         let owned = |Listed { id, mut size }| {
             let mut take = |resource| size.remove(resource).unwrap_or(0);
             let owned = Owned::new(id, take("cpu"), take("memory_mib"));
@@ -105,7 +105,7 @@ impl Provider for Peer {
 
 impl Offer for Peer {
     fn exchange(&self, answer: &Value) -> Result<Value> {
-        match self.send(Call::new("PUT", "").body(answer.clone()))? {
+        match self.send(Call::of_host("PUT", "").body(answer.clone()))? {
             Reply::Gone(why) => Err(Error::Failed(why)),
             reply => reply.read(),
         }

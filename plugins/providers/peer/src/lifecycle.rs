@@ -36,14 +36,27 @@ pub(crate) struct Lent {
     pub(crate) phase: Phase,
     pub(crate) has_route: bool,
     message: String,
+    #[serde(default)]
+    host_lost: bool,
     ip: Option<String>,
     image_fqn: Option<String>,
     boot: u32,
     power: String,
 }
 
+#[derive(Deserialize)]
+struct Fate {
+    on_host_lost: Option<String>,
+    #[serde(default)]
+    at_most_once: bool,
+}
+
 impl Lent {
     fn report(self, vm: &Vm) -> Result<Report> {
+        let Fate { on_host_lost, at_most_once } = vm.spec()?;
+        if self.host_lost && on_host_lost.as_deref() == Some("replace") && !at_most_once {
+            return Ok(Report::new(State::Failed, "the lender has lost its host"));
+        }
         let (state, again) = match self.phase {
             Phase::Pending if !vm.has_run => return Err(Error::NoRoom(self.message)),
             Phase::Pending | Phase::Unknown => return Err(Error::TryAgain(self.message)),

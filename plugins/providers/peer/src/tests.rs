@@ -90,6 +90,18 @@ fn a_vm_that_shut_down_boots_again_only_for_a_new_boot() {
 }
 
 #[test]
+fn only_a_vm_that_may_be_replaced_fails_when_the_lender_loses_its_host() {
+    let (agent, peer, mut db) = set_up();
+    let lost = lent("unknown", 0, "running").replacen('{', "{\"host_lost\":true,", 1);
+    agent.http("GET", "https://*", 200, lost);
+    let web = || vm("web").field("on_host_lost", "replace");
+    assert_eq!(state(&agent, &peer, &mut web().build(), Goal::Running), Ok(State::Failed));
+    for vm in [&mut db, &mut web().field("at_most_once", true).build()] {
+        assert!(matches!(state(&agent, &peer, vm, Goal::Running), Err(Error::TryAgain(_))));
+    }
+}
+
+#[test]
 fn an_offer_that_is_gone_fails_the_exchange_and_frees_its_vms() {
     let (agent, peer, mut db) = set_up();
     db.has_run = true;
