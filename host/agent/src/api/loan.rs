@@ -58,7 +58,7 @@ pub(super) fn routes() -> Vec<Route> {
     let one = |method: &str, rest: &str| format!("{method} loan/{{tenant}}/vms/{{id}}{rest}");
     vec![
         route(Loan, "GET loan", terms, "An offer's terms").returns::<Terms>(),
-        route(Loan, "PUT loan", exchange, "Gives the borrower's answer")
+        route(Loan, "PUT loan/{tenant}", exchange, "Gives the borrower's answer")
             .takes::<Answer>()
             .returns::<Terms>(),
         route(Loan, "GET loan/{tenant}/vms", list, "Lists lent VMs").returns::<Value>(),
@@ -122,16 +122,13 @@ impl Place {
 }
 
 async fn terms(State(agent): App, Extension(Offer(offer)): Extension<Offer>) -> Reply<Json<Terms>> {
-    Ok(Json(agent.node.state_terms(offer, None).await?))
+    Ok(Json(agent.node.state_terms(offer).await?))
 }
 
-async fn exchange(
-    State(agent): App,
-    Extension(Offer(offer)): Extension<Offer>,
-    body: Body,
-) -> Reply<Json<Terms>> {
-    let answer = typed(json(body, BODY_BYTES).await?)?;
-    Ok(Json(agent.node.state_terms(offer, Some(answer)).await?))
+async fn exchange(State(agent): App, place: Place, body: Body) -> Reply<Json<Terms>> {
+    let (offer, answer) = (place.borrower.offer, typed(json(body, BODY_BYTES).await?)?);
+    agent.node.note_answer(place.borrower, answer).await?;
+    Ok(Json(agent.node.state_terms(offer).await?))
 }
 
 async fn list(State(agent): App, place: Place, _: Params<NoParams>) -> Reply<Json<Value>> {
