@@ -18,6 +18,10 @@ default:
 build:
     cargo build --release --locked --bin shoal
 
+# Make a tarball and a .deb, with their checksums, in target/package
+package: build
+    @scripts/package target/release/shoal target/package
+
 # Run the main job on three local agents with real guests
 demo: build guest
     @scripts/demo "$PWD/target/release/shoal"
@@ -47,17 +51,19 @@ replay seed:
 chaos seconds="600":
     SHOAL_CHAOS_SECONDS={{ quote(seconds) }} scripts/in-scratch cargo test --release --locked --test e2e -- chaos:: --nocapture
 
-# Check formatting, and run clippy, shellcheck, ruff, mypy and go vet
+# Check formatting, and run clippy (for macOS too), shellcheck, actionlint, ruff, mypy and go vet
 lint:
     cargo fmt --all --check
     cd plugins && cargo fmt --all --check
-    shellcheck x .ci/run scripts/* tests/guest/* tests/stand-ins/sshd/install tests/openstack-lab/openstack-lab
+    shellcheck x .ci/run scripts/* packaging/* tests/guest/* tests/stand-ins/sshd/install tests/openstack-lab/openstack-lab
+    actionlint .github/workflows/*.yml
     cd tests/stand-ins/flintlock && go vet ./...
     scripts/lint-python
     scripts/lint-go cargo run --release --locked --quiet --example go_policy --
     cd plugins && cargo clippy --release --locked --workspace --all-targets -- -D warnings
     cargo clippy --release --locked --all-targets -- -D warnings
     cargo clippy --release --locked --package shoal-sim --all-targets -- -D warnings
+    scripts/lint-macos
 
 # Measure the memory and CPU of idle agents
 idle: build

@@ -75,6 +75,9 @@ esac
 case "$(uname) $(id -u) $* " in "Linux 0 "*test\ * | "Linux 0 "*e2e\ * | "Linux 0 "*chaos\ *)
   (need nft nftables nftables && need ip iproute2 iproute2) || true ;;
 esac
+case "$(uname) $* " in Linux*\ test\ * | Linux*\ e2e\ *)
+  (need systemd-analyze systemd systemd) || true ;;
+esac
 case " $* " in *" test "* | *" lint "*)
   need shellcheck shellcheck shellcheck
   { cargo clippy --version && cargo fmt --version; } >/dev/null 2>&1 ||
@@ -88,6 +91,13 @@ case " $* " in *" test "* | *" lint "* | *" e2e "* | *" fmt "*)
   need_language python python=3.12 ||
     fail "Python 3.10 or later is needed, with venv; install the package python3-venv, or micromamba"
   need_language go 'go-nocgo>=1.25' || fail "Go 1.25 or later is needed; install it, or install micromamba" ;;
+esac
+case " $* " in *" test "* | *" lint "*)
+  if ! have actionlint; then
+    say "installing actionlint into $SHOAL_CACHE"
+    { conda "$SHOAL_CACHE/actionlint" actionlint=1.7.12 && ln -sf "$SHOAL_CACHE/actionlint/bin/actionlint" "$SHOAL_CACHE/bin"; } ||
+      GOBIN="$SHOAL_CACHE/bin" go install github.com/rhysd/actionlint/cmd/actionlint@v1.7.12 || fail "cannot install actionlint"
+  fi ;;
 esac
 
 # Checkouts share the cached build, and cargo would take another's newer output for this one's.

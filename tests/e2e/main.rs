@@ -5,6 +5,7 @@ mod access;
 mod api;
 mod chaos;
 mod commands;
+mod deploying;
 mod directories;
 mod faults;
 mod fleets;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 use shoal_model::document::decode;
 use shoal_model::{Digest, Name};
-use shoal_os::files::{create_private_dir, try_lock, write_durably};
+use shoal_os::files::{create_private_dir, is_locked, try_lock, write_durably};
 
 use crate::config::Settings;
 
@@ -20,6 +20,7 @@ pub(crate) const JOINING_KEY: &str = "joining.key";
 pub(crate) const HALTED: &str = "halted";
 /// A digest of the identity of the machine that it runs on.
 const MACHINE: &str = "machine";
+const LOCK: &str = "lock";
 /// The name under which it joined.
 pub(crate) const NAME: &str = "name";
 pub(crate) const ADMIN_TOKEN: &str = "admin.token";
@@ -52,6 +53,10 @@ impl Dir {
 
     pub fn is_member(&self) -> bool {
         self.join(DATABASE).is_file()
+    }
+
+    pub fn has_running_agent(&self) -> bool {
+        is_locked(&self.join(LOCK)).unwrap_or(false)
     }
 
     /// Whether it finished joining once, whatever has become of its database.
@@ -143,7 +148,7 @@ impl Dir {
 
     /// Keeps other agents out until the file is dropped.
     pub(crate) fn lock(&self) -> Result<File> {
-        let lock = create_private_dir(&self.0).and_then(|()| try_lock(&self.join("lock")));
+        let lock = create_private_dir(&self.0).and_then(|()| try_lock(&self.join(LOCK)));
         let lock = lock.with_context(|| {
             format!("cannot write to {}; choose another with --dir", self.0.display())
         })?;

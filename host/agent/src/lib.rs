@@ -1,11 +1,13 @@
 //! The agent: a node with real links, storage and plugins, and the HTTP API in front of it.
 
 mod api;
+mod certificate;
 mod chunk;
 mod client;
 mod config;
 mod console;
 mod dir;
+mod doctor;
 mod invitation;
 mod link;
 mod offers;
@@ -21,6 +23,7 @@ mod store;
 pub use client::{Client, SendError};
 pub use config::{Choices, provider_from, provider_section};
 pub use dir::{Dir, read_secret};
+pub use doctor::examine;
 pub use offers::{Installation, Ticket};
 pub use plugins::Builtin;
 pub use run::{Release, run};

@@ -1,9 +1,10 @@
 //! The cluster's certificate authority, and the TLS settings made from it.
 //!
 //! Every member has the CA's key, so any can let a host in, and each signs its own certificate
-//! when it starts. A certificate alone makes no peer: its key must be on the member list too.
+//! and renews it. A certificate alone makes no peer: its key must be on the member list too.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use rcgen::{
@@ -30,10 +31,11 @@ const CERTIFICATE_LIFE: Duration = Duration::days(790);
 /// For hosts whose clocks are behind.
 const BACKDATING: Duration = Duration::days(30);
 
+#[derive(Clone)]
 pub(crate) struct Authority {
     pub(crate) cert_pem: String,
     pub(crate) key_pem: String,
-    cert: CertificateDer<'static>,
+    pub(crate) cert: CertificateDer<'static>,
 }
 
 /// One agent's TLS settings.
@@ -41,6 +43,9 @@ pub(crate) struct TlsConfigs {
     pub(crate) api: Arc<ServerConfig>,
     pub(crate) peer_server: Arc<ServerConfig>,
     pub(crate) peer_client: Arc<ClientConfig>,
+    /// Knows members as a peer does, but calls their API.
+    pub(crate) api_client: Arc<ClientConfig>,
+    pub(crate) expires_at: SystemTime,
 }
 
 pub(crate) fn client_builder() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>> {
@@ -149,6 +154,8 @@ impl Authority {
         let mut peer_server = peer_server.with_single_cert(chain.clone(), key())?;
         peer_server.alpn_protocols = vec![PEER_PROTOCOL.into()];
         peer_server.send_tls13_tickets = 0;
+        let api_client =
+            client_builder()?.with_root_certificates(roots.clone()).with_no_client_auth();
         let mut peer_client =
             client_builder()?.with_root_certificates(roots).with_client_auth_cert(chain, key())?;
         peer_client.alpn_protocols = vec![PEER_PROTOCOL.into()];
@@ -156,6 +163,8 @@ impl Authority {
             api: api.into(),
             peer_server: peer_server.into(),
             peer_client: peer_client.into(),
+            api_client: api_client.into(),
+            expires_at: params.not_after.into(),
         })
     }
 }

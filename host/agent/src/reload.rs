@@ -46,6 +46,12 @@ impl Agent {
         Ok(Reloaded { agent: self.node.name().clone(), changes })
     }
 
+    /// What a reload would change.
+    pub(crate) async fn pending_changes(&self) -> anyhow::Result<Vec<Change>> {
+        let new = self.read_hosts().await?;
+        Ok(changes(&self.hosts.lock(), &new))
+    }
+
     async fn read_hosts(&self) -> anyhow::Result<Hosts> {
         let settings = Settings::load(&self.dir)?;
         settings.check_plugins(&self.dir, self.release.builtins)?;

@@ -14,6 +14,7 @@ use shoal_runtime::Runtime;
 use tokio::net::TcpListener;
 use tokio::sync::{Mutex, Semaphore};
 
+use crate::certificate::Certificate;
 use crate::config::{Identity, Settings};
 use crate::dir::{DATABASE, HALTED, JOINING_KEY, KEY, LOCAL_TOKEN};
 use crate::link::Links;
@@ -48,6 +49,7 @@ pub(crate) struct Agent {
     pub(crate) sessions: Arc<Semaphore>,
     pub(crate) guest_key_root: Digest,
     pub(crate) authority: Authority,
+    pub(crate) certificate: Arc<Certificate>,
     pub(crate) local_token: Digest,
     pub(crate) release: Release,
 }
@@ -95,7 +97,7 @@ pub async fn run(dir: &Dir, release: Release) -> Result<Infallible> {
     if dir.read(JOINING_KEY).ok() == Some(dir.read(KEY)?) {
         std::fs::remove_file(dir.join(JOINING_KEY))?;
     }
-    let tls = authority.configure(&key, settings.reachable_as())?;
+    let certificate = Arc::new(Certificate::new(&authority, &key, settings.reachable_as())?);
     let database = match Database::open(&dir.join(DATABASE)) {
         Err(StoreError::Damaged(cause)) => return Err(explain_halt(dir, Halt::Damaged(cause))),
         outcome => outcome.with_context(|| format!("cannot open {path}/{DATABASE}"))?,
@@ -113,7 +115,7 @@ pub async fn run(dir: &Dir, release: Release) -> Result<Infallible> {
     };
     let local_url = settings.local_url();
     let guest_key_root = Digest::of_parts(&[b"guest keys", &key.serialize_der()]);
-    let links = Arc::new(Links::new(tls.peer_client.clone()));
+    let links = Arc::new(Links::new(certificate.clone()));
     let store = Arc::new(ThreadStore::start(database)?);
     let world = World {
         clock: Arc::new(SystemClock),
@@ -137,6 +139,7 @@ pub async fn run(dir: &Dir, release: Release) -> Result<Infallible> {
         sessions: Arc::new(Semaphore::new(SESSIONS)),
         guest_key_root,
         authority,
+        certificate,
         local_token,
         release,
     });
@@ -162,7 +165,7 @@ pub async fn run(dir: &Dir, release: Release) -> Result<Infallible> {
         biased;
         cause = agent.node.halted() => Err(explain_halt(dir, cause)),
         outcome = start => outcome,
-        never = server::serve(listener, tls, agent.clone()) => Ok(never),
+        never = server::serve(listener, agent.clone()) => Ok(never),
     }
 }
 

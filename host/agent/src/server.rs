@@ -28,8 +28,8 @@ const API_CONNECTIONS: usize = 2048;
 const REFUSAL_TIME: Duration = Duration::from_secs(3);
 const TLS_HANDSHAKE_BYTE: u8 = 0x16;
 
-pub(crate) async fn serve(listener: TcpListener, tls: TlsConfigs, agent: Arc<Agent>) -> Infallible {
-    let (tls, router) = (Arc::new(tls), api::router(agent.clone()));
+pub(crate) async fn serve(listener: TcpListener, agent: Arc<Agent>) -> Infallible {
+    let router = api::router(agent.clone());
     let clients = Arc::new(Semaphore::new(API_CONNECTIONS));
     loop {
         let (socket, _) = match listener.accept().await {
@@ -42,7 +42,7 @@ pub(crate) async fn serve(listener: TcpListener, tls: TlsConfigs, agent: Arc<Age
             }
         };
         let (tls, agent, router, clients) =
-            (tls.clone(), agent.clone(), router.clone(), clients.clone());
+            (agent.certificate.current(), agent.clone(), router.clone(), clients.clone());
         tokio::spawn(async move {
             let Ok(Ok(stream)) = timeout(HANDSHAKE_TIME, handshake(socket, &tls)).await else {
                 return;

@@ -1,6 +1,7 @@
 //! What shoal talks about: VMs, hosts, quantities, and the files that describe them. No I/O.
 
 pub mod api;
+pub mod checkup;
 mod closure;
 pub mod decision;
 pub mod derived;

@@ -35,6 +35,7 @@ pub use join::{JoinRequest, Welcome, founding_records};
 pub use node::{Node, Stored};
 pub use objects::{Declare, Kind};
 pub use offers::Borrower;
+pub use peers::{DialBack, Echo};
 pub use plugins::Push;
 pub use vms::{Create, Outcome};
 pub use world::{

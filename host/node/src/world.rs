@@ -98,6 +98,10 @@ pub trait Network: Send + Sync {
     fn is_linked(&self, peer: MemberId) -> bool;
     /// Closes any link. It must not call the node before it returns.
     fn hang_up(&self, peer: MemberId);
+    /// Whether a new connection would reach the peer. It makes no link, and keeps its own time.
+    async fn knock(&self, _at: &Contact) -> Result<(), Silence> {
+        Err(Silence("this network cannot be tested".into()))
+    }
 }
 
 pub type StoreJob = Box<dyn FnOnce(&mut Database) + Send>;

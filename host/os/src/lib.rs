@@ -5,3 +5,4 @@ pub mod machine;
 pub mod process;
 pub mod sockets;
 pub mod terminal;
+pub mod users;

@@ -25,6 +25,12 @@ pub fn disk_mib(path: &Path) -> io::Result<u64> {
     Ok(stats.f_blocks.saturating_mul(stats.f_frsize) >> 20)
 }
 
+/// What this user may still write to the file system that holds `path`.
+pub fn free_disk_mib(path: &Path) -> io::Result<u64> {
+    let stats = rustix::fs::statvfs(path)?;
+    Ok(stats.f_bavail.saturating_mul(stats.f_frsize) >> 20)
+}
+
 /// This machine's addresses, the likeliest to be reachable from other hosts first.
 pub fn addresses() -> Vec<IpAddr> {
     const VIRTUAL: [&str; 6] = ["docker", "br-", "virbr", "veth", "bridge", "vmnet"];

@@ -39,6 +39,7 @@ const CAPABILITIES: &[&str] = &[
     "policy-shadow",
     "plugins",
     "reload",
+    "doctor",
     "sessions",
     "power",
     "pulls",

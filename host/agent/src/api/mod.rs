@@ -1,6 +1,7 @@
 //! The HTTP API. Any agent answers any call.
 
 mod cluster;
+mod doctor;
 mod drain;
 mod events;
 mod extract;
@@ -83,6 +84,7 @@ pub(crate) fn router(agent: Arc<Agent>) -> Router {
         .route("/plugins", get(plugins::list).post(plugins::create))
         .route("/plugins/{name}", get(plugins::get).put(plugins::replace).delete(plugins::delete))
         .route("/reload", post(plugins::reload))
+        .route("/doctor", get(doctor::get))
         .method_not_allowed_fallback(wrong_method)
         .layer(limit(CONCURRENT_REQUESTS))
         .layer(from_fn_with_state(agent.clone(), authenticate));

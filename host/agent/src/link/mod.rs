@@ -1,5 +1,6 @@
 //! This agent's links to its peers. One serves both sides, whichever dialled.
 
+mod knock;
 mod lane;
 mod mux;
 mod relay;
@@ -10,7 +11,6 @@ use std::time::Instant;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use shoal_model::{Digest, MemberId};
 use shoal_node::{Contact, Network, Silence};
@@ -19,8 +19,10 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use yamux::Mode;
 
+use crate::certificate::Certificate;
 use crate::pki::{MEMBER_NAME, digest_of_peer};
 use crate::run::Agent;
+pub(crate) use knock::{Knock, knock};
 use mux::Link;
 pub(crate) use mux::Stream;
 pub(crate) use relay::open;
@@ -29,7 +31,7 @@ pub(crate) use relay::open;
 const LINKS_PER_PEER: usize = 3;
 
 pub(crate) struct Links {
-    tls: TlsConnector,
+    certificate: Arc<Certificate>,
     agent: OnceLock<Weak<Agent>>,
     peers: Mutex<HashMap<MemberId, Peer>>,
 }
@@ -42,8 +44,8 @@ struct Peer {
 }
 
 impl Links {
-    pub(crate) fn new(tls: Arc<ClientConfig>) -> Self {
-        Self { tls: tls.into(), agent: OnceLock::new(), peers: Mutex::default() }
+    pub(crate) fn new(certificate: Arc<Certificate>) -> Self {
+        Self { certificate, agent: OnceLock::new(), peers: Mutex::default() }
     }
 
     pub(crate) fn deliver_to(&self, agent: &Arc<Agent>) {
@@ -113,7 +115,8 @@ impl Links {
     async fn dial(&self, to: &Contact, address: &str) -> anyhow::Result<Arc<Link>> {
         let socket = TcpStream::connect(address).await?;
         socket.set_nodelay(true)?;
-        let stream = self.tls.connect(ServerName::try_from(MEMBER_NAME)?, socket).await?;
+        let tls = TlsConnector::from(self.certificate.current().peer_client.clone());
+        let stream = tls.connect(ServerName::try_from(MEMBER_NAME)?, socket).await?;
         anyhow::ensure!(
             digest_of_peer(stream.get_ref().1) == Some(to.key),
             "another agent answers there"
@@ -140,6 +143,10 @@ impl Network for Links {
     fn hang_up(&self, peer: MemberId) {
         let peers = self.peers.lock();
         peers.get(&peer).iter().flat_map(|peer| &peer.links).for_each(|link| link.close());
+    }
+
+    async fn knock(&self, at: &Contact) -> Result<(), Silence> {
+        knock(&self.certificate.current(), at).await.map(drop)
     }
 
     /// Never dials: the node's probes do that for a peer with no link.

@@ -10,7 +10,7 @@ use shoal_model::plugin::Kind;
 use shoal_runtime::Runtime;
 
 pub(crate) use guests::script_key;
-pub(crate) use providers::{Hosts, WasmProvider};
+pub(crate) use providers::{Code, Hosts, WasmProvider};
 
 /// A plugin that the binary carries. It is loaded, limited and granted like any other.
 #[derive(Debug)]

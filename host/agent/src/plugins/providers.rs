@@ -198,21 +198,36 @@ impl Agent {
             cluster_id: self.authority.cluster_id(),
             node: Arc::downgrade(&self.node),
         };
-        let name = &provider.config.plugin;
-        let (code, label) = match source {
+        let (code, label) = match source.read(self.loader.builtins, &provider.config.plugin) {
+            Code::AtHand(code, label) => (code, label),
             // Peers may have to send it, and they are not in sight yet.
-            Source::Stored(digest) => return WasmProvider { digest: Some(digest), ..provider },
-            Source::Builtin => {
-                let builtin = Builtin::find(self.loader.builtins, Kind::Provider, name);
-                (builtin.map(|builtin| builtin.code.to_vec()), name.to_string())
-            }
-            Source::File(path) => {
-                let label = path.display().to_string();
-                (read_plugin(&path).map_err(|error| format!("cannot read {label}: {error}")), label)
-            }
+            Code::Stored(digest) => return WasmProvider { digest: Some(digest), ..provider },
         };
         provider.digest = code.as_ref().ok().map(Digest::of);
         let plugin = async { provider.load(&code?, &label).await }.await;
         WasmProvider { plugin: plugin.into(), ..provider }
+    }
+}
+
+pub(crate) enum Code {
+    /// The code or why it cannot be read, and what to call it.
+    AtHand(Result<Vec<u8>, String>, String),
+    Stored(Digest),
+}
+
+impl Source {
+    pub(crate) fn read(&self, builtins: &[Builtin], plugin: &Name) -> Code {
+        match self {
+            Self::Stored(digest) => Code::Stored(*digest),
+            Self::Builtin => {
+                let builtin = Builtin::find(builtins, Kind::Provider, plugin);
+                Code::AtHand(builtin.map(|builtin| builtin.code.to_vec()), plugin.to_string())
+            }
+            Self::File(path) => {
+                let label = path.display().to_string();
+                let unread = |error| format!("cannot read {label}: {error}");
+                Code::AtHand(read_plugin(path).map_err(unread), label)
+            }
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 mod offers;
 mod plugins;
+mod service;
 mod vms;
 
 use std::ffi::OsString;
@@ -16,6 +17,7 @@ pub(crate) use offers::{Addresses, Import, NewOffer, OfferCommand, Parting};
 pub(crate) use plugins::{
     Candidate, Language, PluginCommand, PluginKind, PolicyCommand, Settings, Test,
 };
+pub(crate) use service::{Install, Manager, Place, ServiceCommand};
 pub(crate) use vms::{Ports, Run};
 
 /// A mistake in the command that only shows after parsing. It exits with 2, as clap's own do.
@@ -120,6 +122,11 @@ pub(crate) enum Command {
         #[arg(long)]
         force: bool,
     },
+    /// Have the system run this host's agent, now and at each boot
+    #[command(subcommand)]
+    Service(ServiceCommand),
+    /// Check this host's set-up, peers and providers, and say how to mend each fault
+    Doctor,
     /// Run a throwaway cluster on this machine until interrupted
     Dev(Dev),
     /// Create or update the VMs, pools, tasks, images and offers in a manifest
@@ -230,6 +237,9 @@ pub(crate) enum Command {
     Cluster(ClusterCommand),
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a folder
+    #[command(hide = true)]
+    ManPages { folder: PathBuf },
     #[command(name = shoal_runtime::HELPER_COMMAND, hide = true)]
     Helper { args: Vec<OsString> },
 }

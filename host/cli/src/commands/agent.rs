@@ -85,7 +85,8 @@ fn report(global: &Global, dir: &Dir, verb: &str, enrolment: &Enrolment) -> Resu
             .as_ref()
             .map(|path| format!(" --dir {}", path.display()))
             .unwrap_or_default();
-        note(format!("Next, run: shoal agent{flag}"));
+        note(format!("Next, run: shoal service install{flag}"));
+        note(format!("Or, in the foreground: shoal agent{flag}"));
     }
     Ok(())
 }

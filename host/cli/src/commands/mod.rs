@@ -6,12 +6,14 @@ mod change;
 mod cluster;
 mod component;
 mod dev;
+mod doctor;
 mod guest;
 mod image;
 mod offer;
 mod plugin;
 mod policy;
 mod read;
+mod service;
 mod test;
 mod wait;
 
@@ -36,6 +38,8 @@ pub(crate) async fn run(Cli { command, global }: Cli) -> Result<()> {
         }
         Command::Agent { attached } => agent::run(&global, attached).await,
         Command::Reload { force } => agent::reload(global, force).await,
+        Command::Service(command) => service::run(&global, command).await,
+        Command::Doctor => doctor::run(global).await,
         Command::Dev(_) if global.dir.is_some() => {
             Err(Usage("dev keeps its agents in a temporary folder, so it takes no --dir".into())
                 .into())
@@ -79,6 +83,8 @@ pub(crate) async fn run(Cli { command, global }: Cli) -> Result<()> {
             clap_complete::generate(shell, &mut Cli::command(), "shoal", &mut script);
             output::write(&script)
         }
+        Command::ManPages { folder } => clap_mangen::generate_to(Cli::command(), &folder)
+            .with_context(|| format!("cannot write to {}", folder.display())),
         Command::Helper { args } if args == [shoal_guest::SCRIPT_TASK] => {
             Err(Exited(shoal_guest::run_script().await).into())
         }

@@ -1,5 +1,6 @@
 //! Results go to standard output, and everything else to standard error.
 
+pub(crate) mod checkup;
 pub(crate) mod details;
 pub(crate) mod offers;
 pub(crate) mod owners;

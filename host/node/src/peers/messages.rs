@@ -12,6 +12,7 @@ use shoal_model::policy::PolicyChoice;
 use shoal_model::pull::PullProgress;
 use shoal_model::{Digest, Event, MemberId, Name, Rejection, Resources, Timestamp, Uid, VmSpec};
 
+use super::DialBack;
 use crate::offers::{Refusal, Wanted};
 use crate::policy::Tally;
 
@@ -27,6 +28,8 @@ pub(crate) enum Request {
     Hello,
     /// Which start of the agent is this?
     Run,
+    /// Dial me afresh, and say how that went and what time it is.
+    DialBack,
     /// You do not know me, but a member that you know has let me in.
     Introduce {
         records: Vec<Record>,
@@ -122,6 +125,7 @@ pub(crate) enum Response {
     /// The caller is not known to be a member.
     Stranger,
     Run(u64),
+    DialledBack(DialBack),
     Failed(String),
     /// The answer of a relayed call's target.
     Relayed(Box<RawValue>),

@@ -1,6 +1,7 @@
 //! Talking to other agents.
 
 mod canvass;
+mod dial_back;
 mod introduce;
 mod keep;
 mod loss;
@@ -26,6 +27,7 @@ use tokio::time::{sleep, timeout};
 use crate::node::{State, instant};
 use crate::{Contact, Halt, Node, Silence};
 use canvass::Canvassed;
+pub use dial_back::{DialBack, Echo};
 pub(crate) use keep::Taken;
 use loss::{Absence, Footing};
 pub(crate) use messages::{Request, Response, encode};

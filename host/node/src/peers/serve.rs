@@ -72,6 +72,7 @@ impl Node {
             Request::Ping | Request::Hello | Request::Introduce { .. } => Response::Done,
             Request::Relay(envelope) => self.relay(from, envelope).await,
             Request::Run => Response::Run(self.config.seed),
+            Request::DialBack => Response::DialledBack(self.dial_back(from).await),
             Request::Push { records, events } => {
                 self.absorb(records, events).await?;
                 Response::Done

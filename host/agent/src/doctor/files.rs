@@ -1,0 +1,71 @@
+//! `agent.toml`, and the disk that the directory is on.
+
+use std::path::Path;
+
+use anyhow::{Context, ensure};
+use shoal_model::checkup::Check;
+use shoal_os::machine::free_disk_mib;
+use shoal_os::process::find_program;
+
+use crate::config::Settings;
+use crate::{Dir, Release};
+
+pub(super) const CONFIGURATION: &str = "configuration";
+pub(super) const DISK: &str = "disk";
+
+/// Less than this, and the ledger may not take its next large write.
+const TOO_LITTLE_MIB: u64 = 64;
+/// About one guest's disk.
+const LITTLE_MIB: u64 = 2048;
+const PROBE: &str = "doctor.probe";
+
+pub(super) fn configuration(dir: &Dir, release: Release) -> Result<Settings, Box<Check>> {
+    let read = || {
+        let (settings, joined_as) = (Settings::load(dir)?, dir.joined_name()?);
+        settings.check_plugins(dir, release.builtins)?;
+        ensure!(
+            settings.identity.name == joined_as,
+            "`name` must be {joined_as}, under which this agent joined"
+        );
+        for (hook, argv) in &settings.hooks {
+            let program = argv.first().map_or("", String::as_str);
+            find_program(Path::new(program))
+                .with_context(|| format!("the hook {hook} runs {program}, which is no program"))?;
+        }
+        Ok(settings)
+    };
+    read().map_err(|error| Box::new(mistake(dir, error)))
+}
+
+pub(super) fn sound_configuration(dir: &Dir) -> Check {
+    Check::ok(CONFIGURATION, dir.config_path().display())
+}
+
+pub(super) fn mistake(dir: &Dir, error: anyhow::Error) -> Check {
+    let mend = format!("edit {}, then reload or start the agent", dir.config_path().display());
+    Check::fault(CONFIGURATION, error, mend)
+}
+
+pub(super) fn disk(dir: &Dir) -> Check {
+    let path = dir.root().display();
+    let make_room = "free some space there: delete VMs, or images that are no longer used";
+    let free = match free_disk_mib(dir.root()) {
+        Ok(free) => free,
+        Err(error) => {
+            return Check::fault(DISK, format!("{path}: {error}"), "see that its disk is mounted");
+        }
+    };
+    let little = format!("only {free}MiB is free for {path}");
+    if free < TOO_LITTLE_MIB {
+        return Check::fault(DISK, little, make_room);
+    }
+    if let Err(error) = dir.write(PROBE, "\n") {
+        let mend = "see that its disk is mounted for writing, and that the agent's user owns it";
+        return Check::fault(DISK, error, mend);
+    }
+    std::fs::remove_file(dir.join(PROBE)).ok();
+    match free {
+        ..LITTLE_MIB => Check::warning(DISK, little, make_room),
+        _ => Check::ok(DISK, format!("{}GiB is free for {path}", free >> 10)),
+    }
+}

@@ -1,0 +1,154 @@
+//! Checks a host, through its agent or without one. It mends nothing, and touches no VM.
+
+mod clock;
+mod files;
+mod keys;
+mod peers;
+mod providers;
+
+use std::io;
+use std::net::TcpListener;
+
+use shoal_cluster::{Change, Database, Index, StoreError};
+use shoal_model::checkup::{Check, Checkup};
+use shoal_node::Contact;
+use shoal_os::users::User;
+
+use crate::config::Settings;
+use crate::dir::{DATABASE, HALTED, KEY};
+use crate::run::Agent;
+use crate::setup::{read_authority, read_key};
+use crate::{Dir, Release};
+
+const AGENT: &str = "agent";
+const RESTART: &str = "restart the agent, which stops no VM";
+
+impl Agent {
+    pub(crate) async fn examine(&self) -> Checkup {
+        let (name, version) = (self.node.name(), self.release.version);
+        let mut checks = vec![Check::ok(AGENT, format!("{name} is running shoal {version}"))];
+        checks.push(match files::configuration(&self.dir, self.release) {
+            Ok(settings) => self.check_in_force(&settings).await,
+            Err(fault) => *fault,
+        });
+        let (dir, tls) = (self.dir.clone(), self.certificate.current());
+        // A sync may take long on the very disk that is in doubt.
+        checks.extend(tokio::task::spawn_blocking(move || files::disk(&dir)).await);
+        checks.extend(keys::check(&self.dir, Some(tls.expires_at)));
+        let (peers, providers) = tokio::join!(
+            peers::check(&tls, name, self.node.contacts(), Some(&self.node)),
+            providers::check_loaded(self)
+        );
+        Checkup::from([checks, peers, providers].concat())
+    }
+
+    async fn check_in_force(&self, settings: &Settings) -> Check {
+        let pending = |what: String, mend| Check::warning(files::CONFIGURATION, what, mend);
+        if let Some(key) = settings.identity.differs_from(&self.identity) {
+            return pending(format!("`{key}` has changed since the agent started"), RESTART);
+        }
+        match self.pending_changes().await {
+            Ok(changes) if changes.is_empty() => files::sound_configuration(&self.dir),
+            Ok(changes) => {
+                let changes = Vec::from_iter(changes.iter().map(ToString::to_string)).join("; ");
+                pending(format!("changes are not in force yet ({changes})"), "run `shoal reload`")
+            }
+            Err(error) => files::mistake(&self.dir, error),
+        }
+    }
+}
+
+/// For a directory whose agent cannot be asked. `silence` says why, if one is running there.
+pub async fn examine(dir: &Dir, release: Release, silence: Option<String>) -> Checkup {
+    if let Some(obstacle) = obstacle(dir) {
+        return vec![obstacle].into();
+    }
+    let is_stopped = silence.is_none();
+    let settings = files::configuration(dir, release);
+    let mut checks = vec![match silence {
+        Some(cause) => Check::fault(
+            AGENT,
+            format!("it is running, but cannot be asked: {cause}"),
+            format!("mend any other fault, and if this one stays, {RESTART}"),
+        ),
+        None => why_stopped(dir, settings.as_ref().ok()),
+    }];
+    checks.push(match &settings {
+        Ok(_) => files::sound_configuration(dir),
+        Err(fault) => (**fault).clone(),
+    });
+    checks.push(files::disk(dir));
+    checks.extend(keys::check(dir, None));
+    // The database and the providers' folders are a running agent's alone.
+    if is_stopped {
+        checks.extend(check_ledger(dir).await);
+        if let Ok(settings) = settings {
+            checks.extend(providers::load_and_check(dir, release, settings).await);
+        }
+    }
+    checks.into()
+}
+
+/// Why nothing else can be checked.
+fn obstacle(dir: &Dir) -> Option<Check> {
+    let path = dir.root().display();
+    // Whatever another user made in it, its agent could not read.
+    if let Some(owner) = User::owning(dir.root()).ok().filter(|owner| *owner != User::current()) {
+        let owner = owner.name();
+        let mend = format!("run this as {owner}");
+        return Some(Check::fault(AGENT, format!("{path} belongs to {owner}"), mend));
+    }
+    (!dir.is_member() && !dir.was_member()).then(|| {
+        let mend =
+            "run `shoal init` or `shoal join`, or use sudo or --dir for another user's agent";
+        Check::fault(AGENT, format!("{path} is not part of a cluster"), mend)
+    })
+}
+
+fn why_stopped(dir: &Dir, settings: Option<&Settings>) -> Check {
+    if let Ok(cause) = dir.read(HALTED) {
+        let message = format!("it stopped by itself: {}", cause.trim());
+        return Check::fault(AGENT, message, dir.how_to_rejoin());
+    }
+    if let Err(error) = dir.check_machine() {
+        return Check::fault(AGENT, "it will not start on this machine", error);
+    }
+    if let Some(address) = settings.map(|settings| settings.identity.listen)
+        && let Err(error) = TcpListener::bind(address)
+    {
+        let mend = match error.kind() {
+            io::ErrorKind::AddrInUse => "stop what listens there, or change `listen` in agent.toml",
+            _ => "change `listen` in agent.toml",
+        };
+        let message = format!("it is not running, and cannot listen on {address}: {error}");
+        return Check::fault(AGENT, message, mend);
+    }
+    let mend = "run `shoal service install`, or `shoal agent` to see why it stops";
+    Check::fault(AGENT, "it is not running", mend)
+}
+
+/// The database, and the peers that it names.
+async fn check_ledger(dir: &Dir) -> Vec<Check> {
+    let fault = |message: String, mend: String| vec![Check::fault(files::DISK, message, mend)];
+    if !dir.is_member() {
+        return fault(format!("{DATABASE} is missing"), dir.how_to_rejoin());
+    }
+    let mut index = Index::default();
+    let read = Database::open(&dir.join(DATABASE))
+        .and_then(|database| database.each_record(|record| _ = index.apply(&Change::Put(record))));
+    if let Err(error) = read {
+        let mend = match error {
+            StoreError::Damaged(_) => dir.how_to_rejoin(),
+            StoreError::TooNew(_) => "install the release that last ran here, or a later".into(),
+            _ => format!("see that {} can be read and written", dir.join(DATABASE).display()),
+        };
+        return fault(error.to_string(), mend);
+    }
+    let own = || {
+        let tls = read_authority(dir)?.configure(&read_key(dir, KEY)?, Vec::new())?;
+        anyhow::Ok((tls, dir.joined_name()?))
+    };
+    // Other checks have said what is wrong with these.
+    let Ok((tls, name)) = own() else { return Vec::new() };
+    peers::check(&tls, &name, Contact::of_all(&index.fleet), None).await
+}

@@ -1,0 +1,229 @@
+//! `service install` and `service uninstall`.
+
+mod launchd;
+mod systemd;
+
+use std::fs::{self, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use http::Request;
+use http_body_util::Full;
+use serde_json::json;
+use shoal_agent::{Client, Dir};
+use shoal_os::users::User;
+
+use crate::args::{Format, Global, Install, Manager, Place, ServiceCommand};
+use crate::output::{self, Progress, print, print_json};
+
+/// In each file that this writes. No other is replaced or removed.
+const MARK: &str = "Written by `shoal service install`";
+/// A first start compiles its plugins, and catches up with its peers.
+const START_PATIENCE: Duration = Duration::from_secs(120);
+/// An agent takes its directory's lock at once, so one that has not for this long has stopped.
+const ABSENCE: Duration = Duration::from_secs(15);
+
+/// What the system is to run. Each is text with no control characters.
+struct Job {
+    program: String,
+    dir: String,
+    user: String,
+}
+
+/// systemd or launchd.
+trait System {
+    /// From the root.
+    fn file(&self) -> &'static str;
+    /// Something under the root that only a booted system has.
+    fn sign_of_life(&self) -> &'static str;
+    fn render(&self, job: &Job) -> Result<String>;
+    /// One argument, as the file has it.
+    fn argument(&self, text: &str) -> String;
+    /// Has it start at boot, or no longer, and returns whether that was a change.
+    fn set_enabled(&self, root: &Path, is_enabled: bool) -> io::Result<bool>;
+    /// A running agent is restarted only if its file `is_changed`.
+    fn start(&self, file: &Path, is_changed: bool) -> Result<()>;
+    fn stop(&self) -> Result<()>;
+    /// Called when the file has gone.
+    fn forget(&self) -> Result<()>;
+    fn log(&self, job: &Job) -> String;
+}
+
+struct Site {
+    system: &'static dyn System,
+    root: PathBuf,
+    file: PathBuf,
+    is_booted: bool,
+}
+
+impl Site {
+    fn new(Place { manager, root }: Place) -> Self {
+        // The running system has just one, though the other's sign may be there by chance.
+        let is_foreign = root == Path::new("/") && manager != Manager::default();
+        let system: &dyn System = match manager {
+            Manager::Systemd => &systemd::Systemd,
+            Manager::Launchd => &launchd::Launchd,
+        };
+        let is_booted = !is_foreign && root.join(system.sign_of_life()).exists();
+        Self { system, file: root.join(system.file()), is_booted, root }
+    }
+
+    fn installed(&self) -> Result<Option<String>> {
+        let file = self.file.display();
+        match fs::read_to_string(&self.file) {
+            Ok(text) if text.contains(MARK) => Ok(Some(text)),
+            Ok(_) => bail!("{file} was not written by shoal; move it away first"),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(error).with_context(|| format!("cannot read {file}")),
+        }
+    }
+
+    fn write(&self, text: &str) -> io::Result<()> {
+        let folder = self.file.parent().unwrap_or(&self.root);
+        fs::create_dir_all(folder)?;
+        let mut staged = tempfile::NamedTempFile::new_in(folder)?;
+        staged.write_all(text.as_bytes())?;
+        staged.as_file().set_permissions(Permissions::from_mode(0o644))?;
+        Ok(staged.persist(&self.file)?.sync_all()?)
+    }
+
+    /// `again` is the command for root, whose default directory is another.
+    fn explain(&self, error: io::Error, again: &str) -> anyhow::Error {
+        let file = self.file.display();
+        match error.kind() {
+            io::ErrorKind::PermissionDenied => {
+                anyhow!("only root may change {file}; run: sudo shoal service {again}")
+            }
+            _ => anyhow!("cannot change {file}: {error}"),
+        }
+    }
+
+    fn report(&self, global: &Global, is_changed: bool, text: String) -> Result<()> {
+        match global.output {
+            Format::Json => {
+                print_json(&json!({ "file": self.file.to_string_lossy(), "changed": is_changed }))
+            }
+            Format::Table => print(output::plain(&text)),
+        }
+    }
+}
+
+pub(super) async fn run(global: &Global, command: ServiceCommand) -> Result<()> {
+    match command {
+        ServiceCommand::Install(Install { print: true, place }) => {
+            output::write(Site::new(place).system.render(&job(&global.dir()?)?)?.as_bytes())
+        }
+        ServiceCommand::Install(Install { place, .. }) => install(global, &Site::new(place)).await,
+        ServiceCommand::Uninstall(place) => uninstall(global, &Site::new(place)),
+    }
+}
+
+fn job(dir: &Dir) -> Result<Job> {
+    let text = |path: &Path| {
+        let text = path.to_str().filter(|text| !text.contains(char::is_control));
+        text.map(String::from).with_context(|| {
+            format!("a service cannot name {path:?}; move it to a path that is plain text")
+        })
+    };
+    // Whoever can write agent.toml can run programs as the agent, so it gets no other's rights.
+    let user = User::owning(dir.root()).unwrap_or_else(|_| User::current());
+    Ok(Job { program: text(&std::env::current_exe()?)?, dir: text(dir.root())?, user: user.name() })
+}
+
+async fn install(global: &Global, site: &Site) -> Result<()> {
+    let (dir, system, file) = (global.dir()?, site.system, site.file.display());
+    let job = job(&dir)?;
+    let (text, before) = (system.render(&job)?, site.installed()?);
+    ensure!(site.root.is_dir(), "{} is not a folder", site.root.display());
+    ensure!(
+        site.is_booted || site.root != Path::new("/"),
+        "this machine does not run that service manager; have its own run `shoal agent`, and end \
+         only that process when it stops"
+    );
+    ensure!(
+        before.as_ref().is_none_or(|before| before.contains(&system.argument(&job.dir))),
+        "{file} is for another directory; give that --dir, or run `shoal service uninstall` first"
+    );
+    if site.is_booted {
+        ensure!(
+            dir.is_member(),
+            "{} is not part of a cluster; run `shoal init` or `shoal join` first, or give --dir",
+            job.dir
+        );
+        dir.local_url()?;
+        ensure!(
+            before.is_some() || !dir.has_running_agent(),
+            "an agent is already running in {}; stop it first, which stops no VM",
+            job.dir
+        );
+    }
+    let is_rewritten = before.as_ref() != Some(&text);
+    let change = || {
+        if is_rewritten {
+            site.write(&text)?;
+        }
+        Ok(system.set_enabled(&site.root, true)? || is_rewritten)
+    };
+    let again = format!("install --dir '{}'", job.dir.replace('\'', r"'\''"));
+    let is_changed = change().map_err(|error| site.explain(error, &again))?;
+    if !site.is_booted {
+        return site.report(global, is_changed, format!("{file} will start the agent at boot"));
+    }
+    let (was_running, progress) = (dir.has_running_agent(), Progress::start("starting the agent"));
+    let start = async {
+        system.start(&site.file, is_rewritten)?;
+        await_ready(&dir).await
+    };
+    start.await.map_err(|error| {
+        anyhow!("{file} is installed, but {error:#}; see `shoal doctor`, and {}", system.log(&job))
+    })?;
+    drop(progress);
+    let text = format!("the agent is running as {}, and {file} starts it at boot", job.user);
+    site.report(global, is_changed || !was_running, text)
+}
+
+async fn await_ready(dir: &Dir) -> Result<()> {
+    let (client, url) = (Client::trusting(&dir.ca_path())?, dir.local_url()? + "/readyz");
+    let began = std::time::Instant::now();
+    loop {
+        let reply = client.send(Request::get(&url).body(Full::default())?, ABSENCE).await;
+        if reply.is_ok_and(|reply| reply.status().is_success()) {
+            return Ok(());
+        }
+        // Not asked sooner, since asking takes the lock for a moment.
+        ensure!(began.elapsed() < ABSENCE || dir.has_running_agent(), "the agent has stopped");
+        ensure!(began.elapsed() < START_PATIENCE, "the agent is still not ready");
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+}
+
+fn uninstall(global: &Global, site: &Site) -> Result<()> {
+    let file = site.file.display();
+    if site.installed()?.is_none() {
+        return site.report(global, false, format!("there is no {file}"));
+    }
+    let explain = |error| site.explain(error, "uninstall");
+    // Or a user who may not remove it would first be asked for a password to stop it.
+    fs::File::options().append(true).open(&site.file).map_err(explain)?;
+    if site.is_booted {
+        site.system.stop()?;
+    }
+    site.system.set_enabled(&site.root, false).map_err(explain)?;
+    fs::remove_file(&site.file).map_err(explain)?;
+    if site.is_booted {
+        site.system.forget()?;
+    }
+    site.report(global, true, format!("removed {file}; this host's VMs go on running"))
+}
+
+fn call(program: &str, args: &[&str]) -> Result<()> {
+    let output = Command::new(program).args(args).stdin(Stdio::null()).output();
+    let output = output.with_context(|| format!("cannot run {program}"))?;
+    let cause = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "`{program} {}` failed: {}", args.join(" "), cause.trim());
+    Ok(())
+}

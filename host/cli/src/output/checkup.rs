@@ -1,0 +1,26 @@
+//! What `doctor` found: a row for each check, with its mend below.
+
+use shoal_model::checkup::{Check, Checkup, Verdict};
+
+use super::tables::table;
+
+pub(crate) fn checkup(checkup: &Checkup) -> String {
+    table(checkup.checks.iter().flat_map(rows))
+}
+
+fn rows(Check { topic, subject, verdict, message, mend }: &Check) -> Vec<[String; 3]> {
+    let verdict = match verdict {
+        Verdict::Ok => "ok",
+        Verdict::Warning => "warning",
+        Verdict::Fault => "FAULT",
+    };
+    let what = subject.as_ref().map_or_else(|| topic.clone(), |name| format!("{topic} {name}"));
+    let mut head = [verdict.to_owned(), what];
+    let lines =
+        message.lines().map(String::from).chain(mend.iter().map(|it| format!("mend: {it}")));
+    let row = |line| {
+        let [verdict, what] = std::mem::take(&mut head);
+        [verdict, what, line]
+    };
+    lines.map(row).collect()
+}

@@ -1,0 +1,57 @@
+//! What `shoal doctor` finds.
+
+use std::fmt::Display;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Checkup {
+    /// No check found a fault.
+    pub healthy: bool,
+    pub checks: Vec<Check>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Check {
+    /// A stable word: `agent`, `configuration`, `disk`, `certificates`, `clock`, `peer` or `provider`.
+    pub topic: String,
+    /// Which peer or provider.
+    pub subject: Option<String>,
+    pub verdict: Verdict,
+    pub message: String,
+    /// What to do, unless the verdict is `ok`.
+    pub mend: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Ok,
+    Warning,
+    Fault,
+}
+
+impl From<Vec<Check>> for Checkup {
+    fn from(checks: Vec<Check>) -> Self {
+        Self { healthy: checks.iter().all(|check| check.verdict != Verdict::Fault), checks }
+    }
+}
+
+impl Check {
+    pub fn ok(topic: &str, message: impl Display) -> Self {
+        let (topic, message) = (topic.into(), format!("{message:#}"));
+        Self { topic, subject: None, verdict: Verdict::Ok, message, mend: None }
+    }
+
+    pub fn warning(topic: &str, message: impl Display, mend: impl Display) -> Self {
+        Self { verdict: Verdict::Warning, mend: Some(mend.to_string()), ..Self::ok(topic, message) }
+    }
+
+    pub fn fault(topic: &str, message: impl Display, mend: impl Display) -> Self {
+        Self { verdict: Verdict::Fault, ..Self::warning(topic, message, mend) }
+    }
+
+    pub fn about(self, subject: impl Display) -> Self {
+        Self { subject: Some(subject.to_string()), ..self }
+    }
+}

@@ -1,0 +1,30 @@
+//! Who is running this, and who owns a file.
+
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::process::Command;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct User(u32);
+
+impl User {
+    pub fn current() -> Self {
+        Self(rustix::process::geteuid().as_raw())
+    }
+
+    pub fn owning(path: &Path) -> io::Result<Self> {
+        Ok(Self(path.metadata()?.uid()))
+    }
+
+    /// Its name, or its number if it has none.
+    pub fn name(self) -> String {
+        let number = self.0.to_string();
+        match Command::new("id").args(["-nu", &number]).output() {
+            Ok(output) if output.status.success() => {
+                String::from_utf8_lossy(&output.stdout).trim().to_owned()
+            }
+            _ => number,
+        }
+    }
+}

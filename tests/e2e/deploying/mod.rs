@@ -1,0 +1,84 @@
+//! From a package to a member that looks after itself.
+
+#[cfg(target_os = "linux")]
+mod clocks;
+mod doctor;
+mod package;
+mod service;
+
+use std::io::Write;
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::harness::{Shoal, assert_has, text};
+
+/// Whether a program is here. If not, it says what is skipped.
+fn has(program: &str) -> bool {
+    let is_here = shoal_os::process::find_program(program.as_ref()).is_some();
+    if !is_here {
+        let test = std::thread::current().name().unwrap().to_owned();
+        // Not by a macro, whose output the harness would hide.
+        writeln!(std::io::stderr(), "SKIPPED part of {test}: it needs {program}").ok();
+    }
+    is_here
+}
+
+/// Standard output and standard error of a command that must succeed.
+#[track_caller]
+fn outputs(command: &mut Command) -> [String; 2] {
+    let output = command.output().unwrap();
+    let said = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    assert!(output.status.success(), "{command:?}: {}{}", said[0], said[1]);
+    said
+}
+
+/// A launcher that runs another copy of the binary in place of the built one.
+fn in_place(program: &std::path::Path) -> Vec<String> {
+    ["sh", "-c", r#"shift; exec "$0" "$@""#, program.to_str().unwrap()].map(String::from).into()
+}
+
+struct Checkup(Value);
+
+impl Checkup {
+    /// Also checks that the exit code follows the faults, and that each has a mend.
+    #[track_caller]
+    fn by(shoal: &Shoal) -> Self {
+        let run = shoal.run("doctor -o json");
+        let found = Self(serde_json::from_str(&run.stdout).unwrap_or_else(|_| panic!("{run:?}")));
+        let is_healthy = found.faults().is_empty();
+        assert_eq!(run.code, Some(i32::from(!is_healthy)), "{run:?}");
+        assert_eq!(found.0["healthy"], is_healthy);
+        found.checks().for_each(|(_, it)| assert_eq!(it["mend"].is_null(), it["verdict"] == "ok"));
+        found
+    }
+
+    /// Each with its topic and subject, as the table has them.
+    fn checks(&self) -> impl Iterator<Item = (String, &Value)> {
+        self.0["checks"].as_array().unwrap().iter().map(|check| {
+            let subject = check["subject"].as_str().unwrap_or_default();
+            (format!("{} {subject}", text(&check["topic"])).trim().to_owned(), check)
+        })
+    }
+
+    fn faults(&self) -> Vec<String> {
+        let faults = self.checks().filter(|(_, check)| check["verdict"] == "fault");
+        faults.map(|(what, _)| what).collect()
+    }
+
+    #[track_caller]
+    fn expect_faults(&self, faults: &[&str]) -> &Self {
+        assert_eq!(self.faults(), faults, "{:#}", self.0);
+        self
+    }
+
+    /// `parts` may be in the message or in the mend.
+    #[track_caller]
+    fn expect(&self, what: &str, verdict: &str, parts: &[&str]) -> &Self {
+        let found = self.checks().find(|(name, it)| name == what && it["verdict"] == verdict);
+        let (_, check) = found.unwrap_or_else(|| panic!("{what} is not {verdict}: {:#}", self.0));
+        let words = format!("{} {}", text(&check["message"]), check["mend"].as_str().unwrap_or(""));
+        parts.iter().for_each(|part| assert_has(&words, part));
+        self
+    }
+}

@@ -1,0 +1,123 @@
+//! The tarball and the .deb, each installed under a scratch folder.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::{has, in_place, outputs};
+use crate::harness::{Cluster, QUICK_BOOT, assert_has, eventually, guest_folder, shoal, text};
+
+const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/package");
+
+fn dpkg(root: &Path) -> Command {
+    for folder in ["info", "updates"] {
+        fs::create_dir_all(root.join("var/lib/dpkg").join(folder)).unwrap();
+    }
+    let mut dpkg = Command::new("dpkg");
+    // The scratch system has no libc or shell of its own.
+    dpkg.args([
+        "--force-not-root",
+        "--force-script-chrootless",
+        "--force-depends",
+        "--force-bad-path",
+    ]);
+    dpkg.arg(format!("--root={}", root.display()));
+    dpkg.arg(format!("--log={}", root.join("dpkg.log").display()));
+    dpkg
+}
+
+fn assert_is_whole(prefix: &Path, zsh_folder: &str) {
+    let zsh = format!("zsh/{zsh_folder}/_shoal");
+    for file in ["bash-completion/completions/shoal", "fish/vendor_completions.d/shoal.fish", &zsh]
+    {
+        assert_has(fs::read_to_string(prefix.join("share").join(file)).unwrap(), "doctor");
+    }
+    for (page, part) in [("shoal", "doctor"), ("shoal-service-install", "print")] {
+        let page = prefix.join(format!("share/man/man1/{page}.1.gz"));
+        assert_has(&outputs(Command::new("gzip").arg("-dc").arg(page))[0], part);
+    }
+    assert!(prefix.join("share/doc/shoal/docs/installing.md").is_file());
+}
+
+/// Each is a host of one cluster, which puts a real guest on it and swaps the policy through it.
+fn run_the_main_job(cluster: &mut Cluster, programs: &[(&str, PathBuf)]) {
+    let keys = format!(
+        "capacity = {{ cpu = 2, memory = '1GiB' }}\n[providers.qemu]\n\
+         allow.programs = ['qemu-system-{}']\nsettings.image_dirs = ['{}']",
+        std::env::consts::ARCH,
+        guest_folder()
+    );
+    let (mut hosts, mut enrolment) = (Vec::new(), "init".to_owned());
+    for (name, program) in programs {
+        let host = cluster.prepare(name, &keys).locally();
+        let host = host.through(&in_place(program)).within(cluster.path(""));
+        cluster.agent_mut(name).launcher = in_place(program);
+        host.ok(&enrolment);
+        cluster.start(name);
+        enrolment = format!("join {}", host.ok("invite"));
+        hosts.push((name, host));
+    }
+    for (name, host) in &hosts {
+        host.apply(&format!(
+            "[[vm]]\nname = 'on-{name}'\nhost = '{name}'\ncpu = 1\nmemory = '128MiB'\n\
+             options.qemu = {{ kernel = 'vmlinuz', initrd = 'initrd', isolated = true, \
+             kernel_cmdline = '{QUICK_BOOT} guest={name}' }}"
+        ));
+    }
+    for ((name, host), policy) in hosts.iter().zip(["binpack", "cheapest"]) {
+        host.ok(&format!("policy set {policy}"));
+        assert_eq!(text(&host.wait(&format!("on-{name}"), "running")["host"]), **name);
+        eventually("the guest boots", || {
+            let console = host.run(&format!("logs on-{name}")).stdout;
+            console.contains(&format!("hello from {name}")).then_some(())
+        });
+        host.ok("doctor");
+        host.remove(&format!("on-{name}"));
+    }
+}
+
+#[test]
+fn each_package_installs_and_runs_guests() {
+    let mut cluster = Cluster::empty();
+    let (made, prefix, root) =
+        (cluster.path("the packages"), cluster.path("local"), cluster.path("system"));
+    let [listed, _] = outputs(Command::new(SCRIPT).arg(env!("CARGO_BIN_EXE_shoal")).arg(&made));
+    let package = |ending| listed.lines().find(|path| path.ends_with(ending)).unwrap();
+    let check = "if command -v sha256sum; then sha256sum -c $0; else shasum -a 256 -c $0; fi";
+    let [checked, _] =
+        outputs(Command::new("sh").args(["-c", check, "SHA256SUMS"]).current_dir(made));
+    assert_eq!(checked.matches(": OK").count(), listed.lines().count() - 1);
+
+    fs::create_dir(&prefix).unwrap();
+    let unpack = ["-xzf", package(".tar.gz"), "--strip-components=1", "-C"];
+    outputs(Command::new("tar").args(unpack).arg(&prefix));
+    assert_is_whole(&prefix, "site-functions");
+    let mut programs = vec![("tarball", prefix.join("bin/shoal"))];
+    if !cfg!(target_os = "linux") || !has("dpkg") {
+        return run_the_main_job(&mut cluster, &programs);
+    }
+
+    outputs(dpkg(&root).args(["--install", package(".deb")]));
+    assert_has(&outputs(dpkg(&root).args(["--status", "shoal"]))[0], "Depends: libc6 (>= 2.");
+    assert_is_whole(&root.join("usr"), "vendor-completions");
+    let program = root.join("usr/bin/shoal");
+    programs.push(("deb", program.clone()));
+    run_the_main_job(&mut cluster, &programs);
+
+    // Removing the package takes its service too, as that would be inside the scratch system.
+    let unit = root.join("etc/systemd/system/shoal.service");
+    shoal().through(&in_place(&program)).ok(&format!("service install --root {}", root.display()));
+    fs::write(&unit, fs::read_to_string(&unit).unwrap().replace(root.to_str().unwrap(), ""))
+        .unwrap();
+    outputs(dpkg(&root).args(["--remove", "shoal"]));
+    assert!(!program.exists() && !unit.exists());
+}
+
+#[test]
+fn what_is_not_shoal_is_not_packed() {
+    let folder = tempfile::tempdir().unwrap();
+    let output = Command::new(SCRIPT).arg("true").arg(folder.path().join("out")).output().unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    assert_has(String::from_utf8_lossy(&output.stderr), "is not a shoal that runs here");
+    assert!(!folder.path().join("out").exists());
+}
