@@ -29,8 +29,8 @@ const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 const HEAD_BYTES: usize = 64 << 10;
 const TLS_HANDSHAKE_BYTE: u8 = 0x16;
 
-pub(crate) async fn serve(listener: TcpListener, tls: TlsConfigs, agent: Arc<Agent>) -> Infallible {
-    let (tls, router, lobby) = (Arc::new(tls), api::router(agent.clone()), Lobby::new());
+pub(crate) async fn serve(listener: TcpListener, agent: Arc<Agent>) -> Infallible {
+    let (router, lobby) = (api::router(agent.clone()), Lobby::new());
     loop {
         let (socket, from) = match listener.accept().await {
             Ok(accepted) => accepted,
@@ -41,7 +41,7 @@ pub(crate) async fn serve(listener: TcpListener, tls: TlsConfigs, agent: Arc<Age
                 continue;
             }
         };
-        let (tls, agent, router) = (tls.clone(), agent.clone(), router.clone());
+        let (tls, agent, router) = (agent.certificate.current(), agent.clone(), router.clone());
         let visit = lobby.enter(from.ip());
         tokio::spawn(async move {
             let serve = async {

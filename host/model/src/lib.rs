@@ -2,6 +2,7 @@
 
 pub mod account;
 pub mod api;
+pub mod checkup;
 mod closure;
 pub mod decision;
 pub mod derived;

@@ -37,6 +37,7 @@ pub use join::{JoinRequest, Welcome, founding_records};
 pub use node::{Node, Stored};
 pub use objects::{Declare, Kind};
 pub use offers::Borrower;
+pub use peers::{DialBack, Echo};
 pub use plugins::Push;
 pub use view::Census;
 pub use vms::{Create, Outcome};

@@ -41,6 +41,7 @@ const CAPABILITIES: &[&str] = &[
     "policy-shadow",
     "plugins",
     "reload",
+    "doctor",
     "sessions",
     "power",
     "pulls",

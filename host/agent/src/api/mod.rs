@@ -2,6 +2,7 @@
 
 mod accounts;
 mod cluster;
+mod doctor;
 mod drain;
 mod events;
 mod extract;

@@ -4,6 +4,7 @@ use shoal_model::account::{Account, AccountRequest, Role};
 use shoal_model::api::{
     Cluster, Forgotten, Host, Info, Invitation, InvitationRequest, Page, Reloaded, Vm,
 };
+use shoal_model::checkup::Checkup;
 use shoal_model::decision::{Decisions, Explanation};
 use shoal_model::image::ImageSpec;
 use shoal_model::offer::{Offer, OfferSpec};
@@ -12,14 +13,15 @@ use shoal_model::pool::{Pool, PoolSpec};
 use shoal_model::pull::{Pull, PullRequest};
 use shoal_model::swap::{Policy, PolicyRequest, Revision, RollbackRequest, Shadow, Simulation};
 use shoal_model::task::TaskSpec;
+use shoal_model::upkeep::Drain;
 use shoal_model::{Event, VmSpec};
 
 use super::extract::{Deleting, DryRun, Paging};
 use super::route::Content::{Other, Upgrade};
 use super::route::{Guard, Route, route};
 use super::{
-    accounts, cluster, events, guests, hosts, loan, metrics, objects, offers, openapi, plugins,
-    policy, vms,
+    accounts, cluster, doctor, events, guests, hosts, loan, metrics, objects, offers, openapi, plugins,
+    policy, upkeep, vms,
 };
 use crate::console::Wanted;
 
@@ -33,6 +35,7 @@ pub(super) fn routes() -> Vec<Route> {
     let groups = [
         of_the_agent(),
         of_the_cluster(),
+        of_upkeep(),
         of_accounts(),
         of_vms(),
         objects::routes::<PoolSpec>(WRITE),
@@ -61,6 +64,7 @@ fn of_the_agent() -> Vec<Route> {
         route(ADMIN, "POST reload", plugins::reload, "Has this agent read its agent.toml again")
             .query::<plugins::ReloadParams>()
             .returns::<Reloaded>(),
+        route(ADMIN, "GET doctor", doctor::get, "Checks this agent's host").returns::<Checkup>(),
     ]
 }
 
@@ -91,6 +95,21 @@ fn of_the_cluster() -> Vec<Route> {
         route(ADMIN, "DELETE hosts/{name}", hosts::forget, "Forgets a host for good")
             .query::<hosts::ForgetParams>()
             .returns::<Forgotten>(),
+    ]
+}
+
+fn of_upkeep() -> Vec<Route> {
+    vec![
+        route(ADMIN, "POST hosts/{name}/cordon", upkeep::cordon, "Closes a host to new VMs")
+            .returns::<Host>(),
+        route(ADMIN, "POST hosts/{name}/uncordon", upkeep::uncordon, "Opens a host again")
+            .returns::<Host>(),
+        route(ADMIN, "POST hosts/{name}/drain", upkeep::drain, "Has a host's VMs move away")
+            .returns::<Drain>(),
+        route(READ, "GET hosts/{name}/drain", upkeep::progress, "What a drain has left")
+            .returns::<Drain>(),
+        route(ADMIN, "GET backup", upkeep::backup, "The ledger and the CA's key, as one file")
+            .sends(Other("application/octet-stream")),
     ]
 }
 

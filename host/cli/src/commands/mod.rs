@@ -8,12 +8,14 @@ mod cluster;
 mod component;
 mod context;
 mod dev;
+mod doctor;
 mod guest;
 mod image;
 mod offer;
 mod plugin;
 mod policy;
 mod read;
+mod service;
 mod test;
 mod wait;
 mod watch;
@@ -39,6 +41,8 @@ pub(crate) async fn run(Cli { command, global }: Cli) -> Result<()> {
         }
         Command::Agent { attached, log_format } => agent::run(&global, attached, log_format).await,
         Command::Reload { force } => agent::reload(global, force).await,
+        Command::Service(command) => service::run(&global, command).await,
+        Command::Doctor => doctor::run(global).await,
         Command::Dev(_) if global.dir.is_some() => {
             Err(Usage("dev keeps its agents in a temporary folder, so it takes no --dir".into())
                 .into())
@@ -85,6 +89,8 @@ pub(crate) async fn run(Cli { command, global }: Cli) -> Result<()> {
             clap_complete::generate(shell, &mut Cli::command(), "shoal", &mut script);
             output::write(&script)
         }
+        Command::ManPages { folder } => clap_mangen::generate_to(Cli::command(), &folder)
+            .with_context(|| format!("cannot write to {}", folder.display())),
         Command::Helper { args } if args == [shoal_guest::SCRIPT_TASK] => {
             Err(Exited(shoal_guest::run_script().await).into())
         }
