@@ -20,3 +20,4 @@ mod placement;
 mod plugins;
 mod providers;
 mod races;
+mod upkeep;

@@ -37,6 +37,9 @@ pub(crate) struct Application {
     /// Made from the applicant's private key, so that only it can repeat its own application.
     pub(crate) receipt: String,
     pub(crate) member: JoinRequest,
+    /// Those that its release speaks with peers.
+    #[serde(default)]
+    pub(crate) protocols: Vec<u32>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -1,6 +1,7 @@
 //! The agent: a node with real links, storage and plugins, and the HTTP API in front of it.
 
 mod api;
+mod backup;
 mod chunk;
 mod client;
 mod config;
@@ -11,6 +12,7 @@ mod link;
 mod offers;
 mod pki;
 mod plugins;
+mod protocol;
 mod reload;
 mod run;
 mod server;
@@ -18,6 +20,7 @@ mod session;
 mod setup;
 mod store;
 
+pub use backup::{Backup, Contents, restore};
 pub use client::{Client, SendError};
 pub use config::{Choices, provider_from, provider_section};
 pub use dir::{Dir, read_secret};

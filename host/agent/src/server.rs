@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
@@ -19,6 +19,7 @@ use tokio_rustls::server::TlsStream;
 
 use crate::api;
 use crate::pki::{PEER_PROTOCOL, TlsConfigs, digest_of_peer};
+use crate::protocol::{self, Warning};
 use crate::run::Agent;
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
@@ -88,10 +89,17 @@ async fn handshake(mut socket: TcpStream, tls: &TlsConfigs) -> io::Result<TlsStr
             .await?;
         return Err(io::ErrorKind::InvalidData.into());
     }
+    let from = socket.peer_addr()?.ip();
     let start = LazyConfigAcceptor::new(Acceptor::default(), socket).await?;
     let is_peer = start
         .client_hello()
         .alpn()
         .is_some_and(|mut names| names.any(|name| name == PEER_PROTOCOL));
+    let offered: Vec<_> =
+        start.client_hello().alpn().into_iter().flatten().filter_map(protocol::number_of).collect();
+    if let Some(cause) = protocol::mismatch(&offered) {
+        static WARNING: LazyLock<Warning> = LazyLock::new(Warning::default);
+        WARNING.give(&format!("refused an agent at {from}: it {cause}"));
+    }
     start.into_stream(if is_peer { tls.peer_server.clone() } else { tls.api.clone() }).await
 }

@@ -19,7 +19,7 @@ use crate::dir::{
 };
 use crate::invitation::{Acceptance, Application, Ticket};
 use crate::pki::{Authority, digest_of_key, new_secret};
-use crate::{Builtin, Choices, Client, Dir};
+use crate::{Builtin, Choices, Client, Dir, protocol};
 
 const JOIN_PATIENCE: Duration = Duration::from_secs(15);
 const TOKEN_PREFIX: &str = "shoal-";
@@ -39,15 +39,17 @@ pub struct Enrolment {
 }
 
 /// A directory on its way to membership.
-struct Applicant<'a> {
+pub(crate) struct Applicant<'a> {
     dir: &'a Dir,
-    settings: Settings,
+    pub(crate) settings: Settings,
+    /// Plugins that its ledger begins with.
+    pub(crate) code: Vec<Vec<u8>>,
     /// Written only on success, so that a failed try can be repeated with other flags.
     new_config: Option<String>,
 }
 
 impl<'a> Applicant<'a> {
-    fn new(dir: &'a Dir, choices: &Choices, builtins: &[Builtin]) -> Result<Self> {
+    pub(crate) fn new(dir: &'a Dir, choices: &Choices, builtins: &[Builtin]) -> Result<Self> {
         let (settings, new_config) = if dir.config_path().exists() || dir.is_member() {
             let settings = Settings::load(dir)?;
             choices.check_against(&settings, &dir.config_path())?;
@@ -57,12 +59,12 @@ impl<'a> Applicant<'a> {
             (Settings::parse(dir, text.as_bytes())?, Some(text))
         };
         settings.check_plugins(dir, builtins)?;
-        Ok(Self { dir, settings, new_config })
+        Ok(Self { dir, settings, code: Vec::new(), new_config })
     }
 
     /// The key is kept at once, so that a join whose reply was lost is known when it is repeated.
     /// An earlier member's key is never used again, since what it wrote is not known here.
-    fn request(&self, replace: bool) -> Result<JoinRequest> {
+    pub(crate) fn request(&self, replace: bool) -> Result<JoinRequest> {
         if !self.dir.join(JOINING_KEY).exists() {
             self.dir.write(JOINING_KEY, &KeyPair::generate()?.serialize_pem())?;
         }
@@ -78,7 +80,7 @@ impl<'a> Applicant<'a> {
         })
     }
 
-    fn finish(&self, authority: &Authority, records: Vec<Record>) -> Result<Enrolment> {
+    pub(crate) fn finish(&self, authority: &Authority, records: Vec<Record>) -> Result<Enrolment> {
         let dir = self.dir;
         if let Some(text) = &self.new_config {
             dir.write(CONFIG, text)?;
@@ -100,7 +102,10 @@ impl<'a> Applicant<'a> {
         }
         // SQLite gives its other files the mode of this one.
         open_private(&staged)?;
-        Database::create(&staged)?.commit(&[Write::of(records)])?;
+        let mut database = Database::create(&staged)?;
+        database.commit(&[Write::of(records)])?;
+        self.code.iter().try_for_each(|code| database.put_blob(code))?;
+        drop(database);
         std::fs::rename(staged, dir.join(DATABASE))?;
         std::fs::File::open(dir.root())?.sync_all()?;
         std::fs::remove_file(dir.join(JOINING_KEY))?;
@@ -199,7 +204,12 @@ pub async fn join(
     let receipt =
         Digest::of_parts(&[&read_key(dir, JOINING_KEY)?.serialize_der(), ticket.secret.as_bytes()])
             .hex();
-    let application = Application { secret: ticket.secret.clone(), receipt, member };
+    let application = Application {
+        secret: ticket.secret.clone(),
+        receipt,
+        member,
+        protocols: vec![protocol::SPOKEN],
+    };
     let Acceptance { ca_cert, ca_key, welcome } = apply(&ticket, &application).await?;
     applicant.finish(&Authority::from_pem(ca_cert, ca_key)?, welcome.records)
 }

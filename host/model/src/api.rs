@@ -108,6 +108,9 @@ pub struct HostStatus {
     pub version: String,
     pub remote: bool,
     pub cordoned: bool,
+    /// It is cordoned, and its VMs move away.
+    #[serde(default)]
+    pub draining: bool,
     pub policy: Option<Name>,
     pub providers: Vec<ProviderStatus>,
     pub images: Vec<String>,

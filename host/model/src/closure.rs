@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Rule, Timestamp};
+use crate::{Name, Rejection, Rule, Timestamp};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Closure {
@@ -11,10 +11,18 @@ pub struct Closure {
     pub message: String,
     /// With one, the host drains: VMs that may be replaced move by then, and the rest then fail.
     pub deadline: Option<Timestamp>,
+    /// An operator drains it: those VMs move as they can be spared, and the rest stay.
+    #[serde(default)]
+    pub is_drained: bool,
 }
 
 impl Closure {
-    pub fn rule(&self) -> Rule {
-        if self.deadline.is_some() { Rule::Draining } else { Rule::Cordoned }
+    pub fn is_draining(&self) -> bool {
+        self.deadline.is_some() || self.is_drained
+    }
+
+    pub fn rejection(&self, host: &Name) -> Rejection {
+        let rule = if self.is_draining() { Rule::Draining } else { Rule::Cordoned };
+        Rejection::new(host, rule, format!("takes no new VMs: {}", self.message))
     }
 }

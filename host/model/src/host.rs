@@ -106,7 +106,7 @@ impl HostAdvert {
     }
 
     pub fn is_draining(&self) -> bool {
-        self.closure.as_ref().is_some_and(|closure| closure.deadline.is_some())
+        self.closure.as_ref().is_some_and(Closure::is_draining)
     }
 
     pub fn is_borrowed(&self) -> bool {

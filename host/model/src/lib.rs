@@ -28,6 +28,7 @@ pub mod swap;
 pub mod task;
 mod text;
 mod time;
+pub mod upkeep;
 mod vm;
 
 pub use closure::Closure;

@@ -139,6 +139,11 @@ impl Node {
                 self.advert_changed.notify_one();
             }
             Touched::Fleet => self.count_heads(state),
+            Touched::Cordon => {
+                self.retry_queue(state);
+                self.review_drains(state);
+                self.review_owners(state);
+            }
             Touched::Cluster => {
                 state.peers.drop_departed(&state.index.fleet);
                 self.count_heads(state);

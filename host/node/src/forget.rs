@@ -102,10 +102,15 @@ impl Node {
             let keys: Vec<_> = earlier.map(|(_, left)| left.key).chain([*key]).collect();
             (uid, name.clone(), keys)
         };
-        let departure =
-            |key| Record::new(self.new_uid(), &Departure { name: name.clone(), key, forgotten });
+        let departure = |key| {
+            Record::new(
+                self.new_uid(),
+                &Departure { name: name.clone(), key, forgotten, restored: false },
+            )
+        };
         let mut write = Write::of(keys.into_iter().map(departure).chain([Marks::of(uid)]));
         if forgotten {
+            write.records.extend(self.lift_cordons(member));
             write.events.push(self.warning(Subject::host(&name), "forgotten", "forgotten".into()));
         }
         let (contact, records) = (self.link_to(member).ok(), write.records.clone());

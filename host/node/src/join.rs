@@ -34,7 +34,7 @@ pub struct Welcome {
     pub records: Vec<Record>,
 }
 
-fn member_records(
+pub(crate) fn member_records(
     uid: Uid,
     request: &JoinRequest,
     sponsor: Option<Sponsor>,

@@ -24,6 +24,7 @@ mod pull;
 mod settings;
 mod start;
 mod update;
+mod upkeep;
 mod view;
 mod vms;
 mod world;
@@ -36,6 +37,7 @@ pub use node::{Node, Stored};
 pub use objects::{Declare, Kind};
 pub use offers::Borrower;
 pub use plugins::Push;
+pub use upkeep::{Snapshot, refounding_records};
 pub use vms::{Create, Outcome};
 pub use world::{
     Clock, Config, Contact, HostSetup, Network, Policies, Policy, Provider, ProviderSetup, Seal,

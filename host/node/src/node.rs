@@ -57,6 +57,7 @@ pub struct Node {
     pub(crate) loading_policy: tokio::sync::Mutex<()>,
     /// Or two changes through this agent could give one generation to different plugins.
     pub(crate) numbering: tokio::sync::Mutex<()>,
+    pub(crate) cordoning: tokio::sync::Mutex<()>,
     stopped: CancellationToken,
 }
 
@@ -131,6 +132,7 @@ impl Node {
             advertising: tokio::sync::Mutex::new(()),
             loading_policy: tokio::sync::Mutex::new(()),
             numbering: tokio::sync::Mutex::new(()),
+            cordoning: tokio::sync::Mutex::new(()),
             stopped: CancellationToken::new(),
         });
         let load = |database: &mut Database| {

@@ -68,7 +68,7 @@ pub fn check_rules(host: &HostAdvert, vm: &VmSpec, needs: &Resources) -> Result<
         return reject(Rule::Borrowed, "is borrowed, and is not lent on".into());
     }
     if let Some(closure) = &host.closure {
-        return reject(closure.rule(), format!("takes no new VMs: {}", closure.message));
+        return Err(closure.rejection(&host.name));
     }
     let serving = || host.serving(vm);
     let Some(provider) = serving().find(|provider| provider.ready).or_else(|| serving().next())

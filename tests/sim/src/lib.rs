@@ -15,6 +15,7 @@ mod operator;
 mod owners;
 mod seed;
 mod trace;
+mod upkeep;
 mod workload;
 mod world;
 

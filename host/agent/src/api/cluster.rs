@@ -46,6 +46,9 @@ const CAPABILITIES: &[&str] = &[
     "tasks",
     "images",
     "offers",
+    "host-cordon",
+    "host-drain",
+    "backup",
 ];
 
 pub(super) async fn info(State(agent): App) -> Json<Info> {
@@ -91,7 +94,12 @@ pub(super) async fn invite(State(agent): App, _: Params<NoParams>, body: Body) -
 
 /// Needs no token: the invitation's secret is in the body.
 pub(super) async fn join(State(agent): App, body: Body) -> Reply<Json<Acceptance>> {
-    let Application { secret, receipt, member } = typed(json(body, SMALL_BODY_BYTES).await?)?;
+    let Application { secret, receipt, member, protocols } =
+        typed(json(body, SMALL_BODY_BYTES).await?)?;
+    if let Some(cause) = crate::protocol::mismatch(&protocols) {
+        let detail = format!("{} {cause}", member.name);
+        return Err(Failure::new(StatusCode::CONFLICT, "conflict", detail));
+    }
     let welcome = agent.node.admit_member(&secret, &receipt, member).await?;
     Ok(Json(Acceptance {
         ca_cert: agent.authority.cert_pem.clone(),

@@ -12,6 +12,7 @@ mod offers;
 mod plugins;
 mod policy;
 mod reply;
+mod upkeep;
 mod vms;
 
 use std::sync::Arc;
@@ -70,6 +71,10 @@ pub(crate) fn router(agent: Arc<Agent>) -> Router {
         .route("/pulls", post(objects::pull))
         .route("/hosts", get(hosts::list))
         .route("/hosts/{name}", get(hosts::get).delete(hosts::forget))
+        .route("/hosts/{name}/cordon", post(upkeep::cordon))
+        .route("/hosts/{name}/uncordon", post(upkeep::uncordon))
+        .route("/hosts/{name}/drain", get(upkeep::progress).post(upkeep::drain))
+        .route("/backup", get(upkeep::backup))
         .route("/events", get(events::list))
         .route("/policy", get(policy::get).put(policy::set))
         .route("/policy/history", get(policy::history))

@@ -20,6 +20,7 @@ use tokio_rustls::TlsConnector;
 use yamux::Mode;
 
 use crate::pki::{MEMBER_NAME, digest_of_peer};
+use crate::protocol::{self, Warning};
 use crate::run::Agent;
 use mux::Link;
 pub(crate) use mux::Stream;
@@ -39,6 +40,7 @@ struct Peer {
     /// The newest is last, and is the one in use.
     links: Vec<Arc<Link>>,
     dialling: Arc<tokio::sync::Mutex<()>>,
+    mismatch: Warning,
 }
 
 impl Links {
@@ -113,7 +115,13 @@ impl Links {
     async fn dial(&self, to: &Contact, address: &str) -> anyhow::Result<Arc<Link>> {
         let socket = TcpStream::connect(address).await?;
         socket.set_nodelay(true)?;
-        let stream = self.tls.connect(ServerName::try_from(MEMBER_NAME)?, socket).await?;
+        let stream = self.tls.connect(ServerName::try_from(MEMBER_NAME)?, socket).await;
+        if let Some(cause) = stream.as_ref().err().and_then(protocol::refusal) {
+            let warning = format!("the agent at {address} {cause}");
+            self.peers.lock().entry(to.member).or_default().mismatch.give(&warning);
+            anyhow::bail!("it {cause}");
+        }
+        let stream = stream?;
         anyhow::ensure!(
             digest_of_peer(stream.get_ref().1) == Some(to.key),
             "another agent answers there"

@@ -2,6 +2,7 @@
 
 mod offers;
 mod plugins;
+mod upkeep;
 mod vms;
 
 use std::ffi::OsString;
@@ -16,6 +17,7 @@ pub(crate) use offers::{Addresses, Import, NewOffer, OfferCommand, Parting};
 pub(crate) use plugins::{
     Candidate, Language, PluginCommand, PluginKind, PolicyCommand, Settings, Test,
 };
+pub(crate) use upkeep::Restore;
 pub(crate) use vms::{Ports, Run};
 
 /// A mistake in the command that only shows after parsing. It exits with 2, as clap's own do.
@@ -222,7 +224,14 @@ pub(crate) enum Command {
     /// Show, try or swap the policy that ranks hosts
     #[command(subcommand)]
     Policy(PolicyCommand),
-    /// Change who is in the cluster
+    /// Write the running cluster to one private file
+    Backup {
+        /// Or - for standard output
+        file: PathBuf,
+    },
+    /// Found a cluster again from a backup, with this host as its first member
+    Restore(Restore),
+    /// Take a host out of service, or out of the cluster
     #[command(subcommand)]
     Host(HostCommand),
     /// Show or change the cluster's settings
@@ -284,6 +293,17 @@ pub(crate) enum ImageCommand {
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum HostCommand {
+    /// Have a host take no new VMs. Those that it has stay
+    Cordon { name: Name },
+    /// Have a host take VMs again, and end its drain
+    Uncordon { name: Name },
+    /// Cordon a host, move the VMs that may be replaced, let busy ones finish, and name the rest
+    Drain {
+        name: Name,
+        /// When to stop waiting. The drain goes on, as it does if this is interrupted
+        #[arg(long, value_parser = parse_duration)]
+        timeout: Option<Duration>,
+    },
     /// Remove a host that is gone for good, with its agent's key and remotes
     Forget {
         name: Name,

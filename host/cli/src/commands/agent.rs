@@ -53,7 +53,7 @@ pub(super) async fn join(
     report(global, &dir, "joined", &enrolment)
 }
 
-fn report(global: &Global, dir: &Dir, verb: &str, enrolment: &Enrolment) -> Result<()> {
+pub(super) fn report(global: &Global, dir: &Dir, verb: &str, enrolment: &Enrolment) -> Result<()> {
     let Enrolment { is_new, name, address, cluster_id, providers, set_aside } = enrolment;
     match (global.output, is_new) {
         (Format::Json, _) => print_json(

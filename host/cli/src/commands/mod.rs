@@ -2,10 +2,12 @@
 
 mod agent;
 mod apply;
+mod backup;
 mod change;
 mod cluster;
 mod component;
 mod dev;
+mod drain;
 mod guest;
 mod image;
 mod offer;
@@ -67,6 +69,17 @@ pub(crate) async fn run(Cli { command, global }: Cli) -> Result<()> {
         Command::Explain { vm } => policy::explain(&global, &vm).await,
         Command::Plugin(command) => plugin::run(&global, command).await,
         Command::Policy(command) => policy::run(&global, command).await,
+        Command::Backup { file } => backup::backup(&global, &file).await,
+        Command::Restore(options) => backup::restore(&global, options).await,
+        Command::Host(HostCommand::Cordon { name }) => {
+            drain::switch(&global, &name, "cordon").await
+        }
+        Command::Host(HostCommand::Uncordon { name }) => {
+            drain::switch(&global, &name, "uncordon").await
+        }
+        Command::Host(HostCommand::Drain { name, timeout }) => {
+            drain::drain(&global, &name, timeout).await
+        }
         Command::Host(HostCommand::Forget { name, yes, force }) => {
             cluster::forget(&global, &name, yes, force).await
         }

@@ -126,6 +126,7 @@ async fn import(mut global: Global, options: Import) -> Result<()> {
         Ok(known) if installation.is_in_place() && known.read::<Offer>()?.spec.is_borrowed() => {
             false
         }
+        Ok(known) if has_lost_its_remote(&known.read()?, &ticket) => false,
         Ok(_) => bail!("an offer named {name} exists; delete it, or give another --name"),
     };
     if is_new {
@@ -187,4 +188,11 @@ pub(super) fn short_of(answer: &Answer, state: &str) -> Result<Option<String>> {
         _ => status.phase.to_string() == state || status.link.to_string() == state,
     };
     Ok((!is_there).then(|| offers::situation(&offer)))
+}
+
+/// As after a restore, since the remote was in a directory and the offer in the backup.
+fn has_lost_its_remote(Offer { spec, status, .. }: &Offer, ticket: &Ticket) -> bool {
+    spec.is_borrowed()
+        && spec.cluster_id.as_ref() == Some(&ticket.cluster_id)
+        && (status.phase, status.link) == (OfferPhase::Accepted, Link::None)
 }

@@ -124,7 +124,7 @@ pub(crate) fn host(Host { name, settings, status, .. }: &Host, events: &[Event])
     };
     Sheet::default()
         .add("Name", [name])
-        .add("State", [status.state])
+        .add("State", [super::tables::host_state(status)])
         .add("Agent", [agent])
         .add("Version", [&status.version])
         .add("Policy", &status.policy)

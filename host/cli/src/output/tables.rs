@@ -2,7 +2,7 @@
 
 use comfy_table::Table;
 use comfy_table::presets::NOTHING;
-use shoal_model::api::{Cluster, Host, Vm};
+use shoal_model::api::{Cluster, Host, HostStatus, Vm};
 use shoal_model::plugin::Plugin;
 use shoal_model::{Digest, Event, Name, Resources, Severity, Size, clip};
 
@@ -73,6 +73,14 @@ pub(crate) fn vms(vms: &[Vm]) -> String {
     )
 }
 
+pub(super) fn host_state(HostStatus { state, cordoned, draining, vms, .. }: &HostStatus) -> String {
+    match (cordoned, draining) {
+        (false, _) => state.to_string(),
+        (true, false) => format!("{state}, cordoned"),
+        (true, true) => format!("{state}, {}", if *vms == 0 { "drained" } else { "draining" }),
+    }
+}
+
 pub(crate) fn hosts(hosts: &[Host]) -> String {
     let row = |Host { name, status, .. }: &Host| {
         let label = |name: &Name, ready| {
@@ -82,7 +90,7 @@ pub(crate) fn hosts(hosts: &[Host]) -> String {
             status.providers.iter().map(|provider| label(&provider.name, provider.ready));
         [
             name.to_string(),
-            status.state.to_string(),
+            host_state(status),
             format!(
                 "{}{}",
                 status.agent,

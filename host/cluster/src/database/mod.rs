@@ -20,7 +20,10 @@ use file::FORMAT;
 pub enum StoreError {
     #[error("the agent's disk is full; free some space and try again")]
     Full,
-    #[error("the database has format {0}, and this shoal reads up to {FORMAT}; upgrade shoal")]
+    #[error(
+        "the database has format {0}, and this shoal reads up to {FORMAT}. It is left as it is; \
+         install the later release that wrote it"
+    )]
     TooNew(u32),
     #[error("the agent's database is damaged ({0})")]
     Damaged(String),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 use shoal_model::derived::{Derived, Group, Owner};
-use shoal_model::life::{Reach, Restart, Ttl};
+use shoal_model::life::{Reach, Restart, Then, Ttl};
 use shoal_model::offer::Loan;
 use shoal_model::policy::LabelList;
 use shoal_model::{
@@ -40,6 +40,8 @@ pub struct Head {
     pub power: Power,
     pub restart: Restart,
     pub ttl: Option<Ttl>,
+    /// What follows its script, if it has one.
+    pub then: Option<Then>,
     pub boot: u32,
     pub on_host_lost: OnHostLost,
     pub at_most_once: bool,
@@ -79,6 +81,9 @@ pub struct Replica {
     pub yielded: Option<Yielded>,
     pub phase: Phase,
     pub is_ready: bool,
+    /// This boot's script has begun.
+    pub has_scripted: bool,
+    pub is_scripting: bool,
     /// Its back end no longer has it.
     pub has_vanished: bool,
     pub provider: Name,
@@ -114,6 +119,7 @@ struct SpecFields {
     #[serde(default)]
     restart: Restart,
     ttl: Option<Ttl>,
+    startup: Option<StartupFields>,
     on_host_lost: OnHostLost,
     #[serde(default)]
     at_most_once: bool,
@@ -122,6 +128,12 @@ struct SpecFields {
     host: Option<Name>,
     #[serde(default, rename = "_derived")]
     derived: Derived,
+}
+
+#[derive(Deserialize)]
+struct StartupFields {
+    #[serde(default)]
+    then: Then,
 }
 
 impl ClaimHead {
@@ -165,6 +177,7 @@ impl VmEntry {
                     power: spec.power,
                     restart: spec.restart,
                     ttl: spec.ttl,
+                    then: spec.startup.map(|startup| startup.then),
                     boot,
                     on_host_lost: spec.on_host_lost,
                     at_most_once: spec.at_most_once,
@@ -211,6 +224,11 @@ impl VmEntry {
                     phase: held.phase,
                     is_ready: held.phase == Phase::Running
                         && !matches!(held.reach, Reach::Waiting(_)),
+                    has_scripted: matches!(
+                        held.reach,
+                        Reach::ScriptRuns | Reach::ScriptEnded { .. }
+                    ),
+                    is_scripting: held.reach == Reach::ScriptRuns,
                     has_vanished: held.reason == "vanished",
                     provider: held.provider,
                     image_ref: held.image_ref.map(Into::into),

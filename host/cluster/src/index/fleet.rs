@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use shoal_model::upkeep::Service;
 use shoal_model::{HostAdvert, MemberId, Name, Uid};
 
-use crate::kinds::{Advert, Departure, Member};
+use crate::kinds::{Advert, Cordon, Departure, Member};
 
 #[derive(Clone, Debug)]
 pub struct Fronted {
@@ -19,6 +20,7 @@ pub struct Fleet {
     adverts: BTreeMap<Uid, Advert>,
     hosts: BTreeMap<Name, Fronted>,
     departed: BTreeMap<MemberId, (Uid, Departure)>,
+    cordons: BTreeMap<Name, Cordon>,
 }
 
 impl Fleet {
@@ -44,6 +46,11 @@ impl Fleet {
         self.settle_hosts();
     }
 
+    pub(super) fn put_cordon(&mut self, cordon: Cordon) {
+        self.cordons.insert(cordon.host.clone(), cordon);
+        self.settle_hosts();
+    }
+
     /// Returns whether the uid was a member's.
     pub(super) fn remove(&mut self, uid: Uid) -> bool {
         let before = self.members.len();
@@ -62,7 +69,13 @@ impl Fleet {
         }
         claims.sort_by_key(|claim| (claim.host.remote, claim.host.since, claim.agent));
         self.hosts.clear();
-        for claim in claims {
+        for mut claim in claims {
+            // An offer's deadline comes whatever an operator says.
+            if let Some(closure) = self.service(&claim.host.name).closure()
+                && !claim.host.is_draining()
+            {
+                Arc::make_mut(&mut claim.host).closure = Some(closure);
+            }
             self.hosts.entry(claim.host.name.clone()).or_insert(claim);
         }
     }
@@ -111,6 +124,15 @@ impl Fleet {
         self.members.keys().copied().filter(|id| self.listens(*id))
     }
 
+    pub fn cordon(&self, host: &Name) -> Option<&Cordon> {
+        self.cordons.get(host)
+    }
+
+    pub fn service(&self, host: &Name) -> Service {
+        self.cordon(host).map(|cordon| cordon.service).unwrap_or_default()
+    }
+
+    /// As their agents advertise them, with any cordon as their closure.
     pub fn hosts(&self) -> &BTreeMap<Name, Fronted> {
         &self.hosts
     }

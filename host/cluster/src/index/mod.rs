@@ -19,7 +19,7 @@ use shoal_model::pool::PoolSpec;
 use shoal_model::task::TaskSpec;
 use shoal_model::{ClusterSettings, Digest, MemberId, Name, Resources, Uid, Want};
 
-use crate::kinds::{Advert, Claim, Deletion, Departure, Member, Note, Setting, Token};
+use crate::kinds::{Advert, Claim, Cordon, Deletion, Departure, Member, Note, Setting, Token};
 use crate::{Body, Change, Record};
 pub use entry::{ClaimHead, Replica, Standing, VmEntry};
 pub use fleet::{Fleet, Fronted};
@@ -48,6 +48,7 @@ pub enum Touched {
     Catalogue,
     Offer,
     Fleet,
+    Cordon,
     /// A member has left, or the settings have changed.
     Cluster,
     /// The policy, its shadow or a pushed plugin.
@@ -110,6 +111,10 @@ impl Index {
             Departure::KIND => {
                 self.put_departure(record.uid, record.read()?);
                 return Some(Touched::Cluster);
+            }
+            Cordon::KIND => {
+                self.fleet.put_cordon(record.read()?);
+                return Some(Touched::Cordon);
             }
             Note::KIND => {
                 self.notes.insert(record.uid, record.read()?);

@@ -41,6 +41,9 @@ pub struct Departure {
     pub key: Digest,
     /// An operator has vouched that it is gone. Otherwise its machine joined again as a new member.
     pub forgotten: bool,
+    /// It was a member of the cluster that this one was restored from.
+    #[serde(default)]
+    pub restored: bool,
 }
 
 impl Body for Departure {

@@ -1,6 +1,7 @@
 //! The kinds of record, each with its one writer and its rule for merging.
 
 mod cluster;
+mod host;
 mod object;
 mod offer;
 mod plugin;
@@ -9,6 +10,7 @@ mod vm;
 pub use cluster::{
     Advert, Departure, Invitation, Member, PolicyTag, Seat, Setting, Sponsor, Token,
 };
+pub use host::Cordon;
 pub use object::{Declared, Note, Retirement, Trouble};
 pub use offer::{Notice, Pass, Said, Verdict, Word};
 pub use plugin::{PolicySetting, Pushed, ShadowSetting};

@@ -8,6 +8,7 @@ use std::time::Duration;
 use shoal_cluster::kinds::{Answer, Assignment, AssignmentId, Claim, Decision, Intent};
 use shoal_cluster::{Body, Record, Standing, VmEntry, Write};
 use shoal_model::provider::{GROUPS_FEATURE, Order, ProviderError};
+use shoal_model::upkeep::Service;
 use shoal_model::{HostAdvert, Name, Rejection, Resources, Rule, Subject, Uid, VmSpec};
 use shoal_placement::{Grant, check_rules, must_be_alone};
 
@@ -52,6 +53,9 @@ impl Node {
         let mut state = self.state.lock();
         if !self.fronts(&state, host) {
             return Err(not_here().into());
+        }
+        if let Some(closure) = state.index.fleet.service(host).closure() {
+            return Err(closure.rejection(host).into());
         }
         if let Some(other) = Self::may_find_elsewhere(&state, uid, host) {
             return Err(placed_elsewhere(host, other).into());
@@ -223,10 +227,11 @@ impl Node {
     ) -> std::result::Result<Grant, Rejection> {
         loop {
             {
-                let hosts = &mut self.state.lock().hosts;
-                if let Some(grant) =
-                    hosts.local.get_mut(host).and_then(|local| local.book.admit(uid, instant()))
-                {
+                let State { hosts, index, .. } = &mut *self.state.lock();
+                // A hold from before a cordon counts for nothing.
+                let is_open = index.fleet.service(host) == Service::Open;
+                let local = hosts.local.get_mut(host).filter(|_| is_open);
+                if let Some(grant) = local.and_then(|local| local.book.admit(uid, instant())) {
                     hosts.held.insert(
                         uid,
                         Place { host: host.clone(), provider: grant.provider.clone() },

@@ -175,7 +175,7 @@ impl Node {
             self.review_leases(&mut state);
             let mut hosts = state.hosts.refresh_adverts();
             hosts.retain(|host| state.hosts.is_listed(&host.name));
-            self.review_drains(&mut state.hosts);
+            self.review_drains(&mut state);
             let fleet = &state.index.fleet;
             let not_listed =
                 || NodeError::Denied("this agent is not on the member list; join again".into());

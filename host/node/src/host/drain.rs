@@ -1,8 +1,9 @@
-//! Empties a host whose closure has a deadline.
+//! Empties a host that drains.
 //!
-//! Before it, a VM that may be replaced leaves once another host has room: its copy here is removed,
-//! the host refuses it, and its placer chooses again. So there are never two copies. At the deadline
+//! A VM that may be replaced leaves once another host has room: its copy here is removed, the host
+//! refuses it, and its placer chooses again. So there are never two copies. At an offer's deadline
 //! the host gives up all the rest without its provider's word, since the back end may be gone.
+//! An operator's drain has no deadline, and leaves pools' members to their tenders.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,6 +11,7 @@ use std::time::Duration;
 use shoal_cluster::kinds::Yielded;
 use shoal_cluster::{Standing, VmEntry};
 use shoal_model::provider::Goal;
+use shoal_model::upkeep::Fate;
 use shoal_model::{Closure, Name, Phase, Uid};
 use tokio::time::{sleep, timeout};
 
@@ -20,13 +22,16 @@ use super::wish::Wish;
 use crate::error::Result;
 use crate::node::State;
 use crate::offers::Lease;
-use crate::placer::{Choice, Manner};
+use crate::upkeep::fate;
 use crate::{HostSetup, Node, ProviderSetup};
 
 /// The deadline may be brought forward, and the wall clock may jump.
 const GAP: Duration = Duration::from_millis(250);
 /// How soon VMs that found no other host look again, at most.
 const SEARCH_GAP: Duration = Duration::from_secs(5);
+/// What a drain with no deadline always has left, so that one VM which never starts holds up the
+/// next for a while only.
+const ALWAYS_LEFT: Duration = Duration::from_secs(1200);
 const LAST_CALL_PATIENCE: Duration = Duration::from_secs(3);
 
 /// What a host keeps of being closed.
@@ -65,14 +70,18 @@ impl Hosts {
             || !self.staying(host).is_empty()
     }
 
-    fn draining(&self, host: &Name) -> Option<&Closure> {
-        self.local.get(host)?.advert.closure.as_ref().filter(|closure| closure.deadline.is_some())
-    }
-
     fn staying(&self, host: &Name) -> Vec<Uid> {
         let held =
             self.held.iter().filter(|(uid, at)| at.host == *host && !self.given_up.contains(uid));
         held.map(|(uid, _)| *uid).collect()
+    }
+}
+
+impl State {
+    /// Why one of this agent's hosts drains, if it does.
+    fn draining(&self, host: &Name) -> Option<Closure> {
+        let own = self.hosts.local.get(host)?.advert.closure.clone();
+        own.into_iter().chain(self.index.fleet.service(host).closure()).find(Closure::is_draining)
     }
 }
 
@@ -88,10 +97,11 @@ impl Node {
     }
 
     /// Gives each host that drains, and has VMs, a task.
-    pub(super) fn review_drains(self: &Arc<Self>, hosts: &mut Hosts) {
-        let names = hosts.local.keys().filter(|name| hosts.draining(name).is_some());
+    pub(crate) fn review_drains(self: &Arc<Self>, state: &mut State) {
+        let hosts = &state.hosts;
+        let names = hosts.local.keys().filter(|name| state.draining(name).is_some());
         let names: Vec<_> = names.filter(|name| !hosts.staying(name).is_empty()).cloned().collect();
-        for (name, local) in hosts.local.iter_mut().filter(|(name, _)| names.contains(name)) {
+        for (name, local) in state.hosts.local.iter_mut().filter(|(name, _)| names.contains(name)) {
             if !std::mem::replace(&mut local.closing.is_draining, true) {
                 self.spawn(self.clone().empty(name.clone()));
             }
@@ -121,26 +131,26 @@ impl Node {
                 self.move_out(&host, staying).await;
                 searched_at = Some(tokio::time::Instant::now());
             }
-            sleep(GAP).await;
+            sleep(if left == ALWAYS_LEFT { SEARCH_GAP / 5 } else { GAP }).await;
         }
     }
 
     fn time_left(&self, state: &State, host: &Name) -> Option<Duration> {
-        Some(state.hosts.draining(host)?.deadline?.since(self.now()))
+        Some(state.draining(host)?.deadline.map_or(ALWAYS_LEFT, |at| at.since(self.now())))
     }
 
     /// One at a time, so that a pool keeps its other members and no two count on the same room. None
     /// is waited for beyond its share of the time that is left.
     async fn move_out(self: &Arc<Self>, host: &Name, mut uids: Vec<Uid>) {
-        uids.retain(|uid| self.state.lock().index.vm(*uid).is_some_and(|one| self.may_leave(one)));
+        uids.retain(|uid| self.may_leave(&self.state.lock(), host, *uid));
         while let Some(uid) = uids.pop() {
             let Ok(Some(intent)) = self.intent(uid).await else { continue };
-            let manner = Manner { dry_run: true, ..Manner::default() };
-            let (choice, _) = self.choose(self.scratch_uid(), &intent.spec, manner).await;
+            let has_room = self.why_nowhere(&intent.spec).await.is_none();
             let began = tokio::time::Instant::now();
             {
                 let mut state = self.state.lock();
-                let is_due = matches!(choice, Choice::Host { .. }) && state.hosts.holds(uid);
+                let is_due =
+                    has_room && state.hosts.holds(uid) && self.may_leave(&state, host, uid);
                 let Some(local) = state.hosts.local.get_mut(host).filter(|_| is_due) else {
                     continue;
                 };
@@ -163,10 +173,18 @@ impl Node {
         }
     }
 
-    fn may_leave(&self, entry: &VmEntry) -> bool {
+    fn may_leave(&self, state: &State, host: &Name, uid: Uid) -> bool {
+        let Some((entry, closure)) = state.index.vm(uid).zip(state.draining(host)) else {
+            return false;
+        };
+        // With no deadline, nothing is worth cutting work short or leaving a VM without a host.
+        let is_due = closure.deadline.is_some()
+            || (entry.owner().is_none()
+                && fate(&state.index, entry).0 == Fate::Moving
+                && self.has_placer(state, entry));
         let is_here = matches!(entry.standing(),
             Standing::Admitted(claim, copy) if claim.agent == self.me && copy.yielded.is_none());
-        is_here && entry.moves_when_drained()
+        is_here && is_due && entry.moves_when_drained()
     }
 
     /// Starts a VM on its way if its turn has come. Returns whether the host has given it up.
@@ -181,7 +199,7 @@ impl Node {
             let state = self.state.lock();
             let (local, entry) = (state.hosts.local.get(&holding.host), state.index.vm(uid));
             (
-                state.hosts.draining(&holding.host).cloned(),
+                state.draining(&holding.host),
                 self.time_left(&state, &holding.host).is_some_and(|left| left.is_zero()),
                 local.is_some_and(|local| local.closing.leaving.contains(&uid)),
                 entry.is_some_and(VmEntry::moves_when_drained) && wish.is_assigned_here,

@@ -84,7 +84,8 @@ impl Node {
             None => return None,
         };
         let deadline = former.map(|_| Timestamp::default());
-        let closure = Some(Closure { reason: "offer-deleted".into(), message, deadline });
+        let closure =
+            Some(Closure { reason: "offer-deleted".into(), message, deadline, is_drained: false });
         Some(Lease { offer: former, terms: None, closure })
     }
 

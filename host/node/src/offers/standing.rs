@@ -70,7 +70,12 @@ pub(super) fn closure(index: &Index, uid: Uid, spec: &OfferSpec) -> Option<Closu
         None => ("not accepted", None),
     };
     let message = format!("the offer {} is {how}", spec.name);
-    Some(Closure { reason: format!("offer-{}", how.replace(' ', "-")), message, deadline })
+    Some(Closure {
+        reason: format!("offer-{}", how.replace(' ', "-")),
+        message,
+        deadline,
+        is_drained: false,
+    })
 }
 
 impl Node {

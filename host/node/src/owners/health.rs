@@ -35,7 +35,9 @@ impl Node {
             && !entry.needs_forgetting(&claim.host, claim.agent, &state.index.fleet);
         let is_seen = self.sees(state, claim.agent);
         let health = match (has_ended, head.power) {
-            _ if !is_placed_again && is_gone_for_good(state, uid, entry, claim, copy) => {
+            _ if (!is_placed_again || is_from_backup(state, claim))
+                && is_gone_for_good(state, uid, entry, claim, copy) =>
+            {
                 return (Phase::Failed, Health::Failed);
             }
             (true, _) if copy.has_vanished => Health::Failed,
@@ -58,6 +60,11 @@ impl Node {
     }
 }
 
+/// Its agent cannot be merely cut off, so there is no need to wait until it is lost.
+fn is_from_backup(state: &State, claim: &ClaimHead) -> bool {
+    state.index.fleet.departure(claim.agent).is_some_and(|(_, left)| left.restored)
+}
+
 /// Its host was forgotten; or has joined again, has listed its VMs, and lacks this one.
 fn is_gone_for_good(
     state: &State,
@@ -77,7 +84,7 @@ fn is_gone_for_good(
     let Some(host) = fleet.hosts().get(&claim.host).map(|fronted| &fronted.host) else {
         return fleet.is_forgotten(claim.agent);
     };
-    state.is_gone(claim.agent)
+    (state.is_gone(claim.agent) || is_from_backup(state, claim))
         && host.providers.iter().any(|one| one.name == copy.provider && one.ready)
         && host.unknown_vms.len() < LISTED_UNKNOWN_VMS
         && !host.unknown_vms.contains(&uid.to_string())

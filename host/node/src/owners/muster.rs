@@ -10,6 +10,7 @@ use shoal_model::api::HostState;
 use shoal_model::image::ImageSpec;
 use shoal_model::part::Part;
 use shoal_model::pool::{GroupPolicy, HostGroup, MemberVm};
+use shoal_model::upkeep::{Fate, Service};
 use shoal_model::{Name, Phase, Uid};
 use shoal_placement::{Health, Member};
 
@@ -17,6 +18,7 @@ use super::Charter;
 use super::health::is_remapped;
 use crate::Node;
 use crate::node::State;
+use crate::upkeep::fate;
 
 pub(crate) struct Muster {
     pub(crate) charter: Charter,
@@ -42,6 +44,8 @@ pub(crate) struct Crew {
     /// The same ones, as users see them.
     pub(crate) vms: Vec<MemberVm>,
     pub(crate) groups: BTreeSet<HostGroup>,
+    /// Those that count as outdated only because an operator drains their host.
+    pub(crate) evicted: BTreeSet<Uid>,
 }
 
 impl Crew {
@@ -74,7 +78,13 @@ impl Node {
     pub(crate) fn muster(&self, state: &State, charter: Charter) -> Muster {
         let (index, uid) = (&state.index, charter.uid);
         let images = charter.images(index);
-        let crew = |part| Crew { part, members: vec![], vms: vec![], groups: BTreeSet::new() };
+        let crew = |part| Crew {
+            part,
+            members: vec![],
+            vms: vec![],
+            groups: BTreeSet::new(),
+            evicted: BTreeSet::new(),
+        };
         let mut crews: Vec<_> = charter.parts(&images).into_iter().map(crew).collect();
         let (mut unwanted, mut leaving, mut newest) = (Vec::new(), Vec::new(), [0; 2]);
         for (member, entry) in index.members(uid).filter(|(_, entry)| !entry.is_withdrawn()) {
@@ -144,13 +154,20 @@ impl Node {
             ready: health == Health::Ready,
             updated: is_current && is_in_step,
         });
+        // One that has ended is replaced anyway, and its failure must still count.
+        let is_evicted = is_current
+            && health > Health::Failed
+            && copy.is_some_and(|(host, _)| state.index.fleet.service(host) == Service::Draining)
+            && !owner.is_task
+            && fate(&state.index, entry).0 == Fate::Moving;
+        crew.evicted.extend(is_evicted.then_some(uid));
         crew.members.push(Member {
             uid,
             name: head.name.clone(),
             health,
             age: Duration::ZERO,
             is_busy: copy.is_some_and(|(_, replica)| replica.has_run && !replica.ended),
-            is_current,
+            is_current: is_current && !is_evicted,
             is_in_step,
             setbacks: owner.setbacks,
         });

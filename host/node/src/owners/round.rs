@@ -19,6 +19,8 @@ use crate::{Create, Node};
 /// So that a change to the pool is heeded soon, however large that is.
 const WRITES_IN_A_ROUND: usize = 128;
 const WRITES_AT_ONCE: usize = 16;
+/// Nothing tells a tender that another host has come to have room.
+const EVICTION_GAP: Duration = Duration::from_secs(5);
 
 impl Crew {
     /// A task's VM is replaced as soon as it is outdated.
@@ -62,7 +64,8 @@ impl Node {
         memory.watch(&mut muster.crews);
         let (mut pauses, troubles) = (Vec::new(), self.read_failures(&muster).await?);
         for crew in &muster.crews {
-            let steps = plan_pool(&crew.members, crew.part.replicas, &crew.update());
+            let steps = plan_pool(&crew.members, crew.part.replicas, &self.bounds(crew).await);
+            pauses.push((!crew.evicted.is_empty()).then_some(EVICTION_GAP));
             self.remove_planned(&muster.charter, crew, &steps, troubles.get(&crew.part.name))
                 .await?;
             let memory = memory.parts.entry(crew.part.name.clone()).or_default();
@@ -73,6 +76,18 @@ impl Node {
         }
         pauses.push(self.write_note(muster, troubles, memory).await?);
         Ok(pauses.into_iter().flatten().min())
+    }
+
+    /// For a drain alone, members are taken down one at a time, and only if another host has room.
+    async fn bounds(self: &Arc<Self>, crew: &Crew) -> Update {
+        let mut update = crew.update();
+        let mut outdated = crew.members.iter().filter(|one| !one.is_current);
+        if !crew.evicted.is_empty() && outdated.all(|one| crew.evicted.contains(&one.uid)) {
+            let vm = Arc::new(crew.part.member(crew.part.spec.name.clone(), 0));
+            let has_room = self.why_nowhere(&vm).await.is_none();
+            update.max_unavailable.0 = update.max_unavailable.0.min(has_room.into());
+        }
+        update
     }
 
     /// An owner's mark covers members that nobody had heard of when it was written.
@@ -105,6 +120,9 @@ impl Node {
             let why = match removal {
                 Removal::Finished => "it has finished, and is replaced".into(),
                 Removal::Failed => "it has failed, and is replaced".into(),
+                Removal::Outdated if crew.evicted.contains(uid) => {
+                    "its host is being drained".into()
+                }
                 Removal::Outdated => format!("{} has changed", crew.part.spec.name),
                 Removal::Surplus => format!("{} has more than it needs", crew.part.spec.name),
             };

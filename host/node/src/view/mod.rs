@@ -86,6 +86,7 @@ impl Node {
             version: advert.version.clone(),
             remote: host.remote,
             cordoned: host.closure.is_some(),
+            draining: host.is_draining(),
             policy: advert.policy.as_ref().map(|tag| tag.name.clone()),
             providers: host.providers.clone(),
             images: host.images.clone(),

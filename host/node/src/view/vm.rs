@@ -136,6 +136,10 @@ impl Node {
             (Some((_, left)), _) if left.forgotten => {
                 (Phase::Failed, "host-forgotten", format!("{host} was forgotten"))
             }
+            (Some((_, left)), _) if left.restored && !fleet.hosts().contains_key(host) => {
+                let message = format!("{host} has not joined since the cluster was restored");
+                (Phase::Unknown, "host-rejoined", message)
+            }
             (Some(_), _) => {
                 let message = format!(
                     "{host} has joined again and has not found this VM; if it is gone, delete it"

@@ -133,6 +133,11 @@ impl Judge {
     fn check_boot(&self, facts: &Facts, backend: &Backend, life: &Life, uid: Uid) {
         let Backend { host, agent, .. } = backend;
         for (other, its_agent) in life.booted_on.iter().filter(|(other, _)| other != host) {
+            // A drain excuses a new copy only once the old one is gone.
+            let is_there = self.copies(uid).iter().any(|(backend, _)| backend.host == *other);
+            if facts.drained.contains(other) && !is_there {
+                continue;
+            }
             self.count("second copy");
             let is_excused = facts.excuses_twin(life, uid, [(host, agent), (other, its_agent)]);
             self.require(
@@ -158,7 +163,7 @@ impl Judge {
         self.require(boots <= starts || restarts || life.ordered_on.len() > 1, "G6", again);
     }
 
-    /// G6: only a user or another copy ends a VM. G3: a `wait` VM's disk outlasts even that.
+    /// G6: only a user, a drain or another copy ends a VM. G3: a `wait` VM's disk outlasts even that.
     fn check_end(&self, facts: &Facts, backend: &Backend, life: &Life, order: &Order, deed: Deed) {
         let uid = order.uid;
         let was_promised = facts.requests.iter().any(|request| request.uid() == Some(uid));
@@ -182,7 +187,8 @@ impl Judge {
         // One that was never seen to run may also give way to one that is stopped.
         let has_heir = life.booted_on.iter().any(|(host, _)| *host != backend.host)
             || (!order.has_run && life.ordered_on.len() > 1);
-        self.require(is_asked || has_heir, "G6", unasked);
+        let is_drained = deed == Deed::Destroy && facts.drained.contains(&backend.host);
+        self.require(is_asked || has_heir || is_drained, "G6", unasked);
         self.require(deed == Deed::Stop || facts.is_disposable(life, uid), "G3", unasked);
     }
 

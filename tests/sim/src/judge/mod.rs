@@ -47,6 +47,8 @@ struct Facts {
     losses: Vec<Loss>,
     shortest_lost_after: Option<Duration>,
     forgotten: BTreeSet<Name>,
+    /// Hosts that an operator has ever drained.
+    drained: BTreeSet<Name>,
     /// Machines whose directory was destroyed or rolled back, with what it alone held.
     disks_lost: BTreeSet<Name>,
     restored: BTreeSet<Name>,
@@ -150,6 +152,10 @@ impl Judge {
     pub(crate) fn note_departure(&self, agent: &Name, is_forgotten: bool) {
         self.excuse_halt(agent);
         self.facts.lock().forgotten.extend(is_forgotten.then(|| agent.clone()));
+    }
+
+    pub(crate) fn note_drain(&self, host: Name) {
+        self.facts.lock().drained.insert(host);
     }
 
     pub(crate) fn note_disk_loss(&self, agent: &Name) {

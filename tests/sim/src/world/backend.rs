@@ -1,7 +1,7 @@
 //! What really runs on one host, behind a provider that keeps to `wit/provider.wit`.
 //!
 //! A VM's image says how it behaves: `broken` fails to boot, `job` shuts down by itself,
-//! and `blink` does so at once.
+//! and `blink` does so at once. A startup script takes a minute.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -10,6 +10,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use shoal_model::derived::Group;
+use shoal_model::life::Reach;
 use shoal_model::provider::{Description, Goal, Order, Owned, ProviderError, Report, State};
 use shoal_model::pull::{PullProgress, PullState};
 use shoal_model::{Name, Resources, Uid};
@@ -207,6 +208,16 @@ impl Provider for Backend {
             Ok(Report { state, message, ip, image_fqn, details, again })
         })
         .await
+    }
+
+    async fn visit(&self, order: &Order, _: &Reach) -> Reach {
+        match self.machine(order.uid).map(|machine| machine.life) {
+            _ if order.spec.startup.is_none() => Reach::Unwatched,
+            Some(Life::Booted { up_at, .. }) if trace::now() < up_at + seconds(60) => {
+                Reach::ScriptRuns
+            }
+            _ => Reach::ScriptEnded { code: Some(0), message: String::new() },
+        }
     }
 
     async fn list(&self) -> Result<Vec<Owned>, ProviderError> {

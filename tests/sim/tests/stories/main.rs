@@ -1,7 +1,9 @@
 //! Stories of real nodes on a paused clock. The judge checks the guarantees throughout each.
 #![expect(clippy::unwrap_used)]
 
+mod backups;
 mod directories;
+mod drains;
 mod found_by_seeds;
 mod groups;
 mod loss;

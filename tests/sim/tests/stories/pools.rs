@@ -33,7 +33,7 @@ pub(crate) async fn uids(sim: &Sim) -> BTreeSet<Uid> {
 }
 
 /// The fewest VMs that really run, and the most that the pool has, over a time.
-async fn range(sim: &Sim, time: u64) -> (usize, usize) {
+pub(crate) async fn range(sim: &Sim, time: u64) -> (usize, usize) {
     let (mut fewest, mut most) = (usize::MAX, 0);
     for _ in 0..time * 10 {
         sim.advance(seconds(1) / 10).await;

@@ -1,0 +1,102 @@
+//! `host cordon`, `host uncordon` and `host drain`.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use http::Method;
+use shoal_model::api::Host;
+use shoal_model::upkeep::{Drain, Fate, Remaining};
+use shoal_model::{Name, format_duration, plural};
+
+use crate::args::{Format, Global};
+use crate::fleet::{Answer, Fleet, Unanswered};
+use crate::output::{Progress, note, print, print_json, report, warn_of_one_disk};
+
+const FIRST_GAP: Duration = Duration::from_millis(50);
+const LONGEST_GAP: Duration = Duration::from_secs(1);
+/// A placement in flight can take the last room, or give it back.
+const BLOCKED_PATIENCE: Duration = Duration::from_secs(3);
+/// A drain can take hours, and outlasts a restart of the agent that is asked.
+const SILENCE_PATIENCE: Duration = Duration::from_secs(60);
+
+/// `verb` is `cordon` or `uncordon`.
+pub(super) async fn switch(global: &Global, name: &Name, verb: &str) -> Result<()> {
+    let answer =
+        Fleet::connect(global)?.call(Method::POST, &format!("hosts/{name}/{verb}"), None).await?;
+    if verb == "uncordon" && answer.read::<Host>()?.status.cordoned {
+        note(format!("note: its offer still keeps it closed; see `shoal describe offer {name}`"));
+    }
+    report(global, &answer, format!("host {name} {verb}ed"))
+}
+
+pub(super) async fn drain(global: &Global, name: &Name, timeout: Option<Duration>) -> Result<()> {
+    let (fleet, path) = (Fleet::connect(global)?, format!("hosts/{name}/drain"));
+    let first = fleet.call(Method::POST, &path, None).await?;
+    if first.is_on_one_disk() {
+        warn_of_one_disk();
+    }
+    let (answer, is_late) = follow(&fleet, &path, first, timeout).await?;
+    let Drain { vms, .. } = answer.read()?;
+    match global.output {
+        Format::Json => print_json(&answer.value)?,
+        Format::Table if vms.is_empty() => print(format!("host {name} drained"))?,
+        Format::Table => {}
+    }
+    if vms.is_empty() {
+        return Ok(());
+    }
+    vms.iter().for_each(|vm| note(line(vm)));
+    let after = timeout.filter(|_| is_late).map(|time| format!(" after {}", format_duration(time)));
+    bail!(
+        "{name} still has {}{}. It stays cordoned, and the drain goes on until `shoal host uncordon {name}`",
+        plural(vms.len(), "VM"),
+        after.unwrap_or_default()
+    )
+}
+
+/// Returns once waiting would change nothing, or the time is up, and says whether it is.
+async fn follow(
+    fleet: &Fleet,
+    path: &str,
+    mut answer: Answer,
+    timeout: Option<Duration>,
+) -> Result<(Answer, bool)> {
+    let (progress, began) = (Progress::start("draining"), Instant::now());
+    let (mut told, mut gap) = (BTreeMap::<Name, Fate>::new(), FIRST_GAP);
+    let (mut heard_at, mut lively_at) = (began, began);
+    loop {
+        let Drain { host, draining, vms } = answer.read()?;
+        ensure!(draining, "the drain of {host} was called off by a cordon or an uncordon");
+        let earlier = std::mem::take(&mut told);
+        told.extend(vms.iter().map(|vm| (vm.name.clone(), vm.fate)));
+        for name in earlier.keys().filter(|name| !told.contains_key(*name)) {
+            progress.aside(|| note(format!("{name} has left")));
+        }
+        let lively = || vms.iter().filter(|vm| matches!(vm.fate, Fate::Moving | Fate::Busy));
+        for vm in lively().filter(|vm| earlier.get(&vm.name) != Some(&vm.fate)) {
+            progress.aside(|| note(line(vm)));
+        }
+        progress.show(&format!("draining {host}: {} left", plural(vms.len(), "VM")));
+        let is_blocked = vms.iter().any(|vm| vm.fate == Fate::Blocked);
+        if lively().next().is_some() {
+            lively_at = Instant::now();
+        } else if !is_blocked || lively_at.elapsed() >= BLOCKED_PATIENCE {
+            return Ok((answer, false));
+        }
+        if timeout.is_some_and(|limit| began.elapsed() >= limit) {
+            return Ok((answer, true));
+        }
+        tokio::time::sleep(gap).await;
+        gap = (gap * 2).min(LONGEST_GAP);
+        match fleet.get(path).await {
+            Ok(next) => (answer, heard_at) = (next, Instant::now()),
+            Err(error) if error.is::<Unanswered>() && heard_at.elapsed() < SILENCE_PATIENCE => {}
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+fn line(Remaining { name, fate, message }: &Remaining) -> String {
+    format!("{name} is {fate}: {message}")
+}

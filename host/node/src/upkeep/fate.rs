@@ -1,0 +1,51 @@
+//! What an operator's drain does with one VM. Hosts, pools' tenders and reports all go by this.
+
+use shoal_cluster::{Index, Standing, VmEntry};
+use shoal_model::life::Then;
+use shoal_model::pool::Strategy;
+use shoal_model::upkeep::Fate;
+use shoal_model::{OnHostLost, Phase, Power};
+
+/// With why. It is never `Blocked`, which only a search for another host can tell.
+pub(crate) fn fate(index: &Index, entry: &VmEntry) -> (Fate, &'static str) {
+    let (Some(head), Standing::Admitted(_, copy)) = (&entry.head, entry.standing()) else {
+        return (Fate::Moving, "it is being placed again");
+    };
+    if !entry.is_live() {
+        return (Fate::Moving, "it is being deleted");
+    } else if copy.yielded.is_some() {
+        return (Fate::Moving, "it is being removed, to start afresh elsewhere");
+    }
+    let is_on = head.power == Power::Running && !copy.ended;
+    let pool = entry.owner().and_then(|owner| index.pools.get(owner.uid));
+    // It ends with its script, and would run that again if it moved a moment sooner.
+    let is_job = matches!(head.then, Some(Then::Stop | Then::Delete));
+    if is_job && is_on && copy.has_scripted {
+        (Fate::Busy, "its script is running")
+    } else if head.then == Some(Then::Delete) && copy.phase == Phase::Succeeded {
+        (Fate::Moving, "it has finished, and is being deleted")
+    } else if entry.owner().is_some_and(|owner| owner.is_task) {
+        (Fate::Staying, "its task is for this host")
+    } else if entry.loan().is_some() {
+        (Fate::Staying, "it is lent to another cluster")
+    } else if pool.is_some_and(|pool| pool.spec.update.strategy == Strategy::OnFinish)
+        && is_on
+        && copy.has_run
+    {
+        (Fate::Busy, "its pool is `on-finish`, so it runs until it ends or is deleted")
+    } else if pool.is_some() && head.power == Power::Running && !entry.should_run() {
+        (Fate::Moving, "it has ended, and its pool replaces it")
+    } else if head.host.is_some() {
+        (Fate::Staying, "its `host` names this host")
+    } else if head.on_host_lost == OnHostLost::Wait {
+        (Fate::Staying, "its `on_host_lost` is `wait`; set `replace` to start it afresh elsewhere")
+    } else if entry.owner().is_some() {
+        (Fate::Moving, "it is replaced as soon as its pool can spare it")
+    } else if !entry.should_run() {
+        (Fate::Staying, "it is stopped or has ended, and keeps its disk until it is deleted")
+    } else if copy.is_scripting {
+        (Fate::Busy, "its script is running")
+    } else {
+        (Fate::Moving, "it starts afresh elsewhere when its turn comes")
+    }
+}

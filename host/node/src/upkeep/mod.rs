@@ -1,0 +1,9 @@
+//! What operators do to a running cluster: closing hosts, emptying them, and taking a backup.
+
+mod cordon;
+mod fate;
+mod progress;
+mod snapshot;
+
+pub(crate) use fate::fate;
+pub use snapshot::{Snapshot, refounding_records};

@@ -1,0 +1,6 @@
+//! Maintenance: drains, backups and upgrades.
+
+mod backups;
+mod drains;
+mod manual;
+mod upgrades;
