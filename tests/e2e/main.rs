@@ -21,3 +21,4 @@ mod placement;
 mod plugins;
 mod providers;
 mod races;
+mod upkeep;

@@ -2,6 +2,7 @@
 
 mod api;
 mod certificate;
+mod backup;
 mod chunk;
 mod client;
 mod config;
@@ -15,6 +16,7 @@ mod metrics;
 mod offers;
 mod pki;
 mod plugins;
+mod protocol;
 mod reload;
 mod run;
 mod server;
@@ -22,6 +24,7 @@ mod session;
 mod setup;
 mod store;
 
+pub use backup::{Backup, Contents, restore};
 pub use client::{Client, SendError};
 pub use config::{Choices, provider_from, provider_section};
 pub use dir::{Dir, read_secret};

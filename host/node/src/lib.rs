@@ -25,6 +25,7 @@ mod pull;
 mod settings;
 mod start;
 mod update;
+mod upkeep;
 mod view;
 mod vms;
 mod world;
@@ -40,6 +41,7 @@ pub use offers::Borrower;
 pub use peers::{DialBack, Echo};
 pub use plugins::Push;
 pub use view::Census;
+pub use upkeep::{Snapshot, refounding_records};
 pub use vms::{Create, Outcome};
 pub use world::{
     Clock, Config, Contact, HostSetup, Network, Policies, Policy, Provider, ProviderSetup, Seal,

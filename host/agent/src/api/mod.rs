@@ -20,6 +20,7 @@ mod reply;
 mod route;
 mod table;
 mod throttle;
+mod upkeep;
 mod vms;
 
 use std::sync::Arc;

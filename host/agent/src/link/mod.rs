@@ -21,6 +21,7 @@ use yamux::Mode;
 
 use crate::certificate::Certificate;
 use crate::pki::{MEMBER_NAME, digest_of_peer};
+use crate::protocol::{self, Warning};
 use crate::run::Agent;
 pub(crate) use knock::{Knock, knock};
 use mux::Link;
@@ -41,6 +42,7 @@ struct Peer {
     /// The newest is last, and is the one in use.
     links: Vec<Arc<Link>>,
     dialling: Arc<tokio::sync::Mutex<()>>,
+    mismatch: Warning,
 }
 
 impl Links {
@@ -116,7 +118,13 @@ impl Links {
         let socket = TcpStream::connect(address).await?;
         socket.set_nodelay(true)?;
         let tls = TlsConnector::from(self.certificate.current().peer_client.clone());
-        let stream = tls.connect(ServerName::try_from(MEMBER_NAME)?, socket).await?;
+        let stream = tls.connect(ServerName::try_from(MEMBER_NAME)?, socket).await;
+        if let Some(cause) = stream.as_ref().err().and_then(protocol::refusal) {
+            let warning = format!("the agent at {address} {cause}");
+            self.peers.lock().entry(to.member).or_default().mismatch.give(&warning);
+            anyhow::bail!("it {cause}");
+        }
+        let stream = stream?;
         anyhow::ensure!(
             digest_of_peer(stream.get_ref().1) == Some(to.key),
             "another agent answers there"
