@@ -76,7 +76,13 @@ case "$(uname) $(id -u) $* " in "Linux 0 "*test\ * | "Linux 0 "*e2e\ * | "Linux 
   (need nft nftables nftables && need ip iproute2 iproute2) || true ;;
 esac
 case "$(uname) $* " in Linux*\ test\ * | Linux*\ e2e\ *)
-  (need systemd-analyze systemd systemd) || true ;;
+  (need systemd-analyze systemd systemd) || true
+  # Unpacked, since installing its package would start a server.
+  if ! have promtool && have apt-get; then
+    say "unpacking promtool into $SHOAL_CACHE"
+    scripts/debian unpack "$SHOAL_CACHE/prometheus" "$(scripts/debian first promtool prometheus)" &&
+      ln -sf "$SHOAL_CACHE/prometheus/usr/bin/promtool" "$SHOAL_CACHE/bin"
+  fi ;;
 esac
 case " $* " in *" test "* | *" lint "*)
   need shellcheck shellcheck shellcheck

@@ -34,29 +34,6 @@ fn curl_trusts_an_agent_at_its_listen_and_advertised_addresses() {
 }
 
 #[test]
-fn every_route_needs_a_token_and_a_local_one_works_only_at_home() {
-    let cluster = Cluster::of(&["ash", "birch"], SIM);
-    let local = std::fs::read_to_string(cluster["birch"].dir.join("local.token")).unwrap();
-    let local = format!("authorization: bearer {}", local.trim());
-    let routes = "GET info,POST invitations,GET vms,POST vms,GET vms/a,PUT vms/a,DELETE vms/a,GET vms/a/logs,\
-                  GET hosts,GET hosts/ash,GET events,GET policy,PUT policy,GET vms/a/decision,GET vms/a/session,POST vms/a/stop,POST vms/a/start,\
-GET decisions,\
-                  GET policy/history,POST policy/rollback,POST policy/simulate,GET policy/shadow,PUT policy/shadow,\
-                  DELETE policy/shadow,GET plugins,POST plugins,GET plugins/a,PUT plugins/a,DELETE plugins/a,POST reload";
-    for route in routes.split(',') {
-        for headers in [&[][..], &["authorization: Bearer wrong"], &[&local]] {
-            let reply = cluster.http_with("ash", route, headers, "");
-            assert_eq!(
-                (reply.status, &reply.body["type"]),
-                (401, &json!("urn:shoal:problem:unauthorized")),
-                "{route}"
-            );
-        }
-    }
-    assert_eq!(cluster.http_with("birch", "GET vms", &[&local], "").status, 200);
-}
-
-#[test]
 fn a_vm_is_its_entry_plus_what_the_cluster_adds() {
     let cluster = Cluster::of(&["ash", "birch"], SIM);
     let entry = json!({ "name": "a:b.c_d", "memory": 512, "labels": { "note": "<b>\"é\"</b>\n" } });

@@ -2,6 +2,7 @@
 #![expect(clippy::unwrap_used)]
 
 mod access;
+mod accounts;
 mod api;
 mod chaos;
 mod commands;
@@ -22,3 +23,4 @@ mod plugins;
 mod providers;
 mod races;
 mod upkeep;
+mod watching;

@@ -1,6 +1,7 @@
 //! A full disk, too many clients, and peers that talk nonsense.
 
-use std::io::Write;
+use std::io::{Read, Write};
+use std::net::TcpStream;
 
 use serde_json::json;
 
@@ -86,6 +87,14 @@ fn a_full_queue_answers_429() {
     assert_eq!(cluster.at("ash").list("vms").len(), 1);
 }
 
+fn request(client: &mut (impl Read + Write), token: &str) -> String {
+    let head =
+        format!("GET /api/v1/info HTTP/1.1\r\nhost: ash\r\nauthorization: Bearer {token}\r\n\r\n");
+    let mut reply = [0; 4096];
+    let count = client.write_all(head.as_bytes()).and_then(|()| client.read(&mut reply));
+    String::from_utf8_lossy(&reply[..count.unwrap_or(0)]).into_owned()
+}
+
 #[test]
 fn too_many_requests_or_connections_get_429_and_peers_are_not_crowded_out() {
     shoal_os::process::raise_open_file_limit();
@@ -94,29 +103,64 @@ fn too_many_requests_or_connections_get_429_and_peers_are_not_crowded_out() {
         "POST /api/v1/vms HTTP/1.1\r\nhost: ash\r\nauthorization: Bearer {}\r\ncontent-length: 9\r\n\r\n",
         cluster.token()
     );
-    let mut stalled = Vec::new();
-    for (connections, excess) in [(512, "requests"), (2048, "connections")] {
-        while stalled.len() < connections {
-            let mut client = connect(&cluster["ash"], None);
-            if stalled.len() < 512 {
-                client.write_all(head.as_bytes()).unwrap();
-            }
-            stalled.push(client);
-        }
+    let await_busy = |excess: &str, more: &mut dyn FnMut()| {
         let busy = || {
-            // On a slow machine the stalled requests time out meanwhile, and their places come free.
-            if excess == "connections" && stalled.len() < connections + 512 {
-                stalled.extend((0..16).map(|_| connect(&cluster["ash"], None)));
-            }
+            more();
             Some(cluster.http("ash", "GET vms", "")).filter(|reply| {
                 reply.body["detail"].as_str().is_some_and(|text| text.contains(excess))
             })
         };
         assert_eq!(eventually("it is busy", busy).status, 429);
-    }
+    };
+    let mut held = Vec::from_iter((0..512).map(|_| connect(&cluster["ash"], None)));
+    held.iter_mut().for_each(|client| client.write_all(head.as_bytes()).unwrap());
+    await_busy("requests", &mut || {});
+    // On a slow machine the first time out meanwhile, and their seats come free.
+    await_busy("connections", &mut || {
+        for _ in 0..4096 {
+            let mut client = connect(&cluster["ash"], None);
+            if request(&mut client, &cluster.token()).contains("too many connections") {
+                break;
+            }
+            held.push(client);
+        }
+    });
     assert_eq!(cluster.at("birch").place("vm --host ash"), "ash");
-    drop(stalled);
+    drop(held);
     eventually("it serves again", || {
         (cluster.http("ash", "GET vms", "").status == 200).then_some(())
     });
+}
+
+#[test]
+fn silent_strangers_are_pushed_out_and_keep_out_no_user_or_peer() {
+    shoal_os::process::raise_open_file_limit();
+    let mut cluster = Cluster::of(&["ash", "birch"], SIM);
+    let mut user = connect(&cluster["ash"], None);
+    let address = ("127.0.0.1", cluster["ash"].port.number);
+    assert_has(request(&mut user, &cluster.token()), "200 OK");
+    let mut strangers = Vec::from_iter((0..2200).map(|_| TcpStream::connect(address).unwrap()));
+    assert_eq!(cluster.http("ash", "GET vms", "").status, 200);
+    assert_eq!(strangers[0].read(&mut [0]).unwrap_or(0), 0);
+    assert_has(request(&mut user, &cluster.token()), "200 OK");
+    cluster.restart("birch");
+    assert_eq!(cluster.at("birch").place("vm --host ash"), "ash");
+}
+
+#[test]
+fn a_flood_of_failed_logins_is_slowed_and_a_good_token_is_not() {
+    let cluster = Cluster::of(&["ash", "birch"], SIM);
+    let mut client = connect(&cluster["ash"], None);
+    let mut replies = (0..5000).map(|number| request(&mut client, &format!("guess-{number}")));
+    assert_has(replies.next().unwrap(), "401 Unauthorized");
+    assert_has(replies.find(|reply| !reply.contains(" 401 ")).unwrap(), "too many logins");
+    assert_eq!(cluster.at("ash").place("vm --host birch"), "birch");
+    let log = cluster["ash"].log();
+    assert!(log.matches("logins have failed").count() == 1 && !log.contains("guess-"), "{log}");
+
+    let mut client = connect(&cluster["ash"], None);
+    assert!(
+        !request(&mut client, &"a".repeat(1 << 20)).contains(" 401 "),
+        "a huge head is not read"
+    );
 }

@@ -1,8 +1,8 @@
 //! The agent: a node with real links, storage and plugins, and the HTTP API in front of it.
 
 mod api;
-mod certificate;
 mod backup;
+mod certificate;
 mod chunk;
 mod client;
 mod config;

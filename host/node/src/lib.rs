@@ -40,8 +40,8 @@ pub use objects::{Declare, Kind};
 pub use offers::Borrower;
 pub use peers::{DialBack, Echo};
 pub use plugins::Push;
-pub use view::Census;
 pub use upkeep::{Snapshot, refounding_records};
+pub use view::Census;
 pub use vms::{Create, Outcome};
 pub use world::{
     Clock, Config, Contact, HostSetup, Network, Policies, Policy, Provider, ProviderSetup, Seal,

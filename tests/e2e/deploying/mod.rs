@@ -6,32 +6,9 @@ mod doctor;
 mod package;
 mod service;
 
-use std::io::Write;
-use std::process::Command;
-
 use serde_json::Value;
 
-use crate::harness::{Shoal, assert_has, text};
-
-/// Whether a program is here. If not, it says what is skipped.
-fn has(program: &str) -> bool {
-    let is_here = shoal_os::process::find_program(program.as_ref()).is_some();
-    if !is_here {
-        let test = std::thread::current().name().unwrap().to_owned();
-        // Not by a macro, whose output the harness would hide.
-        writeln!(std::io::stderr(), "SKIPPED part of {test}: it needs {program}").ok();
-    }
-    is_here
-}
-
-/// Standard output and standard error of a command that must succeed.
-#[track_caller]
-fn outputs(command: &mut Command) -> [String; 2] {
-    let output = command.output().unwrap();
-    let said = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-    assert!(output.status.success(), "{command:?}: {}{}", said[0], said[1]);
-    said
-}
+use crate::harness::{Shoal, assert_has, has, outputs, text};
 
 /// A launcher that runs another copy of the binary in place of the built one.
 fn in_place(program: &std::path::Path) -> Vec<String> {

@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::{has, in_place, outputs};
-use crate::harness::{Cluster, QUICK_BOOT, assert_has, eventually, guest_folder, shoal, text};
+use crate::harness::{
+    Cluster, QUICK_BOOT, assert_has, eventually, guest_folder, install_package, shoal, text,
+};
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/package");
 
@@ -85,12 +87,10 @@ fn each_package_installs_and_runs_guests() {
     let package = |ending| listed.lines().find(|path| path.ends_with(ending)).unwrap();
     let check = "if command -v sha256sum; then sha256sum -c $0; else shasum -a 256 -c $0; fi";
     let [checked, _] =
-        outputs(Command::new("sh").args(["-c", check, "SHA256SUMS"]).current_dir(made));
+        outputs(Command::new("sh").args(["-c", check, "SHA256SUMS"]).current_dir(&made));
     assert_eq!(checked.matches(": OK").count(), listed.lines().count() - 1);
 
-    fs::create_dir(&prefix).unwrap();
-    let unpack = ["-xzf", package(".tar.gz"), "--strip-components=1", "-C"];
-    outputs(Command::new("tar").args(unpack).arg(&prefix));
+    install_package(&made, &prefix);
     assert_is_whole(&prefix, "site-functions");
     let mut programs = vec![("tarball", prefix.join("bin/shoal"))];
     if !cfg!(target_os = "linux") || !has("dpkg") {

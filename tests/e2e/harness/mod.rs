@@ -2,10 +2,12 @@
 
 mod fixtures;
 mod http;
+mod lines;
 mod network;
 mod outage;
 mod peer;
 mod ports;
+mod programs;
 mod relay;
 mod run;
 mod sandbox;
@@ -25,9 +27,11 @@ use tempfile::TempDir;
 
 pub(crate) use fixtures::{QUICK_BOOT, guest_folder, plugin};
 pub(crate) use http::{Reply, serve_http};
+pub(crate) use lines::Lines;
 pub(crate) use network::Network;
 pub(crate) use peer::{PeerLink, connect};
 pub(crate) use ports::Port;
+pub(crate) use programs::{has, install_package, outputs};
 pub(crate) use relay::slow_relay;
 pub(crate) use run::{Run, Shoal, shoal};
 pub(crate) use sandbox::{in_sandbox, sh};

@@ -10,7 +10,10 @@ use std::sync::mpsc::{TryRecvError, channel};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
-use crate::harness::{Network, Shoal, eventually, in_sandbox, plugin, shoal, sim_with_cpus, text};
+use crate::harness::{
+    Network, Shoal, eventually, in_sandbox, install_package, outputs, plugin, shoal, sim_with_cpus,
+    text,
+};
 
 /// As the manual calls them.
 const HOSTS: [&str; 3] = ["host-1", "host-2", "host-3"];
@@ -22,12 +25,9 @@ const FLEET: &str = "
     task = [{ name = 'site', host = 'host-3', vm = [{ name = 'till' }] }]
     vm = [{ name = 'db', host = 'host-2' }]";
 
-/// Puts the product in `bin`, over any that is there.
-fn install(bin: &Path) {
-    fs::create_dir_all(bin).unwrap();
-    // By another process, since a child forked here could keep the file open for writing.
-    let mut install = Command::new("install");
-    assert!(install.arg(env!("CARGO_BIN_EXE_shoal")).arg(bin).status().unwrap().success());
+/// Where the packages are, for a host that has this root.
+fn packages(root: &Path) -> PathBuf {
+    root.with_file_name("packages")
 }
 
 /// The lines of a section's `number`th block of shell, without their comments.
@@ -142,7 +142,7 @@ fn upgrade_under_load(hosts: &mut [Host], client: &Shoal) {
             }
         });
         for host in &mut *hosts {
-            install(&host.root.join("bin"));
+            install_package(&packages(&host.root), &host.root);
             host.follow("operating.md", "Upgrading", 0);
             let so_far = made.load(Relaxed);
             eventually("the load goes on", || {
@@ -164,7 +164,7 @@ fn upgrade_under_load(hosts: &mut [Host], client: &Shoal) {
 /// All that users have told the cluster.
 fn intent(client: &Shoal) -> Value {
     let mut objects =
-        ["images", "pools", "tasks", "plugins"].map(|kind| client.list(kind)).concat();
+        ["accounts", "images", "pools", "tasks", "plugins"].map(|kind| client.list(kind)).concat();
     objects.extend(["policy", "cluster"].map(|kind| client.json(&format!("get {kind}"))));
     objects.iter_mut().for_each(|object| _ = object["status"].take());
     json!(objects)
@@ -174,10 +174,13 @@ fn intent(client: &Shoal) -> Value {
 fn three_hosts_are_installed_upgraded_and_restored_as_the_manual_says() {
     in_sandbox(Network::NEEDS, || {
         let (folder, network) = (tempfile::tempdir().unwrap(), Network::new(HOSTS.len()));
+        let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/package");
+        let made = folder.path().join("packages");
+        outputs(Command::new(script).arg(env!("CARGO_BIN_EXE_shoal")).arg(made));
         let mut hosts = [0, 1, 2].map(|number| {
             let (root, launcher) = (folder.path().join(HOSTS[number]), network.launcher(number));
             let host = Host { number, root, launcher, agent: None };
-            install(&host.root.join("bin"));
+            install_package(&packages(&host.root), &host.root);
             host.configure();
             host
         });
@@ -204,6 +207,7 @@ fn three_hosts_are_installed_upgraded_and_restored_as_the_manual_says() {
 
         client.ok("plugin push moody.wasm");
         client.ok("policy set moody --set favourite=host-2");
+        let ci = client.clone().env("SHOAL_TOKEN", client.ok("account create ci --role write"));
         let before = intent(&client);
         hosts[1].follow("operating.md", "Backing up", 0);
         fs::remove_file(folder.path().join("moody.wasm")).unwrap();
@@ -219,7 +223,7 @@ fn three_hosts_are_installed_upgraded_and_restored_as_the_manual_says() {
         await_fleet();
         assert_eq!(hosts.iter().map(|host| host.machines().len()).sum::<usize>(), 7);
         client.wait_for_reason("db", "host-rejoined");
-        let placed = client.create("after");
+        let placed = ci.create("after");
         assert_eq!([text(&placed["policy"]), text(&placed["host"])], ["moody", "host-2"]);
     });
 }

@@ -20,8 +20,8 @@ use super::extract::{Deleting, DryRun, Paging};
 use super::route::Content::{Other, Upgrade};
 use super::route::{Guard, Route, route};
 use super::{
-    accounts, cluster, doctor, events, guests, hosts, loan, metrics, objects, offers, openapi, plugins,
-    policy, upkeep, vms,
+    accounts, cluster, doctor, events, guests, hosts, loan, metrics, objects, offers, openapi,
+    plugins, policy, upkeep, vms,
 };
 use crate::console::Wanted;
 
