@@ -1,12 +1,11 @@
 # Installs shoal on the group `shoal`, and joins its hosts with one invitation. Its first host
 # founds the cluster, unless it is a member already. Run it again for new hosts, or a new package.
 #   ansible-playbook -i inventory -e deb=$PWD/shoal_0.1.0_amd64.deb ansible.yml
-- name: Make a shoal cluster
+- name: Install shoal
   hosts: shoal
   become: true
   gather_facts: false
-  vars:
-    first: "{{ groups['shoal'] | first }}"
+  serial: 1  # an upgrade restarts the agent
   tasks:
     - name: Copy the package
       ansible.builtin.copy:
@@ -19,8 +18,20 @@
         deb: /var/cache/shoal.deb
         update_cache: true
         install_recommends: true
-      throttle: 1  # an upgrade restarts the agent
 
+    - name: Wait until an upgraded agent is ready
+      ansible.builtin.command:
+        cmd: shoal service install
+        removes: /etc/systemd/system/shoal.service
+      changed_when: false
+
+- name: Make a cluster
+  hosts: shoal
+  become: true
+  gather_facts: false
+  vars:
+    first: "{{ groups['shoal'] | first }}"
+  tasks:
     - name: Found the cluster
       ansible.builtin.command: shoal init -o json
       when: inventory_hostname == first

@@ -18,6 +18,8 @@ fn a_full_disk_refuses_writes_stops_no_vm_and_recovers() {
         let (ash, birch) = (cluster.at("ash"), cluster.at("birch"));
         ash.place("web --host ash");
         let started_at = ash.wait("web", "running")["started_at"].take();
+        let reader = ash.clone().env("SHOAL_TOKEN", birch.ok("account create ci --role read"));
+        reader.ok("get vms");
         sh(&format!("cat /dev/zero > '{dir}/filler' || true"));
 
         let mut names = (0..).map(|number| format!("vm-{number}"));
@@ -33,6 +35,8 @@ fn a_full_disk_refuses_writes_stops_no_vm_and_recovers() {
         birch.fails(&format!("get vm {name}"), "there is no VM");
         ash.fails("run another", "disk is full; free some space");
         assert_eq!(birch.place("elsewhere"), "birch");
+        birch.ok("account delete ci");
+        reader.fails("get vms", "revoked");
         assert_eq!(ash.wait("web", "running")["started_at"], started_at);
 
         sh(&format!("rm '{dir}/filler'"));
@@ -126,6 +130,9 @@ fn too_many_requests_or_connections_get_429_and_peers_are_not_crowded_out() {
         }
     });
     assert_eq!(cluster.at("birch").place("vm --host ash"), "ash");
+    let token = cluster.at("birch").ok("account create ci --role read");
+    let reply = request(&mut connect(&cluster["ash"], None), token.trim());
+    assert!(reply.starts_with("HTTP/1.1") && !reply.contains("too many connections"), "{reply}");
     drop(held);
     eventually("it serves again", || {
         (cluster.http("ash", "GET vms", "").status == 200).then_some(())

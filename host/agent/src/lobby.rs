@@ -3,17 +3,19 @@
 //! Each begins in the lobby, where its time is short and a newcomer pushes out the oldest. A peer's
 //! certificate takes it out, and a good token gives it one of a counted number of seats.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+use shoal_model::Digest;
+use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
 const STRANGERS: usize = 2048;
 const SEATS: usize = 2048;
+const SEATS_OF_A_HOLDER: usize = SEATS / 2;
 /// Since it came, or since it last had a good answer on a route that needs no token.
 const STAY: Duration = Duration::from_secs(30);
 
@@ -23,7 +25,16 @@ type Turn = (Instant, u64);
 pub(crate) struct Lobby {
     /// The last number given out, and how to push out each stranger.
     strangers: Mutex<(u64, BTreeMap<Turn, Arc<Notify>>)>,
-    seats: Arc<Semaphore>,
+    seats: Mutex<HashMap<Holder, usize>>,
+}
+
+/// Whose seats are counted together.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Holder {
+    Token(Digest),
+    Borrowers,
+    /// Has the agent's own token, and always gets in.
+    Operator,
 }
 
 /// One connection.
@@ -36,12 +47,12 @@ pub(crate) struct Visit {
 
 enum Standing {
     Stranger(Turn),
-    Seated { _seat: OwnedSemaphorePermit },
+    Seated(Holder),
 }
 
 impl Lobby {
     pub(crate) fn new() -> Arc<Self> {
-        Arc::new(Self { strangers: Mutex::default(), seats: Arc::new(Semaphore::new(SEATS)) })
+        Arc::new(Self { strangers: Mutex::default(), seats: Mutex::default() })
     }
 
     pub(crate) fn enter(self: &Arc<Self>, from: IpAddr) -> Arc<Visit> {
@@ -62,19 +73,36 @@ impl Lobby {
     }
 
     fn leave(&self, standing: &Standing) {
-        if let Standing::Stranger(turn) = standing {
-            self.strangers.lock().1.remove(turn);
+        match standing {
+            Standing::Stranger(turn) => drop(self.strangers.lock().1.remove(turn)),
+            Standing::Seated(holder) => self.seats.lock().retain(|other, count| {
+                *count -= usize::from(other == holder);
+                *count > 0
+            }),
         }
+    }
+
+    fn take_seat(&self, holder: Holder) -> bool {
+        let mut seats = self.seats.lock();
+        let has_room = seats.values().sum::<usize>() < SEATS
+            && seats.get(&holder).is_none_or(|count| *count < SEATS_OF_A_HOLDER);
+        let is_taken = has_room || holder == Holder::Operator;
+        if is_taken {
+            *seats.entry(holder).or_default() += 1;
+        }
+        is_taken
     }
 }
 
 impl Visit {
     /// Returns whether it has a seat.
-    pub(crate) fn seat(&self) -> bool {
+    pub(crate) fn seat(&self, holder: Holder) -> bool {
         let mut standing = self.standing.lock();
         if matches!(*standing, Standing::Stranger(_)) {
-            let Ok(seat) = self.lobby.seats.clone().try_acquire_owned() else { return false };
-            self.lobby.leave(&std::mem::replace(&mut standing, Standing::Seated { _seat: seat }));
+            if !self.lobby.take_seat(holder) {
+                return false;
+            }
+            self.lobby.leave(&std::mem::replace(&mut standing, Standing::Seated(holder)));
         }
         true
     }
@@ -91,7 +119,7 @@ impl Visit {
     pub(crate) async fn overstayed(&self) {
         let deadline = || match *self.standing.lock() {
             Standing::Stranger((deadline, _)) => Some(deadline),
-            Standing::Seated { .. } => None,
+            Standing::Seated(_) => None,
         };
         while let Some(until) = deadline() {
             let is_pushed_out = timeout_at(until, self.pushed_out.notified()).await.is_ok();

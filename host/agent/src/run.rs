@@ -118,7 +118,8 @@ pub async fn run(dir: &Dir, release: Release) -> Result<Infallible> {
         seed: getrandom::u64().map_err(anyhow::Error::msg)?,
     };
     let local_url = settings.local_url();
-    let guest_key_root = Digest::of_parts(&[b"guest keys", &key.serialize_der()]);
+    // Not from the agent's own key, which a rejoin or a restore replaces while its guests run on.
+    let guest_key_root = Digest::of_parts(&[b"guest keys", authority.key_pem.trim().as_bytes()]);
     let links = Arc::new(Links::new(certificate.clone()));
     let store = Arc::new(ThreadStore::start(database)?);
     let world = World {

@@ -38,7 +38,7 @@ impl Global {
             return Ok(None);
         }
         let all = Contexts::load()?;
-        let has_dir = variable("SHOAL_DIR").is_some() && self.dir()?.is_member();
+        let has_dir = variable("SHOAL_DIR").is_some();
         let current = all.current.as_ref().filter(|_| !has_dir).map(ToString::to_string);
         let name = self.context.clone().or_else(|| variable("SHOAL_CONTEXT")).or(current);
         name.map(|name| all.get(&name).cloned()).transpose()

@@ -123,6 +123,7 @@ impl Node {
     ) -> Result<Stored<Account>> {
         let node = self.clone();
         self.take_request(async move {
+            let _turn = node.revoking.lock().await;
             let old = node.known_tokens_of(&name).await?;
             let token = node.new_token(&name, request, hash, Some(&old[0].1))?;
             let (uid, message) = (node.new_uid(), format!("has a new token, with {}", token.roles));
@@ -137,6 +138,7 @@ impl Node {
     pub async fn delete_account(self: &Arc<Self>, name: Name) -> Result<Stored<Account>> {
         let node = self.clone();
         self.take_request(async move {
+            let _turn = node.revoking.lock().await;
             let old = node.known_tokens_of(&name).await?;
             let (uid, token) = &old[0];
             let event = node.event(Subject::of(KIND, &name, *uid), "deleted", "deleted".into());

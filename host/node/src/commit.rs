@@ -42,6 +42,10 @@ impl Node {
         records: Vec<Record>,
         heard_events: Vec<Event>,
     ) -> Result<()> {
+        // Before the write, which a full disk would refuse.
+        if self.state.lock().index.tokens.heed_marks(&records) {
+            self.revoked.send_replace(());
+        }
         if !records.is_empty() || !heard_events.is_empty() {
             let member = self.state.lock().index.fleet.member(self.me).map(|(uid, _)| uid);
             let heard_by = member.map(|uid| Author { member: self.me, uid });

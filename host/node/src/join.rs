@@ -152,7 +152,7 @@ impl Node {
             )
         };
         if read().await?.is_none() {
-            self.refresh(Invitation::KIND, &hash.hex(), Vec::new()).await?;
+            self.refresh_secret(Invitation::KIND, hash).await?;
         }
         let (uid, invitation) = read()
             .await?

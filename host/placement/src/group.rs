@@ -23,7 +23,9 @@ pub(crate) fn home(vm: &VmSpec, prospects: &[Prospect<'_>]) -> Option<Name> {
     let homes = prospects
         .iter()
         .filter(|one| !one.lost && !one.host.is_draining() && members(vm, &one.load) > 0);
-    let home = homes.max_by_key(|one| (one.reachable, members(vm, &one.load), &one.host.name));
+    let home = homes.max_by_key(|one| {
+        (one.reachable, one.host.closure.is_none(), members(vm, &one.load), &one.host.name)
+    });
     home.map(|one| one.host.name.clone())
 }
 

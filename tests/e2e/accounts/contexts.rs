@@ -12,7 +12,7 @@ use crate::harness::{Cluster, SIM, assert_has, shoal};
 fn a_context_is_checked_kept_private_and_fails_over() {
     let (mut cluster, other) = (Cluster::of(&["ash", "birch"], SIM), Cluster::of(&["elm"], SIM));
     let folder = cluster.path("config");
-    let user = shoal().env("XDG_CONFIG_HOME", folder.to_str().unwrap());
+    let user = shoal().env("XDG_CONFIG_HOME", folder.to_str().unwrap()).env("SHOAL_DIR", "");
     let add = |name: &str, cluster: &Cluster, agent: &str| {
         let (url, ca) = (cluster[agent].url(), cluster.ca());
         format!("context add {name} --url {url} --ca {ca} --token-file -")
@@ -33,6 +33,8 @@ fn a_context_is_checked_kept_private_and_fails_over() {
     assert_eq!(user.place("web"), "birch");
     assert_has(user.ok("--context far get hosts"), "elm");
     assert_has(user.clone().env("SHOAL_CONTEXT", "far").ok("account whoami"), "admin");
+    user.clone().env("SHOAL_DIR", "/mistyped").fails("get vms", "no agent in /mistyped");
+    assert_has(user.ok("--context far reload"), "elm reloaded");
     // The context's token is not sent to another cluster.
     let elsewhere = user.clone().env("SHOAL_URL", other["elm"].url()).env("SHOAL_CA", other.ca());
     elsewhere.fails("get vms", "SHOAL_TOKEN is not set");

@@ -84,5 +84,8 @@ fn secrets_reach_the_guest_and_no_log_event_metric_command_line_or_reader() {
     for agent in ["ash", "birch"] {
         seen.extend([cluster[agent].log(), cluster.at(agent).ok("get events -o json")]);
     }
-    seen.iter().for_each(|text| assert!(!text.contains(PLANTED), "{text}"));
+    for text in &seen {
+        let mut hashes = text.split("\"revision\":").skip(1);
+        assert!(!text.contains(PLANTED) && hashes.all(|rest| rest.starts_with("0,")), "{text}");
+    }
 }

@@ -3,6 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 use std::process::Stdio;
 
+use rustix::process::Signal;
 use serde_json::json;
 
 use super::Account;
@@ -32,6 +33,19 @@ fn a_revocation_reaches_every_agent_and_ends_streams() {
             .filter(|run| run.code == Some(0) || run.stderr.contains("token"))
     });
     assert_has(reply.stderr, "revoked");
+}
+
+#[test]
+fn an_agent_that_was_frozen_catches_up_before_it_takes_a_token() {
+    let cluster = Cluster::of(&["ash", "birch", "cedar"], SIM);
+    let ci = Account::create(&cluster, "ci", "--role read");
+    cluster["cedar"].signal(Signal::STOP);
+    eventually("it has long been away", || {
+        cluster.at("ash").ok("get events").contains("is unreachable").then_some(())
+    });
+    cluster.at("ash").ok("account delete ci");
+    cluster["cedar"].signal(Signal::CONT);
+    assert_eq!(ci.http("cedar", "GET vms").status, 401);
 }
 
 #[test]

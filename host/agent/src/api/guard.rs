@@ -16,7 +16,7 @@ use shoal_model::{Digest, Name};
 use shoal_node::{Access, acting_as};
 
 use super::{Failure, Reply, await_ready, busy};
-use crate::lobby::Visit;
+use crate::lobby::{Holder, Visit};
 use crate::run::Agent;
 
 /// Who made a request.
@@ -67,8 +67,8 @@ pub(super) fn bearer(headers: &HeaderMap) -> Reply<&str> {
 }
 
 /// Gives a connection that has shown a good token a lasting place.
-pub(super) fn seat(request: &Request) -> Reply<()> {
-    let is_seated = request.extensions().get::<Arc<Visit>>().is_some_and(|visit| visit.seat());
+pub(super) fn seat(request: &Request, holder: Holder) -> Reply<()> {
+    let is_seated = request.extensions().get::<Arc<Visit>>().is_some_and(|visit| visit.seat(holder));
     if is_seated { Ok(()) } else { Err(busy("connections")) }
 }
 
@@ -96,8 +96,11 @@ pub(super) async fn check(
     let hash = Digest::of(bearer(request.headers())?);
     // An agent that was away learns of new and revoked tokens as it catches up.
     await_ready(&agent).await?;
+    if hash != agent.local_token {
+        agent.node.await_level().await;
+    }
     let caller = identify(&agent, hash)?;
-    seat(&request)?;
+    seat(&request, caller.token.map_or(Holder::Operator, Holder::Token))?;
     if !caller.roles.allow(needed) {
         let Caller { account, roles, .. } = caller;
         let detail = format!(
@@ -106,6 +109,10 @@ pub(super) async fn check(
         return Err(Failure::new(StatusCode::FORBIDDEN, "denied", detail));
     }
     request.extensions_mut().insert(caller.clone());
+    let request = request.map(|body| match body.is_end_stream() {
+        true => body,
+        false => cut_at(body, caller.clone().ended(agent.clone())),
+    });
     let response = acting_as(Some(caller.account.clone()), next.run(request)).await;
     Ok(response.map(|body| match body.size_hint().exact() {
         Some(_) => body,

@@ -25,6 +25,7 @@ use super::guard::{bearer, refuse, seat};
 use super::route::Guard::Loan;
 use super::route::{Content, Route, route};
 use super::{App, Failure, Reply};
+use crate::lobby::Holder;
 use crate::{chunk, console, session};
 
 const CURSOR_HEADER: &str = "shoal-cursor";
@@ -89,7 +90,7 @@ pub(super) async fn authenticate(
     let offer = agent.node.offer_of(token).await?.ok_or_else(|| {
         refuse("this agent knows no offer with the token; ask the lender for a new ticket")
     })?;
-    seat(&request)?;
+    seat(&request, Holder::Borrowers)?;
     request.extensions_mut().insert(Offer(offer));
     Ok(next.run(request).await)
 }

@@ -59,11 +59,14 @@ pub(super) async fn watch(
     next: Next,
 ) -> Response {
     let visit = request.extensions().get::<Arc<Visit>>().cloned();
+    // A wrong invitation is refused so.
+    let is_join = request.uri().path().ends_with("/v1/join");
+    let refusal = if is_join { StatusCode::FORBIDDEN } else { StatusCode::UNAUTHORIZED };
     let response = next.run(request).await;
     let Some(visit) = visit else { return response };
     if response.status().is_success() {
         visit.prolong();
-    } else if response.status() == StatusCode::UNAUTHORIZED && throttle.count(visit.from) {
+    } else if response.status() == refusal && throttle.count(visit.from) {
         if let Ok(_pause) = throttle.pauses.try_acquire() {
             tokio::time::sleep(PAUSE).await;
         }

@@ -116,7 +116,8 @@ pub(super) async fn invite(global: &Global, uses: u32, ttl: Duration) -> Result<
 
 pub(super) async fn reload(mut global: Global, force: bool) -> Result<()> {
     // The file is this machine's, so SHOAL_URL must not send the request to another agent.
-    if global.url.is_none() {
+    let is_local = global.url.is_none() && global.context.is_none();
+    if is_local {
         let dir = global.dir()?;
         let path = dir.root().display();
         ensure!(dir.is_member(), "there is no agent in {path} that this user can read; give --dir");
@@ -126,7 +127,7 @@ pub(super) async fn reload(mut global: Global, force: bool) -> Result<()> {
     let answer = fleet.call(Method::POST, &format!("reload?force={force}"), None).await;
     drop(progress);
     let answer =
-        answer.map_err(|error| match error.is::<Unanswered>() && global.url.is_none() {
+        answer.map_err(|error| match error.is::<Unanswered>() && is_local {
             true => anyhow!("{error}, and restart it if you changed `listen`"),
             false => error,
         })?;

@@ -28,7 +28,7 @@ async fn examine(mut global: Global) -> Result<Value> {
         async |global: &Global| anyhow::Ok(Fleet::connect(global)?.get("doctor").await?.value);
     let dir = global.dir()?;
     let is_elsewhere = || !dir.config_path().exists() && Fleet::connect(&global).is_ok();
-    if global.url.is_some() || is_elsewhere() {
+    if global.url.is_some() || global.context.is_some() || is_elsewhere() {
         return ask(&global).await;
     }
     global.dir = Some(dir.root().into());

@@ -36,7 +36,9 @@ pub(super) async fn drain(global: &Global, name: &Name, timeout: Option<Duration
     if first.is_on_one_disk() {
         warn_of_one_disk();
     }
+    let Drain { vms: at_first, .. } = first.read()?;
     let (answer, is_late) = follow(&fleet, &path, first, timeout).await?;
+    note_loose_ends(&fleet, name, &at_first).await.ok();
     let Drain { vms, .. } = answer.read()?;
     match global.output {
         Format::Json => print_json(&answer.value)?,
@@ -53,6 +55,20 @@ pub(super) async fn drain(global: &Global, name: &Name, timeout: Option<Duration
         plural(vms.len(), "VM"),
         after.unwrap_or_default()
     )
+}
+
+/// What an empty host does not show.
+async fn note_loose_ends(fleet: &Fleet, name: &Name, at_first: &[Remaining]) -> Result<()> {
+    let queued = fleet.list("vms?phase=pending").await?;
+    let names = queued["items"].as_array().into_iter().flatten().map(|vm| vm["name"].as_str());
+    for vm in names.flatten().filter(|vm| at_first.iter().any(|one| &*one.name == *vm)) {
+        note(format!("note: {vm} has left, and is queued; see `shoal describe vm {vm}`"));
+    }
+    let host: Host = fleet.get(&format!("hosts/{name}")).await?.read()?;
+    for vm in host.status.unknown_vms {
+        note(format!("note: {vm} stays in its back end, since the cluster does not know it"));
+    }
+    Ok(())
 }
 
 /// Returns once waiting would change nothing, or the time is up, and says whether it is.

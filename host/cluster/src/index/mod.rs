@@ -1,7 +1,7 @@
 //! The part of the ledger that placement needs, in memory.
 //!
-//! It follows the database and never leads it: changes arrive here once they are on disk. Each
-//! costs work for its own VM only, so no placement scans the others.
+//! It follows the database and leads it only in revocations: changes arrive once they are on disk.
+//! Each costs work for its own VM only, so no placement scans the others.
 
 mod entry;
 mod fleet;

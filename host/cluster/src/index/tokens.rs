@@ -1,11 +1,13 @@
 //! The tokens that have not been revoked.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Bound;
 
 use shoal_model::{Digest, Name, Uid};
 
 use crate::kinds::Token;
+use crate::{Marks, Record};
 
 #[derive(Debug, Default)]
 pub struct Tokens {
@@ -27,15 +29,28 @@ impl Tokens {
         self.names.remove(&(token.account, uid))
     }
 
+    /// Drops the tokens that these records revoke, and says whether there were any.
+    pub fn heed_marks(&mut self, records: &[Record]) -> bool {
+        let revokes = |record: &Record, uid: Uid| {
+            record.uid == Marks::block_of(uid)
+                && record.read().is_some_and(|marks: Marks| marks.covers(uid))
+        };
+        let mut uids = Vec::new();
+        for record in records.iter().filter(|record| Marks::is_home(record.uid)) {
+            uids.extend(self.by_uid.keys().copied().filter(|uid| revokes(record, *uid)));
+        }
+        uids.into_iter().filter(|uid| self.remove(*uid)).count() > 0
+    }
+
     pub fn with_hash(&self, hash: &Digest) -> Option<&Token> {
         self.by_uid.get(self.by_hash.get(hash)?)
     }
 
-    /// More than one only if they were issued apart. Oldest first.
+    /// More than one only if they were issued apart. Newest first.
     pub fn named(&self, name: &Name) -> Vec<(Uid, Token)> {
         let bearers = self.names.range((name.clone(), Uid::MIN)..=(name.clone(), Uid::MAX));
         let mut tokens: Vec<_> = bearers.map(|(_, uid)| (*uid, self.by_uid[uid].clone())).collect();
-        tokens.sort_by_key(|(uid, token)| (token.created_at, *uid));
+        tokens.sort_by_key(|(uid, token)| Reverse((token.created_at, *uid)));
         tokens
     }
 

@@ -47,7 +47,7 @@ impl Node {
         let hash = Digest::of(token);
         let look = || self.state.lock().index.offers.of_pass(&hash);
         if look().is_none() {
-            self.refresh(Pass::KIND, &hash.hex(), Vec::new()).await?;
+            self.refresh_secret(Pass::KIND, hash).await?;
         }
         Ok(look())
     }

@@ -1,11 +1,11 @@
 //! Sorts the members of a pool or a task, as the index has them. It acts on nothing.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, btree_set};
+use std::collections::{BTreeMap, BTreeSet, btree_set};
 use std::time::Duration;
 
 use shoal_cluster::kinds::Note;
-use shoal_cluster::{Standing, VmEntry};
+use shoal_cluster::{Fronted, Standing, VmEntry};
 use shoal_model::api::HostState;
 use shoal_model::image::ImageSpec;
 use shoal_model::part::Part;
@@ -109,9 +109,8 @@ impl Node {
         }
         for crew in &mut crews {
             unwanted.extend(crew.dismiss(twins(crew)).map(|uid| (uid, "made it twice")));
-            unwanted.extend(
-                crew.dismiss(strays(state, crew)).map(|uid| (uid, "keeps its members on one host")),
-            );
+            let strays = crew.dismiss(stray(state, crew).into_iter().collect());
+            unwanted.extend(strays.map(|uid| (uid, "keeps its members on one host")));
         }
         let fronted = charter.bundle.host().and_then(|host| index.fleet.hosts().get(host));
         Muster {
@@ -190,20 +189,26 @@ fn twins(crew: &Crew) -> BTreeSet<Uid> {
         .collect()
 }
 
-/// The members of a split affinity group that are not on its oldest member's host.
-fn strays(state: &State, crew: &Crew) -> BTreeSet<Uid> {
+/// The next member of a split affinity group to leave for the host that has most of it. The one
+/// before it must have started there.
+fn stray(state: &State, crew: &Crew) -> Option<Uid> {
     let group = crew.part.spec.derived.group.as_ref();
-    let label =
-        group.filter(|group| group.policy == GroupPolicy::Affinity).map(|group| group.label());
-    let placed = crew.members.iter().zip(&crew.vms).filter_map(|(member, vm)| {
-        let label = label.as_ref()?;
-        let head = state.index.vm(member.uid)?.head.as_ref()?;
-        let host = state.index.fleet.hosts().get(vm.host.as_ref()?);
-        let is_leaving = host.is_some_and(|one| one.host.is_draining());
-        let counts = head.labels.contains(label) && vm.phase != Phase::Unknown && !is_leaving;
-        counts.then_some((head.created_at, member.uid, vm.host.as_ref()?))
-    });
-    let placed: Vec<_> = placed.collect();
-    let home = placed.iter().min().map(|(.., host)| *host);
-    placed.iter().filter(|(.., host)| Some(*host) != home).map(|(_, uid, _)| *uid).collect()
+    let label = group.filter(|group| group.policy == GroupPolicy::Affinity)?.label();
+    let mut hosts = BTreeMap::<_, Vec<_>>::new();
+    for (member, vm) in crew.members.iter().zip(&crew.vms) {
+        let head = state.index.vm(member.uid).and_then(|entry| entry.head.as_ref());
+        let host = vm.host.as_ref().and_then(|host| state.index.fleet.hosts().get(host));
+        if let Some((head, Fronted { host, .. })) = head.zip(host)
+            && head.labels.contains(&label)
+            && vm.phase != Phase::Unknown
+            && !host.is_draining()
+        {
+            hosts.entry((host.closure.is_none(), &host.name)).or_default().push((member, vm));
+        }
+    }
+    // As placement chooses it.
+    let (home, _) = hosts.iter().max_by_key(|((is_open, name), all)| (*is_open, all.len(), *name))?;
+    let at_home = hosts.remove(&{ *home })?;
+    let next = hosts.into_values().flatten().min_by_key(|(member, _)| member.health)?;
+    at_home.iter().all(|(_, vm)| vm.phase != Phase::Starting).then_some(next.0.uid)
 }

@@ -4,6 +4,7 @@
 //! who is in sight. The others must agree too, so at most one wins while their keepers overlap.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::future::join_all;
 use shoal_cluster::kinds::{Deletion, Intent, Withdrawal};
@@ -12,7 +13,7 @@ use shoal_model::image::ImageSpec;
 use shoal_model::object::Spec;
 use shoal_model::pool::PoolSpec;
 use shoal_model::task::TaskSpec;
-use shoal_model::{MemberId, Uid};
+use shoal_model::{Digest, MemberId, Uid};
 
 use super::{Request, Response};
 use crate::Node;
@@ -20,6 +21,7 @@ use crate::commit::Committed;
 use crate::error::{NodeError, Result};
 
 const KEEPERS: usize = 3;
+const GUESS_GAP: Duration = Duration::from_millis(10);
 /// Kinds that stay once their keepers have them, though this agent's own disk then fails. Another
 /// agent may have acknowledged an update, and they have no vouch to say so.
 const OUTLAST_A_FAULT: [&str; 3] = [PoolSpec::KIND, TaskSpec::KIND, ImageSpec::KIND];
@@ -219,6 +221,14 @@ impl Node {
             Err(NodeError::Store(_)) => Ok(()),
             outcome => outcome,
         }
+    }
+
+    /// The same for a secret's hash. Anyone can send a wrong secret, so these are paced.
+    pub(crate) async fn refresh_secret(self: &Arc<Self>, kind: &str, hash: Digest) -> Result<()> {
+        let turn = self.guessing.lock().await;
+        tokio::time::sleep(GUESS_GAP).await;
+        drop(turn);
+        self.refresh(kind, &hash.hex(), Vec::new()).await
     }
 
     /// All of this agent's records under a name, and on `uids`.

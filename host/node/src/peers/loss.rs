@@ -18,6 +18,7 @@ use crate::node::{State, instant};
 
 /// Ticks further apart than this mean that the process was frozen.
 const LONGEST_TICK: Duration = Duration::from_secs(3);
+const LEVELLING_PATIENCE: Duration = Duration::from_secs(5);
 /// So that a restart makes no event.
 const TICKS_BEFORE_TELLING: u32 = 5;
 
@@ -83,6 +84,18 @@ impl State {
 }
 
 impl Node {
+    /// Waits a little, if this agent is catching up after an absence.
+    pub async fn await_level(&self) {
+        let is_behind = || {
+            let state = self.state.lock();
+            state.peers.sees_half() && !state.may_judge()
+        };
+        let began = instant();
+        while is_behind() && instant() < began + LEVELLING_PATIENCE {
+            tokio::time::sleep(LEVELLING_PATIENCE / 200).await;
+        }
+    }
+
     pub(crate) fn state_of(&self, state: &State, agent: MemberId) -> HostState {
         match (self.sees(state, agent), state.is_lost(agent)) {
             (true, _) => HostState::Up,

@@ -23,7 +23,11 @@ pub struct Snapshot {
 impl Node {
     pub async fn snapshot(self: &Arc<Self>) -> Result<Snapshot> {
         let peers = self.peers_in_sight(&self.state.lock());
-        self.catch_up(peers).await;
+        if !peers.is_empty() && !self.catch_up(peers).await {
+            let cause = "this agent cannot catch up with its peers, so a backup might lack \
+                         their writes; try again, or through another agent";
+            return Err(NodeError::Unavailable(cause.into()));
+        }
         // An agent fetches code some time after it hears of it.
         let mut code = BTreeMap::new();
         for (digest, user) in self.code_in_use() {

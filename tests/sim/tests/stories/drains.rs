@@ -245,3 +245,23 @@ fn an_affinity_group_leaves_for_one_host() {
         assert!(TRIO.iter().any(|host| sim.count_on(host) == 3));
     });
 }
+
+#[test]
+fn an_affinity_group_comes_together_one_by_one_when_its_drain_is_ended_half_way() {
+    for service in [Open, Cordoned] {
+        story(async move |sim| {
+            sim.hosts(&TRIO, 8).await;
+            declare(&sim, pool(6, "os", json!({ "server_group": { "policy": "affinity" } }))).await;
+            let home = TRIO.into_iter().find(|host| sim.count_on(host) == 6).unwrap();
+            sim.set_service("ash", home, Draining).await;
+            while sim.count_on(home) > 3 {
+                sim.advance(seconds(1)).await;
+            }
+            sim.advance(seconds(3)).await;
+            sim.set_service("ash", home, service).await;
+            assert_eq!(range(&sim, 60).await, (5, 6));
+            sim.run_until_quiet().await;
+            assert!(TRIO.iter().any(|host| sim.count_on(host) == 6));
+        });
+    }
+}
