@@ -59,10 +59,11 @@ pub(super) async fn drain(global: &Global, name: &Name, timeout: Option<Duration
 
 /// What an empty host does not show.
 async fn note_loose_ends(fleet: &Fleet, name: &Name, at_first: &[Remaining]) -> Result<()> {
-    let queued = fleet.list("vms?phase=pending").await?;
-    let names = queued["items"].as_array().into_iter().flatten().map(|vm| vm["name"].as_str());
-    for vm in names.flatten().filter(|vm| at_first.iter().any(|one| &*one.name == *vm)) {
-        note(format!("note: {vm} has left, and is queued; see `shoal describe vm {vm}`"));
+    for Remaining { name: vm, .. } in at_first {
+        let now = fleet.get(&format!("vms/{vm}")).await;
+        if now.is_ok_and(|now| now.value["status"]["phase"] == "pending") {
+            note(format!("note: {vm} has left, and is queued; see `shoal describe vm {vm}`"));
+        }
     }
     let host: Host = fleet.get(&format!("hosts/{name}")).await?.read()?;
     for vm in host.status.unknown_vms {
