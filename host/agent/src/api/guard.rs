@@ -68,7 +68,8 @@ pub(super) fn bearer(headers: &HeaderMap) -> Reply<&str> {
 
 /// Gives a connection that has shown a good token a lasting place.
 pub(super) fn seat(request: &Request, holder: Holder) -> Reply<()> {
-    let is_seated = request.extensions().get::<Arc<Visit>>().is_some_and(|visit| visit.seat(holder));
+    let is_seated =
+        request.extensions().get::<Arc<Visit>>().is_some_and(|visit| visit.seat(holder));
     if is_seated { Ok(()) } else { Err(busy("connections")) }
 }
 

@@ -126,11 +126,10 @@ pub(super) async fn reload(mut global: Global, force: bool) -> Result<()> {
     let (fleet, progress) = (Fleet::connect(&global)?, Progress::start("reloading"));
     let answer = fleet.call(Method::POST, &format!("reload?force={force}"), None).await;
     drop(progress);
-    let answer =
-        answer.map_err(|error| match error.is::<Unanswered>() && is_local {
-            true => anyhow!("{error}, and restart it if you changed `listen`"),
-            false => error,
-        })?;
+    let answer = answer.map_err(|error| match error.is::<Unanswered>() && is_local {
+        true => anyhow!("{error}, and restart it if you changed `listen`"),
+        false => error,
+    })?;
     let Reloaded { agent, changes } = answer.read()?;
     let lines = changes.iter().map(|change| format!("\n  {change}")).collect::<String>();
     let rest = if changes.is_empty() { ", with no change" } else { &lines };

@@ -207,7 +207,8 @@ fn stray(state: &State, crew: &Crew) -> Option<Uid> {
         }
     }
     // As placement chooses it.
-    let (home, _) = hosts.iter().max_by_key(|((is_open, name), all)| (*is_open, all.len(), *name))?;
+    let (home, _) =
+        hosts.iter().max_by_key(|((is_open, name), all)| (*is_open, all.len(), *name))?;
     let at_home = hosts.remove(&{ *home })?;
     let next = hosts.into_values().flatten().min_by_key(|(member, _)| member.health)?;
     at_home.iter().all(|(_, vm)| vm.phase != Phase::Starting).then_some(next.0.uid)
