@@ -135,7 +135,7 @@ fn a_cursor_walks_each_list_once_from_agent_to_agent() {
         .apply(&(0..7).map(|number| format!("[[vm]]\nname = 'vm-{number}'\n")).collect::<String>());
     (0..7).for_each(|number| _ = cluster.at("ash").wait(&format!("vm-{number}"), "running"));
     for (kind, query, count, limit) in
-        [("vms", "", 7, 3), ("hosts", "", 2, 1), ("events", "kind=vm&", 14, 4)]
+        [("vms", "", 7, 3), ("hosts", "", 2, 1), ("events", "kind=vm&", 21, 6)]
     {
         let page =
             |agent, rest: &str| cluster.http(agent, &format!("GET {kind}?{query}{rest}"), "").body;
@@ -170,7 +170,10 @@ fn events_stream_from_any_agent_and_repeats_raise_a_count() {
 
     cluster.at("ash").place("other");
     cluster.at("ash").place("vm --host ash");
-    assert_eq!([next(), next()], [json!(["placed", 1]), json!(["running", 1])]);
+    // Two agents tell these, so they may come in any order.
+    let mut first = [next(), next(), next()];
+    first.sort_by_key(Value::to_string);
+    assert_eq!(json!(first), json!([["created", 1], ["placed", 1], ["running", 1]]));
     for priority in 1..3 {
         cluster.http("ash", "PUT vms/vm", json!({ "host": "ash", "priority": priority }));
         assert_eq!(next(), json!(["updated", priority]));

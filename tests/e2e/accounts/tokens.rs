@@ -109,13 +109,12 @@ fn events_say_who_changed_what() {
     ];
     let events = eventually("every change has its event", || {
         let events = ash.list("events");
-        let deeds =
-            events.iter().map(|it| json!([it["object"]["name"], it["reason"], it["account"]]));
+        let deeds = events.iter().map(|it| json!([it["name"], it["reason"], it["account"]]));
         let deeds = Vec::from_iter(deeds);
         wanted.iter().all(|deed| deeds.contains(&json!(deed))).then_some(events)
     });
     let by = |name: &str, account: &str| {
-        events.iter().filter(|it| it["object"]["name"] == name && it["account"] == account).count()
+        events.iter().filter(|it| it["name"] == name && it["account"] == account).count()
     };
     assert!(by("web", "ci") >= 2 && by("runners", "admin") == 1, "{events:#?}");
     assert_eq!(by("binpack", "admin"), 1, "{events:#?}");

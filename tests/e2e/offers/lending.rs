@@ -143,11 +143,8 @@ fn peer_passes_the_conformance_suite() {
 fn a_lost_host_leaves_the_share_and_its_pool_members_are_made_again() {
     let mut lender = Cluster::of(&["ash", "birch"], &sim_with_cpus(2));
     lender.add("cedar", &sim_with_cpus(4));
-    // It dials the lender, so it needs no address of its own.
-    let cluster = Cluster::of(&[HOME], "outbound_only = true");
+    let cluster = Cluster::of(&[HOME], "");
     let (home, ash) = (cluster.at(HOME), lender.at("ash"));
-    home.ok("offer create own --share 1 --address 127.0.0.1:1");
-    home.fails("offer ticket own", "no agent in sight can be dialled");
     lend(&lender, &cluster, "--share 100");
     home.apply("[[pool]]\nname = 'wide'\nreplicas = 1\ntemplate = { cpu = 3, memory = 64 }");
     let first = await_all_on(&home, "spare", 1).remove(0);

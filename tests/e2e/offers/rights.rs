@@ -50,7 +50,8 @@ fn a_borrower_gains_no_right_at_the_lender() {
     // A provider that is not simulated makes an image's name mean something of the lender's.
     let keys = format!(
         "host_dirs = [{{ prefix = '/' }}]\nhooks.mint = ['true']\n\
-         storage_classes = [{{ name = 'ssd' }}, {{ name = 'vault' }}]\n{}[remotes.real]\nplugin = 'qemu'",
+         storage_classes = [{{ name = 'ssd' }}, {{ name = 'vault' }}]\n{}\
+         settings.images = ['a.test/ci/base:1', 'a.test/payroll:1']\n[remotes.real]\nplugin = 'qemu'",
         sim_with_cpus(8)
     );
     let (lender, (cluster, home)) = (Cluster::of(&["ash"], &keys), borrower(8));
@@ -94,7 +95,6 @@ fn a_borrower_gains_no_right_at_the_lender() {
     assert_eq!(lender.at("ash").list("vms")[0]["storage_class"], "ssd");
     let covered = json!({ "image": "a.test/ci/base:1", "options": { "sim": { "boot_ms": 1 } } });
     assert_eq!(guest.create("ash", "job", covered).status, 200);
-    lender.at("ash").ok("image pull a.test/payroll:1 --host ash");
     eventually("the terms list what is lent and cached", || {
         let images = guest.call("ash", "GET loan", "").body["images"].take();
         (images == json!(["a.test/ci/base:1", "base.raw"])).then_some(())

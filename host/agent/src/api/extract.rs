@@ -78,7 +78,7 @@ pub(super) fn take_assumed_images(
 
 pub(super) fn check_route(name: &Name, route: &Name) -> Result<(), Invalid> {
     let cause = || {
-        Invalid::at(["name"], format!("differs from the route's {route}; nothing can be renamed"))
+        Invalid::at(["name"], format!("differs from the route's {route}, which cannot be renamed"))
     };
     if name == route { Ok(()) } else { Err(cause()) }
 }
