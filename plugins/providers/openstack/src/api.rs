@@ -1,6 +1,7 @@
 //! Calls OpenStack's services: the token and its renewal, paging, and what a refusal means.
 
 use std::cell::RefCell;
+use std::collections::HashSet;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
@@ -104,10 +105,14 @@ impl<'a> Api<'a> {
     ) -> Result<Vec<T>> {
         let bare = self.request(service, "GET", path);
         let first = query.iter().fold(bare, |request, (name, value)| request.query(name, value));
-        let (mut items, mut request) = (Vec::new(), first.clone());
+        let (mut items, mut request, mut seen) = (Vec::new(), first.clone(), HashSet::new());
         loop {
             let page: Value = self.send(service, request.clone())?.ok()?.json()?;
-            items.extend(typed::<Vec<T>>(&page, key)?);
+            // Nova lists a server on two pages if it is scheduled between them.
+            let ids = page[key].as_array().into_iter().flatten().map(|item| item["id"].as_str());
+            let mut is_new = |id: Option<&str>| id.is_none_or(|id| seen.insert(id.to_owned()));
+            let listed = typed::<Vec<T>>(&page, key)?.into_iter().zip(ids);
+            items.extend(listed.filter(|(_, id)| is_new(*id)).map(|(item, _)| item));
             let mut links = page[format!("{key}_links")].as_array().into_iter().flatten();
             let has_more = page["next"].is_string() || links.any(|link| link["rel"] == "next");
             let last = page[key].as_array().and_then(|page| page.last()?["id"].as_str());

@@ -35,6 +35,20 @@ fn an_unanswered_create_is_waited_for_and_a_late_twin_is_deleted() {
 }
 
 #[test]
+fn a_server_that_is_listed_on_two_pages_is_not_its_own_twin() {
+    let cloud = Cloud::new();
+    let (mut vm, servers) = (cloud.running("a"), cloud.servers.clone());
+    cloud.agent.http_with("GET", &format!("{NOVA}/servers/detail*"), move |request| {
+        let rel = if request.url.contains("marker") { "previous" } else { "next" };
+        let page = json!({ "servers": *servers.borrow(), "servers_links": [{ "rel": rel }] });
+        Ok(response(200, page.to_string()))
+    });
+    assert_eq!(cloud.state(&mut vm, Goal::Running), State::Running);
+    assert!(cloud.sent("GET", "/detail").last().unwrap().url.contains("marker=s1"));
+    assert_eq!(cloud.ids(), ["s1"]);
+}
+
+#[test]
 fn a_vm_is_not_absent_while_its_create_may_yet_land() {
     let (cloud, mut vm) = (Cloud::new(), small("a"));
     let lost = lose_reply(&cloud, &mut vm);
