@@ -6,6 +6,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::image::Refs;
 use crate::policy::{Candidate, LabelCounts, Load, LogLine, PolicyInUse, Question, Tenants};
 use crate::{HostAdvert, Labels, Name, Resources, Rule, Timestamp, Uid, VmSpec};
 
@@ -15,6 +16,9 @@ pub struct Explanation {
     pub kind: String,
     pub uid: Uid,
     pub vm: Arc<VmSpec>,
+    /// What the catalogue made of its image.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image_refs: Option<Refs>,
     pub at: Timestamp,
     /// The agent that decided.
     pub agent: Name,
@@ -105,7 +109,9 @@ impl Explanation {
         let candidate = |host: &HostOutcome| Some(host.facts.as_ref()?.to_candidate(&host.name));
         let mut candidates: Vec<_> = self.hosts.iter().filter_map(candidate).collect();
         candidates.sort_by(|a, b| a.host.name.cmp(&b.host.name));
-        Question { vm: self.vm.clone(), candidates: candidates.into(), seed: self.seed }
+        let mut vm = self.vm.clone();
+        Arc::make_mut(&mut vm).derived.refs = self.image_refs.clone();
+        Question { vm, candidates: candidates.into(), seed: self.seed }
     }
 
     /// The host that the policy put first, whether or not that one took the VM.

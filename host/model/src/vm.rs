@@ -183,10 +183,7 @@ impl VmSpec {
     pub fn redacted(self: &Arc<Self>) -> Arc<Self> {
         let mut spec = self.clone();
         if self.login.is_some() || self.user_data.is_some() || self.startup.is_some() {
-            let spec = Arc::make_mut(&mut spec);
-            spec.redact();
-            // It is a hash of the secrets too, against which guesses could be tested.
-            spec.derived.owner.iter_mut().for_each(|owner| owner.revision = 0);
+            Arc::make_mut(&mut spec).redact();
         }
         spec
     }

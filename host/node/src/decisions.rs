@@ -10,7 +10,7 @@ use futures::future::join_all;
 use shoal_cluster::{Database, RECENT_DECISIONS, StoredDecision};
 use shoal_model::decision::{Decisions, Explanation};
 use shoal_model::policy::{PolicyInUse, Question, Ranking};
-use shoal_model::{MemberId, Name, Rejection, Timestamp, Uid};
+use shoal_model::{MemberId, Name, Rejection, Timestamp, Uid, VmSpec};
 use shoal_placement::outcomes;
 
 use crate::Node;
@@ -42,10 +42,14 @@ impl Deliberation {
 
     fn to_stored(&self, agent: &Name) -> StoredDecision {
         let Self { uid, at, question, policy, ranking, rejections, host } = self;
+        // The rest of it has a hash of a pool's secrets, against which a reader could test guesses.
+        let mut vm = VmSpec::clone(&question.vm);
+        let image_refs = std::mem::take(&mut vm.derived).refs;
         let explanation = Explanation {
             kind: "decision".into(),
             uid: *uid,
-            vm: question.vm.clone(),
+            vm: Arc::new(vm),
+            image_refs,
             at: *at,
             agent: agent.clone(),
             policy: policy.clone(),

@@ -85,7 +85,6 @@ fn secrets_reach_the_guest_and_no_log_event_metric_command_line_or_reader() {
         seen.extend([cluster[agent].log(), cluster.at(agent).ok("get events -o json")]);
     }
     for text in &seen {
-        let mut hashes = text.split("\"revision\":").skip(1);
-        assert!(!text.contains(PLANTED) && hashes.all(|rest| rest.starts_with("0,")), "{text}");
+        assert!(!text.contains(PLANTED) && !text.contains("_derived"), "{text}");
     }
 }
