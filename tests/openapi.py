@@ -1,4 +1,4 @@
-"""Judges an OpenAPI document, and replies to GET against it. Both are in the file that it is given."""
+"""Judges an OpenAPI document, and replies to GET against it, which are in one file."""
 
 import json
 import sys
