@@ -60,6 +60,7 @@ pub struct Node {
     /// Or two changes through this agent could give one generation to different plugins.
     pub(crate) numbering: tokio::sync::Mutex<()>,
     pub(crate) cordoning: tokio::sync::Mutex<()>,
+    pub(crate) ranking: tokio::sync::Mutex<()>,
     pub(crate) revoking: tokio::sync::Mutex<()>,
     pub(crate) guessing: tokio::sync::Mutex<()>,
     stopped: CancellationToken,
@@ -138,6 +139,7 @@ impl Node {
             loading_policy: tokio::sync::Mutex::new(()),
             numbering: tokio::sync::Mutex::new(()),
             cordoning: tokio::sync::Mutex::new(()),
+            ranking: tokio::sync::Mutex::new(()),
             revoking: tokio::sync::Mutex::new(()),
             guessing: tokio::sync::Mutex::new(()),
             stopped: CancellationToken::new(),

@@ -37,7 +37,9 @@ impl Sim {
         let agent = self.agent(first);
         let (founder, origin) = (agent.application(false), fastrand::u64(2..));
         let records = refounding_records(snapshot.records, origin, &founder, Timestamp(0));
-        *agent.directory.lock() = Directory::new(founder.key, records);
+        let directory = Directory::new(founder.key, records);
+        directory.disk.put_code(&snapshot.code);
+        *agent.directory.lock() = directory;
         self.judge.enlist(&agent);
         agent.start().await.unwrap();
     }

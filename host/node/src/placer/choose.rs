@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use shoal_cluster::kinds::{Decision, Target};
 use shoal_cluster::{ClaimHead, Fronted};
@@ -10,6 +11,7 @@ use shoal_model::{Name, Rejection, Resources, Rule, Timestamp, Uid, VmSpec, Want
 use shoal_placement::{
     Filtered, Prospect, Turn, Unplaced, best_first, check_turn, filter, heed_group,
 };
+use tokio::time::timeout;
 
 use crate::Node;
 use crate::decisions::Deliberation;
@@ -19,6 +21,7 @@ use crate::peers::{Request, Response};
 
 /// A seed stays exact in any reader of JSON.
 const SEEDS: u64 = 1 << 53;
+const RANKING_PATIENCE: Duration = Duration::from_millis(50);
 
 pub(crate) enum Choice {
     Host {
@@ -113,6 +116,11 @@ impl Node {
 
 impl Search<'_> {
     async fn run(mut self) -> (Choice, Deliberation) {
+        // In turn, so that each sees where the one before it went. A slow one is not waited for.
+        let turn = match self.manner.dry_run {
+            true => None,
+            false => timeout(RANKING_PATIENCE, self.node.ranking.lock()).await.ok(),
+        };
         let (candidates, policy, seed) = {
             let mut state = self.node.state.lock();
             (self.filter(&mut state), state.policy.clone(), state.rng.u64(..SEEDS))
@@ -123,6 +131,8 @@ impl Search<'_> {
             Ok(loaded) => loaded.policy.rank(question.clone()).await,
             Err(cause) => Err(cause.clone()).into(),
         };
+        // Nothing is awaited between here and its being counted on the best host.
+        drop(turn);
         let policy = policy.ok().map(|loaded| loaded.in_use);
         let choice = match &ranking.verdicts {
             Ok(verdicts) => {

@@ -48,6 +48,10 @@ impl Disk {
         Arc::new(Self { uri, side: side.into(), reader: reader.into(), latency: 2.into() })
     }
 
+    pub(crate) fn put_code(&self, code: &[Vec<u8>]) {
+        code.iter().for_each(|bytes| self.reader.lock().put_blob(bytes).unwrap());
+    }
+
     /// A job that is still waiting when the process dies is lost, as an unsynced write is.
     pub(crate) fn attach(self: &Arc<Self>, process: &Arc<Process>) -> Arc<dyn Store> {
         let (jobs, mut queue) = mpsc::unbounded_channel::<StoreJob>();

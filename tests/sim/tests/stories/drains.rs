@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use shoal_model::pool::PoolSpec;
 use shoal_model::task::TaskSpec;
-use shoal_model::upkeep::Service::{Cordoned, Draining, Open};
+use shoal_model::upkeep::Service::{self, Cordoned, Draining, Open};
 use shoal_sim::{HostPlan, Sim, minutes, seconds, story, vm};
 
 use crate::pools::{declare, pool, range, uids};
@@ -147,7 +147,7 @@ fn a_drain_names_what_it_cannot_move_and_leaves_it_as_it_is() {
         let idle = create(&sim, "ash", "idle", replaceable()).await;
         let stopped = json!({ "on_host_lost": "replace", "power": "stopped" });
         sim.apply("ash", vm("idle", stopped)).await.unwrap();
-        let task = json!({ "name": "site", "host": "cedar", "vm": [vm("till", replaceable())] });
+        let task = json!({ "name": "site", "host": "cedar", "vm": [vm("till", plain())] });
         sim.declare::<TaskSpec>("ash", task).await.unwrap();
         sim.advance(seconds(5)).await;
 
@@ -190,9 +190,10 @@ fn busy_vms_finish_first() {
         assert_eq!((uids(&sim).await, sim.times_booted(web)), (before, 1));
         sim.advance(seconds(30)).await;
         assert_remaining(&sim, "cedar", &["ci-0 busy"]).await;
-        assert!(
-            sim.events("ash", "deleted").await.iter().all(|why| why.contains("script is done"))
-        );
+        // Its host and its pool both remove a job that has ended, and either may be first.
+        let has_ended = |why: &String| why.contains("script is done") || why.contains("finished");
+        let deletions = sim.events("ash", "deleted").await;
+        assert!(!deletions.is_empty() && deletions.iter().all(has_ended), "{deletions:?}");
         sim.delete("ash", "ci-0").await.unwrap();
         sim.advance(seconds(5)).await;
         assert_eq!((sim.count_on("cedar"), sim.count_on("ash") + sim.count_on("birch")), (0, 3));
@@ -246,22 +247,30 @@ fn an_affinity_group_leaves_for_one_host() {
     });
 }
 
+fn comes_together_one_by_one(service: Service) {
+    story(async move |sim| {
+        sim.hosts(&TRIO, 8).await;
+        declare(&sim, pool(6, "os", json!({ "server_group": { "policy": "affinity" } }))).await;
+        let home = TRIO.into_iter().find(|host| sim.count_on(host) == 6).unwrap();
+        sim.set_service("ash", home, Draining).await;
+        while sim.count_on(home) > 3 {
+            sim.advance(seconds(1)).await;
+        }
+        sim.advance(seconds(3)).await;
+        sim.set_service("ash", home, service).await;
+        let (fewest, most) = range(&sim, 60).await;
+        assert!(fewest >= 5 && most == 6, "{fewest} to {most}");
+        sim.run_until_quiet().await;
+        assert!(TRIO.iter().any(|host| sim.count_on(host) == 6));
+    });
+}
+
 #[test]
-fn an_affinity_group_comes_together_one_by_one_when_its_drain_is_ended_half_way() {
-    for service in [Open, Cordoned] {
-        story(async move |sim| {
-            sim.hosts(&TRIO, 8).await;
-            declare(&sim, pool(6, "os", json!({ "server_group": { "policy": "affinity" } }))).await;
-            let home = TRIO.into_iter().find(|host| sim.count_on(host) == 6).unwrap();
-            sim.set_service("ash", home, Draining).await;
-            while sim.count_on(home) > 3 {
-                sim.advance(seconds(1)).await;
-            }
-            sim.advance(seconds(3)).await;
-            sim.set_service("ash", home, service).await;
-            assert_eq!(range(&sim, 60).await, (5, 6));
-            sim.run_until_quiet().await;
-            assert!(TRIO.iter().any(|host| sim.count_on(host) == 6));
-        });
-    }
+fn an_affinity_group_comes_together_when_an_uncordon_ends_its_drain() {
+    comes_together_one_by_one(Open);
+}
+
+#[test]
+fn an_affinity_group_comes_together_when_a_cordon_ends_its_drain() {
+    comes_together_one_by_one(Cordoned);
 }

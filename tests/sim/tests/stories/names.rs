@@ -46,10 +46,11 @@ fn a_create_that_fails_never_takes_an_acknowledged_repeat_with_it() {
     story(async |sim| {
         sim.hosts(&TRIO, 100).await;
         let (ash, mut overtaken) = (sim.agent("ash"), 0);
-        for polls in 0..60 {
-            let name = format!("vm{polls}");
+        // Several names for each moment, since it matters which agent is a name's first keeper.
+        for number in 0..150 {
+            let name = format!("vm{number}");
             // The first try stalls, and finds its disk full when it goes on.
-            ash.freeze_after(polls);
+            ash.freeze_after(number / 5);
             let first = sim.create_once("ash", vm(&name, plain()), &name);
             let repeat = async {
                 sim.advance(seconds(1)).await;
@@ -65,6 +66,6 @@ fn a_create_that_fails_never_takes_an_acknowledged_repeat_with_it() {
         }
         assert!(overtaken > 0);
         sim.run_until_quiet().await;
-        assert_eq!(sim.list("ash").await.unwrap().len(), 60);
+        assert_eq!(sim.list("ash").await.unwrap().len(), 150);
     });
 }
