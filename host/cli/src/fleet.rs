@@ -164,7 +164,7 @@ impl Fleet {
     ) -> Result<Response<Incoming>> {
         let body = body.map(|body| Bytes::from(body.to_string())).unwrap_or_default();
         let key = format!("{:032x}", fastrand::u128(..));
-        let (known, mut failures, mut refusal) = (self.current.take(), Vec::new(), None);
+        let (known, mut failures, mut refusal) = (self.current.get(), Vec::new(), None);
         for at in (0..self.urls.len()).map(|step| (known.unwrap_or(0) + step) % self.urls.len()) {
             let url = &self.urls[at];
             let request = Request::builder().method(&method).uri(format!("{url}/api/v1/{path}"));
@@ -194,6 +194,7 @@ impl Fleet {
                 Err(cause) => failures.push(format!("{url}: {cause}")),
             }
         }
+        self.current.set(None);
         Err(refusal.map_or_else(|| Unanswered(failures.join("; ")).into(), Into::into))
     }
 

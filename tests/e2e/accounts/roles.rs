@@ -9,7 +9,11 @@ const ROLES: [&str; 4] = ["read", "write", "connect", "admin"];
 
 /// Who each route is for. A route that is in the router and not here fails the test.
 const ROUTES: [(&str, &str); 6] = [
-    ("anyone", "GET ../../healthz, GET ../../readyz, POST join"),
+    (
+        "anyone",
+        "GET ../../healthz, GET ../../readyz, POST join, GET ../../, GET ../../page/{file}, \
+         GET ../../page/views/{file}",
+    ),
     (
         "read",
         "GET ../../metrics, GET openapi.json, GET info, GET cluster, GET events, GET hosts, \

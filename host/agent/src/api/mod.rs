@@ -14,6 +14,7 @@ mod metrics;
 mod objects;
 mod offers;
 mod openapi;
+mod page;
 mod plugins;
 mod policy;
 mod reply;

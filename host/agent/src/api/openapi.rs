@@ -64,6 +64,7 @@ fn operation(route: &Route, generator: &mut SchemaGenerator) -> Value {
     }
     let words = route.path.trim_start_matches("/api/v1").split(|c: char| !c.is_alphanumeric());
     let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
+    let words = if words.is_empty() { vec!["page"] } else { words };
     let mut operation = json!({
         "operationId": format!("{}_{}", route.method.as_str().to_lowercase(), words.join("_")),
         "tags": words[..1],

@@ -21,7 +21,7 @@ use super::route::Content::{Other, Upgrade};
 use super::route::{Guard, Route, route};
 use super::{
     accounts, cluster, doctor, events, guests, hosts, loan, metrics, objects, offers, openapi,
-    plugins, policy, upkeep, vms,
+    page, plugins, policy, upkeep, vms,
 };
 use crate::console::Wanted;
 
@@ -46,6 +46,7 @@ pub(super) fn routes() -> Vec<Route> {
         of_offers(),
         of_plugins(),
         loan::routes(),
+        page::routes(),
     ];
     groups.into_iter().flatten().collect()
 }

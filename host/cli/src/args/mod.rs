@@ -237,6 +237,15 @@ pub(crate) enum Command {
     Start { vm: Name },
     /// Set how many members a pool has
     Scale { pool: Name, replicas: u64 },
+    /// Open the web page in a browser, and serve it on loopback until interrupted
+    Ui {
+        /// The local port [default: any that is free]
+        #[arg(long, default_value_t = 0, hide_default_value = true)]
+        port: u16,
+        /// Only print the link
+        #[arg(long)]
+        no_open: bool,
+    },
     /// Fetch images to hosts
     #[command(subcommand)]
     Image(ImageCommand),

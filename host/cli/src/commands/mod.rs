@@ -19,6 +19,7 @@ mod policy;
 mod read;
 mod service;
 mod test;
+mod ui;
 mod wait;
 mod watch;
 
@@ -70,6 +71,7 @@ pub(crate) async fn run(Cli { command, global }: Cli) -> Result<()> {
             wait::wait(&global, kind, &name, &state, timeout).await
         }
         Command::Scale { pool, replicas } => change::scale(&global, &pool, replicas).await,
+        Command::Ui { port, no_open } => ui::run(&global, port, no_open).await,
         Command::Image(ImageCommand::Pull { image, hosts, provider }) => {
             image::pull(&global, image, hosts, provider).await
         }

@@ -1,0 +1,73 @@
+//! Who may use the local port. Every user of the machine can reach it, and so can every web site.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use http::HeaderMap;
+use http::header::{AUTHORIZATION, HOST, ORIGIN};
+use http::uri::Authority;
+use shoal_model::Digest;
+
+/// Time for a browser to start.
+const TICKET_LIFE: Duration = Duration::from_secs(120);
+
+pub(super) struct Gate {
+    key: String,
+    ticket: Cell<Option<(Digest, Instant)>>,
+}
+
+impl Gate {
+    pub(super) fn new() -> Result<Self> {
+        Ok(Self { key: secret()?, ticket: Cell::new(None) })
+    }
+
+    pub(super) fn key(&self) -> &str {
+        &self.key
+    }
+
+    /// Stands for the key in the browser's command line, which other users can read.
+    pub(super) fn issue_ticket(&self) -> Result<String> {
+        let ticket = secret()?;
+        self.ticket.set(Some((Digest::of(&ticket), Instant::now())));
+        Ok(ticket)
+    }
+
+    /// Whether the request has the ticket, which is then spent.
+    pub(super) fn redeem(&self, headers: &HeaderMap) -> bool {
+        let is_good = self.ticket.get().is_some_and(|(ticket, issued)| {
+            shown(headers) == Some(ticket) && issued.elapsed() < TICKET_LIFE
+        });
+        if is_good {
+            self.ticket.set(None);
+        }
+        is_good
+    }
+
+    pub(super) fn admits(&self, headers: &HeaderMap) -> bool {
+        shown(headers) == Some(Digest::of(&self.key))
+    }
+}
+
+/// False for another site's request, even where its name has been pointed at loopback.
+pub(super) fn is_local(headers: &HeaderMap) -> bool {
+    let host = headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
+    // Any port, since `ssh -L` may have changed it.
+    host.is_some_and(|host| {
+        ["127.0.0.1", "localhost", "[::1]"].contains(&host.host())
+            && headers.get(ORIGIN).is_none_or(|origin| *origin == format!("http://{host}"))
+    })
+}
+
+/// As a digest, so that the time a comparison takes says nothing.
+fn shown(headers: &HeaderMap) -> Option<Digest> {
+    headers.get(AUTHORIZATION)?.as_bytes().strip_prefix(b"Bearer ").map(Digest::of)
+}
+
+fn secret() -> Result<String> {
+    let mut bytes = [0; 24];
+    getrandom::fill(&mut bytes).map_err(anyhow::Error::msg)?;
+    Ok(BASE64_URL_SAFE_NO_PAD.encode(bytes))
+}
