@@ -51,7 +51,7 @@ replay seed:
 chaos seconds="600":
     SHOAL_CHAOS_SECONDS={{ quote(seconds) }} scripts/in-scratch cargo test --release --locked --test e2e -- chaos:: --nocapture
 
-# Check formatting, and run clippy (for macOS too), shellcheck, actionlint, ruff, mypy and go vet
+# Check formatting, and run clippy (for macOS too), shellcheck, actionlint, ruff, mypy, go vet, biome and tsc
 lint:
     cargo fmt --all --check
     cd plugins && cargo fmt --all --check
@@ -59,6 +59,7 @@ lint:
     actionlint .github/workflows/*.yml
     cd tests/stand-ins/flintlock && go vet ./...
     scripts/lint-python
+    scripts/lint-page
     scripts/lint-go cargo run --release --locked --quiet --example go_policy --
     cd plugins && cargo clippy --release --locked --workspace --all-targets -- -D warnings
     cargo clippy --release --locked --all-targets -- -D warnings
@@ -75,6 +76,7 @@ fmt:
     cd plugins && cargo fmt --all
     scripts/python-tool ruff format --config sdk/python/ruff.toml
     gofmt -w sdk tests
+    scripts/lint-page --write
 
 # Build the small Linux guest that the demo and the tests boot
 guest:

@@ -29,6 +29,7 @@ need() {
 
 has_python() { python3 -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null; }
 has_go() { [ "$(go env GOVERSION 2>/dev/null | sed -E 's/^[^.]*\.([0-9]+).*/\1/')" -ge 25 ] 2>/dev/null; }
+has_node() { have npm && node -e 'process.exit(parseInt(process.versions.node) < 20 ? 1 : 0)' 2>/dev/null; }
 
 # NAME, which has_NAME checks and Homebrew knows, and its conda-forge package.
 need_language() {
@@ -69,7 +70,9 @@ case " $* " in *" test "* | *" e2e "* | *" demo "*)
 esac
 case " $* " in *" test "* | *" e2e "*)
   need ssh openssh-client openssh
-  need ssh-keygen openssh-client openssh ;;
+  need ssh-keygen openssh-client openssh
+  have google-chrome || have chromium-browser || [ -d "/Applications/Google Chrome.app" ] ||
+    need chromium chromium chromium ;;
 esac
 # Where these cannot be had, the tests that need them say that they are skipped.
 case "$(uname) $(id -u) $* " in "Linux 0 "*test\ * | "Linux 0 "*e2e\ * | "Linux 0 "*chaos\ *)
@@ -96,7 +99,8 @@ case " $* " in *" test "* | *" lint "* | *" e2e "* | *" fmt "*)
   fi
   need_language python python=3.12 ||
     fail "Python 3.10 or later is needed, with venv; install the package python3-venv, or micromamba"
-  need_language go 'go-nocgo>=1.25' || fail "Go 1.25 or later is needed; install it, or install micromamba" ;;
+  need_language go 'go-nocgo>=1.25' || fail "Go 1.25 or later is needed; install it, or install micromamba"
+  need_language node 'nodejs>=20' || fail "Node.js 20 or later is needed, with npm; install it, or install micromamba" ;;
 esac
 case " $* " in *" test "* | *" lint "*)
   if ! have actionlint; then

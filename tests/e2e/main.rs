@@ -18,6 +18,7 @@ mod loss;
 mod nat;
 mod offers;
 mod overload;
+mod page;
 mod placement;
 mod plugins;
 mod providers;

@@ -107,6 +107,10 @@ impl Agent {
         kill_process(Pid::from_child(self.process.as_ref().unwrap()), signal).unwrap();
     }
 
+    pub(crate) fn pid(&self) -> u32 {
+        self.process.as_ref().unwrap().id()
+    }
+
     pub(crate) fn memory_kib(&self) -> u64 {
         let pid = self.process.as_ref().unwrap().id().to_string();
         let output = std::process::Command::new("ps").args(["-o", "rss=", "-p", &pid]).output();
