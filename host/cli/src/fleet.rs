@@ -1,7 +1,7 @@
 //! Calls the API of whichever agent answers.
 
 use std::cell::Cell;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
@@ -165,15 +165,20 @@ impl Fleet {
         let body = body.map(|body| Bytes::from(body.to_string())).unwrap_or_default();
         let key = format!("{:032x}", fastrand::u128(..));
         let (known, mut failures, mut refusal) = (self.current.get(), Vec::new(), None);
-        for at in (0..self.urls.len()).map(|step| (known.unwrap_or(0) + step) % self.urls.len()) {
-            let url = &self.urls[at];
+        let (count, mut slow) = (self.urls.len(), None);
+        for step in 0..=count {
+            // If none answers in time, one that may only have been slow gets longer.
+            let next = (step < count).then_some((known.unwrap_or(0) + step) % count);
+            let Some(at) = next.or(slow.filter(|_| refusal.is_none())) else { break };
+            let (url, has_others, began) =
+                (&self.urls[at], count > 1 && step < count, Instant::now());
             let request = Request::builder().method(&method).uri(format!("{url}/api/v1/{path}"));
             let request = headers
                 .iter()
                 .fold(request, |request, (name, value)| request.header(*name, *value));
             let request = request.header("authorization", &self.bearer);
             let request = request.header(IDEMPOTENCY_HEADER, &key).body(Full::new(body.clone()))?;
-            match self.attempt(url, request, known != Some(at)).await {
+            match self.attempt(url, request, has_others, known != Some(at)).await {
                 Ok(reply) if reply.status().is_success() || reply.status() == 101 => {
                     self.current.set(Some(at));
                     return Ok(reply);
@@ -191,7 +196,11 @@ impl Fleet {
                     }
                     refusal = Some(problem);
                 }
-                Err(cause) => failures.push(format!("{url}: {cause}")),
+                Err(_) if step == count => {}
+                Err(cause) => {
+                    slow = slow.or((has_others && began.elapsed() >= PROBE_PATIENCE).then_some(at));
+                    failures.push(format!("{url}: {cause}"));
+                }
             }
         }
         self.current.set(None);
@@ -203,9 +212,9 @@ impl Fleet {
         &self,
         url: &str,
         request: Request<Full<Bytes>>,
+        has_others: bool,
         is_untried: bool,
     ) -> Result<Response<Incoming>> {
-        let has_others = self.urls.len() > 1;
         let probe = async |patience| {
             let request = Request::get(format!("{url}/healthz")).body(Full::default())?;
             anyhow::Ok(self.client.send(request, patience).await?)
