@@ -26,11 +26,12 @@ package: build
 demo: build guest
     @scripts/demo "$PWD/target/release/shoal"
 
-# Run the linters and every test
+# Link-time optimisation would add minutes for the plugins' own tests, which are not WebAssembly.
+[doc("Run the linters and every test")]
 test: lint guest
     cd sdk/python && python3 -B -m unittest
     cd sdk/go && go test ./...
-    cd plugins && cargo test --release --locked --workspace
+    cd plugins && CARGO_PROFILE_RELEASE_LTO=false cargo test --release --locked --workspace
     cargo test --release --locked --package shoal-sim
     {{ sim }} soak 200
     scripts/in-scratch cargo test --release --locked

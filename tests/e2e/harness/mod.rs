@@ -1,5 +1,6 @@
 //! A cluster of agent processes in a temporary folder.
 
+mod compiled;
 mod fixtures;
 mod http;
 mod lines;
@@ -180,13 +181,20 @@ impl Cluster {
 
     /// Makes a prepared directory a member, and starts its agent.
     pub(crate) fn enrol(&mut self, name: &str) {
-        match self.agents.iter().find(|agent| agent.process.is_some()) {
+        let member = self.agents.iter().find(|agent| agent.process.is_some());
+        let is_founder = member.is_none();
+        match member {
             None => self[name].locally().ok("init"),
             Some(member) => {
                 self[name].locally().ok(&format!("join {}", member.locally().ok("invite")))
             }
         };
+        compiled::hand_to(&self[name].dir);
         self.start(name);
+        // A later member may have a policy that its test has set.
+        if is_founder {
+            compiled::keep(&self[name].dir);
+        }
     }
 
     pub(crate) fn spawn(&mut self, name: &str) {
