@@ -35,8 +35,9 @@ pub(crate) async fn uids(sim: &Sim) -> BTreeSet<Uid> {
 /// The fewest VMs that really run, and the most that the pool has, over a time.
 pub(crate) async fn range(sim: &Sim, time: u64) -> (usize, usize) {
     let (mut fewest, mut most) = (usize::MAX, 0);
-    for _ in 0..time * 10 {
-        sim.advance(seconds(1) / 10).await;
+    // Closely at first, since the first members to go may be replaced within one longer step.
+    for gap in [seconds(1) / 200; 40].into_iter().chain((0..time * 10).map(|_| seconds(1) / 10)) {
+        sim.advance(gap).await;
         let vms = sim.list("ash").await.unwrap();
         let running = vms.iter().filter(|vm| vm.status.phase == Phase::Running);
         fewest = fewest.min(running.filter(|vm| !sim.hosts_running(vm.uid).is_empty()).count());
