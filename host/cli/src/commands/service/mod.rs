@@ -88,7 +88,7 @@ impl Site {
         let mut staged = tempfile::NamedTempFile::new_in(folder)?;
         staged.write_all(text.as_bytes())?;
         staged.as_file().set_permissions(Permissions::from_mode(0o644))?;
-        Ok(staged.persist(&self.file)?.sync_all()?)
+        staged.persist(&self.file)?.sync_all()
     }
 
     /// `again` is the command for root, whose default directory is another.
