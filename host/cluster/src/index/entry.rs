@@ -86,6 +86,8 @@ pub struct Replica {
     pub is_scripting: bool,
     /// Its back end no longer has it.
     pub has_vanished: bool,
+    /// It has ended, and waits to be restarted.
+    pub is_backing_off: bool,
     pub provider: Name,
     pub image_ref: Option<Box<str>>,
     pub group_id: Option<Box<str>>,
@@ -230,6 +232,7 @@ impl VmEntry {
                     ),
                     is_scripting: held.reach == Reach::ScriptRuns,
                     has_vanished: held.reason == "vanished",
+                    is_backing_off: held.reason == "back-off",
                     provider: held.provider,
                     image_ref: held.image_ref.map(Into::into),
                     group_id: held.group_id.map(Into::into),

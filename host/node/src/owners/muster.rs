@@ -135,6 +135,9 @@ impl Node {
         };
         let is_current =
             owner.revision == part.owner.revision && !is_remapped(state, part, owner, entry);
+        // One that keeps failing must not hold the room that the mended template needs.
+        let is_failing = health == Health::Unready && copy.is_some_and(|(_, it)| it.is_backing_off);
+        let health = if is_failing && !is_current { Health::Failed } else { health };
         let is_in_step = owner.stamp == part.owner.stamp;
         if let Some(((host, replica), group)) = copy.zip(part.spec.derived.group.as_ref())
             && let Some(id) =

@@ -44,7 +44,9 @@ impl Facts {
     }
 
     fn is_disposable(&self, life: &Life, uid: Uid) -> bool {
-        self.asked(life, uid, |spec| spec.on_host_lost == OnHostLost::Replace) > 0
+        // A pool puts its template's `replace` back, if a user has changed a member's.
+        life.spec.derived.owner.as_ref().is_some_and(|owner| !owner.is_task)
+            || self.asked(life, uid, |spec| spec.on_host_lost == OnHostLost::Replace) > 0
     }
 
     /// Whether something has happened that lets a VM be on both of two hosts.

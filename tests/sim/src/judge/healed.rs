@@ -120,6 +120,8 @@ impl Judge {
         let may_have_ended =
             self.facts.lock().lives.get(uid).is_some_and(|life| life.may_have_ended);
         let is_remote = host.as_ref().is_some_and(|host| host.ends_with("-far"));
+        // A restored directory may have forgotten a delete that it alone had, and carried out.
+        let may_have_ended = may_have_ended || self.facts.lock().was_undeleted(&spec.name, *uid);
         let is_excused = spec.on_host_lost == OnHostLost::Wait
             || spec.power == Power::Stopped
             || may_have_ended
@@ -137,8 +139,7 @@ impl Judge {
             {
                 false
             }
-            // A restored directory may have forgotten a delete that it alone had, and carried out.
-            Phase::Failed => may_have_ended || self.facts.lock().was_undeleted(&spec.name, *uid),
+            Phase::Failed => may_have_ended,
             _ => false,
         };
         self.require(is_settled, "G7", told);

@@ -117,6 +117,21 @@ fn an_update_that_cannot_start_stops_backs_off_says_why_and_can_be_undone() {
 }
 
 #[test]
+fn members_that_keep_restarting_give_their_room_to_a_mended_template() {
+    story(async |sim| {
+        sim.hosts(&["ash"], 2).await;
+        for image in ["broken", "os"] {
+            let mut entry = pool(4, image, plain());
+            entry["template"]["restart"] = "on-failure".into();
+            declare(&sim, entry).await;
+            sim.advance(seconds(30)).await;
+        }
+        let status = status(&sim).await;
+        assert_eq!((status.ready, status.updated), (2, 4));
+    });
+}
+
+#[test]
 fn a_change_that_no_vm_would_notice_replaces_none() {
     story(async |sim| {
         sim.hosts(&TRIO, 4).await;
