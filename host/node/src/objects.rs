@@ -262,5 +262,12 @@ impl Node {
 
 fn missing<S: Kind>(name: &Name) -> NodeError {
     let kind = S::KIND;
-    NodeError::NotFound(format!("there is no {kind} named {name}; `shoal get {kind}s` lists them"))
+    let hint = match kind {
+        "image" if !name.contains(':') => "give it as NAME:VERSION, and ",
+        "pool" if name.contains('.') => "a task's pool is changed through its task, and ",
+        _ => "",
+    };
+    NodeError::NotFound(format!(
+        "there is no {kind} named {name}; {hint}`shoal get {kind}s` lists them"
+    ))
 }

@@ -77,10 +77,9 @@ pub fn check_rules(host: &HostAdvert, vm: &VmSpec, needs: &Resources) -> Result<
         if let Some((image, _)) = vm.image.as_ref().zip(vm.derived.refs.as_ref())
             && host.providers.iter().any(is_named)
         {
-            return reject(
-                Rule::NoImage,
-                format!("has no provider that the `refs` of {image} name"),
-            );
+            let plugins = host.providers.iter().filter(|one| is_named(one)).map(|one| &*one.plugin);
+            let plugins = Vec::from_iter(plugins).join(" or ");
+            return reject(Rule::NoImage, format!("needs {image} to have `refs` for {plugins}"));
         }
         let wanted: Vec<&str> = match &vm.provider {
             Some(name) => vec![name],

@@ -67,7 +67,11 @@ async fn check(config: &ProviderConfig, plugin: Result<&ProviderPlugin, String>)
         })?;
         let answers = async { Ok((plugin.describe().await?, plugin.list().await?.len())) };
         answers.await.map_err(|fault: ProviderError| {
-            (format!("it is not ready: {fault}"), format!("mend its back end, or {section}"))
+            let mend = match &*config.plugin {
+                "peer" => format!("ask the lender; if the offer has ended, remove {section}"),
+                _ => format!("mend its back end, or {section}"),
+            };
+            (format!("it is not ready: {fault}"), mend)
         })
     };
     let check = match ask.await {

@@ -36,7 +36,10 @@ async fn ask(tls: &TlsConfigs, at: &Contact, address: &str) -> Result<Knock> {
     let stream = connector.connect(ServerName::try_from(MEMBER_NAME)?, socket).await;
     let stream =
         stream.context("what answers there is not of this cluster, or a clock is far off")?;
-    ensure!(digest_of_peer(stream.get_ref().1) == Some(at.key), "another agent answers there");
+    ensure!(
+        digest_of_peer(stream.get_ref().1) == Some(at.key),
+        "another agent answers there (if the cluster has been restored, this host must `shoal join --replace`)"
+    );
     let (mut sender, connection) =
         hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
     // It ends when the sender is dropped.

@@ -50,6 +50,9 @@ pub(super) async fn join(
     let enrolment =
         shoal_agent::join(&dir, &token, replace, &identity.into(), RELEASE.builtins).await?;
     drop(progress);
+    if !enrolment.is_new {
+        note("note: if the cluster has been restored since this host joined, give --replace");
+    }
     report(global, &dir, "joined", &enrolment)
 }
 

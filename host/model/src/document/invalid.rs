@@ -87,6 +87,9 @@ fn reword(message: String) -> String {
         "a string" if found.contains('`') => {
             format!("expected text, not {found}; put it in quotes")
         }
+        "a sequence" if found == "map" => {
+            "expected a list, not keys and values; in TOML, double the heading's brackets".into()
+        }
         "a sequence" => format!("expected a list, not {found}"),
         "a map" => format!("expected keys and values, not {found}"),
         _ if expected.starts_with("struct ") => format!("expected keys and values, not {found}"),
