@@ -16,7 +16,7 @@ for reply in given["replies"]:
         schema = responses["200"]["content"]["application/json"]["schema"]
     else:
         schema = responses["default"]["content"]["application/problem+json"]["schema"]
-    validator = Draft202012Validator({**schema, "components": document["components"]})
+    validator = Draft202012Validator({"allOf": [schema], "components": document["components"]})
     for error in validator.iter_errors(reply["body"]):
         sys.exit(f"{reply['path']} at {error.json_path}: {error.message}")
 print(len(given["replies"]), "replies agree")

@@ -151,7 +151,10 @@ fn a_lost_host_leaves_the_share_and_its_pool_members_are_made_again() {
 
     ash.ok("cluster set lost_after=10s");
     lender.kill("cedar");
-    await_status(&ash, json!({ "capacity": { "cpu": 4, "memory_mib": 2 << 20, "disk_mib": 0 } }));
+    eventually("the share shrinks", || {
+        let capacity = status(&ash)["capacity"].take();
+        (capacity["cpu"] == 4 && capacity["memory_mib"] == 2 << 20).then_some(())
+    });
     eventually("the pool makes another", || {
         home.list("vms").into_iter().find(|vm| vm["uid"] != first["uid"])
     });

@@ -119,7 +119,7 @@ pub(super) fn credentials(scene: &mut Scene) {
     for (wrong, cause) in [
         (PASSWORD.replace("shoal-password", "shoal-password-2"), "Keystone answered 401"),
         (credential("unknown"), "Keystone answered 404"),
-        (PASSWORD.replace(": shoal", ": other"), "put the earlier project back"),
+        (PASSWORD.replace(": shoal", ": other"), "now leads elsewhere; put that back"),
     ] {
         scene.log_in_with(&wrong);
         // It steps the VM at once.

@@ -130,6 +130,12 @@ impl Judge {
             Phase::Failed | Phase::Unknown if is_bereft => is_excused,
             Phase::Running => spec.power == Power::Running,
             Phase::Stopped => spec.power == Power::Stopped || reason == "shut-down",
+            // An edit of a member that has just gone makes a VM of its own, which nobody mends.
+            Phase::Starting if reason == "back-off" => {
+                spec.image.as_deref() == Some("broken")
+                    && status.pool.is_none()
+                    && status.task.is_none()
+            }
             Phase::Pending if reason == "host-rejoined" => true,
             Phase::Pending => !self.could_place(*uid, vms, hosts),
             Phase::Failed
