@@ -17,6 +17,7 @@ mod life;
 mod loss;
 mod nat;
 mod offers;
+mod orchard;
 mod overload;
 mod page;
 mod placement;

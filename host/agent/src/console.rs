@@ -10,6 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use shoal_guest::Pipe;
 use shoal_model::Uid;
+use shoal_model::api::Vm;
 use shoal_model::provider::ProviderError;
 use shoal_node::{Contact, NodeError};
 use tokio::time::timeout;
@@ -44,13 +45,13 @@ pub(crate) enum Opening {
 #[serde(deny_unknown_fields)]
 pub(crate) struct Wanted {
     #[serde(default)]
-    follow: bool,
-    only: Option<Source>,
+    pub(crate) follow: bool,
+    pub(crate) only: Option<Source>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-enum Source {
+pub(crate) enum Source {
     Console,
     Script,
 }
@@ -67,7 +68,7 @@ struct Cursor {
 /// Pieces of output. With `follow`, it ends when the guest does.
 pub(crate) type Console = BoxStream<'static, Result<Bytes, NodeError>>;
 
-pub(crate) fn local(agent: Arc<Agent>, uid: Uid, Wanted { follow, only }: Wanted) -> Console {
+fn local(agent: Arc<Agent>, uid: Uid, Wanted { follow, only }: Wanted) -> Console {
     let next = move |mut cursor: Cursor| {
         let agent = agent.clone();
         async move {
@@ -141,13 +142,12 @@ pub(crate) async fn remote_session(
     open(agent, at, Opening::Session { uid }).await.map(Stream::into_pipe)
 }
 
-pub(crate) async fn remote(
-    agent: &Agent,
-    at: &Contact,
-    uid: Uid,
-    wanted: Wanted,
-) -> Result<Console, NodeError> {
-    open(agent, at, Opening::Console { uid, wanted }).await.map(pieces)
+/// A VM's console, wherever it is.
+pub(crate) async fn of(agent: Arc<Agent>, vm: &Vm, wanted: Wanted) -> Result<Console, NodeError> {
+    match agent.node.agent_of(vm)? {
+        None => Ok(local(agent, vm.uid, wanted)),
+        Some(at) => open(&agent, &at, Opening::Console { uid: vm.uid, wanted }).await.map(pieces),
+    }
 }
 
 pub(crate) fn pieces(stream: Stream) -> Console {

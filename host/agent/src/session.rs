@@ -6,11 +6,26 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use shoal_guest::{Frame, Opening, Pipe, forward};
 use shoal_model::Uid;
+use shoal_model::api::Vm;
+use shoal_node::NodeError;
 use shoal_runtime::Target;
 
+use crate::console;
 use crate::run::Agent;
 
 const OPENING_PATIENCE: Duration = Duration::from_secs(15);
+
+/// A session with a VM, wherever it is.
+pub(crate) async fn open(agent: &Arc<Agent>, vm: &Vm) -> Result<Pipe, NodeError> {
+    match agent.node.agent_of(vm)? {
+        Some(peer) => console::remote_session(agent, &peer, vm.uid).await,
+        None => {
+            let (near, far) = Pipe::pair();
+            tokio::spawn(serve(agent.clone(), vm.uid, far));
+            Ok(near)
+        }
+    }
+}
 
 pub(crate) async fn serve(agent: Arc<Agent>, uid: Uid, pipe: Pipe) {
     let send = pipe.send.clone();

@@ -45,10 +45,14 @@ impl Entrance {
     ) -> Result<i32> {
         match self {
             Self::Ssh(route, credentials) => {
-                ssh::run(&credentials.log_in(route).await?, args, terminal, Until::Closed, pipe)
-                    .await
+                let session = credentials.log_in(route).await?;
+                pipe.send.send(Frame::Connected {}).await?;
+                ssh::run(&session, args, terminal, Until::Closed, pipe).await
             }
-            Self::Program(route) => run_program(route, pipe).await,
+            Self::Program(route) => {
+                pipe.send.send(Frame::Connected {}).await?;
+                run_program(route, pipe).await
+            }
         }
     }
 }
@@ -83,7 +87,10 @@ pub(crate) async fn run_program(
 /// Returns when both directions have ended.
 pub async fn forward(route: &Route, pipe: Pipe) {
     match route.connect().await {
-        Ok(stream) => drop(pipe.carry(stream).await),
+        Ok(stream) => {
+            pipe.send.send(Frame::Connected {}).await.ok();
+            pipe.carry(stream).await;
+        }
         Err(error) => drop(pipe.send.send(Frame::Failed(error.to_string())).await),
     }
 }

@@ -58,6 +58,8 @@ pub enum Frame {
     Errors(Bytes),
     /// The client's first frame.
     Open(Opening),
+    /// The host's first, unless it fails: it has reached the port, or has logged in.
+    Connected {},
     /// The sender has no more data.
     Eof {},
     Resize {
@@ -105,6 +107,17 @@ pub fn request_key() -> String {
 
 pub fn accept_key(request_key: &[u8]) -> String {
     derive_accept_key(request_key)
+}
+
+/// Over a connection whose handshake is done.
+pub async fn websocket<S: AsyncRead + AsyncWrite + Unpin>(
+    socket: S,
+    is_server: bool,
+) -> WebSocketStream<S> {
+    let role = if is_server { Role::Server } else { Role::Client };
+    let limits =
+        WebSocketConfig::default().max_message_size(Some(FRAME_BYTES)).read_buffer_size(DATA_BYTES);
+    WebSocketStream::from_raw_socket(socket, role, Some(limits)).await
 }
 
 impl Pipe {
@@ -164,16 +177,17 @@ impl Pipe {
         socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         is_server: bool,
     ) -> Self {
-        let role = if is_server { Role::Server } else { Role::Client };
-        let limits = WebSocketConfig::default()
-            .max_message_size(Some(FRAME_BYTES))
-            .read_buffer_size(DATA_BYTES);
-        let socket = WebSocketStream::from_raw_socket(socket, role, Some(limits)).await;
-        let binary = socket
+        let binary = websocket(socket, is_server)
+            .await
             .try_filter_map(|message| ready(Ok(message.is_binary().then(|| message.into_data()))));
         Self::over(binary.with(|bytes| {
             ready(Ok::<_, tokio_tungstenite::tungstenite::Error>(Message::Binary(bytes)))
         }))
+    }
+
+    /// Ends it now, even if the far end has stopped reading.
+    pub fn cut(self) {
+        self.cut.notify_one();
     }
 
     /// Passes frames between a client and the far end, until either goes.

@@ -11,13 +11,15 @@ use crate::offer::BORROWED;
 use crate::provider::GROUPS_FEATURE;
 use crate::text::is_slip_for;
 use crate::{
-    Closure, Count, Digest, Labels, Memory, Name, Resources, Size, Timestamp, Uid, VmSpec,
+    Arch, Closure, Count, Digest, Labels, Memory, Name, Resources, Size, Timestamp, Uid, VmSpec,
 };
 
 /// What an operator configures for a host, capacity apart.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct HostSettings {
+    /// Its guests'. None on a remote that does not say.
+    pub arch: Option<Arch>,
     pub labels: Labels,
     pub defaults: Defaults,
     /// Per hour: `cpu` for a CPU, `memory` and `disk` for a GiB, else a unit of that resource.
@@ -121,6 +123,7 @@ impl HostAdvert {
             let is = |name: &Name| provider.is(name);
             let has_options = vm.options.is_empty() || vm.options.keys().any(is);
             match (&vm.provider, &vm.derived.refs) {
+                _ if vm.not_provider.iter().any(is) => false,
                 // An offer's options confine its VMs, whatever their image.
                 _ if vm.derived.loan.is_some() && !has_options => false,
                 (named, Some(_)) => named.iter().all(is) && self.image_ref(provider, vm).is_some(),

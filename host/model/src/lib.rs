@@ -2,6 +2,7 @@
 
 pub mod account;
 pub mod api;
+mod arch;
 pub mod checkup;
 mod closure;
 pub mod decision;
@@ -35,6 +36,7 @@ mod time;
 pub mod upkeep;
 mod vm;
 
+pub use arch::Arch;
 pub use closure::Closure;
 pub use event::{Event, Severity, Subject};
 pub use host::{Defaults, HostAdvert, HostSettings, ProviderStatus, StorageClass};

@@ -64,6 +64,7 @@ pub enum Rule {
     /// Another host has a copy that the VM must stay with.
     PlacedElsewhere,
     NoProvider,
+    WrongArch,
     /// The catalogue has no reference for any of its providers.
     NoImage,
     MissingLabel,

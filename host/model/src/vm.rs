@@ -13,7 +13,7 @@ use crate::document::{Invalid, check_depth};
 use crate::life::{HostDir, Login, PullPolicy, Restart, Secret, Startup, Then, Ttl};
 use crate::policy::LabelList;
 use crate::secrets::Secrets;
-use crate::{Count, Memory, Name, Resources, Size};
+use crate::{Arch, Count, Memory, Name, Resources, Size};
 
 /// Every agent keeps every spec, and sends it whole.
 const MAX_SPEC_BYTES: usize = 256 << 10;
@@ -46,6 +46,11 @@ pub struct VmSpec {
     pub resources: BTreeMap<String, Count>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub provider: Option<Name>,
+    /// A provider that it must not use.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub not_provider: Option<Name>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub arch: Option<Arch>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub host: Option<Name>,
     /// Labels that the host must have.
@@ -149,6 +154,9 @@ impl VmSpec {
         }
         if self.image.as_ref().is_some_and(|image| image.trim().is_empty()) {
             return Err(Invalid::at(["image"], "is empty; name an image or leave it out"));
+        }
+        if self.provider.is_some() && self.provider == self.not_provider {
+            return Err(Invalid::at(["not_provider"], "is also its `provider`; leave one out"));
         }
         if let Some(name) =
             self.resources.keys().find(|name| Resources::RESERVED.contains(&&***name))

@@ -50,11 +50,12 @@ impl Node {
         }
     }
 
-    /// Returns once a token has been revoked or has expired.
-    pub async fn await_end_of(&self, hash: Digest) {
+    /// Returns once a token has been revoked, has expired or has other roles.
+    pub async fn await_end_of(&self, hash: Digest, roles: Roles) {
         let mut revoked = self.revoked.subscribe();
         loop {
-            let left = self.state.lock().index.tokens.with_hash(&hash).map(|token| {
+            let token = self.state.lock().index.tokens.with_hash(&hash).cloned();
+            let left = token.filter(|token| token.roles == roles).map(|token| {
                 token.expires_at.map_or(CLOCK_CHECK, |at| at.since(self.now()).min(CLOCK_CHECK))
             });
             let Some(left) = left.filter(|left| !left.is_zero()) else { return };

@@ -187,6 +187,11 @@ impl Node {
         self.events.subscribe()
     }
 
+    /// Fires when the ledger has changed.
+    pub fn subscribe_commits(&self) -> watch::Receiver<()> {
+        self.committed.subscribe()
+    }
+
     pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         let stopped = self.stopped.clone();
         self.world.tasks.spawn(Box::pin(async move {

@@ -119,6 +119,14 @@ impl Node {
         self.view_of(uid).await?.ok_or_else(|| no_such_vm(name))
     }
 
+    /// The live VM of this name, as far as this agent knows without asking.
+    pub async fn known_vm(&self, name: &Name) -> Result<Option<Vm>> {
+        match self.live_uid_of(name) {
+            Some(uid) => self.view_of(uid).await,
+            None => Ok(None),
+        }
+    }
+
     /// Like [`get_vm`](Self::get_vm), but waits a moment for a host's answer that is on its way.
     pub async fn get_placed_vm(self: &Arc<Self>, name: &Name) -> Result<Vm> {
         let vm = self.get_vm(name).await?;

@@ -73,7 +73,10 @@ pub fn check_rules(host: &HostAdvert, vm: &VmSpec, needs: &Resources) -> Result<
     let serving = || host.serving(vm);
     let Some(provider) = serving().find(|provider| provider.ready).or_else(|| serving().next())
     else {
-        let is_named = |provider: &ProviderStatus| vm.provider.iter().all(|name| provider.is(name));
+        let is_named = |provider: &ProviderStatus| {
+            let is = |name| provider.is(name);
+            vm.provider.iter().all(is) && !vm.not_provider.iter().any(is)
+        };
         if let Some((image, _)) = vm.image.as_ref().zip(vm.derived.refs.as_ref())
             && host.providers.iter().any(is_named)
         {
@@ -86,8 +89,13 @@ pub fn check_rules(host: &HostAdvert, vm: &VmSpec, needs: &Resources) -> Result<
             None => vm.options.keys().map(|name| &**name).collect(),
         };
         let message = format!("has no provider {}", wanted.join(" or "));
-        return reject(Rule::NoProvider, message.trim_end().to_owned());
+        let but = vm.not_provider.as_ref().map(|name| format!(" but {name}")).unwrap_or_default();
+        return reject(Rule::NoProvider, message.trim_end().to_owned() + &but);
     };
+    if let Some(arch) = vm.arch.filter(|arch| settings.arch != Some(*arch)) {
+        let found = settings.arch.map_or("states no `arch`".into(), |found| format!("is {found}"));
+        return reject(Rule::WrongArch, format!("{found}, and the VM needs {arch}"));
+    }
     let lacks = |(key, value): &(&String, &String)| settings.labels.get(*key) != Some(value);
     if let Some((key, value)) = vm.requires.iter().find(lacks) {
         return reject(Rule::MissingLabel, format!("lacks the label {key}={value}"));

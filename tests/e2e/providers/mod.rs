@@ -8,6 +8,7 @@ mod tart;
 use serde_json::json;
 
 use crate::harness::Cluster;
+pub(crate) use tart::StandIn;
 
 /// The OpenStack test calls this, since a lab is too slow to start twice.
 fn one_cluster_places_vms_on_all_four(cloud: &openstack::Lab) {

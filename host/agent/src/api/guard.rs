@@ -6,6 +6,8 @@ use axum::body::{Body, HttpBody};
 use axum::extract::{FromRequestParts, Request, State};
 use axum::middleware::Next;
 use axum::response::Response;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use futures::{StreamExt, stream};
 use http::header::AUTHORIZATION;
 use http::request::Parts;
@@ -39,7 +41,7 @@ impl Caller {
     /// Returns once its token has been revoked or has expired.
     pub(super) async fn ended(self, agent: Arc<Agent>) {
         match self.token {
-            Some(hash) => agent.node.await_end_of(hash).await,
+            Some(hash) => agent.node.await_end_of(hash, self.roles).await,
             None => std::future::pending().await,
         }
     }
@@ -57,13 +59,13 @@ pub(super) fn refuse(detail: impl Into<String>) -> Failure {
     Failure::new(StatusCode::UNAUTHORIZED, "unauthorized", detail)
 }
 
+fn scheme<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    let (scheme, rest) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case(name).then(|| rest.trim())
+}
+
 pub(super) fn bearer(headers: &HeaderMap) -> Reply<&str> {
-    let header = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
-    let bearer = header
-        .and_then(|value| value.split_once(' '))
-        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-    let token = bearer.map(|(_, token)| token.trim());
-    token.ok_or_else(|| refuse("send a token as `Authorization: Bearer TOKEN`"))
+    scheme(headers, "bearer").ok_or_else(|| refuse("send a token as `Authorization: Bearer TOKEN`"))
 }
 
 /// Gives a connection that has shown a good token a lasting place.
@@ -71,6 +73,26 @@ pub(super) fn seat(request: &Request, holder: Holder) -> Reply<()> {
     let is_seated =
         request.extensions().get::<Arc<Visit>>().is_some_and(|visit| visit.seat(holder));
     if is_seated { Ok(()) } else { Err(busy("connections")) }
+}
+
+/// The account's name and token.
+fn basic(headers: &HeaderMap) -> Option<(String, String)> {
+    let text = String::from_utf8(BASE64_STANDARD.decode(scheme(headers, "basic")?).ok()?).ok()?;
+    text.split_once(':').map(|(account, token)| (account.into(), token.into()))
+}
+
+/// A token that shoal made is known by itself. One that a user chose is known only together with
+/// its account's name, since two accounts may have chosen alike.
+pub(super) fn hash_for(agent: &Agent, account: &str, token: &str) -> Digest {
+    let alone = Digest::of(token);
+    match agent.node.access(&alone) {
+        Access::Granted { account: owner, .. } | Access::Expired { account: owner, .. }
+            if *owner == *account =>
+        {
+            alone
+        }
+        _ => Digest::of(format!("{account}:{token}")),
+    }
 }
 
 fn identify(agent: &Agent, hash: Digest) -> Reply<Caller> {
@@ -94,12 +116,15 @@ pub(super) async fn check(
     mut request: Request,
     next: Next,
 ) -> Reply<Response> {
-    let hash = Digest::of(bearer(request.headers())?);
+    let basic = basic(request.headers());
+    let token = basic.as_ref().map_or_else(|| bearer(request.headers()), |(_, token)| Ok(token))?;
+    let hash = Digest::of(token);
     // An agent that was away learns of new and revoked tokens as it catches up.
     await_ready(&agent).await?;
     if hash != agent.local_token {
         agent.node.await_level().await;
     }
+    let hash = basic.as_ref().map_or(hash, |(account, token)| hash_for(&agent, account, token));
     let caller = identify(&agent, hash)?;
     seat(&request, caller.token.map_or(Holder::Operator, Holder::Token))?;
     if !caller.roles.allow(needed) {

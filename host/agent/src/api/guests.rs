@@ -4,16 +4,12 @@ use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::response::{IntoResponse, Response};
 use futures::{StreamExt, TryStreamExt, stream};
-use http::StatusCode;
-use http::header::{
-    CONNECTION, CONTENT_TYPE, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_KEY, UPGRADE,
-    X_CONTENT_TYPE_OPTIONS,
-};
-use hyper_util::rt::TokioIo;
-use shoal_guest::{Pipe, accept_key};
+use http::header::{CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use shoal_guest::Pipe;
 
 use super::extract::{Named, NoParams, Params};
-use super::{App, Caller, Failure, Reply};
+use super::upgrade::Upgrade;
+use super::{App, Caller, Reply};
 use crate::console::{self, Wanted};
 use crate::session;
 
@@ -23,10 +19,7 @@ pub(super) async fn logs(
     Params(wanted): Params<Wanted>,
 ) -> Reply<Response> {
     let vm = agent.node.get_placed_vm(&name).await?;
-    let mut console = match agent.node.agent_of(&vm)? {
-        None => console::local(agent, vm.uid, wanted),
-        Some(peer) => console::remote(&agent, &peer, vm.uid, wanted).await?,
-    };
+    let mut console = console::of(agent, &vm, wanted).await?;
     // Read here, so that a console which cannot be read is a problem document, not a cut reply.
     let first = console.try_next().await?;
     let rest = if first.is_some() { console } else { stream::empty().boxed() };
@@ -42,29 +35,17 @@ pub(super) async fn session(
     _: Params<NoParams>,
     request: Request,
 ) -> Reply<Response> {
-    let key = request.headers().get(SEC_WEBSOCKET_KEY).map(|key| accept_key(key.as_bytes()));
-    let key =
-        key.ok_or_else(|| Failure::bad_request("this route is a WebSocket, over HTTP/1.1"))?;
-    let place = agent.sessions.clone().try_acquire_owned().map_err(|_| super::busy("sessions"))?;
+    let upgrade = Upgrade::of(&agent, request)?;
     let vm = agent.node.get_placed_vm(&name).await?;
     let far = match agent.node.agent_of(&vm)? {
         Some(peer) => Some(console::remote_session(&agent, &peer, vm.uid).await?),
         None => None,
     };
-    tokio::spawn(async move {
-        let (_place, Ok(socket)) = (place, hyper::upgrade::on(request).await) else { return };
-        let client = Pipe::over_websocket(TokioIo::new(socket), true).await;
-        let carry = async {
-            match far {
-                Some(far) => client.splice(far).await,
-                None => session::serve(agent.clone(), vm.uid, client).await,
-            }
-        };
-        tokio::select! {
-            () = carry => {}
-            () = caller.ended(agent.clone()) => {}
+    Ok(upgrade.accept(caller.ended(agent.clone()), move |socket| async move {
+        let client = Pipe::over_websocket(socket, true).await;
+        match far {
+            Some(far) => client.splice(far).await,
+            None => session::serve(agent, vm.uid, client).await,
         }
-    });
-    let headers = [(CONNECTION, "upgrade"), (UPGRADE, "websocket"), (SEC_WEBSOCKET_ACCEPT, &key)];
-    Ok((StatusCode::SWITCHING_PROTOCOLS, headers).into_response())
+    }))
 }

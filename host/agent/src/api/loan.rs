@@ -14,7 +14,7 @@ use hyper_util::rt::TokioIo;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use shoal_guest::{Frame, Opening, Pipe};
+use shoal_guest::{Frame, Opening};
 use shoal_model::document::{Invalid, typed};
 use shoal_model::offer::{Answer, Lent, Order, Terms};
 use shoal_model::{Name, Uid};
@@ -213,14 +213,7 @@ async fn open_port(State(agent): App, place: Place, request: Request) -> Reply<R
     let permit = permit.filter(|_| agent.sessions.available_permits() >= OWN_SESSIONS);
     let permit = permit.ok_or_else(|| super::busy("sessions"))?;
     let (vm, _) = agent.node.get_loan(&place.borrower, &place.id()?).await?;
-    let guest = match agent.node.agent_of(&vm).map_err(out_of_reach)? {
-        Some(peer) => console::remote_session(&agent, &peer, vm.uid).await.map_err(out_of_reach)?,
-        None => {
-            let (near, far) = Pipe::pair();
-            tokio::spawn(session::serve(agent.clone(), vm.uid, far));
-            near
-        }
-    };
+    let guest = session::open(&agent, &vm).await.map_err(out_of_reach)?;
     tokio::spawn(async move {
         let (_permit, Ok(socket)) = (permit, hyper::upgrade::on(request).await) else { return };
         if guest.send.send(Frame::Open(Opening::Port(port.get()))).await.is_ok() {

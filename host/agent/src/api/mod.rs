@@ -14,6 +14,7 @@ mod metrics;
 mod objects;
 mod offers;
 mod openapi;
+mod orchard;
 mod page;
 mod plugins;
 mod policy;
@@ -21,6 +22,7 @@ mod reply;
 mod route;
 mod table;
 mod throttle;
+mod upgrade;
 mod upkeep;
 mod vms;
 
@@ -55,7 +57,7 @@ pub(crate) fn router(agent: Arc<Agent>) -> Router {
     let [requests, joins, loans] =
         [CONCURRENT_REQUESTS, CONCURRENT_JOINS, CONCURRENT_LOANS].map(limit);
     let mut router = Router::new();
-    for Route { path, guard, handler, .. } in table::routes() {
+    for Route { path, guard, handler, .. } in table::routes().into_iter().chain(orchard::routes()) {
         let handler = match guard {
             Guard::Open => handler,
             Guard::Invitation => handler.route_layer(joins.clone()),
@@ -73,6 +75,7 @@ pub(crate) fn router(agent: Arc<Agent>) -> Router {
         .fallback(no_route)
         .layer(from_fn_with_state(agent.clone(), metrics::count))
         .layer(from_fn_with_state(Throttle::new(), throttle::watch))
+        .layer(from_fn(orchard::reword))
         .layer(from_fn(drain::drain))
         .with_state(agent)
 }

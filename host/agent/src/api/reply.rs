@@ -1,7 +1,7 @@
 //! Replies to writes, and errors as RFC 9457 problem documents.
 
-use axum::Json;
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderValue, StatusCode};
 use serde::Serialize;
@@ -101,6 +101,8 @@ impl IntoResponse for Failure {
             }
             _ => None,
         };
-        (status, hint, [(CONTENT_TYPE, "application/problem+json")], Json(problem)).into_response()
+        let media = [(CONTENT_TYPE, "application/problem+json")];
+        // For a layer that puts it in other words.
+        (status, hint, media, Extension(problem.clone()), Json(problem)).into_response()
     }
 }

@@ -1,4 +1,4 @@
-//! Every route. The router, the roles and the OpenAPI document are all made from this.
+//! Every route of shoal's own. The router, the roles and the OpenAPI document are all made from this.
 
 use shoal_model::account::{Account, AccountRequest, Role};
 use shoal_model::api::{
@@ -26,9 +26,9 @@ use super::{
 use crate::console::Wanted;
 
 pub(super) const READ: Guard = Guard::Account(Role::Read);
-const WRITE: Guard = Guard::Account(Role::Write);
-const CONNECT: Guard = Guard::Account(Role::Connect);
-const ADMIN: Guard = Guard::Account(Role::Admin);
+pub(super) const WRITE: Guard = Guard::Account(Role::Write);
+pub(super) const CONNECT: Guard = Guard::Account(Role::Connect);
+pub(super) const ADMIN: Guard = Guard::Account(Role::Admin);
 const TEXT: &str = "text/plain";
 
 pub(super) fn routes() -> Vec<Route> {

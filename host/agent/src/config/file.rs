@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use shoal_model::life::HostDirRule;
-use shoal_model::{Defaults, Labels, Name, Price, StorageClass};
+use shoal_model::{Arch, Defaults, Labels, Name, Price, StorageClass};
 use shoal_runtime::{Grants, Secret, Tls};
 
 #[derive(Debug, Default, Deserialize)]
@@ -19,6 +19,7 @@ pub(super) struct AgentFile {
     pub(super) hooks: BTreeMap<Name, Vec<String>>,
     pub(super) providers: BTreeMap<Name, ProviderKeys>,
     pub(super) remotes: BTreeMap<Name, RemoteKeys>,
+    arch: Option<Arch>,
     control_plane_allowed: Option<bool>,
     storage_classes: Vec<StorageClass>,
     labels: Labels,
@@ -30,6 +31,7 @@ pub(super) struct AgentFile {
 /// What the top level and a remote have in common.
 #[derive(Debug)]
 pub(super) struct HostKeys {
+    pub(super) arch: Option<Arch>,
     pub(super) control_plane_allowed: Option<bool>,
     pub(super) storage_classes: Vec<StorageClass>,
     pub(super) labels: Labels,
@@ -61,6 +63,7 @@ pub(super) struct RemoteKeys {
     env: BTreeMap<String, String>,
     tls: Tls,
     proxy: Option<String>,
+    arch: Option<Arch>,
     control_plane_allowed: Option<bool>,
     storage_classes: Vec<StorageClass>,
     labels: Labels,
@@ -72,6 +75,7 @@ pub(super) struct RemoteKeys {
 macro_rules! take_host_keys {
     ($table:expr) => {
         HostKeys {
+            arch: $table.arch,
             control_plane_allowed: $table.control_plane_allowed,
             storage_classes: std::mem::take(&mut $table.storage_classes),
             labels: std::mem::take(&mut $table.labels),

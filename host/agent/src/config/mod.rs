@@ -155,11 +155,19 @@ impl Settings {
 }
 
 fn host(name: Name, remote: bool, keys: HostKeys) -> Result<HostConfig, Invalid> {
-    let HostKeys { control_plane_allowed, storage_classes, labels, capacity, defaults, prices } =
-        keys;
+    let HostKeys {
+        arch,
+        control_plane_allowed,
+        storage_classes,
+        labels,
+        capacity,
+        defaults,
+        prices,
+    } = keys;
     let control_plane_allowed = control_plane_allowed.unwrap_or(true);
     let prices = prices.into_iter().map(|(resource, price)| (resource, price.0)).collect();
     let settings = HostSettings {
+        arch: arch.or_else(|| std::env::consts::ARCH.parse().ok().filter(|_| !remote)),
         labels,
         defaults,
         prices,

@@ -159,6 +159,7 @@ fn host(keys: HostKeys, vm: &VmSpec) -> Result<(Arc<HostAdvert>, Load), Invalid>
         defaults: keys.defaults,
         prices: keys.prices.into_iter().map(|(resource, price)| (resource, price.0)).collect(),
         storage_classes: vm.storage_class.clone().map(class).into_iter().collect(),
+        arch: vm.arch,
         control_plane_allowed: true,
         host_dirs: vec![HostDirRule { prefix: "/".into(), read_only: false }],
         hooks: vm.startup.iter().filter_map(|startup| startup.env_from.clone()).collect(),

@@ -17,6 +17,9 @@ pub(crate) enum AccountCommand {
         /// How long it lasts [default: until it is deleted]
         #[arg(long)]
         ttl: Option<Ttl>,
+        /// Print it as a bootstrap token for Orchard's command line
+        #[arg(long)]
+        orchard: bool,
     },
     /// Revoke an account's token, and print a new one
     Rotate {
@@ -27,6 +30,9 @@ pub(crate) enum AccountCommand {
         /// How long it lasts [default: as long as the last one was to]
         #[arg(long)]
         ttl: Option<Ttl>,
+        /// Print it as a bootstrap token for Orchard's command line
+        #[arg(long)]
+        orchard: bool,
     },
     /// List the accounts
     List,
@@ -38,6 +44,8 @@ pub(crate) enum AccountCommand {
     },
     /// Show whose token this is, and its roles
     Whoami,
+    /// Print this token for `orchard context create --bootstrap-token`. It is good at any agent
+    BootstrapToken,
 }
 
 #[derive(Debug, Subcommand)]

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use clap::Args;
 use serde_json::Value;
 use shoal_model::life::Ttl;
-use shoal_model::{Count, Memory, Name, Size};
+use shoal_model::{Arch, Count, Memory, Name, Size};
 
 use super::{pair, setting};
 
@@ -28,6 +28,9 @@ pub(crate) struct Run {
     /// Use only this provider
     #[arg(long)]
     pub(crate) provider: Option<Name>,
+    /// Use only hosts of this architecture: amd64 or arm64
+    #[arg(long)]
+    pub(crate) arch: Option<Arch>,
     /// Use only this host
     #[arg(long)]
     pub(crate) host: Option<Name>,

@@ -1,24 +1,27 @@
 //! `account`.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use http::Method;
 use serde_json::json;
-use shoal_model::account::Account;
+use shoal_model::account::{Account, LOCAL_ACCOUNT};
 use shoal_model::api::Info;
+use shoal_orchard::bootstrap_token;
 
-use crate::args::{AccountCommand, Global, Kind};
+use crate::args::{AccountCommand, Format, Global, Kind};
+use crate::contexts::Context;
 use crate::fleet::Fleet;
-use crate::output::{note, report};
+use crate::output::{note, print, print_json, report};
 
 pub(super) async fn run(global: &Global, command: AccountCommand) -> Result<()> {
-    let (path, body) = match command {
-        AccountCommand::Create { name, roles, ttl } => {
-            ("accounts".into(), json!({ "name": name, "roles": roles, "ttl": ttl }))
+    let (path, body, orchard) = match command {
+        AccountCommand::Create { name, roles, ttl, orchard } => {
+            ("accounts".into(), json!({ "name": name, "roles": roles, "ttl": ttl }), orchard)
         }
-        AccountCommand::Rotate { name, roles, ttl } => {
+        AccountCommand::Rotate { name, roles, ttl, orchard } => {
             let roles = Some(roles).filter(|roles| !roles.is_empty());
-            (format!("accounts/{name}/rotate"), json!({ "roles": roles, "ttl": ttl }))
+            (format!("accounts/{name}/rotate"), json!({ "roles": roles, "ttl": ttl }), orchard)
         }
+        AccountCommand::BootstrapToken => return print_bootstrap_token(global).await,
         AccountCommand::List => return super::read::get(global, Kind::Account, None, None).await,
         AccountCommand::Delete { names } => {
             return super::change::delete(global, Kind::Account, &names, false).await;
@@ -33,9 +36,29 @@ pub(super) async fn run(global: &Global, command: AccountCommand) -> Result<()> 
             );
         }
     };
-    let answer = Fleet::connect(global)?.call(Method::POST, &path, Some(&body)).await?;
+    let mut answer = Fleet::connect(global)?.call(Method::POST, &path, Some(&body)).await?;
     let Account { name, roles, expires_at, token, .. } = answer.read()?;
     let until = expires_at.map(|at| format!(" until {at}")).unwrap_or_default();
     note(format!("This token gives {name} {roles}{until}. Keep it, since it is not shown again."));
-    report(global, &answer, token.unwrap_or_default())
+    let mut token = token.unwrap_or_default();
+    if orchard {
+        token = bootstrap_token(&name, &token, &global.target()?.ca);
+        answer.value["bootstrap_token"] = token.clone().into();
+    }
+    report(global, &answer, token)
+}
+
+async fn print_bootstrap_token(global: &Global) -> Result<()> {
+    let Info { account, .. } = Fleet::connect(global)?.get("info").await?.read()?;
+    ensure!(
+        *account != *LOCAL_ACCOUNT,
+        "this host's own token is good only at its agent; make an account with \
+         `shoal account create orchard --role write,connect --orchard`"
+    );
+    let Context { token, ca, .. } = global.target()?;
+    let token = bootstrap_token(&account, &token, &ca);
+    match global.output {
+        Format::Json => print_json(&json!({ "bootstrap_token": token })),
+        _ => print(token),
+    }
 }

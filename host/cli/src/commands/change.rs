@@ -35,7 +35,7 @@ pub(super) async fn run(global: &Global, run: Run) -> Result<()> {
         "restart": run.restart, "ttl": run.ttl, "pull_policy": run.pull_policy,
         "startup": run.script_file.as_ref().map(startup).transpose()?,
         "name": run.name, "image": run.image, "cpu": run.cpu, "memory": run.memory, "disk": run.disk,
-        "provider": run.provider, "host": run.host, "storage_class": run.storage_class,
+        "provider": run.provider, "arch": run.arch, "host": run.host, "storage_class": run.storage_class,
         "control_plane": run.control_plane, "priority": run.priority, "options": options,
         "on_host_lost": run.on_host_lost, "at_most_once": run.at_most_once,
         "requires": map(run.requires), "resources": map(run.resources), "labels": map(run.labels),

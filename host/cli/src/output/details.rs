@@ -80,6 +80,8 @@ pub(crate) fn vm(Vm { spec, status, uid, created_at, .. }: &Vm, events: &[Event]
         .add("Disk", spec.disk)
         .pairs("Resources", spec.resources.iter().map(|(name, count)| (name, count.0)))
         .pairs("Requires", &spec.requires)
+        .add("Architecture", spec.arch)
+        .add("Not provider", &spec.not_provider)
         .add("Storage class", &spec.storage_class)
         .add("Control plane", spec.control_plane.then_some("yes"))
         .add("Priority", Some(spec.priority).filter(|priority| *priority != 0))
@@ -143,6 +145,7 @@ pub(crate) fn host(Host { name, settings, status, .. }: &Host, events: &[Event])
         )
         .pairs("Labels", &settings.labels)
         .pairs("Prices", &settings.prices)
+        .add("Architecture", settings.arch)
         .add("Storage classes", settings.storage_classes.iter().map(|class| &class.name))
         .add(
             "Control plane",

@@ -12,20 +12,21 @@ use crate::{Marks, Record};
 #[derive(Debug, Default)]
 pub struct Tokens {
     by_uid: HashMap<Uid, Token>,
-    by_hash: HashMap<Digest, Uid>,
+    /// A token that its user chose may be issued again, with other roles.
+    hashes: BTreeSet<(Digest, Uid)>,
     names: BTreeSet<(Name, Uid)>,
 }
 
 impl Tokens {
     pub(super) fn put(&mut self, uid: Uid, token: Token) {
-        self.by_hash.insert(token.hash, uid);
+        self.hashes.insert((token.hash, uid));
         self.names.insert((token.account.clone(), uid));
         self.by_uid.insert(uid, token);
     }
 
     pub(super) fn remove(&mut self, uid: Uid) -> bool {
         let Some(token) = self.by_uid.remove(&uid) else { return false };
-        self.by_hash.remove(&token.hash);
+        self.hashes.remove(&(token.hash, uid));
         self.names.remove(&(token.account, uid))
     }
 
@@ -43,7 +44,8 @@ impl Tokens {
     }
 
     pub fn with_hash(&self, hash: &Digest) -> Option<&Token> {
-        self.by_uid.get(self.by_hash.get(hash)?)
+        let issues = self.hashes.range((*hash, Uid::MIN)..=(*hash, Uid::MAX));
+        issues.map(|(_, uid)| &self.by_uid[uid]).max_by_key(|token| token.generation)
     }
 
     /// More than one only if they were issued apart. Newest first.

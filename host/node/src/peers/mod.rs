@@ -21,7 +21,7 @@ use futures::future::join_all;
 use shoal_cluster::kinds::Departure;
 use shoal_cluster::repair::Inventory;
 use shoal_cluster::{Fleet, Gossip};
-use shoal_model::{Digest, MemberId, Name};
+use shoal_model::{Digest, MemberId, Name, Timestamp};
 use tokio::time::{sleep, timeout};
 
 use crate::node::{State, instant};
@@ -102,6 +102,17 @@ impl Peers {
 impl Node {
     pub(crate) fn sees(&self, state: &State, member: MemberId) -> bool {
         member == self.me || state.peers.is_in_sight(member)
+    }
+
+    /// When a host's agent last answered this one, if it has since this one started.
+    pub fn last_seen(&self, host: &Name) -> Option<Timestamp> {
+        let state = self.state.lock();
+        let agent = state.index.fleet.hosts().get(host)?.agent;
+        let silence = match self.sees(&state, agent) {
+            true => Duration::ZERO,
+            false => instant() - state.peers.known.get(&agent)?.answered_at?,
+        };
+        Some(Timestamp(self.now().0 - i64::try_from(silence.as_millis()).ok()?))
     }
 
     /// The members in sight, this one among them.

@@ -1,0 +1,58 @@
+//! `/v1/vms/NAME/exec`: a command, with its streams as JSON messages.
+
+use axum::extract::{Request, State};
+use axum::response::Response;
+use bytes::Bytes;
+use shoal_guest::{Frame, Opening, Terminal};
+use shoal_orchard::{Exec, Input, Output};
+use tokio_tungstenite::tungstenite::Message;
+
+use super::guests::{Wait, enter};
+use super::relay::relay;
+use super::{Named, Query, malformed};
+use crate::api::{App, Caller, Reply};
+
+pub(super) async fn run(
+    State(agent): App,
+    caller: Caller,
+    Named(name): Named,
+    query: Query,
+    request: Request,
+) -> Reply<Response> {
+    let Exec { args, takes_input, terminal } = Exec::read(&query.0).map_err(malformed)?;
+    let (wait, upgrade) = (Wait::read(&query, 10)?, Wait::upgrade(&agent, &name, request).await?);
+    let attempt = |vm| {
+        let terminal =
+            terminal.map(|(columns, rows)| Terminal { term: "xterm".into(), columns, rows });
+        let (agent, opening) = (&agent, Opening::Exec { args: args.clone(), terminal });
+        async move { enter(agent, &vm, opening).await }
+    };
+    let guest = wait.on(&agent, &name, attempt).await?;
+    Ok(upgrade.accept(caller.ended(agent), move |socket| async move {
+        if !takes_input {
+            guest.send.send(Frame::Eof {}).await.ok();
+        }
+        relay(socket, guest, None, outward, |text| inward(&text, takes_input)).await;
+    }))
+}
+
+fn outward(frame: Frame) -> (Vec<Message>, bool) {
+    let (output, goes_on) = match &frame {
+        Frame::Data(data) => (Output::Stdout(data), true),
+        Frame::Errors(data) => (Output::Stderr(data), true),
+        Frame::Exit(code) => (Output::Exit(*code), false),
+        Frame::Failed(cause) => (Output::Error(cause), false),
+        _ => return (Vec::new(), true),
+    };
+    (output.messages().iter().map(|json| Message::text(json.to_string())).collect(), goes_on)
+}
+
+fn inward(text: &Bytes, takes_input: bool) -> Result<Frame, String> {
+    let input = Input::read(&String::from_utf8_lossy(text));
+    match input.map_err(|fault| format!("a message is not understood: {fault}"))? {
+        Input::Stdin(_) if !takes_input => Err("input needs `interactive=true`".into()),
+        Input::Stdin(data) if data.is_empty() => Ok(Frame::Eof {}),
+        Input::Stdin(data) => Ok(Frame::Data(data.into())),
+        Input::Resize { columns, rows } => Ok(Frame::Resize { columns, rows }),
+    }
+}

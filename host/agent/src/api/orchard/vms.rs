@@ -1,0 +1,141 @@
+//! `/v1/vms`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::State;
+use axum::response::{IntoResponse, Response};
+use futures::stream::try_unfold;
+use http::header::CONTENT_TYPE;
+use serde_json::{Value, json};
+use shoal_model::api::{Host, Vm};
+use shoal_model::document::Invalid;
+use shoal_model::{Name, Phase, VmSpec};
+use shoal_node::{Create, Node, NodeError};
+use shoal_orchard::{Order, has_tart, show_vm};
+use tokio::time::{sleep, timeout};
+
+use super::{Named, Query, malformed, not_found, read, workers};
+use crate::api::{App, Caller, Failure, Reply};
+use crate::run::Agent;
+
+const PAGE: usize = 500;
+/// A watch looks this often at most, and at least, since a host falls silent without a commit.
+const WATCH_GAPS: [Duration; 2] = [Duration::from_millis(50), Duration::from_secs(1)];
+
+fn show(caller: &Caller, mut vm: Vm) -> Value {
+    caller.screen(&mut vm.spec);
+    show_vm(&vm)
+}
+
+/// To Orchard's clients a VM is gone as soon as it is deleted.
+pub(super) async fn live(node: &Arc<Node>, name: &Name) -> Reply<Vm> {
+    let vm = Some(node.get_vm(name).await?).filter(|vm| vm.status.phase != Phase::Deleting);
+    vm.ok_or_else(|| not_found(format!("{name} has been deleted")))
+}
+
+pub(super) async fn list(State(agent): App, caller: Caller, query: Query) -> Reply<Response> {
+    let filters = query.get("filter").into_iter().flat_map(|all| all.split(','));
+    let filters = filters.map(|filter| filter.split_once('=').filter(|(path, _)| !path.is_empty()));
+    let filters = filters.collect::<Option<Vec<_>>>();
+    let filters = filters.ok_or_else(|| Invalid::at(["filter"], "write it like worker=NAME"))?;
+    let is_wanted = |Vm { status, .. }: &Vm| {
+        let worker = ("worker", status.host.as_deref().unwrap_or_default());
+        status.phase != Phase::Deleting && filters.iter().all(|filter| *filter == worker)
+    };
+    // As text, page by page, since the list has no paging of its own.
+    let (mut items, mut cursor) = (Vec::new(), None);
+    loop {
+        let (page, next) = agent.node.list_vms(cursor, PAGE).await?;
+        items.extend(page.into_iter().filter(is_wanted).map(|vm| show(&caller, vm).to_string()));
+        cursor = next;
+        if cursor.is_none() {
+            let media = [(CONTENT_TYPE, "application/json")];
+            return Ok((media, format!("[{}]", items.join(","))).into_response());
+        }
+    }
+}
+
+pub(super) async fn get(
+    State(agent): App,
+    caller: Caller,
+    Named(name): Named,
+    query: Query,
+) -> Reply<Response> {
+    // Also before a watch, which would not ask the keepers.
+    let found = live(&agent.node, &name).await;
+    match query.get("watch") {
+        Some("true") => Ok(watch(agent, caller, name)),
+        _ => Ok(Json(show(&caller, found?)).into_response()),
+    }
+}
+
+fn watch(agent: Arc<Agent>, caller: Caller, name: Name) -> Response {
+    let next = move |last: Option<Value>| {
+        let (agent, caller, name) = (agent.clone(), caller.clone(), name.clone());
+        async move {
+            let mut commits = agent.node.subscribe_commits();
+            loop {
+                let now = agent.node.known_vm(&name).await?.map(|vm| show(&caller, vm));
+                let (kind, now) = match (&last, now) {
+                    (None, Some(now)) => ("ADDED", Some(now)),
+                    (Some(last), Some(now)) if last["uid"] == now["uid"] && *last != now => {
+                        ("MODIFIED", Some(now))
+                    }
+                    (Some(last), now) if now.as_ref() != Some(last) => ("DELETED", None),
+                    _ => {
+                        sleep(WATCH_GAPS[0]).await;
+                        timeout(WATCH_GAPS[1], commits.changed()).await.ok();
+                        continue;
+                    }
+                };
+                let object = now.clone().unwrap_or_else(|| json!({}));
+                let line = format!("{}\n", json!({ "type": kind, "object": object }));
+                return Ok::<_, NodeError>(Some((line, now)));
+            }
+        }
+    };
+    let lines = Body::from_stream(try_unfold(None, next));
+    ([(CONTENT_TYPE, "application/x-ndjson")], lines).into_response()
+}
+
+pub(super) async fn create(State(agent): App, caller: Caller, body: Body) -> Reply<Json<Value>> {
+    let (order, hosts) = (read(body, Order::read).await?, workers::hosts(&agent.node));
+    let spec = order.to_noted_spec(hosts.iter().any(has_tart)).map_err(|fault| {
+        let is_of_a_folder = fault.path.len() > 1 && fault.path[0] == "hostDirs";
+        if is_of_a_folder { malformed(fault) } else { Failure::from(fault) }
+    })?;
+    check_host_dirs(&spec, &hosts)?;
+    Ok(Json(show(&caller, agent.node.create_vm(spec, Create::default()).await?.value)))
+}
+
+/// Orchard refuses these at once, where shoal would queue the VM.
+fn check_host_dirs(spec: &VmSpec, hosts: &[Host]) -> Reply<()> {
+    let rules = || hosts.iter().flat_map(|host| &host.settings.host_dirs);
+    match spec.host_dirs.iter().find(|dir| !rules().any(|rule| rule.admits(dir))) {
+        None => Ok(()),
+        Some(dir) => Err(Failure::bad_request(format!(
+            "no host lets VMs {} {}; add it to `host_dirs` in a host's agent.toml",
+            if dir.read_only { "read" } else { "write" },
+            dir.path
+        ))),
+    }
+}
+
+pub(super) async fn update(
+    State(agent): App,
+    caller: Caller,
+    Named(name): Named,
+    body: Body,
+) -> Reply<Json<Value>> {
+    let order = read(body, Order::read).await?;
+    let power = order.power_for(&live(&agent.node, &name).await?)?;
+    Ok(Json(show(&caller, agent.node.set_power(name, power).await?.0.value)))
+}
+
+pub(super) async fn delete(State(agent): App, Named(name): Named) -> Reply<()> {
+    live(&agent.node, &name).await?;
+    Ok(agent.node.delete_vm(name, false).await.map(drop)?)
+}

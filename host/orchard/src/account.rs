@@ -1,0 +1,77 @@
+//! Service accounts and their roles, and the token that makes a context.
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use serde_json::{Value, json};
+use shoal_model::Name;
+use shoal_model::account::{Account, Role, Roles};
+use shoal_model::document::Invalid;
+
+use crate::Fields;
+use crate::fields::pruned;
+
+/// What each of Orchard's roles needs. Its `compute:write` opens guests too.
+const ROLES: [(&str, &[Role]); 5] = [
+    ("compute:read", &[Role::Read]),
+    ("compute:write", &[Role::Write, Role::Connect]),
+    ("compute:connect", &[Role::Connect]),
+    ("admin:read", &[Role::Admin]),
+    ("admin:write", &[Role::Admin]),
+];
+
+#[derive(Debug)]
+pub struct ServiceAccount {
+    name: String,
+    pub token: String,
+    roles: Vec<String>,
+}
+
+impl ServiceAccount {
+    /// Fails only where Orchard would find the JSON malformed.
+    pub fn read(value: Value) -> Result<Self, Invalid> {
+        let mut fields = Fields::of(value)?;
+        let (name, token) = (fields.take("name")?, fields.take("token")?);
+        Ok(Self { name, token, roles: fields.take("roles")? })
+    }
+
+    pub fn name(&self) -> Result<Name, Invalid> {
+        match self.name.contains(':') {
+            true => Err(Invalid::at(["name"], "could never log in with a `:`; leave that out")),
+            false => self.name.parse().map_err(|cause| Invalid::at(["name"], cause)),
+        }
+    }
+
+    /// Refuses roles that would have to be given much more than they ask for.
+    pub fn roles(&self) -> Result<Roles, Invalid> {
+        let refuse = |cause: String| Invalid::at(["roles"], cause);
+        let (known, has) =
+            (ROLES.map(|(word, _)| word), |word| self.roles.iter().any(|it| it == word));
+        if self.roles.is_empty() || self.roles.iter().any(|role| !known.contains(&&**role)) {
+            return Err(refuse(format!("give one or more of {}", known.join(", "))));
+        }
+        if has("admin:read") && !has("admin:write") {
+            return Err(refuse(
+                "shoal's admins can write; add admin:write, or drop admin:read".into(),
+            ));
+        }
+        let needed = ROLES.into_iter().filter(|(word, _)| has(word)).flat_map(|(_, roles)| roles);
+        Ok(Roles(needed.copied().collect()))
+    }
+}
+
+pub fn show_account(account: &Account) -> Value {
+    // By the first that it needs, so that a writer who cannot connect still shows as a writer.
+    let held = ROLES.iter().filter(|(_, needs)| account.roles.allow(needs[0]));
+    pruned(json!({
+        "name": account.name,
+        "createdAt": account.created_at,
+        "token": account.token,
+        "roles": Value::from_iter(held.map(|(word, _)| *word)),
+    }))
+}
+
+/// With the cluster's CA in place of one server's certificate, it is good for every agent.
+pub fn bootstrap_token(account: &str, token: &str, ca_pem: &str) -> String {
+    let parts = [account, token, ca_pem].map(|part| BASE64_URL_SAFE_NO_PAD.encode(part));
+    format!("orchard-bootstrap-token-v0.{}", parts.join("."))
+}

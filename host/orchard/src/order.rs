@@ -1,0 +1,271 @@
+//! A VM as Orchard's clients send it, and the entry that it becomes.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value, json};
+use shoal_model::api::Vm;
+use shoal_model::document::Invalid;
+use shoal_model::life::DEFAULT_LOGIN;
+use shoal_model::{Arch, Labels, Power, VmSpec};
+
+use crate::fields::pruned;
+use crate::platform::{
+    ANNOTATION, CORES, MEMORY, Platform, Runtime, SLOTS, TART, WORKER_LABEL, tart,
+};
+use crate::{Fields, Status};
+
+/// Orchard's keys, and the tart provider's options that they become.
+pub(crate) const TART_KEYS: [(&str, &str); 7] = [
+    ("netSoftnetAllow", "softnet_allow"),
+    ("netSoftnetBlock", "softnet_block"),
+    ("netSoftnet", "softnet"),
+    ("suspendable", "suspendable"),
+    ("net-bridged", "bridged"),
+    ("nested", "nested"),
+    ("randomSerial", "random_serial"),
+];
+/// So many of those, from the first, Orchard lets an update change.
+const UPDATED_KEYS: usize = 4;
+/// An entry's keys that Orchard calls otherwise.
+const RENAMED: [(&str, &str); 5] = [
+    ("disk", "diskSize"),
+    ("requires", "labels"),
+    ("host", "labels"),
+    ("host_dirs", "hostDirs"),
+    ("startup", "startup_script"),
+];
+
+const POWER_STATES: &str = "running, stopped or suspended";
+
+#[derive(Debug)]
+pub struct Order {
+    platform: Platform,
+    /// Those of its keys that were given.
+    platform_keys: Vec<&'static str>,
+    /// By Orchard's keys.
+    tart: Value,
+    /// The keys that carry over whatever the cluster has, as shoal spells them.
+    entry: Value,
+    resources: BTreeMap<String, u64>,
+    labels: Labels,
+    pull_policy: String,
+    restart_policy: String,
+    power: String,
+    /// The keys that Orchard sets itself, or does not know.
+    pub ignored: Vec<String>,
+}
+
+impl Order {
+    /// Fails only where Orchard would find the JSON malformed.
+    pub fn read(value: Value) -> Result<Self, Invalid> {
+        let platform_keys =
+            Platform::KEYS.into_iter().filter(|key| value.get(key).is_some()).collect();
+        let (mut fields, mut ignored) = (Fields::of(value)?, Vec::new());
+        let (allow, block): (Vec<String>, Vec<String>) =
+            (fields.take("netSoftnetAllow")?, fields.take("netSoftnetBlock")?);
+        let softnet = fields.take::<bool>("netSoftnet")? | fields.take::<bool>("net-softnet")?;
+        let tart = json!({
+            "netSoftnet": softnet || !allow.is_empty() || !block.is_empty(),
+            "netSoftnetAllow": allow,
+            "netSoftnetBlock": block,
+            "net-bridged": fields.take::<String>("net-bridged")?,
+            "nested": fields.take::<bool>("nested")?,
+            "suspendable": fields.take::<bool>("suspendable")?,
+            "randomSerial": fields.take::<bool>("randomSerial")?,
+        });
+        // Orchard counts in powers of ten. The tart provider rounds up, and so gets the same back.
+        let disk_mib = (u128::from(fields.take::<u64>("diskSize")?) * 1_000_000_000) >> 20;
+        let entry = json!({
+            "name": fields.take::<String>("name")?,
+            "image": fields.take::<String>("image")?,
+            "cpu": fields.take::<u64>("cpu")?,
+            "memory": fields.take::<u64>("memory")?,
+            "disk": (disk_mib > 0).then(|| format!("{disk_mib}MiB")),
+            "login": pruned(json!({
+                "username": fields.take::<String>("username")?,
+                "password": fields.take::<String>("password")?,
+            })),
+            "startup": startup(fields.take("startup_script")?, &mut ignored)
+                .map_err(|fault| fault.under(&["startup_script"]))?,
+            "host_dirs": host_dirs(fields.take("hostDirs")?, &mut ignored)
+                .map_err(|fault| fault.under(&["hostDirs"]))?,
+        });
+        Ok(Self {
+            platform: Platform::read(&mut fields)?,
+            platform_keys,
+            tart: pruned(tart),
+            entry: pruned(entry),
+            resources: fields.take("resources")?,
+            labels: fields.take("labels")?,
+            pull_policy: fields.take("imagePullPolicy")?,
+            restart_policy: fields.take("restart_policy")?,
+            power: fields.take("powerState")?,
+            ignored: fields.rest().chain(ignored).collect(),
+        })
+    }
+
+    /// The VM, for a cluster with or without a tart host. What cannot be honoured is refused.
+    pub fn to_spec(&self, has_tart: bool) -> Result<VmSpec, Invalid> {
+        let mut entry = self.entry.clone();
+        if let Some(key) = ["name", "image"].into_iter().find(|key| entry[key].is_null()) {
+            return Err(Invalid::at([key], "is empty"));
+        }
+        entry["pull_policy"] = match &*self.pull_policy {
+            "" | "IfNotPresent" => "if-not-present".into(),
+            "Always" => "always".into(),
+            odd => return Err(neither("imagePullPolicy", "IfNotPresent or Always", odd)),
+        };
+        match &*self.restart_policy {
+            "" | "Never" => {}
+            // To Orchard, a guest that shuts down has failed, and so has one whose worker is lost.
+            "OnFailure" => {
+                (entry["restart"], entry["on_host_lost"]) = ("always".into(), "replace".into());
+            }
+            odd => return Err(neither("restart_policy", "Never or OnFailure", odd)),
+        }
+        self.bind_platform(&mut entry, has_tart)?;
+        self.bind_needs(&mut entry, has_tart)?;
+        VmSpec::from_value(entry).map_err(in_orchards_words)
+    }
+
+    /// The same, with a note of the platform for [`show_vm`](crate::show_vm).
+    pub fn to_noted_spec(&self, has_tart: bool) -> Result<VmSpec, Invalid> {
+        let annotations = [(ANNOTATION.into(), json!(self.platform).to_string())].into();
+        Ok(VmSpec { annotations, ..self.to_spec(has_tart)? })
+    }
+
+    /// The power of a VM that Orchard printed. Its API starts each new one, whatever this says.
+    pub fn power(&self) -> Result<Power, Invalid> {
+        match &*self.power {
+            "" | "running" => Ok(Power::Running),
+            "stopped" | "suspended" => Ok(Power::Stopped),
+            odd => Err(neither("powerState", POWER_STATES, odd)),
+        }
+    }
+
+    /// The keys that it gives, and that do not bind in such a cluster.
+    pub fn unbound(&self, has_tart: bool) -> impl Iterator<Item = &str> {
+        self.platform_keys.iter().copied().filter(move |_| !has_tart)
+    }
+
+    fn bind_platform(&self, entry: &mut Value, has_tart: bool) -> Result<(), Invalid> {
+        let Platform { os, arch, runtime, headless } = self.platform;
+        if has_tart && runtime == Runtime::Tart {
+            if arch != Some(Arch::Arm64) {
+                let cause = "tart runs only arm64; give `runtime` vetu for another provider";
+                return Err(Invalid::at(["arch"], cause));
+            }
+            let given = TART_KEYS.iter().filter_map(|(key, option)| {
+                Some(((*option).to_owned(), self.tart.get(key)?.clone()))
+            });
+            let options = [("os".into(), json!(os)), ("headless".into(), headless.into())];
+            entry["options"][TART] = Map::from_iter(given.chain(options)).into();
+            entry["provider"] = TART.into();
+            // tart cannot install a key, so Orchard's default password is the only way in.
+            if entry["login"].is_object() && entry["login"]["password"].is_null() {
+                entry["login"]["password"] = DEFAULT_LOGIN.into();
+            }
+            return Ok(());
+        }
+        let but = if has_tart { "`runtime` is vetu" } else { "this cluster has no tart host" };
+        let mut keys =
+            TART_KEYS.iter().map(|(key, _)| *key).filter(|key| !self.tart[key].is_null());
+        let shares = runtime == Runtime::Vetu && entry["host_dirs"].is_array();
+        if let Some(key) = keys.next().or(shares.then_some("hostDirs")) {
+            return Err(Invalid::at([key], format!("needs tart, and {but}; leave it out")));
+        }
+        if has_tart {
+            (entry["not_provider"], entry["arch"]) = (json!(tart()), json!(arch));
+        }
+        Ok(())
+    }
+
+    fn bind_needs(&self, entry: &mut Value, has_tart: bool) -> Result<(), Invalid> {
+        let (mut resources, mut labels) = (self.resources.clone(), self.labels.clone());
+        for (resource, key) in [(CORES, "cpu"), (MEMORY, "memory")] {
+            match (resources.remove(resource).unwrap_or(0), entry[key].as_u64()) {
+                (0, _) => {}
+                (asked, None) => entry[key] = asked.into(),
+                (asked, Some(size)) if asked <= size => {}
+                _ => {
+                    let cause = format!("is above `{key}`, which is what shoal counts; raise that");
+                    return Err(Invalid::at(["resources", resource], cause));
+                }
+            }
+        }
+        // Orchard adds this one itself, and clients send it back.
+        let is_default = !has_tart && self.platform.takes_slot();
+        resources.retain(|name, count| *count > 0 && !(is_default && name == SLOTS && *count == 1));
+        if let Some((key, _)) = labels.iter().find(|(_, value)| value.is_empty()) {
+            let cause = "is empty, and shoal cannot ask that a host lack a label; give a value";
+            return Err(Invalid::at(["labels", key], cause));
+        }
+        entry["host"] = labels.remove(WORKER_LABEL).into();
+        (entry["resources"], entry["requires"]) = (json!(resources), json!(labels));
+        Ok(())
+    }
+
+    /// What an update asks of a VM. Its power is all that can change.
+    pub fn power_for(&self, vm: &Vm) -> Result<Power, Invalid> {
+        const AGAIN: &str = "delete the VM and create it again";
+        if Status::of(vm) == Status::Failed {
+            return Err(Invalid::whole(format!("the VM has failed; {AGAIN}")));
+        }
+        let (old, new, tart) = (Platform::of(vm), self.platform, crate::vm::tart_keys(&vm.spec));
+        let platform = [
+            ("os", old.os != new.os),
+            ("arch", old.arch.is_some() && old.arch != new.arch),
+            ("runtime", old.runtime != new.runtime),
+        ];
+        let options = TART_KEYS[..UPDATED_KEYS].iter();
+        let options = options.map(|(key, _)| (*key, tart[key] != self.tart[key]));
+        if let Some((key, _)) = platform.into_iter().chain(options).find(|(_, differs)| *differs) {
+            return Err(Invalid::at([key], format!("cannot change; {AGAIN}")));
+        }
+        let refuse = |cause| Err(Invalid::at(["powerState"], cause));
+        match (&*self.power, tart["suspendable"] == true) {
+            ("running", _) => Ok(Power::Running),
+            ("stopped", false) | ("suspended", true) => Ok(Power::Stopped),
+            ("stopped", true) => refuse("a suspendable VM is not stopped; ask for suspended"),
+            ("suspended", false) => refuse("only a suspendable VM is suspended; ask for stopped"),
+            (odd, _) => Err(neither("powerState", POWER_STATES, odd)),
+        }
+    }
+}
+
+fn neither(key: &str, words: &str, odd: &str) -> Invalid {
+    Invalid::at([key], format!("is {words}, not {odd:?}"))
+}
+
+fn in_orchards_words(mut fault: Invalid) -> Invalid {
+    match fault.path.first().map(String::as_str) {
+        Some("login") => drop(fault.path.remove(0)),
+        Some(first) => {
+            let renamed = RENAMED.iter().find(|(ours, _)| *ours == first);
+            renamed.into_iter().for_each(|(_, theirs)| fault.path[0] = (*theirs).into());
+        }
+        None => {}
+    }
+    fault
+}
+
+fn startup(script: Value, ignored: &mut Vec<String>) -> Result<Value, Invalid> {
+    let mut fields = Fields::of(script)?;
+    let (script, env): (String, Labels) = (fields.take("script_content")?, fields.take("env")?);
+    ignored.extend(fields.rest().map(|key| format!("startup_script.{key}")));
+    Ok(if script.trim().is_empty() { Value::Null } else { json!({ "script": script, "env": env }) })
+}
+
+fn host_dirs(dirs: Vec<Value>, ignored: &mut Vec<String>) -> Result<Vec<Value>, Invalid> {
+    let read = |(at, dir)| {
+        let mut fields = Fields::of(dir)?;
+        let dir = json!({
+            "name": fields.take::<String>("name")?,
+            "path": fields.take::<String>("path")?,
+            "read_only": fields.take::<bool>("ro")?,
+        });
+        ignored.extend(fields.rest().map(|key| format!("hostDirs[{at}].{key}")));
+        Ok(dir)
+    };
+    dirs.into_iter().enumerate().map(read).collect()
+}
