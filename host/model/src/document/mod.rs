@@ -29,6 +29,12 @@ pub struct FileError {
     invalid: Invalid,
 }
 
+impl FileError {
+    pub fn invalid(&self) -> &Invalid {
+        &self.invalid
+    }
+}
+
 /// A file that parsed. YAML may hold several documents; the others hold one.
 #[derive(Debug)]
 pub struct Document {
