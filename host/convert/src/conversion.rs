@@ -1,0 +1,142 @@
+//! Converts a set of files whole, and checks the result with shoal's own manifest reader.
+
+use std::collections::{BTreeMap, HashSet};
+
+use serde_json::Value;
+use shoal_model::document::{FileError, Invalid};
+use shoal_model::manifest::{Entry, Manifest};
+
+use crate::Foreign;
+use crate::draft::Draft;
+use crate::object::Object;
+use crate::output::Output;
+use crate::place::{Fault, Faults, Place};
+use crate::sources::{self, Scope};
+use crate::variables::Variables;
+
+/// The order that they are printed in.
+const KINDS: [&str; 5] = ["image", "vm", "pool", "task", "offer"];
+
+/// It has entries, remotes, or both.
+#[derive(Debug)]
+pub struct Conversion {
+    output: Output,
+    /// None where there are only remotes.
+    manifest: Option<Manifest>,
+}
+
+/// A document may refer to one in any of the files. `variable` gives the value of a `${NAME}`.
+pub fn convert(
+    files: &[Foreign],
+    variable: impl Fn(&str) -> Option<String>,
+) -> Result<Conversion, Faults> {
+    let (objects, mut output) = (read(files, &variable)?, Output::default());
+    sources::convert_all(&Scope { objects: &objects, is_task: false }, &mut output);
+    if !output.faults.is_empty() {
+        return Err(output.faults.into_iter().collect());
+    }
+    // A template that two pools use is read twice.
+    let mut seen = HashSet::new();
+    output.notes.retain(|note| seen.insert(note.clone()));
+    let mut conversion = Conversion { output, manifest: None };
+    if !conversion.output.entries.is_empty() {
+        conversion.manifest = Some(conversion.check()?);
+    } else if conversion.output.remotes.names().is_empty() {
+        let mut lines = conversion.output.notes;
+        lines.truncate(Manifest::MAX_FAULTS);
+        lines.push(format!("nothing was converted; the kinds that are: {}", sources::kinds()));
+        return Err(Faults(lines));
+    }
+    Ok(conversion)
+}
+
+fn read(files: &[Foreign], lookup: &dyn Fn(&str) -> Option<String>) -> Result<Vec<Object>, Faults> {
+    let (mut variables, mut objects, mut faults) = (Variables::new(lookup), Vec::new(), Vec::new());
+    for Foreign(file) in files {
+        for (document, value) in file.values().iter().enumerate() {
+            let place = Place { file: file.clone(), document, path: Vec::new(), title: None };
+            faults.extend(Object::gather(variables.fill(value, &place), place, &mut objects).err());
+        }
+    }
+    faults.splice(..0, variables.into_faults());
+    if faults.is_empty() { Ok(objects) } else { Err(faults.into_iter().collect()) }
+}
+
+impl Conversion {
+    /// What was left out, and what the user should know or do. Each is one line.
+    pub fn notes(&self) -> &[String] {
+        &self.output.notes
+    }
+
+    /// As the manifest that [`Self::to_toml`] gives has them.
+    pub fn entries(&self) -> &[Entry] {
+        self.manifest.as_ref().map_or(&[], Manifest::entries)
+    }
+
+    /// Places a fault that the cluster found in one of [`Self::entries`], at its source.
+    pub fn blame(&self, entry: &Entry, invalid: Invalid) -> FileError {
+        let mut alike = self.entries().iter().filter(|one| one.kind == entry.kind);
+        let at = alike.position(|one| one.name == entry.name);
+        let draft = at.and_then(|at| self.output.of_kind(entry.kind).nth(at));
+        draft.expect("the entry is one of its own").blame(entry.kind, &invalid).locate()
+    }
+
+    /// The manifest, with the remotes after it as a comment. Where there are only remotes, those.
+    pub fn to_toml(&self) -> String {
+        let (manifest, remotes) = (self.entries_to_toml(), self.remotes_to_toml());
+        if manifest.is_empty() || remotes.is_empty() {
+            return manifest + &remotes;
+        }
+        let lines = remotes.lines().map(|line| format!("{}\n", format!("# {line}").trim_end()));
+        let heading = "# For agent.toml. `shoal convert --remotes` prints these lines alone.";
+        format!("{manifest}\n{heading}\n#\n{}", String::from_iter(lines))
+    }
+
+    /// The manifest. Where there are only remotes, those.
+    pub fn to_json(&self) -> Value {
+        if self.manifest.is_none() {
+            return self.remotes_to_json();
+        }
+        let of = |kind| Vec::from_iter(self.output.of_kind(kind).map(Draft::to_value));
+        KINDS.into_iter().map(|kind| (kind, of(kind))).filter(|(_, all)| !all.is_empty()).collect()
+    }
+
+    /// The hosts that the files describe, which only `agent.toml` can add.
+    pub fn remote_names(&self) -> Vec<&str> {
+        self.output.remotes.names()
+    }
+
+    pub fn remotes_to_toml(&self) -> String {
+        self.output.remotes.to_toml()
+    }
+
+    pub fn remotes_to_json(&self) -> Value {
+        self.output.remotes.to_json()
+    }
+
+    fn entries_to_toml(&self) -> String {
+        let entries = KINDS.into_iter().flat_map(|kind| {
+            self.output.of_kind(kind).map(move |entry| {
+                let list = BTreeMap::from([(kind, [entry])]);
+                toml::to_string(&list).expect("a draft has no null")
+            })
+        });
+        Vec::from_iter(entries).join("\n")
+    }
+
+    fn check(&self) -> Result<Manifest, Faults> {
+        let text = self.entries_to_toml();
+        Manifest::parse("the converted manifest.toml", text.as_bytes()).map_err(|faults| {
+            let traced = faults.iter().map(|fault| self.trace(fault.invalid()));
+            let as_found = || Faults(faults.iter().map(ToString::to_string).collect());
+            traced.collect::<Option<Faults>>().unwrap_or_else(as_found)
+        })
+    }
+
+    /// None for a fault of the whole manifest, such as its size.
+    fn trace(&self, Invalid { path, message }: &Invalid) -> Option<Fault> {
+        let [kind, at, path @ ..] = &path[..] else { return None };
+        let draft = self.output.of_kind(kind).nth(at.parse().ok()?)?;
+        Some(draft.blame(kind, &Invalid { path: path.into(), message: message.clone() }))
+    }
+}

@@ -1,0 +1,49 @@
+//! Tells another system's file from one of shoal's own.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+use shoal_model::document::{Document, FileError, Invalid, decode};
+
+use crate::{sources, variables};
+
+/// The annotation in which kubectl keeps a copy of the whole object.
+pub(crate) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+/// A file that has at least one document of another system.
+#[derive(Debug)]
+pub struct Foreign(pub(crate) Arc<Document>);
+
+impl Foreign {
+    /// Fails for a file that does not parse, and for any other that is not another system's.
+    pub fn parse(file: &str, bytes: &[u8]) -> Result<Self, FileError> {
+        let document = Document::parse(file, bytes).or_else(|fault| {
+            let masked = decode(bytes).and_then(|text| variables::mask(&text));
+            masked.and_then(|text| Document::parse(file, text.as_bytes()).ok()).ok_or(fault)
+        })?;
+        if document.values().iter().any(|value| is_foreign(file, value)) {
+            return Ok(Self(Arc::new(document)));
+        }
+        let cause = format!(
+            "it has none of the kinds that convert, which are {}; \
+             give a manifest of shoal's own to `shoal apply` as it is",
+            sources::kinds()
+        );
+        Err(document.blame(0, Invalid::whole(cause)))
+    }
+}
+
+pub(crate) fn is_foreign(file: &str, value: &Value) -> bool {
+    match value {
+        Value::Array(items) => items.iter().any(|item| is_foreign(file, item)),
+        _ => {
+            let is_kubernetes = value["apiVersion"].is_string() && value["kind"].is_string();
+            is_kubernetes || is_list(value) || sources::knows(file, value)
+        }
+    }
+}
+
+/// Kubernetes' `List`, or a typed one such as `WorkerList`.
+pub(crate) fn is_list(value: &Value) -> bool {
+    value["kind"].as_str().is_some_and(|kind| kind.ends_with("List")) && value["items"].is_array()
+}

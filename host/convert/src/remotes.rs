@@ -1,0 +1,51 @@
+//! The `[remotes]` tables, which go in `agent.toml` and not in a manifest.
+
+use serde_json::{Value, json};
+use shoal_model::Name;
+
+use crate::draft::Draft;
+use crate::place::Result;
+
+/// No source says how large a host is, and a guess would be taken for the truth.
+const CAPACITY: &str =
+    "# capacity = { cpu = 16, memory = \"64GiB\" }    # needed: what shoal may use of it\n";
+
+#[derive(Debug, Default)]
+pub(crate) struct Remotes(Vec<(Name, Draft)>);
+
+impl Remotes {
+    /// Many VMs may name one host, as long as they agree on it.
+    pub(crate) fn add(&mut self, name: &Name, keys: Draft) -> Result<()> {
+        match self.0.iter().find(|(own, _)| own == name) {
+            None => self.0.push((name.clone(), keys)),
+            Some((_, earlier)) if earlier.to_value() == keys.to_value() => {}
+            Some(_) => {
+                let cause = format!("an earlier host is named {name} too, and is set up otherwise");
+                return Err(keys.place.fault(format!("{cause}; make them alike, or rename one")));
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn names(&self) -> Vec<&str> {
+        self.0.iter().map(|(name, _)| &**name).collect()
+    }
+
+    /// Each is one table with no others below it, so a key can be added at its end.
+    pub(crate) fn to_toml(&self) -> String {
+        let table = |(name, keys): &(Name, Draft)| {
+            let name =
+                if name.contains(['.', ':']) { format!("\"{name}\"") } else { name.to_string() };
+            let lines = keys.parts().iter().map(|(key, value)| {
+                format!("{key} = {}\n", toml::Value::try_from(value).expect("a draft has no null"))
+            });
+            format!("[remotes.{name}]\n{}{CAPACITY}", String::from_iter(lines))
+        };
+        Vec::from_iter(self.0.iter().map(table)).join("\n")
+    }
+
+    pub(crate) fn to_json(&self) -> Value {
+        let tables = self.0.iter().map(|(name, keys)| (name.to_string(), keys.to_value()));
+        json!({ "remotes": Value::from_iter(tables) })
+    }
+}

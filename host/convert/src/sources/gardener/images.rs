@@ -1,0 +1,133 @@
+//! Machine images, as entries of the catalogue.
+//!
+//! As in Gardener, the cloud profile's id for the region wins, then its name, then the status.
+
+use crate::draft::Draft;
+use crate::field::Field;
+use crate::object::Object;
+use crate::output::Output;
+use crate::place::Result;
+use crate::sources::Scope;
+
+const DEFAULT_ARCHITECTURE: &str = "amd64";
+
+/// A `WorkerStatus` that is a document by itself.
+pub(crate) fn status(status: &Object, _: &Scope<'_>, out: &mut Output) -> Result<()> {
+    recorded(&status.root(), out)
+}
+
+/// Adds those images of a `WorkerStatus` that the catalogue does not have yet.
+pub(super) fn recorded(status: &Field<'_>, out: &mut Output) -> Result<()> {
+    if status.get("kind").take_if("WorkerStatus") {
+        status.get("apiVersion").take();
+    }
+    for from in status.get("machineImages").items()? {
+        let image = entry(&from, &from)?;
+        match earlier(&image, out) {
+            None => out.add("image", image),
+            Some(true) => {}
+            Some(false) => out.decline(&from, "another reference for this version comes first"),
+        }
+    }
+    out.decline(&status.get("serverGroupDependencies"), "shoal makes server groups of its own");
+    Ok(())
+}
+
+/// Sets a pool's image, and adds that to the catalogue.
+pub(super) fn of_pool(
+    vm: &mut Draft,
+    pool: &Field<'_>,
+    scope: &Scope<'_>,
+    out: &mut Output,
+) -> Result<()> {
+    let wanted = pool.get("machineImage");
+    let (name, version) = (wanted.get("name").needed()?, wanted.get("version").needed()?);
+    let image = format!("{}:{}", name.text()?, version.text()?);
+    vm.set("image", &wanted, &*image);
+    let found = match in_profile(pool, scope)? {
+        None => in_status(pool, scope)?,
+        found => found,
+    };
+    let Some(found) = found else {
+        let advice = "add its WorkerStatus or cloud profile, or apply an `image` entry first";
+        out.note(&wanted, format!("nothing says which image of the cloud {image} is; {advice}"));
+        return Ok(());
+    };
+    // Two that differ are left for the manifest's reader to refuse.
+    let image = entry(&wanted, &found)?;
+    if earlier(&image, out) != Some(true) {
+        out.add("image", image);
+    }
+    Ok(())
+}
+
+fn in_profile<'a>(pool: &Field<'a>, scope: &Scope<'a>) -> Result<Option<Field<'a>>> {
+    let (worker, wanted) = (pool.object, pool.get("machineImage"));
+    // A worker's Cluster is named after its namespace.
+    let namespace = worker.get("metadata.namespace").look();
+    let clusters = scope.beside(worker, "Cluster").into_iter();
+    let clusters = clusters.filter(|one| namespace.as_ref().is_none_or(|name| one.is_named(name)));
+    let alone = scope.beside(worker, "CloudProfile").into_iter().map(Object::root);
+    for profile in clusters.map(|cluster| cluster.get("spec.cloudProfile")).chain(alone) {
+        let images = profile.get("spec.providerConfig.machineImages").items()?;
+        let Some(image) = images.iter().find(|it| agree(it, &wanted, "name")) else { continue };
+        let versions = image.get("versions").items()?;
+        let Some(version) = versions.iter().find(|it| agree(it, &wanted, "version")) else {
+            continue;
+        };
+        let is_local = |region: &Field<'_>| {
+            region.get("name").look() == worker.get("spec.region").look() && suits(region, pool)
+        };
+        let region = version.get("regions").items()?.into_iter().find(is_local);
+        if region.is_some() || version.get("image").is_given() {
+            let used = [image.get("name"), version.get("version")];
+            used.into_iter().chain(region.iter().map(|it| it.get("name"))).for_each(|it| it.take());
+            return Ok(region.or_else(|| Some(version.clone())));
+        }
+    }
+    Ok(None)
+}
+
+fn in_status<'a>(pool: &Field<'a>, scope: &Scope<'a>) -> Result<Option<Field<'a>>> {
+    let wanted = pool.get("machineImage");
+    let is_it = |it: &Field<'_>| {
+        agree(it, &wanted, "name") && agree(it, &wanted, "version") && suits(it, pool)
+    };
+    let alone = scope.beside(pool.object, "WorkerStatus").into_iter().map(Object::root);
+    for status in [pool.object.get("status.providerStatus")].into_iter().chain(alone) {
+        if let Some(found) = status.get("machineImages").items()?.into_iter().find(is_it) {
+            return Ok(Some(found));
+        }
+    }
+    Ok(None)
+}
+
+fn agree(one: &Field<'_>, other: &Field<'_>, key: &str) -> bool {
+    one.get(key).look() == other.get(key).look()
+}
+
+fn suits(image: &Field<'_>, pool: &Field<'_>) -> bool {
+    let of = |field: &Field<'_>| field.get("architecture").look();
+    of(image).unwrap_or(DEFAULT_ARCHITECTURE.into())
+        == of(pool).unwrap_or(DEFAULT_ARCHITECTURE.into())
+}
+
+/// `label` has the name and version, and `reference` the id or the name in the cloud.
+fn entry(label: &Field<'_>, reference: &Field<'_>) -> Result<Draft> {
+    let mut image = Draft::named(label, label.get("name"))?;
+    image.copy("version", &label.get("version").needed()?)?;
+    if !reference.get("id").or(reference.get("image")).is_given() {
+        return Err(reference.fault("it names no image of the cloud; add an `id` or an `image`"));
+    }
+    image.copy("refs.openstack.id", &reference.get("id"))?;
+    image.copy("refs.openstack.image", &reference.get("image"))?;
+    Ok(image)
+}
+
+/// Whether the catalogue's entry for that version is the same, if it has one.
+fn earlier(image: &Draft, out: &Output) -> Option<bool> {
+    let image = image.to_value();
+    let mut listed = out.of_kind("image").map(Draft::to_value);
+    let found = listed.find(|one| ["name", "version"].iter().all(|key| one[key] == image[key]))?;
+    Some(found == image)
+}

@@ -1,0 +1,35 @@
+//! KubeGems' `EdgeTask`: other objects, bundled for one edge.
+
+use super::{Scope, convert_all};
+use crate::draft::Draft;
+use crate::object::Object;
+use crate::output::Output;
+use crate::place::Result;
+
+pub(super) fn task(object: &Object, scope: &Scope<'_>, out: &mut Output) -> Result<()> {
+    if scope.is_task {
+        out.decline(&object.root(), "a task cannot hold a task; make it a document of its own");
+        return Ok(());
+    }
+    let (resources, mut members) = (object.get("spec.resources"), Vec::new());
+    for resource in resources.items()? {
+        Object::gather(resource.value.clone(), resource.place, &mut members)?;
+    }
+    let earlier = out.entries.len();
+    convert_all(&Scope { objects: &members, is_task: true }, out);
+    // The catalogue is the whole cluster's.
+    let (images, made): (Vec<_>, Vec<_>) =
+        out.entries.drain(earlier..).partition(|(kind, _)| *kind == "image");
+    out.entries.extend(images);
+    // Applied, an empty task would delete the members that one of its name has.
+    if made.is_empty() {
+        out.decline(&object.root(), "none of its resources makes a VM or a pool");
+        return Ok(());
+    }
+    resources.take();
+    let mut task = Draft::named(&object.root(), object.get("metadata.name"))?;
+    task.copy("host", &object.get("spec.edgeClusterName").needed()?)?;
+    made.into_iter().for_each(|(kind, member)| task.push(kind, member));
+    out.add("task", task);
+    Ok(())
+}

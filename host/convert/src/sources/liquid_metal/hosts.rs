@@ -1,0 +1,125 @@
+//! The daemons that a `MicrovmCluster` or a `Microvm` names, as remotes.
+//!
+//! A Secret's values are never read. The remotes name files for the user to put them in.
+
+use std::net::Ipv6Addr;
+
+use shoal_model::Name;
+
+use crate::draft::Draft;
+use crate::field::Field;
+use crate::object::Object;
+use crate::output::Output;
+use crate::place::Result;
+use crate::sources::Scope;
+
+const TLS_FILES: [(&str, &str); 3] = [("ca", "ca.crt"), ("cert", "tls.crt"), ("key", "tls.key")];
+
+pub(crate) fn cluster(cluster: &Object, scope: &Scope<'_>, out: &mut Output) -> Result<()> {
+    if scope.is_task {
+        return Ok(());
+    }
+    let pool = cluster.get("spec.placement.staticPool");
+    let hosts = pool.get("hosts").items()?;
+    if hosts.is_empty() {
+        return Err(pool
+            .get("hosts")
+            .fault("is missing or empty; list the hosts, each with its `endpoint`"));
+    }
+    for host in hosts {
+        // Each host's token is under its address, without the port.
+        let endpoint = host.get("endpoint").text()?;
+        let key = endpoint.split(':').next().unwrap_or_default();
+        remote(&host, (&pool.get("basicAuthSecret"), key), scope, out)?;
+    }
+    Ok(())
+}
+
+pub(super) fn of_microvm(vm: &Object, scope: &Scope<'_>, out: &mut Output) -> Result<Name> {
+    remote(&vm.get("spec.host"), (&vm.get("spec.basicAuthSecret"), "token"), scope, out)
+}
+
+/// `token` is the field that names a Secret, and the key in that.
+fn remote(
+    host: &Field<'_>,
+    (token, token_key): (&Field<'_>, &str),
+    scope: &Scope<'_>,
+    out: &mut Output,
+) -> Result<Name> {
+    let (endpoint, spec) = (host.get("endpoint").needed()?, host.object.get("spec"));
+    let (address, tls) = (endpoint.text()?, spec.get("tlsSecretRef"));
+    if !is_address(&address) {
+        // The text is not quoted, since it may have a password in it.
+        return Err(endpoint.fault("write it as HOST:PORT, like metal-1.example:9090"));
+    }
+    let words = address.split(|c: char| !c.is_ascii_alphanumeric()).filter(|it| !it.is_empty());
+    let derived = || Vec::from_iter(words).join("-").parse().map_err(|it| endpoint.fault(it));
+    let name = name_in(&host.get("name"))?.map_or_else(derived, Ok)?;
+
+    let origin = format!("{}://{address}", if tls.is_given() { "https" } else { "http" });
+    let mut keys = Draft::table(host);
+    keys.set("plugin", host, "flintlock");
+    keys.set("settings.endpoint", &endpoint, &*origin);
+    keys.set("allow.origins", &endpoint, [&*origin]);
+    if let Some(secret) = name_in(token)?.filter(|it| may_have(token, it, token_key, scope)) {
+        keys.set("secrets.token.file", token, format!("secrets/{secret}/{token_key}"));
+        out.note(token, unpack(&secret));
+    }
+    if let Some(secret) = name_in(&tls)? {
+        for (key, file) in TLS_FILES {
+            keys.set(&format!("tls.{key}"), &tls, format!("secrets/{secret}/{file}"));
+        }
+        out.note(&tls, unpack(&secret));
+    }
+    proxy(&mut keys, &spec.get("microvmProxy.endpoint"), out)?;
+    let allowed = host.get("controlplaneAllowed");
+    keys.set("control_plane_allowed", &allowed, allowed.flag()?.unwrap_or(true));
+    out.remotes.add(&name, keys)?;
+    Ok(name)
+}
+
+fn name_in(field: &Field<'_>) -> Result<Option<Name>> {
+    let text = field.text()?;
+    (!text.is_empty()).then(|| text.parse().map_err(|cause| field.fault(cause))).transpose()
+}
+
+/// A host that its Secret has no key for takes no token.
+fn may_have(from: &Field<'_>, secret: &str, key: &str, scope: &Scope<'_>) -> bool {
+    scope.find(from.object, "Secret", secret).is_none_or(|secret| {
+        ["data", "stringData"].iter().any(|table| secret.value[table].get(key).is_some())
+    })
+}
+
+fn unpack(secret: &str) -> String {
+    format!("decode each key of this Secret into a file in secrets/{secret}/, beside agent.toml")
+}
+
+/// Liquid Metal uses only the URL's host and port, and sends a plain CONNECT.
+fn proxy(keys: &mut Draft, field: &Field<'_>, out: &mut Output) -> Result<()> {
+    let url = field.text()?;
+    if url.is_empty() {
+        return Ok(());
+    }
+    let rest = url.split_once("://").map_or(&*url, |(_, rest)| rest).trim_end_matches('/');
+    let address = rest.rsplit('@').next().unwrap_or(rest);
+    if !is_address(address) && !is_host(address) {
+        return Err(field.fault("write it like http://proxy.example:3128"));
+    } else if address != rest {
+        out.note(field, "its user and password are left out, since a proxy is sent none");
+    }
+    keys.set("proxy", field, format!("http://{address}"));
+    Ok(())
+}
+
+fn is_address(text: &str) -> bool {
+    text.rsplit_once(':').is_some_and(|(host, port)| is_host(host) && port.parse::<u16>().is_ok())
+}
+
+fn is_host(text: &str) -> bool {
+    match text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+        Some(inner) => inner.parse::<Ipv6Addr>().is_ok(),
+        None => {
+            !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! `Microvm` and `MicrovmMachine`: one VM each.
+
+use super::{hosts, spec};
+use crate::draft::Draft;
+use crate::field::Field;
+use crate::object::Object;
+use crate::output::Output;
+use crate::place::Result;
+use crate::sources::Scope;
+
+pub(crate) fn microvm(object: &Object, scope: &Scope<'_>, out: &mut Output) -> Result<()> {
+    let (mut vm, host) = (vm(object, out)?, object.get("spec.host"));
+    spec::login(&mut vm, &object.get("spec.sshPublicKeys"), out)?;
+    let script = object.get("spec.userdata");
+    if !script.text()?.is_empty() {
+        vm.set("user_data", &script, script.value.as_str().map_or(script.text()?, str::to_owned));
+    }
+    if script.look().is_some_and(|text| text.contains("${")) {
+        out.note(&script, "its ${…} are left for the guest, and not taken from the environment");
+    }
+    if scope.is_task {
+        out.decline(&host, "a member runs on its task's host");
+    } else if host.get("endpoint").is_given() {
+        vm.set("host", &host, &*hosts::of_microvm(object, scope, out)?);
+    } else {
+        vm.copy("host", &host.get("name"))?;
+    }
+    out.add("vm", vm);
+    Ok(())
+}
+
+pub(crate) fn machine(object: &Object, scope: &Scope<'_>, out: &mut Output) -> Result<()> {
+    let source = object.get("metadata.annotations").key("cluster.x-k8s.io/cloned-from-name");
+    let template = source.look().and_then(|it| scope.find(object, "MicrovmMachineTemplate", &it));
+    if template.is_some_and(|template| super::pool::is_pooled(template, scope)) {
+        out.decline(&object.root(), "the pool of its template makes such machines");
+        return Ok(());
+    }
+    let (mut vm, role) = (vm(object, out)?, label(object, "control-plane"));
+    if !role.value.is_null() {
+        vm.set("control_plane", &role, true);
+    }
+    spec::login(&mut vm, &users(object, &object.get("spec"), scope), out)?;
+    out.add("vm", vm);
+    Ok(())
+}
+
+/// The SSH users of `spec`, or else those of the `MicrovmCluster` that `owner` is part of.
+pub(super) fn users<'a>(owner: &Object, spec: &Field<'a>, scope: &Scope<'a>) -> Field<'a> {
+    let own = spec.get("sshPublicKeys");
+    if own.value.as_array().map_or(own.is_given(), |users| !users.is_empty()) {
+        return own;
+    }
+    let name = owner.get("spec.clusterName").or(label(owner, "cluster-name")).look();
+    let cluster = match scope.beside(owner, "MicrovmCluster")[..] {
+        [only] => Some(only),
+        _ => name.and_then(|name| scope.find(owner, "MicrovmCluster", &name)),
+    };
+    cluster.map_or(own, |cluster| cluster.get("spec.sshPublicKeys"))
+}
+
+fn label<'a>(object: &'a Object, name: &str) -> Field<'a> {
+    object.get("metadata.labels").key(&format!("cluster.x-k8s.io/{name}"))
+}
+
+fn vm(object: &Object, out: &mut Output) -> Result<Draft> {
+    let mut vm = Draft::named(&object.root(), object.get("metadata.name"))?;
+    spec::metadata(&mut vm, &object.get("metadata"))?;
+    spec::machine(&mut vm, &object.get("spec"), out)?;
+    Ok(vm)
+}

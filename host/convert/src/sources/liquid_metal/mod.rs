@@ -1,0 +1,6 @@
+//! Liquid Metal: the microVM operator, and the provider for Cluster API.
+
+pub(super) mod hosts;
+pub(super) mod machine;
+pub(super) mod pool;
+mod spec;

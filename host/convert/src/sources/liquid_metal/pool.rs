@@ -1,0 +1,110 @@
+//! A `MicrovmMachineTemplate`, with what gives its replicas: a pool.
+
+use super::{machine, spec};
+use crate::draft::Draft;
+use crate::field::Field;
+use crate::object::Object;
+use crate::output::Output;
+use crate::place::Result;
+use crate::sources::Scope;
+use crate::sources::rollout::{self, Part};
+
+const TEMPLATE: &str = "MicrovmMachineTemplate";
+
+pub(crate) fn control_plane(owner: &Object, scope: &Scope<'_>, out: &mut Output) -> Result<()> {
+    let Some(mut pool) = pool(owner, scope, out)? else { return Ok(()) };
+    pool.set("template.control_plane", &owner.root(), true);
+    update(&mut pool, owner, owner.get("spec.rolloutStrategy"))?;
+    out.add("pool", pool);
+    Ok(())
+}
+
+/// A `MachineDeployment` or a `MachineSet`.
+pub(crate) fn workers(owner: &Object, scope: &Scope<'_>, out: &mut Output) -> Result<()> {
+    let is_here = |parent: &Field<'_>| {
+        let name = parent.get("name").look().unwrap_or_default();
+        parent.get("kind").value == "MachineDeployment"
+            && scope.find(owner, "MachineDeployment", &name).is_some()
+    };
+    if owner.get("metadata.ownerReferences").items()?.iter().any(is_here) {
+        out.decline(&owner.root(), "the pool of its MachineDeployment makes its machines");
+        return Ok(());
+    }
+    let Some(mut pool) = pool(owner, scope, out)? else { return Ok(()) };
+    update(&mut pool, owner, owner.get("spec.strategy"))?;
+    let steady = owner.get("spec.minReadySeconds").or(machines(owner).get("spec.minReadySeconds"));
+    if let Some(seconds) = steady.count()? {
+        pool.set("update.min_ready", &steady, format!("{seconds}s"));
+    }
+    out.add("pool", pool);
+    Ok(())
+}
+
+pub(crate) fn template(template: &Object, _: &Scope<'_>, out: &mut Output) -> Result<()> {
+    if !template.is_used() {
+        let advice = "add the KubeadmControlPlane, MachineDeployment or MachineSet that names it";
+        out.decline(&template.root(), format!("nothing gives its replicas; {advice}"));
+    }
+    Ok(())
+}
+
+pub(super) fn is_pooled(template: &Object, scope: &Scope<'_>) -> bool {
+    let kinds = ["KubeadmControlPlane", "MachineDeployment", "MachineSet"];
+    let mut owners = kinds.into_iter().flat_map(|kind| scope.beside(template, kind));
+    owners.any(|owner| reference(owner).get("name").look().is_some_and(|it| template.is_named(&it)))
+}
+
+fn machines(owner: &Object) -> Field<'_> {
+    owner.get("spec.template").or(owner.get("spec.machineTemplate"))
+}
+
+/// Where it is depends on the kind, and on the version of Cluster API.
+fn reference(owner: &Object) -> Field<'_> {
+    let machines = machines(owner);
+    let newer = machines.get("spec.infrastructureRef").or(machines.get("infrastructureRef"));
+    newer.or(owner.get("spec.infrastructureTemplate"))
+}
+
+/// None where the machines are not microVMs.
+fn pool(owner: &Object, scope: &Scope<'_>, out: &mut Output) -> Result<Option<Draft>> {
+    let reference = reference(owner).needed()?;
+    let (kind, name) = (reference.get("kind").needed()?, reference.get("name").needed()?);
+    if kind.text()? != TEMPLATE {
+        out.decline(&owner.root(), format!("its machines are not from a {TEMPLATE}"));
+        return Ok(None);
+    }
+    let wanted = name.text()?;
+    let template = scope.find(owner, TEMPLATE, &wanted).ok_or_else(|| {
+        name.fault(format!(
+            "no {TEMPLATE} beside it is named {wanted:?}; add it, as with another -f"
+        ))
+    })?;
+    reference.get("apiVersion").or(reference.get("apiGroup")).take();
+
+    let mut pool = Draft::named(&owner.root(), owner.get("metadata.name"))?;
+    let replicas = owner.get("spec.replicas");
+    if replicas.value == "" {
+        return Err(replicas.fault("is empty; give a number"));
+    }
+    pool.set("replicas", &replicas, replicas.count()?.unwrap_or(1));
+    let from = template.get("spec.template");
+    let mut vm = Draft::table(&from);
+    spec::metadata(&mut vm, &from.get("metadata"))?;
+    spec::metadata(&mut vm, &machines(owner).get("metadata"))?;
+    spec::machine(&mut vm, &from.get("spec"), out)?;
+    spec::login(&mut vm, &machine::users(owner, &from.get("spec"), scope), out)?;
+    pool.put("template", vm);
+    Ok(Some(pool))
+}
+
+fn update(pool: &mut Draft, owner: &Object, strategy: Field<'_>) -> Result<()> {
+    let strategy = strategy.or(owner.get("spec.rollout.strategy"));
+    // A MachineSet never replaces a machine that runs.
+    if owner.is("MachineSet") || strategy.get("type").take_if("OnDelete") {
+        pool.set("update.strategy", &strategy, "on-finish");
+        return Ok(());
+    }
+    strategy.get("type").take_if("RollingUpdate");
+    let replicas = owner.get("spec.replicas").count()?.unwrap_or(1);
+    rollout::bounds(pool, &strategy.get("rollingUpdate"), replicas, Part::WHOLE)
+}

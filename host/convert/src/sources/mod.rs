@@ -1,0 +1,97 @@
+//! The kinds that convert, and what converts each.
+
+mod gardener;
+mod kubegems;
+mod liqo;
+mod liquid_metal;
+mod rollout;
+
+use serde_json::Value;
+
+use crate::object::Object;
+use crate::output::Output;
+use crate::place::{Fault, Result};
+use gardener::{images, worker};
+use liquid_metal::{hosts, machine, pool};
+
+/// How a kind is told, from the name of its file and its keys.
+type Recognise = fn(&str, &Value) -> bool;
+/// Takes what it can of an object. What it leaves is listed for it.
+type Convert = fn(&Object, &Scope<'_>, &mut Output) -> Result<()>;
+
+/// The name for users, which is empty for a kind that converts only as part of another.
+/// They run in this order, so those come last: by then it is known whether they were used.
+const SOURCES: &[(&str, Recognise, Convert)] = &[
+    ("Microvm", |_, it| it["kind"] == "Microvm", machine::microvm),
+    ("MicrovmMachine", |_, it| it["kind"] == "MicrovmMachine", machine::machine),
+    ("KubeadmControlPlane", |_, it| it["kind"] == "KubeadmControlPlane", pool::control_plane),
+    ("MachineDeployment", |_, it| it["kind"] == "MachineDeployment", pool::workers),
+    ("MachineSet", |_, it| it["kind"] == "MachineSet", pool::workers),
+    ("MicrovmCluster", |_, it| it["kind"] == "MicrovmCluster", hosts::cluster),
+    ("Worker", |_, it| is_gardeners(it, "Worker"), worker::worker),
+    ("WorkerStatus", |_, it| is_gardeners(it, "WorkerStatus"), images::status),
+    ("EdgeTask", |_, it| it["kind"] == "EdgeTask", kubegems::task),
+    ("ResourceOffer", |_, it| it["kind"] == "ResourceOffer", liqo::offer),
+    ("", |_, it| it["kind"] == "MicrovmMachineTemplate", pool::template),
+    ("", |_, it| is_gardeners(it, "WorkerConfig"), worker::config),
+    ("", |_, it| it["kind"] == "Secret", secret),
+];
+
+/// The objects that can refer to each other: those of all the files, or of one task.
+pub(crate) struct Scope<'a> {
+    pub(crate) objects: &'a [Object],
+    pub(crate) is_task: bool,
+}
+
+impl<'a> Scope<'a> {
+    /// Those of a kind that `from` can refer to.
+    fn beside(&self, from: &Object, kind: &str) -> Vec<&'a Object> {
+        self.objects.iter().filter(|one| one.is(kind) && one.is_beside(from)).collect()
+    }
+
+    fn find(&self, from: &Object, kind: &str, name: &str) -> Option<&'a Object> {
+        self.beside(from, kind).into_iter().find(|one| one.is_named(name))
+    }
+}
+
+pub(crate) fn knows(file: &str, value: &Value) -> bool {
+    SOURCES.iter().any(|(_, recognise, _)| recognise(file, value))
+}
+
+pub(crate) fn kinds() -> String {
+    Vec::from_iter(names()).join(", ")
+}
+
+fn names() -> impl Iterator<Item = &'static str> {
+    SOURCES.iter().map(|(name, ..)| *name).filter(|name| !name.is_empty())
+}
+
+pub(crate) fn convert_all(scope: &Scope<'_>, out: &mut Output) {
+    for (_, recognise, convert) in SOURCES {
+        for object in scope.objects.iter().filter(|it| recognise(it.place.file.name(), &it.value)) {
+            if let Err(fault) = convert(object, scope, out) {
+                out.faults.push(fault);
+            }
+        }
+    }
+    out.faults.extend(scope.objects.iter().filter_map(misspelt));
+    out.notes.extend(scope.objects.iter().filter_map(Object::leftovers));
+}
+
+/// A kind that is only written wrongly would else be passed over as one with no meaning.
+fn misspelt(object: &Object) -> Option<Fault> {
+    let kind = object.value["kind"].as_str()?;
+    let word = kind.trim_matches(|c: char| !c.is_alphanumeric());
+    let meant = names().find(|name| *name != kind && name.eq_ignore_ascii_case(word))?;
+    Some(object.get("kind").fault(format!("unknown kind; did you mean `{meant}`?")))
+}
+
+/// Other projects have kinds of these names too.
+fn is_gardeners(value: &Value, kind: &str) -> bool {
+    value["kind"] == kind && value["apiVersion"].as_str().is_none_or(|it| it.contains("gardener"))
+}
+
+fn secret(secret: &Object, _: &Scope<'_>, out: &mut Output) -> Result<()> {
+    out.decline(&secret.root(), "a Secret's values are never printed or applied");
+    Ok(())
+}

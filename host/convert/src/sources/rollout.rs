@@ -1,0 +1,58 @@
+//! A pool's `update`, from Kubernetes' `maxSurge` and `maxUnavailable`.
+
+use shoal_model::Count;
+
+use crate::draft::Draft;
+use crate::field::Field;
+use crate::place::Result;
+
+/// One of the pools that a source's pool is split into.
+#[derive(Clone, Copy)]
+pub(super) struct Part {
+    pub(super) index: u64,
+    pub(super) of: u64,
+}
+
+impl Part {
+    pub(super) const WHOLE: Self = Self { index: 0, of: 1 };
+
+    /// The first parts get the remainder.
+    pub(super) fn share(self, total: u64) -> u64 {
+        total / self.of + u64::from(self.index < total % self.of)
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Bound {
+    Members(u64),
+    Percent(u64),
+}
+
+fn parse(text: &str) -> Result<Bound, String> {
+    let bound = match text.strip_suffix('%') {
+        Some(percent) => percent.parse().map(|percent: u16| Bound::Percent(percent.into())).ok(),
+        None => text.parse().map(|Count(count)| Bound::Members(count)).ok(),
+    };
+    bound.ok_or_else(|| format!("{text:?} is not a bound; write it like 2 or 25%"))
+}
+
+/// `from` has the two keys. As in Kubernetes, a percentage rounds up for the surge, and else down.
+pub(super) fn bounds(pool: &mut Draft, from: &Field<'_>, replicas: u64, part: Part) -> Result<()> {
+    let fields = [from.get("maxSurge"), from.get("maxUnavailable")];
+    let given = fields[0].number(parse)?.unwrap_or(Bound::Members(1));
+    let members = |bound, rounding| match bound {
+        Bound::Members(count) => part.share(count),
+        Bound::Percent(percent) => (replicas * percent + rounding) / 100,
+    };
+    let mut surge = members(given, 99);
+    let mut unavailable = members(fields[1].number(parse)?.unwrap_or(Bound::Members(0)), 0);
+    // With both at 0, no member could ever be replaced.
+    match (surge + unavailable, given) {
+        (0, Bound::Members(0) | Bound::Percent(0)) => unavailable = 1,
+        (0, _) => surge = 1,
+        _ => {}
+    }
+    pool.set("update.max_surge", &fields[0], surge);
+    pool.set("update.max_unavailable", &fields[1], unavailable);
+    Ok(())
+}
