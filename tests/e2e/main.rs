@@ -6,6 +6,7 @@ mod accounts;
 mod api;
 mod chaos;
 mod commands;
+mod converting;
 mod deploying;
 mod directories;
 mod faults;

@@ -150,12 +150,21 @@ pub(crate) enum Command {
     Dev(Dev),
     /// Create or update the VMs, pools, tasks, images and offers in a manifest
     Apply {
-        /// A TOML, YAML or JSON file, or - for standard input
+        /// A TOML, YAML or JSON file, one that `convert` takes, or - for standard input
         #[arg(short, long = "file", required = true, value_name = "FILE")]
         files: Vec<PathBuf>,
         /// Say what would happen, and change nothing
         #[arg(long)]
         dry_run: bool,
+    },
+    /// Print the shoal manifest for another system's, and list what it leaves out
+    Convert {
+        /// A file of Liquid Metal, Gardener, KubeGems or Liqo, or - for standard input
+        #[arg(short, long = "file", required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
+        /// Print only the lines for agent.toml that add the hosts which the files name
+        #[arg(long)]
+        remotes: bool,
     },
     /// Create one VM
     Run(Box<Run>),

@@ -6,18 +6,42 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail};
 use http::Method;
 use serde_json::Value;
+use shoal_convert::{Conversion, Foreign};
 use shoal_model::api::OUTCOME_HEADER;
 use shoal_model::document::{FileError, Invalid, MAX_DOCUMENT_BYTES};
 use shoal_model::manifest::{Entry, Manifest};
 use shoal_model::object::ASSUMED_IMAGES_KEY;
 
 use super::change::Results;
+use super::convert;
 use crate::args::Global;
 use crate::fleet::{Answer, Fleet, Refusal};
 use crate::output::{Progress, note};
 
+/// Where entries come from, and so where their faults are placed.
+enum Source {
+    Own(Manifest),
+    Converted(Box<Conversion>),
+}
+
+impl Source {
+    fn entries(&self) -> &[Entry] {
+        match self {
+            Self::Own(manifest) => manifest.entries(),
+            Self::Converted(conversion) => conversion.entries(),
+        }
+    }
+
+    fn blame(&self, entry: &Entry, invalid: Invalid) -> FileError {
+        match self {
+            Self::Own(manifest) => manifest.blame(entry, invalid),
+            Self::Converted(conversion) => conversion.blame(entry, invalid),
+        }
+    }
+}
+
 pub(super) async fn apply(global: &Global, files: &[PathBuf], dry_run: bool) -> Result<()> {
-    let manifests = files.iter().map(|path| read_manifest(path)).collect::<Result<Vec<_>>>()?;
+    let manifests = read_all(files)?;
     let mut entries: Vec<_> = manifests
         .iter()
         .flat_map(|file| file.entries().iter().map(move |entry| (file, entry)))
@@ -86,14 +110,37 @@ fn assuming(images: &[&Entry], entry: &Entry) -> Value {
     value
 }
 
-fn read_manifest(path: &Path) -> Result<Manifest> {
-    let (name, bytes) = super::read_input(path, MAX_DOCUMENT_BYTES)?;
+/// Other systems' files are converted together, since they may refer to each other.
+fn read_all(paths: &[PathBuf]) -> Result<Vec<Source>> {
+    let (mut sources, mut foreign) = (Vec::new(), Vec::new());
+    for path in paths {
+        let (name, bytes) = super::read_input(path, MAX_DOCUMENT_BYTES)?;
+        match read_manifest(path, &name, &bytes) {
+            Ok(manifest) => sources.push(Source::Own(manifest)),
+            Err(faults) => foreign.push(Foreign::parse(&name, &bytes).map_err(|_| faults)?),
+        }
+    }
+    if !foreign.is_empty() {
+        let conversion = convert::with_notes(&foreign)?;
+        match convert::remotes_advice(&conversion) {
+            Some(advice) if sources.is_empty() && conversion.entries().is_empty() => {
+                bail!("there is nothing to apply: {advice}")
+            }
+            Some(advice) => note(format!("note: {advice}")),
+            None => {}
+        }
+        sources.push(Source::Converted(Box::new(conversion)));
+    }
+    Ok(sources)
+}
+
+fn read_manifest(path: &Path, name: &str, bytes: &[u8]) -> Result<Manifest> {
     let beside = |file: &str| {
         let script = path.parent().unwrap_or(Path::new("")).join(file);
         let read = super::read_input(&Path::new(".").join(script), MAX_DOCUMENT_BYTES);
         read.map(|(_, bytes)| bytes).map_err(|error| format!("{error:#}"))
     };
-    Manifest::parse_with(&name, &bytes, beside).map_err(|faults| {
+    Manifest::parse_with(name, bytes, beside).map_err(|faults| {
         anyhow!(faults.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))
     })
 }
@@ -101,7 +148,7 @@ fn read_manifest(path: &Path) -> Result<Manifest> {
 /// A fault that the cluster finds in the entry is given its place in the file.
 async fn put(
     fleet: &Fleet,
-    file: &Manifest,
+    file: &Source,
     entry: &Entry,
     body: &Value,
     query: &str,

@@ -8,6 +8,7 @@ mod change;
 mod cluster;
 mod component;
 mod context;
+mod convert;
 mod dev;
 mod doctor;
 mod drain;
@@ -52,6 +53,7 @@ pub(crate) async fn run(Cli { command, global }: Cli) -> Result<()> {
         }
         Command::Dev(options) => dev::run(options).await,
         Command::Apply { files, dry_run } => apply::apply(&global, &files, dry_run).await,
+        Command::Convert { files, remotes } => convert::convert(&global, &files, remotes),
         Command::Run(options) => change::run(&global, *options).await,
         Command::Delete { kind, names, force } => {
             change::delete(&global, kind, &names, force).await

@@ -1,5 +1,6 @@
 //! The flintlock provider, against the stand-in in `tests/stand-ins/flintlock`.
 
+mod converted;
 mod faults;
 mod specs;
 mod stand_in;

@@ -7,7 +7,7 @@ use super::stand_in::TOKEN;
 use super::{Flintlockd, PLUGIN, VM_KEYS, followed, host_of, manifest};
 use crate::harness::{assert_has, shoal, text};
 
-fn metadata(spec: &Value, key: &str) -> String {
+pub(super) fn metadata(spec: &Value, key: &str) -> String {
     String::from_utf8(BASE64_STANDARD.decode(text(&spec["metadata"][key])).unwrap()).unwrap()
 }
 
