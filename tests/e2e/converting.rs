@@ -94,3 +94,13 @@ fn apply_changes_nothing_unless_all_of_it_converts() {
     let hosts = read_fixture("cluster").split("---\n").next().unwrap().to_owned();
     shoal.input(hosts).fails("apply -f -", "there is nothing to apply: hosts (north, ");
 }
+
+#[test]
+fn orchards_vm_is_applied_for_the_cluster_that_there_is() {
+    let cluster = Cluster::of(&["ash"], SIM);
+    let shoal = cluster.at("ash").input(r#"{"name": "web", "image": "base", "runtime": "tart"}"#);
+    assert_has(shoal.ok("convert -f -"), "provider = \"tart\"");
+    assert!(!shoal.ok("convert --no-tart -f -").contains("tart"));
+    shoal.ok("apply -f -");
+    assert_eq!(cluster.at("ash").wait("web", "running")["provider"], "sim");
+}

@@ -28,10 +28,11 @@ pub struct Conversion {
 /// A document may refer to one in any of the files. `variable` gives the value of a `${NAME}`.
 pub fn convert(
     files: &[Foreign],
+    has_tart: bool,
     variable: impl Fn(&str) -> Option<String>,
 ) -> Result<Conversion, Faults> {
     let (objects, mut output) = (read(files, &variable)?, Output::default());
-    sources::convert_all(&Scope { objects: &objects, is_task: false }, &mut output);
+    sources::convert_all(&Scope { objects: &objects, is_task: false, has_tart }, &mut output);
     if !output.faults.is_empty() {
         return Err(output.faults.into_iter().collect());
     }

@@ -1,5 +1,6 @@
 //! Tells another system's file from one of shoal's own.
 
+use std::slice;
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -21,7 +22,7 @@ impl Foreign {
             let masked = decode(bytes).and_then(|text| variables::mask(&text));
             masked.and_then(|text| Document::parse(file, text.as_bytes()).ok()).ok_or(fault)
         })?;
-        if document.values().iter().any(|value| is_foreign(file, value)) {
+        if document.values().iter().any(is_foreign) {
             return Ok(Self(Arc::new(document)));
         }
         let cause = format!(
@@ -31,14 +32,22 @@ impl Foreign {
         );
         Err(document.blame(0, Invalid::whole(cause)))
     }
+
+    /// Whether it converts otherwise for a cluster that has no tart host.
+    pub fn depends_on_tart(&self) -> bool {
+        let values = self.0.values().iter();
+        let mut items =
+            values.flat_map(|it| it.as_array().map_or(slice::from_ref(it), Vec::as_slice));
+        items.any(sources::orchard::is_vm)
+    }
 }
 
-pub(crate) fn is_foreign(file: &str, value: &Value) -> bool {
+pub(crate) fn is_foreign(value: &Value) -> bool {
     match value {
-        Value::Array(items) => items.iter().any(|item| is_foreign(file, item)),
+        Value::Array(items) => items.iter().any(is_foreign),
         _ => {
             let is_kubernetes = value["apiVersion"].is_string() && value["kind"].is_string();
-            is_kubernetes || is_list(value) || sources::knows(file, value)
+            is_kubernetes || is_list(value) || sources::knows(value)
         }
     }
 }

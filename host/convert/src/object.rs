@@ -25,7 +25,7 @@ impl Object {
             return items.try_for_each(|(at, item)| Self::gather(item, place.join(at), into));
         } else if value.is_null() {
             return Ok(());
-        } else if !is_foreign(place.file.name(), &value) {
+        } else if !is_foreign(&value) {
             let advice = "add them, or keep entries of shoal's own in another file";
             return Err(place.fault(format!("it has no `apiVersion` and `kind`; {advice}")));
         }

@@ -11,7 +11,7 @@ use crate::foreign::LAST_APPLIED;
 use crate::place::{Fault, Place};
 
 /// Keys of a text for a guest, whose `${HOME}` is not that of whoever converts.
-const GUEST_TEXTS: [&str; 2] = ["userdata", LAST_APPLIED];
+const GUEST_TEXTS: [&str; 3] = ["userdata", "script_content", LAST_APPLIED];
 /// Keys of lists and tables of such texts.
 const GUEST_TABLES: [&str; 5] =
     ["preKubeadmCommands", "postKubeadmCommands", "files", "data", "stringData"];

@@ -26,7 +26,7 @@ use super::route::Guard::Loan;
 use super::route::{Content, Route, route};
 use super::{App, Failure, Reply};
 use crate::lobby::Holder;
-use crate::{chunk, console, session};
+use crate::{chunk, session};
 
 const CURSOR_HEADER: &str = "shoal-cursor";
 const PORT_PROTOCOL: &str = "shoal-port";

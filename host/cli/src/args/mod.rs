@@ -159,12 +159,15 @@ pub(crate) enum Command {
     },
     /// Print the shoal manifest for another system's, and list what it leaves out
     Convert {
-        /// A file of Liquid Metal, Gardener, KubeGems or Liqo, or - for standard input
+        /// A file of Orchard, Liquid Metal, Gardener, KubeGems or Liqo, or - for standard input
         #[arg(short, long = "file", required = true, value_name = "FILE")]
         files: Vec<PathBuf>,
         /// Print only the lines for agent.toml that add the hosts which the files name
         #[arg(long)]
         remotes: bool,
+        /// Convert Orchard's VMs for a cluster that has no tart host
+        #[arg(long)]
+        no_tart: bool,
     },
     /// Create one VM
     Run(Box<Run>),

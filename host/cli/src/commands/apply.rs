@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use http::Method;
 use serde_json::Value;
 use shoal_convert::{Conversion, Foreign};
-use shoal_model::api::OUTCOME_HEADER;
+use shoal_model::api::{Host, OUTCOME_HEADER, Page};
 use shoal_model::document::{FileError, Invalid, MAX_DOCUMENT_BYTES};
 use shoal_model::manifest::{Entry, Manifest};
 use shoal_model::object::ASSUMED_IMAGES_KEY;
@@ -41,7 +41,7 @@ impl Source {
 }
 
 pub(super) async fn apply(global: &Global, files: &[PathBuf], dry_run: bool) -> Result<()> {
-    let manifests = read_all(files)?;
+    let manifests = read_all(global, files).await?;
     let mut entries: Vec<_> = manifests
         .iter()
         .flat_map(|file| file.entries().iter().map(move |entry| (file, entry)))
@@ -111,7 +111,7 @@ fn assuming(images: &[&Entry], entry: &Entry) -> Value {
 }
 
 /// Other systems' files are converted together, since they may refer to each other.
-fn read_all(paths: &[PathBuf]) -> Result<Vec<Source>> {
+async fn read_all(global: &Global, paths: &[PathBuf]) -> Result<Vec<Source>> {
     let (mut sources, mut foreign) = (Vec::new(), Vec::new());
     for path in paths {
         let (name, bytes) = super::read_input(path, MAX_DOCUMENT_BYTES)?;
@@ -121,7 +121,8 @@ fn read_all(paths: &[PathBuf]) -> Result<Vec<Source>> {
         }
     }
     if !foreign.is_empty() {
-        let conversion = convert::with_notes(&foreign)?;
+        let has_tart = foreign.iter().any(Foreign::depends_on_tart) && has_tart(global).await?;
+        let conversion = convert::with_notes(&foreign, has_tart)?;
         match convert::remotes_advice(&conversion) {
             Some(advice) if sources.is_empty() && conversion.entries().is_empty() => {
                 bail!("there is nothing to apply: {advice}")
@@ -132,6 +133,11 @@ fn read_all(paths: &[PathBuf]) -> Result<Vec<Source>> {
         sources.push(Source::Converted(Box::new(conversion)));
     }
     Ok(sources)
+}
+
+async fn has_tart(global: &Global) -> Result<bool> {
+    let hosts: Page<Host> = serde_json::from_value(Fleet::connect(global)?.list("hosts").await?)?;
+    Ok(hosts.items.iter().any(shoal_orchard::has_tart))
 }
 
 fn read_manifest(path: &Path, name: &str, bytes: &[u8]) -> Result<Manifest> {

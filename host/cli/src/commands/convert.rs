@@ -9,13 +9,18 @@ use shoal_model::document::MAX_DOCUMENT_BYTES;
 use crate::args::{Format, Global};
 use crate::output::{note, print_json, write};
 
-pub(super) fn convert(global: &Global, paths: &[PathBuf], only_remotes: bool) -> Result<()> {
+pub(super) fn convert(
+    global: &Global,
+    paths: &[PathBuf],
+    only_remotes: bool,
+    has_tart: bool,
+) -> Result<()> {
     let mut files = Vec::new();
     for path in paths {
         let (name, bytes) = super::read_input(path, MAX_DOCUMENT_BYTES)?;
         files.push(Foreign::parse(&name, &bytes)?);
     }
-    let conversion = with_notes(&files)?;
+    let conversion = with_notes(&files, has_tart)?;
     match remotes_advice(&conversion) {
         Some(advice) => note(format!("note: {advice}")),
         None if only_remotes => bail!("the files name no hosts; leave out --remotes"),
@@ -30,8 +35,8 @@ pub(super) fn convert(global: &Global, paths: &[PathBuf], only_remotes: bool) ->
 }
 
 /// Converts with this process's variables, and prints the notes.
-pub(super) fn with_notes(files: &[Foreign]) -> Result<Conversion> {
-    let conversion = shoal_convert::convert(files, |name| std::env::var(name).ok())?;
+pub(super) fn with_notes(files: &[Foreign], has_tart: bool) -> Result<Conversion> {
+    let conversion = shoal_convert::convert(files, has_tart, |name| std::env::var(name).ok())?;
     conversion.notes().iter().for_each(|line| note(format!("note: {line}")));
     Ok(conversion)
 }

@@ -53,7 +53,9 @@ pub(crate) async fn run(Cli { command, global }: Cli) -> Result<()> {
         }
         Command::Dev(options) => dev::run(options).await,
         Command::Apply { files, dry_run } => apply::apply(&global, &files, dry_run).await,
-        Command::Convert { files, remotes } => convert::convert(&global, &files, remotes),
+        Command::Convert { files, remotes, no_tart } => {
+            convert::convert(&global, &files, remotes, !no_tart)
+        }
         Command::Run(options) => change::run(&global, *options).await,
         Command::Delete { kind, names, force } => {
             change::delete(&global, kind, &names, force).await

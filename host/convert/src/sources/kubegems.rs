@@ -16,7 +16,7 @@ pub(super) fn task(object: &Object, scope: &Scope<'_>, out: &mut Output) -> Resu
         Object::gather(resource.value.clone(), resource.place, &mut members)?;
     }
     let earlier = out.entries.len();
-    convert_all(&Scope { objects: &members, is_task: true }, out);
+    convert_all(&Scope { objects: &members, is_task: true, has_tart: false }, out);
     // The catalogue is the whole cluster's.
     let (images, made): (Vec<_>, Vec<_>) =
         out.entries.drain(earlier..).partition(|(kind, _)| *kind == "image");

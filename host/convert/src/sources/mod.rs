@@ -4,6 +4,7 @@ mod gardener;
 mod kubegems;
 mod liqo;
 mod liquid_metal;
+pub(crate) mod orchard;
 mod rollout;
 
 use serde_json::Value;
@@ -14,33 +15,35 @@ use crate::place::{Fault, Result};
 use gardener::{images, worker};
 use liquid_metal::{hosts, machine, pool};
 
-/// How a kind is told, from the name of its file and its keys.
-type Recognise = fn(&str, &Value) -> bool;
+type Recognise = fn(&Value) -> bool;
 /// Takes what it can of an object. What it leaves is listed for it.
 type Convert = fn(&Object, &Scope<'_>, &mut Output) -> Result<()>;
 
 /// The name for users, which is empty for a kind that converts only as part of another.
 /// They run in this order, so those come last: by then it is known whether they were used.
 const SOURCES: &[(&str, Recognise, Convert)] = &[
-    ("Microvm", |_, it| it["kind"] == "Microvm", machine::microvm),
-    ("MicrovmMachine", |_, it| it["kind"] == "MicrovmMachine", machine::machine),
-    ("KubeadmControlPlane", |_, it| it["kind"] == "KubeadmControlPlane", pool::control_plane),
-    ("MachineDeployment", |_, it| it["kind"] == "MachineDeployment", pool::workers),
-    ("MachineSet", |_, it| it["kind"] == "MachineSet", pool::workers),
-    ("MicrovmCluster", |_, it| it["kind"] == "MicrovmCluster", hosts::cluster),
-    ("Worker", |_, it| is_gardeners(it, "Worker"), worker::worker),
-    ("WorkerStatus", |_, it| is_gardeners(it, "WorkerStatus"), images::status),
-    ("EdgeTask", |_, it| it["kind"] == "EdgeTask", kubegems::task),
-    ("ResourceOffer", |_, it| it["kind"] == "ResourceOffer", liqo::offer),
-    ("", |_, it| it["kind"] == "MicrovmMachineTemplate", pool::template),
-    ("", |_, it| is_gardeners(it, "WorkerConfig"), worker::config),
-    ("", |_, it| it["kind"] == "Secret", secret),
+    ("Microvm", |it| it["kind"] == "Microvm", machine::microvm),
+    ("MicrovmMachine", |it| it["kind"] == "MicrovmMachine", machine::machine),
+    ("KubeadmControlPlane", |it| it["kind"] == "KubeadmControlPlane", pool::control_plane),
+    ("MachineDeployment", |it| it["kind"] == "MachineDeployment", pool::workers),
+    ("MachineSet", |it| it["kind"] == "MachineSet", pool::workers),
+    ("MicrovmCluster", |it| it["kind"] == "MicrovmCluster", hosts::cluster),
+    ("Worker", |it| is_gardeners(it, "Worker"), worker::worker),
+    ("WorkerStatus", |it| is_gardeners(it, "WorkerStatus"), images::status),
+    ("EdgeTask", |it| it["kind"] == "EdgeTask", kubegems::task),
+    ("ResourceOffer", |it| it["kind"] == "ResourceOffer", liqo::offer),
+    ("Orchard's VM", orchard::is_vm, orchard::vm),
+    ("", |it| it["kind"] == "MicrovmMachineTemplate", pool::template),
+    ("", |it| is_gardeners(it, "WorkerConfig"), worker::config),
+    ("", |it| it["kind"] == "Secret", secret),
 ];
 
 /// The objects that can refer to each other: those of all the files, or of one task.
 pub(crate) struct Scope<'a> {
     pub(crate) objects: &'a [Object],
     pub(crate) is_task: bool,
+    /// Whether Orchard's defaults, which name a Mac, bind.
+    pub(crate) has_tart: bool,
 }
 
 impl<'a> Scope<'a> {
@@ -54,8 +57,8 @@ impl<'a> Scope<'a> {
     }
 }
 
-pub(crate) fn knows(file: &str, value: &Value) -> bool {
-    SOURCES.iter().any(|(_, recognise, _)| recognise(file, value))
+pub(crate) fn knows(value: &Value) -> bool {
+    SOURCES.iter().any(|(_, recognise, _)| recognise(value))
 }
 
 pub(crate) fn kinds() -> String {
@@ -68,7 +71,7 @@ fn names() -> impl Iterator<Item = &'static str> {
 
 pub(crate) fn convert_all(scope: &Scope<'_>, out: &mut Output) {
     for (_, recognise, convert) in SOURCES {
-        for object in scope.objects.iter().filter(|it| recognise(it.place.file.name(), &it.value)) {
+        for object in scope.objects.iter().filter(|it| recognise(&it.value)) {
             if let Err(fault) = convert(object, scope, out) {
                 out.faults.push(fault);
             }

@@ -96,7 +96,10 @@ fn files_as_windows_saves_them_give_the_same() {
     let text = format!("\u{feff}{}", MICROVM.replace('\n', "\r\n"));
     for bytes in [text.encode_utf16().flat_map(u16::to_le_bytes).collect(), text.into_bytes()] {
         let file = Foreign::parse("standard input", &bytes).unwrap();
-        assert_eq!(shoal_convert::convert(&[file], |_| None).unwrap().to_json(), manifest(MICROVM));
+        assert_eq!(
+            shoal_convert::convert(&[file], true, |_| None).unwrap().to_json(),
+            manifest(MICROVM)
+        );
     }
 }
 

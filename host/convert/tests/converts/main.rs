@@ -4,6 +4,7 @@
 mod files;
 mod gardener;
 mod liquid_metal;
+mod orchard;
 mod tasks_and_offers;
 mod variables;
 
@@ -22,7 +23,7 @@ fn attempt(files: &[&str], variables: &[(&str, &str)]) -> Result<Conversion, Str
     let parse = |(text, at): (&&str, u8)| Foreign::parse(&format!("{at}.yaml"), text.as_bytes());
     let files: Result<Vec<_>, _> = files.iter().zip(1..).map(parse).collect();
     let lookup = |name: &str| Some(variables.iter().find(|(own, _)| *own == name)?.1.to_owned());
-    shoal_convert::convert(&files.map_err(|fault| fault.to_string())?, lookup)
+    shoal_convert::convert(&files.map_err(|fault| fault.to_string())?, true, lookup)
         .map_err(|faults| faults.to_string())
 }
 
