@@ -22,7 +22,9 @@ impl Foreign {
             let masked = decode(bytes).and_then(|text| variables::mask(&text));
             masked.and_then(|text| Document::parse(file, text.as_bytes()).ok()).ok_or(fault)
         })?;
-        if document.values().iter().any(is_foreign) {
+        // In any other format, that is more likely an entry of shoal's that lacks its heading.
+        let is_doubtful = |value| sources::orchard::is_vm(value) && !document.is_json();
+        if document.values().iter().any(|value| is_foreign(value) && !is_doubtful(value)) {
             return Ok(Self(Arc::new(document)));
         }
         let cause = format!(

@@ -11,10 +11,10 @@ use crate::foreign::LAST_APPLIED;
 use crate::place::{Fault, Place};
 
 /// Keys of a text for a guest, whose `${HOME}` is not that of whoever converts.
-const GUEST_TEXTS: [&str; 3] = ["userdata", "script_content", LAST_APPLIED];
+const GUEST_TEXTS: [&str; 3] = ["userdata", "password", LAST_APPLIED];
 /// Keys of lists and tables of such texts.
-const GUEST_TABLES: [&str; 5] =
-    ["preKubeadmCommands", "postKubeadmCommands", "files", "data", "stringData"];
+const GUEST_TABLES: [&str; 6] =
+    ["preKubeadmCommands", "postKubeadmCommands", "files", "data", "stringData", "startup_script"];
 /// Stand-ins for a variable's braces, from Unicode's private use area.
 const MASKS: [char; 2] = ['\u{f8f0}', '\u{f8f1}'];
 const MAX_NESTING: usize = 8;

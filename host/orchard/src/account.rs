@@ -1,5 +1,7 @@
 //! Service accounts and their roles, and the token that makes a context.
 
+use std::collections::BTreeSet;
+
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use serde_json::{Value, json};
@@ -41,6 +43,11 @@ impl ServiceAccount {
         }
     }
 
+    /// Whether its roles are just those that this account shows, and so ask for no change.
+    pub fn repeats_roles_of(&self, account: &Account) -> bool {
+        BTreeSet::from_iter(held(account)) == self.roles.iter().map(String::as_str).collect()
+    }
+
     /// Refuses roles that would have to be given much more than they ask for.
     pub fn roles(&self) -> Result<Roles, Invalid> {
         let refuse = |cause: String| Invalid::at(["roles"], cause);
@@ -59,14 +66,17 @@ impl ServiceAccount {
     }
 }
 
+/// By the first that each needs, so that a writer who cannot connect still shows as a writer.
+fn held(account: &Account) -> impl Iterator<Item = &'static str> {
+    ROLES.into_iter().filter(|(_, needs)| account.roles.allow(needs[0])).map(|(word, _)| word)
+}
+
 pub fn show_account(account: &Account) -> Value {
-    // By the first that it needs, so that a writer who cannot connect still shows as a writer.
-    let held = ROLES.iter().filter(|(_, needs)| account.roles.allow(needs[0]));
     pruned(json!({
         "name": account.name,
         "createdAt": account.created_at,
         "token": account.token,
-        "roles": Value::from_iter(held.map(|(word, _)| *word)),
+        "roles": Value::from_iter(held(account)),
     }))
 }
 

@@ -193,9 +193,15 @@ impl Order {
                 }
             }
         }
-        // Orchard adds this one itself, and clients send it back.
-        let is_default = !has_tart && self.platform.takes_slot();
-        resources.retain(|name, count| *count > 0 && !(is_default && name == SLOTS && *count == 1));
+        match (resources.get(SLOTS).filter(|_| self.platform.takes_slot()), has_tart) {
+            // Orchard adds this one itself, and clients send it back.
+            (Some(1), false) => drop(resources.remove(SLOTS)),
+            (Some(0), true) => {
+                let cause = "a macOS guest takes one, since a Mac runs only two; leave it out";
+                return Err(Invalid::at(["resources", SLOTS], cause));
+            }
+            _ => {}
+        }
         if let Some((key, _)) = labels.iter().find(|(_, value)| value.is_empty()) {
             let cause = "is empty, and shoal cannot ask that a host lack a label; give a value";
             return Err(Invalid::at(["labels", key], cause));
@@ -253,7 +259,11 @@ fn startup(script: Value, ignored: &mut Vec<String>) -> Result<Value, Invalid> {
     let mut fields = Fields::of(script)?;
     let (script, env): (String, Labels) = (fields.take("script_content")?, fields.take("env")?);
     ignored.extend(fields.rest().map(|key| format!("startup_script.{key}")));
-    Ok(if script.trim().is_empty() { Value::Null } else { json!({ "script": script, "env": env }) })
+    Ok(if script.trim().is_empty() && env.is_empty() {
+        Value::Null
+    } else {
+        json!({ "script": script, "env": env })
+    })
 }
 
 fn host_dirs(dirs: Vec<Value>, ignored: &mut Vec<String>) -> Result<Vec<Value>, Invalid> {

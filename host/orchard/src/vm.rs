@@ -27,6 +27,8 @@ impl Status {
             Phase::Pending | Phase::Starting => Self::Pending,
             Phase::Running => Self::Running,
             Phase::Stopped if spec.power == Power::Stopped => Self::Running,
+            // Its host has yet to start it again.
+            Phase::Stopped if status.reason == "stopped" => Self::Pending,
             // Orchard too gives a silent worker some minutes.
             Phase::Unknown if !["host-lost", "host-rejoined"].contains(&&*status.reason) => {
                 if has_run {

@@ -122,6 +122,8 @@ fn what_cannot_be_honoured_is_refused_by_orchards_name_for_it() {
         (json!({ "cpu": 4, "resources": cores }), true, "resources.org.cirruslabs.logical-cores"),
         (json!({ "username": "no one" }), true, "username: use up to"),
         (json!({ "restart_policy": "Always" }), true, "restart_policy: is Never or OnFailure"),
+        (json!({ "startup_script": { "env": { "A": "1" } } }), true, "startup_script.script: "),
+        (json!({ "resources": { "org.cirruslabs.tart-vms": 0 } }), true, "resources.org."),
         (json!({ "diskSize": u64::MAX }), true, "diskSize: "),
     ] {
         let refusal = refusal(keys, has_tart);

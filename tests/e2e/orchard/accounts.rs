@@ -88,6 +88,13 @@ fn service_accounts_are_accounts_and_may_choose_their_tokens() {
     }
     birch.of("boss", "another").refused("GET vms", &Value::Null, 401, "does not know");
 
+    let before = cluster.at("ash").json("account create writer --role write --ttl 1h");
+    let mut shown = ash.get("service-accounts/writer");
+    shown["token"] = before["token"].clone();
+    ash.ok("PUT service-accounts/writer", &shown);
+    let after = cluster.at("ash").json("get account writer");
+    assert_eq!([&after["roles"], &after["expires_at"]], [&before["roles"], &before["expires_at"]]);
+
     ash.refused("PUT service-accounts/ci", &account("ci", "", "compute:read"), 412, "token");
     ash.refused("PUT service-accounts/ci", &account("admin", "x", "compute:read"), 412, "differs");
     ash.refused("POST service-accounts", &account("spy", "", "admin:read"), 412, "admin:write");

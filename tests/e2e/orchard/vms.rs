@@ -33,7 +33,8 @@ fn a_stock_vm_runs_in_a_cluster_with_no_mac_and_is_one_of_shoals_own() {
 
     for (power, phase, generation) in [("stopped", "stopped", 1), ("running", "running", 2)] {
         vm["powerState"] = power.into();
-        assert_eq!(ash.ok("PUT vms/web", &vm)["generation"], generation);
+        let changed = ash.ok("PUT vms/web", &vm);
+        assert!(changed["generation"] == generation && changed["status"] != "failed", "{changed}");
         cluster.at("ash").wait("web", phase);
         let now = ash.get("vms/web");
         assert_eq!([&now["status"], &now["powerState"]], ["running", power]);

@@ -32,6 +32,7 @@ fn a_paused_worker_is_a_cordoned_host() {
     assert_eq!(ash.wait("three", "running")["worker"], "birch");
 
     ash.refused("PUT workers/cedar", &birch, 404, "cedar");
+    ash.refused("PUT workers/birch", &json!({}), 404, "send the worker back whole");
     ash.refused("DELETE workers/birch", &Value::Null, 412, "shoal host forget birch");
     ash.ok("DELETE workers/cedar", &Value::Null);
 

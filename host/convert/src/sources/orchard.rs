@@ -55,6 +55,9 @@ pub(super) fn vm(object: &Object, scope: &Scope<'_>, out: &mut Output) -> Result
         let why = "to Orchard a guest that shuts down has failed, so `restart` is `always`";
         out.note(&object.get("restart_policy"), why);
     }
+    if !spec.requires.is_empty() {
+        out.note(&object.get("labels"), "in Orchard's VM they are what the host must have");
+    }
     let mut left = order.ignored.clone();
     left.extend(order.unbound(scope.has_tart).map(|key| format!("{key} (with no tart host)")));
     if !left.is_empty() {

@@ -7,7 +7,8 @@ use super::{assert_fails, assert_has, assert_notes, convert};
 
 const LIST: &str = r#"[
   {"name": "web", "image": "registry.example/macos:15", "cpu": 2, "headless": true,
-   "startup_script": {"script_content": "echo ${HOME}", "env": {"SITE": "${SITE}"}},
+   "startup_script": {"script_content": "echo ${HOME}", "env": {"SITE": "${SITE}", "PATH": "${PATH}:/opt"}},
+   "password": "a${b",
    "status": "running", "worker": "mac-01", "restarted_at": "0001-01-01T00:00:00Z"},
   {"name": "db", "image": "registry.example/linux:24", "runtime": "vetu", "os": "linux",
    "powerState": "stopped", "restart_policy": "OnFailure"}
@@ -16,10 +17,12 @@ const LIST: &str = r#"[
 #[test]
 fn a_list_converts_and_what_orchard_itself_set_is_listed() {
     let conversion = convert(LIST);
+    let env = json!({ "SITE": "quay", "PATH": "${PATH}:/opt" });
     let web = json!({
         "name": "web", "image": "registry.example/macos:15", "cpu": 2, "provider": "tart",
         "options": { "tart": { "os": "darwin", "headless": true } },
-        "startup": { "script": "echo ${HOME}", "env": { "SITE": "quay" }, "then": "keep" },
+        "startup": { "script": "echo ${HOME}", "env": env, "then": "keep" },
+        "login": { "username": "admin", "password": "a${b" },
     });
     let db = json!({
         "name": "db", "image": "registry.example/linux:24", "not_provider": "tart", "arch": "arm64",
@@ -42,7 +45,10 @@ fn with_no_tart_host_the_platform_is_listed_and_does_not_bind() {
 
 #[test]
 fn a_fault_has_its_place_and_shoals_own_entry_is_not_taken_for_orchards() {
-    assert_fails(&LIST.replace("OnFailure", "Often"), "1.yaml:6: ");
+    assert_fails(&LIST.replace("OnFailure", "Often"), "1.yaml:7: ");
     assert_fails(&LIST.replace("OnFailure", "Often"), "restart_policy: is Never or OnFailure");
-    assert_fails("{name: web, image: base, requires: {rack: a}}", "none of the kinds that convert");
+    for own in [r#"{"name": "a", "image": "b", "requires": {}}"#, "name = 'a'\nimage = 'b'"] {
+        let fault = Foreign::parse("own", own.as_bytes()).unwrap_err();
+        assert_has(&fault.to_string(), "none of the kinds that convert");
+    }
 }

@@ -102,6 +102,10 @@ impl Document {
         &self.file
     }
 
+    pub fn is_json(&self) -> bool {
+        self.format == Format::Json
+    }
+
     pub fn values(&self) -> &[Value] {
         &self.values
     }

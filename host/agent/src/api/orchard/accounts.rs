@@ -7,7 +7,7 @@ use serde_json::Value;
 use shoal_model::Digest;
 use shoal_model::account::{Account, AccountRequest};
 use shoal_model::document::Invalid;
-use shoal_node::NodeError;
+use shoal_node::{Access, NodeError};
 use shoal_orchard::{ServiceAccount, show_account};
 
 use super::{Named, read};
@@ -52,10 +52,15 @@ pub(super) async fn update(
 ) -> Reply<Json<Value>> {
     let given = read(body, ServiceAccount::read).await?;
     check_route(&given.name()?, &name)?;
-    let (request, hash) = (request(&given)?, hash_for(&agent, &name, &given.token));
+    let (mut request, hash) = (request(&given)?, hash_for(&agent, &name, &given.token));
     if given.token.is_empty() {
         return Err(Invalid::at(["token"], "is empty; give the present one, or a new one").into());
     }
+    // What is only written back must not gain roles or time.
+    let old = agent.node.get_account(&name).await?;
+    request.roles.take_if(|_| given.repeats_roles_of(&old));
+    request.expires_at =
+        old.expires_at.filter(|_| !matches!(agent.node.access(&hash), Access::Unknown));
     Ok(issued(agent.node.rotate_account(name, request, hash).await?.value, given.token))
 }
 

@@ -15,7 +15,7 @@ use shoal_model::api::Vm;
 use shoal_model::{Name, Phase};
 use shoal_node::NodeError;
 use shoal_orchard::{LogPage, Status};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::vms::live;
 use super::{Named, Query, malformed};
@@ -26,6 +26,8 @@ use crate::run::Agent;
 use crate::session;
 
 const RETRY_GAP: Duration = Duration::from_millis(500);
+/// However little time is left.
+const SHORTEST_ATTEMPT: Duration = Duration::from_secs(8);
 
 /// A script's output, as in Orchard. A VM that has none shows its console.
 pub(super) async fn events(State(agent): App, Named(name): Named, query: Query) -> Reply<Response> {
@@ -77,6 +79,11 @@ impl Wait {
         upgrade
     }
 
+    async fn bound<T>(self, attempt: impl Future<Output = Result<T, String>>) -> Result<T, String> {
+        let deadline = self.0.max(Instant::now() + SHORTEST_ATTEMPT);
+        timeout_at(deadline, attempt).await.map_err(|_| "it has not answered in time")?
+    }
+
     /// Tries until the VM runs and `attempt` succeeds, and once at least.
     pub(super) async fn on<T, F: Future<Output = Result<T, String>>>(
         self,
@@ -92,7 +99,7 @@ impl Wait {
                 (Status::Failed, _) => {
                     return Err(Failure::new(StatusCode::EXPECTATION_FAILED, "failed", state));
                 }
-                (_, Phase::Running) => match attempt(vm).await {
+                (_, Phase::Running) => match self.bound(attempt(vm)).await {
                     Ok(outcome) => return Ok(outcome),
                     Err(cause) => (StatusCode::SERVICE_UNAVAILABLE, format!("{name}: {cause}")),
                 },

@@ -7,9 +7,9 @@ use futures::{SinkExt, StreamExt};
 use shoal_guest::{Frame, Pipe, websocket};
 use tokio::sync::mpsc::Receiver;
 use tokio::time::timeout;
-use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::protocol::CloseFrame;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
+use tokio_tungstenite::tungstenite::{Error, Message};
 
 use crate::api::upgrade::Socket;
 
@@ -29,7 +29,11 @@ pub(super) async fn relay(
     let (mut sink, mut stream) = websocket(socket, true).await.split();
     let Pipe { send, receive, .. } = &mut guest;
     let from_client = async {
-        while let Some(Ok(message)) = stream.next().await {
+        loop {
+            let message = match stream.next().await? {
+                Err(Error::Capacity(cause)) => return Some(format!("{cause}; send less at once")),
+                message => message.ok()?,
+            };
             if message.is_binary() || message.is_text() {
                 match inward(message.into_data()) {
                     // The guest's last words may still be on their way.
@@ -38,7 +42,6 @@ pub(super) async fn relay(
                 }
             }
         }
-        None
     };
     let to_client = async {
         let mut first = first;

@@ -10,7 +10,7 @@ use shoal_model::upkeep::Service;
 use shoal_node::Node;
 use shoal_orchard::{Fields, policy_for, show_settings, show_worker};
 
-use super::{Named, read};
+use super::{Named, malformed, not_found, read};
 use crate::api::{App, Caller, Reply};
 
 pub(super) fn hosts(node: &Node) -> Vec<Host> {
@@ -40,7 +40,11 @@ pub(super) async fn update(
     Named(name): Named,
     body: Body,
 ) -> Reply<Json<Value>> {
-    let is_paused = read(body, |worker| Fields::of(worker)?.take("scheduling_paused")).await?;
+    let mut worker = read(body, Fields::of).await?;
+    let is_paused = worker.take("scheduling_paused").map_err(malformed)?;
+    if worker.take::<String>("name").map_err(malformed)? != *name {
+        return Err(not_found(format!("the body is not {name}; send the worker back whole")));
+    }
     let service = match is_paused {
         false => Service::Open,
         true if agent.node.get_host(&name)?.status.draining => Service::Draining,
