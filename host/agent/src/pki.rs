@@ -52,6 +52,11 @@ pub(crate) fn client_builder() -> Result<ConfigBuilder<ClientConfig, WantsVerifi
     Ok(ClientConfig::builder_with_provider(tls_crypto()).with_safe_default_protocol_versions()?)
 }
 
+/// P-256, since each handshake signs with it, and ring's P-384 is ten times slower.
+pub(crate) fn new_key() -> Result<KeyPair> {
+    Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
+}
+
 pub(crate) fn digest_of_key(key: &KeyPair) -> Digest {
     Digest::of(key.subject_public_key_info())
 }
@@ -100,7 +105,7 @@ fn params(common_name: &str, names: Vec<String>, life: Duration) -> Result<Certi
 
 impl Authority {
     pub(crate) fn generate() -> Result<Self> {
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let mut params =
             params(&format!("shoal CA {}", &digest_of_key(&key).hex()[..8]), Vec::new(), CA_LIFE)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));

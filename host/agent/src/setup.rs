@@ -18,7 +18,7 @@ use crate::dir::{
     ADMIN_TOKEN, CA_CERT, CA_KEY, CONFIG, DATABASE, HALTED, JOINING_KEY, KEY, LOCAL_TOKEN, NAME,
 };
 use crate::invitation::{Acceptance, Application, Ticket};
-use crate::pki::{Authority, digest_of_key, new_secret};
+use crate::pki::{Authority, digest_of_key, new_key, new_secret};
 use crate::{Builtin, Choices, Client, Dir, protocol};
 
 const JOIN_PATIENCE: Duration = Duration::from_secs(15);
@@ -66,7 +66,7 @@ impl<'a> Applicant<'a> {
     /// An earlier member's key is never used again, since what it wrote is not known here.
     pub(crate) fn request(&self, replace: bool) -> Result<JoinRequest> {
         if !self.dir.join(JOINING_KEY).exists() {
-            self.dir.write(JOINING_KEY, &KeyPair::generate()?.serialize_pem())?;
+            self.dir.write(JOINING_KEY, &new_key()?.serialize_pem())?;
         }
         let Settings { identity: Identity { name, .. }, address, hosts, .. } = &self.settings;
         let remotes =

@@ -116,7 +116,10 @@ impl Web {
     reason = "ring lacks post-quantum key exchange, but is far smaller than aws-lc"
 )]
 pub fn tls_crypto() -> Arc<rustls::crypto::CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    use rustls::crypto::ring::{default_provider, kx_group};
+    // ring's P-384 takes milliseconds, which every command and every link would pay.
+    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+    Arc::new(rustls::crypto::CryptoProvider { kx_groups, ..default_provider() })
 }
 
 fn tls_config(tls: &Tls) -> anyhow::Result<ClientConfig> {
