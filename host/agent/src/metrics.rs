@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use http::StatusCode;
 use prometheus::{
-    GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, Opts, Registry, TextEncoder,
+    Counter, GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, Opts, Registry, TextEncoder,
 };
 use shoal_model::api::{Host, HostState};
 use shoal_model::{Event, Resources, Severity};
@@ -94,6 +94,15 @@ impl Scrape {
             ),
         ] {
             self.gauge(name, help, [], [([], value)])?;
+        }
+        let (rankings, took) = census.rankings;
+        for (name, help, value) in [
+            ("rankings_total", "Times that it filtered and scored hosts.", rankings as f64),
+            ("ranking_seconds_total", "How long all of those took.", took.as_secs_f64()),
+        ] {
+            let counter = Counter::new(name, help)?;
+            counter.inc_by(value);
+            self.0.register(Box::new(counter))?;
         }
         let vms = census.vms.map(|(phase, count)| ([phase.to_string()], count as f64));
         self.gauge("vms", "The cluster's VMs.", ["phase"], vms)?;

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::io;
 use std::sync::{Arc, Weak};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use futures::future::BoxFuture;
@@ -29,6 +29,7 @@ use crate::{Builtin, Dir, read_secret, server};
 
 /// Commands and forwarded connections that clients may have open through one agent.
 const SESSIONS: usize = 512;
+const TRIM_GAP: Duration = Duration::from_secs(60);
 
 /// What the binary brings.
 #[derive(Clone, Copy, Debug)]
@@ -166,7 +167,10 @@ pub async fn run(dir: &Dir, release: Release) -> Result<Infallible> {
             None => tracing::info!("{joined_as} is ready at {local_url}, and is outbound only"),
         }
         shoal_os::process::release_start_up_code().ok();
-        std::future::pending().await
+        loop {
+            shoal_os::process::trim_heap();
+            tokio::time::sleep(TRIM_GAP).await;
+        }
     };
     tokio::select! {
         biased;

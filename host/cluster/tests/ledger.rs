@@ -128,3 +128,20 @@ fn a_file_reopens_as_it_was_and_a_newer_one_is_left_alone() {
     assert!(matches!(Database::open(&path), Err(StoreError::TooNew(99))));
     assert_eq!(std::fs::read(&path).unwrap(), bytes);
 }
+
+#[test]
+fn a_file_shrinks_once_its_records_are_marked() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("shoal.db");
+    let counters = || (1..30_000).filter(|counter| !Marks::is_home(uid(*counter)));
+    let size_after = |mut database: Database, records: Vec<Record>| {
+        database.commit(&[Write::of(records)]).unwrap();
+        while database.shrink().unwrap() {}
+        drop(database);
+        path.metadata().unwrap().len()
+    };
+    let intents = counters().map(|counter| intent(counter, &format!("{counter:0>128}"), 1, 1));
+    assert!(size_after(Database::create(&path).unwrap(), intents.collect()) > 15 << 20);
+    let marks = counters().map(|counter| Marks::of(uid(counter)));
+    assert!(size_after(Database::open(&path).unwrap(), marks.collect()) < 5 << 20);
+}

@@ -48,4 +48,4 @@ pub use settings::ClusterSettings;
 pub use status::{Condition, Phase, Rejection, Rule};
 pub use text::{chain, clip, nearest, plural};
 pub use time::{Timestamp, format_duration, parse_duration};
-pub use vm::{Labels, OnHostLost, Power, VmSpec};
+pub use vm::{Labels, OnHostLost, Power, VmSpec, is_default};

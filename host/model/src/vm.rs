@@ -111,7 +111,8 @@ pub enum OnHostLost {
     Replace,
 }
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+/// For serde, to leave out what says nothing.
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
@@ -180,7 +181,7 @@ impl VmSpec {
         check_keys("annotations", self.annotations.keys())?;
         check_labels("labels", &self.labels)?;
         check_labels("requires", &self.requires)?;
-        if self.to_value().to_string().len() > MAX_SPEC_BYTES {
+        if serde_json::to_vec(self).is_ok_and(|text| text.len() > MAX_SPEC_BYTES) {
             let limit = MAX_SPEC_BYTES >> 10;
             return Err(Invalid::whole(format!("a VM's entry may be {limit}KiB at most")));
         }

@@ -1,12 +1,15 @@
 //! The one way in for every write: to disk, then to the index, then to whoever must act on it.
 //!
-//! Writes that arrive during a sync share the next one.
+//! Writes that arrive during a sync share the next one. One that nobody waits for also waits a
+//! moment, to share the sync of one that somebody does.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use shoal_cluster::{Applied, Author, Database, Record, Touched, Write};
 use shoal_model::{Event, Uid};
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::timeout;
 
 use crate::error::{NodeError, Result};
 use crate::halt::BEHIND;
@@ -15,6 +18,7 @@ use crate::start::Stage;
 use crate::{Halt, Node};
 
 const BATCH_WRITES: usize = 256;
+const PATIENCE: Duration = Duration::from_millis(5);
 
 pub(crate) struct Pending {
     write: Write,
@@ -81,6 +85,13 @@ impl Node {
     pub(crate) async fn commit_loop(self: Arc<Self>, mut pending: mpsc::Receiver<Pending>) {
         let mut batch = Vec::new();
         while pending.recv_many(&mut batch, BATCH_WRITES).await > 0 {
+            let company = async {
+                while batch.len() < BATCH_WRITES
+                    && batch.iter().all(|one| one.write.can_wait)
+                    && pending.recv_many(&mut batch, BATCH_WRITES).await > 0
+                {}
+            };
+            timeout(PATIENCE, company).await.ok();
             let (writes, waiters): (Vec<_>, Vec<_>) =
                 batch.drain(..).map(|one| (one.write, one.done)).unzip();
             match self.commit_batch(writes).await {

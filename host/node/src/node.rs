@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use shoal_cluster::{Change, Database, Index, Marks, Record, StoreError};
 use shoal_model::{Event, MemberId, Name, Severity, Subject, Timestamp, Uid};
@@ -147,6 +148,7 @@ impl Node {
         let load = |database: &mut Database| {
             let mut index = Index::default();
             database.each_record(|record| _ = index.apply(&Change::Put(record)))?;
+            index.forget_recent();
             Ok((index, database.fingerprint()))
         };
         let (index, fingerprint) = node.store(load).await?;
@@ -192,8 +194,9 @@ impl Node {
         self.committed.subscribe()
     }
 
+    /// Work is boxed before it is wrapped, here and below, since each wrapper would double its size.
     pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        let stopped = self.stopped.clone();
+        let (stopped, task) = (self.stopped.clone(), task.boxed());
         self.world.tasks.spawn(Box::pin(async move {
             tokio::select! {
                 biased;
@@ -206,23 +209,26 @@ impl Node {
     /// Runs a change to its end even if the caller goes away, so that none is half applied.
     pub(crate) async fn detach<T: Send + 'static>(
         &self,
-        change: impl Future<Output = Result<T>> + Send + 'static,
+        change: BoxFuture<'static, Result<T>>,
     ) -> Result<T> {
         let (done, outcome) = oneshot::channel();
-        self.spawn(acting_as(acting(), async move { _ = done.send(change.await) }));
+        self.spawn(acting_as(acting(), change.map(|value| _ = done.send(value))));
         outcome.await.map_err(|_| NodeError::stopping())?
     }
 
     /// Detaches a user's change, unless too many are under way.
-    pub(crate) async fn take_request<T: Send + 'static>(
+    pub(crate) fn take_request<T: Send + 'static>(
         &self,
         change: impl Future<Output = Result<T>> + Send + 'static,
-    ) -> Result<T> {
+    ) -> impl Future<Output = Result<T>> {
+        let change = change.boxed();
         let busy = |_| {
             NodeError::Busy("the agent has too many changes under way; try again shortly".into())
         };
-        let place = self.changes.clone().try_acquire_owned().map_err(busy)?;
-        self.detach(change.inspect(move |_| drop(place))).await
+        async move {
+            let place = self.changes.clone().try_acquire_owned().map_err(busy)?;
+            self.detach(change.inspect(move |_| drop(place)).boxed()).await
+        }
     }
 
     pub(crate) async fn store<T: Send + 'static>(
@@ -243,6 +249,15 @@ impl Node {
     /// All that this agent has on disk of a uid: its records, or the mark that covers it.
     pub(crate) async fn bundle(&self, uid: Uid) -> Result<Vec<Record>> {
         self.store(move |database| database.bundle(uid)).await
+    }
+
+    /// The same for a VM, from memory if it is new. It is then as far on as the index, not the disk.
+    pub(crate) async fn vm_bundle(&self, uid: Uid) -> Result<Vec<Record>> {
+        let recent = self.state.lock().index.recent_records(uid);
+        match recent {
+            Some(records) => Ok(records),
+            None => self.bundle(uid).await,
+        }
     }
 
     /// Waits until a commit makes `is_done` true, or the time is up, and says which.

@@ -228,8 +228,8 @@ impl Node {
         self.note_try(deliberation, false);
         if let Some(created) = created {
             // Beside the placement, so that it shares a sync with the host's claim.
-            let node = self.clone();
-            self.spawn(async move { node.tell(created).await });
+            let (node, write) = (self.clone(), Write { can_wait: true, ..Write::default() });
+            self.spawn(async move { _ = node.publish(write.with_event(created)).await });
         }
         if let Some(event) = event {
             self.tell(event).await;

@@ -93,3 +93,15 @@ pub fn release_start_up_code() -> io::Result<()> {
 pub fn release_start_up_code() -> io::Result<()> {
     Ok(())
 }
+
+/// Gives freed memory back. glibc by itself returns only what lies at the end of its heap.
+#[cfg(target_env = "gnu")]
+#[expect(unsafe_code, reason = "malloc_trim")]
+pub fn trim_heap() {
+    // SAFETY: it takes the allocator's own locks, and touches only free memory.
+    unsafe { libc::malloc_trim(0) };
+}
+
+/// Other allocators do this by themselves.
+#[cfg(not(target_env = "gnu"))]
+pub fn trim_heap() {}

@@ -3,7 +3,7 @@
 //! Peers rank hosts from what they have heard, which may be stale, so the last word on capacity
 //! is here. Invariant: nothing is held or admitted unless it fits beside all that already is.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use shoal_model::{HostAdvert, Name, Rejection, Resources, Uid};
@@ -27,7 +27,7 @@ pub struct Grant {
 /// One host's account of its capacity.
 #[derive(Debug, Default)]
 pub struct Book {
-    admitted: HashMap<Uid, (Resources, Option<Name>)>,
+    admitted: BTreeMap<Uid, (Resources, Option<Name>)>,
     grouped: BTreeSet<(Name, Uid)>,
     admitted_sum: Resources,
     holds: BTreeMap<Uid, (Grant, Instant)>,

@@ -3,7 +3,7 @@
 use rusqlite::{Connection, OptionalExtension, params};
 use shoal_model::{Event, Timestamp};
 
-use super::{Database, Result, StoreError};
+use super::{Applied, Database, Result, StoreError};
 
 const KEPT_EVENTS: i64 = 10_000;
 
@@ -52,8 +52,12 @@ impl Database {
 
 /// Returns the event as stored, unless it brought nothing new.
 pub(super) fn store(connection: &Connection, event: &Event, own: bool) -> Result<Option<Event>> {
-    let mut query = connection.prepare_cached("SELECT count FROM events WHERE id = ?")?;
-    let known: i64 = query.query_row([&event.id], |row| row.get(0)).optional()?.unwrap_or(0);
+    let mut query =
+        connection.prepare_cached("SELECT count FROM events WHERE name = ? AND id = ?")?;
+    let known: i64 = query
+        .query_row([&*event.subject.name, &event.id], |row| row.get(0))
+        .optional()?
+        .unwrap_or(0);
     let count = if own { known.saturating_add(1) } else { event.count.cast_signed() };
     if count <= known {
         return Ok(None);
@@ -66,7 +70,14 @@ pub(super) fn store(connection: &Connection, event: &Event, own: bool) -> Result
     connection
         .prepare_cached("INSERT OR REPLACE INTO events VALUES (?, ?, ?, ?, ?, ?)")?
         .execute(row)?;
-    let oldest = connection.last_insert_rowid() - KEPT_EVENTS;
-    connection.prepare_cached("DELETE FROM events WHERE rowid <= ?")?.execute([oldest])?;
     Ok(Some(event))
+}
+
+/// Drops the oldest, if these writes have added any.
+pub(super) fn prune(connection: &Connection, outcomes: &[Applied]) -> Result<()> {
+    if outcomes.iter().any(|applied| !applied.events.is_empty()) {
+        let sql = "DELETE FROM events WHERE rowid <= (SELECT max(rowid) FROM events) - ?";
+        connection.prepare_cached(sql)?.execute([KEPT_EVENTS])?;
+    }
+    Ok(())
 }

@@ -13,6 +13,11 @@ use super::{Database, Result, StoreError};
 /// Kept in `user_version`.
 pub(super) const FORMAT: u32 = 1;
 
+/// Free pages that are kept for new records.
+const SPARE_PAGES: u32 = 1024;
+/// At a time, so that commits wait little.
+const SHRINK_PAGES: u32 = 512;
+
 const SCHEMA: &str = "
     CREATE TABLE records (
         uid BLOB NOT NULL, kind TEXT NOT NULL, part TEXT NOT NULL,
@@ -26,10 +31,10 @@ const SCHEMA: &str = "
         PRIMARY KEY (digest, number)
     );
     CREATE TABLE events (
-        id TEXT NOT NULL UNIQUE, last_at INTEGER NOT NULL, count INTEGER NOT NULL,
+        id TEXT NOT NULL, last_at INTEGER NOT NULL, count INTEGER NOT NULL,
         kind TEXT NOT NULL, name TEXT NOT NULL, body TEXT NOT NULL
     );
-    CREATE INDEX events_by_name ON events (name, last_at);
+    CREATE UNIQUE INDEX events_by_name ON events (name, id);
     CREATE TABLE decisions (
         uid BLOB NOT NULL UNIQUE, at INTEGER NOT NULL, ranked INTEGER NOT NULL, body TEXT NOT NULL
     );
@@ -52,6 +57,16 @@ impl Database {
 
     pub fn in_memory() -> Result<Self> {
         Self::create(Path::new(":memory:"))
+    }
+
+    /// Gives some free pages back to the file system, if many have come together. True if it did.
+    pub fn shrink(&mut self) -> Result<bool> {
+        let free: u32 =
+            self.connection.pragma_query_value(None, "freelist_count", |row| row.get(0))?;
+        if free > SPARE_PAGES {
+            self.connection.pragma(None, "incremental_vacuum", SHRINK_PAGES, |_| Ok(()))?;
+        }
+        Ok(free > SPARE_PAGES)
     }
 
     /// Opens a ledger, once every page and record of it has proved sound.

@@ -69,6 +69,8 @@ pub struct Write {
     pub heard_events: Vec<Event>,
     /// What this agent keeps about a VM on one of its hosts; none forgets it.
     pub holding: Option<(Uid, Option<String>)>,
+    /// No user waits for it, so it may wait a moment for another's sync.
+    pub can_wait: bool,
 }
 
 impl Write {
@@ -115,7 +117,8 @@ impl Database {
         let mut fingerprint = self.fingerprint;
         let transaction = self.connection.transaction()?;
         let apply = |write| apply(&transaction, write, &mut fingerprint);
-        let outcomes = writes.iter().map(apply).collect::<Result<_>>()?;
+        let outcomes: Vec<_> = writes.iter().map(apply).collect::<Result<_>>()?;
+        events::prune(&transaction, &outcomes)?;
         transaction.commit()?;
         self.fingerprint = fingerprint;
         Ok(outcomes)

@@ -8,6 +8,7 @@ mod fleet;
 mod names;
 mod offers;
 mod plugins;
+mod recent;
 mod shelf;
 mod tokens;
 
@@ -26,6 +27,7 @@ pub use entry::{ClaimHead, Replica, Standing, VmEntry};
 pub use fleet::{Fleet, Fronted};
 use offers::Offers;
 pub use plugins::Plugins;
+use recent::Recent;
 pub use shelf::{Shelf, Shelved};
 use tokens::Tokens;
 
@@ -62,7 +64,8 @@ pub enum Touched {
 #[derive(Debug, Default)]
 pub struct Index {
     pub fleet: Fleet,
-    vms: BTreeMap<Uid, VmEntry>,
+    /// Boxed, since uids come in order and so leave the tree's nodes half empty.
+    vms: BTreeMap<Uid, Box<VmEntry>>,
     names: BTreeSet<(Name, Uid)>,
     loads: HashMap<Name, Load>,
     /// This agent's own choices that are not yet on disk as assignments.
@@ -78,6 +81,7 @@ pub struct Index {
     members: BTreeSet<(Uid, Uid)>,
     pub settings: ClusterSettings,
     shared_wants: VecDeque<Arc<[Want]>>,
+    recent: Recent,
 }
 
 impl Index {
@@ -156,7 +160,9 @@ impl Index {
 
     fn put_vm(&mut self, record: &Record) -> Touched {
         let uid = record.uid;
-        let mut entry = self.vms.remove(&uid).unwrap_or_default();
+        let known = self.vms.remove(&uid);
+        self.recent.put(record, known.is_none());
+        let mut entry = known.unwrap_or_default();
         let before = self.count(&entry, Load::remove);
         entry.absorb(record);
         if let Some(waiting) = &mut entry.waiting {
@@ -182,6 +188,7 @@ impl Index {
 
     fn purge_vm(&mut self, uid: Uid) -> Touched {
         let entry = self.vms.remove(&uid).unwrap_or_default();
+        self.recent.remove(uid);
         let hosts = self.count(&entry, Load::remove);
         self.offers.forget_vm(uid, &entry);
         let owner = entry.owner().map(|owner| owner.uid);
@@ -238,7 +245,16 @@ impl Index {
     }
 
     pub fn vm(&self, uid: Uid) -> Option<&VmEntry> {
-        self.vms.get(&uid)
+        self.vms.get(&uid).map(Box::as_ref)
+    }
+
+    /// A new VM's records, of the kinds that this release knows.
+    pub fn recent_records(&self, uid: Uid) -> Option<Vec<Record>> {
+        self.recent.get(uid)
+    }
+
+    pub fn forget_recent(&mut self) {
+        self.recent = Recent::default();
     }
 
     pub fn vm_uids(&self) -> impl Iterator<Item = Uid> {
@@ -252,7 +268,7 @@ impl Index {
     /// The VMs of a pool or a task, whether or not they are being deleted.
     pub fn members(&self, owner: Uid) -> impl Iterator<Item = (Uid, &VmEntry)> {
         let members = self.members.range((owner, Uid::MIN)..=(owner, Uid::MAX));
-        members.filter_map(|(_, uid)| Some((*uid, self.vms.get(uid)?)))
+        members.filter_map(|(_, uid)| Some((*uid, self.vm(*uid)?)))
     }
 
     /// Every pool and task, with those that only their members tell of.

@@ -11,7 +11,7 @@ impl Index {
     /// the one that had it as its alias in a conflict.
     pub fn vm_named(&self, name: &Name) -> Option<(Uid, &VmEntry)> {
         let bearers = self.names.range((name.clone(), Uid::MIN)..=(name.clone(), Uid::MAX));
-        let entries = bearers.filter_map(|(_, uid)| Some((*uid, self.vms.get(uid)?)));
+        let entries = bearers.filter_map(|(_, uid)| Some((*uid, self.vm(*uid)?)));
         let first = entries.min_by_key(|(uid, entry)| {
             let created_at = entry.head.as_ref().map_or(0, |head| head.created_at.0);
             let age = if entry.is_live() { created_at } else { -created_at };
@@ -28,7 +28,7 @@ impl Index {
             .range((stem.clone(), Uid::MIN)..)
             .take_while(|(other, _)| *other == stem || (is_cut && other.starts_with(&*stem)))
             .find(|(other, uid)| other.alias(*uid) == *name)?;
-        Some((*uid, self.vms.get(uid)?))
+        Some((*uid, self.vm(*uid)?))
     }
 
     /// What a live VM is called while an older one has its name.

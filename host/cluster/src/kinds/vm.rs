@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use shoal_model::life::Reach;
 use shoal_model::{
     Digest, Labels, MemberId, Name, Phase, Rejection, Resources, Timestamp, VmSpec, Want,
+    is_default,
 };
 
 use crate::Body;
@@ -137,23 +138,36 @@ pub struct Held {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub group_id: Option<String>,
     /// Follows the intent's. Its provider is given this plus `restart_count`.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub boot: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub restart_count: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub restarted_at: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub reach: Reach,
     /// Of this boot's script.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub exit_code: Option<i32>,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub has_run: bool,
     /// This boot has stopped or failed, and needs no more steps.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub ended: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub yielded: Option<Yielded>,
     pub phase: Phase,
     pub reason: String,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub message: String,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub ip: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub image_fqn: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub details: Labels,
     pub scheduled_at: Timestamp,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub started_at: Option<Timestamp>,
     /// When it last became or ceased to be ready.
     pub ready_changed_at: Timestamp,

@@ -152,7 +152,7 @@ impl Node {
         }
         self.urge(uid);
         self.await_state(ANSWER_PATIENCE, |state| !self.owes_answer(state, uid)).await;
-        let mut bundle = self.bundle(uid).await?;
+        let mut bundle = self.vm_bundle(uid).await?;
         bundle.retain(|record| record.kind != Intent::KIND);
         Ok(bundle)
     }
@@ -164,7 +164,7 @@ impl Node {
 
     /// Admits or refuses the VM's assignment, and commits that before anything is started.
     pub(super) async fn admit(self: &Arc<Self>, uid: Uid) -> Result<Option<Holding>> {
-        let bundle = self.bundle(uid).await?;
+        let bundle = self.vm_bundle(uid).await?;
         let (entry, intent) = (VmEntry::of(&bundle), Record::find(&bundle));
         // The disk may be ahead of the index, by which this was called.
         let (Standing::Unanswered(target), Some(id), Some(Intent { spec, boot, .. })) =

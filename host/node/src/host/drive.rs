@@ -137,6 +137,7 @@ impl Node {
             return Ok(());
         };
         let mut write = self.holding_write(uid, holding, wish.answers);
+        write.can_wait = !is_reinstated;
         let held = &holding.held;
         let is_trouble = matches!(held.phase, Phase::Failed | Phase::Unknown)
             || ["delete-failed", "back-off"].contains(&&*held.reason);

@@ -43,7 +43,7 @@ impl Holding {
     }
 
     pub(super) fn to_text(&self) -> String {
-        serde_json::json!(self).to_string()
+        serde_json::to_string(self).expect("it has only text keys")
     }
 
     pub(super) fn order(&self, uid: Uid) -> Order {

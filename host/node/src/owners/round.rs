@@ -17,8 +17,8 @@ use crate::vms::changed_meanwhile;
 use crate::{Create, Node};
 
 /// So that a change to the pool is heeded soon, however large that is.
-const WRITES_IN_A_ROUND: usize = 128;
-const WRITES_AT_ONCE: usize = 16;
+const WRITES_IN_A_ROUND: usize = 512;
+const WRITES_AT_ONCE: usize = 64;
 /// Nothing tells a tender that another host has come to have room.
 const EVICTION_GAP: Duration = Duration::from_secs(5);
 

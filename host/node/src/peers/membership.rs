@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use shoal_cluster::{Gossip, Pulse};
+use shoal_cluster::{Database, Gossip, Pulse};
 use shoal_model::MemberId;
 use shoal_placement::backoff;
 use tokio::time::{MissedTickBehavior, interval};
@@ -167,6 +167,10 @@ impl Node {
             if tick % TICKS_PER_MINUTE == 0 {
                 // A VM that joins the line can shift a reservation, and nothing else tells of that.
                 self.offer_withheld(&mut self.state.lock());
+                let node = self.clone();
+                self.spawn(
+                    async move { while let Ok(true) = node.store(Database::shrink).await {} },
+                );
             }
             self.review_reservations(&mut self.state.lock());
             self.tend_relays();

@@ -186,6 +186,11 @@ impl Request {
         })
     }
 
+    /// Whether a new VM waits for the answer, and another member could give it.
+    pub(super) fn holds_up_placing(&self) -> bool {
+        matches!(self, Self::Keep { .. } | Self::Hold { .. })
+    }
+
     /// Whether an agent must have caught up before it answers.
     pub(super) fn needs_ready(&self) -> bool {
         matches!(

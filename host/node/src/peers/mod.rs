@@ -39,6 +39,10 @@ use spread::Outbox;
 /// waited for and a frozen one is not, and agents under load still agree on who is in sight.
 const PING_AFTER: Duration = Duration::from_millis(200);
 const PING_PATIENCE: Duration = Duration::from_secs(1);
+/// The same where a placement waits, and the cluster can spare the peer. A few of its usual round
+/// trips are added.
+const BRISK_PING_AFTER: Duration = Duration::from_millis(40);
+const BRISK_PING_PATIENCE: Duration = Duration::from_millis(140);
 
 #[derive(Default)]
 pub(crate) struct Peers {
@@ -59,6 +63,8 @@ struct Peer {
     answered_at: Option<Instant>,
     /// The same, but not by way of a relay.
     link_answered_at: Option<Instant>,
+    /// A running mean of how long it takes to answer a small call.
+    round_trip: Option<Duration>,
     ways: Ways,
     is_stalled: bool,
     probing: bool,
@@ -196,7 +202,7 @@ impl Node {
             let outcome = tokio::select! {
                 biased;
                 outcome = self.exchange(to, &request) => outcome,
-                silence = self.await_silence(to), if !is_routed => Err(silence),
+                silence = self.await_silence(to, request.holds_up_placing()), if !is_routed => Err(silence),
             };
             outcome.inspect_err(|silence| self.doubt(to, &silence.0))
         };
@@ -233,11 +239,20 @@ impl Node {
         if !self.is_routed(&self.state.lock(), to) {
             return self.exchange_on_link(&contact, request).await;
         }
-        self.converse(request, |request| self.send_routed(self.envelope(to, request))).await
+        let send = |request: &Request| self.send_routed(self.envelope(to, request));
+        Box::pin(self.converse(request, send)).await
     }
 
     async fn exchange_on_link(&self, to: &Contact, request: &Request) -> Result<Response, Silence> {
-        self.converse(request, |request| self.send_on_link(to, encode(request))).await
+        let began = instant();
+        let response =
+            self.converse(request, |request| self.send_on_link(to, encode(request))).await?;
+        if request.holds_up_placing() || matches!(request, Request::Ping | Request::Hello) {
+            let (mut state, took) = (self.state.lock(), instant() - began);
+            let mean = &mut state.peers.peer(to.member).round_trip;
+            *mean = Some(mean.map_or(took, |mean| (mean * 3 + took) / 4));
+        }
+        Ok(response)
     }
 
     async fn send_on_link(&self, to: &Contact, request: Vec<u8>) -> Result<Vec<u8>, Silence> {
@@ -257,7 +272,7 @@ impl Node {
     ) -> Result<Response, Silence> {
         let mut response = serde_json::from_slice(&send(request).await?);
         if let Ok(Response::Stranger) = response
-            && let Ok(introduction) = self.introduction().await
+            && let Ok(introduction) = Box::pin(self.introduction()).await
             && let Ok(Response::Done) = serde_json::from_slice(&send(&introduction).await?)
         {
             response = serde_json::from_slice(&send(request).await?);
@@ -268,7 +283,7 @@ impl Node {
             Ok(Response::Departed(record)) => {
                 let forgotten = record.read().is_none_or(|left: Departure| left.forgotten);
                 // On disk, so that it stays stopped when no peer is there to tell it.
-                self.absorb(vec![record], Vec::new()).await.ok();
+                Box::pin(self.absorb(vec![record], Vec::new())).await.ok();
                 Err(Silence(self.halt(Halt::of_departure(forgotten)).to_string()))
             }
             Ok(response) => Ok(response),
@@ -285,11 +300,24 @@ impl Node {
         within(patience, self.exchange(to, request)).await
     }
 
+    /// How long a ping may take before a placement goes on without the peer. None unless most members
+    /// would still be in sight, since a peer that is only slow is else worth waiting for.
+    fn brisk_patience(&self, peer: MemberId) -> Option<Duration> {
+        let state = self.state.lock();
+        let (seen, all) = self.count_listeners(&state);
+        let round_trip = state.peers.known.get(&peer)?.round_trip?;
+        (seen.saturating_sub(1) * 2 > all && self.listens(&state, peer))
+            .then(|| PING_PATIENCE.min(BRISK_PING_PATIENCE + 4 * round_trip))
+    }
+
     /// Returns once the peer has stopped answering altogether on its link to this agent.
-    async fn await_silence(&self, peer: MemberId) -> Silence {
+    async fn await_silence(&self, peer: MemberId, is_brisk: bool) -> Silence {
+        let gap = if is_brisk { BRISK_PING_AFTER } else { PING_AFTER };
         loop {
             let since = instant();
-            sleep(PING_AFTER).await;
+            sleep(gap).await;
+            let patience = is_brisk.then(|| self.brisk_patience(peer)).flatten();
+            let patience = patience.unwrap_or(PING_AFTER + PING_PATIENCE - gap);
             let has_answered = || {
                 let mut state = self.state.lock();
                 let is_routed = self.is_routed(&state, peer);
@@ -298,9 +326,9 @@ impl Node {
             };
             let ping = async { self.exchange_on_link(&self.link_to(peer)?, &Request::Ping).await };
             if !has_answered()
-                && let Err(silence) = within(PING_PATIENCE, ping).await
+                && let Err(silence) = Box::pin(within(patience, ping)).await
                 && !has_answered()
-                && self.world.network.heard_at(peer) < Some(since + PING_AFTER)
+                && self.world.network.heard_at(peer) < Some(since + gap)
             {
                 return silence;
             }

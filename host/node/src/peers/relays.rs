@@ -162,7 +162,7 @@ impl Node {
             tokio::select! {
                 biased;
                 outcome = call => outcome.is_ok(),
-                _ = self.await_silence(member) => false,
+                _ = self.await_silence(member, false) => false,
             }
         };
         // If the time runs out, it is slow and still answers pings.

@@ -205,7 +205,7 @@ impl Node {
                 Ok(outcome) => return outcome,
                 Err(silence) => (silence, false),
             },
-            silence = self.await_silence(way) => (silence, true),
+            silence = self.await_silence(way, false) => (silence, true),
         };
         self.note_silent_relay(way);
         if way != envelope.to {

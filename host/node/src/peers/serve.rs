@@ -32,11 +32,13 @@ impl Node {
         request: &[u8],
     ) -> Option<Vec<u8>> {
         let response = match serde_json::from_slice(request) {
-            Ok(request) if !self.is_listed(from) => self.meet_stranger(from, request).await,
+            Ok(request) if !self.is_listed(from) => {
+                Box::pin(self.meet_stranger(from, request)).await
+            }
             Ok(request) => {
                 self.state.lock().peers.peer(from).ways.note_success(way);
                 let node = self.clone();
-                self.detach(async move { Ok(node.serve(from, request).await) })
+                self.detach(Box::pin(async move { Ok(node.serve(from, request).await) }))
                     .await
                     .unwrap_or(Response::Starting)
             }
@@ -67,12 +69,13 @@ impl Node {
         })
     }
 
+    /// Large and rare answers are boxed, or every call would be as large.
     async fn dispatch(self: &Arc<Self>, from: MemberId, request: Request) -> Result<Response> {
         Ok(match request {
             Request::Ping | Request::Hello | Request::Introduce { .. } => Response::Done,
-            Request::Relay(envelope) => self.relay(from, envelope).await,
+            Request::Relay(envelope) => Box::pin(self.relay(from, envelope)).await,
             Request::Run => Response::Run(self.config.seed),
-            Request::DialBack => Response::DialledBack(self.dial_back(from).await),
+            Request::DialBack => Response::DialledBack(Box::pin(self.dial_back(from)).await),
             Request::Push { records, events } => {
                 self.absorb(records, events).await?;
                 Response::Done
@@ -116,12 +119,12 @@ impl Node {
                 self.store(move |database| database.blob_piece(&digest, piece)).await?.map(Bytes),
             ),
             Request::FetchCode { digest } => {
-                self.code_from(digest, Some(from)).await.map(|_| Response::Done)?
+                Box::pin(self.code_from(digest, Some(from))).await.map(|_| Response::Done)?
             }
             Request::Pull { id, host, provider, image } => {
                 Response::Pulled(self.follow_pull(id, host, provider, image))
             }
-            Request::Lend(wanted) => self.lend_as_steward(&wanted).await?,
+            Request::Lend(wanted) => Box::pin(self.lend_as_steward(&wanted)).await?,
             Request::Tally => Response::Tally(self.shadow_tally()),
             Request::ListDecisions { limit } => {
                 Response::DecisionList(self.list_own_decisions(limit).await?)
@@ -129,12 +132,16 @@ impl Node {
             Request::Decisions { uids, bytes } => {
                 Response::Decisions(self.read_own_decisions(uids, bytes).await?)
             }
-            Request::TryPolicy { choice } => match self.load_policy(&choice, Some(from)).await {
-                Ok(_) => Response::Done,
-                Err(NodeError::Invalid(fault)) => Response::BadPolicy(fault.message),
-                Err(error) => return Err(error),
-            },
-            Request::UsePolicy { record } => Response::Records(self.use_policy(record).await?),
+            Request::TryPolicy { choice } => {
+                match Box::pin(self.load_policy(&choice, Some(from))).await {
+                    Ok(_) => Response::Done,
+                    Err(NodeError::Invalid(fault)) => Response::BadPolicy(fault.message),
+                    Err(error) => return Err(error),
+                }
+            }
+            Request::UsePolicy { record } => {
+                Response::Records(Box::pin(self.use_policy(record)).await?)
+            }
         })
     }
 }

@@ -2,25 +2,32 @@
 //!
 //! Each peer has one push in flight, and what is written meanwhile goes in the next. The latest
 //! writes wait for a peer that is out of sight. Nothing is sent twice: repair finds what was lost.
+//!
+//! Pushes that tell only of VMs' progress are spaced, so that under load many share a peer's sync.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use shoal_cluster::Record;
+use shoal_cluster::kinds::Claim;
+use shoal_cluster::{Body, Record};
 use shoal_model::{Event, MemberId};
+use tokio::sync::Notify;
 
 use super::Request;
 use super::messages::MESSAGE_BYTES;
 use crate::Node;
-use crate::node::State;
+use crate::node::{State, instant, nap};
 
 /// Beyond this the oldest writes are left to repair. Outboxes share what they hold.
 const OUTBOX_BYTES: usize = 4 << 20;
+const PROGRESS_GAP: Duration = Duration::from_millis(20);
 
 struct Parcel {
     records: Vec<Record>,
     events: Vec<Event>,
     bytes: usize,
+    is_progress: bool,
 }
 
 #[derive(Default)]
@@ -28,6 +35,9 @@ pub(super) struct Outbox {
     parcels: VecDeque<Arc<Parcel>>,
     bytes: usize,
     draining: bool,
+    /// When progress may next be sent by itself.
+    progress_at: Option<Instant>,
+    hurry: Arc<Notify>,
 }
 
 impl Outbox {
@@ -36,6 +46,9 @@ impl Outbox {
     }
 
     fn push(&mut self, parcel: Arc<Parcel>) {
+        if !parcel.is_progress {
+            self.hurry.notify_one();
+        }
         self.bytes += parcel.bytes;
         self.parcels.push_back(parcel);
         while self.bytes > OUTBOX_BYTES {
@@ -47,10 +60,17 @@ impl Outbox {
         self.parcels.pop_front().inspect(|parcel| self.bytes -= parcel.bytes)
     }
 
+    /// How long what it holds may wait.
+    fn slack(&self) -> Option<Duration> {
+        let left = self.progress_at?.checked_duration_since(instant());
+        let can_wait = self.bytes < MESSAGE_BYTES && self.parcels.iter().all(|it| it.is_progress);
+        left.filter(|left| can_wait && !left.is_zero() && !self.parcels.is_empty())
+    }
+
     /// The next push. None ends the drain.
     fn next_push(&mut self, in_sight: bool) -> Option<Request> {
         self.draining = in_sight && !self.parcels.is_empty();
-        let (mut records, mut events, mut bytes) = (Vec::new(), Vec::new(), 0);
+        let (mut records, mut events, mut bytes) = (Vec::<Record>::new(), Vec::new(), 0);
         while self.draining
             && bytes < MESSAGE_BYTES
             && let Some(parcel) = self.pop()
@@ -58,6 +78,14 @@ impl Outbox {
             bytes += parcel.bytes;
             records.extend_from_slice(&parcel.records);
             events.extend_from_slice(&parcel.events);
+        }
+        // A claim that is followed by its host's next one says nothing.
+        let mut later = HashSet::new();
+        records.reverse();
+        records.retain(|it| it.kind != Claim::KIND || later.insert((it.uid, it.part.clone())));
+        records.reverse();
+        if self.draining {
+            self.progress_at = Some(instant() + PROGRESS_GAP);
         }
         self.draining.then_some(Request::Push { records, events })
     }
@@ -73,7 +101,8 @@ impl Node {
     ) {
         let texts = events.iter().map(|event| event.message.len() + 400);
         let bytes = records.iter().map(Record::weight).chain(texts).sum();
-        let parcel = Arc::new(Parcel { records, events, bytes });
+        let is_progress = records.iter().all(|record| record.kind == Claim::KIND);
+        let parcel = Arc::new(Parcel { records, events, bytes, is_progress });
         let mut state = self.state.lock();
         for member in self.other_members(&state).into_iter().filter(|member| !have.contains(member))
         {
@@ -95,7 +124,13 @@ impl Node {
             let peer = state.peers.peer(member);
             peer.outbox.next_push(peer.in_sight)
         };
-        while let Some(push) = next_push() {
+        let slack = || self.state.lock().peers.peer(member).outbox.slack();
+        let hurry = self.state.lock().peers.peer(member).outbox.hurry.clone();
+        loop {
+            while let left @ Some(_) = slack() {
+                nap(&hurry, left).await;
+            }
+            let Some(push) = next_push() else { return };
             self.call(member, push).await.ok();
         }
     }

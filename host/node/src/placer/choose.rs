@@ -16,7 +16,7 @@ use tokio::time::timeout;
 use crate::Node;
 use crate::decisions::Deliberation;
 use crate::host::Declined;
-use crate::node::State;
+use crate::node::{State, instant};
 use crate::peers::{Request, Response};
 
 /// A seed stays exact in any reader of JSON.
@@ -121,6 +121,7 @@ impl Search<'_> {
             true => None,
             false => timeout(RANKING_PATIENCE, self.node.ranking.lock()).await.ok(),
         };
+        let began = instant();
         let (candidates, policy, seed) = {
             let mut state = self.node.state.lock();
             (self.filter(&mut state), state.policy.clone(), state.rng.u64(..SEEDS))
@@ -131,6 +132,7 @@ impl Search<'_> {
             Ok(loaded) => loaded.policy.rank(question.clone()).await,
             Err(cause) => Err(cause.clone()).into(),
         };
+        self.node.state.lock().placer.count_ranking(instant() - began);
         // Nothing is awaited between here and its being counted on the best host.
         drop(turn);
         let policy = policy.ok().map(|loaded| loaded.in_use);
@@ -138,7 +140,7 @@ impl Search<'_> {
             Ok(verdicts) => {
                 match self.ask_in_turn(&question.candidates, verdicts).await.zip(policy.as_ref()) {
                     Some((target, policy)) => Choice::Host { target, policy: policy.name.clone() },
-                    None => self.give_up().await,
+                    None => Box::pin(self.give_up()).await,
                 }
             }
             // No other policy stands in for one that fails: its answer could break the user's rules.

@@ -42,6 +42,8 @@ pub(crate) struct Placer {
     /// VMs that a task is working on. It reviews each again when it ends.
     busy: BTreeSet<Uid>,
     patience: BTreeMap<Uid, Patience>,
+    /// How often hosts were filtered and scored, and how long all that took.
+    pub(crate) rankings: (u64, Duration),
 }
 
 /// How a VM's tries are spaced.
@@ -61,6 +63,10 @@ impl Placer {
     /// Whether the rest of the cluster cannot have heard of a VM, and so cannot take it over.
     pub(crate) fn is_new_work(&self, uid: Uid) -> bool {
         self.patience.get(&uid).is_some_and(|patience| patience.is_new_work)
+    }
+
+    fn count_ranking(&mut self, took: Duration) {
+        self.rankings = (self.rankings.0 + 1, self.rankings.1 + took);
     }
 
     pub(crate) fn note_majority(&mut self) {
@@ -174,7 +180,7 @@ impl Node {
         let is_settled = |state: &State| self.duty(state, uid) != Some(Duty::Ask(agent));
         for failures in 0.. {
             if self.sees(&self.state.lock(), agent)
-                && let Ok(records) = self.bundle(uid).await
+                && let Ok(records) = self.vm_bundle(uid).await
                 && let Ok(Response::Records(answer)) =
                     self.call(agent, Request::Admit { uid, records }).await
                 && !is_settled(&self.state.lock())

@@ -17,6 +17,8 @@ pub struct Census {
     pub pools: Vec<(Name, u64, usize)>,
     pub has_policy: bool,
     pub can_write: bool,
+    /// How often this agent has filtered and scored hosts, and how long all that took.
+    pub rankings: (u64, Duration),
 }
 
 impl Node {
@@ -46,7 +48,7 @@ impl Node {
         };
         let pools = index.pools.uids().filter_map(pool).collect();
         let (has_policy, can_write) = (state.policy.is_ok(), state.disk_fault.is_none());
-        Census { vms, longest_wait, pools, has_policy, can_write }
+        Census { vms, longest_wait, pools, has_policy, can_write, rankings: state.placer.rankings }
     }
 
     /// As [`view`](Self::view) has it, without reading the VM's records.

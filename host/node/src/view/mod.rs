@@ -22,7 +22,7 @@ const PAGE_BYTES: usize = 8 << 20;
 
 impl Node {
     pub(crate) async fn view_of(&self, uid: Uid) -> Result<Option<Vm>> {
-        Ok(self.view(&self.bundle(uid).await?))
+        Ok(self.view(&self.vm_bundle(uid).await?))
     }
 
     /// In order of name. Only the page's own records are read.

@@ -1,10 +1,12 @@
 //! Full disks, full queues and nonsense from peers.
 
+use std::time::Duration;
+
 use futures::future::join_all;
 use serde_json::json;
 use shoal_cluster::StoreError;
 use shoal_node::NodeError;
-use shoal_sim::{minutes, seconds, story, vm};
+use shoal_sim::{Sim, minutes, seconds, story, vm};
 
 use crate::{TRIO, create, create_on, plain, replaceable};
 
@@ -83,5 +85,35 @@ fn nonsense_from_a_peer_changes_nothing() {
         assert!(unknown.starts_with(br#"{"failed""#));
         sim.run_until_quiet().await;
         assert_eq!(sim.agent("ash").ledger(), before);
+    });
+}
+
+/// How long creates take while `birch` is frozen, and on how many disks the last one is.
+async fn creates_beside_a_frozen_peer(sim: &Sim) -> (Duration, usize) {
+    for number in 0..8 {
+        sim.create("ash", vm(&format!("early{number}"), plain())).await.unwrap();
+    }
+    sim.advance(seconds(2)).await;
+    sim.agent("birch").freeze();
+    let began = tokio::time::Instant::now();
+    let copies = sim.create("ash", vm("late", plain())).await.unwrap().copies;
+    (began.elapsed(), copies)
+}
+
+#[test]
+fn a_create_soon_goes_on_without_a_frozen_peer_that_the_cluster_can_spare() {
+    story(async |sim| {
+        sim.hosts(&TRIO, 8).await;
+        let (took, copies) = creates_beside_a_frozen_peer(&sim).await;
+        assert!(took.as_millis() < 300 && copies == 2, "{took:?}, {copies}");
+    });
+}
+
+#[test]
+fn a_create_waits_longer_for_its_only_second_disk() {
+    story(async |sim| {
+        sim.hosts(&TRIO[..2], 8).await;
+        let (took, copies) = creates_beside_a_frozen_peer(&sim).await;
+        assert!(took.as_millis() >= 1200 && copies == 1, "{took:?}, {copies}");
     });
 }
