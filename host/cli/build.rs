@@ -8,6 +8,9 @@ use std::{env, fs};
 use anyhow::Result;
 use shoal_builder::{Lock, Package, Toolchain};
 
+/// Has the linker keep one copy of functions that are alike. Only some linkers can.
+const FOLD: &str = "-Wl,--icf=all";
+
 fn main() -> Result<()> {
     let root = Path::new(&env::var("CARGO_MANIFEST_DIR")?).join("../..");
     let out = PathBuf::from(env::var("OUT_DIR")?);
@@ -26,6 +29,10 @@ fn main() -> Result<()> {
     println!("cargo::rerun-if-env-changed=SHOAL_PLUGIN_BUILD_DIR");
     println!("cargo::rustc-env=SHOAL_COMMIT={}", commit(&root));
 
+    if can_fold(&out) {
+        println!("cargo::rustc-link-arg-bins={FOLD}");
+    }
+
     let (toolchain, workspace) = (Toolchain::find()?, root.join("plugins"));
     let mut packages = toolchain.packages(&workspace)?;
     packages.retain(|package| is_in(package, "policies") || is_in(package, "providers"));
@@ -36,8 +43,8 @@ fn main() -> Result<()> {
     for (package, code) in
         packages.iter().zip(toolchain.build(&workspace, &build_dir, &names, Lock::Fixed)?)
     {
-        let path = out.join(&package.name).with_extension("wasm");
-        fs::write(&path, code)?;
+        let path = out.join(&package.name).with_extension("deflated");
+        fs::write(&path, miniz_oxide::deflate::compress_to_vec(&code, 6))?;
         let list = |key: &str| {
             package.metadata[key]
                 .as_array()
@@ -45,7 +52,7 @@ fn main() -> Result<()> {
         };
         writeln!(
             table,
-            "Builtin {{ name: {:?}, kind: Kind::{}, code: include_bytes!({path:?}), programs: &{}, sockets: &{}, image_dirs: &{} }},",
+            "Builtin {{ name: {:?}, kind: Kind::{}, deflated: include_bytes!({path:?}), programs: &{}, sockets: &{}, image_dirs: &{} }},",
             package.name,
             if is_in(package, "policies") { "Policy" } else { "Provider" },
             list("programs"),
@@ -54,6 +61,21 @@ fn main() -> Result<()> {
         )?;
     }
     Ok(fs::write(out.join("builtins.rs"), table + "]")?)
+}
+
+fn can_fold(out: &Path) -> bool {
+    let link = || {
+        let source = out.join("empty.rs");
+        fs::write(&source, "fn main() {}")?;
+        let mut rustc = Command::new(env::var("RUSTC")?);
+        rustc.arg(source).arg("--out-dir").arg(out).arg(format!("-Clink-arg={FOLD}"));
+        anyhow::Ok(rustc.output()?.status.success())
+    };
+    // With another linker or other flags, this trial would show nothing.
+    let is_plain = ["RUSTC_LINKER", "CARGO_ENCODED_RUSTFLAGS"]
+        .iter()
+        .all(|name| env::var_os(name).is_none_or(|value| value.is_empty()));
+    is_plain && env::var_os("HOST") == env::var_os("TARGET") && link().unwrap_or(false)
 }
 
 fn is_in(package: &Package, group: &str) -> bool {

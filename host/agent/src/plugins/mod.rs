@@ -17,7 +17,7 @@ pub(crate) use providers::{Code, Hosts, WasmProvider};
 pub struct Builtin {
     pub name: &'static str,
     pub kind: Kind,
-    pub code: &'static [u8],
+    pub deflated: &'static [u8],
     /// What a new `agent.toml` grants it, if the first is installed. `{arch}` is the CPU's.
     pub programs: &'static [&'static str],
     /// The sockets that go with them.
@@ -40,6 +40,10 @@ impl Builtin {
                 names.join(", ")
             )
         })
+    }
+
+    pub fn code(&self) -> Vec<u8> {
+        miniz_oxide::inflate::decompress_to_vec(self.deflated).expect("the build deflated it")
     }
 
     pub fn programs(&self) -> impl Iterator<Item = String> {

@@ -21,7 +21,7 @@ impl Policies for Loader {
     ) -> Result<Arc<dyn Policy>, String> {
         let code = match code {
             Some(code) => code,
-            None => Builtin::find(self.builtins, Kind::Policy, &choice.name)?.code,
+            None => &Builtin::find(self.builtins, Kind::Policy, &choice.name)?.code(),
         };
         let refuse = |error: LoadError| format!("the policy {} {error}", choice.name);
         let plugin = Arc::new(self.runtime.load_policy(choice, code).await.map_err(refuse)?);

@@ -221,7 +221,7 @@ impl Source {
             Self::Stored(digest) => Code::Stored(*digest),
             Self::Builtin => {
                 let builtin = Builtin::find(builtins, Kind::Provider, plugin);
-                Code::AtHand(builtin.map(|builtin| builtin.code.to_vec()), plugin.to_string())
+                Code::AtHand(builtin.map(Builtin::code), plugin.to_string())
             }
             Self::File(path) => {
                 let label = path.display().to_string();

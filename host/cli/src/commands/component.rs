@@ -61,11 +61,11 @@ impl Component {
     pub(super) fn find(argument: &Path) -> Result<Self> {
         let Some(name) = Self::bare_name(argument) else { return Self::read(argument) };
         let builtin = RELEASE.builtins.iter().find(|builtin| builtin.name == &*name);
-        if let Some(Builtin { code, .. }) = builtin {
+        if let Some(code) = builtin.map(Builtin::code) {
             return Ok(Self {
                 label: name.to_string(),
                 name,
-                code: code.to_vec(),
+                code,
                 builtin,
                 project: None,
                 home: None,
