@@ -1,6 +1,6 @@
 //! This agent's latest decision on each VM. They are not part of the ledger.
 
-use rusqlite::{OptionalExtension, params};
+use rusqlite::{Connection, OptionalExtension, params};
 use shoal_model::{Timestamp, Uid};
 
 use super::{Database, Result};
@@ -38,12 +38,7 @@ impl Database {
             self.unpruned_bytes += body.len();
         }
         if self.unpruned_bytes >= PRUNE_AFTER_BYTES {
-            transaction.execute(
-                "DELETE FROM decisions
-                 WHERE rowid NOT IN (SELECT rowid FROM decisions WHERE ranked ORDER BY rowid DESC LIMIT ?)
-                 AND NOT EXISTS (SELECT 1 FROM records WHERE records.uid = decisions.uid)",
-                [RECENT_DECISIONS],
-            )?;
+            drop_stale(&transaction)?;
             transaction.execute(
                 "DELETE FROM decisions WHERE rowid <= (SELECT max(id) FROM (
                      SELECT rowid AS id, sum(octet_length(body)) OVER (ORDER BY rowid DESC) AS bytes
@@ -70,4 +65,15 @@ impl Database {
             .query_map([limit], |row| Ok((Timestamp(row.get(0)?), Uid::from_bytes(row.get(1)?))))?;
         Ok(rows.collect::<rusqlite::Result<_>>()?)
     }
+}
+
+/// Drops the decisions on VMs that have gone, but for the latest.
+pub(super) fn drop_stale(connection: &Connection) -> Result<()> {
+    connection.execute(
+        "DELETE FROM decisions
+         WHERE rowid NOT IN (SELECT rowid FROM decisions WHERE ranked ORDER BY rowid DESC LIMIT ?)
+         AND NOT EXISTS (SELECT 1 FROM records WHERE records.uid = decisions.uid)",
+        [RECENT_DECISIONS],
+    )?;
+    Ok(())
 }

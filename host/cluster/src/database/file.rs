@@ -7,7 +7,7 @@ use std::path::Path;
 use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 use rusqlite::{Connection, OpenFlags};
 
-use super::decisions::PRUNE_AFTER_BYTES;
+use super::decisions::{PRUNE_AFTER_BYTES, RECENT_DECISIONS, drop_stale};
 use super::{Database, Result, StoreError};
 
 /// Kept in `user_version`.
@@ -43,7 +43,7 @@ const SCHEMA: &str = "
 
 impl Database {
     fn over(connection: Connection) -> Self {
-        Self { connection, fingerprint: 0, unpruned_bytes: PRUNE_AFTER_BYTES }
+        Self { connection, fingerprint: 0, unpruned_bytes: PRUNE_AFTER_BYTES, purged: 0 }
     }
 
     /// Makes an empty ledger in a new or empty file. The path may be one of SQLite's URIs.
@@ -61,6 +61,10 @@ impl Database {
 
     /// Gives some free pages back to the file system, if many have come together. True if it did.
     pub fn shrink(&mut self) -> Result<bool> {
+        if self.purged > RECENT_DECISIONS.into() {
+            drop_stale(&self.connection)?;
+            self.purged = 0;
+        }
         let free: u32 =
             self.connection.pragma_query_value(None, "freelist_count", |row| row.get(0))?;
         if free > SPARE_PAGES {

@@ -109,6 +109,8 @@ pub struct Database {
     fingerprint: u128,
     /// Of decisions written since they were last pruned.
     unpruned_bytes: usize,
+    /// How many uids have been purged since the file last shrank.
+    purged: usize,
 }
 
 impl Database {
@@ -121,6 +123,8 @@ impl Database {
         events::prune(&transaction, &outcomes)?;
         transaction.commit()?;
         self.fingerprint = fingerprint;
+        let changes = outcomes.iter().flat_map(|applied| &applied.changes);
+        self.purged += changes.filter(|change| matches!(change, Change::Purged(_))).count();
         Ok(outcomes)
     }
 
