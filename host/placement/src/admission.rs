@@ -47,14 +47,23 @@ impl Book {
         if grant.is_alone && grant.group.as_ref().is_some_and(|group| self.has_group(group, now)) {
             return Err(has_member(&host.name));
         }
-        let mut used = self.admitted_sum.clone();
+        let mut used = self.used();
         used += unknown;
-        for (other, _) in self.holds.values() {
-            used += &other.size;
-        }
         check_room(host, &used, &grant.size)?;
         self.holds.insert(uid, (grant, now + HOLD_TIME));
         Ok(())
+    }
+
+    /// What is admitted or held.
+    pub fn used(&self) -> Resources {
+        let mut used = self.admitted_sum.clone();
+        self.holds.values().for_each(|(grant, _)| used += &grant.size);
+        used
+    }
+
+    /// How many VMs that is.
+    pub fn count(&self) -> u32 {
+        (self.admitted.len() + self.holds.len()).try_into().unwrap_or(u32::MAX)
     }
 
     /// Turns a hold that has not lapsed into an admission.

@@ -57,6 +57,8 @@ pub(crate) enum Request {
         uid: Uid,
         spec: Arc<VmSpec>,
         dry_run: bool,
+        /// If the host has more other VMs than this, hold nothing and say so.
+        most_vms: Option<u32>,
     },
     Release {
         host: Name,
@@ -137,6 +139,11 @@ pub(crate) enum Response {
     },
     Held {
         size: Resources,
+    },
+    /// The host has room, but also more than the placer knew of.
+    Fuller {
+        vms: u32,
+        used: Resources,
     },
     Declined {
         rejection: Rejection,

@@ -88,9 +88,14 @@ impl Node {
             Request::Lookup { kind, name, uids } => {
                 Response::Records(self.read_named(kind, name, uids).await?)
             }
-            Request::Hold { host, uid, spec, dry_run } => {
+            Request::Hold { host, uid, spec, dry_run, most_vms } => {
                 match self.hold(&host, uid, &spec, dry_run).await {
-                    Ok(grant) => Response::Held { size: grant.size },
+                    Ok(grant) => {
+                        match most_vms.and_then(|most| self.drop_hold_past(&host, uid, most)) {
+                            Some((vms, used)) => Response::Fuller { vms, used },
+                            None => Response::Held { size: grant.size },
+                        }
+                    }
                     Err(Declined { rejection, size }) => Response::Declined { rejection, size },
                 }
             }

@@ -1,23 +1,25 @@
 //! Chooses a host: the hard rules, then the policy, then a hold on the best that answers.
+//!
+//! Agents that place at once do not see each other's choices. So a host that is much fuller than it
+//! was ranked as says so, and the policy is asked again.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use shoal_cluster::ClaimHead;
 use shoal_cluster::kinds::{Decision, Target};
-use shoal_cluster::{ClaimHead, Fronted};
 use shoal_model::policy::{Candidate, Question, Verdict};
 use shoal_model::{Name, Rejection, Resources, Rule, Timestamp, Uid, VmSpec, Want};
-use shoal_placement::{
-    Filtered, Prospect, Turn, Unplaced, best_first, check_turn, filter, heed_group,
-};
+use shoal_placement::{Filtered, Prospect, Turn, Unplaced, best_first, filter, heed_group};
 use tokio::time::timeout;
 
+use super::hold::Miss;
 use crate::Node;
 use crate::decisions::Deliberation;
 use crate::host::Declined;
 use crate::node::{State, instant};
-use crate::peers::{Request, Response};
+use crate::peers::Request;
 
 /// A seed stays exact in any reader of JSON.
 const SEEDS: u64 = 1 << 53;
@@ -68,13 +70,16 @@ pub(super) struct Search<'a> {
     pub(super) node: &'a Arc<Node>,
     pub(super) uid: Uid,
     pub(super) vm: &'a Arc<VmSpec>,
-    manner: Manner,
+    pub(super) manner: Manner,
     /// For each host, the room that belongs to VMs ahead in the queue.
-    aside: BTreeMap<Name, Resources>,
+    pub(super) aside: BTreeMap<Name, Resources>,
     pub(super) rejections: Vec<Rejection>,
     /// What it would take on each host where only other VMs are in its way.
     pub(super) wanted: BTreeMap<Name, Resources>,
     passing: bool,
+    /// How many VMs hosts have said that they have, and what those take.
+    corrected: BTreeMap<Name, (u32, Resources)>,
+    pub(super) corrections: u8,
 }
 
 impl Node {
@@ -85,10 +90,24 @@ impl Node {
         vm: &Arc<VmSpec>,
         manner: Manner,
     ) -> (Choice, Deliberation) {
-        let (aside, rejections, wanted) = Default::default();
-        let search =
-            Search { node: self, uid, vm, manner, aside, rejections, wanted, passing: false };
-        search.run().await
+        let (aside, rejections, wanted, passing, corrected, corrections) = Default::default();
+        let mut search = Search {
+            node: self,
+            uid,
+            vm,
+            manner,
+            aside,
+            rejections,
+            wanted,
+            passing,
+            corrected,
+            corrections,
+        };
+        loop {
+            if let Some(outcome) = search.run().await {
+                return outcome;
+            }
+        }
     }
 
     pub(super) fn prospects<'a>(
@@ -115,7 +134,8 @@ impl Node {
 }
 
 impl Search<'_> {
-    async fn run(mut self) -> (Choice, Deliberation) {
+    /// None if a host has corrected what it was ranked by.
+    async fn run(&mut self) -> Option<(Choice, Deliberation)> {
         // In turn, so that each sees where the one before it went. A slow one is not waited for.
         let turn = match self.manner.dry_run {
             true => None,
@@ -138,7 +158,9 @@ impl Search<'_> {
         let policy = policy.ok().map(|loaded| loaded.in_use);
         let choice = match &ranking.verdicts {
             Ok(verdicts) => {
+                let corrections = self.corrections;
                 match self.ask_in_turn(&question.candidates, verdicts).await.zip(policy.as_ref()) {
+                    _ if self.corrections > corrections => return None,
                     Some((target, policy)) => Choice::Host { target, policy: policy.name.clone() },
                     None => Box::pin(self.give_up()).await,
                 }
@@ -153,8 +175,9 @@ impl Search<'_> {
             Choice::Host { target, .. } => Some(target.host.clone()),
             Choice::Nowhere { .. } => None,
         };
-        let (uid, at, rejections) = (self.uid, self.node.now(), self.rejections);
-        (choice, Deliberation { uid, at, question, policy, ranking, rejections, host })
+        let (uid, at, rejections) =
+            (self.uid, self.node.now(), std::mem::take(&mut self.rejections));
+        Some((choice, Deliberation { uid, at, question, policy, ranking, rejections, host }))
     }
 
     /// The best host that gives a hold.
@@ -172,13 +195,18 @@ impl Search<'_> {
         // Those that refused come last, longest ago first, so that each gets its turn again.
         line.sort_by_key(|one| refusal_by(&one.host.name).map(|(attempt, _)| *attempt));
         for candidate in line {
-            let (host, needs) = (candidate.host.name.clone(), candidate.needs.clone());
+            let host = candidate.host.name.clone();
             let shunned = refusal_by(&host).filter(|_| self.manner.shun_refusers);
             let Declined { rejection, size } = match shunned {
                 Some((_, rejection)) => rejection.clone().into(),
-                None => match self.ask_for_hold(&host, needs).await {
+                None => match self.ask_for_hold(candidate).await {
                     Ok(target) => return Some(target),
-                    Err(declined) => declined,
+                    Err(Miss::Declined(declined)) => declined,
+                    Err(Miss::Fuller(vms, used)) => {
+                        self.corrected.insert(host, (vms, used));
+                        self.corrections += 1;
+                        return None;
+                    }
                 },
             };
             // Whatever a host says against what the ledger shows may end without a word.
@@ -195,7 +223,13 @@ impl Search<'_> {
         self.aside = self.node.plan(state, ..self.manner.turn.unwrap_or_else(last)).aside;
         let hosts = state.index.fleet.hosts();
         let prospects = self.node.prospects(state, &self.aside);
-        let Filtered { candidates, rejections } = filter(self.vm, prospects);
+        let Filtered { mut candidates, rejections } = filter(self.vm, prospects);
+        for Candidate { host, load, .. } in &mut candidates {
+            if let Some((vms, used)) = self.corrected.get(&host.name).filter(|it| it.0 > load.vms) {
+                (load.vms, load.used) = (*vms, used.clone());
+            }
+        }
+        self.wanted.clear();
         // Only a host knows what its provider adds, so a size that one has given is kept.
         let waiting = state.index.vm(self.uid).and_then(|entry| entry.waiting.as_ref());
         let known: BTreeMap<_, _> = waiting.iter().flat_map(|one| Want::each(&one.wants)).collect();
@@ -245,50 +279,5 @@ impl Search<'_> {
             Some(((claim.answers.term, claim.answers.attempt), *claim.refusal.clone()?))
         };
         claims.filter_map(refusal).collect()
-    }
-
-    async fn ask_for_hold(&self, host: &Name, needs: Resources) -> Result<Target, Declined> {
-        let Self { node, uid, vm, manner: Manner { turn, dry_run, .. }, .. } = *self;
-        let unreachable = || Rejection::new(host, Rule::HostUnreachable, "is unreachable");
-        let check = |fronted: &Fronted, used: &Resources, size: &Resources| {
-            check_turn(&fronted.host, used, self.aside.get(host), size)
-                .map_err(|rejection| Declined { rejection, size: Some(size.clone()) })
-        };
-        let (fronted, used) = {
-            let mut state = node.state.lock();
-            let fronted = state.index.fleet.hosts().get(host);
-            let fronted = fronted.filter(|fronted| node.sees(&state, fronted.agent));
-            let fronted = fronted.ok_or_else(unreachable)?.clone();
-            let mut used = state.index.load(host).used;
-            used += &fronted.host.unclaimed;
-            // Other placements may have begun since the policy was asked.
-            check(&fronted, &used, &needs)?;
-            if !dry_run {
-                state.index.launch(uid, host, needs, vm.counted_labels());
-            }
-            (fronted, used)
-        };
-        let (agent, spec) = (fronted.agent, vm.clone());
-        let declined = match node
-            .call(agent, Request::Hold { host: host.clone(), uid, spec, dry_run })
-            .await
-        {
-            // What its provider adds may be what those ahead are waiting for.
-            Ok(Response::Held { size }) => match check(&fronted, &used, &size) {
-                Err(declined) if self.aside.contains_key(host) => {
-                    node.call(agent, Request::Release { host: host.clone(), uid }).await.ok();
-                    declined
-                }
-                _ => return Ok(Target { host: host.clone(), agent, size }),
-            },
-            Ok(Response::Declined { rejection, size }) => Declined { rejection, size },
-            _ => unreachable().into(),
-        };
-        let mut state = node.state.lock();
-        // The queue may have passed over this room meanwhile. During its own tries it passes none.
-        if let Some(host) = state.index.land(uid).filter(|_| turn.is_none()) {
-            node.offer_room(&mut state, host);
-        }
-        Err(declined)
     }
 }

@@ -5,6 +5,7 @@
 
 mod choose;
 mod duty;
+mod hold;
 mod line;
 mod queue;
 mod recover;

@@ -83,7 +83,11 @@ impl Search<'_> {
     async fn try_out(&self, host: &Name) -> Option<Result<Resources, Declined>> {
         let agent = self.node.state.lock().index.fleet.hosts().get(host)?.agent;
         let (host, uid, spec) = (host.clone(), self.uid, self.vm.clone());
-        match self.node.call(agent, Request::Hold { host, uid, spec, dry_run: true }).await {
+        match self
+            .node
+            .call(agent, Request::Hold { host, uid, spec, dry_run: true, most_vms: None })
+            .await
+        {
             Ok(Response::Held { size }) => Some(Ok(size)),
             Ok(Response::Declined { rejection, size }) => Some(Err(Declined { rejection, size })),
             _ => None,

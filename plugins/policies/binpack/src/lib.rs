@@ -12,6 +12,17 @@ impl Policy for Binpack {
         let in_use = if host.vms > 0 { 1.0 } else { 0.0 };
         Verdict::Score(in_use + host.load_after())
     }
+
+    /// Of empty hosts that are alike, the first. Or agents that place at once would each open one.
+    fn rank(&self, vm: &Request, hosts: &[Host]) -> Result<Vec<Verdict>, String> {
+        let nudge = |(position, host): (u32, &Host)| match self.score(vm, host) {
+            Verdict::Score(score) if host.vms == 0 => {
+                Verdict::Score(score - f64::from(position) * 1e-12)
+            }
+            verdict => verdict,
+        };
+        Ok((0..).zip(hosts).map(nudge).collect())
+    }
 }
 
 shoal_sdk::export_policy!(Binpack);

@@ -117,3 +117,18 @@ fn a_create_waits_longer_for_its_only_second_disk() {
         assert!(took.as_millis() >= 1200 && copies == 1, "{took:?}, {copies}");
     });
 }
+
+#[test]
+fn agents_that_place_at_once_do_not_all_choose_the_emptiest_host() {
+    story(async |sim| {
+        let names = ["ash", "birch", "cedar", "elm", "fir", "hazel", "larch", "oak", "pine"];
+        sim.hosts(&names, 20).await;
+        for host in &names[1..] {
+            create(&sim, "ash", &format!("on-{host}"), json!({ "host": host })).await;
+        }
+        join_all(names.map(|agent| sim.create(agent, vm(&format!("by-{agent}"), plain())))).await;
+        sim.run_until_quiet().await;
+        let counts = names.map(|host| sim.count_on(host));
+        assert!(counts.iter().sum::<usize>() == 17 && counts[0] <= 3, "{counts:?}");
+    });
+}
