@@ -34,7 +34,9 @@ test: lint guest
     cd plugins && CARGO_PROFILE_RELEASE_LTO=false cargo test --release --locked --workspace
     cargo test --release --locked --package shoal-sim
     {{ sim }} soak 200
+    {{ sim }} crowd 20 >/dev/null
     scripts/in-scratch cargo test --release --locked
+    scripts/bench short
 
 # Run the end-to-end tests whose names contain FILTER
 e2e filter="": guest
@@ -43,6 +45,10 @@ e2e filter="": guest
 # Simulate COUNT seeds, from FIRST on
 soak count="5000" first="0":
     {{ sim }} soak {{ quote(count) }} {{ quote(first) }}
+
+# Simulate a cluster of so many members, and print what it costs each
+crowd members="500":
+    @{{ sim }} crowd {{ quote(members) }} >/dev/null
 
 # Print the trace of one simulated seed
 replay seed:
@@ -67,9 +73,9 @@ lint:
     cargo clippy --release --locked --package shoal-sim --all-targets -- -D warnings
     scripts/lint-macos
 
-# Measure the memory and CPU of idle agents
-idle: build
-    @scripts/measure-idle target/release/shoal
+# Measure shoal beside Nomad and kube-scheduler; or alone, with `scale`
+bench what="peers": build
+    @scripts/bench {{ quote(what) }} --plot target/performance.svg
 
 # Format the code
 fmt:

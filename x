@@ -75,7 +75,7 @@ case " $* " in *" test "* | *" e2e "*)
     need chromium chromium chromium ;;
 esac
 # Where these cannot be had, the tests that need them say that they are skipped.
-case "$(uname) $(id -u) $* " in "Linux 0 "*test\ * | "Linux 0 "*e2e\ * | "Linux 0 "*chaos\ *)
+case "$(uname) $(id -u) $* " in "Linux 0 "*test\ * | "Linux 0 "*e2e\ * | "Linux 0 "*chaos\ * | "Linux 0 "*bench\ *)
   (need nft nftables nftables && need ip iproute2 iproute2) || true ;;
 esac
 case "$(uname) $* " in Linux*\ test\ * | Linux*\ e2e\ *)

@@ -53,6 +53,9 @@ pub(crate) fn simulate<T: Send>(seed: u64, script: impl AsyncFnOnce() -> T + Sen
     }));
     std::thread::spawn(|| {
         std::thread::sleep(DEADLOCK);
+        while trace::is_large_and_moving() {
+            std::thread::sleep(DEADLOCK);
+        }
         println!("the run is stuck on a lock");
         std::process::exit(1);
     });

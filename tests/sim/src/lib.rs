@@ -7,6 +7,7 @@
 mod agent;
 mod client;
 mod cluster;
+mod crowd;
 mod determinism;
 mod faults;
 mod fleets;
@@ -22,6 +23,7 @@ mod world;
 pub use agent::{Agent, HostPlan};
 pub use client::vm;
 pub use cluster::Sim;
+pub use crowd::run_crowd;
 pub use determinism::story;
 pub use seed::{Report, must_occur, run_seed};
 pub use world::backend::Mood;

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use clap::Parser;
 use parking_lot::Mutex;
-use shoal_sim::{Report, must_occur, run_seed};
+use shoal_sim::{Report, must_occur, run_crowd, run_seed};
 
 /// Lines of a failed seed's trace that are shown. A replay prints all.
 const TAIL_LINES: usize = 40;
@@ -19,12 +19,17 @@ enum Job {
     Soak { count: u64, first: Option<u64> },
     /// Print the trace of one seed, and then its report as JSON
     Replay { seed: u64 },
+    /// Print the trace of a large cluster, and what it costs each member on standard error
+    Crowd { members: usize },
 }
 
 fn main() -> ExitCode {
     let passed = match Job::parse() {
         Job::Soak { count, first } => soak(first.unwrap_or(0), count),
         Job::Replay { seed } => replay(seed),
+        Job::Crowd { members } => {
+            run_crowd(members).inspect(|cause| eprintln!("{cause}")).is_none()
+        }
     };
     if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

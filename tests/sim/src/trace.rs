@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::fmt::{Debug, Display};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use shoal_model::MemberId;
@@ -16,10 +17,14 @@ use tracing_subscriber::prelude::*;
 
 use crate::world::process::Process;
 
+static IS_LARGE: AtomicBool = AtomicBool::new(false);
+static PROGRESS: AtomicBool = AtomicBool::new(true);
+
 thread_local! {
     static BEGAN: Cell<Option<Instant>> = const { Cell::new(None) };
     /// An instant, and how many polls it has had.
-    static POLLS: Cell<(Duration, u32)> = const { Cell::new((Duration::ZERO, 0)) };
+    static POLLS: Cell<(Duration, usize)> = const { Cell::new((Duration::ZERO, 0)) };
+    static MOST_POLLS: Cell<usize> = const { Cell::new(200_000) };
     static DIGEST: RefCell<DefaultHasher> = RefCell::default();
     /// The process whose task is being polled.
     pub(crate) static SPEAKER: RefCell<Option<Arc<Process>>> = const { RefCell::new(None) };
@@ -45,8 +50,20 @@ pub(crate) fn say(who: &str, what: impl Display) {
 /// The clock moves only while all tasks wait, so a node that spins would stop it for ever.
 pub(crate) fn note_poll(agent: &str) {
     let ((last, polls), now) = (POLLS.get(), now());
-    assert!(polls < 200_000, "G7: {agent} spins without waiting");
+    assert!(polls < MOST_POLLS.get(), "G7: {agent} spins without waiting");
+    PROGRESS.store(true, Relaxed);
     POLLS.set((now, if now == last { polls + 1 } else { 0 }));
+}
+
+/// Each member may greet every other at one instant.
+pub(crate) fn allow_polls_of(members: usize) {
+    IS_LARGE.store(true, Relaxed);
+    MOST_POLLS.set(MOST_POLLS.get().max(20 * members * members));
+}
+
+/// Whether this is a large run, in which some task has been polled since this was last asked.
+pub(crate) fn is_large_and_moving() -> bool {
+    IS_LARGE.load(Relaxed) && PROGRESS.swap(false, Relaxed)
 }
 
 /// Adds to the run's digest what is too frequent to print.

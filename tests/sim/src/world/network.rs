@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
 use async_trait::async_trait;
@@ -31,6 +32,9 @@ pub(crate) struct Wires {
     cuts: Mutex<BTreeMap<(Name, Name), u32>>,
     pub(crate) weather: Mutex<Weather>,
     pub(crate) nat: Nat,
+    pub(crate) sent_bytes: AtomicUsize,
+    /// Holds and assignments that a host on another agent said no to.
+    pub(crate) refusals: AtomicUsize,
     /// The latest process at each address, dead or alive.
     listeners: Mutex<BTreeMap<String, Arc<Process>>>,
 }
@@ -221,6 +225,12 @@ impl Network for Port {
         }
         // `replies` is still here, so a lost message is waited for until the node gives up.
         let reply = inbox.recv().await.unwrap()?;
+        self.wires.sent_bytes.fetch_add(request.len() + reply.len(), Relaxed);
+        let is_refused =
+            request.starts_with(br#"{"admit""#) && reply.windows(9).any(|it| it == br#""refused""#);
+        self.wires
+            .refusals
+            .fetch_add((is_refused || reply.starts_with(br#"{"declined""#)).into(), Relaxed);
         let judge = &self.process.judge;
         judge.note_answer(self.process.member(), to.member);
         if let Some(target) = relayed_from(&request, &reply) {
@@ -236,6 +246,7 @@ impl Network for Port {
             return;
         }
         trace::absorb(&message);
+        self.wires.sent_bytes.fetch_add(message.len(), Relaxed);
         let link = self.wires.link(&self.process, to);
         let peer = match &link {
             Some(link) => Some(link.far_end(&self.process)),

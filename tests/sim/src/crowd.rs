@@ -1,0 +1,129 @@
+//! A full cluster, and what it costs each member: at rest, through restarts, and when nearly full.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use futures::future::join_all;
+use serde_json::json;
+use shoal_model::api::HostState;
+use shoal_node::Node;
+use tokio::time::sleep;
+
+use crate::determinism::simulate;
+use crate::world::process::Fate;
+use crate::{Agent, HostPlan, Sim, seconds, trace, vm};
+
+const LOOK_GAP: Duration = Duration::from_millis(250);
+/// A rolling restart takes so many steps, whatever the size.
+const RESTART_STEPS: usize = 20;
+
+/// Prints its figures on standard error, beside the trace. Returns the judge's complaint, if any.
+pub fn run_crowd(members: usize) -> Option<String> {
+    simulate(1, async || {
+        trace::allow_polls_of(members);
+        let sim = Sim::default();
+        eprintln!("| Phase | Simulated s | Sent by each agent, KiB/s | CPU of each, % of a core |");
+        eprintln!("|---|---|---|---|");
+        phase(&sim, "Joining one by one", form(&sim, members)).await;
+        phase(&sim, "At rest", sleep(seconds(10))).await;
+        phase(&sim, "A rolling restart", roll(&sim)).await;
+        phase(&sim, "A mass start", restart(&sim, &sim.agents())).await;
+        let refusals = phase(&sim, "Filling up", fill(&sim)).await;
+        let killed = phase(&sim, "A kill", detect(&sim, 1, Fate::Killed)).await;
+        let silenced = phase(&sim, "A power cut", detect(&sim, 2, Fate::Silenced)).await;
+        eprintln!(
+            "\nAll knew of the kill in {killed:.1?}, and of the power cut in {silenced:.1?}."
+        );
+        eprintln!("Refusals for each placement at 90% full: {refusals:.2}.");
+        eprintln!("One more that asks to join is told: {}", ask_to_join(&sim).await);
+        sim.judge.verdict()
+    })
+}
+
+/// All agents share this thread, with the stand-ins and the judge, so real time bounds their CPU.
+async fn phase<T>(sim: &Sim, title: &str, work: impl Future<Output = T>) -> T {
+    let (began, real, sent) = (trace::now(), Instant::now(), sim.wires.sent_bytes.load(Relaxed));
+    let outcome = work.await;
+    let took = (trace::now() - began).as_secs_f64();
+    let shares = took * sim.agents().len() as f64;
+    let kib = (sim.wires.sent_bytes.load(Relaxed) - sent) as f64 / 1024.0 / shares;
+    let percent = real.elapsed().as_secs_f64() * 100.0 / shares;
+    eprintln!("| {title} | {took:.1} | {kib:.1} | {percent:.2} |");
+    outcome
+}
+
+async fn until(holds: impl Fn() -> bool) {
+    while !holds() {
+        sleep(LOOK_GAP).await;
+    }
+}
+
+async fn await_full_sight(sim: &Sim) {
+    let agents = sim.agents();
+    let sees_all = |agent: &Arc<Agent>| {
+        agent.serving().is_some_and(|(_, node)| node.get_cluster().status.in_sight == agents.len())
+    };
+    until(|| agents.iter().all(sees_all)).await;
+}
+
+async fn form(sim: &Sim, members: usize) {
+    for number in 0..members {
+        sim.add(&format!("host{number}"), vec![HostPlan::slots(1)]).await;
+    }
+    await_full_sight(sim).await;
+}
+
+async fn restart(sim: &Sim, agents: &[Arc<Agent>]) {
+    agents.iter().for_each(|agent| agent.kill());
+    sleep(LOOK_GAP).await;
+    agents.iter().for_each(Agent::spawn);
+    await_full_sight(sim).await;
+}
+
+async fn roll(sim: &Sim) {
+    let agents = sim.agents();
+    for batch in agents.chunks(agents.len().div_ceil(RESTART_STEPS)) {
+        restart(sim, batch).await;
+    }
+}
+
+/// A twentieth of the members place a VM at once, time after time. Returns how often hosts refused
+/// each of those that took the cluster from 85% to 95% full.
+async fn fill(sim: &Sim) -> f64 {
+    let agents = sim.agents();
+    let (batch, mut before) = (agents.len().div_ceil(20), 0);
+    let refusals = || sim.wires.refusals.load(Relaxed);
+    for (step, placers) in agents.chunks(batch).take(19).enumerate() {
+        before = if step == 17 { refusals() } else { before };
+        let create = |placer: &Arc<Agent>| {
+            let spec = vm(&format!("by-{}", placer.name), json!({}));
+            let through = placer.name.clone();
+            async move { sim.create(&through, spec).await.unwrap().value.status.host.unwrap() }
+        };
+        join_all(placers.iter().map(create)).await;
+    }
+    sleep(seconds(2)).await;
+    (refusals() - before) as f64 / (2 * batch) as f64
+}
+
+/// How long it takes until every other agent shows this one as unreachable.
+async fn detect(sim: &Sim, victim: usize, fate: Fate) -> Duration {
+    let (agents, began) = (sim.agents(), trace::now());
+    agents[victim].meet(fate);
+    let is_told = |node: Arc<Node>| {
+        node.get_host(&agents[victim].name).unwrap().status.state != HostState::Up
+    };
+    until(|| agents.iter().filter_map(|agent| agent.serving()).all(|(_, node)| is_told(node)))
+        .await;
+    trace::now() - began
+}
+
+async fn ask_to_join(sim: &Sim) -> String {
+    let applicant = Agent::new("one-more", vec![HostPlan::slots(1)], &sim.wires, &sim.judge);
+    let join = async move |node: Arc<Node>| {
+        node.invite("secret", 1, seconds(3600)).await?;
+        node.admit_member("secret", "secret", applicant.application(false)).await
+    };
+    sim.ask("host0", join).await.map_or_else(|refusal| refusal.to_string(), |_| "welcome".into())
+}
