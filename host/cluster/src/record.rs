@@ -86,8 +86,13 @@ impl Record {
 
     pub(crate) fn hash(&self) -> u128 {
         let [kind, part, body] = [&*self.kind, &*self.part, self.body.get()].map(str::as_bytes);
-        Digest::of_parts(&[&self.uid.to_bytes(), kind, part, &self.rank_bytes(), body]).short()
+        hash_of([&self.uid.to_bytes(), kind, part, &self.rank_bytes(), body])
     }
+}
+
+/// Of a record's uid, kind, part, rank and body.
+pub(crate) fn hash_of(parts: [&[u8]; 5]) -> u128 {
+    Digest::of_parts(&parts).short()
 }
 
 /// A member, as the writer of records.

@@ -44,6 +44,26 @@ fn replace(path: &Path, bytes: &[u8], sync: bool) -> io::Result<()> {
     Ok(())
 }
 
+/// A small file's bytes, if the system has them in memory. It never waits for the disk.
+#[cfg(target_os = "linux")]
+pub fn read_if_cached(path: &Path) -> Option<Vec<u8>> {
+    use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+    use rustix::io::{ReadWriteFlags, preadv2};
+    const SMALL_BYTES: u64 = 4096;
+    let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
+    let file = File::from(openat2(CWD, path, flags, Mode::empty(), ResolveFlags::CACHED).ok()?);
+    let facts = file.metadata().ok().filter(|it| it.is_file() && it.len() <= SMALL_BYTES)?;
+    let mut bytes = vec![0; facts.len().try_into().ok()?];
+    let read = preadv2(&file, &mut [io::IoSliceMut::new(&mut bytes)], 0, ReadWriteFlags::NOWAIT);
+    (read == Ok(bytes.len())).then_some(bytes)
+}
+
+/// macOS cannot tell.
+#[cfg(target_os = "macos")]
+pub fn read_if_cached(_: &Path) -> Option<Vec<u8>> {
+    None
+}
+
 /// Locks a file for as long as any process keeps it open. None if another has the lock.
 pub fn try_lock(path: &Path) -> io::Result<Option<File>> {
     let file = open_private(path)?;

@@ -2,7 +2,9 @@
 //!
 //! Invariant: a file that is damaged or too new is left byte for byte as it was found.
 
+use std::panic::resume_unwind;
 use std::path::Path;
+use std::thread;
 
 use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 use rusqlite::{Connection, OpenFlags};
@@ -80,30 +82,40 @@ impl Database {
         if path.metadata().is_ok_and(|file| file.len() == 0) {
             return damaged("the file is empty");
         }
-        let flags = OpenFlags::default().difference(OpenFlags::SQLITE_OPEN_CREATE);
-        let connection = Connection::open_with_flags(path, flags)?;
-        connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+        let connection = connect(path)?;
         match connection.pragma_query_value(None, "user_version", |row| row.get(0))? {
             0 => return damaged("it holds no ledger"),
             format if format > FORMAT => return Err(StoreError::TooNew(format)),
             _ => {}
         }
-        let verdict: String =
-            connection.query_row("PRAGMA integrity_check(1)", [], |row| row.get(0))?;
-        if verdict != "ok" {
-            return damaged(verdict.lines().last().unwrap_or_default());
-        }
         let mut database = Self::over(connection);
-        let (mut stored, mut found) = (0, 0);
-        database.each_hash(|_, hash| stored ^= hash)?;
-        database.each_record(|record| found ^= record.hash())?;
-        if stored != found {
-            return damaged("a record does not match its checksum");
-        }
-        database.fingerprint = stored;
+        // Side by side, since each reads the whole file.
+        let (pages, records) = thread::scope(|scope| {
+            let pages = scope.spawn(|| check_pages(path));
+            let records = database.check_records();
+            (pages.join().unwrap_or_else(|panic| resume_unwind(panic)), records)
+        });
+        database.fingerprint = pages.and(records)?;
         configure(&database.connection)?;
         database.connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
         Ok(database)
+    }
+}
+
+/// Closing it changes nothing in the file.
+fn connect(path: &Path) -> Result<Connection> {
+    let flags = OpenFlags::default().difference(OpenFlags::SQLITE_OPEN_CREATE);
+    let connection = Connection::open_with_flags(path, flags)?;
+    connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+    Ok(connection)
+}
+
+fn check_pages(path: &Path) -> Result<()> {
+    let verdict: String =
+        connect(path)?.query_row("PRAGMA integrity_check(1)", [], |row| row.get(0))?;
+    match &*verdict {
+        "ok" => Ok(()),
+        _ => Err(StoreError::Damaged(verdict.lines().last().unwrap_or_default().into())),
     }
 }
 

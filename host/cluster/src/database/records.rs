@@ -6,7 +6,7 @@ use shoal_model::Uid;
 
 use super::{Change, Database, Result, StoreError};
 use crate::kinds::{Vouch, Withdrawal};
-use crate::record::Envelope;
+use crate::record::{Envelope, hash_of};
 use crate::{Body, Marks, Record};
 
 const SELECT: &str = "SELECT uid, kind, part, rank, name, body FROM records";
@@ -34,6 +34,22 @@ impl Database {
     pub fn each_record(&self, mut visit: impl FnMut(Record)) -> Result<()> {
         let mut query = self.connection.prepare(SELECT)?;
         query.query_and_then([], read)?.try_for_each(|record| record.map(&mut visit))
+    }
+
+    /// Returns the fingerprint, if every record matches its checksum.
+    pub(super) fn check_records(&self) -> Result<u128> {
+        let sql = "SELECT uid, kind, part, rank, body, hash FROM records";
+        let (mut query, mut fingerprint) = (self.connection.prepare(sql)?, 0);
+        let mut rows = query.query([])?;
+        while let Some(row) = rows.next()? {
+            let bytes = |at| row.get_ref_unwrap(at).as_bytes().unwrap_or_default();
+            let hash = hash_of([0, 1, 2, 3, 4].map(bytes));
+            if bytes(5) != hash.to_be_bytes() {
+                return Err(StoreError::Damaged("a record does not match its checksum".into()));
+            }
+            fingerprint ^= hash;
+        }
+        Ok(fingerprint)
     }
 
     pub(crate) fn each_hash(&self, mut visit: impl FnMut(Uid, u128)) -> Result<()> {

@@ -46,6 +46,10 @@ impl Host for Instance {
 
     async fn read(&mut self, path: String) -> Result<Vec<u8>, Fault> {
         let file = self.imports.own_path(&path)?;
+        // A list may read thousands, and going to another thread costs far more than each.
+        if let Some(bytes) = shoal_os::files::read_if_cached(&file) {
+            return Ok(bytes);
+        }
         on_disk(&path, move || {
             let mut bytes = Vec::new();
             match fs::File::open(file)?.take(FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 {
