@@ -22,6 +22,8 @@ use crate::node::{State, instant};
 use crate::start::Stage;
 
 const TICK: Duration = Duration::from_secs(1);
+/// About how many of the members that come into sight are gossiped with at once.
+const MEETINGS: usize = 16;
 const TICKS_PER_MINUTE: u64 = 60;
 /// Longer than a ping's, because a probe may have to dial.
 const PROBE_PATIENCE: Duration = Duration::from_secs(3);
@@ -105,7 +107,11 @@ impl Node {
             self.policy_changed.notify_one();
         }
         self.flush(&mut state, member);
-        if let Some(gossip) = &state.peers.gossip {
+        // Each meeting carries a line on every member, so a start must not have one with them all.
+        let members = state.index.fleet.members().len();
+        if (members <= MEETINGS || state.rng.usize(..members) < MEETINGS)
+            && let Some(gossip) = &state.peers.gossip
+        {
             gossip.meet(member);
         }
     }
