@@ -26,8 +26,9 @@ pub struct Filtered {
 
 /// Sorts hosts into those that could take the VM now, and the reasons of the rest.
 pub fn filter<'a>(vm: &VmSpec, prospects: impl Iterator<Item = Prospect<'a>>) -> Filtered {
-    let mut filtered = Filtered::default();
     let prospects: Vec<_> = prospects.collect();
+    let mut filtered =
+        Filtered { candidates: Vec::with_capacity(prospects.len()), rejections: Vec::new() };
     let home = group::home(vm, &prospects);
     for Prospect { host, reachable, mut load, aside, .. } in prospects {
         // A VM that names its host needs no word from each of the others.
