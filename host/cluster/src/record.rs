@@ -3,6 +3,7 @@
 //! The envelope alone decides a merge, and the body is passed on byte for byte, so an agent keeps
 //! and relays kinds and fields that only a later release understands.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
@@ -67,6 +68,20 @@ impl Record {
     /// The first readable body of this kind.
     pub fn find<B: Body>(records: &[Self]) -> Option<B> {
         records.iter().find_map(Self::read)
+    }
+
+    /// Leaves out those that another among them beats by rank, and keeps the order.
+    pub fn without_outranked(records: &[Self]) -> Vec<Self> {
+        let mut highest = HashMap::new();
+        for record in records {
+            let rank = highest.entry(record.key()).or_insert(record.rank);
+            *rank = record.rank.max(*rank);
+        }
+        records.iter().filter(|record| highest[&record.key()] == record.rank).cloned().collect()
+    }
+
+    fn key(&self) -> (Uid, &str, &str) {
+        (self.uid, &self.kind, &self.part)
     }
 
     pub(crate) fn parse<T: DeserializeOwned>(&self) -> Option<T> {

@@ -57,6 +57,16 @@ fn any_order_of_the_same_writes_ends_the_same() {
 }
 
 #[test]
+fn leaving_out_what_is_outranked_changes_no_ledger() {
+    for seed in 0..50 {
+        let records = history(&mut fastrand::Rng::with_seed(seed), 200, 50);
+        let fewer = Record::without_outranked(&records);
+        assert!(fewer.len() < records.len(), "seed {seed}");
+        assert_eq!(dump(&ledger(fewer)), dump(&ledger(records)), "seed {seed}");
+    }
+}
+
+#[test]
 fn one_repair_levels_two_ledgers_even_past_the_frame_limit() {
     for (seed, length) in [(1, 1), (2, 300), (3, 40_000)] {
         let mut rng = fastrand::Rng::with_seed(seed);

@@ -77,6 +77,16 @@ impl Resources {
             .filter(|(_, count)| *count > 0)
     }
 
+    /// Field by field, since a decision does this for every host.
+    fn combine(&mut self, other: &Self, with: impl Fn(u64, u64) -> u64) {
+        self.cpu = with(self.cpu, other.cpu);
+        self.memory_mib = with(self.memory_mib, other.memory_mib);
+        self.disk_mib = with(self.disk_mib, other.disk_mib);
+        for (name, count) in other.custom.iter().filter(|(_, count)| **count > 0) {
+            *self.get_mut(name) = with(self.get(name), *count);
+        }
+    }
+
     /// So much of one resource, in words.
     pub fn describe(name: &str, count: u64) -> String {
         match name {
@@ -120,17 +130,13 @@ impl<S: AsRef<str>> FromIterator<(S, u64)> for Resources {
 
 impl AddAssign<&Self> for Resources {
     fn add_assign(&mut self, other: &Self) {
-        for (name, count) in other.iter() {
-            *self.get_mut(name) = self.get(name).saturating_add(count);
-        }
+        self.combine(other, u64::saturating_add);
     }
 }
 
 impl SubAssign<&Self> for Resources {
     fn sub_assign(&mut self, other: &Self) {
-        for (name, count) in other.iter() {
-            *self.get_mut(name) = self.get(name).saturating_sub(count);
-        }
+        self.combine(other, u64::saturating_sub);
         self.custom.retain(|_, count| *count > 0);
     }
 }

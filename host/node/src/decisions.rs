@@ -21,6 +21,8 @@ use crate::peers::{Request, Response};
 /// A crash loses the decisions of this long. They hold on to the fleet as it was, so few may wait.
 const WRITE_AFTER: Duration = Duration::from_millis(200);
 const WRITE_AT: usize = 64;
+/// Of all that wait, since commits queue behind their writing.
+const WRITE_AT_HOSTS: usize = 1000;
 /// Of all the recent decisions that one request gathers.
 const GATHERED_BYTES: usize = 8 << 20;
 
@@ -64,12 +66,17 @@ impl Deliberation {
     }
 }
 
+fn are_many(decisions: &[Arc<Deliberation>]) -> bool {
+    let hosts = decisions.iter().map(|one| one.question.candidates.len() + one.rejections.len());
+    decisions.len() >= WRITE_AT || hosts.sum::<usize>() >= WRITE_AT_HOSTS
+}
+
 impl Node {
     pub(crate) fn note_decision(&self, decision: Deliberation) {
         let (mut state, decision) = (self.state.lock(), Arc::new(decision));
         self.offer_to_shadow(&mut state, &decision);
         state.unwritten.push(decision);
-        if state.unwritten.len() == 1 || state.unwritten.len() >= WRITE_AT {
+        if state.unwritten.len() == 1 || are_many(&state.unwritten) {
             self.decided.notify_one();
         }
     }
@@ -77,7 +84,7 @@ impl Node {
     pub(crate) async fn decision_loop(self: Arc<Self>) {
         loop {
             nap(&self.decided, None).await;
-            if self.state.lock().unwritten.len() < WRITE_AT {
+            if !are_many(&self.state.lock().unwritten) {
                 nap(&self.decided, Some(WRITE_AFTER)).await;
             }
             self.write_decisions().await;

@@ -197,7 +197,7 @@ impl Node {
         }
         if fleet.members().len() >= MAX_MEMBERS {
             return Err(NodeError::Conflict(format!(
-                "the cluster is full at {MAX_MEMBERS} members; start another"
+                "the cluster is full at {MAX_MEMBERS} members; make room with `shoal host forget`, or start another cluster and join the two with `shoal offer`"
             )));
         }
         Ok(false)

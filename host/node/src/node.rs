@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
-use shoal_cluster::{Change, Database, Index, Marks, Record, StoreError};
+use shoal_cluster::{Database, Index, Marks, Record, StoreError};
 use shoal_model::{Event, MemberId, Name, Severity, Subject, Timestamp, Uid};
 use tokio::sync::{Notify, Semaphore, broadcast, mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
@@ -145,12 +145,7 @@ impl Node {
             guessing: tokio::sync::Mutex::new(()),
             stopped: CancellationToken::new(),
         });
-        let load = |database: &mut Database| {
-            let mut index = Index::default();
-            database.each_record(|record| _ = index.apply(&Change::Put(record)))?;
-            index.forget_recent();
-            Ok((index, database.fingerprint()))
-        };
+        let load = |database: &mut Database| Ok((Index::read(database)?, database.fingerprint()));
         let (index, fingerprint) = node.store(load).await?;
         {
             let mut state = node.state.lock();

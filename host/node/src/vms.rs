@@ -214,16 +214,17 @@ impl Node {
             decision,
         };
         let records = vec![Record::new(uid, &intent), Record::new(uid, &assignment)];
-        let first_view = self.view(&records).ok_or_else(|| no_such_vm(&spec.name))?;
+        let first_view = || self.view(&records).ok_or_else(|| no_such_vm(&spec.name));
         if how.dry_run {
-            return Ok(Ok(Stored { value: first_view, copies: 0 }));
+            return Ok(Ok(Stored { value: first_view()?, copies: 0 }));
         }
-        let copies = match self.take_name(records).await {
-            Ok(Ok(copies)) => copies,
-            lost => {
-                self.release(uid, &choice);
-                return lost.map(|taken| taken.map(|copies| Stored { value: first_view, copies }));
-            }
+        let outcome = self.take_name(records.clone()).await;
+        if !matches!(outcome, Ok(Ok(_))) {
+            self.release(uid, &choice);
+        }
+        let copies = match outcome? {
+            Ok(copies) => copies,
+            Err(taken) => return Ok(Err(taken)),
         };
         self.note_try(deliberation, false);
         if let Some(created) = created {
@@ -237,8 +238,8 @@ impl Node {
         errand.finish_create();
         let value = match how.wait_placed {
             // If it has been deleted meanwhile, the create still succeeded.
-            true => self.settled_view(uid, how).await.unwrap_or(first_view),
-            false => first_view,
+            true => self.settled_view(uid, how).await.or_else(|_| first_view())?,
+            false => first_view()?,
         };
         Ok(Ok(Stored { value, copies }))
     }

@@ -1,9 +1,10 @@
 //! Puts a policy's answer beside another's, or into words.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use shoal_model::decision::{HostFacts, HostOutcome};
-use shoal_model::policy::{Question, Ranking, Verdict};
+use shoal_model::policy::{Candidate, Question, Ranking, Verdict};
 use shoal_model::swap::Difference;
 use shoal_model::{Name, Rejection, Timestamp, Uid};
 
@@ -12,7 +13,7 @@ use crate::best_first;
 /// The host that a policy would have asked first.
 pub fn first_choice(uid: Uid, question: &Question, ranking: &Ranking) -> Option<Name> {
     let (best, _) = best_first(uid, &question.candidates, ranking.verdicts.as_deref().ok()?);
-    best.first().map(|candidate| candidate.host.name.clone())
+    best.first().map(|(_, candidate)| candidate.host.name.clone())
 }
 
 /// None if the candidate's first choice is `live`.
@@ -45,28 +46,24 @@ pub fn outcomes(
     ranking: &Ranking,
     rejections: &[Rejection],
 ) -> Vec<HostOutcome> {
-    let bare = |name: &Name| {
-        let (score, reason, message, facts) = Default::default();
+    let verdicts = ranking.verdicts.as_deref().unwrap_or_default();
+    let (best, vetoes) = best_first(uid, &question.candidates, verdicts);
+    let mut refusals: BTreeMap<_, _> =
+        vetoes.iter().chain(rejections).map(|one| (&one.host, one)).collect();
+    let outcome = |name: &Name, score, facts, refusal: Option<&Rejection>| {
+        let (reason, message) = refusal.map(|one| (one.reason, one.message.clone())).unzip();
         HostOutcome { name: name.clone(), score, reason, message, facts }
     };
-    let verdicts = ranking.verdicts.as_deref().unwrap_or_default();
-    let mut hosts = BTreeMap::new();
-    for (at, candidate) in question.candidates.iter().enumerate() {
-        let score = match verdicts.get(at) {
-            Some(Verdict::Score(score)) => Some(*score),
-            _ => None,
-        };
-        let (name, facts) = (&candidate.host.name, Some(HostFacts::of(candidate, &question.vm)));
-        hosts.insert(name, HostOutcome { score, facts, ..bare(name) });
-    }
-    let (best, vetoes) = best_first(uid, &question.candidates, verdicts);
-    for Rejection { host, reason, message } in vetoes.iter().chain(rejections) {
-        let outcome = hosts.entry(host).or_insert_with(|| bare(host));
-        (outcome.reason, outcome.message) = (Some(*reason), Some(message.clone()));
-    }
-    let mut ordered: Vec<_> = best.iter().filter_map(|one| hosts.remove(&one.host.name)).collect();
-    let mut rest: Vec<_> = hosts.into_values().collect();
-    rest.sort_by_key(|host| (host.facts.is_none(), std::cmp::Reverse(host.reason)));
-    ordered.append(&mut rest);
-    ordered
+    let mut of_candidate = |candidate: &Candidate, score| {
+        let (name, facts) = (&candidate.host.name, HostFacts::of(candidate, &question.vm));
+        outcome(name, score, Some(facts), refusals.remove(name))
+    };
+    let mut hosts = Vec::with_capacity(question.candidates.len() + rejections.len());
+    hosts.extend(best.iter().map(|(score, candidate)| of_candidate(candidate, Some(*score))));
+    let is_unscored = |at: &usize| !matches!(verdicts.get(*at), Some(Verdict::Score(_)));
+    let unscored = (0..question.candidates.len()).filter(is_unscored);
+    hosts.extend(unscored.map(|at| of_candidate(&question.candidates[at], None)));
+    hosts.extend(refusals.into_iter().map(|(name, one)| outcome(name, None, None, Some(one))));
+    hosts[best.len()..].sort_by_key(|host| (host.facts.is_none(), Reverse(host.reason)));
+    hosts
 }

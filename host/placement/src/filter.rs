@@ -25,8 +25,7 @@ pub struct Filtered {
 }
 
 /// Sorts hosts into those that could take the VM now, and the reasons of the rest.
-pub fn filter<'a>(vm: &VmSpec, prospects: impl Iterator<Item = Prospect<'a>>) -> Filtered {
-    let prospects: Vec<_> = prospects.collect();
+pub fn filter(vm: &VmSpec, prospects: Vec<Prospect<'_>>) -> Filtered {
     let mut filtered =
         Filtered { candidates: Vec::with_capacity(prospects.len()), rejections: Vec::new() };
     let home = group::home(vm, &prospects);
@@ -163,13 +162,22 @@ pub fn check_turn(
     })
 }
 
+/// Each resource that would run out, with how much of it is needed.
 pub(crate) fn lacking<'a>(
     capacity: &Resources,
     used: &Resources,
     needs: &'a Resources,
 ) -> impl Iterator<Item = (&'a str, u64)> {
-    needs.iter().filter(|(name, count)| {
-        let unlimited = *name == "disk_mib" && capacity.disk_mib == 0;
-        !unlimited && used.get(name).saturating_add(*count) > capacity.get(name)
+    // A host that states no disk has no limit on it.
+    let disk_mib = if capacity.disk_mib == 0 { 0 } else { needs.disk_mib };
+    let usual = [
+        ("cpu", needs.cpu, used.cpu, capacity.cpu),
+        ("memory_mib", needs.memory_mib, used.memory_mib, capacity.memory_mib),
+        ("disk_mib", disk_mib, used.disk_mib, capacity.disk_mib),
+    ];
+    let custom = needs.custom.iter();
+    let custom = custom.map(|(name, count)| (&**name, *count, used.get(name), capacity.get(name)));
+    usual.into_iter().chain(custom).filter_map(|(name, count, used, capacity)| {
+        (count > 0 && used.saturating_add(count) > capacity).then_some((name, count))
     })
 }

@@ -3,12 +3,12 @@
 use shoal_model::policy::{Candidate, Verdict};
 use shoal_model::{Rejection, Rule, Uid};
 
-/// Returns the accepted candidates, best first, and the policy's rejections.
+/// Returns the accepted candidates with their scores, best first, and the policy's rejections.
 pub fn best_first<'a>(
     uid: Uid,
     candidates: &'a [Candidate],
     verdicts: &[Verdict],
-) -> (Vec<&'a Candidate>, Vec<Rejection>) {
+) -> (Vec<(f64, &'a Candidate)>, Vec<Rejection>) {
     let (mut scored, mut rejections) = (Vec::new(), Vec::new());
     for (candidate, verdict) in candidates.iter().zip(verdicts) {
         let host = &candidate.host.name;
@@ -21,7 +21,7 @@ pub fn best_first<'a>(
         }
     }
     scored.sort_unstable_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1)));
-    (scored.into_iter().map(|(.., candidate)| candidate).collect(), rejections)
+    (scored.into_iter().map(|(score, _, candidate)| (score, candidate)).collect(), rejections)
 }
 
 /// Differs for each VM, so that placers who see equal scores do not all pick one host.

@@ -114,6 +114,16 @@ impl Sim {
         }
     }
 
+    /// Lets in a host that never starts, through the first agent.
+    pub async fn enlist_absent(&self, name: &str) -> Result<(), NodeError> {
+        let absent = Agent::new(name, vec![HostPlan::slots(1)], &self.wires, &self.judge);
+        let join = async move |node: Arc<Node>| {
+            node.invite(name, 1, seconds(3600)).await?;
+            node.admit_member(name, name, absent.application(false)).await.map(drop)
+        };
+        self.ask(&self.agents()[0].name, join).await
+    }
+
     /// Starts a copy of a running agent's directory at another address.
     pub fn clone_agent(&self, original: &str) -> Arc<Agent> {
         let copy = Agent::new(original, vec![HostPlan::slots(0)], &self.wires, &self.judge);

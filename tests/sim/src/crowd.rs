@@ -15,6 +15,7 @@ use crate::world::process::Fate;
 use crate::{Agent, HostPlan, Sim, seconds, trace, vm};
 
 const LOOK_GAP: Duration = Duration::from_millis(250);
+const DETECTION_LOOK_GAP: Duration = Duration::from_millis(10);
 /// A rolling restart takes so many steps, whatever the size.
 const RESTART_STEPS: usize = 20;
 
@@ -27,16 +28,18 @@ pub fn run_crowd(members: usize) -> Option<String> {
         eprintln!("|---|---|---|---|");
         phase(&sim, "Joining one by one", form(&sim, members)).await;
         phase(&sim, "At rest", sleep(seconds(10))).await;
+        let refusals = phase(&sim, "Filling up", fill(&sim)).await;
         phase(&sim, "A rolling restart", roll(&sim)).await;
         phase(&sim, "A mass start", restart(&sim, &sim.agents())).await;
-        let refusals = phase(&sim, "Filling up", fill(&sim)).await;
         let killed = phase(&sim, "A kill", detect(&sim, 1, Fate::Killed)).await;
         let silenced = phase(&sim, "A power cut", detect(&sim, 2, Fate::Silenced)).await;
         eprintln!(
             "\nAll knew of the kill in {killed:.1?}, and of the power cut in {silenced:.1?}."
         );
         eprintln!("Refusals for each placement at 90% full: {refusals:.2}.");
-        eprintln!("One more that asks to join is told: {}", ask_to_join(&sim).await);
+        if let Err(refusal) = sim.enlist_absent("one-more").await {
+            eprintln!("One more that asks to join is told: {refusal}");
+        }
         sim.judge.verdict()
     })
 }
@@ -53,18 +56,21 @@ async fn phase<T>(sim: &Sim, title: &str, work: impl Future<Output = T>) -> T {
     outcome
 }
 
-async fn until(holds: impl Fn() -> bool) {
-    while !holds() {
-        sleep(LOOK_GAP).await;
+/// Waits for each in turn.
+async fn await_each(agents: &[Arc<Agent>], gap: Duration, holds: impl Fn(&Agent) -> bool) {
+    for agent in agents {
+        while !holds(agent) {
+            sleep(gap).await;
+        }
     }
 }
 
 async fn await_full_sight(sim: &Sim) {
     let agents = sim.agents();
-    let sees_all = |agent: &Arc<Agent>| {
+    let sees_all = |agent: &Agent| {
         agent.serving().is_some_and(|(_, node)| node.get_cluster().status.in_sight == agents.len())
     };
-    until(|| agents.iter().all(sees_all)).await;
+    await_each(&agents, LOOK_GAP, sees_all).await;
 }
 
 async fn form(sim: &Sim, members: usize) {
@@ -111,19 +117,9 @@ async fn fill(sim: &Sim) -> f64 {
 async fn detect(sim: &Sim, victim: usize, fate: Fate) -> Duration {
     let (agents, began) = (sim.agents(), trace::now());
     agents[victim].meet(fate);
-    let is_told = |node: Arc<Node>| {
-        node.get_host(&agents[victim].name).unwrap().status.state != HostState::Up
-    };
-    until(|| agents.iter().filter_map(|agent| agent.serving()).all(|(_, node)| is_told(node)))
-        .await;
+    let state = |node: Arc<Node>| node.get_host(&agents[victim].name).unwrap().status.state;
+    let is_told =
+        |agent: &Agent| agent.serving().is_none_or(|(_, node)| state(node) != HostState::Up);
+    await_each(&agents, DETECTION_LOOK_GAP, is_told).await;
     trace::now() - began
-}
-
-async fn ask_to_join(sim: &Sim) -> String {
-    let applicant = Agent::new("one-more", vec![HostPlan::slots(1)], &sim.wires, &sim.judge);
-    let join = async move |node: Arc<Node>| {
-        node.invite("secret", 1, seconds(3600)).await?;
-        node.admit_member("secret", "secret", applicant.application(false)).await
-    };
-    sim.ask("host0", join).await.map_or_else(|refusal| refusal.to_string(), |_| "welcome".into())
 }

@@ -132,7 +132,7 @@ fn written(at: usize, keys: CaseKeys, mut settings: Map<String, Value>) -> Resul
         load: load.clone(),
         aside: None,
     });
-    let filtered = filter(&vm, prospects);
+    let filtered = filter(&vm, prospects.collect());
     Ok(Case {
         name: name.unwrap_or_else(|| format!("case {}", at + 1)),
         uid: Uid::MIN,

@@ -20,13 +20,9 @@ pub struct StoredDecision {
 }
 
 impl Database {
-    /// Does not sync, since commits would wait behind that. The next commit's sync covers these.
+    /// Does not sync, since commits would wait behind that.
     pub fn put_decisions(&mut self, decisions: &[StoredDecision]) -> Result<()> {
-        self.connection.pragma_update(None, "synchronous", "NORMAL")?;
-        let outcome = self.insert_decisions(decisions);
-        let restored = self.connection.pragma_update(None, "synchronous", "FULL");
-        restored.expect("it fails only inside a transaction, and no commit may go unsynced");
-        outcome
+        self.unsynced(|database| database.insert_decisions(decisions))
     }
 
     fn insert_decisions(&mut self, decisions: &[StoredDecision]) -> Result<()> {

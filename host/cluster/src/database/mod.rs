@@ -1,6 +1,7 @@
 //! An agent's SQLite file: the whole ledger, and what is this agent's alone.
 //!
-//! Invariant: a commit is all or nothing, and is synced before it returns.
+//! Invariant: a commit is all or nothing, and is synced before it returns, unless no guarantee
+//! counts on this disk to have it. A power cut then loses it as if it had never arrived.
 
 mod blobs;
 mod decisions;
@@ -11,7 +12,8 @@ mod records;
 use rusqlite::{Connection, ErrorCode, OptionalExtension, ffi, params};
 use shoal_model::{Event, Uid};
 
-use crate::{Author, Record};
+use crate::kinds::Claim;
+use crate::{Author, Body, Record};
 pub use decisions::{RECENT_DECISIONS, StoredDecision};
 pub use events::EventQuery;
 use file::FORMAT;
@@ -82,6 +84,12 @@ impl Write {
         self.events.push(event);
         self
     }
+
+    /// Events need none. Nor do other hosts' claims, which those have synced and repair brings again.
+    fn needs_sync(&self) -> bool {
+        let is_hearsay = |record: &Record| self.heard_by.is_some() && record.kind == Claim::KIND;
+        self.holding.is_some() || !self.records.iter().all(is_hearsay)
+    }
 }
 
 /// What a write did.
@@ -116,6 +124,22 @@ pub struct Database {
 impl Database {
     /// Applies the writes in order, with one sync for all.
     pub fn commit(&mut self, writes: &[Write]) -> Result<Vec<Applied>> {
+        match writes.iter().any(Write::needs_sync) {
+            true => self.apply_all(writes),
+            false => self.unsynced(|database| database.apply_all(writes)),
+        }
+    }
+
+    /// The next sync covers what this writes.
+    fn unsynced<T>(&mut self, write: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.connection.execute_batch("PRAGMA synchronous = NORMAL")?;
+        let outcome = write(self);
+        let restored = self.connection.execute_batch("PRAGMA synchronous = FULL");
+        restored.expect("it fails only inside a transaction, and no other write may go unsynced");
+        outcome
+    }
+
+    fn apply_all(&mut self, writes: &[Write]) -> Result<Vec<Applied>> {
         let mut fingerprint = self.fingerprint;
         let transaction = self.connection.transaction()?;
         let apply = |write| apply(&transaction, write, &mut fingerprint);

@@ -251,6 +251,20 @@ impl VmEntry {
         self.claims.push(claim);
     }
 
+    /// The names in it that many VMs have alike.
+    pub(super) fn common_names(&mut self) -> Vec<&mut Name> {
+        let mut names = Vec::from_iter(self.target.as_mut().map(|target| &mut target.host));
+        for claim in &mut self.claims {
+            names.push(&mut claim.host);
+            names.extend(claim.replica.as_mut().map(|replica| &mut replica.provider));
+        }
+        if let Some(owner) = self.head.as_mut().and_then(|head| head.owner.as_mut()) {
+            names.push(&mut owner.name);
+            names.extend(&mut owner.pool);
+        }
+        names
+    }
+
     pub fn owner(&self) -> Option<&Owner> {
         self.head.as_ref()?.owner.as_deref()
     }

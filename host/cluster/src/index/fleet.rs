@@ -18,6 +18,8 @@ pub struct Fronted {
 pub struct Fleet {
     members: BTreeMap<MemberId, (Uid, Member)>,
     adverts: BTreeMap<Uid, Advert>,
+    /// Each member's hosts, since two may claim one name.
+    advertised: BTreeMap<(Name, MemberId), Arc<HostAdvert>>,
     hosts: BTreeMap<Name, Fronted>,
     departed: BTreeMap<MemberId, (Uid, Departure)>,
     cordons: BTreeMap<Name, Cordon>,
@@ -27,14 +29,12 @@ impl Fleet {
     pub(super) fn put_member(&mut self, uid: Uid, member: Member) {
         let id = MemberId::of_key(&member.key);
         if !self.has_departed(id) && self.members.get(&id).is_none_or(|(known, _)| uid <= *known) {
-            self.members.insert(id, (uid, member));
+            self.change(Some(id), |fleet| _ = fleet.members.insert(id, (uid, member)));
         }
-        self.settle_hosts();
     }
 
     pub(super) fn put_advert(&mut self, uid: Uid, advert: Advert) {
-        self.adverts.insert(uid, advert);
-        self.settle_hosts();
+        self.change(self.member_with(uid), |fleet| _ = fleet.adverts.insert(uid, advert));
     }
 
     pub(super) fn put_departure(&mut self, uid: Uid, departure: Departure) {
@@ -42,42 +42,54 @@ impl Fleet {
         if !self.is_forgotten(id) {
             self.departed.insert(id, (uid, departure));
         }
-        self.members.remove(&id);
-        self.settle_hosts();
+        self.change(Some(id), |fleet| _ = fleet.members.remove(&id));
     }
 
     pub(super) fn put_cordon(&mut self, cordon: Cordon) {
-        self.cordons.insert(cordon.host.clone(), cordon);
-        self.settle_hosts();
+        let host = cordon.host.clone();
+        self.cordons.insert(host.clone(), cordon);
+        self.settle(&host);
     }
 
     /// Returns whether the uid was a member's.
     pub(super) fn remove(&mut self, uid: Uid) -> bool {
-        let before = self.members.len();
-        self.members.retain(|_, (known, _)| *known != uid);
+        let id = self.member_with(uid);
+        self.change(id, |fleet| _ = id.map(|id| fleet.members.remove(&id)));
         self.adverts.remove(&uid);
-        self.settle_hosts();
-        self.members.len() < before
+        id.is_some()
+    }
+
+    fn member_with(&self, uid: Uid) -> Option<MemberId> {
+        self.members.iter().find(|(_, (known, _))| *known == uid).map(|(id, _)| *id)
+    }
+
+    /// Makes a change that may alter one member's hosts, and settles only those.
+    fn change(&mut self, agent: Option<MemberId>, change: impl FnOnce(&mut Self)) {
+        let Some(agent) = agent else { return change(self) };
+        let hosts =
+            |fleet: &Self| fleet.advert(agent).map(|it| it.hosts.clone()).unwrap_or_default();
+        let before = hosts(self);
+        change(self);
+        let after = hosts(self);
+        for host in &before {
+            self.advertised.remove(&(host.name.clone(), agent));
+        }
+        self.advertised.extend(after.iter().map(|host| ((host.name.clone(), agent), host.clone())));
+        before.iter().chain(&after).for_each(|host| self.settle(&host.name));
     }
 
     /// Where two agents claim one name, a machine beats a remote, and then the earlier wins.
-    fn settle_hosts(&mut self) {
-        let mut claims = Vec::new();
-        for (agent, (uid, _)) in &self.members {
-            let hosts = self.adverts.get(uid).into_iter().flat_map(|advert| &advert.hosts);
-            claims.extend(hosts.map(|host| Fronted { agent: *agent, host: host.clone() }));
+    fn settle(&mut self, name: &Name) {
+        let bound = |byte| (name.clone(), MemberId([byte; 6]));
+        let rivals = self.advertised.range(bound(0)..=bound(u8::MAX));
+        let winner = rivals.min_by_key(|((_, agent), host)| (host.remote, host.since, *agent));
+        let Some(((_, agent), host)) = winner else { return drop(self.hosts.remove(name)) };
+        let mut fronted = Fronted { agent: *agent, host: host.clone() };
+        // An offer's deadline comes whatever an operator says.
+        if let Some(closure) = self.service(name).closure().filter(|_| !host.is_draining()) {
+            Arc::make_mut(&mut fronted.host).closure = Some(closure);
         }
-        claims.sort_by_key(|claim| (claim.host.remote, claim.host.since, claim.agent));
-        self.hosts.clear();
-        for mut claim in claims {
-            // An offer's deadline comes whatever an operator says.
-            if let Some(closure) = self.service(&claim.host.name).closure()
-                && !claim.host.is_draining()
-            {
-                Arc::make_mut(&mut claim.host).closure = Some(closure);
-            }
-            self.hosts.entry(claim.host.name.clone()).or_insert(claim);
-        }
+        self.hosts.insert(name.clone(), fronted);
     }
 
     pub fn members(&self) -> impl ExactSizeIterator<Item = (MemberId, &Member)> {

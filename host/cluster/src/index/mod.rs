@@ -9,30 +9,34 @@ mod names;
 mod offers;
 mod plugins;
 mod recent;
+mod shared;
 mod shelf;
 mod tokens;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::panic::resume_unwind;
+use std::sync::{Arc, mpsc};
+use std::thread;
 
+use foldhash::fast::FixedState;
 use shoal_model::image::ImageSpec;
 use shoal_model::policy::{LabelList, Load};
 use shoal_model::pool::PoolSpec;
 use shoal_model::task::TaskSpec;
-use shoal_model::{ClusterSettings, MemberId, Name, Resources, Uid, Want};
+use shoal_model::{ClusterSettings, MemberId, Name, Resources, Uid};
 
 use crate::kinds::{Advert, Claim, Cordon, Deletion, Departure, Member, Note, Setting, Token};
-use crate::{Body, Change, Record};
+use crate::{Body, Change, Database, Record, StoreError};
 pub use entry::{ClaimHead, Replica, Standing, VmEntry};
 pub use fleet::{Fleet, Fronted};
 use offers::Offers;
 pub use plugins::Plugins;
 use recent::Recent;
+use shared::Shared;
 pub use shelf::{Shelf, Shelved};
 use tokens::Tokens;
 
-/// How many of the latest distinct wants are remembered, for queued VMs to share.
-const SHARED_WANTS: usize = 16;
+const LOADED_AT_ONCE: usize = 256;
 
 /// What a change concerns.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -67,7 +71,8 @@ pub struct Index {
     /// Boxed, since uids come in order and so leave the tree's nodes half empty.
     vms: BTreeMap<Uid, Box<VmEntry>>,
     names: BTreeSet<(Name, Uid)>,
-    loads: HashMap<Name, Load>,
+    /// A decision looks up every host, and only members choose the names.
+    loads: HashMap<Name, Load, FixedState>,
     /// This agent's own choices that are not yet on disk as assignments.
     in_flight: HashMap<Uid, (Name, Resources, LabelList)>,
     pub tokens: Tokens,
@@ -80,11 +85,34 @@ pub struct Index {
     /// The uid of each pool or task, with each of its members'.
     members: BTreeSet<(Uid, Uid)>,
     pub settings: ClusterSettings,
-    shared_wants: VecDeque<Arc<[Want]>>,
+    shared: Shared,
     recent: Recent,
 }
 
 impl Index {
+    /// Another thread does the reading, which is about half of the work.
+    pub fn read(database: &mut Database) -> Result<Self, StoreError> {
+        let (batches, read) = mpsc::sync_channel(4);
+        let mut index = Self::default();
+        thread::scope(|scope| {
+            let reader = scope.spawn(move || {
+                let mut batch = Vec::new();
+                let outcome = database.each_record(|record| {
+                    batch.push(record);
+                    if batch.len() == LOADED_AT_ONCE {
+                        batches.send(std::mem::take(&mut batch)).ok();
+                    }
+                });
+                batches.send(batch).ok();
+                outcome
+            });
+            read.into_iter().flatten().for_each(|record| _ = index.put(&record));
+            reader.join().unwrap_or_else(|panic| resume_unwind(panic))
+        })?;
+        index.recent = Recent::default();
+        Ok(index)
+    }
+
     pub fn apply(&mut self, change: &Change) -> Touched {
         match change {
             Change::Put(record) => self.put(record).unwrap_or(Touched::Nothing),
@@ -148,16 +176,6 @@ impl Index {
         self.vms = vms;
     }
 
-    fn share(&mut self, wants: &mut Arc<[Want]>) {
-        match self.shared_wants.iter().find(|shared| *shared == wants) {
-            Some(shared) => *wants = shared.clone(),
-            None => {
-                self.shared_wants.truncate(SHARED_WANTS - 1);
-                self.shared_wants.push_front(wants.clone());
-            }
-        }
-    }
-
     fn put_vm(&mut self, record: &Record) -> Touched {
         let uid = record.uid;
         let known = self.vms.remove(&uid);
@@ -165,9 +183,7 @@ impl Index {
         let mut entry = known.unwrap_or_default();
         let before = self.count(&entry, Load::remove);
         entry.absorb(record);
-        if let Some(waiting) = &mut entry.waiting {
-            self.share(&mut waiting.wants);
-        }
+        self.shared.deduplicate(&mut entry);
         let after = self.count(&entry, Load::add);
         if let Some(head) = &entry.head {
             self.names.insert((head.name.clone(), uid));
@@ -251,10 +267,6 @@ impl Index {
     /// A new VM's records, of the kinds that this release knows.
     pub fn recent_records(&self, uid: Uid) -> Option<Vec<Record>> {
         self.recent.get(uid)
-    }
-
-    pub fn forget_recent(&mut self) {
-        self.recent = Recent::default();
     }
 
     pub fn vm_uids(&self) -> impl Iterator<Item = Uid> {

@@ -159,7 +159,9 @@ impl Node {
         uid: Uid,
         records: Vec<Record>,
     ) -> Result<Vec<Record>> {
-        let asked = Record::find::<Assignment>(&records).map(|assignment| assignment.id);
+        let sent = records.iter().find(|record| record.kind == Assignment::KIND).cloned();
+        let asked =
+            sent.as_ref().and_then(Record::read).map(|assignment: Assignment| assignment.id);
         let is_known = |state: &State| {
             state
                 .index
@@ -172,7 +174,10 @@ impl Node {
         self.urge(uid);
         self.await_state(ANSWER_PATIENCE, |state| !self.owes_answer(state, uid)).await;
         let mut bundle = self.vm_bundle(uid).await?;
-        bundle.retain(|record| record.kind != Intent::KIND);
+        let is_sent = |record: &Record| {
+            sent.as_ref().is_some_and(|sent| (&sent.kind, sent.rank) == (&record.kind, record.rank))
+        };
+        bundle.retain(|record| record.kind != Intent::KIND && !is_sent(record));
         Ok(bundle)
     }
 
@@ -185,7 +190,7 @@ impl Node {
     pub(super) async fn admit(self: &Arc<Self>, uid: Uid) -> Result<Option<Holding>> {
         let bundle = self.vm_bundle(uid).await?;
         let (entry, intent) = (VmEntry::of(&bundle), Record::find(&bundle));
-        // The disk may be ahead of the index, by which this was called.
+        // A bundle that was read from disk may be ahead of the index, by which this was called.
         let (Standing::Unanswered(target), Some(id), Some(Intent { spec, boot, .. })) =
             (entry.standing(), entry.assignment, intent)
         else {

@@ -28,7 +28,7 @@ impl Node {
         uid: Uid,
         memory: &mut Memory,
     ) -> Result<Option<Duration>> {
-        let Some(mut holding) = memory.holding.clone() else { return Ok(None) };
+        let Some(mut holding) = memory.holding.as_deref().cloned() else { return Ok(None) };
         let mut wish = self.wish(uid, &holding);
         if let Some((host, id)) = wish.misdirected.take() {
             let subject = Subject::vm(&holding.spec.name, uid);
@@ -132,7 +132,7 @@ impl Node {
     ) -> Result<()> {
         let is_reinstated = std::mem::take(&mut wish.is_reinstated);
         let Some(saved) =
-            memory.holding.as_ref().filter(|saved| is_reinstated || *saved != holding)
+            memory.holding.as_deref().filter(|saved| is_reinstated || *saved != holding)
         else {
             return Ok(());
         };
@@ -161,7 +161,7 @@ impl Node {
             write.events.push(self.warning(Subject::vm(&holding.spec.name, uid), reason, message));
         }
         self.publish(write).await?;
-        memory.holding = Some(holding.clone());
+        memory.holding = Some(holding.clone().into());
         Ok(())
     }
 

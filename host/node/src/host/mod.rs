@@ -19,6 +19,7 @@ use std::sync::Arc;
 use shoal_model::provider::{Description, Order, Owned};
 use shoal_model::{Digest, HostAdvert, Name, Phase, Resources, Timestamp, Uid};
 use shoal_placement::Book;
+use tokio::sync::Semaphore;
 
 use crate::error::Result;
 use crate::node::State;
@@ -38,6 +39,8 @@ pub(crate) struct Hosts {
     /// Held VMs that a drain has given up, and which only wait to be deleted.
     given_up: BTreeSet<Uid>,
     tenders: BTreeMap<Uid, Tender>,
+    /// For each provider, so that one which hangs holds up no other.
+    rounds: BTreeMap<Place, Arc<Semaphore>>,
     /// What was held before this start has been looked at.
     is_tended: bool,
     pulls: pulls::Pulls,
@@ -55,7 +58,7 @@ pub struct Tenancy {
     pub is_up: bool,
 }
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Place {
     host: Name,
     provider: Name,

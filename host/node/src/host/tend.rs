@@ -3,6 +3,7 @@
 //! A VM has at most one tender, which alone calls its provider and writes its claim. A tender ends
 //! when its VM needs nothing, and any change to the VM's goal starts another.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,9 +11,10 @@ use futures::FutureExt;
 use shoal_cluster::{Marks, Write};
 use shoal_model::Uid;
 use shoal_placement::backoff;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
 
 use super::holding::Holding;
+use super::{Hosts, Place};
 use crate::Node;
 use crate::error::Result;
 use crate::node::{State, nap};
@@ -22,6 +24,9 @@ use crate::node::{State, nap};
 const UNASKED_PATIENCE: Duration = Duration::from_secs(5);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
+/// A round takes many times the memory of a tender that waits.
+const ROUNDS_AT_ONCE: usize = 512;
+const RESUMED_AT_ONCE: usize = 64;
 
 pub(super) struct Tender {
     wake: Arc<Notify>,
@@ -34,7 +39,7 @@ pub(super) struct Tender {
 /// What a tender carries from one round to the next.
 #[derive(Default)]
 pub(super) struct Memory {
-    pub(super) holding: Option<Holding>,
+    pub(super) holding: Option<Box<Holding>>,
     pub(super) failures: u64,
     unasked_since: Option<tokio::time::Instant>,
 }
@@ -53,16 +58,30 @@ impl Node {
 
     /// Wakes the tenders of copies that may have to give way, and of all when the agent starts.
     pub(crate) fn review_holdings(self: &Arc<Self>, state: &mut State) {
-        let is_first = !std::mem::replace(&mut state.hosts.is_tended, true);
+        if !std::mem::replace(&mut state.hosts.is_tended, true) {
+            let mut by_place = BTreeMap::<_, Vec<_>>::new();
+            for (uid, place) in &state.hosts.held {
+                by_place.entry(place.clone()).or_default().push(*uid);
+            }
+            for (place, uids) in by_place {
+                self.spawn(self.clone().resume(state.hosts.rounds_at(place), uids));
+            }
+            return self.review_found(state);
+        }
         let is_contested = |uid: &Uid| {
             let target = state.index.vm(*uid).and_then(|entry| entry.target.as_ref());
             target.is_some_and(|target| target.agent != self.me)
         };
-        let uids: Vec<_> =
-            state.hosts.held.keys().copied().filter(|uid| is_first || is_contested(uid)).collect();
+        let uids: Vec<_> = state.hosts.held.keys().copied().filter(is_contested).collect();
         uids.into_iter().for_each(|uid| self.wake_tender(state, uid));
-        if is_first {
-            self.review_found(state);
+    }
+
+    /// Wakes one provider's VMs no faster than they get their turns.
+    async fn resume(self: Arc<Self>, rounds: Arc<Semaphore>, uids: Vec<Uid>) {
+        for some in uids.chunks(RESUMED_AT_ONCE) {
+            drop(rounds.acquire().await);
+            some.iter().for_each(|uid| self.wake_tender(&mut self.state.lock(), *uid));
+            tokio::task::yield_now().await;
         }
     }
 
@@ -91,10 +110,16 @@ impl Node {
     async fn tend(self: Arc<Self>, uid: Uid, wake: Arc<Notify>) {
         let mut memory = Memory::default();
         loop {
+            let turn = match self.rounds_for(uid) {
+                Some(rounds) => rounds.acquire_owned().await.ok(),
+                None => None,
+            };
             // This round sees every change so far, so none of them calls for another.
             self.state.lock().hosts.tenders.entry(uid).and_modify(|tender| tender.stale = false);
             wake.notified().now_or_never();
-            let pause = self.tend_once(uid, &mut memory).await.unwrap_or_else(|error| {
+            let pause = Box::pin(self.tend_once(uid, &mut memory)).await;
+            drop(turn);
+            let pause = pause.unwrap_or_else(|error| {
                 tracing::warn!("VM {uid} cannot be tended for now: {error}");
                 Some(memory.retry())
             });
@@ -110,6 +135,12 @@ impl Node {
         }
     }
 
+    /// None for a VM that is not held yet, whose placer may be waiting.
+    fn rounds_for(&self, uid: Uid) -> Option<Arc<Semaphore>> {
+        let hosts = &mut self.state.lock().hosts;
+        Some(hosts.rounds_at(hosts.held.get(&uid)?.clone()))
+    }
+
     /// Returns when to look again, if at all.
     async fn tend_once(
         self: &Arc<Self>,
@@ -118,10 +149,10 @@ impl Node {
     ) -> Result<Option<Duration>> {
         let is_held = self.state.lock().hosts.held.contains_key(&uid);
         if is_held && memory.holding.is_none() {
-            memory.holding = self.read_holding(uid).await?;
+            memory.holding = self.read_holding(uid).await?.map(Box::new);
         }
         if memory.holding.is_none() {
-            memory.holding = self.adopt(uid).await?;
+            memory.holding = self.adopt(uid).await?.map(Box::new);
         }
         if memory.holding.is_none() {
             let pause = self.consider(uid, memory).await?;
@@ -153,9 +184,15 @@ impl Node {
             if !urged && waited < UNASKED_PATIENCE {
                 return Ok(Some(UNASKED_PATIENCE - waited));
             }
-            memory.holding = self.admit(uid).await?;
+            memory.holding = self.admit(uid).await?.map(Box::new);
         }
         Ok(None)
+    }
+}
+
+impl Hosts {
+    fn rounds_at(&mut self, place: Place) -> Arc<Semaphore> {
+        self.rounds.entry(place).or_insert_with(|| Semaphore::new(ROUNDS_AT_ONCE).into()).clone()
     }
 }
 

@@ -43,6 +43,7 @@ const PING_PATIENCE: Duration = Duration::from_secs(1);
 /// trips are added.
 const BRISK_PING_AFTER: Duration = Duration::from_millis(40);
 const BRISK_PING_PATIENCE: Duration = Duration::from_millis(140);
+const NO_ANSWER: &str = "it does not answer";
 
 #[derive(Default)]
 pub(crate) struct Peers {
@@ -63,7 +64,7 @@ struct Peer {
     answered_at: Option<Instant>,
     /// The same, but not by way of a relay.
     link_answered_at: Option<Instant>,
-    /// A running mean of how long it takes to answer a small call.
+    /// A running mean of how long it takes to answer a ping, or a call that a placement waits for.
     round_trip: Option<Duration>,
     ways: Ways,
     is_stalled: bool,
@@ -302,37 +303,58 @@ impl Node {
 
     /// How long a ping may take before a placement goes on without the peer. None unless most members
     /// would still be in sight, since a peer that is only slow is else worth waiting for.
-    fn brisk_patience(&self, peer: MemberId) -> Option<Duration> {
-        let state = self.state.lock();
-        let (seen, all) = self.count_listeners(&state);
+    fn brisk_patience(&self, state: &State, peer: MemberId) -> Option<Duration> {
+        let (seen, all) = self.count_listeners(state);
+        let others = seen.saturating_sub(self.sees(state, peer).into());
         let round_trip = state.peers.known.get(&peer)?.round_trip?;
-        (seen.saturating_sub(1) * 2 > all && self.listens(&state, peer))
+        (others * 2 > all && self.listens(state, peer))
             .then(|| PING_PATIENCE.min(BRISK_PING_PATIENCE + 4 * round_trip))
     }
 
     /// Returns once the peer has stopped answering altogether on its link to this agent.
-    async fn await_silence(&self, peer: MemberId, is_brisk: bool) -> Silence {
+    async fn await_silence(self: &Arc<Self>, peer: MemberId, is_brisk: bool) -> Silence {
         let gap = if is_brisk { BRISK_PING_AFTER } else { PING_AFTER };
         loop {
             let since = instant();
             sleep(gap).await;
-            let patience = is_brisk.then(|| self.brisk_patience(peer)).flatten();
-            let patience = patience.unwrap_or(PING_AFTER + PING_PATIENCE - gap);
             let has_answered = || {
                 let mut state = self.state.lock();
                 let is_routed = self.is_routed(&state, peer);
                 let peer = state.peers.peer(peer);
                 (if is_routed { peer.link_answered_at } else { peer.answered_at }) >= Some(since)
             };
+            if has_answered() {
+                continue;
+            }
+            let is_silent =
+                || !has_answered() && self.world.network.heard_at(peer) < Some(since + gap);
             let ping = async { self.exchange_on_link(&self.link_to(peer)?, &Request::Ping).await };
-            if !has_answered()
-                && let Err(silence) = Box::pin(within(patience, ping)).await
-                && !has_answered()
-                && self.world.network.heard_at(peer) < Some(since + gap)
-            {
-                return silence;
+            tokio::select! {
+                biased;
+                outcome = Box::pin(within(PING_AFTER + PING_PATIENCE - gap, ping)) => {
+                    if let Some(silence) = outcome.err().filter(|_| is_silent()) {
+                        return silence;
+                    }
+                }
+                Some(silence) = self.spare(peer, is_silent), if is_brisk => return silence,
             }
         }
+    }
+
+    /// Drops a peer that is still silent after its brisk patience. They go one at a time, so an
+    /// agent whose own network has stalled does not take every peer for the one that can be spared.
+    async fn spare(
+        self: &Arc<Self>,
+        peer: MemberId,
+        is_silent: impl Fn() -> bool,
+    ) -> Option<Silence> {
+        let patience = self.brisk_patience(&self.state.lock(), peer)?;
+        sleep(patience).await;
+        let silence = is_silent().then(|| Silence(NO_ANSWER.into()))?;
+        let mut state = self.state.lock();
+        self.brisk_patience(&state, peer)?;
+        self.lose_sight(&mut state, peer, &silence.0);
+        Some(silence)
     }
 }
 
@@ -340,5 +362,5 @@ async fn within<T>(
     patience: Duration,
     call: impl Future<Output = Result<T, Silence>>,
 ) -> Result<T, Silence> {
-    timeout(patience, call).await.map_err(|_| Silence("it does not answer".into()))?
+    timeout(patience, call).await.map_err(|_| Silence(NO_ANSWER.into()))?
 }

@@ -5,7 +5,7 @@
 //!
 //! Pushes that tell only of VMs' progress are spaced, so that under load many share a peer's sync.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -79,11 +79,7 @@ impl Outbox {
             records.extend_from_slice(&parcel.records);
             events.extend_from_slice(&parcel.events);
         }
-        // A claim that is followed by its host's next one says nothing.
-        let mut later = HashSet::new();
-        records.reverse();
-        records.retain(|it| it.kind != Claim::KIND || later.insert((it.uid, it.part.clone())));
-        records.reverse();
+        let records = Record::without_outranked(&records);
         if self.draining {
             self.progress_at = Some(instant() + PROGRESS_GAP);
         }

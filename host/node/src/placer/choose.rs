@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use shoal_cluster::ClaimHead;
 use shoal_cluster::kinds::{Decision, Target};
+use shoal_cluster::{ClaimHead, Fronted};
 use shoal_model::policy::{Candidate, Question, Verdict};
 use shoal_model::{Name, Rejection, Resources, Rule, Timestamp, Uid, VmSpec, Want};
 use shoal_placement::{Filtered, Prospect, Turn, Unplaced, best_first, filter, heed_group};
@@ -65,6 +65,9 @@ pub(crate) struct Manner {
     pub(crate) shun_refusers: bool,
 }
 
+/// A host has corrected what it was ranked by, so the policy must be asked again.
+struct Corrected;
+
 /// One try at finding a host for a VM.
 pub(super) struct Search<'a> {
     pub(super) node: &'a Arc<Node>,
@@ -104,7 +107,7 @@ impl Node {
             corrections,
         };
         loop {
-            if let Some(outcome) = search.run().await {
+            if let Ok(outcome) = search.run().await {
                 return outcome;
             }
         }
@@ -115,12 +118,15 @@ impl Node {
         state: &'a State,
         aside: &'a BTreeMap<Name, Resources>,
     ) -> impl Iterator<Item = Prospect<'a>> {
-        state.index.fleet.hosts().values().map(|fronted| Prospect {
-            host: &fronted.host,
-            reachable: self.sees(state, fronted.agent),
-            lost: state.is_lost(fronted.agent),
-            load: state.index.load(&fronted.host.name),
-            aside: aside.get(&fronted.host.name),
+        state.index.fleet.hosts().values().map(|Fronted { agent, host }| {
+            let reachable = self.sees(state, *agent);
+            Prospect {
+                host,
+                reachable,
+                lost: !reachable && state.is_lost(*agent),
+                load: state.index.load(&host.name),
+                aside: aside.get(&host.name),
+            }
         })
     }
 
@@ -134,8 +140,7 @@ impl Node {
 }
 
 impl Search<'_> {
-    /// None if a host has corrected what it was ranked by.
-    async fn run(&mut self) -> Option<(Choice, Deliberation)> {
+    async fn run(&mut self) -> Result<(Choice, Deliberation), Corrected> {
         // In turn, so that each sees where the one before it went. A slow one is not waited for.
         let turn = match self.manner.dry_run {
             true => None,
@@ -158,9 +163,8 @@ impl Search<'_> {
         let policy = policy.ok().map(|loaded| loaded.in_use);
         let choice = match &ranking.verdicts {
             Ok(verdicts) => {
-                let corrections = self.corrections;
-                match self.ask_in_turn(&question.candidates, verdicts).await.zip(policy.as_ref()) {
-                    _ if self.corrections > corrections => return None,
+                let target = self.ask_in_turn(&question.candidates, verdicts).await?;
+                match target.zip(policy.as_ref()) {
                     Some((target, policy)) => Choice::Host { target, policy: policy.name.clone() },
                     None => Box::pin(self.give_up()).await,
                 }
@@ -177,7 +181,7 @@ impl Search<'_> {
         };
         let (uid, at, rejections) =
             (self.uid, self.node.now(), std::mem::take(&mut self.rejections));
-        Some((choice, Deliberation { uid, at, question, policy, ranking, rejections, host }))
+        Ok((choice, Deliberation { uid, at, question, policy, ranking, rejections, host }))
     }
 
     /// The best host that gives a hold.
@@ -185,8 +189,9 @@ impl Search<'_> {
         &mut self,
         candidates: &[Candidate],
         verdicts: &[Verdict],
-    ) -> Option<Target> {
-        let (mut line, vetoes) = best_first(self.uid, candidates, verdicts);
+    ) -> Result<Option<Target>, Corrected> {
+        let (scored, vetoes) = best_first(self.uid, candidates, verdicts);
+        let mut line: Vec<_> = scored.into_iter().map(|(_, candidate)| candidate).collect();
         self.rejections.extend(vetoes);
         heed_group(self.vm, &mut line);
         let refusals = self.refusals();
@@ -200,12 +205,12 @@ impl Search<'_> {
             let Declined { rejection, size } = match shunned {
                 Some((_, rejection)) => rejection.clone().into(),
                 None => match self.ask_for_hold(candidate).await {
-                    Ok(target) => return Some(target),
+                    Ok(target) => return Ok(Some(target)),
                     Err(Miss::Declined(declined)) => declined,
                     Err(Miss::Fuller(vms, used)) => {
                         self.corrected.insert(host, (vms, used));
                         self.corrections += 1;
-                        return None;
+                        return Err(Corrected);
                     }
                 },
             };
@@ -214,7 +219,7 @@ impl Search<'_> {
             self.wanted.extend(size.map(|size| (host, size)));
             self.rejections.push(rejection);
         }
-        None
+        Ok(None)
     }
 
     fn filter(&mut self, state: &mut State) -> Vec<Candidate> {
@@ -223,7 +228,7 @@ impl Search<'_> {
         self.aside = self.node.plan(state, ..self.manner.turn.unwrap_or_else(last)).aside;
         let hosts = state.index.fleet.hosts();
         let prospects = self.node.prospects(state, &self.aside);
-        let Filtered { mut candidates, rejections } = filter(self.vm, prospects);
+        let Filtered { mut candidates, rejections } = filter(self.vm, prospects.collect());
         for Candidate { host, load, .. } in &mut candidates {
             if let Some((vms, used)) = self.corrected.get(&host.name).filter(|it| it.0 > load.vms) {
                 (load.vms, load.used) = (*vms, used.clone());

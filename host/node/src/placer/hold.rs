@@ -13,8 +13,8 @@ use crate::peers::{Request, Response};
 
 /// After so many hosts were fuller than was known, the best is taken as it is.
 const CORRECTIONS: u8 = 3;
-/// A host may have one VM more than was known, and one more for each so many that it has.
-const VMS_FOR_EACH_SPARE: u32 = 32;
+/// A host may have one VM more than was known for each so many that it has.
+const VMS_FOR_EACH_SPARE: u32 = 24;
 
 /// Why a host gave no hold.
 pub(super) enum Miss {
@@ -33,7 +33,7 @@ impl Search<'_> {
         let (host, needs, vms) =
             (&candidate.host.name, candidate.needs.clone(), candidate.load.vms);
         let may_correct = self.corrections < CORRECTIONS && !self.manner.dry_run;
-        let most_vms = may_correct.then(|| vms + 1 + vms / VMS_FOR_EACH_SPARE);
+        let most_vms = may_correct.then(|| vms + vms / VMS_FOR_EACH_SPARE);
         let Self { node, uid, vm, manner: Manner { turn, dry_run, .. }, .. } = *self;
         let unreachable = || Rejection::new(host, Rule::HostUnreachable, "is unreachable");
         let check = |fronted: &Fronted, used: &Resources, size: &Resources| {

@@ -44,7 +44,7 @@ impl Rehearsal {
             prospect.load = load_of(&prospect.host.name);
             prospect
         });
-        let candidates = filter(&vm, prospects).candidates.into();
+        let candidates = filter(&vm, prospects.collect()).candidates.into();
         Question { vm: vm.redacted(), candidates, seed: turn.uid.counter }
     }
 }

@@ -119,6 +119,37 @@ fn a_create_waits_longer_for_its_only_second_disk() {
 }
 
 #[test]
+fn a_create_does_not_spare_every_peer_when_its_own_network_stalls() {
+    story(async |sim| {
+        sim.hosts(&TRIO, 8).await;
+        for number in 0..12 {
+            sim.advance(seconds(3)).await;
+            let others = [sim.agent("birch"), sim.agent("cedar")];
+            others.iter().for_each(|agent| agent.freeze());
+            let thaw = async {
+                tokio::time::sleep(Duration::from_millis(600)).await;
+                others.iter().for_each(|agent| agent.thaw());
+            };
+            let spec = vm(&format!("vm{number}"), json!({ "host": "ash" }));
+            let copies = tokio::join!(sim.create("ash", spec), thaw).0.unwrap().copies;
+            assert!(copies >= 2, "vm{number} is on {copies} disk");
+        }
+    });
+}
+
+#[test]
+fn member_501_is_refused_and_told_what_to_do() {
+    story(async |sim| {
+        sim.hosts(&["ash"], 1).await;
+        for number in 2..=500 {
+            sim.enlist_absent(&format!("host{number}")).await.unwrap();
+        }
+        let refusal = sim.enlist_absent("host501").await.unwrap_err().to_string();
+        assert!(refusal.contains("full at 500 members") && refusal.contains("`shoal offer`"));
+    });
+}
+
+#[test]
 fn agents_that_place_at_once_do_not_all_choose_the_emptiest_host() {
     story(async |sim| {
         let names = ["ash", "birch", "cedar", "elm", "fir", "hazel", "larch", "oak", "pine"];
