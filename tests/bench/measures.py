@@ -22,7 +22,9 @@ class Sizes:
     warm_up: int = 10
     burst: int = 2000
     hosts: int = 1000
-    idle_s: float = 20
+    settling_s: float = 10
+    # It covers the work that a system does once a minute.
+    idle_s: float = 60
     # How long placements must go on after a fault, once they have resumed.
     aftermath_s: float = 2
     vms: int = 100_000
@@ -31,7 +33,8 @@ class Sizes:
 
     def shrink(self) -> None:
         """Just enough to show that every measure still works."""
-        self.sequential, self.burst, self.hosts, self.idle_s, self.aftermath_s = 10, 50, 9, 1, 0.2
+        self.sequential, self.burst, self.hosts = 10, 50, 9
+        self.settling_s, self.idle_s, self.aftermath_s = 0, 0.5, 0.2
         self.vms, self.agents, self.placers = 200, 4, 2
 
 
@@ -68,18 +71,19 @@ def throughput(
 
 
 def idle(group: Processes) -> Figures:
-    """For each process: CPU over the second half of a rest, and the most memory after it."""
-    time.sleep(SIZES.idle_s / 2)
+    """For each process: CPU over a rest, and the most memory after it."""
+    time.sleep(SIZES.settling_s)
     cpu = group.cpu_s()
-    time.sleep(SIZES.idle_s / 2)
-    percent = (group.cpu_s() - cpu) / (SIZES.idle_s / 2) * 100 / len(group.running)
+    time.sleep(SIZES.idle_s)
+    percent = (group.cpu_s() - cpu) / SIZES.idle_s * 100 / len(group.running)
     return {"idle_mib": max(group.rss_mib().values()), "idle_percent": percent}
 
 
-def outage_s(
+def outage(
     to: Endpoint, place: Callable[[Client, str], object], pid: int, fault: signal.Signals
-) -> float:
-    """The longest time with no placement, while requests keep arriving and a process is struck.
+) -> tuple[float, int]:
+    """The longest time with no placement, while requests keep arriving and a process is struck;
+    and how many of those requests had not succeeded a moment after the last.
 
     Each request has a connection of its own, since one that is held up must not hold up the next.
     """
@@ -90,17 +94,25 @@ def outage_s(
             place(client, f"arrival{number}")
             placed.append(time.perf_counter())
 
-    struck = math.inf
-    for number in itertools.count():
+    began, struck = time.perf_counter(), math.inf
+    for sent in itertools.count():
         now = time.perf_counter()
         if struck == math.inf and len(placed) >= SIZES.warm_up:
             os.kill(pid, fault)
             struck = now
+        elif struck == math.inf and now > began + LONGEST_OUTAGE_S:
+            raise TimeoutError("nothing was being placed, even before the fault")
         # Those that end just after the fault may have been past it.
         resumed = next((at for at in placed if at > struck + 0.1), math.inf)
         if now > resumed + SIZES.aftermath_s or now > struck + LONGEST_OUTAGE_S:
             break
-        threading.Thread(target=request, args=[number], daemon=True).start()
+        threading.Thread(target=request, args=[sent], daemon=True).start()
         time.sleep(ARRIVAL_GAP_S)
-    times = [struck, *sorted(at for at in placed if at > struck), time.perf_counter()]
-    return max(later - earlier for earlier, later in itertools.pairwise(times))
+    times = [struck, *sorted(at for at in placed if at > struck), now]
+    time.sleep(SIZES.aftermath_s)
+    return max(later - earlier for earlier, later in itertools.pairwise(times)), sent - len(placed)
+
+
+def outages(measure: Callable[[signal.Signals], tuple[float, int]]) -> Figures:
+    (killed, after_kill), (frozen, after_freeze) = measure(signal.SIGKILL), measure(signal.SIGSTOP)
+    return {"killed_s": killed, "frozen_s": frozen, "unplaced": after_kill + after_freeze}

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from client import CONNECTIONS, HOST, Client, Endpoint, post_all, wait_for
-from measures import SIZES, Figures, idle, latency, outage_s, throughput
+from measures import SIZES, Figures, idle, latency, outage, outages, throughput
 from processes import Processes, binary_mib, processes
 
 SERVERS = range(3)
@@ -204,11 +204,11 @@ def footprint() -> Figures:
         return idle(group) | {"binary_mib": binary_mib("nomad")}
 
 
-def failover(fault: signal.Signals) -> float:
+def failover(fault: signal.Signals) -> tuple[float, int]:
     """The leader is the worst server to lose."""
     with cluster() as (group, leader):
         follower = endpoint((leader + 1) % len(SERVERS))
-        return outage_s(follower, place, group.running[f"agent{leader}"].pid, fault)
+        return outage(follower, place, group.running[f"agent{leader}"].pid, fault)
 
 
 def measure() -> Iterator[Figures]:
@@ -216,4 +216,4 @@ def measure() -> Iterator[Figures]:
     yield many_jobs()
     yield one_job()
     yield footprint()
-    yield {"killed_s": failover(signal.SIGKILL), "frozen_s": failover(signal.SIGSTOP)}
+    yield outages(failover)

@@ -51,14 +51,17 @@ SCALE: list[tuple[str, str, float | None]] = [
     ("full_disk_mib", "Its database (MiB)", None),
     ("page_ms", "Listing a page of 100 (ms)", None),
     ("restart_s", "Restart (s)", 5),
+    ("restarted_mib", "The most memory in the half minute after that (MiB)", 150),
     ("emptied_mib", "Memory after all are deleted (MiB)", None),
     ("emptied_disk_mib", "The database then (MiB)", None),
     ("form_s", "Many agents: joining one by one (s)", None),
     ("crowd_p50_ms", "Many agents: submit to placed, p50 (ms)", None),
     ("swap_s", "Many agents: swapping the policy (s)", 1),
-    ("cold_swap_s", "The same, when each must first compile it (s)", None),
+    ("cold_swap_s", "The same, when each must first compile it (s)", 1),
     ("spread_ratio", "`spread`: the fullest host, against one placer's", 1.05),
     ("binpack_ratio", "`binpack`: hosts used, against one placer's", 1.05),
+    ("small_spread_ratio", "`spread`, with small hosts", 1.05),
+    ("small_binpack_ratio", "`binpack`, with small hosts", 1.05),
 ]
 
 
@@ -79,11 +82,13 @@ def races(systems: Mapping[str, Figures]) -> str:
         return [race.title, *figures, _number(lead), f"{race.factor:g}, {verdict}"]
 
     floor = systems["floor"]
+    unplaced = [f"{one['unplaced']:.0f} of {name}'s" for name, one in systems.items() if "unplaced" in one]
     return _table(["Measure", *PEERS, "shoal", "Times as good", "Target"], map(row, RACES)) + (
         f"\n\nThe floor of a placement is {_number(floor['floor_ms'])} ms: a request takes"
         f" {_number(floor['request_ms'])} ms, a sync {_number(floor['sync_ms'])} and a round trip"
         f" {_number(floor['trip_ms'])}. shoal's p50 is"
         f" {_number(systems['shoal']['p50_ms'] / floor['floor_ms'])} times that."
+        f"\nRequests around the kill and the freeze that failed or hung: {', '.join(unplaced)}."
     )
 
 

@@ -13,6 +13,8 @@ from measures import SIZES, Figures, latency, throughput
 FILLER_POOL = 5000
 # An agent gives memory and disk back once a minute.
 TIDYING_S = 130
+# After a start, it looks at each of its VMs.
+RESUMING_S = 30
 
 
 def cost(agents: Agents, prefix: str, present: int) -> Figures:
@@ -28,6 +30,15 @@ def footprint(agents: Agents) -> tuple[float, float]:
     files = (agents.folder(n).glob("shoal.db*") for n in range(len(agents.endpoints)))
     disk = max(sum(file.stat().st_size for file in each) for each in files)
     return max(agents.group.rss_mib().values()), disk / 2**20
+
+
+def peak_mib(agents: Agents, seconds: int) -> float:
+    """The most memory that any agent has in so long."""
+    samples = [footprint(agents)[0]]
+    for _ in range(seconds):
+        time.sleep(1)
+        samples.append(footprint(agents)[0])
+    return max(samples)
 
 
 def fill(agents: Agents, present: int, wanted: int) -> Iterator[str]:
@@ -69,6 +80,7 @@ def many_vms() -> Figures:
         start = time.perf_counter()
         agents.start(2)
         restart = time.perf_counter() - start
+        restarted = peak_mib(agents, RESUMING_S if SIZES.vms > FILLER_POOL else 0)
         delete_all(agents, pools)
         time.sleep(TIDYING_S if SIZES.vms > FILLER_POOL else 0)
         memory_after, disk_after = footprint(agents)
@@ -79,6 +91,7 @@ def many_vms() -> Figures:
         "full_disk_mib": disk,
         "page_ms": page,
         "restart_s": restart,
+        "restarted_mib": restarted,
         "emptied_mib": memory_after,
         "emptied_disk_mib": disk_after,
     }
@@ -102,9 +115,9 @@ def swap(agents: Agents, policy: str) -> float:
     return time.perf_counter() - start
 
 
-def placed_counts(policy: str, sizes: list[int], *, at_once: bool) -> list[int]:
+def placed_counts(policy: str, cpus: int, sizes: list[int], *, at_once: bool) -> list[int]:
     """How many VMs each host gets. One agent that takes them in turn knows all there is to know."""
-    keys = "capacity = { cpu = 200, memory = '1TiB' }\n[providers.sim]\n"
+    keys = f"capacity = {{ cpu = {cpus}, memory = '1TiB' }}\n[providers.sim]\n"
     bodies = [{"name": f"vm{n}", "cpu": cpu, "memory": 128} for n, cpu in enumerate(sizes)]
     with cluster(SIZES.placers, lambda _: keys) as agents:
         client = agents.client(0)
@@ -119,18 +132,22 @@ def placed_counts(policy: str, sizes: list[int], *, at_once: bool) -> list[int]:
         return [host["status"]["vms"] for host in hosts]
 
 
-def quality() -> Figures:
+def quality(cpus: int, prefix: str = "") -> Figures:
     """With the hosts two thirds full: the fullest under `spread`, and how many `binpack` uses."""
-    sizes = random.Random(1).choices([1, 2, 4], k=SIZES.placers * 57)
+    sizes = random.Random(1).choices([1, 2, 4], k=SIZES.placers * cpus * 2 // 7)
     spread, packed = (
-        [placed_counts(policy, sizes, at_once=at_once) for at_once in (True, False)]
+        [placed_counts(policy, cpus, sizes, at_once=at_once) for at_once in (True, False)]
         for policy in ("spread", "binpack")
     )
     used = [sum(map(bool, counts)) for counts in packed]
-    return {"spread_ratio": max(spread[0]) / max(spread[1]), "binpack_ratio": used[0] / used[1]}
+    return {
+        f"{prefix}spread_ratio": max(spread[0]) / max(spread[1]),
+        f"{prefix}binpack_ratio": used[0] / used[1],
+    }
 
 
 def measure() -> Iterator[Figures]:
-    yield quality()
+    yield quality(200)
+    yield quality(28, "small_")
     yield many_agents()
     yield many_vms()

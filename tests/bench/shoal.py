@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from agents import ROOMY, SIZE, Agents, cluster, place, place_all
 from client import wait_for
-from measures import SIZES, Figures, idle, latency, outage_s, throughput
+from measures import SIZES, Figures, idle, latency, outage, outages, throughput
 from processes import binary_mib
 
 AGENTS = range(3)
@@ -82,10 +82,10 @@ def footprint() -> Figures:
         return idle(agents.group) | {"binary_mib": binary_mib("shoal")}
 
 
-def failover(fault: signal.Signals) -> float:
+def failover(fault: signal.Signals) -> tuple[float, int]:
     """No agent is special, so either of the two that the client does not call will do."""
     with cluster() as agents:
-        return outage_s(agents.endpoints[0], place, agents.group.running["agent1"].pid, fault)
+        return outage(agents.endpoints[0], place, agents.group.running["agent1"].pid, fault)
 
 
 def measure() -> Iterator[Figures]:
@@ -94,4 +94,4 @@ def measure() -> Iterator[Figures]:
     yield one_pool()
     yield decision()
     yield footprint()
-    yield {"killed_s": failover(signal.SIGKILL), "frozen_s": failover(signal.SIGSTOP)}
+    yield outages(failover)
