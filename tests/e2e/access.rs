@@ -1,8 +1,10 @@
 //! Scripts, commands and ports in real guests that have an SSH server. Each guest is isolated.
 
+use futures::SinkExt;
 use rustix::process::Signal;
 use serde_json::json;
 use shoal_guest::{Frame, Pipe};
+use tokio_tungstenite::tungstenite::Message;
 
 use crate::harness::{
     AWKWARD, Cluster, QUICK_BOOT, Terminal, assert_has, eventually, guest_folder, text,
@@ -61,6 +63,20 @@ async fn a_burst_of_output_larger_than_any_frame_arrives_whole() {
         arrived.extend(data);
     }
     assert!(arrived == burst, "{} bytes arrived", arrived.len());
+}
+
+#[tokio::test]
+async fn frames_of_a_later_release_are_passed_over_and_broken_ones_are_not() {
+    let (near, far) = tokio::io::duplex(1 << 16);
+    let mut later = shoal_guest::websocket(near, true).await;
+    let mut client = Pipe::over_websocket(far, false).await;
+    let frames = ["\x09?", "\x02{\"signal\":9}", "\x02{\"exit\":3}", "\x02{\"open\":{\"vnc\":1}}"];
+    for frame in frames {
+        later.send(Message::binary(frame)).await.unwrap();
+    }
+    assert!(matches!(client.receive.recv().await, Some(Frame::Exit(3))));
+    let Some(Frame::Failed(cause)) = client.receive.recv().await else { panic!("it was taken") };
+    assert_has(cause, "unknown variant `vnc`");
 }
 
 #[test]

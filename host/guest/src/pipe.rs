@@ -1,5 +1,6 @@
 //! The frames of a session, between the command line, any agents on the way, and the guest's host.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,6 +8,7 @@ use std::time::Duration;
 use bytes::{Buf, Bytes};
 use futures::future::ready;
 use futures::{Sink, SinkExt, Stream, StreamExt, TryStreamExt};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{Notify, mpsc};
@@ -25,6 +27,7 @@ const LINGER: Duration = Duration::from_secs(30);
 const DATA: u8 = 0;
 const ERRORS: u8 = 1;
 const CONTROL: u8 = 2;
+const CONTROLS: [&str; 6] = ["open", "connected", "eof", "resize", "exit", "failed"];
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
@@ -82,15 +85,23 @@ impl Frame {
         }
     }
 
-    fn decode(mut bytes: Bytes) -> Self {
-        match bytes.try_get_u8() {
-            Ok(DATA) => Self::Data(bytes),
-            Ok(ERRORS) => Self::Errors(bytes),
-            _ => serde_json::from_slice(&bytes).unwrap_or_else(|error| {
+    /// None for a pulse, and for a kind of frame that a later release has added.
+    fn decode(mut bytes: Bytes) -> Option<Self> {
+        match bytes.try_get_u8().ok()? {
+            DATA => (!bytes.is_empty()).then_some(Self::Data(bytes)),
+            ERRORS => Some(Self::Errors(bytes)),
+            CONTROL if is_later_control(&bytes) => None,
+            CONTROL => Some(serde_json::from_slice(&bytes).unwrap_or_else(|error| {
                 Self::Failed(format!("a frame is not understood: {error}"))
-            }),
+            })),
+            _ => None,
         }
     }
+}
+
+fn is_later_control(json: &[u8]) -> bool {
+    serde_json::from_slice::<BTreeMap<String, IgnoredAny>>(json)
+        .is_ok_and(|keys| !CONTROLS.iter().any(|known| keys.contains_key(*known)))
 }
 
 /// One end of a session. Each direction moves by itself, so neither can hold up the other.
@@ -153,9 +164,9 @@ impl Pipe {
             let next = async {
                 while let Some(Ok(bytes)) = stream.next().await {
                     match Frame::decode(bytes.into()) {
-                        Frame::Data(data) if data.is_empty() => {}
+                        None => {}
                         // Read on even if nobody listens, or unread data would reset what we last sent.
-                        frame => drop(send.send(frame).await),
+                        Some(frame) => drop(send.send(frame).await),
                     }
                 }
             };
