@@ -27,6 +27,10 @@ impl Foreign {
         if document.values().iter().any(|value| is_foreign(value) && !is_doubtful(value)) {
             return Ok(Self(Arc::new(document)));
         }
+        if document.values().iter().all(|it| it.as_array().map_or(it.is_null(), Vec::is_empty)) {
+            let cause = "it is empty; check that the command which saved it listed something";
+            return Err(document.blame(0, Invalid::whole(cause)));
+        }
         let cause = format!(
             "it has none of the kinds that convert, which are {}; \
              give a manifest of shoal's own to `shoal apply` as it is",
