@@ -58,10 +58,12 @@ replay seed:
 chaos seconds="600":
     SHOAL_CHAOS_SECONDS={{ quote(seconds) }} scripts/in-scratch cargo test --release --locked --test e2e -- chaos:: --nocapture
 
-# Check formatting, and run clippy (for macOS too), shellcheck, actionlint, ruff, mypy, go vet, biome and tsc
+# Check formatting, and run clippy (for macOS too), cargo-deny, shellcheck, actionlint, ruff, mypy, go vet, biome and tsc
 lint:
     cargo fmt --all --check
     cd plugins && cargo fmt --all --check
+    cargo deny --locked --workspace check licenses sources
+    cargo deny --locked --workspace --manifest-path plugins/Cargo.toml check --config deny.toml licenses sources
     shellcheck x .ci/run scripts/* packaging/* tests/guest/* tests/stand-ins/sshd/install tests/openstack-lab/openstack-lab
     actionlint .github/workflows/*.yml
     cd tests/stand-ins/flintlock && go vet ./...

@@ -107,6 +107,11 @@ case " $* " in *" test "* | *" lint "*)
     say "installing actionlint into $SHOAL_CACHE"
     { conda "$SHOAL_CACHE/actionlint" actionlint=1.7.12 && ln -sf "$SHOAL_CACHE/actionlint/bin/actionlint" "$SHOAL_CACHE/bin"; } ||
       GOBIN="$SHOAL_CACHE/bin" go install github.com/rhysd/actionlint/cmd/actionlint@v1.7.12 || fail "cannot install actionlint"
+  fi
+  if ! have cargo-deny; then
+    say "installing cargo-deny into $SHOAL_CACHE"
+    { conda "$SHOAL_CACHE/cargo-deny" cargo-deny=0.19.0 && ln -sf "$SHOAL_CACHE/cargo-deny/bin/cargo-deny" "$SHOAL_CACHE/bin"; } ||
+      cargo install --locked --root "$SHOAL_CACHE" cargo-deny@0.19.0 || fail "cannot install cargo-deny"
   fi ;;
 esac
 
