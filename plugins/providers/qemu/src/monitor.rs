@@ -38,11 +38,14 @@ impl Monitor {
     }
 
     fn execute(&mut self, command: &str, arguments: Value) -> Result<Value> {
-        let request = json!({ "execute": command, "arguments": arguments });
+        let request = json!({ "execute": command, "arguments": arguments, "id": command });
         self.0.write(format!("{request}\n")).map_err(silent)?;
-        // The greeting and events come on the same stream.
         while let Some(line) = self.0.read_line().map_err(silent)? {
             let mut message: Value = serde_json::from_str(&line).map_err(silent)?;
+            // The greeting, an event, or a late answer to a connection that gave up waiting.
+            if message["id"] != command {
+                continue;
+            }
             if let Some(cause) = message["error"]["desc"].as_str() {
                 return Err(Error::TryAgain(format!("QEMU refused {command}: {cause}")));
             }

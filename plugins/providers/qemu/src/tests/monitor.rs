@@ -20,7 +20,9 @@ fn serve(agent: &Agent, vm: &Vm) -> Rc<RefCell<Vec<String>>> {
     let seen = orders.clone();
     agent.socket(&socket, move |sent| {
         let Ok(request) = serde_json::from_slice::<Value>(sent) else {
-            return Some(b"{\"QMP\": {}}\r\n".to_vec());
+            // QEMU gives an answer to whoever is connected when it is ready.
+            let late = json!({ "return": "", "id": "human-monitor-command" });
+            return Some(format!("{{\"QMP\": {{}}}}\r\n{late}\r\n").into());
         };
         let order = request["arguments"]["command-line"].as_str().or(request["execute"].as_str());
         let answer = match order? {
@@ -36,7 +38,8 @@ fn serve(agent: &Agent, vm: &Vm) -> Rc<RefCell<Vec<String>>> {
                 json!("")
             }
         };
-        Some(format!("{{\"event\": \"RESUME\"}}\r\n{}\r\n", json!({ "return": answer })).into())
+        let answer = json!({ "return": answer, "id": request["id"] });
+        Some(format!("{{\"event\": \"RESUME\"}}\r\n{answer}\r\n").into())
     });
     orders
 }
