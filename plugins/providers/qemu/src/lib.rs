@@ -10,6 +10,7 @@ mod images;
 mod launch;
 mod lifecycle;
 mod monitor;
+mod pause;
 mod plan;
 mod ports;
 mod seed;

@@ -14,7 +14,7 @@ use crate::halt::{self, halt};
 use crate::images::{self, Fetched};
 use crate::launch::Platform;
 use crate::plan::{self, Image, Plan};
-use crate::{Qemu, monitor, ports, seed};
+use crate::{Qemu, monitor, pause, ports, seed};
 
 /// QEMU refuses a bad kernel or disk within this time, so such a VM never shows as running.
 const SETTLE: Duration = Duration::from_millis(300);
@@ -65,6 +65,11 @@ fn running(vm: &Vm) -> Report {
         // A QEMU that is slow to start may yet find a port taken.
         Err(_) if !vm.has_run => return starting(),
         Err(error) => report.message = error.to_string(),
+    }
+    if vm.has_run
+        && let Some(why) = pause::tend(vm)
+    {
+        report.message = why;
     }
     report
 }

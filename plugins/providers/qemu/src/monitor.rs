@@ -31,6 +31,16 @@ impl Monitor {
         self.execute("system_powerdown", json!({})).map(drop)
     }
 
+    /// Such as `running` or `io-error`.
+    pub(crate) fn run_state(&mut self) -> Result<String> {
+        let answer = self.execute("query-status", json!({}))?;
+        answer["status"].as_str().map(str::to_owned).ok_or_else(|| silent("it gave no status"))
+    }
+
+    pub(crate) fn resume(&mut self) -> Result<()> {
+        self.execute("cont", json!({})).map(drop)
+    }
+
     /// Runs a command that only the monitor for people has, and returns what it printed.
     pub(crate) fn human(&mut self, line: &str) -> Result<String> {
         let printed = self.execute("human-monitor-command", json!({ "command-line": line }))?;

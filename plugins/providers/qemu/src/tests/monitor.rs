@@ -1,6 +1,6 @@
-//! Routes and the power button, against a scripted monitor.
+//! Routes, pauses and the power button, against a scripted monitor.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -14,6 +14,10 @@ use crate::{Qemu, monitor};
 
 /// Serves the VM's monitor, with port 80 open on every address. Returns what it is told to do.
 fn serve(agent: &Agent, vm: &Vm) -> Rc<RefCell<Vec<String>>> {
+    serve_in(agent, vm, Rc::new(Cell::new("running")))
+}
+
+fn serve_in(agent: &Agent, vm: &Vm, state: Rc<Cell<&'static str>>) -> Rc<RefCell<Vec<String>>> {
     let (socket, orders) = (monitor::socket(&vm.uid), Rc::new(RefCell::new(Vec::<String>::new())));
     files::write(&socket, "").unwrap();
     let mut table = "Hub -1 (net):\r\n  TCP[HOST_FORWARD] 9 * 8080 10.0.2.15 80 0 0\r\n".to_owned();
@@ -27,6 +31,7 @@ fn serve(agent: &Agent, vm: &Vm) -> Rc<RefCell<Vec<String>>> {
         let order = request["arguments"]["command-line"].as_str().or(request["execute"].as_str());
         let answer = match order? {
             "qmp_capabilities" => json!({}),
+            "query-status" => json!({ "status": state.get() }),
             "info usernet" => json!(table),
             order => {
                 if let Some(port) = order.strip_prefix("hostfwd_add net tcp:127.0.0.1:0-:") {
@@ -102,4 +107,27 @@ fn a_delete_does_not_wait_for_a_stop() {
         .map(|goal| agent.step(&qemu, &mut db, goal).unwrap().state);
     assert_eq!(states, [State::Stopping, State::Stopping, State::Absent]);
     assert!(!files::exists(&monitor::socket(&db.uid)).unwrap());
+}
+
+#[test]
+fn a_paused_guest_says_why_and_only_a_full_disk_is_tried_again() {
+    let ((agent, qemu), mut db) = (host(), from_kernel());
+    let state = Rc::new(Cell::new("running"));
+    let orders = serve_in(&agent, &db, state.clone());
+    assert_eq!(agent.settle(&qemu, &mut db, Goal::Running).unwrap().state, State::Running);
+    let full = "the guest is paused, since its host's disk is full; free some space";
+    let broken = "the guest stands still in QEMU's state internal-error; stop and start it";
+    for (now, seconds, message, resumes) in [
+        ("io-error", 11, full, 1),
+        ("io-error", 2, full, 1),
+        ("io-error", 9, full, 2),
+        ("running", 11, "", 2),
+        ("internal-error", 11, broken, 2),
+    ] {
+        state.set(now);
+        agent.advance(Duration::from_secs(seconds));
+        let report = qemu.step(&db, Goal::Running).unwrap();
+        assert_eq!((report.state, report.message.as_str()), (State::Running, message));
+        assert_eq!(*orders.borrow(), vec!["cont"; resumes]);
+    }
 }

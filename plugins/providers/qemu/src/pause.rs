@@ -1,0 +1,37 @@
+//! A guest that stands still while its QEMU runs.
+//!
+//! QEMU pauses a guest whose write finds the host's disk full, and never resumes it unasked.
+
+use std::time::Duration;
+
+use shoal_sdk::agent::cache;
+use shoal_sdk::provider::{Result, Vm};
+
+use crate::lifecycle::job;
+use crate::monitor::Monitor;
+
+/// Pauses are rare, so most steps spare QEMU the question.
+const GAP: Duration = Duration::from_secs(10);
+
+/// Why the guest stands still, if it does. One that waits for space tries its write again.
+pub(crate) fn tend(vm: &Vm) -> Option<String> {
+    let key = format!("pause:{}", job(&vm.uid, vm.boot).key());
+    cache::get(&key).unwrap_or_else(|| {
+        // A busy monitor says nothing about the guest.
+        let why = ask(vm).ok().flatten();
+        cache::set(&key, &why, GAP);
+        why
+    })
+}
+
+fn ask(vm: &Vm) -> Result<Option<String>> {
+    let mut monitor = Monitor::open(&vm.uid)?;
+    Ok(match monitor.run_state()?.as_str() {
+        "running" => None,
+        "io-error" => {
+            monitor.resume()?;
+            Some("the guest is paused, since its host's disk is full; free some space".into())
+        }
+        state => Some(format!("the guest stands still in QEMU's state {state}; stop and start it")),
+    })
+}
