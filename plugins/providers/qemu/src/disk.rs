@@ -9,14 +9,22 @@ use shoal_sdk::provider::{Error, Result, Vm};
 use crate::tool;
 
 const MIB: u64 = 1 << 20;
-/// How files begin that would pass for raw disks, and never boot.
-const FOREIGN: [(&[u8], &str); 6] = [
-    (b"\xfd7zXZ", "an xz archive"),
-    (b"\x1f\x8b\x08", "a gzip archive"),
-    (b"\x28\xb5\x2f\xfd", "a zstd archive"),
-    (b"PK\x03\x04", "a zip archive"),
-    (b"KDMV", "a VMDK"),
-    (b"vhdxfile", "a VHDX"),
+/// The marks, each with its offset, of files that would pass for raw disks and never boot.
+const FOREIGN: [(usize, &[u8], &str); 14] = [
+    (0, b"\xfd7zXZ", "an xz archive"),
+    (0, b"\x1f\x8b\x08", "a gzip archive"),
+    (0, b"\x28\xb5\x2f\xfd", "a zstd archive"),
+    (0, b"PK\x03\x04", "a zip archive"),
+    (4, b"1AY&SY", "a bzip2 archive"),
+    (257, b"ustar", "a tar archive or an OVA"),
+    (0, b"KDMV", "a VMDK"),
+    (0, b"vhdxfile", "a VHDX"),
+    (0, b"conectix", "a dynamic VHD"),
+    (64, b"\x7f\x10\xda\xbe", "a VDI"),
+    (0, b"QED\0", "a QED image"),
+    (0, b"QFI\xfb\0\0\0\x01", "a qcow of version 1"),
+    (0, b"WithoutFreeSpace", "a Parallels image"),
+    (0, b"WithouFreSpacExt", "a Parallels image"),
 ];
 
 #[derive(Deserialize)]
@@ -72,7 +80,7 @@ fn vet(folder: &str, image: &str) -> Result<&'static str> {
     let mut head = files::read(&copy)?;
     files::remove(&copy)?;
     head.resize(512, 0);
-    if let Some((_, kind)) = FOREIGN.iter().find(|(magic, _)| head.starts_with(magic)) {
+    if let Some((.., kind)) = FOREIGN.iter().find(|(at, mark, _)| head[*at..].starts_with(mark)) {
         return Err(Error::invalid("image", format!("it is {kind}; serve it as qcow2 or raw")));
     }
     if !head.starts_with(b"QFI\xfb") {

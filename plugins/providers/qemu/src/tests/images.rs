@@ -128,6 +128,13 @@ fn an_archive_or_an_image_that_is_not_whole_is_refused() {
     };
     for (content, start) in [
         (b"\xfd7zXZ\0".to_vec(), "image: it is an xz archive"),
+        (b"BZh91AY&SY".to_vec(), "image: it is a bzip2 archive"),
+        ([&[0; 257][..], b"ustar"].concat(), "image: it is a tar archive"),
+        (b"conectix".to_vec(), "image: it is a dynamic VHD"),
+        ([&[0; 64][..], b"\x7f\x10\xda\xbe"].concat(), "image: it is a VDI"),
+        (b"QED\0".to_vec(), "image: it is a QED image"),
+        (b"WithouFreSpacExt".to_vec(), "image: it is a Parallels image"),
+        (qcow2(7, 1), "image: it is a qcow of version 1"),
         (qcow2(15, 104), "image: it refers to another file"),
         (qcow2(79, 4), "image: it refers to another file"),
     ] {
