@@ -66,7 +66,8 @@ def delete(args: Namespace) -> None:
     with folder_lock(HOME):
         vm = Vm.open(args.name)
         if vm.pid() is not None:
-            raise Refusal(f'VM "{vm.name}" is running')
+            # tart mistakes its own "is running" error for a missing file: both have code 4.
+            raise Refusal(f'the specified VM "{vm.name}" does not exist', 2)
         shutil.rmtree(vm.folder)
 
 

@@ -88,8 +88,22 @@ pub(crate) fn list() -> Result<Vec<Entry>> {
 
 /// Cuts the power of a VM that no job runs, or discards its saved state.
 pub(crate) fn stop(name: &str) -> Result<()> {
-    match tart(["stop", name, "--timeout", "10"]).text() {
+    match cut_power(name) {
         Err(fault) if !says(&fault, "is not running") => Err(fault.into()),
         _ => Ok(()),
     }
+}
+
+/// For a VM that tart did not delete. False if there is nothing left that could run. Unlike `get`,
+/// this works whatever the disk's format.
+pub(crate) fn stop_if_there(name: &str) -> Result<bool> {
+    match cut_power(name) {
+        Ok(_) => Ok(true),
+        Err(fault) if is_missing(&fault) || says(&fault, "VM is missing") => Ok(false),
+        Err(fault) => Err(Error::try_again(format!("tart did not delete {name} ({fault})"))),
+    }
+}
+
+fn cut_power(name: &str) -> Result<String, Fault> {
+    tart(["stop", name, "--timeout", "10"]).text()
 }

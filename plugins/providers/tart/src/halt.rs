@@ -132,12 +132,14 @@ pub(crate) fn delete(vm: &Vm) -> Result<Report> {
         return Ok(report);
     }
     match cli::tart(["delete", &name]).text() {
-        Err(fault) if cli::says(&fault, "is running") => {
-            cli::stop(&name)?;
-            return Ok(stopping("stopping tart"));
+        Ok(_) => {}
+        // Since 2.27, `tart delete` says of a running VM too that it does not exist.
+        Err(fault) if cli::is_missing(&fault) || cli::says(&fault, "is running") => {
+            if cli::stop_if_there(&name)? {
+                return Ok(stopping("stopping tart"));
+            }
         }
-        Err(fault) if !cli::is_missing(&fault) => return Err(fault.into()),
-        _ => {}
+        Err(fault) => return Err(fault.into()),
     }
     for (_, job) in jobs {
         job.remove()?;

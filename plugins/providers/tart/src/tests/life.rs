@@ -175,3 +175,20 @@ fn the_list_outlasts_a_damaged_record_and_a_failure_of_tarts() {
     host.refuse("get", "Error: The data is not in the correct format.");
     assert_eq!(host.tart.list().unwrap(), [Owned::new(&db.uid, 0, 0)]);
 }
+
+#[test]
+fn a_vm_that_delete_cannot_find_is_absent_only_if_stop_agrees() {
+    let missing = "the specified VM \"x\" does not exist";
+    for complaint in [missing, "VM \"x\" is running"] {
+        let (host, mut db) = (Host::new(), mac("db").build());
+        host.refuse("delete", complaint);
+        assert_eq!(host.step(&mut db, Goal::Deleted).state, State::Stopping);
+        assert_eq!(host.calls("stop")[0].args[1], inventory::name(&db));
+        host.refuse("stop", "VM \"x\" is not running");
+        assert!(matches!(host.tart.step(&db, Goal::Deleted), Err(Error::TryAgain(_))));
+        for gone in [missing, "VM is missing files for a supported layout"] {
+            host.refuse("stop", gone);
+            assert_eq!(host.step(&mut db, Goal::Deleted).state, State::Absent);
+        }
+    }
+}
