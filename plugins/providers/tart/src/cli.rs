@@ -8,6 +8,8 @@ use shoal_sdk::provider::{Error, Result};
 
 /// Two of these fit in one step.
 const PATIENCE: Duration = Duration::from_secs(20);
+/// The first whose `delete` says that a VM does not exist. It has every flag that is always used.
+const OLDEST: [u32; 3] = [2, 18, 5];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -52,13 +54,22 @@ pub(crate) fn tart<'a>(args: impl IntoIterator<Item = &'a str>) -> Command {
 }
 
 pub(crate) fn version() -> Result<String> {
-    tart(["--version"]).text().map_err(|fault| match fault {
+    let version = tart(["--version"]).text().map_err(|fault| match fault {
         Fault::NotFound(cause) => Error::try_again(format!(
             "tart is not installed ({cause}); install it, and give its whole path in \
              `allow.programs`"
         )),
         fault => fault.into(),
-    })
+    })?;
+    // A build from source has no number.
+    let numbers: Result<Vec<u32>, _> = version.split('.').map(str::parse).collect();
+    if numbers.is_ok_and(|numbers| numbers[..] < OLDEST[..]) {
+        let oldest = OLDEST.map(|number| number.to_string()).join(".");
+        return Err(Error::try_again(format!(
+            "tart {version} is too old; install {oldest} or later"
+        )));
+    }
+    Ok(version)
 }
 
 /// Whether tart refused with these words. Its exit codes have several meanings each.

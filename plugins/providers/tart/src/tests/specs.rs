@@ -119,3 +119,19 @@ fn a_host_without_tart_is_told_so() {
     host.agent.program_with(["tart"], |_| Err(Fault::NotFound("no program".into())));
     assert!(host.tart.describe().unwrap_err().to_string().starts_with("tart is not installed"));
 }
+
+#[test]
+fn a_tart_that_is_too_old_is_refused() {
+    let host = Host::new();
+    let describe = |version: &str| {
+        host.agent.program(["tart", "--version"], format!("{version}\n"));
+        host.tart.describe().map(|description| description.backend)
+    };
+    for old in ["1.14.0", "2.9.0", "2.18.4"] {
+        let advice = format!("tart {old} is too old; install 2.18.5 or later");
+        assert_eq!(describe(old), Err(Error::try_again(advice)));
+    }
+    for new in ["2.18.5", "2.100.0", "3.0.0", "SNAPSHOT"] {
+        assert_eq!(describe(new), Ok(format!("tart {new}")));
+    }
+}
