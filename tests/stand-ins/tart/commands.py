@@ -15,6 +15,7 @@ from home import CONTROLS, HOME, VMS, Refusal, Vm, folder_lock, random_mac
 
 # The least CPUs and MiB of each kind of image.
 MINIMUM = {"darwin": (2, 4096), "linux": (1, 128)}
+TOO_SMALL = "Error: LessThanMinimalResourcesError: VM should have"
 
 
 def summary(vm: Vm) -> dict[str, Any]:
@@ -44,11 +45,12 @@ def configure(args: Namespace) -> None:
     cpus, mib = MINIMUM[config["os"]]
     if args.cpu is not None:
         if args.cpu < cpus:
-            raise Refusal(f"Error: VM should have {cpus} CPU cores at minimum")
+            raise Refusal(f"{TOO_SMALL} {cpus} CPU cores at minimum (requested {args.cpu})")
         config["cpuCount"] = args.cpu
     if args.memory is not None:
         if args.memory < mib:
-            raise Refusal(f"Error: VM should have {mib << 20} bytes of memory at minimum")
+            least = f"{mib << 20} bytes of memory at minimum"
+            raise Refusal(f"{TOO_SMALL} {least} (requested {args.memory << 20})")
         config["memorySize"] = args.memory << 20
     if args.random_mac:
         config["macAddress"] = random_mac()
@@ -58,7 +60,8 @@ def configure(args: Namespace) -> None:
     if args.disk_size is not None:
         if args.disk_size < config["diskGB"]:
             new, old = f"{args.disk_size} GB", f"{config['diskGB']} GB"
-            raise Refusal(f"new disk size of {new} should be larger than the current {old}")
+            current = f"the current disk size of {old}"
+            raise Refusal(f"new disk size of {new} should be larger than {current}")
         vm.save(config | {"diskGB": args.disk_size})
 
 

@@ -137,7 +137,7 @@ def run(args: Namespace) -> None:
             if heard.count(signal.SIGUSR1) > 1:
                 vm.saved_state.unlink()
                 raise Refusal("Failed to suspend the VM: Invalid state transition.")
-            break
+            return
         if control("ignore-sigint") is not None:
             while signal.SIGINT in heard:
                 heard.remove(signal.SIGINT)

@@ -71,7 +71,7 @@ fn the_last_words_tell_a_shutdown_from_a_failure() {
         (&crashed, 0, State::Failed, "due to error: Code=1"),
         ("it has been disconnected with error: x", 0, State::Failed, "disconnected"),
         ("Stopping VM...", 0, State::Failed, "its power was cut"),
-        ("snapshot created successfully!\nStopping VM...", 0, State::Stopped, "suspended"),
+        ("snapshot created successfully! shutting down the VM...", 0, State::Stopped, "suspended"),
         (restoring, 1, State::Failed, "`tart stop` discards"),
         ("Softnet process terminated prematurely", 1, State::Failed, "setuid root"),
         ("Error: Unknown option '--nested'\nUsage: tart", 64, State::Failed, "'--nested'; upgrade"),
