@@ -11,7 +11,7 @@ use crate::lifecycle::SOON;
 use crate::plan::{Lookups, Plan};
 use crate::record::Record;
 use crate::server::Server;
-use crate::{OpenStack, turn};
+use crate::{OpenStack, quota, turn};
 
 /// Words in Nova's refusals, and the field that each is about.
 const FIELDS: [(&str, &str); 6] = [
@@ -71,9 +71,7 @@ fn refusal(reply: &Reply) -> Error {
     let field = FIELDS.iter().find(|(word, _)| says(word)).map(|(_, field)| field);
     match (reply.status(), field) {
         (403, _) if says("quota") || says("exceeded") => Error::no_room(reply.cause()),
-        (400, _) if says("no more ip addresses") || says("no fixed ip addresses available") => {
-            Error::no_room(reply.cause())
-        }
+        (400 | 403, _) if quota::is_reached(&message) => Error::no_room(reply.cause()),
         (400 | 403, Some(field)) => Error::invalid(field, reply.traceable_cause()),
         (409, Some(field)) if says("multiple") => Error::invalid(field, reply.traceable_cause()),
         (400 | 403 | 413, _) => Error::failed(reply.traceable_cause()),

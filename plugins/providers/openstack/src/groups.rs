@@ -9,7 +9,7 @@ use shoal_sdk::provider::{Error, Result};
 use crate::api::{Api, Service};
 use crate::server::{Server, key};
 use crate::session::NEWEST_MICROVERSION;
-use crate::{listing, owner};
+use crate::{listing, owner, quota};
 
 const PATH: &str = "/os-server-groups";
 
@@ -92,7 +92,7 @@ fn create(api: &Api, name: &str, policy: &str) -> Result<String> {
     };
     let reply = api.post(PATH, &json!({ "server_group": group }))?;
     match reply.status() {
-        403 if reply.message().contains("Quota") => Err(Error::no_room(reply.cause())),
+        403 if quota::is_reached(&reply.message()) => Err(Error::no_room(reply.cause())),
         400 | 403 => Err(Error::invalid("server_group", reply.traceable_cause())),
         _ => Ok(reply.ok()?.field::<Group>("server_group")?.id),
     }

@@ -12,7 +12,7 @@ use shoal_sdk::provider::{Error, Goal, Report, Result, State, Vm};
 use crate::api::Api;
 use crate::record::{self, Failure, Record};
 use crate::server::Server;
-use crate::{OpenStack, create, groups, listing, turn};
+use crate::{OpenStack, create, groups, listing, quota, turn};
 
 pub(crate) const SOON: Duration = Duration::from_secs(1);
 pub(crate) const WATCH: Duration = Duration::from_secs(10);
@@ -108,7 +108,8 @@ impl Step<'_> {
         let says = |words: &[&str]| words.iter().any(|word| cause.contains(word));
         // Retries also run out when every host fails to build it, but for a member the usual
         // cause is a race with another.
-        let is_full = says(&["No valid host", "Quota exceeded", "policy was violated"])
+        let is_full = says(&["No valid host", "policy was violated"])
+            || quota::is_reached(&cause)
             || self.vm.group.is_some() && says(&["Exceeded maximum number of retries"]);
         Ok(match (&*server.status, &self.vm.group) {
             ("ERROR", _) if is_full => Some(Failure::NoRoom(cause)),
@@ -147,7 +148,7 @@ impl Step<'_> {
     fn stop(&mut self, server: &Server) -> Result<(State, String)> {
         match &*server.status {
             _ if server.task.is_some() => Ok(busy(State::Stopping, server)),
-            "ACTIVE" | "RESCUE" => {
+            "ACTIVE" => {
                 self.act(server, &json!({ "os-stop": null }))?;
                 Ok((State::Stopping, "Nova: powering-off".into()))
             }

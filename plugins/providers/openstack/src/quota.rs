@@ -17,6 +17,21 @@ const UNLIMITED_SERVERS: u64 = 10_000;
 /// Longer than the gap between two readings.
 const REMEMBER: Duration = Duration::from_secs(300);
 
+/// Whether Nova's words mean that a quota, or a network's addresses, ran out. Its own quotas,
+/// Keystone's unified limits and Neutron's ports are each worded differently.
+pub(crate) fn is_reached(message: &str) -> bool {
+    const WORDS: [&str; 6] = [
+        "quota exceeded",
+        "is over a limit",
+        "is over the limit",
+        "ports exceeded",
+        "no more ip addresses",
+        "no fixed ip addresses available",
+    ];
+    let message = message.to_lowercase();
+    WORDS.iter().any(|words| message.contains(words))
+}
+
 /// Each limit, less what others use. The agent itself takes off what its own VMs use.
 pub(crate) fn capacity(api: &Api) -> Result<[(&'static str, u64); 3]> {
     let before = listing::recent(api, 0, listing::LIFETIME)?;

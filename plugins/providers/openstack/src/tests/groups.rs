@@ -122,3 +122,18 @@ fn a_member_that_lands_against_a_hard_policy_is_deleted() {
     assert_error(cloud.step(&mut b, Goal::Running), Error::NoRoom, "against its group's affinity");
     assert_eq!(cloud.ids(), ["s1"]);
 }
+
+#[test]
+fn a_limit_on_groups_is_no_room_under_either_kind_of_quota() {
+    for message in ["Quota exceeded, too many", "Project p1 is over a limit for [server_groups]"] {
+        let cloud = Cloud::new();
+        cloud.nova("GET", "/os-server-groups?*", 200, json!({ "server_groups": [] }));
+        cloud.nova(
+            "POST",
+            "/os-server-groups",
+            403,
+            json!({ "forbidden": { "message": message } }),
+        );
+        assert_error(cloud.provider.ensure("web", "affinity"), Error::NoRoom, message);
+    }
+}

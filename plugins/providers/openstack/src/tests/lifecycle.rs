@@ -64,6 +64,8 @@ fn only_a_clear_refusal_ends_the_doubt() {
     for (status, message, kind, afterwards) in [
         (403, "Quota exceeded for cores", Error::NoRoom as fn(_) -> _, State::Absent),
         (403, "Maximum number of ports exceeded", Error::NoRoom, State::Absent),
+        (403, "Project p1 is over a limit for [servers]", Error::NoRoom, State::Absent),
+        (403, "Ports: 9 is over the limit: 5", Error::NoRoom, State::Absent),
         (409, "Multiple possible networks found", Error::Invalid, State::Absent),
         (429, "Slow down", Error::TryAgain, State::Absent),
         (504, "Gateway Timeout", Error::TryAgain, State::Stopping),
@@ -80,6 +82,9 @@ fn a_server_that_fails_to_build_is_deleted_before_its_cause_is_given() {
     for (fault, kind) in [
         ("No valid host was found", Error::NoRoom as fn(_) -> _),
         ("Quota exceeded for instances", Error::NoRoom),
+        ("Project p1 is over a limit for [class:VCPU]", Error::NoRoom),
+        ("Build aborted: No fixed IP addresses available for network: n1", Error::NoRoom),
+        ("Exceeded maximum number of retries", Error::Failed),
         ("Build of instance aborted: Image is unacceptable", Error::Failed),
     ] {
         let (cloud, mut vm) = (Cloud::new(), small("a"));
@@ -192,4 +197,13 @@ fn there_is_a_route_only_where_a_setting_asks_for_one() {
     assert_eq!(route, Ok(Some(Route::Tcp("192.0.2.7:22".into()))));
     cloud.configure(json!({ "route": "floating" }));
     assert_error(cloud.provider.route(&vm, &Target::Port(22)), Error::TryAgain, "no floating");
+}
+
+#[test]
+fn a_server_in_rescue_is_not_sent_a_stop_that_nova_refuses() {
+    let cloud = Cloud::new();
+    let mut vm = cloud.running("a");
+    cloud.set("s1", json!({ "status": "RESCUE" }));
+    assert_error(cloud.step(&mut vm, Goal::Stopped), Error::TryAgain, "the server as RESCUE");
+    assert_eq!(actions(&cloud), [""; 0]);
 }
