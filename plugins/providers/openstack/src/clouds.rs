@@ -6,18 +6,21 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 use shoal_sdk::agent::Fault;
-use shoal_sdk::agent::secrets::{self, Secret};
+use shoal_sdk::agent::secrets::Secret;
 use shoal_sdk::provider::{Error, Result};
 
-use crate::{OpenStack, owner, yaml};
+use crate::{OpenStack, owner, saved, yaml};
+
+/// Spaces may be part of these.
+const VERBATIM: [&str; 2] = ["password", "application_credential_secret"];
 
 /// The provider's secrets by name, each overriding the one before.
 pub(crate) struct Files(Vec<(&'static str, Secret)>);
 
 impl Files {
     pub(crate) fn read() -> Result<Self> {
-        let mut files = vec![("clouds", secrets::text("clouds")?)];
-        match secrets::text("secure") {
+        let mut files = vec![("clouds", saved::text("clouds")?)];
+        match saved::text("secure") {
             Ok(text) => files.push(("secure", text)),
             Err(Fault::Denied(_)) => {}
             Err(fault) => return Err(fault.into()),
@@ -33,12 +36,8 @@ impl Files {
     pub(crate) fn cloud(&self, settings: &OpenStack) -> Result<Cloud> {
         let mut clouds: BTreeMap<String, Cloud> = BTreeMap::new();
         for (secret, text) in &self.0 {
-            let tree = yaml::read(text.expose()).map_err(|place| {
-                Error::try_again(format!(
-                    "secrets.{secret} is not valid YAML at {place}; check the indentation, and \
-                     put a password in quotes"
-                ))
-            })?;
+            let tree = yaml::read(text.expose())
+                .map_err(|mistake| Error::try_again(format!("secrets.{secret} {mistake}")))?;
             for (name, entry) in tree["clouds"].as_object().into_iter().flatten() {
                 clouds.entry(name.clone()).or_insert_with(|| Cloud::named(name)).absorb(entry);
             }
@@ -63,6 +62,13 @@ impl Files {
     }
 }
 
+/// What goes with a region's name. Other letter case will do, if only one name has those letters.
+pub(crate) fn of_region<T: Copy>(all: &[(impl AsRef<str>, T)], wanted: &str) -> Option<T> {
+    let alike = || all.iter().filter(|(name, _)| name.as_ref().eq_ignore_ascii_case(wanted));
+    let exact = alike().find(|(name, _)| name.as_ref() == wanted);
+    exact.or_else(|| alike().next().filter(|_| alike().count() == 1)).map(|(_, one)| *one)
+}
+
 /// A cloud's keys and those under its `auth` in one map, since people put them in either place.
 pub(crate) struct Cloud {
     pub(crate) name: String,
@@ -77,19 +83,23 @@ impl Cloud {
     fn absorb(&mut self, entry: &Value) {
         let pairs = [entry, &entry["auth"]].into_iter().filter_map(Value::as_object).flatten();
         for (key, value) in pairs.filter(|(_, value)| !value.is_null()) {
-            self.keys.insert(key.replace('-', "_"), value.clone());
+            let key = key.replace('-', "_").replace("endpoint_type", "interface");
+            let trimmed = value.as_str().filter(|_| !VERBATIM.contains(&&*key)).map(str::trim);
+            self.keys.insert(key, trimmed.map_or_else(|| value.clone(), Value::from));
         }
     }
 
     /// Without a choice, the first of `regions` serves. An entry there may override keys.
     fn in_region(mut self, chosen: Option<&str>) -> Self {
-        let name_of =
-            |region: &Value| region.as_str().or(region["name"].as_str()).map(String::from);
+        let name_of = |region: &Value| {
+            region.as_str().or(region["name"].as_str()).map(|name| name.trim().to_owned())
+        };
         let listed =
             self.keys.get("regions").and_then(Value::as_array).cloned().unwrap_or_default();
-        let region = chosen.or(self.region()).map(String::from);
-        let region = region.or_else(|| name_of(listed.first()?));
-        if let Some(entry) = listed.iter().find(|entry| name_of(entry) == region) {
+        let named = Vec::from_iter(listed.iter().filter_map(|one| Some((name_of(one)?, one))));
+        let region = chosen.or(self.list("region_name").first().copied()).map(String::from);
+        let region = region.or_else(|| Some(named.first()?.0.clone()));
+        if let Some(entry) = region.as_ref().and_then(|region| of_region(&named, region)) {
             self.absorb(&entry["values"]);
         }
         self.keys.insert("region_name".into(), region.into());
@@ -100,11 +110,34 @@ impl Cloud {
         keys.iter().find_map(|key| self.keys.get(*key)?.as_str().filter(|text| !text.is_empty()))
     }
 
+    /// A list, or text with commas.
+    fn list(&self, key: &str) -> Vec<&str> {
+        let items = match self.keys.get(key) {
+            Some(Value::Array(items)) => Vec::from_iter(items.iter().filter_map(Value::as_str)),
+            _ => Vec::from_iter(self.first(&[key]).unwrap_or_default().split(',')),
+        };
+        items.into_iter().map(str::trim).filter(|item| !item.is_empty()).collect()
+    }
+
+    /// Vendors write one URL for all their regions.
+    fn for_region(&self, url: &str) -> Result<String> {
+        const BLANK: &str = "{region_name}";
+        match self.region() {
+            None if url.contains(BLANK) => {
+                Err(self.mistake("has {region_name} in a URL, and no region; set settings.region"))
+            }
+            region => Ok(url.replace(BLANK, region.unwrap_or_default())),
+        }
+    }
+
     fn mistake(&self, what: &str) -> Error {
         Error::try_again(format!("the cloud {:?} in secrets.clouds {what}", self.name))
     }
 
     fn required(&self, key: &str, advice: &str) -> Result<&str> {
+        if self.keys.get(key).is_some_and(|value| !value.is_string()) {
+            return Err(self.mistake(&format!("has an `auth.{key}` that is not text; quote it")));
+        }
         self.first(&[key]).ok_or_else(|| self.mistake(&format!("has no `auth.{key}`; {advice}")))
     }
 
@@ -112,13 +145,16 @@ impl Cloud {
         self.first(&["region_name"])
     }
 
-    pub(crate) fn interface(&self, service: &str) -> &str {
-        let given = self.first(&[&format!("{service}_interface"), "interface", "endpoint_type"]);
-        given.unwrap_or("public").trim_end_matches("URL")
+    /// The most wanted first.
+    pub(crate) fn interfaces(&self, service: &str) -> Vec<String> {
+        let given = [&format!("{service}_interface"), "interface"].map(|key| self.list(key));
+        let given = given.into_iter().find(|all| !all.is_empty()).unwrap_or(vec!["public"]);
+        given.iter().map(|one| one.to_lowercase().trim_end_matches("url").to_owned()).collect()
     }
 
-    pub(crate) fn endpoint_override(&self, service: &str) -> Option<&str> {
-        self.first(&[&format!("{service}_endpoint_override")])
+    pub(crate) fn endpoint_override(&self, service: &str) -> Result<Option<String>> {
+        let keys = [&*format!("{service}_endpoint_override"), &*format!("{service}_endpoint")];
+        self.first(&keys).map(|url| self.for_region(url)).transpose()
     }
 
     /// Whether it says something about TLS, which only the agent can act on.
@@ -128,15 +164,20 @@ impl Cloud {
 
     pub(crate) fn tokens_url(&self) -> Result<String> {
         let url = self.required("auth_url", "write it out, since vendor profiles are not read")?;
-        let root = url.trim().trim_end_matches('/');
-        let root = ["/v3", "/v2.0"].iter().find_map(|end| root.strip_suffix(end)).unwrap_or(root);
+        let url = self.for_region(url)?;
+        let root = url.trim_end_matches('/');
+        let root = ["/v3", "/V3", "/v2.0", "/V2.0"]
+            .iter()
+            .find_map(|end| root.strip_suffix(end))
+            .unwrap_or(root);
         Ok(format!("{root}/v3/auth/tokens"))
     }
 
     /// The body of a login.
     pub(crate) fn login(&self) -> Result<Value> {
         let has_credential = self.first(&["application_credential_secret"]).is_some();
-        let kind = self.first(&["auth_type"]).map(|kind| kind.trim_start_matches("v3"));
+        let kind = self.first(&["auth_type", "auth_plugin"]).map(str::to_lowercase);
+        let kind = kind.as_deref().map(|kind| kind.trim_start_matches("v3"));
         let auth = match (kind, has_credential) {
             (Some("applicationcredential"), _) | (None, true) => self.by_credential()?,
             (Some("password") | None, _) => self.by_password()?,
@@ -167,7 +208,7 @@ impl Cloud {
 
     fn by_password(&self) -> Result<Value> {
         let mut user = self.user()?;
-        let advice = "the dashboard leaves it out, so add it there or in secrets.secure";
+        let advice = "the dashboard leaves it out, so add it in quotes, there or in secrets.secure";
         user["password"] = self.required("password", advice)?.into();
         let name = self.first(&["project_name", "tenant_name"]);
         let project = match (self.first(&["project_id", "tenant_id"]), name) {

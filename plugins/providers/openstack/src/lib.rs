@@ -16,6 +16,7 @@ mod owner;
 mod plan;
 mod quota;
 mod record;
+mod saved;
 mod server;
 mod session;
 #[cfg(test)]

@@ -11,7 +11,7 @@ use shoal_sdk::provider::{Error, Result};
 
 use crate::OpenStack;
 use crate::api::{self, Reply, Service};
-use crate::clouds::{Cloud, Files};
+use crate::clouds::{self, Cloud, Files};
 
 /// The first that tags a server as it is made. Without that, a lost reply would lose the server.
 const OLDEST_MICROVERSION: u32 = 52;
@@ -150,16 +150,18 @@ impl Token {
         Some(read(&self.expires_at)?.duration_since(read(&self.issued_at)?).ok()? * 3 / 4)
     }
 
-    fn endpoint<'a>(&'a self, cloud: &'a Cloud, service: &str) -> Result<&'a str> {
-        if let Some(url) = cloud.endpoint_override(service) {
-            return Ok(url);
+    fn endpoint(&self, cloud: &Cloud, service: &str) -> Result<String> {
+        if let Some(url) = cloud.endpoint_override(service)? {
+            return Ok(url.replace("%(project_id)s", &self.project.id));
         }
-        let interface = cloud.interface(service);
+        let interfaces = cloud.interfaces(service);
         let entries = self.catalog.iter().filter(|entry| entry.r#type == service);
+        let endpoints = Vec::from_iter(entries.flat_map(|entry| &entry.endpoints));
+        // The sort is stable, so each region keeps its most wanted interface.
         let mut offered = Vec::from_iter(
-            entries
-                .flat_map(|entry| &entry.endpoints)
-                .filter(|one| one.interface == interface)
+            interfaces
+                .iter()
+                .flat_map(|wanted| endpoints.iter().filter(move |one| one.interface == *wanted))
                 .map(|one| {
                     (one.region_id.as_deref().or(one.region.as_deref()).unwrap_or(""), &*one.url)
                 }),
@@ -167,10 +169,11 @@ impl Token {
         offered.sort_by_key(|(region, _)| *region);
         offered.dedup_by_key(|(region, _)| *region);
         let found = match cloud.region() {
-            Some(wanted) => offered.iter().find(|(region, _)| *region == wanted),
-            None => offered.first().filter(|_| offered.len() == 1),
+            Some(wanted) => clouds::of_region(&offered, wanted),
+            None => offered.first().filter(|_| offered.len() == 1).map(|(_, url)| *url),
         };
-        found.map(|(_, url)| *url).ok_or_else(|| {
+        found.map(String::from).ok_or_else(|| {
+            let interface = interfaces.join(" or ");
             let regions = Vec::from_iter(offered.iter().map(|(region, _)| *region)).join(", ");
             Error::TryAgain(match offered.is_empty() {
                 true => format!(

@@ -18,7 +18,7 @@ clouds:
     identity_api_version: 3
 "#;
 
-fn read(agent: &Agent, text: &str, settings: Value) -> Result<(String, Value)> {
+fn read(agent: &Agent, text: impl Into<Vec<u8>>, settings: Value) -> Result<(String, Value)> {
     agent.secret("clouds", text);
     let cloud = Files::read()?.cloud(&agent.load(settings)?)?;
     Ok((cloud.tokens_url()?, cloud.login()?["auth"].take()))
@@ -26,7 +26,7 @@ fn read(agent: &Agent, text: &str, settings: Value) -> Result<(String, Value)> {
 
 fn login(auth: &str) -> Result<Value> {
     let text = format!("clouds:\n  a:\n    auth: {{ auth_url: 'https://id.example', {auth} }}");
-    Ok(read(&Agent::new(), &text, json!({}))?.1)
+    Ok(read(&Agent::new(), text, json!({}))?.1)
 }
 
 #[test]
@@ -42,7 +42,7 @@ fn the_dashboards_file_takes_its_password_from_secure_yaml() {
     assert_eq!(auth["scope"], json!({ "project": { "id": "0123456789012345678901234567890e" } }));
 
     let windows = format!("\u{feff}{}", DASHBOARD.replace('\n', "\r\n"));
-    assert_eq!(read(&agent, &windows, json!({})).unwrap().1, auth);
+    assert_eq!(read(&agent, windows, json!({})).unwrap().1, auth);
     let south = read(&agent, DASHBOARD, json!({ "region": "south" })).unwrap().0;
     assert_eq!(south, "https://south.example/identity/v3/auth/tokens");
 }
@@ -96,6 +96,16 @@ fn a_mistake_is_named_and_nothing_is_quoted() {
         ("clouds:\n  a:\n    auth:\n      password: @sesame", "at line 4, column 17"),
         ("clouds:\n  a:\n    auth:\n      password: *sesame", "at line 4"),
         ("export OS_PASSWORD=sesame", "nothing under `clouds:`"),
+        ("clouds:\n\ta: sesame", "indent evenly with spaces"),
+        ("password: !sesame", "has a YAML tag at line"),
+        ("password: !sesame x", "has a YAML tag at line 1"),
+        ("a: { <<: sesame }", "merges what is not a mapping at line 1"),
+        ("password: sesame\npassword: other", "repeats a key with another value at line 2"),
+        ("clouds: { a: {} }\n---\nclouds: { b: {} }", "a second document at line 2"),
+        ("clouds: { a: { auth_url: x, user_id: u, password: [sesame] } }", "not text; quote it"),
+        ("clouds: { a: { auth_url: x, user_id: u, password: NULL } }", "no `auth.password`"),
+        ("clouds: { a: { auth_url: 'https://{region_name}.example' } }", "set settings.region"),
+        ("---\n# later\n...\n---\n", "nothing under `clouds:`"),
         ("", "nothing under `clouds:`"),
         ("clouds: { a: { profile: x, auth: { password: sesame } } }", "no `auth.auth_url`"),
         ("clouds: { a: { auth_type: v3oidcpassword, auth_url: x } }", "an `auth_type` that"),
@@ -103,5 +113,81 @@ fn a_mistake_is_named_and_nothing_is_quoted() {
         let outcome = read(&Agent::new(), text, json!({}));
         assert!(!format!("{outcome:?}").contains("sesame"));
         assert_error(outcome, Error::TryAgain, cause);
+    }
+}
+
+const PLAIN: &str = "clouds:
+  a:
+    auth_type: password
+    auth:
+      auth_url: https://id.example/v3
+      username: änn
+      password: ' sesame '
+      project_id: 0042
+";
+
+fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
+    text.encode_utf16().flat_map(bytes).collect()
+}
+
+#[test]
+fn a_file_reads_the_same_however_it_was_saved() {
+    let windows = format!("\u{feff}{}", PLAIN.replace('\n', "\r\n"));
+    let typed = [
+        PLAIN.replace('\n', " \t\n\n"),
+        PLAIN.replace('\n', "\r"),
+        PLAIN.replace("0042", "\"0042\""),
+        PLAIN.replace("0042", "!!str 0042"),
+        PLAIN.replace("0042", "0042\n      project_id: '0042'"),
+        PLAIN.replace("änn", "' änn\u{a0}'"),
+        PLAIN.replace("username:", "username :"),
+        PLAIN.replace(": password", ": V3Password").replace("/v3", "/V3/"),
+        format!("---\n# nothing\n---\n{PLAIN}...\n---\n"),
+    ];
+    let saved =
+        [utf16(&windows, u16::to_le_bytes), utf16(&windows, u16::to_be_bytes), windows.into()];
+    let user = json!({ "name": "änn", "domain": { "id": "default" }, "password": " sesame " });
+    let auth = json!({
+        "identity": { "methods": ["password"], "password": { "user": user } },
+        "scope": { "project": { "id": "0042" } },
+    });
+    for (index, file) in typed.map(Vec::from).into_iter().chain(saved).enumerate() {
+        let agent = Agent::new();
+        agent.secret("secure", utf16("\u{feff}\r\n", u16::to_le_bytes));
+        assert_eq!(read(&agent, file, json!({})), Ok((KEYSTONE.into(), auth.clone())), "{index}");
+    }
+}
+
+#[test]
+fn an_encoding_is_never_guessed() {
+    for file in [utf16(CLOUDS, u16::to_le_bytes), b"password: \xe4".into(), b"\xff\xfea".into()] {
+        assert_error(read(&Agent::new(), file, json!({})), Error::TryAgain, "save it as UTF-8");
+    }
+}
+
+#[test]
+fn a_file_that_would_exhaust_memory_or_the_stack_is_refused() {
+    let chain = |link: fn(String) -> String| {
+        let lines = (1..60).map(|n| format!("k{n}: &a{n} {}\n", link(format!("*a{}", n - 1))));
+        format!("k0: &a0 {{ x: y }}\n{}", String::from_iter(lines))
+    };
+    for (text, cause) in [
+        (chain(|last| format!("[{}]", vec![last; 9].join(", "))), "too large through its aliases"),
+        (chain(|last| format!("{{ <<: {last}, x: {last}, y: {last} }}")), "too large"),
+        (format!("a: &a {}\nb: [{}]", "x".repeat(9999), "*a,".repeat(9999)), "too large"),
+        (chain(|last| format!("[{last}]")), "nested too deeply"),
+        ("- ".repeat(100_000), "nested too deeply"),
+        ("a: &a [*a]".into(), "not valid YAML"),
+    ] {
+        assert_error(read(&Agent::new(), text, json!({})), Error::TryAgain, cause);
+    }
+}
+
+#[test]
+fn the_region_fills_its_blank_in_a_url() {
+    for region in ["region_name: 'n, s'", "region_name: [n, s]", "regions: [' n', s]"] {
+        let text = PLAIN.replace("id.example", "{region_name}.example") + "    " + region;
+        let url = read(&Agent::new(), text, json!({})).unwrap().0;
+        assert_eq!(url, "https://n.example/v3/auth/tokens");
     }
 }

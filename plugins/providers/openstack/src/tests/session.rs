@@ -126,3 +126,23 @@ fn a_server_that_the_quota_does_not_count_yet_frees_no_room() {
     room_with(2);
     assert_eq!(room_with(1), 5);
 }
+
+#[test]
+fn every_spelling_of_an_endpoint_leads_to_it() {
+    for keys in [
+        "region_name: north, compute_interface: InternalURL",
+        "region_name: North, compute_endpoint_type: internal",
+        "region_name: north, interface: [admin, internal, public]",
+        "compute_endpoint: 'https://nova.example'",
+        "compute_endpoint_override: 'https://nova.example/v2.1/%(project_id)s'",
+    ] {
+        let cloud = Cloud::new();
+        cloud.offer_compute(json!([
+            endpoint("north", "public", "https://outside.example/v2.1"),
+            endpoint("south", "admin", "https://south.example/v2.1"),
+            endpoint("north", "internal", NOVA),
+        ]));
+        cloud.agent.secret("clouds", CLOUDS.replacen("auth:", &format!("{keys}, auth:"), 1));
+        assert_eq!(cloud.provider.list(), Ok(Vec::new()), "{keys}");
+    }
+}
