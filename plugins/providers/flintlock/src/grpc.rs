@@ -5,11 +5,12 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::percent_decode_str;
 use prost::Message;
+use shoal_sdk::agent::Fault;
 use shoal_sdk::agent::http::{Request, Response};
-use shoal_sdk::agent::{Fault, secrets};
 use shoal_sdk::provider::Error;
 
 use crate::endpoint::Endpoint;
+use crate::saved;
 
 const SERVICE: &str = "microvm.services.api.v1alpha1.MicroVM";
 /// The daemon is told of it too, so that it drops work that nobody waits for.
@@ -48,15 +49,19 @@ pub(crate) fn call<R: Message + Default>(
         .header("te", "trailers")
         .header("grpc-timeout", format!("{}S", TIMEOUT.as_secs()))
         .body(frame(message));
-    let advice = match secrets::text("token") {
+    let advice = match saved::text("token") {
         Ok(token) => {
+            let token = token.expose().trim();
             // The token alone, with no user name and no colon.
-            let credentials = BASE64_STANDARD.encode(token.expose());
+            let credentials = BASE64_STANDARD.encode(token);
             request = request.header("authorization", format!("Basic {credentials}"));
-            "flintlockd refused the token; make `secrets.token` match its --basic-auth-token"
+            let oddity = oddity(token);
+            format!(
+                "flintlockd refused the token{oddity}; make `secrets.token` match its --basic-auth-token"
+            )
         }
         Err(Fault::Denied(_)) => {
-            "flintlockd wants a token; give the provider secrets.token = { file = \"PATH\" }"
+            "flintlockd wants a token; give the provider secrets.token = { file = \"PATH\" }".into()
         }
         Err(fault) => return Err(Failure::Unheard(fault.to_string())),
     };
@@ -76,13 +81,23 @@ pub(crate) fn call<R: Message + Default>(
         Some("0") => unframe(&response.body).ok_or_else(|| {
             Failure::Unclear(format!("flintlockd's reply to {method} cannot be read"))
         }),
-        Some("16") => Err(Failure::Unheard(advice.into())),
+        Some("16") => Err(Failure::Unheard(advice)),
         Some(code) => Err(Failure::Answered(explanation(&response, code))),
         None => Err(Failure::Unclear(format!(
             "{endpoint} answered with HTTP {} and no gRPC status; check that it is flintlockd's \
              --grpc-endpoint",
             response.status
         ))),
+    }
+}
+
+/// A likely slip in saving a token. The daemon takes any text for one, so it is still sent.
+fn oddity(token: &str) -> &'static str {
+    match token {
+        "" => ", which is empty",
+        _ if token.contains(['\r', '\n']) => ", which has several lines",
+        _ if token.starts_with(['"', '\'']) => ", which is in quotes",
+        _ => "",
     }
 }
 
@@ -109,5 +124,5 @@ pub(crate) fn frame(message: &impl Message) -> Vec<u8> {
 pub(crate) fn unframe<R: Message + Default>(body: &[u8]) -> Option<R> {
     let (length, message) = body.strip_prefix(&[0])?.split_first_chunk()?;
     let is_whole = usize::try_from(u32::from_be_bytes(*length)) == Ok(message.len());
-    R::decode(message).ok().filter(|_| is_whole)
+    is_whole.then(|| R::decode(message).ok())?
 }

@@ -9,6 +9,7 @@ mod network;
 mod options;
 mod plan;
 mod records;
+mod saved;
 #[cfg(test)]
 mod tests;
 mod wire;

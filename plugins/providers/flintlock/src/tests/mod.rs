@@ -1,5 +1,6 @@
 mod lifecycle;
 mod plan;
+mod token;
 
 use serde_json::{Value, json};
 use shoal_sdk::testing::{Agent, VmBuilder, vm};
