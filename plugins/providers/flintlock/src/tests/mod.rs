@@ -1,3 +1,4 @@
+mod framing;
 mod lifecycle;
 mod plan;
 mod token;
