@@ -1,12 +1,13 @@
 //! Works out which cluster a command calls, and as whom.
 
+use std::env;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
 use anyhow::{Context as _, Result, bail, ensure};
 use http::Uri;
 use shoal_agent::{Client, Dir, read_secret};
-use shoal_model::document::decode;
+use shoal_model::document::{MAX_DOCUMENT_BYTES, decode};
+use shoal_os::files::read_at_most;
 
 use crate::args::Global;
 use crate::contexts::{Context, Contexts};
@@ -69,14 +70,16 @@ impl Global {
         };
         let ca = match (given_ca, &saved) {
             (Some(path), _) => read_ca(&path)?,
-            (None, Some(saved)) => saved.ca.clone(),
+            (None, Some(saved)) => tidy(&saved.ca),
             (None, None) => read_ca(&local("SHOAL_CA")?.ca_path())?,
         };
         // A token that nobody gave goes only to the cluster that it belongs to.
         let missing = "SHOAL_TOKEN is not set; set it, or give --token-file";
         let token = match (given_token, saved) {
             (Some(token), _) => token,
-            (None, Some(saved)) => Some(saved.token).filter(|_| saved.ca == ca).context(missing)?,
+            (None, Some(saved)) => {
+                Some(saved.token).filter(|_| tidy(&saved.ca) == ca).context(missing)?
+            }
             (None, None) => {
                 ensure!(read_ca(&local("SHOAL_TOKEN")?.ca_path())? == ca, missing);
                 read_secret(
@@ -92,10 +95,16 @@ impl Global {
 }
 
 fn read_ca(path: &Path) -> Result<String> {
-    let bytes =
-        fs::read(path).with_context(|| format!("cannot read the CA at {}", path.display()))?;
-    Client::trusting_pem(&bytes, &path.display().to_string())?;
-    Ok(decode(&bytes).unwrap_or_default().replace("\r\n", "\n").trim().to_owned() + "\n")
+    let bytes = read_at_most(path, MAX_DOCUMENT_BYTES)
+        .with_context(|| format!("cannot read the CA at {}", path.display()))?;
+    let pem = tidy(&decode(&bytes).unwrap_or_default());
+    Client::trusting_pem(pem.as_bytes(), &path.display().to_string())?;
+    Ok(pem)
+}
+
+/// Without the spaces and line endings that differ between two copies of one CA.
+fn tidy(pem: &str) -> String {
+    pem.trim().lines().flat_map(|line| [line.trim(), "\n"]).collect()
 }
 
 fn base_url(text: &str) -> Result<String> {

@@ -27,8 +27,9 @@ impl Foreign {
         if document.values().iter().any(|value| is_foreign(value) && !is_doubtful(value)) {
             return Ok(Self(Arc::new(document)));
         }
-        if document.values().iter().all(|it| it.as_array().map_or(it.is_null(), Vec::is_empty)) {
-            let cause = "it is empty; check that the command which saved it listed something";
+        if matches!(document.values(), [Value::Array(items)] if items.is_empty()) {
+            let cause =
+                "it is an empty list; check that the command which saved it listed something";
             return Err(document.blame(0, Invalid::whole(cause)));
         }
         let cause = format!(

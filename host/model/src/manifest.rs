@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::document::{Document, FileError, Invalid, decode, typed};
 use crate::image::ImageSpec;
-use crate::object::Spec;
+use crate::object::{Spec, is_kind};
 use crate::offer::OfferSpec;
 use crate::pool::PoolSpec;
 use crate::task::TaskSpec;
@@ -29,6 +29,8 @@ pub struct Entry {
     document: usize,
     path: Vec<String>,
 }
+
+const SECTIONS: [&str; 5] = ["image", "vm", "pool", "task", "offer"];
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -108,7 +110,7 @@ fn read_entry(mut entry: Value, read: Read<'_>) -> Result<(&'static str, Name, V
         S::from_value(entry).map(|spec| (S::KIND, spec.name(), serde_json::json!(spec)))
     }
     inline_scripts(&mut entry, read)?;
-    match entry["kind"].as_str().unwrap_or("vm") {
+    match &*entry["kind"].as_str().unwrap_or("vm").trim().to_lowercase() {
         "vm" => VmSpec::from_value(entry).map(|spec| ("vm", spec.name.clone(), spec.to_value())),
         PoolSpec::KIND => object::<PoolSpec>(entry),
         TaskSpec::KIND => object::<TaskSpec>(entry),
@@ -138,9 +140,7 @@ fn inline_scripts(entry: &mut Value, read: Read<'_>) -> Result<(), Invalid> {
     {
         let bytes = read(path.as_str().ok_or_else(|| fault("expected a path"))?)
             .map_err(|cause| fault(&cause))?;
-        // A shell would take a carriage return as part of each line.
-        let text =
-            decode(&bytes).ok_or_else(|| fault("it is not UTF-8 text"))?.replace("\r\n", "\n");
+        let text = decode(&bytes).ok_or_else(|| fault("it is not UTF-8 text"))?;
         if startup.insert("script".into(), text.into()).is_some() {
             return Err(fault("give this or `script`, not both"));
         }
@@ -151,21 +151,25 @@ fn inline_scripts(entry: &mut Value, read: Read<'_>) -> Result<(), Invalid> {
 /// Finds the entries in a manifest, or in what `get -o json` printed. Each then has its `kind`.
 fn split(mut value: Value) -> Result<Vec<(Vec<String>, Value)>, Invalid> {
     let lists = if let Some(Value::Array(items)) = value.get_mut("items") {
-        vec![("items", std::mem::take(items))]
+        let items = std::mem::take(items);
+        if let Some(key) = SECTIONS.into_iter().find(|key| value.get(key).is_some()) {
+            return Err(Invalid::at([key], "cannot stand beside `items`; put it in another file"));
+        }
+        vec![("items", items)]
     } else if value.is_null() {
         return Ok(Vec::new());
     } else if value.get("kind").is_some() {
         return Ok(vec![(Vec::new(), value)]);
     } else {
         let Sections { image, vm, pool, task, offer } = typed(value)?;
-        vec![("image", image), ("vm", vm), ("pool", pool), ("task", task), ("offer", offer)]
+        SECTIONS.into_iter().zip([image, vm, pool, task, offer]).collect()
     };
     let mut found = Vec::new();
     for (key, items) in lists {
         for (index, mut item) in items.into_iter().enumerate() {
             let path = vec![key.to_owned(), index.to_string()];
             if let Some(keys) = item.as_object_mut().filter(|_| key != "items")
-                && keys.insert("kind".into(), key.into()).is_some_and(|given| given != key)
+                && keys.insert("kind".into(), key.into()).is_some_and(|given| !is_kind(&given, key))
             {
                 return Err(Invalid::at(["kind"], format!("must be \"{key}\" here")).under(&path));
             }

@@ -44,10 +44,14 @@ pub struct Object<S, T> {
     pub status: T,
 }
 
+pub(crate) fn is_kind(given: &Value, kind: &str) -> bool {
+    given.as_str().is_some_and(|given| given.trim().eq_ignore_ascii_case(kind))
+}
+
 /// Drops what the API added to an entry, and keys with no value.
 pub fn strip(entry: &mut Value, kind: &str) -> Result<(), Invalid> {
     let Some(entry) = entry.as_object_mut() else { return Ok(()) };
-    if entry.get("kind").is_some_and(|given| given != kind) {
+    if entry.get("kind").is_some_and(|given| !is_kind(given, kind)) {
         return Err(Invalid::at(["kind"], format!("must be \"{kind}\" here")));
     }
     entry.retain(|key, value| !READ_ONLY_KEYS.contains(&key.as_str()) && !value.is_null());

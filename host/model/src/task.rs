@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::document::{Invalid, typed};
 use crate::life::Then;
 use crate::object::{Object, Spec, strip};
-use crate::pool::{HostGroup, MAX_STEM_BYTES, MemberVm, PoolSpec};
+use crate::pool::{HostGroup, MAX_REPLICAS, MAX_STEM_BYTES, MemberVm, PoolSpec};
 use crate::{Condition, Digest, Event, Name, OnHostLost, VmSpec};
 
 const MAX_MEMBERS: usize = 256;
@@ -120,6 +120,10 @@ impl Spec for TaskSpec {
             return Err(Invalid::whole(format!(
                 "a task may have {MAX_MEMBERS} members and {size}KiB at most; split it"
             )));
+        }
+        if spec.pool.iter().map(|pool| pool.replicas.0).sum::<u64>() > MAX_REPLICAS {
+            let cause = format!("a task's pools may have {MAX_REPLICAS} replicas together at most");
+            return Err(Invalid::at(["pool"], cause));
         }
         for (at, vm) in spec.vm.iter().enumerate() {
             let checks = spec.check_member(&vm.name, &mut names);

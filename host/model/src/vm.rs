@@ -19,6 +19,8 @@ use crate::{Arch, Count, Memory, Name, Resources, Size};
 const MAX_SPEC_BYTES: usize = 256 << 10;
 /// Labels stay in every agent's memory.
 const MAX_LABELS: usize = 64;
+const MAX_HOST_DIRS: usize = 64;
+const BYTE_ORDER_MARK: char = '\u{feff}';
 const MAX_KEY_BYTES: usize = 317;
 const MAX_LABEL_BYTES: usize = 1024;
 /// The fields that an update may change.
@@ -139,9 +141,38 @@ impl VmSpec {
                 "only `shoal apply` reads it, from beside a manifest; send the text as `script`";
             return Err(Invalid::at(["startup", "script_file"], cause));
         }
-        let spec: Self = crate::document::typed(value)?;
+        let mut spec: Self = crate::document::typed(value)?;
+        spec.check_size()?;
+        spec.tidy();
         spec.check()?;
         Ok(spec)
+    }
+
+    /// Before the other checks, some of which compare each item of a list with every other.
+    fn check_size(&self) -> Result<(), Invalid> {
+        if self.host_dirs.len() > MAX_HOST_DIRS {
+            let cause = format!("may have {MAX_HOST_DIRS} entries at most");
+            return Err(Invalid::at(["host_dirs"], cause));
+        }
+        if serde_json::to_vec(self).is_ok_and(|text| text.len() <= MAX_SPEC_BYTES) {
+            return Ok(());
+        }
+        let entry = self.to_value();
+        let fields = entry.as_object().into_iter().flatten();
+        let largest =
+            fields.max_by_key(|(_, value)| value.to_string().len()).map(|(key, _)| &**key);
+        let limit = MAX_SPEC_BYTES >> 10;
+        Err(Invalid::at(largest, format!("a VM's entry may be {limit}KiB at most; shorten this")))
+    }
+
+    /// Takes out what editors leave, and a guest would stumble on.
+    fn tidy(&mut self) {
+        self.image.iter_mut().for_each(|image| *image = image.trim().into());
+        self.startup.iter_mut().for_each(|startup| startup.script = for_a_shell(&startup.script));
+        if let Some(Secret(data)) = &mut self.user_data {
+            let text = data.trim_start_matches(BYTE_ORDER_MARK);
+            *data = if text.starts_with("#!") { for_a_shell(text) } else { text.into() };
+        }
     }
 
     fn check(&self) -> Result<(), Invalid> {
@@ -153,15 +184,14 @@ impl VmSpec {
         if let Some((key, _)) = sizes.iter().find(|(_, size)| *size == Some(0)) {
             return Err(Invalid::at([*key], "must be above 0; leave it out for the default"));
         }
-        if self.image.as_ref().is_some_and(|image| image.trim().is_empty()) {
+        if self.image.as_ref().is_some_and(|image| image.is_empty()) {
             return Err(Invalid::at(["image"], "is empty; name an image or leave it out"));
         }
         if self.provider.is_some() && self.provider == self.not_provider {
             return Err(Invalid::at(["not_provider"], "is also its `provider`; leave one out"));
         }
-        if let Some(name) =
-            self.resources.keys().find(|name| Resources::RESERVED.contains(&&***name))
-        {
+        let is_usual = |name: &str| Resources::RESERVED.contains(&name) || Resources::is_slip(name);
+        if let Some(name) = self.resources.keys().find(|name| is_usual(name)) {
             return Err(Invalid::at(
                 ["resources", name],
                 "is not a custom resource; set `cpu`, `memory` and `disk` on the VM itself",
@@ -180,12 +210,7 @@ impl VmSpec {
         check_keys("resources", self.resources.keys())?;
         check_keys("annotations", self.annotations.keys())?;
         check_labels("labels", &self.labels)?;
-        check_labels("requires", &self.requires)?;
-        if serde_json::to_vec(self).is_ok_and(|text| text.len() > MAX_SPEC_BYTES) {
-            let limit = MAX_SPEC_BYTES >> 10;
-            return Err(Invalid::whole(format!("a VM's entry may be {limit}KiB at most")));
-        }
-        Ok(())
+        check_labels("requires", &self.requires)
     }
 
     /// As a policy sees it, and as its decision is kept.
@@ -245,6 +270,15 @@ impl VmSpec {
     }
 }
 
+/// A shell would take a byte-order mark, or a carriage return, as part of a command.
+fn for_a_shell(script: &str) -> String {
+    let script = script.trim_start_matches(BYTE_ORDER_MARK);
+    if !script.contains('\n') {
+        return script.replace('\r', "\n");
+    }
+    Vec::from_iter(script.split('\n').map(|line| line.trim_end_matches('\r'))).join("\n")
+}
+
 fn check_keys<'a>(
     field: &str,
     mut keys: impl ExactSizeIterator<Item = &'a String>,
@@ -264,6 +298,10 @@ fn check_keys<'a>(
 
 pub(crate) fn check_labels(field: &str, labels: &Labels) -> Result<(), Invalid> {
     check_keys(field, labels.keys())?;
+    if let Some((key, _)) = labels.iter().find(|(_, value)| value.trim() != *value) {
+        let cause = "begins or ends with a space, so it would match nothing; take that out";
+        return Err(Invalid::at([field, key], cause));
+    }
     match labels.iter().find(|(_, value)| value.len() > MAX_LABEL_BYTES) {
         None => Ok(()),
         Some((key, _)) => {

@@ -103,6 +103,19 @@ fn what_is_wrong_or_ambiguous_is_refused_with_its_cause() {
             "a.yaml:3: vm[0].labels.v: expected text",
         ),
         ("a.yaml", "vm:\n- name: a\n  name: b", "a.yaml:3: this is not valid YAML"),
+        (
+            "a.yaml",
+            "vm:\n- name: a\n  user_data: !include b",
+            "a.yaml:3: shoal does not know the tag",
+        ),
+        ("a.yaml", "items: [{name: a}]\nvm: [{name: b}]", "a.yaml:2: vm: cannot stand beside"),
+        ("a.yaml", "vm: [{name: a, login: [b, c]}]", "a.yaml:1: vm[0].login: expected keys and"),
+        ("a.yaml", "vm: [{name: a, requires: {b: 'c '}}]", "a.yaml:1: vm[0].requires.b: begins or"),
+        (
+            "a.yaml",
+            "vm: [{name: a, resources: {CPU: 1}}]",
+            "a.yaml:1: vm[0].resources.CPU: is not a",
+        ),
         ("a.yaml", "vm:\n- [a]", "a.yaml:2: vm[0]: expected keys and values"),
         (
             "a.json",
@@ -122,7 +135,67 @@ fn yaml_anchors_work_and_cannot_multiply_without_bound() {
 
     let level = |n: usize| format!("k{n}: &k{n} [{}]\n", format!("*k{}, ", n - 1).repeat(9));
     let bomb = "k0: &k0 [x]\n".to_owned() + &(1..12).map(level).collect::<String>();
-    assert!(faults("a.yaml", &bomb).contains("not valid YAML"));
+    assert!(faults("a.yaml", &bomb).contains("with its aliases written out"));
+}
+
+#[test]
+fn long_yaml_may_use_one_anchor_and_many_documents() {
+    let copies = String::from_iter((0..2000).map(|n| format!("- {{<<: *a, name: v{n}}}\n")));
+    assert_eq!(read("a.yaml", format!("vm:\n- &a {{name: a, cpu: 1}}\n{copies}")).len(), 2001);
+    let documents = (0..2000).map(|n| format!("---\nvm: [{{name: v{n}}}]\n"));
+    assert_eq!(read("a.yaml", String::from_iter(documents)).len(), 2000);
+}
+
+#[test]
+fn quotes_case_spaces_and_empty_sections_make_no_difference() {
+    let plain = read("a.toml", "vm = [{ name = 'a', image = 'b', control_plane = true }]");
+    for text in [
+        "vm: [{name: a, image: ' b ', control_plane: 'True'}]\npool:\n",
+        "{vm: [{kind: VM, name: a, image: b, control_plane: true}]}",
+        "kind: Vm\nname: a\nimage: b\ncontrol_plane: true",
+    ] {
+        assert_eq!(read("standard input", text), plain, "{text}");
+    }
+}
+
+#[test]
+fn a_script_from_windows_loses_its_mark_and_its_carriage_returns() {
+    for ending in ["\n", "\r\n", "\r", "\r\r\n"] {
+        let script = format!("\u{feff}#!/bin/sh{ending}echo hi{ending}");
+        let vms = json!({ "vm": [
+            { "name": "a", "startup": { "script": script }, "user_data": script },
+            { "name": "b", "startup": { "script_file": "b.sh" }, "user_data": "\u{feff}#ps1\r\n" },
+        ]});
+        let file = |_: &str| Ok(script.clone().into_bytes());
+        let manifest = Manifest::parse_with("a.json", vms.to_string().as_bytes(), file).unwrap();
+        let [a, b] = [0, 1].map(|at| &manifest.entries()[at].value);
+        for text in [&a["startup"]["script"], &a["user_data"], &b["startup"]["script"]] {
+            assert_eq!(text, "#!/bin/sh\necho hi\n", "{ending:?}");
+        }
+        assert_eq!(b["user_data"], "#ps1\r\n");
+    }
+}
+
+#[test]
+fn each_limit_is_named_when_it_is_passed() {
+    let vm = |keys: String| format!("[[vm]]\nname = 'a'\n{keys}");
+    let pool = |name| format!("{{ name = '{name}', replicas = 6000, template = {{}} }}");
+    for (text, expected) in [
+        (
+            vm(format!("user_data = '{}'", "x".repeat(300_000))),
+            "user_data: a VM's entry may be 256KiB",
+        ),
+        (vm(format!("host_dirs = [{}]", "{ name = 'a', path = '/' },".repeat(65))), "64 entries"),
+        (vm(format!("options.x.a = [{}]", "{},".repeat(270_000))), "over 262144 tables and lists"),
+        (
+            format!("task = [{{ name = 't', host = 'h', pool = [{}, {}] }}]", pool("a"), pool("b")),
+            "10000 replicas together",
+        ),
+        (format!("vm: {}{}", "[".repeat(100), "]".repeat(100)), "nested 64 deep"),
+    ] {
+        let found = faults("standard input", &text);
+        assert!(found.contains(expected), "{found}");
+    }
 }
 
 #[test]

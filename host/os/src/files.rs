@@ -1,7 +1,7 @@
 //! Files that only their owner can read, and that are whole or absent.
 
 use std::fs::{DirBuilder, File, OpenOptions, TryLockError};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 
@@ -12,6 +12,13 @@ pub fn create_private_dir(path: &Path) -> io::Result<()> {
 /// Opens a file for reading and writing, making it private if it is new.
 pub fn open_private(path: &Path) -> io::Result<File> {
     OpenOptions::new().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)
+}
+
+/// A file's bytes, or one more than `most` of them, so that the caller can refuse a huge one.
+pub fn read_at_most(path: &Path, most: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(most as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
 /// Replaces a file in one move, and returns once that would survive a power cut.

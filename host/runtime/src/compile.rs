@@ -13,7 +13,7 @@ use std::time::{Duration, SystemTime};
 use sha2::{Digest as _, Sha256};
 use shoal_model::api::MAX_PLUGIN_BYTES;
 use shoal_model::{Digest, clip};
-use shoal_os::files::write_durably;
+use shoal_os::files::{read_at_most, write_durably};
 use tokio::io::AsyncWriteExt;
 use wasmtime::Engine;
 use wasmtime::component::Component;
@@ -27,9 +27,7 @@ const KEPT_PLUGINS: usize = 32;
 
 /// Reads a plugin's file, or just enough of a huge one for loading to refuse it.
 pub fn read_plugin(path: &Path) -> io::Result<Vec<u8>> {
-    let mut code = Vec::new();
-    File::open(path)?.take(MAX_PLUGIN_BYTES as u64 + 1).read_to_end(&mut code)?;
-    Ok(code)
+    read_at_most(path, MAX_PLUGIN_BYTES)
 }
 
 impl Runtime {

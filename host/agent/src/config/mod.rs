@@ -65,10 +65,8 @@ pub(crate) struct HostConfig {
 impl Settings {
     pub(crate) fn load(dir: &Dir) -> Result<Self> {
         let path = dir.config_path();
-        Self::parse(
-            dir,
-            &std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?,
-        )
+        let bytes = shoal_os::files::read_at_most(&path, shoal_model::document::MAX_DOCUMENT_BYTES);
+        Self::parse(dir, &bytes.with_context(|| format!("cannot read {}", path.display()))?)
     }
 
     pub(crate) fn parse(dir: &Dir, bytes: &[u8]) -> Result<Self> {

@@ -1,6 +1,7 @@
 //! `apply`. Every entry is checked, here and with the cluster, before any is applied.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
+use std::ops::Bound;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -59,7 +60,7 @@ pub(super) async fn apply(global: &Global, files: &[PathBuf], dry_run: bool) -> 
     // The rest may name them.
     entries.sort_by_key(|(_, entry)| entry.kind != "image");
     let images = entries.iter().map(|(_, entry)| *entry).filter(|entry| entry.kind == "image");
-    let images: Vec<_> = images.collect();
+    let images: BTreeMap<_, _> = images.map(|image| (&*image.name, &image.value)).collect();
     let (fleet, progress) = (Fleet::connect(global)?, Progress::start("checking"));
     let (mut plans, mut faults) = (Vec::new(), Vec::new());
     for (file, entry) in &entries {
@@ -95,19 +96,32 @@ pub(super) async fn apply(global: &Global, files: &[PathBuf], dry_run: bool) -> 
     results.finish(true)
 }
 
-/// An entry, with those of the manifests' images whose names it mentions.
-fn assuming(images: &[&Entry], entry: &Entry) -> Value {
-    let (mut value, text) = (entry.value.clone(), entry.value.to_string());
-    let is_named = |image: &&&Entry| {
-        image.value["name"]
-            .as_str()
-            .is_some_and(|name| text.contains(&format!("\"image\":\"{name}")))
-    };
-    let named: Vec<_> = images.iter().filter(is_named).map(|image| image.value.clone()).collect();
+/// An entry, with those of the manifests' images that it names. Where they lack the version, it
+/// gets the others of that name, so that the refusal can list them.
+fn assuming(images: &BTreeMap<&str, &Value>, entry: &Entry) -> Value {
+    let mut named = BTreeMap::new();
+    for image in images_in(&entry.value) {
+        let stem = format!("{}:", image.split(':').next().unwrap_or(image));
+        let versions = images
+            .range::<str, _>((Bound::Included(&*stem), Bound::Unbounded))
+            .take_while(|(name, _)| name.starts_with(&stem));
+        match images.get_key_value(image) {
+            Some(exact) => named.extend([exact].map(|(name, value)| (*name, *value))),
+            None => named.extend(versions.map(|(name, value)| (*name, *value))),
+        }
+    }
+    let mut value = entry.value.clone();
     if !named.is_empty() {
-        value[ASSUMED_IMAGES_KEY] = named.into();
+        value[ASSUMED_IMAGES_KEY] = named.into_values().cloned().collect();
     }
     value
+}
+
+/// Of a VM, a pool's template, or a task's members.
+fn images_in(entry: &Value) -> Vec<&str> {
+    let members = ["vm", "pool"].into_iter().filter_map(|key| entry[key].as_array()).flatten();
+    let inner = members.chain(entry.get("template")).flat_map(images_in);
+    entry["image"].as_str().into_iter().chain(inner).collect()
 }
 
 /// Other systems' files are converted together, since they may refer to each other.

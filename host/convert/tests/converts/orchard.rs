@@ -51,5 +51,5 @@ fn a_fault_has_its_place_and_shoals_own_entry_is_not_taken_for_orchards() {
         let fault = Foreign::parse("own", own.as_bytes()).unwrap_err();
         assert_has(&fault.to_string(), "none of the kinds that convert");
     }
-    assert_has(&Foreign::parse("saved.json", b"[]").unwrap_err().to_string(), "it is empty");
+    assert_has(&Foreign::parse("saved.json", b"[]").unwrap_err().to_string(), "an empty list");
 }

@@ -6,6 +6,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_path_to_error::Segment;
 
+use super::written::Written;
 use crate::{clip, nearest};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,11 +50,7 @@ impl std::error::Error for Invalid {}
 
 /// Reads `T` from a value, with an error that names the key.
 pub fn typed<T: DeserializeOwned>(value: Value) -> Result<T, Invalid> {
-    // serde would fill a struct from a list, by position.
-    if value.is_array() {
-        return Err(Invalid::whole("expected keys and values, not a list"));
-    }
-    serde_path_to_error::deserialize(value).map_err(|error| {
+    serde_path_to_error::deserialize(Written(value)).map_err(|error| {
         let path = error.path().iter().filter_map(|segment| match segment {
             Segment::Seq { index } => Some(index.to_string()),
             Segment::Map { key } | Segment::Enum { variant: key } => Some(key.clone()),

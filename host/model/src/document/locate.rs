@@ -35,7 +35,7 @@ pub(super) fn in_toml(text: &str, path: &[String]) -> Option<usize> {
 
 pub(super) fn in_yaml(text: &str, document: usize, path: &[String]) -> Option<usize> {
     let documents: Vec<Spanned<Outline>> =
-        serde_saphyr::from_multiple_with_options(text, super::yaml_options()).ok()?;
+        serde_saphyr::from_multiple_with_options(text, super::yaml::options()).ok()?;
     let root = documents.get(document)?;
     let (mut outline, mut line) = (&root.value, root.referenced.line());
     for step in path {

@@ -3,6 +3,8 @@
 mod invalid;
 mod locate;
 mod unique;
+mod written;
+mod yaml;
 
 use std::borrow::Cow;
 
@@ -12,6 +14,8 @@ use serde_json::Value;
 pub use invalid::{Invalid, typed};
 
 pub const MAX_DOCUMENT_BYTES: usize = 8 << 20;
+/// A table takes a thousand times the memory of its bracket, so a file may have one in so many bytes.
+const BYTES_FOR_EACH_TABLE: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Format {
@@ -94,6 +98,10 @@ impl Document {
             .replace("\r\n", "\n")
             .replace('\r', "\n");
         let format = Format::of(file, &text);
+        let most = max_bytes / BYTES_FOR_EACH_TABLE;
+        if format.count_openings(&text) > most {
+            return Err(fault(None, format!("it may have over {most} tables and lists; split it")));
+        }
         let values = format.parse(&text).map_err(|(line, message)| fault(line, message))?;
         Ok(Self { file: file.to_owned(), text, format, values })
     }
@@ -137,11 +145,21 @@ impl Format {
         }
         let mut lines = text.lines().map(str::trim);
         let first = lines.find(|line| !line.is_empty() && !line.starts_with('#')).unwrap_or("");
+        let inside = text.trim_start().strip_prefix(['{', '[']).unwrap_or_default().trim_start();
         match first.chars().find(|c| "{[=:".contains(*c)) {
+            // JSON quotes its keys.
+            Some('{') if inside.starts_with(char::is_alphabetic) => Self::Yaml,
             Some('{') => Self::Json,
+            Some('[') if inside.starts_with(['{', ']']) => Self::Json,
             Some('[' | '=') => Self::Toml,
             _ => Self::Yaml,
         }
+    }
+
+    /// No fewer than its tables and lists, but for those that YAML indents, which it counts itself.
+    fn count_openings(self, text: &str) -> usize {
+        let marks: &[u8] = if self == Self::Toml { b"{[." } else { b"{[" };
+        text.bytes().filter(|byte| marks.contains(byte)).count()
     }
 
     fn parse(self, text: &str) -> Result<Vec<Value>, (Option<usize>, String)> {
@@ -156,21 +174,9 @@ impl Format {
             Self::Json => parse_json(text)
                 .map(|value| vec![value])
                 .map_err(|error| (Some(error.line()), format!("this is not valid JSON: {error}"))),
-            Self::Yaml => {
-                serde_saphyr::from_multiple_with_options(text, yaml_options()).map_err(|error| {
-                    let line = error.location().and_then(|at| at.line().try_into().ok());
-                    let formatter = serde_saphyr::UserMessageFormatter;
-                    let cause = error.without_snippet().render_with_formatter(&formatter);
-                    (line, format!("this is not valid YAML: {cause}"))
-                })
-            }
+            Self::Yaml => yaml::parse(text),
         }
     }
-}
-
-/// Keeps `no`, `on` and `007` as the text that they were meant to be.
-fn yaml_options() -> serde_saphyr::Options {
-    serde_saphyr::options! { strict_booleans: true, leading_zero_numbers_as_strings: true }
 }
 
 fn from_toml(value: toml::Value) -> Value {

@@ -5,12 +5,11 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::percent_decode_str;
 use prost::Message;
-use shoal_sdk::agent::Fault;
 use shoal_sdk::agent::http::{Request, Response};
+use shoal_sdk::agent::{Fault, secrets};
 use shoal_sdk::provider::Error;
 
 use crate::endpoint::Endpoint;
-use crate::saved;
 
 const SERVICE: &str = "microvm.services.api.v1alpha1.MicroVM";
 /// The daemon is told of it too, so that it drops work that nobody waits for.
@@ -49,7 +48,7 @@ pub(crate) fn call<R: Message + Default>(
         .header("te", "trailers")
         .header("grpc-timeout", format!("{}S", TIMEOUT.as_secs()))
         .body(frame(message));
-    let advice = match saved::text("token") {
+    let advice = match secrets::text("token") {
         Ok(token) => {
             let token = token.expose().trim();
             // The token alone, with no user name and no colon.

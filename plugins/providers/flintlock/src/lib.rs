@@ -9,7 +9,6 @@ mod network;
 mod options;
 mod plan;
 mod records;
-mod saved;
 #[cfg(test)]
 mod tests;
 mod wire;

@@ -6,10 +6,10 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 use shoal_sdk::agent::Fault;
-use shoal_sdk::agent::secrets::Secret;
+use shoal_sdk::agent::secrets::{self, Secret};
 use shoal_sdk::provider::{Error, Result};
 
-use crate::{OpenStack, owner, saved, yaml};
+use crate::{OpenStack, owner, yaml};
 
 /// Spaces may be part of these.
 const VERBATIM: [&str; 2] = ["password", "application_credential_secret"];
@@ -19,8 +19,8 @@ pub(crate) struct Files(Vec<(&'static str, Secret)>);
 
 impl Files {
     pub(crate) fn read() -> Result<Self> {
-        let mut files = vec![("clouds", saved::text("clouds")?)];
-        match saved::text("secure") {
+        let mut files = vec![("clouds", secrets::text("clouds")?)];
+        match secrets::text("secure") {
             Ok(text) => files.push(("secure", text)),
             Err(Fault::Denied(_)) => {}
             Err(fault) => return Err(fault.into()),

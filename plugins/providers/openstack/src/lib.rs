@@ -16,7 +16,6 @@ mod owner;
 mod plan;
 mod quota;
 mod record;
-mod saved;
 mod server;
 mod session;
 #[cfg(test)]

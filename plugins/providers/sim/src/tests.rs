@@ -22,6 +22,14 @@ fn a_boot_takes_as_long_as_the_option_says_across_a_restart() {
 }
 
 #[test]
+fn options_may_be_quoted_and_in_any_case() {
+    let (agent, sim) = (Agent::new(), Sim::default());
+    let mut db = vm("db").options(json!({ "end_after_ms": "0", "end_with": "Crash" })).build();
+    db.has_run = agent.step(&sim, &mut db, Goal::Running).unwrap().state == State::Running;
+    assert_eq!(sim.step(&db, Goal::Running).unwrap().state, State::Failed);
+}
+
+#[test]
 fn a_vm_is_listed_until_it_is_deleted_even_if_made_stopped() {
     let (agent, sim, mut db) = (Agent::new(), Sim::default(), vm("db").size(2, 1024).build());
     for (goal, boot, state) in [

@@ -64,12 +64,24 @@ pub(super) fn for_cache(value: &(impl Serialize + ?Sized)) -> serde_json::Result
     json
 }
 
-/// Reads a secret as text, without the line ending that a file usually has.
+/// Reads a secret as editors and shells save it: UTF-8, or UTF-16 with a byte-order mark. It
+/// leaves out the line ending that a file usually has.
 pub fn text(name: &str) -> Result<Secret, Fault> {
-    match str::from_utf8(&bytes(name)?) {
-        Ok(text) => Ok(Secret::new(text.trim_end_matches(['\r', '\n']))),
-        Err(_) => Err(Fault::Malformed(format!("the secret {name} is not text; save it as UTF-8"))),
-    }
+    // A crate for this would add its tables to every plugin.
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        let (pairs, []) = bytes.as_chunks() else { return None };
+        String::from_utf16(&Vec::from_iter(pairs.iter().copied().map(unit))).ok()
+    };
+    let text = match &*bytes(name)? {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
+    };
+    // UTF-16 with no mark passes for UTF-8 that is full of zeros.
+    let text = text.filter(|text| !text.contains('\0')).ok_or_else(|| {
+        Fault::Malformed(format!("secrets.{name} is in an unknown encoding; save it as UTF-8"))
+    })?;
+    Ok(Secret::new(text.trim_end_matches(['\r', '\n'])))
 }
 
 /// Reads a secret exactly as it is, such as a binary key. Nothing hides these bytes.

@@ -1,6 +1,7 @@
-//! Reads a policy's settings as they were meant.
+//! Reads settings and options as they were meant.
 //!
 //! `--set rack=7` cannot know the setting's type, so it sends a number. The type is known here.
+//! Nor does it matter that a number or a bool is quoted, or what case a choice is in.
 
 use serde::de::value::{MapDeserializer, SeqDeserializer};
 use serde::de::{Deserializer, Error as _, IntoDeserializer, Visitor};
@@ -20,6 +21,8 @@ enum Place<'a> {
     Root,
     Setting(&'a str),
     Nested,
+    /// In a file, which has its own ways to write text and lists.
+    Written,
 }
 
 impl<'a> Lenient<'a> {
@@ -27,9 +30,23 @@ impl<'a> Lenient<'a> {
         Self { value: settings, place: Place::Root }
     }
 
+    pub(crate) fn written(value: &'a Value) -> Self {
+        Self { value, place: Place::Written }
+    }
+
+    fn nested(self, value: &'a Value) -> Self {
+        Self { value, place: if self.is_written() { Place::Written } else { Place::Nested } }
+    }
+
+    fn is_written(self) -> bool {
+        matches!(self.place, Place::Written)
+    }
+
     fn entry(self, key: &'a str, value: &'a Value) -> (&'a str, Self) {
-        let is_setting = matches!(self.place, Place::Root);
-        (key, Self { value, place: if is_setting { Place::Setting(key) } else { Place::Nested } })
+        match self.place {
+            Place::Root => (key, Self { value, place: Place::Setting(key) }),
+            _ => (key, self.nested(value)),
+        }
     }
 
     fn not_text(self) -> Error {
@@ -57,15 +74,25 @@ impl<'de> IntoDeserializer<'de, Error> for Lenient<'de> {
     }
 }
 
+macro_rules! unquote {
+    ($($method:ident)*) => {$(
+        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+            let meant = self.value.as_str().and_then(|text| text.to_ascii_lowercase().parse().ok());
+            match meant {
+                Some(meant @ (Value::Bool(_) | Value::Number(_))) => meant.deserialize_any(visitor),
+                _ => self.deserialize_any(visitor),
+            }
+        }
+    )*};
+}
+
 impl<'de> Deserializer<'de> for Lenient<'de> {
     type Error = Error;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         match self.value {
-            Value::Array(items) => {
-                let nested = |value| Self { value, place: Place::Nested };
-                SeqDeserializer::new(items.iter().map(nested)).deserialize_any(visitor)
-            }
+            Value::Array(items) => SeqDeserializer::new(items.iter().map(|item| self.nested(item)))
+                .deserialize_any(visitor),
             Value::Object(entries) => {
                 let entries = entries.iter().map(|(key, value)| self.entry(key, value));
                 MapDeserializer::new(entries).deserialize_any(visitor)
@@ -76,6 +103,7 @@ impl<'de> Deserializer<'de> for Lenient<'de> {
 
     fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         match self.value {
+            other if self.is_written() => other.deserialize_string(visitor),
             // 1.10 has already become 1.1, so it would be the wrong text.
             Value::Number(number) if number.is_f64() => Err(self.not_text()),
             Value::Number(_) | Value::Bool(_) => visitor.visit_string(self.value.to_string()),
@@ -89,6 +117,7 @@ impl<'de> Deserializer<'de> for Lenient<'de> {
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         match self.value {
+            _ if self.is_written() => self.deserialize_any(visitor),
             // What a shell leaves of a JSON list that was not quoted.
             Value::String(text) if text.trim_start().starts_with('[') => Err(self.not_a_list()),
             Value::String(text) => {
@@ -132,11 +161,20 @@ impl<'de> Deserializer<'de> for Lenient<'de> {
         variants: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Error> {
-        self.value.deserialize_enum(name, variants, visitor)
+        let text = self.value.as_str().filter(|text| !variants.contains(text)).map(str::trim);
+        match text.and_then(|text| variants.iter().find(|it| it.eq_ignore_ascii_case(text))) {
+            Some(variant) => Item(variant).deserialize_enum(name, variants, visitor),
+            None => self.value.deserialize_enum(name, variants, visitor),
+        }
+    }
+
+    unquote! {
+        deserialize_bool deserialize_f32 deserialize_f64
+        deserialize_i8 deserialize_i16 deserialize_i32 deserialize_i64
+        deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u64
     }
 
     serde::forward_to_deserialize_any! {
-        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char bytes byte_buf unit tuple
-        tuple_struct map struct identifier ignored_any
+        i128 u128 char bytes byte_buf unit tuple tuple_struct map struct identifier ignored_any
     }
 }
