@@ -105,6 +105,7 @@ impl<'a> Applicant<'a> {
         let mut database = Database::create(&staged)?;
         database.commit(&[Write::of(records)])?;
         self.code.iter().try_for_each(|code| database.put_blob(code))?;
+        database.empty_log()?;
         drop(database);
         std::fs::rename(staged, dir.join(DATABASE))?;
         std::fs::File::open(dir.root())?.sync_all()?;

@@ -19,10 +19,16 @@ use shoal_model::MemberId;
 use tokio::sync::{Mutex, mpsc};
 
 const ROUND: Duration = Duration::from_secs(1);
-/// Every start is a new id in the digest until half of this has passed, and a full digest panics.
+/// Every start is a new id, which stays in the digest until half of this has passed.
 const GRACE: Duration = Duration::from_secs(15 * 60);
 /// Twice what chitchat ever sends.
 const MESSAGE_BYTES: usize = 128 << 10;
+/// A digest with more has members' earlier starts in it.
+const CROWDED_IDS: usize = 500;
+/// chitchat panics at about 1,600, so it is started afresh before that.
+const MOST_IDS: usize = 1400;
+/// An empty name, a generation, an address, and three counters.
+const ID_BYTES: usize = 2 + 8 + 7 + 24;
 const FINGERPRINT: &str = "f";
 const STALLED: &str = "s";
 const RELAYS: &str = "r";
@@ -80,7 +86,9 @@ impl Gossip {
     }
 
     /// Hands over a peer's message, and says whether it is sound. It is dropped if chitchat is behind.
-    pub fn handle_message(&self, from: MemberId, mut bytes: &[u8]) -> bool {
+    pub fn handle_message(&self, from: MemberId, bytes: &[u8]) -> bool {
+        let thinned = without_earlier_starts(bytes);
+        let mut bytes = thinned.as_deref().unwrap_or(bytes);
         // chitchat slices its input by the lengths that it reads there.
         let read = move || ChitchatMessage::deserialize(&mut bytes).ok();
         let message = (bytes.len() <= MESSAGE_BYTES).then(|| std::panic::catch_unwind(read).ok());
@@ -94,8 +102,9 @@ impl Gossip {
         self.handle.gossip(alias(peer)).ok();
     }
 
-    pub fn has_stopped(&self) -> bool {
-        self.inbox.is_closed()
+    /// Whether it has stopped, or knows of so many starts that it soon would.
+    pub async fn is_spent(&self) -> bool {
+        self.inbox.is_closed() || self.handle.chitchat().lock().await.node_states().len() > MOST_IDS
     }
 
     /// Announces how this agent is, and returns the members that seem alive.
@@ -133,6 +142,21 @@ impl Drop for Gossip {
     fn drop(&mut self) {
         self.handle.abort();
     }
+}
+
+/// Keeps each member's latest id, if the message has a crowded digest. An agent that starts would
+/// time all of them anew, so two that keep restarting would hand each other ever more.
+fn without_earlier_starts(message: &[u8]) -> Option<Vec<u8>> {
+    // The fourth byte is the kind, and only the first two kinds begin with a digest.
+    let [_, _, _, 0 | 1, low, high, rest @ ..] = message else { return None };
+    let count =
+        Some(usize::from(u16::from_le_bytes([*low, *high]))).filter(|it| *it > CROWDED_IDS)?;
+    let (ids, rest) = rest.split_at_checked(count * ID_BYTES)?;
+    let mut ids = Vec::from_iter(ids.chunks(ID_BYTES));
+    ids.sort_by_key(|id| u64::from_le_bytes(std::array::from_fn(|at| id[2 + at])));
+    let latest: BTreeMap<_, _> = ids.into_iter().map(|id| (&id[10..17], id)).collect();
+    let count = u16::try_from(latest.len()).ok()?.to_le_bytes();
+    Some([&message[..4], &count, &Vec::from_iter(latest.into_values()).concat(), rest].concat())
 }
 
 /// chitchat knows peers by socket address, so a member's id is spelled as one. It is never dialled.

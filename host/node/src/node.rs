@@ -234,7 +234,9 @@ impl Node {
         if self.stopped.is_cancelled() {
             return Err(NodeError::stopping());
         }
-        self.world.store.submit(Box::new(move |database| _ = done.send(job(database))));
+        self.world.store.submit(Box::new(move |database| {
+            done.send(job(database).inspect_err(|fault| database.note_fault(fault))).ok();
+        }));
         outcome.await.map_err(|_| NodeError::stopping())?.map_err(|error| match error {
             StoreError::Damaged(cause) => self.halt(Halt::Damaged(cause)),
             error => error.into(),

@@ -6,10 +6,19 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
-use wasmtime::{Config, Engine};
+use wasmtime::{Config, Engine, WasmFeatures};
 
 /// The longest that a plugin keeps the agent's thread at a stretch.
 const TICK: Duration = Duration::from_millis(5);
+
+/// A plugin that loads now must always load, so this is not left to wasmtime's defaults.
+const FEATURES: WasmFeatures = WasmFeatures::WASM2
+    .difference(WasmFeatures::GC_TYPES)
+    .union(WasmFeatures::COMPONENT_MODEL)
+    .union(WasmFeatures::EXTENDED_CONST)
+    .union(WasmFeatures::MULTI_MEMORY)
+    .union(WasmFeatures::RELAXED_SIMD)
+    .union(WasmFeatures::TAIL_CALL);
 
 /// What all of an agent's plugins share.
 #[derive(Clone)]
@@ -29,6 +38,7 @@ pub(crate) struct Ticking(Arc<AtomicUsize>);
 
 pub(crate) fn engine() -> wasmtime::Result<Engine> {
     let mut config = Config::new();
+    config.wasm_features(!FEATURES, false).wasm_features(FEATURES, true);
     config.epoch_interruption(true);
     // So that a decision comes out the same on every machine.
     config.cranelift_nan_canonicalization(true).relaxed_simd_deterministic(true);

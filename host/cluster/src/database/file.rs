@@ -45,7 +45,13 @@ const SCHEMA: &str = "
 
 impl Database {
     fn over(connection: Connection) -> Self {
-        Self { connection, fingerprint: 0, unpruned_bytes: PRUNE_AFTER_BYTES, purged: 0 }
+        Self {
+            connection,
+            fingerprint: 0,
+            unpruned_bytes: PRUNE_AFTER_BYTES,
+            purged: 0,
+            is_log_doubtful: false,
+        }
     }
 
     /// Makes an empty ledger in a new or empty file. The path may be one of SQLite's URIs.
@@ -59,6 +65,22 @@ impl Database {
 
     pub fn in_memory() -> Result<Self> {
         Self::create(Path::new(":memory:"))
+    }
+
+    /// Moves all of the log into the file itself. Closing does so too, but tells of no failure.
+    pub fn empty_log(&mut self) -> Result<()> {
+        let sql = "PRAGMA wal_checkpoint(TRUNCATE)";
+        if self.connection.query_row(sql, [], |row| row.get(0))? {
+            return Err(StoreError::Other("another program is reading it; close that one".into()));
+        }
+        self.is_log_doubtful = false;
+        Ok(())
+    }
+
+    /// After a failed sync the log may have a hole on disk, and a power cut would lose all behind
+    /// that. So the next commit begins a new log.
+    pub fn note_fault(&mut self, fault: &StoreError) {
+        self.is_log_doubtful |= matches!(fault, StoreError::Other(_));
     }
 
     /// Gives some free pages back to the file system, if many have come together. True if it did.

@@ -119,11 +119,15 @@ pub struct Database {
     unpruned_bytes: usize,
     /// How many uids have been purged since the file last shrank.
     purged: usize,
+    is_log_doubtful: bool,
 }
 
 impl Database {
     /// Applies the writes in order, with one sync for all.
     pub fn commit(&mut self, writes: &[Write]) -> Result<Vec<Applied>> {
+        if self.is_log_doubtful {
+            self.empty_log()?;
+        }
         match writes.iter().any(Write::needs_sync) {
             true => self.apply_all(writes),
             false => self.unsynced(|database| database.apply_all(writes)),

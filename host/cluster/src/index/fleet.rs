@@ -1,6 +1,6 @@
 //! The members, and the hosts that each fronts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use shoal_model::upkeep::Service;
@@ -18,6 +18,7 @@ pub struct Fronted {
 pub struct Fleet {
     members: BTreeMap<MemberId, (Uid, Member)>,
     adverts: BTreeMap<Uid, Advert>,
+    listeners: BTreeSet<MemberId>,
     /// Each member's hosts, since two may claim one name.
     advertised: BTreeMap<(Name, MemberId), Arc<HostAdvert>>,
     hosts: BTreeMap<Name, Fronted>,
@@ -71,6 +72,10 @@ impl Fleet {
         let before = hosts(self);
         change(self);
         let after = hosts(self);
+        match self.advert(agent).is_some_and(|advert| advert.address.is_some()) {
+            true => self.listeners.insert(agent),
+            false => self.listeners.remove(&agent),
+        };
         for host in &before {
             self.advertised.remove(&(host.name.clone(), agent));
         }
@@ -129,11 +134,11 @@ impl Fleet {
 
     /// Whether a member can be dialled. Only those keep names, and count toward half.
     pub fn listens(&self, id: MemberId) -> bool {
-        self.advert(id).is_some_and(|advert| advert.address.is_some())
+        self.listeners.contains(&id)
     }
 
     pub fn listeners(&self) -> impl Iterator<Item = MemberId> {
-        self.members.keys().copied().filter(|id| self.listens(*id))
+        self.listeners.iter().copied()
     }
 
     pub fn cordon(&self, host: &Name) -> Option<&Cordon> {

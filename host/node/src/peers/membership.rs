@@ -188,7 +188,11 @@ impl Node {
                 let relays = Vec::from_iter(state.peers.sound_relays());
                 (state.peers.gossip.clone(), state.fingerprint, is_stalled, relays)
             };
-            match gossip.filter(|gossip| !gossip.has_stopped()) {
+            let is_sound = match &gossip {
+                Some(gossip) => !gossip.is_spent().await,
+                None => false,
+            };
+            match gossip.filter(|_| is_sound) {
                 Some(gossip) => {
                     let alive = gossip.exchange(fingerprint, is_stalled, &relays).await;
                     self.gossip_partner().into_iter().for_each(|partner| gossip.meet(partner));
@@ -197,10 +201,20 @@ impl Node {
                     self.repair_if_due(&mut drift, &alive);
                 }
                 None => match self.start_gossip().await {
-                    Ok(()) => tracing::warn!("gossip had stopped, and was started again"),
+                    Ok(()) => self.meet_anew(),
                     Err(error) => tracing::error!("{error}"),
                 },
             }
+        }
+    }
+
+    /// A new run of gossip knows nobody.
+    fn meet_anew(&self) {
+        tracing::warn!("gossip was started again");
+        let mut state = self.state.lock();
+        let peers = self.peers_in_sight(&state);
+        for peer in state.rng.choose_multiple(peers, MEETINGS) {
+            state.peers.gossip.iter().for_each(|gossip| gossip.meet(peer));
         }
     }
 

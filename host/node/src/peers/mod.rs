@@ -157,8 +157,9 @@ impl Node {
 
     /// How many of the members that listen are in sight, and how many there are.
     pub(crate) fn count_listeners(&self, state: &State) -> (usize, usize) {
-        let all = self.other_listeners(state).len() + usize::from(!self.is_outbound_only());
-        (self.listeners_in_sight(state).len(), all)
+        let (others, own) = (self.other_listeners(state), usize::from(!self.is_outbound_only()));
+        let seen = others.iter().filter(|member| state.peers.is_in_sight(**member)).count();
+        (seen + own, others.len() + own)
     }
 
     /// Whether a key is on the member list.
