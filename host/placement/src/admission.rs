@@ -61,9 +61,10 @@ impl Book {
         used
     }
 
-    /// How many VMs that is.
-    pub fn count(&self) -> u32 {
-        (self.admitted.len() + self.holds.len()).try_into().unwrap_or(u32::MAX)
+    /// How many VMs that is, without this one's hold.
+    pub fn count_beside(&self, uid: Uid) -> u32 {
+        let holds = self.holds.len() - usize::from(self.holds.contains_key(&uid));
+        (self.admitted.len() + holds).try_into().unwrap_or(u32::MAX)
     }
 
     /// Turns a hold that has not lapsed into an admission.

@@ -3,33 +3,28 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
+use shoal_model::policy::LabelList;
 use shoal_model::{Name, Want};
 
 use super::VmEntry;
 
-/// The latest so many that differ.
-const WANTS: usize = 16;
+/// Of wants and of labels, the latest so many that differ.
+const LISTS: usize = 16;
 /// Past this it begins again, since pools come and go.
 const NAMES: usize = 4096;
 
 #[derive(Debug, Default)]
 pub(super) struct Shared {
     wants: VecDeque<Arc<[Want]>>,
+    labels: VecDeque<LabelList>,
     names: BTreeSet<Name>,
 }
 
 impl Shared {
     pub(super) fn deduplicate(&mut self, entry: &mut VmEntry) {
-        entry.waiting.iter_mut().for_each(|waiting| self.share_wants(&mut waiting.wants));
+        entry.waiting.iter_mut().for_each(|waiting| share(&mut self.wants, &mut waiting.wants));
+        entry.head.iter_mut().for_each(|head| share(&mut self.labels, &mut head.labels));
         entry.common_names().into_iter().for_each(|name| self.share_name(name));
-    }
-
-    fn share_wants(&mut self, wants: &mut Arc<[Want]>) {
-        if let Some(shared) = self.wants.iter().find(|shared| *shared == wants) {
-            return *wants = shared.clone();
-        }
-        self.wants.truncate(WANTS - 1);
-        self.wants.push_front(wants.clone());
     }
 
     fn share_name(&mut self, name: &mut Name) {
@@ -41,4 +36,12 @@ impl Shared {
         }
         self.names.insert(name.clone());
     }
+}
+
+fn share<T: PartialEq>(latest: &mut VecDeque<Arc<[T]>>, list: &mut Arc<[T]>) {
+    if let Some(shared) = latest.iter().find(|shared| *shared == list) {
+        return *list = shared.clone();
+    }
+    latest.truncate(LISTS - 1);
+    latest.push_front(list.clone());
 }

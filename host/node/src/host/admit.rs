@@ -86,23 +86,15 @@ impl Node {
         }
     }
 
-    /// Gives a hold up if the host has more than `most` other VMs, and returns those and their size.
-    pub(crate) fn drop_hold_past(
-        &self,
-        host: &Name,
-        uid: Uid,
-        most: u32,
-    ) -> Option<(u32, Resources)> {
+    /// If the host has more than `most` other VMs, returns those and their size, and holds nothing.
+    pub(crate) fn load_past(&self, host: &Name, uid: Uid, most: u32) -> Option<(u32, Resources)> {
         let mut state = self.state.lock();
-        let local = state
-            .hosts
-            .local
-            .get_mut(host)
-            .filter(|it| it.book.count() > most.saturating_add(1))?;
+        let local =
+            state.hosts.local.get_mut(host).filter(|it| it.book.count_beside(uid) > most)?;
         local.book.drop_hold(uid);
         let mut used = local.book.used();
         used += &local.unknown_size();
-        Some((local.book.count(), used))
+        Some((local.book.count_beside(uid), used))
     }
 
     /// Finds the first of the host's providers that accepts the spec.

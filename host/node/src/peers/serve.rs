@@ -89,13 +89,16 @@ impl Node {
                 Response::Records(self.read_named(kind, name, uids).await?)
             }
             Request::Hold { host, uid, spec, dry_run, most_vms } => {
+                let fuller = || {
+                    let (vms, used) = self.load_past(&host, uid, most_vms?)?;
+                    Some(Response::Fuller { vms, used })
+                };
+                // First too, to spare the provider a call.
+                if let Some(correction) = fuller() {
+                    return Ok(correction);
+                }
                 match self.hold(&host, uid, &spec, dry_run).await {
-                    Ok(grant) => {
-                        match most_vms.and_then(|most| self.drop_hold_past(&host, uid, most)) {
-                            Some((vms, used)) => Response::Fuller { vms, used },
-                            None => Response::Held { size: grant.size },
-                        }
-                    }
+                    Ok(grant) => fuller().unwrap_or(Response::Held { size: grant.size }),
                     Err(Declined { rejection, size }) => Response::Declined { rejection, size },
                 }
             }

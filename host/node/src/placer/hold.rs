@@ -12,7 +12,7 @@ use crate::host::Declined;
 use crate::peers::{Request, Response};
 
 /// After so many hosts were fuller than was known, the best is taken as it is.
-const CORRECTIONS: u8 = 3;
+const CORRECTIONS: u8 = 12;
 /// A host may have one VM more than was known for each so many that it has.
 const VMS_FOR_EACH_SPARE: u32 = 24;
 
