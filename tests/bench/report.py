@@ -82,7 +82,9 @@ def races(systems: Mapping[str, Figures]) -> str:
         return [race.title, *figures, _number(lead), f"{race.factor:g}, {verdict}"]
 
     floor = systems["floor"]
-    unplaced = [f"{one['unplaced']:.0f} of {name}'s" for name, one in systems.items() if "unplaced" in one]
+    unplaced = [
+        f"{one['unplaced']:.0f} of {name}'s" for name, one in systems.items() if "unplaced" in one
+    ]
     return _table(["Measure", *PEERS, "shoal", "Times as good", "Target"], map(row, RACES)) + (
         f"\n\nThe floor of a placement is {_number(floor['floor_ms'])} ms: a request takes"
         f" {_number(floor['request_ms'])} ms, a sync {_number(floor['sync_ms'])} and a round trip"
