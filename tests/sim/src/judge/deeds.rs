@@ -52,7 +52,9 @@ impl Facts {
     /// Whether something has happened that lets a VM be on both of two hosts.
     fn excuses_twin(&self, life: &Life, uid: Uid, places: [(&Name, &Name); 2]) -> bool {
         let requests = self.requests_on(&life.spec.name, uid).filter(|one| one.spec().is_some());
-        let born = requests.clone().map(|request| request.began).min().unwrap_or_default();
+        // A member is older than any request that edits it.
+        let creates = requests.clone().filter(|_| life.spec.derived.owner.is_none());
+        let born = creates.map(|request| request.began).min().unwrap_or_default();
         let placers = requests.map(|request| (request.agent.parse::<Name>().unwrap(), true));
         // Any agent may have been a member's tender, and so its placer.
         let tenders = self.names.values().filter(|_| life.spec.derived.owner.is_some());
