@@ -44,7 +44,7 @@ fn main() -> Result<()> {
         packages.iter().zip(toolchain.build(&workspace, &build_dir, &names, Lock::Fixed)?)
     {
         let path = out.join(&package.name).with_extension("deflated");
-        fs::write(&path, miniz_oxide::deflate::compress_to_vec(&code, 6))?;
+        fs::write(&path, miniz_oxide::deflate::compress_to_vec(&code, 9))?;
         let list = |key: &str| {
             package.metadata[key]
                 .as_array()
