@@ -42,6 +42,15 @@ test: lint guest
 e2e filter="": guest
     scripts/in-scratch cargo test --release --locked --test e2e -- {{ quote(filter) }}
 
+# Feed each of shoal's own parsers damaged input, for so many seconds
+fuzz seconds="600":
+    SHOAL_FUZZ_SECONDS={{ quote(seconds) }} scripts/in-scratch cargo test --release --locked --test fuzz --test e2e -- fuzzed_ --test-threads 2
+    cd plugins && SHOAL_FUZZ_SECONDS={{ quote(seconds) }} CARGO_PROFILE_RELEASE_LTO=false cargo test --release --locked --workspace --lib -- fuzzed_
+
+# Make this version's fixtures in tests/frozen, which later versions must go on opening
+freeze:
+    scripts/in-scratch cargo test --release --locked --test e2e -- --ignored freeze_this_release
+
 # Simulate COUNT seeds, from FIRST on
 soak count="5000" first="0":
     {{ sim }} soak {{ quote(count) }} {{ quote(first) }}

@@ -35,7 +35,9 @@ fn main() -> Result<()> {
     generate_go(&mut resolve, world, &out, &mut table)?;
 
     let mut code = String::from("&[");
-    for (name, path) in table {
+    for (at, (name, source)) in table.into_iter().enumerate() {
+        let path = out.join(format!("{at}.deflated"));
+        fs::write(&path, miniz_oxide::deflate::compress_to_vec(&fs::read(source)?, 9))?;
         writeln!(code, "({name:?}, include_bytes!({path:?})),")?;
     }
     Ok(fs::write(out.join("files.rs"), code + "]")?)

@@ -36,7 +36,7 @@ fn curl_trusts_an_agent_at_its_listen_and_advertised_addresses() {
 #[test]
 fn a_vm_is_its_entry_plus_what_the_cluster_adds() {
     let cluster = Cluster::of(&["ash", "birch"], SIM);
-    let entry = json!({ "name": "a:b.c_d", "memory": 512, "labels": { "note": "<b>\"é\"</b>\n" } });
+    let entry = json!({ "name": "a:b.c_d", "memory": 512, "labels": { "note": "<b>\"é\"\n</b>" } });
     assert_eq!(cluster.http("ash", "POST vms?dry_run=true", &entry).status, 200);
     assert_eq!(cluster.http("birch", "GET vms/a:b.c_d", "").status, 404);
 
@@ -82,6 +82,7 @@ fn bad_requests_get_problem_documents_and_change_nothing() {
         ("POST vms", r#"{"name": "a", "cpus": 1}"#, 422, "cpus: unknown key; did you mean `cpu`?"),
         ("POST vms", r#"{"name": "a", "cpu": -1}"#, 422, "cpu: \"-1\" is not a whole number"),
         ("POST vms", r#"{"name": "a", "memory": 18446744073709551615}"#, 422, "memory: "),
+        ("POST vms", r#"{"name": "a", "labels": {"b": "c\n"}}"#, 422, "labels.b: begins or ends"),
         ("POST vms", r#"{"name": "taken"}"#, 409, "a VM named taken exists"),
         ("POST vms?dryrun=true", r#"{"name": "a"}"#, 400, "dryrun"),
         ("POST vms?wait=forever", r#"{"name": "a"}"#, 400, "placed"),

@@ -88,6 +88,9 @@ fn wrong_usage_exits_with_two() {
         "wait vm a --for nonsense",
         "delete host a",
         "join",
+        "restore saved --context prod",
+        "offer import ticket --url 127.0.0.1:1",
+        "delete image debian:12 --force",
     ] {
         let run = shoal().run(line);
         assert_eq!((run.code, &*run.stdout), (Some(2), ""), "{line}");
@@ -145,6 +148,9 @@ fn dev_runs_a_cluster_until_interrupted_and_leaves_nothing() {
         client = client.env(name, value.trim_matches('\''));
     }
     let runs = ["run a", "run b", "get vms"].map(|line| client.run(line));
+    // Its members must not come back while the VMs are removed.
+    client.apply("pool = [{ name = 'web', replicas = 6, template.cpu = 1 }]");
+    client.ok("wait pool web --for ready --timeout 2m");
     let kept = Cluster::empty();
     let client = client.env("SHOAL_CA", kept.write("ca.pem", std::fs::read(&ca).unwrap()));
     kill_process(Pid::from_child(&dev), Signal::INT).unwrap();

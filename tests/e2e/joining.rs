@@ -209,7 +209,19 @@ fn a_certificate_of_the_cluster_makes_no_peer_without_a_listed_key() {
     let mut link = PeerLink::open(&cluster["ash"], &cluster["birch"]);
     let introduce = serde_json::json!({ "introduce": { "records": records } }).to_string();
     for call in [r#""ping""#, r#""fingerprint""#, &introduce, r#""ping""#] {
-        assert_eq!(link.call(call), Some("stranger"));
+        assert_eq!(link.call(call), Some("stranger".into()));
     }
     assert_has(cluster["ash"].log(), "refused a peer");
+}
+
+#[test]
+fn a_join_at_another_members_address_is_refused_and_spends_nothing() {
+    let mut cluster = Cluster::of(&["ash"], SIM);
+    let (token, port) = (cluster.at("ash").ok("invite"), cluster["ash"].port.number);
+    let birch = cluster.prepare("birch", &format!("advertise = '127.0.0.1:{port}'")).locally();
+    birch.fails(&format!("join {token}"), "the member ash is at 127.0.0.1");
+    cluster["birch"].configure("");
+    let file = cluster.write("invitation", token);
+    assert_has(birch.run(&format!("join {file}")).stderr, "give it as --token-file");
+    birch.ok(&format!("join --token-file {file}"));
 }

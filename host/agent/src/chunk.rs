@@ -8,8 +8,9 @@ use shoal_model::Uid;
 use shoal_model::provider::ProviderError;
 use shoal_node::{Contact, NodeError};
 
-use crate::console::{Console, Opening, lost, open, pieces};
+use crate::console::Console;
 use crate::run::Agent;
+use crate::streams::{Opening, lost, open, pieces};
 
 /// Returns the next cursor, in hex since it goes into a header, and the output.
 pub(crate) async fn read(

@@ -1,6 +1,7 @@
 //! The agent: a node with real links, storage and plugins, and the HTTP API in front of it.
 
 mod api;
+mod application;
 mod backup;
 mod certificate;
 mod chunk;
@@ -9,12 +10,12 @@ mod config;
 mod console;
 mod dir;
 mod doctor;
-mod invitation;
+mod installation;
 mod link;
 mod lobby;
 mod metrics;
-mod offers;
 mod page;
+mod pinned;
 mod pki;
 mod plugins;
 mod protocol;
@@ -24,13 +25,14 @@ mod server;
 mod session;
 mod setup;
 mod store;
+mod streams;
 
 pub use backup::{Backup, Contents, restore};
 pub use client::{Client, SendError};
 pub use config::{Choices, provider_from, provider_section};
 pub use dir::{Dir, read_secret};
 pub use doctor::examine;
-pub use offers::{Installation, Ticket};
+pub use installation::Installation;
 pub use page::page_file;
 pub use plugins::Builtin;
 pub use run::{Release, run};

@@ -10,15 +10,19 @@ use shoal_model::api::Vm;
 use shoal_node::NodeError;
 use shoal_runtime::Target;
 
-use crate::console;
+use crate::link::Stream;
 use crate::run::Agent;
+use crate::streams;
 
 const OPENING_PATIENCE: Duration = Duration::from_secs(15);
 
 /// A session with a VM, wherever it is.
 pub(crate) async fn open(agent: &Arc<Agent>, vm: &Vm) -> Result<Pipe, NodeError> {
     match agent.node.agent_of(vm)? {
-        Some(peer) => console::remote_session(agent, &peer, vm.uid).await,
+        Some(peer) => {
+            let opening = streams::Opening::Session { uid: vm.uid };
+            streams::open(agent, &peer, opening).await.map(Stream::into_pipe)
+        }
         None => {
             let (near, far) = Pipe::pair();
             tokio::spawn(serve(agent.clone(), vm.uid, far));

@@ -9,15 +9,16 @@ use http_body_util::{BodyExt, Full};
 use rcgen::KeyPair;
 use shoal_cluster::{Database, Record, Write};
 use shoal_model::api::Problem;
+use shoal_model::ticket::JoinTicket;
 use shoal_model::{Digest, Name};
 use shoal_node::{JoinRequest, founding_records};
 use shoal_os::files::{create_private_dir, open_private};
 
+use crate::application::{Acceptance, Application};
 use crate::config::{Identity, Settings, starter};
 use crate::dir::{
     ADMIN_TOKEN, CA_CERT, CA_KEY, CONFIG, DATABASE, HALTED, JOINING_KEY, KEY, LOCAL_TOKEN, NAME,
 };
-use crate::invitation::{Acceptance, Application, Ticket};
 use crate::pki::{Authority, digest_of_key, new_key, new_secret};
 use crate::{Builtin, Choices, Client, Dir, protocol};
 
@@ -183,8 +184,8 @@ pub async fn join(
     choices: &Choices,
     builtins: &[Builtin],
 ) -> Result<Enrolment> {
-    let (ticket, applicant) =
-        (Ticket::decode(invitation)?, Applicant::new(dir, choices, builtins)?);
+    let ticket: JoinTicket = invitation.parse().map_err(anyhow::Error::msg)?;
+    let applicant = Applicant::new(dir, choices, builtins)?;
     let lock = dir.lock();
     if dir.is_member() {
         let authority = read_authority(dir)?;
@@ -216,8 +217,8 @@ pub async fn join(
 }
 
 /// Asks each of the invitation's agents until one decides.
-async fn apply(ticket: &Ticket, application: &Application) -> Result<Acceptance> {
-    let (client, mut failures) = (Client::new(ticket.tls_config()?), Vec::new());
+async fn apply(ticket: &JoinTicket, application: &Application) -> Result<Acceptance> {
+    let (client, mut failures) = (Client::new(crate::pinned::tls_config(ticket.ca)?), Vec::new());
     for address in &ticket.addresses {
         let request = http::Request::post(format!("https://{address}/api/v1/join"))
             .body(Full::from(serde_json::to_vec(application)?))?;

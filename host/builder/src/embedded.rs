@@ -2,13 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
 
 use crate::{Language, Template, files};
 
 /// By path in the repository.
-const FILES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/files.rs"));
+static FILES: LazyLock<Vec<(&str, Vec<u8>)>> = LazyLock::new(|| {
+    let deflated: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/files.rs"));
+    let inflate = |bytes| miniz_oxide::inflate::decompress_to_vec(bytes).expect("build.rs made it");
+    deflated.iter().map(|(name, bytes)| (*name, inflate(bytes))).collect()
+});
 
 pub(crate) fn text(path: &str) -> Result<&'static str> {
     let found = FILES.iter().find(|(name, _)| *name == path);
@@ -18,7 +23,7 @@ pub(crate) fn text(path: &str) -> Result<&'static str> {
 
 fn under(folder: &str) -> impl Iterator<Item = (&'static str, &'static [u8])> {
     FILES.iter().filter_map(move |(name, bytes)| {
-        Some((name.strip_prefix(folder)?.strip_prefix('/')?, *bytes))
+        Some((name.strip_prefix(folder)?.strip_prefix('/')?, &bytes[..]))
     })
 }
 

@@ -82,7 +82,8 @@ impl Project {
 
     /// Finds a project's language and name from its manifest. It changes nothing.
     pub fn open(folder: &Path) -> Result<Self> {
-        let advice = "name a plugin's folder, or start one with `shoal plugin new NAME`";
+        let advice =
+            "name a plugin's folder, or start one with `shoal plugin new NAME --kind policy`";
         let folder = match folder.canonicalize() {
             Ok(folder) => folder,
             Err(error) => bail!("cannot open {}: {error}; {advice}", folder.display()),

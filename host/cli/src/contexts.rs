@@ -18,6 +18,9 @@ pub(crate) struct Context {
     /// As PEM.
     pub(crate) ca: String,
     pub(crate) token: String,
+    /// A later release's keys, which are written back.
+    #[serde(flatten)]
+    pub(crate) later: toml::Table,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -25,6 +28,8 @@ pub(crate) struct Context {
 pub(crate) struct Contexts {
     pub(crate) current: Option<Name>,
     pub(crate) contexts: BTreeMap<Name, Context>,
+    #[serde(flatten)]
+    pub(crate) later: toml::Table,
 }
 
 impl Contexts {

@@ -9,11 +9,12 @@ use http::{HeaderMap, HeaderValue, Method, Request, Response};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
-use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use shoal_agent::Client;
 use shoal_guest::{Pipe, request_key};
 use shoal_model::api::{COPIES_HEADER, IDEMPOTENCY_HEADER, Page, Problem};
+use shoal_model::document::read_tolerantly;
 
 use crate::args::Global;
 use crate::contexts;
@@ -49,7 +50,7 @@ pub(crate) struct Answer {
 }
 
 impl Answer {
-    pub(crate) fn read<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
+    pub(crate) fn read<T: DeserializeOwned>(&self) -> Result<T> {
         read(&self.value)
     }
 
@@ -62,8 +63,8 @@ impl Answer {
     }
 }
 
-pub(crate) fn read<'a, T: Deserialize<'a>>(value: &'a Value) -> Result<T> {
-    T::deserialize(value)
+pub(crate) fn read<T: DeserializeOwned>(value: &Value) -> Result<T> {
+    read_tolerantly(&value.to_string())
         .context("the agent's reply is not understood; use the same release of shoal as it does")
 }
 
@@ -81,7 +82,7 @@ impl Fleet {
         Self::of(global.target()?)
     }
 
-    pub(crate) fn of(contexts::Context { urls, ca, token }: contexts::Context) -> Result<Self> {
+    pub(crate) fn of(contexts::Context { urls, ca, token, .. }: contexts::Context) -> Result<Self> {
         let mut bearer = HeaderValue::try_from(format!("Bearer {token}"))
             .context("the token has characters that no token has")?;
         bearer.set_sensitive(true);
@@ -154,7 +155,7 @@ impl Fleet {
         self.send(method, path, &[("content-type", "application/json")], body).await
     }
 
-    /// Any request may be sent twice, so a create carries a key.
+    /// Any request may be sent twice, so a create carries a key, which accounts alone ignore.
     async fn send(
         &self,
         method: Method,

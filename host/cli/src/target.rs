@@ -14,7 +14,7 @@ use crate::contexts::{Context, Contexts};
 
 const DEFAULT_PORT: u16 = 7440;
 
-fn variable(name: &str) -> Option<String> {
+pub(crate) fn variable(name: &str) -> Option<String> {
     env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
@@ -90,7 +90,7 @@ impl Global {
         let urls = urls.split(',').map(str::trim).filter(|url| !url.is_empty());
         let urls: Vec<_> = urls.map(base_url).collect::<Result<_>>()?;
         ensure!(!urls.is_empty(), "SHOAL_URL names no agent");
-        Ok(Context { urls, ca, token })
+        Ok(Context { urls, ca, token, later: toml::Table::new() })
     }
 }
 

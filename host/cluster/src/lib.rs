@@ -10,7 +10,8 @@ mod record;
 pub mod repair;
 
 pub use database::{
-    Applied, Change, Database, EventQuery, RECENT_DECISIONS, StoreError, StoredDecision, Write,
+    Applied, Change, Database, EventQuery, FORMAT, RECENT_DECISIONS, StoreError, StoredDecision,
+    Write,
 };
 pub use gossip::{Gossip, Pulse};
 pub use index::{

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use shoal_model::document::read_tolerantly;
 use shoal_model::{Digest, MemberId, Uid};
 
 use crate::kinds::{Advert, Assignment, Claim};
@@ -16,6 +17,9 @@ use crate::kinds::{Advert, Assignment, Claim};
 /// The content of one kind of record.
 pub trait Body: Serialize + DeserializeOwned {
     const KIND: &'static str;
+    /// Whether a later release's keys may be passed over at any depth, since no other agent acts
+    /// on them or writes them back.
+    const IS_TOLERANT: bool = false;
 
     /// Tells apart several records of this kind under one uid.
     fn part(&self) -> String {
@@ -62,7 +66,11 @@ impl Record {
 
     /// The body, if it is of this kind and this release can read it.
     pub fn read<B: Body>(&self) -> Option<B> {
-        (self.kind == B::KIND).then(|| self.parse()).flatten()
+        match self.kind == B::KIND {
+            true if B::IS_TOLERANT => self.note_unread(read_tolerantly(self.body.get())),
+            true => self.parse(),
+            false => None,
+        }
     }
 
     /// The first readable body of this kind.
@@ -85,9 +93,17 @@ impl Record {
     }
 
     pub(crate) fn parse<T: DeserializeOwned>(&self) -> Option<T> {
-        serde_json::from_str(self.body.get())
-            .inspect_err(|_| tracing::warn!(uid = %self.uid, kind = self.kind, "unreadable record"))
-            .ok()
+        self.note_unread(serde_json::from_str(self.body.get()))
+    }
+
+    fn note_unread<T>(&self, outcome: serde_json::Result<T>) -> Option<T> {
+        outcome.inspect_err(|error| self.warn(error)).ok()
+    }
+
+    fn warn(&self, error: &serde_json::Error) {
+        // The error's text may quote a secret.
+        let (uid, kind, column) = (self.uid, &self.kind, error.column());
+        tracing::warn!(%uid, kind, column, "unreadable record; a later release may have written it");
     }
 
     /// About how many bytes it takes in a message.

@@ -34,8 +34,7 @@ impl Remotes {
     /// Each is one table with no others below it, so a key can be added at its end.
     pub(crate) fn to_toml(&self) -> String {
         let table = |(name, keys): &(Name, Draft)| {
-            let name =
-                if name.contains(['.', ':']) { format!("\"{name}\"") } else { name.to_string() };
+            let name = name.to_key();
             let lines = keys.parts().iter().map(|(key, value)| {
                 format!("{key} = {}\n", toml::Value::try_from(value).expect("a draft has no null"))
             });

@@ -5,15 +5,15 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
-use std::process::Stdio;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
-use shoal_model::life::{Secret, is_variable};
-use shoal_model::{Name, clip};
+use shoal_model::Name;
+use shoal_model::life::Secret;
 
 use crate::command::run_program;
+use crate::hook::run_hook;
 use crate::ssh::{Until, quote};
 use crate::{Entrance, Frame, Pipe, ssh};
 
@@ -26,7 +26,6 @@ pub const FAULT_MARK: &str = "shoal: the script did not run to its end: ";
 /// As ssh does.
 const FAULT_CODE: i32 = 255;
 
-const HOOK_PATIENCE: Duration = Duration::from_secs(60);
 /// A guest's SSH server may restart just after it first answers, as cloud-init finishes.
 const LOGIN_TRIES: u32 = 10;
 
@@ -112,37 +111,4 @@ exit "$(cat "$shoal_code")"
 }} </dev/null 2>&1
 "#
     )
-}
-
-/// Its output is `NAME=VALUE` lines, or a JSON object of text.
-async fn run_hook(
-    argv: &[String],
-    facts: &BTreeMap<String, String>,
-) -> Result<BTreeMap<String, String>> {
-    let (program, args) = argv.split_first().context("it names no program")?;
-    let mut command = tokio::process::Command::new(program);
-    let running = command.args(args).envs(facts).stdin(Stdio::null()).kill_on_drop(true).output();
-    let output =
-        tokio::time::timeout(HOOK_PATIENCE, running).await.ok().context("it took over a minute")?;
-    let output = output.with_context(|| format!("cannot run {program}"))?;
-    if !output.status.success() {
-        // To the script's log alone, since the cause goes into events and this may hold a secret.
-        io::stdout()
-            .write_all(clip(String::from_utf8_lossy(&output.stderr).into(), 4096).as_bytes())
-            .ok();
-        bail!("it ended with {}; `shoal logs` has what it said", output.status);
-    }
-    let text = String::from_utf8(output.stdout).ok().context("its output is not UTF-8 text")?;
-    let pair = |line: &str| line.split_once('=').map(|(name, value)| (name.into(), value.into()));
-    let variables: Option<BTreeMap<String, String>> = match text.trim_start().starts_with('{') {
-        true => serde_json::from_str(&text).ok(),
-        false => text.lines().filter(|line| !line.trim().is_empty()).map(pair).collect(),
-    };
-    let variables =
-        variables.context("it must print NAME=VALUE lines, or a JSON object of text")?;
-    ensure!(
-        variables.iter().all(|(name, value)| is_variable(name, value)),
-        "it printed a name that no variable can have"
-    );
-    Ok(variables)
 }

@@ -92,7 +92,7 @@ impl Credentials {
 }
 
 /// As one word of a POSIX shell, whatever is in it.
-pub(crate) fn quote(text: &str) -> String {
+pub fn quote(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
 }
 

@@ -127,9 +127,10 @@ pub struct HostStatus {
 #[serde(rename_all = "lowercase")]
 pub enum HostState {
     Up,
-    Unreachable,
     /// Unreachable for `lost_after`.
     Lost,
+    #[serde(other)]
+    Unreachable,
 }
 
 impl std::fmt::Display for HostState {

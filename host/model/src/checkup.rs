@@ -28,8 +28,9 @@ pub struct Check {
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
     Ok,
-    Warning,
     Fault,
+    #[serde(other)]
+    Warning,
 }
 
 impl From<Vec<Check>> for Checkup {

@@ -8,7 +8,7 @@ use crate::pool::GroupPolicy;
 use crate::{Name, Uid};
 
 /// Its key in a stored entry.
-pub const DERIVED_KEY: &str = "_derived";
+pub(crate) const DERIVED_KEY: &str = "_derived";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Derived {

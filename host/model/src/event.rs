@@ -9,6 +9,7 @@ use crate::{Digest, Name, Timestamp, Uid, clip};
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
     Normal,
+    #[serde(other)]
     Warning,
 }
 

@@ -32,6 +32,7 @@ mod status;
 pub mod swap;
 pub mod task;
 mod text;
+pub mod ticket;
 mod time;
 pub mod upkeep;
 mod vm;

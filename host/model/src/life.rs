@@ -10,7 +10,6 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::document::Invalid;
-use crate::text::serde_as_text;
 use crate::vm::any_case;
 use crate::{Name, format_duration, parse_duration};
 
@@ -64,7 +63,18 @@ impl fmt::Display for Ttl {
     }
 }
 
-serde_as_text!(Ttl);
+impl Serialize for Ttl {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+/// A bare number is read too, so that its error can ask for a unit.
+impl<'de> Deserialize<'de> for Ttl {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        crate::quantity::lenient(deserializer)
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

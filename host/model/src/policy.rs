@@ -204,9 +204,10 @@ pub struct LogLine {
 #[serde(rename_all = "lowercase")]
 pub enum Level {
     Debug,
-    Info,
     Warn,
     Error,
+    #[serde(other)]
+    Info,
 }
 
 impl std::fmt::Display for Level {

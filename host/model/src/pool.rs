@@ -14,7 +14,7 @@ use crate::time::duration_as_text;
 use crate::vm::any_case;
 use crate::{Condition, Count, Name, Phase, VmSpec};
 
-pub const MAX_REPLICAS: u64 = 10_000;
+pub(crate) const MAX_REPLICAS: u64 = 10_000;
 /// Leaves room for a member's number.
 pub(crate) const MAX_STEM_BYTES: usize = Name::MAX_BYTES - 8;
 
@@ -100,10 +100,11 @@ impl fmt::Display for Strategy {
 pub struct Template(pub VmSpec);
 
 impl TryFrom<Value> for Template {
-    type Error = Invalid;
+    type Error = serde_json::Error;
 
-    fn try_from(entry: Value) -> Result<Self, Invalid> {
-        typed(with_name(entry)).map(Self)
+    /// A user's has been through [`PoolSpec::read`].
+    fn try_from(entry: Value) -> serde_json::Result<Self> {
+        serde_json::from_value(with_name(entry)).map(Self)
     }
 }
 

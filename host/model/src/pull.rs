@@ -49,6 +49,7 @@ pub enum PullState {
     Done,
     /// The provider takes no such reference, which may be meant for another.
     Refused,
+    #[serde(other)]
     Failed,
 }
 

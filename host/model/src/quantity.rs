@@ -32,7 +32,8 @@ impl FromStr for Price {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let price = text.trim().parse().ok().filter(|price| (0.0..=MAX as f64).contains(price));
+        let is_sound = |price: &f64| price.is_sign_positive() && *price <= MAX as f64;
+        let price = text.trim().parse().ok().filter(is_sound);
         price.map(Self).ok_or_else(|| format!("{text:?} is not a price; write it like 0.02"))
     }
 }
@@ -115,7 +116,7 @@ where
         type Value = String;
 
         fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-            f.write_str("a number or a size")
+            f.write_str("a number or text")
         }
         fn visit_str<E>(self, text: &str) -> Result<String, E> {
             Ok(text.trim().to_owned())

@@ -41,7 +41,7 @@ impl Want {
 
 impl Resources {
     /// Words that a custom resource cannot have as its name.
-    pub const RESERVED: [&str; 5] = ["cpu", "memory", "memory_mib", "disk", "disk_mib"];
+    pub(crate) const RESERVED: [&str; 5] = ["cpu", "memory", "memory_mib", "disk", "disk_mib"];
 
     pub(crate) const SLIP: &str = "did you mean `cpu`, `memory` or `disk`?";
 

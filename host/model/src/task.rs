@@ -142,10 +142,11 @@ impl Spec for TaskSpec {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum TaskPhase {
-    Waiting,
     Running,
     Failed,
     Deleting,
+    #[serde(other)]
+    Waiting,
 }
 
 impl fmt::Display for TaskPhase {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::text::serde_as_text;
 
-/// Milliseconds since the Unix epoch, written as RFC 3339. No merge depends on one.
+/// Milliseconds since the Unix epoch, written as RFC 3339.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Timestamp(pub i64);
 
@@ -71,7 +71,7 @@ pub fn format_duration(duration: Duration) -> String {
 
 /// For `#[serde(with)]`.
 pub(crate) mod duration_as_text {
-    use serde::{Deserialize, Deserializer, Serializer};
+    use serde::{Deserializer, Serializer};
 
     use super::{Duration, format_duration, parse_duration};
 
@@ -80,6 +80,7 @@ pub(crate) mod duration_as_text {
     }
 
     pub(crate) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
-        parse_duration(&String::deserialize(from)?).map_err(serde::de::Error::custom)
+        parse_duration(&crate::quantity::lenient::<D, String>(from)?)
+            .map_err(serde::de::Error::custom)
     }
 }

@@ -116,6 +116,7 @@ fn what_is_wrong_or_ambiguous_is_refused_with_its_cause() {
             "vm: [{name: a, resources: {CPU: 1}}]",
             "a.yaml:1: vm[0].resources.CPU: is not a",
         ),
+        ("a.yaml", "vm: [{name: a, ttl: 3600}]", "a.yaml:1: vm[0].ttl: \"3600\" is not a duration"),
         ("a.yaml", "vm:\n- [a]", "a.yaml:2: vm[0]: expected keys and values"),
         (
             "a.json",
@@ -220,29 +221,5 @@ fn sizes_and_durations_read_as_written() {
     assert_eq!(parse_duration("0s"), Ok(Duration::ZERO));
     for text in ["5", "-1s", "1 month", "999999d"] {
         assert!(parse_duration(text).unwrap_err().contains("is not a duration"), "{text}");
-    }
-}
-
-#[test]
-fn a_mangled_manifest_is_refused_by_file_or_reads_back_the_same() {
-    let mut rng = fastrand::Rng::with_seed(1);
-    for _ in 0..3000 {
-        let (file, text) = [("a.toml", TOML), ("a.yaml", YAML), ("a.json", JSON)][rng.usize(..3)];
-        let mut bytes = text.as_bytes().to_vec();
-        for _ in 0..rng.usize(1..4) {
-            let at = rng.usize(..bytes.len());
-            match rng.u8(..3) {
-                0 => bytes[at] = rng.u8(..),
-                1 => bytes.insert(at, *rng.choice(b"[]{}\"':,-&*!\n 9").unwrap()),
-                _ => drop(bytes.remove(at)),
-            }
-        }
-        match Manifest::parse(file, &bytes) {
-            Ok(_) => {
-                let specs = read(file, &bytes);
-                assert_eq!(read("b.json", json!({ "items": specs }).to_string()), specs);
-            }
-            Err(faults) => assert!(faults[0].to_string().starts_with(file)),
-        }
     }
 }

@@ -11,7 +11,6 @@ use shoal_model::document::Invalid;
 use shoal_model::{Digest, Name, Subject, Timestamp, Uid};
 
 use crate::error::{NodeError, Result};
-use crate::peers::Request;
 use crate::{Node, Outcome, Stored};
 
 const KIND: &str = "account";
@@ -155,11 +154,6 @@ impl Node {
         let copies = self.replicate(&tokens[0].1.account, write).await?;
         self.tell_everyone(records).await;
         Ok(copies)
-    }
-
-    /// So that the reply means that every agent in sight heeds the change.
-    async fn tell_everyone(self: &Arc<Self>, records: Vec<Record>) {
-        self.ask_everyone(Request::Push { records, events: Vec::new() }).await;
     }
 
     fn new_token(

@@ -9,7 +9,7 @@ use shoal_model::document::Invalid;
 use shoal_model::image::{ImageSpec, ImageStatus};
 use shoal_model::{Uid, VmSpec};
 
-use crate::error::Result;
+use crate::error::{NodeError, Result};
 use crate::{Kind, Node};
 
 const NAMED_VERSIONS: usize = 10;
@@ -35,6 +35,9 @@ pub(crate) fn resolve(
     let coming = assumed.iter().find(|one| one.is(image)).cloned();
     if let Some(found) = coming.or_else(|| find(index, image, recorded)) {
         return Ok(Some(found));
+    }
+    if index.images.has_unread(image) {
+        return Err(Invalid::at(["image"], NodeError::unread("image", image).to_string()));
     }
     let (name, version) = image.split_once(':').unwrap_or((image, ""));
     let Ok(prefix) = format!("{name}:").parse::<shoal_model::Name>() else { return Ok(None) };

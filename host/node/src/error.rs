@@ -35,6 +35,12 @@ pub enum NodeError {
 }
 
 impl NodeError {
+    pub(crate) fn unread(kind: &str, name: &str) -> Self {
+        Self::Unavailable(format!(
+            "a later release wrote the {kind} {name}; ask an agent that has it, or upgrade this one"
+        ))
+    }
+
     pub(crate) fn no_host(name: &Name) -> Self {
         Self::NotFound(format!("there is no host named {name}; `shoal get hosts` lists them"))
     }

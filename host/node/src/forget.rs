@@ -117,7 +117,7 @@ impl Node {
         let copies = self.replicate(&name, write).await?;
         // It is no peer any more, and would otherwise learn that only when it next calls one.
         if let Some(contact) = contact {
-            let push = encode(&Request::Push { records, events: Vec::new() });
+            let push = encode(&Request::push(records));
             timeout(NOTICE_PATIENCE, self.world.network.call(&contact, push)).await.ok();
         }
         Ok(copies)

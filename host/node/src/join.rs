@@ -98,6 +98,23 @@ impl Node {
         self.config.address.clone().into_iter().chain(others).take(3).collect()
     }
 
+    /// Refuses an address at which a member with another name answers.
+    fn check_address(&self, JoinRequest { name, address, .. }: &JoinRequest) -> Result<()> {
+        let state = self.state.lock();
+        let fleet = &state.index.fleet;
+        let rival = fleet.members().find(|(id, member)| {
+            let is_there = fleet.advert(*id).is_some_and(|advert| advert.address == *address);
+            is_there && member.name != *name && self.sees(&state, *id)
+        });
+        match rival.zip(address.as_ref()) {
+            Some(((_, rival), address)) => Err(NodeError::Conflict(format!(
+                "the member {} is at {address}; give this host another `listen` or `advertise`",
+                rival.name
+            ))),
+            None => Ok(()),
+        }
+    }
+
     /// Adds a member. Asking again with the same `receipt`, a secret of the applicant's own,
     /// uses no more of the invitation. The key would not do, since anyone can name it.
     pub async fn admit_member(
@@ -112,6 +129,7 @@ impl Node {
             node.refresh(Member::KIND, &request.name, Vec::new()).await?;
             let is_enrolled = node.is_enrolled(&request)?;
             let earlier = node.predecessor(&request).await?;
+            node.check_address(&request)?;
             let seat = node.take_seat(uid, &invitation, holder).await?;
             if !is_enrolled {
                 if let Some(member) = earlier {

@@ -1,7 +1,7 @@
 //! The loop of an agent: it takes requests, places VMs, runs its hosts and keeps its ledger whole.
 //!
-//! It sees the world only through the traits in [`World`], and uses no threads and no system
-//! clock, so that tests can run many of them on a paused clock.
+//! It sees the world only through the traits in [`World`], and once open uses no threads and no
+//! system clock, so that tests can run many of them on a paused clock.
 
 mod accounts;
 mod catalogue;

@@ -248,7 +248,13 @@ impl Node {
         self.store(move |database| database.bundle(uid)).await
     }
 
-    /// The same for a VM, from memory if it is new. It is then as far on as the index, not the disk.
+    /// The stored record, if it has this one's rank. It may have a later release's keys.
+    pub(crate) async fn as_stored(&self, record: Record) -> Result<Record> {
+        let is_same = |stored: &Record| (&stored.kind, stored.rank) == (&record.kind, record.rank);
+        Ok(self.bundle(record.uid).await?.into_iter().find(is_same).unwrap_or(record))
+    }
+
+    /// A VM's records, from memory if it is new. It is then as far on as the index, not the disk.
     pub(crate) async fn vm_bundle(&self, uid: Uid) -> Result<Vec<Record>> {
         let recent = self.state.lock().index.recent_records(uid);
         match recent {

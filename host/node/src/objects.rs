@@ -11,11 +11,8 @@ use shoal_model::object::Object;
 use shoal_model::{Digest, Name, Subject, Uid};
 
 use crate::error::{NodeError, Result};
-use crate::peers::Request;
+use crate::view::PAGE_BYTES;
 use crate::{Node, Outcome, Stored};
-
-/// A page ends early past this, since a spec can be large.
-const PAGE_BYTES: usize = 8 << 20;
 
 /// What differs between the kinds.
 pub trait Kind: Shelved {
@@ -157,7 +154,7 @@ impl Node {
         }
         if !how.dry_run {
             // Even if it is unchanged, since the first try may have reached only one disk.
-            let records = vec![Record::new(uid, &declared)];
+            let records = vec![self.as_stored(Record::new(uid, &declared)).await?];
             let write = Write { records: records.clone(), unless_withdrawn: Some(uid), ..write };
             copies = self.replicate(&name, write).await?;
             self.tell_all_of::<S>(records).await;
@@ -185,7 +182,9 @@ impl Node {
             let retirement = Record::new(uid, &Retirement { of: S::KIND.into(), at });
             let mut write = match force || !S::LINGERS {
                 true => Write::of(members.into_iter().chain([uid]).map(Marks::of)),
-                false => Write::of([Record::new(uid, &declared), retirement]),
+                false => {
+                    Write::of([node.as_stored(Record::new(uid, &declared)).await?, retirement])
+                }
             };
             let subject = Subject::of(S::KIND, &given, uid);
             write.events.extend(is_new.then(|| node.event(subject, "deleted", "deleted".into())));
@@ -231,7 +230,12 @@ impl Node {
             || S::shelf(&self.state.lock().index).named(name).map(|(uid, one)| (uid, one.clone()));
         let given = look().map(|(_, one)| one.spec.name()).or_else(|| name.stem_of_alias());
         self.refresh(S::KIND, given.as_ref().unwrap_or(name), Vec::new()).await?;
-        Ok(look())
+        match look() {
+            None if S::shelf(&self.state.lock().index).has_unread(name) => {
+                Err(NodeError::unread(S::KIND, name))
+            }
+            found => Ok(found),
+        }
     }
 
     async fn find_live<S: Kind>(
@@ -255,7 +259,7 @@ impl Node {
     /// A VM's image is looked up on its placer's disk alone, so the catalogue must be there already.
     async fn tell_all_of<S: Kind>(self: &Arc<Self>, records: Vec<Record>) {
         if !S::LINGERS {
-            self.ask_everyone(Request::Push { records, events: Vec::new() }).await;
+            self.tell_everyone(records).await;
         }
     }
 }

@@ -67,15 +67,15 @@ impl Node {
                 (uid, Pushed { generation: generation + 1, created_at, ..fresh }, Outcome::Updated)
             }
         };
-        let (records, name) = (vec![Record::new(uid, &pushed)], &pushed.name);
+        let (record, name) = (Record::new(uid, &pushed), &pushed.name);
         let copies = match outcome {
-            Outcome::Created => match self.take_name(records).await? {
+            Outcome::Created => match self.take_name(vec![record]).await? {
                 Ok(copies) => copies,
                 Err(_) => {
                     return conflict(format!("{name} was pushed at the same moment; try again"));
                 }
             },
-            _ => self.replicate(name, Write::of(records)).await?,
+            _ => self.replicate(name, Write::of([self.as_stored(record).await?])).await?,
         };
         if outcome != Outcome::Unchanged {
             self.publish(Write::default().with_event(event)).await.ok();

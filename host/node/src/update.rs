@@ -9,7 +9,7 @@ use shoal_model::secrets::Secrets;
 use shoal_model::{Name, Power, Subject, Uid, VmSpec};
 
 use crate::error::{NodeError, Result};
-use crate::vms::{changed_meanwhile, no_such_vm};
+use crate::vms::{changed_meanwhile, check_readable, no_such_vm};
 use crate::{Create, Node, Outcome, Stored};
 
 impl Node {
@@ -31,7 +31,12 @@ impl Node {
     }
 
     /// Refuses a change that the VM's provider cannot carry out.
-    fn check_provider(&self, records: &[Record], spec: &VmSpec, boots: bool) -> Result<()> {
+    pub(crate) fn check_provider(
+        &self,
+        records: &[Record],
+        spec: &VmSpec,
+        boots: bool,
+    ) -> Result<()> {
         let fleet = &self.state.lock().index.fleet;
         for Claim { host, answer, .. } in records.iter().filter_map(Record::read) {
             let (Answer::Held(held), Some(fronted)) = (answer, fleet.hosts().get(&host)) else {
@@ -78,6 +83,7 @@ impl Node {
         revives: bool,
     ) -> Result<(Stored<Vm>, Outcome)> {
         let records = self.bundle(uid).await?;
+        check_readable(&records)?;
         let Intent { spec: old, .. } = Record::find(&records).ok_or_else(changed_meanwhile)?;
         // It may have been named by its alias.
         let (name, derived) = (old.name.clone(), old.derived.clone());

@@ -96,6 +96,7 @@ impl Node {
             node.refresh_vm(&name).await?;
             let uid = node.uid_of(&name).ok_or_else(|| no_such_vm(&name))?;
             let mut records = node.bundle(uid).await?;
+            check_readable(&records)?;
             let has_host = VmEntry::of(&records).has_host(&node.state.lock().index.fleet);
             let given = node.given_name(&name);
             let mut write = Write::default();
@@ -162,7 +163,9 @@ impl Node {
     }
 
     pub(crate) async fn intent(&self, uid: Uid) -> Result<Option<Intent>> {
-        Ok(Record::find(&self.bundle(uid).await?))
+        let records = self.bundle(uid).await?;
+        check_readable(&records)?;
+        Ok(Record::find(&records))
     }
 
     pub(crate) async fn create_unless_taken(
@@ -266,4 +269,15 @@ pub(crate) fn no_such_vm(name: &Name) -> NodeError {
 
 pub(crate) fn changed_meanwhile() -> NodeError {
     NodeError::Conflict("another request changed this VM at the same moment; try again".into())
+}
+
+/// A VM that this release cannot read must not pass for one that is not there.
+pub(crate) fn check_readable(records: &[Record]) -> Result<()> {
+    let Some(intent) = records.iter().find(|record| record.kind == Intent::KIND) else {
+        return Ok(());
+    };
+    match intent.read::<Intent>().is_some() && !VmEntry::of(records).is_unread() {
+        true => Ok(()),
+        false => Err(NodeError::unread("VM", intent.name.as_deref().unwrap_or_default())),
+    }
 }

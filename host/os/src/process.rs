@@ -1,6 +1,7 @@
 //! Finding, starting and signalling processes.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -25,6 +26,25 @@ pub fn find_program(name: &Path) -> Option<PathBuf> {
         .filter(|folder| folder.is_absolute())
         .map(|folder| folder.join(name))
         .find(is_program)
+}
+
+/// Why a program will not run, and how to mend that, where that can be seen beforehand.
+pub fn obstacle_to(program: &Path) -> Option<&'static str> {
+    let Some(path) = find_program(program) else {
+        let is_file = program.components().count() > 1 && program.is_file();
+        return Some(if is_file {
+            "is not executable; run chmod +x on it"
+        } else {
+            "is no program"
+        });
+    };
+    let mut start = Vec::new();
+    File::open(path).ok()?.take(256).read_to_end(&mut start).ok()?;
+    let line = start.split(|byte| *byte == b'\n').next()?;
+    let is_from_windows =
+        line.starts_with(b"\xef\xbb\xbf#!") || (line.starts_with(b"#!") && line.ends_with(b"\r"));
+    is_from_windows
+        .then_some("was saved for Windows; save it with Unix line endings and no byte-order mark")
 }
 
 /// Leaves the parent's session, so that nothing sent to the parent's group arrives here.

@@ -119,7 +119,9 @@ pub fn check_rules(host: &HostAdvert, vm: &VmSpec, needs: &Resources) -> Result<
     }
     let hook = vm.startup.as_ref().and_then(|startup| startup.env_from.as_ref());
     if let Some(hook) = hook.filter(|hook| !settings.hooks.contains(hook)) {
-        return reject(Rule::NoHook, format!("lacks the hook {hook}"));
+        let guess = shoal_model::nearest(hook, settings.hooks.iter().map(|name| &**name));
+        let guess = guess.map(|name| format!(", but has {name}"));
+        return reject(Rule::NoHook, format!("lacks the hook {hook}{}", guess.unwrap_or_default()));
     }
     // Before size, since a provider that is not ready has not said what capacity it brings.
     if !provider.ready {

@@ -28,14 +28,16 @@ pub enum LoadError {
     )]
     WrongKind { found: Kind, wanted: Kind },
     #[error(
-        "is not a shoal plugin: it exports neither {PACKAGE}ranking nor {PACKAGE}lifecycle; `shoal plugin new` makes one that does"
+        "is not a shoal plugin: it exports neither {PACKAGE}ranking nor {PACKAGE}lifecycle; in Rust, end it with `shoal_sdk::export_policy!` or `export_provider!`"
     )]
     NotAPlugin,
     #[error(
         "was built for interface {0}, and this agent has {WIT_VERSION}; upgrade the agent, or rebuild the plugin"
     )]
     WrongVersion(String),
-    #[error("does not fit interface {WIT_VERSION} ({0}); rebuild it with this release's WIT")]
+    #[error(
+        "does not fit interface {WIT_VERSION} ({0}); upgrade the agent, or rebuild it with this release's WIT"
+    )]
     Mismatch(String),
     #[error("failed its trial: {0}")]
     Trial(String),

@@ -8,7 +8,7 @@
 //! | Log | [`debug!`], [`info!`], [`warn!`] and [`error!`] |
 //! | Test either kind with `cargo test` | [`testing`] |
 //!
-//! `shoal plugin new NAME` makes a project that is ready to build.
+//! `shoal plugin new NAME --kind policy`, or `provider`, makes a project that is ready to build.
 //!
 //! # Stability
 //!

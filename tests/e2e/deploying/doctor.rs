@@ -148,3 +148,14 @@ fn a_disk_that_is_small_full_or_read_only_is_found() {
         sh(&format!("umount '{dir}'"));
     });
 }
+
+#[test]
+fn a_hook_that_cannot_run_is_told_why() {
+    let cluster = Cluster::of(&["ash"], SIM);
+    let path = cluster.write("mint", "#!/bin/sh\r\necho A=b\r\n");
+    cluster["ash"].configure(&format!("hooks.mint = ['{path}']\n{SIM}"));
+    let said = || cluster["ash"].locally().run("doctor").stdout;
+    assert_has(said(), "chmod +x");
+    fs::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+    assert_has(said(), "was saved for Windows");
+}

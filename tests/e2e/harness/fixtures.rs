@@ -7,10 +7,16 @@ use shoal_builder::{Lock, Toolchain};
 
 const PLUGINS: [&str; 4] = ["moody", "probe", "sloppy", "tunnel"];
 
-static BUILT: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
-    let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../plugins");
-    Toolchain::find().unwrap().build(&workspace, &build_folder(), &PLUGINS, Lock::Fixed).unwrap()
-});
+static BUILT: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| build_plugins(&PLUGINS));
+
+pub(crate) fn in_checkout(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
+}
+
+pub(crate) fn build_plugins(names: &[&str]) -> Vec<Vec<u8>> {
+    let toolchain = Toolchain::find().unwrap();
+    toolchain.build(&in_checkout("plugins"), &build_folder(), names, Lock::Fixed).unwrap()
+}
 
 /// Kept between runs, so that the SDK's dependencies are built once.
 pub(super) fn build_folder() -> PathBuf {

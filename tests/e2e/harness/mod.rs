@@ -2,6 +2,7 @@
 
 mod compiled;
 mod fixtures;
+mod help;
 mod http;
 mod lines;
 mod network;
@@ -26,7 +27,8 @@ use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use serde_json::Value;
 use tempfile::TempDir;
 
-pub(crate) use fixtures::{QUICK_BOOT, guest_folder, plugin};
+pub(crate) use fixtures::{QUICK_BOOT, build_plugins, guest_folder, in_checkout, plugin};
+pub(crate) use help::{help_pages, words_of};
 pub(crate) use http::{Reply, serve_http};
 pub(crate) use lines::Lines;
 pub(crate) use network::Network;

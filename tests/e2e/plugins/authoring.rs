@@ -127,7 +127,7 @@ fn a_project_that_cannot_be_made_or_found_says_what_to_do() {
         ("new taken --kind policy", "exists and is not empty"),
         ("new spread --kind policy", "is a built-in plugin"),
         ("new mine --kind provider --lang go", "write a provider in rust"),
-        ("build", "start one with `shoal plugin new NAME`"),
+        ("build", "start one with `shoal plugin new NAME --kind policy`"),
         ("test taken", "has no Cargo.toml"),
         ("inspect spred", "the built-in plugins are binpack, cheapest"),
         ("inspect gone.wasm", "cannot read gone.wasm"),

@@ -14,15 +14,9 @@ mod reload;
 mod routes;
 mod swapping;
 
-use std::path::{Path, PathBuf};
-
 use serde_json::Value;
 
-use crate::harness::{Cluster, plugin, text};
-
-fn in_checkout(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
-}
+use crate::harness::{Cluster, in_checkout, plugin, text};
 
 /// The path of `moody`, a policy that misbehaves as a VM's `mood` label says.
 fn moody(cluster: &Cluster) -> String {

@@ -123,7 +123,9 @@ fn the_history_says_who_set_what_and_a_rollback_restores_code_and_settings() {
     cluster["birch"].locally().ok("policy set binpack");
     shoal.ok("policy set binpack");
 
-    assert_eq!(shoal.ok("policy rollback"), "policy moody is in use on 2 agents\n");
+    let run = shoal.run("policy rollback");
+    assert_eq!(run.stdout, "policy moody is in use on 2 agents\n");
+    assert_has(run.stderr, "Back to generation 1: moody");
     assert_eq!(cluster.at("birch").place("vm"), "birch");
     let (history, digest) =
         (cluster.at("birch").json("policy history")["items"].take(), Digest::of(plugin("moody")));
@@ -228,4 +230,23 @@ fn a_hundred_swaps_under_load_fail_no_placement_and_leak_no_memory() {
     for (tenth, last) in memory[0].into_iter().zip(memory[1]) {
         assert!(last * 10 <= tenth * 11, "{tenth} KiB grew to {last}");
     }
+}
+
+#[test]
+fn a_policy_that_loads_and_places_nothing_is_pointed_out() {
+    let cluster = Cluster::of(&["ash"], SIM);
+    let (shoal, path) = (cluster.at("ash"), moody(&cluster));
+    shoal.place("before --label mood=panic");
+    assert_has(shoal.ok(&format!("policy simulate {path}")), "would have left 1 recent VM queued");
+    shoal.ok(&format!("policy set {path}"));
+    shoal.place("fine");
+    assert_eq!(shoal.run("policy status").stderr, "");
+    shoal.create("after --label mood=panic");
+    eventually("its decision is kept", || {
+        shoal
+            .run("policy status")
+            .stderr
+            .contains("1 of the last 2 VMs; see `shoal explain after`")
+            .then_some(())
+    });
 }

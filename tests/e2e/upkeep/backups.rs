@@ -69,7 +69,7 @@ fn going_back_to_a_backup_stops_no_vm_and_keeps_records_of_any_kind() {
     cluster.kill("birch");
     let record = json!({ "uid": "7-7", "kind": "novelty", "rank": [1, 0, 0], "body": ["kept"] });
     let push = json!({ "push": { "records": [record], "events": [] } }).to_string();
-    assert_eq!(PeerLink::open(&cluster["ash"], &cluster["birch"]).call(&push), Some("done"));
+    assert_eq!(PeerLink::open(&cluster["ash"], &cluster["birch"]).call(&push), Some("done".into()));
     ash.ok("wait host birch --for unreachable --timeout 2m");
     assert_has(ash.run(&format!("backup {saved}")).stderr, "out of sight: birch");
     ash.place("late");

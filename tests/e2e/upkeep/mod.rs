@@ -2,5 +2,4 @@
 
 mod backups;
 mod drains;
-mod manual;
 mod upgrades;

@@ -1,16 +1,17 @@
-//! What an agent does when it meets a later release's database or protocol.
+//! What an agent does when it meets a later release's database, protocol or records.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::net::TcpStream;
 use std::sync::Arc;
 
 use rustls::pki_types::PrivateKeyDer;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, ServerConfig, ServerConnection};
-use serde_json::json;
+use serde_json::{Value, json};
 use shoal_model::Digest;
 use shoal_runtime::tls_crypto;
 
-use crate::harness::{Cluster, SIM, assert_has, eventually, text};
+use crate::harness::{Cluster, PeerLink, SIM, assert_has, eventually, text};
 
 const LATER_PROTOCOL: &[u8] = b"shoal/2";
 /// The last byte of `user_version` in SQLite's header.
@@ -75,4 +76,72 @@ fn a_later_protocol_is_refused_when_it_dials_is_dialled_or_joins() {
     assert_eq!(reply.status, 409);
     assert_has(text(&reply.body["detail"]), "oak speaks protocol 2");
     assert_eq!(cluster.at("ash").json("cluster status")["status"]["members"], 2);
+}
+
+/// Has `ash` hear from `birch` of a later release's edit to one of its records.
+fn edit(cluster: &Cluster, kind: &str, name: &str, change: impl FnOnce(&mut Value)) {
+    let mut link = PeerLink::open(&cluster["ash"], &cluster["birch"]);
+    let lookup = json!({ "lookup": { "kind": kind, "name": name, "uids": [] } }).to_string();
+    let records = link.call(lookup).unwrap()["records"].take();
+    let mut record =
+        records.as_array().unwrap().iter().find(|it| it["kind"] == kind).unwrap().clone();
+    (record["rank"][0], record["body"]["generation"]) = (9.into(), 9.into());
+    change(&mut record["body"]);
+    let push = json!({ "push": { "records": [record], "events": [] } }).to_string();
+    assert_eq!(link.call(push).unwrap(), "done");
+}
+
+#[test]
+fn what_a_later_release_wrote_is_left_alone_and_is_not_called_absent() {
+    let (lender, mut cluster) = (Cluster::of(&["oak"], SIM), Cluster::of(&["ash", "birch"], SIM));
+    let ticket = lender.at("oak").ok("offer create spare --share 50");
+    cluster["ash"].locally().ok(&format!("offer import {ticket}"));
+    cluster.kill("birch");
+    let (ash, pools) =
+        (cluster.at("ash"), "pool = [{ name = 'kept', replicas = 0, template = {} }]");
+    ash.apply(pools);
+    ash.apply(
+        "vm = [{ name = 'off', host = 'ash', power = 'stopped' }, { name = 'lent', host = 'spare' }]
+         pool = [{ name = 'web', replicas = 1, template.host = 'ash' }]",
+    );
+    ash.ok("wait pool web --for ready --timeout 2m");
+    ash.wait("off", "stopped");
+    let started_at = ash.wait("lent", "running")["started_at"].take();
+    let machines = |cluster: &Cluster| {
+        let files = [cluster["ash"].simulated(), lender["oak"].simulated()].concat();
+        BTreeSet::from_iter(files.iter().map(|file| fs::read_to_string(file).unwrap()))
+    };
+    let before = machines(&cluster);
+
+    edit(&cluster, "vm", "off", |body| body["spec"]["restart"] = "sometimes".into());
+    edit(&cluster, "pool", "web", |body| body["spec"]["novelty"] = 1.into());
+    edit(&cluster, "offer", "spare", |body| body["spec"]["novelty"] = 1.into());
+    edit(&cluster, "pool", "kept", |body| body["novelty"] = "a new key".into());
+    for _ in 0..2 {
+        for line in ["get pool web", "delete pool web", "scale web 0", "get offer spare"] {
+            ash.fails(line, "a later release wrote the");
+        }
+        assert_has(ash.apply(pools), "unchanged");
+        assert_has(ash.ok("backup -"), "a new key");
+        let late = ash.create("late --host spare");
+        assert_has(text(&late["message"]), "a later release wrote the offer spare");
+        ash.remove("late");
+        assert_eq!(ash.wait("lent", "running")["started_at"], started_at);
+        assert_eq!(machines(&cluster), before);
+        cluster.restart("ash");
+    }
+}
+
+#[test]
+fn a_vm_with_a_later_releases_key_is_not_called_absent() {
+    let mut cluster = Cluster::of(&["ash", "birch"], SIM);
+    cluster.kill("birch");
+    let ash = cluster.at("ash");
+    ash.place("vm --host ash");
+    ash.wait("vm", "running");
+    edit(&cluster, "vm", "vm", |body| body["spec"]["novelty"] = 1.into());
+    for line in ["get vm vm", "delete vm vm", "stop vm"] {
+        ash.fails(line, "a later release wrote the VM vm");
+    }
+    assert_eq!(cluster["ash"].simulated().len(), 1);
 }

@@ -12,13 +12,14 @@ use serde_json::{Map, Value};
 use shoal_model::api::{Cluster, Info, Invitation, InvitationRequest, READ_ONLY_KEYS};
 use shoal_model::document::{Invalid, typed};
 use shoal_model::life::Ttl;
+use shoal_model::ticket::JoinTicket;
 use shoal_model::{Count, parse_duration};
 use shoal_node::Stored;
 
 use super::extract::{BODY_BYTES, NoParams, Params, json};
 use super::reply::written;
 use super::{App, Caller, Failure, Reply};
-use crate::invitation::{Acceptance, Application, Ticket};
+use crate::application::{Acceptance, Application};
 use crate::pki::new_secret;
 
 const DEFAULT_TTL: Duration = Duration::from_secs(3600);
@@ -99,9 +100,8 @@ pub(super) async fn invite(State(agent): App, _: Params<NoParams>, body: Body) -
     }
     let secret = new_secret("").map_err(Failure::internal)?;
     let Stored { value: expires_at, copies } = agent.node.invite(&secret, uses, ttl).await?;
-    let token =
-        Ticket { ca: agent.authority.digest(), secret, addresses: agent.node.some_addresses() }
-            .encode();
+    let (ca, addresses) = (agent.authority.digest(), agent.node.some_addresses());
+    let token = JoinTicket { ca, secret, addresses }.to_string();
     Ok(written(
         StatusCode::CREATED,
         Stored { value: Invitation { token, uses, expires_at }, copies },

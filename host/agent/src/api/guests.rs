@@ -37,15 +37,8 @@ pub(super) async fn session(
 ) -> Reply<Response> {
     let upgrade = Upgrade::of(&agent, request)?;
     let vm = agent.node.get_placed_vm(&name).await?;
-    let far = match agent.node.agent_of(&vm)? {
-        Some(peer) => Some(console::remote_session(&agent, &peer, vm.uid).await?),
-        None => None,
-    };
-    Ok(upgrade.accept(caller.ended(agent.clone()), move |socket| async move {
-        let client = Pipe::over_websocket(socket, true).await;
-        match far {
-            Some(far) => client.splice(far).await,
-            None => session::serve(agent, vm.uid, client).await,
-        }
+    let far = session::open(&agent, &vm).await?;
+    Ok(upgrade.accept(caller.ended(agent), move |socket| async move {
+        Pipe::over_websocket(socket, true).await.splice(far).await;
     }))
 }

@@ -2,8 +2,8 @@
 
 mod accounts;
 mod cluster;
+mod discard;
 mod doctor;
-mod drain;
 mod events;
 mod extract;
 mod guard;
@@ -76,7 +76,7 @@ pub(crate) fn router(agent: Arc<Agent>) -> Router {
         .layer(from_fn_with_state(agent.clone(), metrics::count))
         .layer(from_fn_with_state(Throttle::new(), throttle::watch))
         .layer(from_fn(orchard::reword))
-        .layer(from_fn(drain::drain))
+        .layer(from_fn(discard::unread_body))
         .with_state(agent)
 }
 

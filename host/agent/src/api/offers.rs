@@ -10,12 +10,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use shoal_model::document::{Invalid, typed};
 use shoal_model::parse_duration;
+use shoal_model::ticket::{OfferTicket, is_plain_address};
 use shoal_node::Stored;
 
 use super::extract::{BODY_BYTES, Named, NoParams, Params, json};
 use super::reply::written;
 use super::{App, Failure, Reply};
-use crate::offers::{Ticket, is_address};
 use crate::pki::new_secret;
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -45,7 +45,7 @@ pub(super) async fn ticket(
     body: Body,
 ) -> Reply<Response> {
     let TicketRequest { mut addresses } = typed(json(body, BODY_BYTES).await?)?;
-    if let Some(at) = addresses.iter().position(|address| !is_address(address)) {
+    if let Some(at) = addresses.iter().position(|address| !is_plain_address(address)) {
         return Err(Invalid::at(["addresses", &at.to_string()], "write it as HOST:PORT").into());
     }
     if addresses.is_empty() {
@@ -59,7 +59,8 @@ pub(super) async fn ticket(
     let token = new_secret("shoal-loan-").map_err(Failure::internal)?;
     let Stored { value: offer, copies } = agent.node.issue_pass(&name, &token).await?;
     let (cluster_id, ca) = (agent.authority.cluster_id(), agent.authority.cert_pem.clone());
-    let ticket = Ticket { name: offer.spec.name, cluster_id, addresses, ca, token }.encode();
+    let ticket =
+        OfferTicket { name: offer.spec.name, cluster_id, addresses, ca, token }.to_string();
     Ok(written(StatusCode::CREATED, Stored { value: Issued { ticket }, copies }))
 }
 

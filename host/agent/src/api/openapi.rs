@@ -77,6 +77,9 @@ fn operation(route: &Route, generator: &mut SchemaGenerator) -> Value {
             Guard::Open | Guard::Invitation => json!([]),
         },
     });
+    if route.guard == Guard::Invitation || words[0] == "page" {
+        operation["x-internal"] = true.into();
+    }
     if let Some(describe) = route.body {
         operation["requestBody"]["content"]["application/json"]["schema"] =
             describe(generator).into();

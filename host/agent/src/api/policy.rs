@@ -29,7 +29,7 @@ const DEFAULT_SIMULATED: u16 = 200;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct SimulateParams {
+pub(super) struct Latest {
     limit: Option<u16>,
 }
 
@@ -108,7 +108,7 @@ pub(super) async fn roll_back(
 
 pub(super) async fn simulate(
     State(agent): App,
-    Params(params): Params<SimulateParams>,
+    Params(params): Params<Latest>,
     body: Body,
 ) -> Reply<Json<Simulation>> {
     let limit = params.limit.unwrap_or(DEFAULT_SIMULATED);

@@ -235,7 +235,7 @@ fn of_plugins() -> Vec<Route> {
             policy::simulate,
             "Tries a policy on recent decisions",
         )
-        .query::<policy::SimulateParams>()
+        .query::<policy::Latest>()
         .takes::<PolicyRequest>()
         .returns::<Simulation>(),
         route(READ, "GET policy/shadow", policy::get_shadow, "The shadow, and how it has differed")
@@ -251,7 +251,7 @@ fn of_plugins() -> Vec<Route> {
         route(ADMIN, "DELETE policy/shadow", policy::stop_shadow, "Stops the shadow")
             .returns::<Shadow>(),
         route(READ, "GET decisions", policy::decisions, "The latest decisions")
-            .query::<Paging>()
+            .query::<policy::Latest>()
             .returns::<Decisions>(),
         route(READ, "GET plugins", plugins::list, "Lists pushed plugins")
             .query::<Paging>()

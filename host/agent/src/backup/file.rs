@@ -14,7 +14,8 @@ use shoal_node::Snapshot;
 use crate::pki::Authority;
 
 const MAGIC: &str = "shoal-backup";
-const FORMAT: u32 = 1;
+/// The ledger's own, so that a release refuses the records that it would refuse in a database.
+const FORMAT: u32 = shoal_cluster::FORMAT;
 const FIRST_LINE_BYTES: u64 = 256;
 
 /// It holds the CA's key and the VMs' secrets.

@@ -10,9 +10,8 @@ use http_body_util::Full;
 use shoal_node::refounding_records;
 
 use super::Backup;
-use crate::invitation::Ticket;
 use crate::setup::{Applicant, read_authority};
-use crate::{Builtin, Choices, Client, Dir, Enrolment};
+use crate::{Builtin, Choices, Client, Dir, Enrolment, pinned};
 
 const PROBE_PATIENCE: Duration = Duration::from_secs(3);
 
@@ -51,8 +50,8 @@ pub async fn restore(
 
 /// Two clusters with one identity would each take the other's VMs in a shared back end for its own.
 async fn check_none_answers(backup: &Backup) -> Result<()> {
-    let ticket = Ticket { ca: backup.authority.digest(), secret: String::new(), addresses: vec![] };
-    let (client, fleet) = (Client::new(ticket.tls_config()?), backup.index().fleet);
+    let client = Client::new(pinned::tls_config(backup.authority.digest())?);
+    let fleet = backup.index().fleet;
     let probe = async |member| {
         let address = fleet.advert(member)?.address.as_ref()?;
         let request = http::Request::get(format!("https://{address}/healthz"));

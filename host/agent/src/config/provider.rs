@@ -93,7 +93,7 @@ pub(super) fn provider(
         folder: dir.join("providers").join(&**host).join(&*name),
         image_dirs: image_dirs(&settings)?.iter().map(|path| dir.join(path)).collect(),
         access: Access {
-            section: format!("[{table}.{}] in agent.toml", toml_key(key)),
+            section: format!("[{table}.{}] in agent.toml", named(key)?.to_key()),
             grants: allow,
             tls,
             proxy,
@@ -113,8 +113,4 @@ fn image_dirs(settings: &Map<String, Value>) -> Result<Vec<PathBuf>, Invalid> {
     let Some(folders) = settings.get("image_dirs") else { return Ok(Vec::new()) };
     serde_json::from_value(folders.clone())
         .map_err(|_| Invalid::at(["settings", "image_dirs"], "expected a list of folders"))
-}
-
-fn toml_key(key: &str) -> String {
-    if key.contains(['.', ':']) { format!("\"{key}\"") } else { key.to_owned() }
 }

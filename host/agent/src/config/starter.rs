@@ -43,7 +43,7 @@ impl Choices {
         for (flag, agrees) in agrees {
             ensure!(
                 agrees,
-                "--{flag} differs from {}; edit that file, or leave the flag out",
+                "--{flag} differs from {}; edit that file, leave the flag out, or for another agent give another --dir",
                 path.display()
             );
         }

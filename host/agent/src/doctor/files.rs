@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use anyhow::{Context, ensure};
+use anyhow::{bail, ensure};
 use shoal_model::checkup::Check;
 use shoal_os::machine::free_disk_mib;
-use shoal_os::process::find_program;
+use shoal_os::process::obstacle_to;
 
 use crate::config::Settings;
 use crate::{Dir, Release};
@@ -29,8 +29,9 @@ pub(super) fn configuration(dir: &Dir, release: Release) -> Result<Settings, Box
         );
         for (hook, argv) in &settings.hooks {
             let program = argv.first().map_or("", String::as_str);
-            find_program(Path::new(program))
-                .with_context(|| format!("the hook {hook} runs {program}, which is no program"))?;
+            if let Some(obstacle) = obstacle_to(Path::new(program)) {
+                bail!("the hook {hook} runs {program}, which {obstacle}");
+            }
         }
         Ok(settings)
     };

@@ -67,9 +67,9 @@ async fn check(config: &ProviderConfig, plugin: Result<&ProviderPlugin, String>)
         })?;
         let answers = async { Ok((plugin.describe().await?, plugin.list().await?.len())) };
         answers.await.map_err(|fault: ProviderError| {
-            let mend = match &*config.plugin {
-                "peer" => format!("ask the lender; if the offer has ended, remove {section}"),
-                _ => format!("mend its back end, or {section}"),
+            let mend = match plugin.fronts_offer() {
+                true => format!("ask the lender; if the offer has ended, remove {section}"),
+                false => format!("mend its back end, or {section}"),
             };
             (format!("it is not ready: {fault}"), mend)
         })

@@ -14,8 +14,8 @@ use shoal_node::Silence;
 use tokio::time::timeout;
 
 use super::Stream;
-use crate::console;
 use crate::run::Agent;
+use crate::streams;
 
 const PATIENCE: Duration = Duration::from_secs(15);
 
@@ -26,7 +26,7 @@ struct Passage {
     may_pass: bool,
 }
 
-/// Opens a stream to a peer's [`console::serve`].
+/// Opens a stream to a peer's [`streams::serve`].
 pub(crate) async fn open(agent: &Agent, to: MemberId) -> Result<Stream, Silence> {
     open_by(agent, Passage { relay_to: to, may_pass: true }).await
 }
@@ -51,7 +51,7 @@ async fn open_by(agent: &Agent, passage: Passage) -> Result<Stream, Silence> {
 pub(super) async fn serve(agent: Arc<Agent>, mut near: Stream) -> Option<()> {
     let first = timeout(PATIENCE, near.frames.next()).await.ok()??.ok()?;
     let Ok(passage) = serde_json::from_slice(&first) else {
-        return console::serve(agent, &first, near).await;
+        return streams::serve(agent, &first, near).await;
     };
     let mut far = match timeout(PATIENCE, open_by(&agent, passage)).await.ok()? {
         Ok(far) => far,

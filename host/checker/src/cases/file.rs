@@ -22,7 +22,6 @@ use super::{Case, Cases, Expect, Wanted};
 struct File {
     #[serde(default)]
     settings: Map<String, Value>,
-    #[serde(alias = "cases")]
     case: Vec<Value>,
 }
 
@@ -34,7 +33,6 @@ struct CaseKeys {
     settings: Map<String, Value>,
     #[serde(default)]
     vm: Map<String, Value>,
-    #[serde(alias = "host")]
     hosts: Vec<Value>,
     expect: Expect,
 }

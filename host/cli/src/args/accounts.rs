@@ -37,7 +37,6 @@ pub(crate) enum AccountCommand {
     /// List the accounts
     List,
     /// Revoke accounts at every agent, and end their streams and sessions
-    #[command(alias = "revoke")]
     Delete {
         #[arg(required = true)]
         names: Vec<Name>,
@@ -51,7 +50,6 @@ pub(crate) enum AccountCommand {
 #[derive(Debug, Subcommand)]
 pub(crate) enum ContextCommand {
     /// Check --url, --ca and --token-file against the cluster, save them, and use them from now on
-    #[command(alias = "create")]
     Add {
         name: Name,
         /// Also save the URLs of other agents that listen, to fail over to
@@ -66,6 +64,5 @@ pub(crate) enum ContextCommand {
     /// List the contexts
     List,
     /// Forget a context. Its token stays good until its account is deleted
-    #[command(alias = "remove")]
     Delete { name: Name },
 }

@@ -129,7 +129,7 @@ pub(crate) enum Command {
     /// Run this host's agent. Stopping it stops no VM
     Agent {
         /// Exit when standard input closes, so that it cannot outlive whatever started it
-        #[arg(long)]
+        #[arg(long, hide = true)]
         attached: bool,
         /// json writes one object to a line
         #[arg(long, env = "SHOAL_LOG_FORMAT", value_enum, default_value_t, ignore_case = true)]
@@ -381,7 +381,6 @@ pub(crate) enum ClusterCommand {
         settings: Vec<(String, String)>,
     },
     /// Show the settings, and how many members are in sight
-    #[command(alias = "get")]
     Status,
 }
 

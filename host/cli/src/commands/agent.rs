@@ -37,6 +37,9 @@ pub(super) async fn join(
     identity: Identity,
 ) -> Result<()> {
     let token = match (token, &global.token_file) {
+        (Some(file), None) if std::path::Path::new(&file).is_file() => {
+            return Err(Usage(format!("{file} is a file; give it as --token-file {file}")).into());
+        }
         (Some(token), None) => token,
         (None, Some(path)) => read_secret(path)?,
         _ => {
@@ -140,7 +143,8 @@ pub(super) async fn reload(mut global: Global, force: bool) -> Result<()> {
 }
 
 pub(super) async fn run(global: &Global, attached: bool, format: LogFormat) -> Result<()> {
-    let level = std::env::var("SHOAL_LOG").map_or(Ok(LevelFilter::INFO), |level| level.parse());
+    let level =
+        crate::target::variable("SHOAL_LOG").map_or(Ok(LevelFilter::INFO), |level| level.parse());
     let level = level.map_err(|_| Usage("SHOAL_LOG must be error, warn, info or debug".into()))?;
     let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
     let lines = match format {

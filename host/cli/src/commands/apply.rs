@@ -82,6 +82,7 @@ pub(super) async fn apply(global: &Global, files: &[PathBuf], dry_run: bool) -> 
         progress.show(&format!("applying {} ({} of {count})", entry.name, done + 1));
         let stopped = || format!("stopped after {done} of {count}; apply it again to finish");
         let query = if entry.kind == "vm" { "wait=placed" } else { "" };
+        progress.aside(|| note_shrinking(&plan.value));
         let answer = match dry_run {
             true => plan,
             false => put(&fleet, file, entry, &entry.value, query).await.with_context(stopped)?,
@@ -94,6 +95,19 @@ pub(super) async fn apply(global: &Global, files: &[PathBuf], dry_run: bool) -> 
         note("note: each VM was tried alone, so they may not all fit together");
     }
     results.finish(true)
+}
+
+/// A file's `replicas` undoes a `scale`, which is easy to forget.
+fn note_shrinking(plan: &Value) {
+    let members = plan["status"]["vms"].as_array().filter(|_| plan["kind"] == "pool");
+    let count = members.into_iter().flatten().filter(|vm| vm["phase"] != "deleting").count() as u64;
+    if let Some((name, replicas)) = plan["name"].as_str().zip(plan["replicas"].as_u64())
+        && count > replicas
+    {
+        note(format!(
+            "note: {name} has {count} members and `replicas` is {replicas}, so the rest go, even if busy"
+        ));
+    }
 }
 
 /// An entry, with those of the manifests' images that it names. Where they lack the version, it
@@ -150,7 +164,7 @@ async fn read_all(global: &Global, paths: &[PathBuf]) -> Result<Vec<Source>> {
 }
 
 async fn has_tart(global: &Global) -> Result<bool> {
-    let hosts: Page<Host> = serde_json::from_value(Fleet::connect(global)?.list("hosts").await?)?;
+    let hosts: Page<Host> = crate::fleet::read(&Fleet::connect(global)?.list("hosts").await?)?;
     Ok(hosts.items.iter().any(shoal_orchard::has_tart))
 }
 

@@ -88,6 +88,9 @@ pub(super) async fn delete(global: &Global, kind: Kind, names: &[Name], force: b
         Kind::Vm | Kind::Pool | Kind::Task | Kind::Offer => {
             (kind.route(), format!("?force={force}"))
         }
+        Kind::Plugin | Kind::Image | Kind::Account if force => {
+            return Err(Usage("that waits for no host, so it takes no --force".into()).into());
+        }
         Kind::Plugin | Kind::Image | Kind::Account => (kind.route(), String::new()),
         _ => {
             let limit = "only VMs, pools, tasks, images, offers, plugins and accounts can be deleted; for a host, see `shoal host forget`";

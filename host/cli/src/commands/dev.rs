@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use http::Method;
 use shoal_agent::{Builtin, Choices, Dir, provider_section};
+use shoal_guest::quote;
 use shoal_model::api::{Host, Invitation, Vm};
 use shoal_model::plugin::Kind;
 use shoal_model::plural;
@@ -112,9 +113,9 @@ impl Cluster {
             plural(options.hosts, "agent"),
             folder.display()
         ));
-        let ca = ca.to_string_lossy().replace('\'', r"'\''");
+        let ca = quote(&ca.to_string_lossy());
         print(format!(
-            "export SHOAL_URL={urls}\nexport SHOAL_CA='{ca}'\nexport SHOAL_TOKEN={token}"
+            "export SHOAL_URL={urls}\nexport SHOAL_CA={ca}\nexport SHOAL_TOKEN={token}"
         ))?;
         note("Then try `shoal get hosts`. Ctrl-C removes the cluster and its VMs.");
         std::future::pending().await
@@ -155,6 +156,13 @@ impl Cluster {
         for member in &self.0 {
             let fleet = connect(&member.dir)?;
             loop {
+                // Or they would make their members again.
+                for kind in ["tasks", "pools"] {
+                    for owner in fleet.list(kind).await?["items"].as_array().into_iter().flatten() {
+                        let path = format!("{kind}/{}", owner["name"].as_str().unwrap_or_default());
+                        fleet.call(Method::DELETE, &path, None).await.ok();
+                    }
+                }
                 let vms: Vec<Vm> = read(&fleet.list("vms").await?["items"])?;
                 let host: Host = fleet.get(&format!("hosts/{}", member.name)).await?.read()?;
                 if vms.is_empty() && host.status.used.cpu == 0 {

@@ -32,11 +32,30 @@ use anyhow::{Context, Result};
 use clap::CommandFactory;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::args::{Cli, ClusterCommand, Command, HostCommand, ImageCommand, Kind, Usage};
+use crate::args::{
+    Cli, ClusterCommand, Command, HostCommand, ImageCommand, Kind, OfferCommand, Usage,
+};
 use crate::output;
 pub(crate) use guest::Exited;
 
 pub(crate) async fn run(Cli { command, global }: Cli) -> Result<()> {
+    let is_for_this_machine = matches!(
+        command,
+        Command::Init(_)
+            | Command::Join { .. }
+            | Command::Agent { .. }
+            | Command::Restore(_)
+            | Command::Service(_)
+            | Command::Dev(_)
+            | Command::Offer(OfferCommand::Import(_))
+    );
+    if is_for_this_machine
+        && (global.url.is_some() || global.context.is_some() || global.ca.is_some())
+    {
+        let cause =
+            "this acts on the machine that it runs on, so it takes no --url, --context or --ca";
+        return Err(Usage(cause.into()).into());
+    }
     match command {
         Command::Init(identity) => agent::init(&global, identity),
         Command::Invite { uses, ttl } => agent::invite(&global, uses, ttl).await,

@@ -6,9 +6,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use http::Method;
 use serde_json::json;
-use shoal_agent::{Installation, Ticket, read_secret};
+use shoal_agent::{Installation, read_secret};
 use shoal_model::Name;
 use shoal_model::offer::{Link, Offer, OfferPhase};
+use shoal_model::ticket::OfferTicket;
 
 use crate::args::{Addresses, Format, Global, Import, NewOffer, OfferCommand, Parting};
 use crate::fleet::{Answer, Fleet, is_not_found};
@@ -109,7 +110,8 @@ fn not_imported(error: anyhow::Error) -> anyhow::Error {
 
 async fn import(mut global: Global, options: Import) -> Result<()> {
     let word = options.file.as_deref().map(read_secret).transpose()?.or(options.ticket);
-    let (ticket, dir) = (Ticket::decode(&word.unwrap_or_default())?, global.dir()?);
+    let ticket: OfferTicket = word.unwrap_or_default().parse().map_err(anyhow::Error::msg)?;
+    let dir = global.dir()?;
     ensure!(
         dir.is_member(),
         "there is no agent in {} that this user can read; run this on the host that is to front the offer, or give --dir",
@@ -190,7 +192,7 @@ pub(super) fn short_of(answer: &Answer, state: &str) -> Result<Option<String>> {
 }
 
 /// As after a restore, since the remote was in a directory and the offer in the backup.
-fn has_lost_its_remote(Offer { spec, status, .. }: &Offer, ticket: &Ticket) -> bool {
+fn has_lost_its_remote(Offer { spec, status, .. }: &Offer, ticket: &OfferTicket) -> bool {
     spec.is_borrowed()
         && spec.cluster_id.as_ref() == Some(&ticket.cluster_id)
         && (status.phase, status.link) == (OfferPhase::Accepted, Link::None)

@@ -7,9 +7,10 @@ use http::Method;
 use serde_json::{Value, json};
 use shoal_agent::Builtin;
 use shoal_model::api::{HostState, Page};
+use shoal_model::decision::{Decisions, Explanation, HostOutcome};
 use shoal_model::policy::PolicyChoice;
 use shoal_model::swap::{Policy, PolicyRequest, Revision, RollbackRequest};
-use shoal_model::{Name, plugin, plural};
+use shoal_model::{Name, Rule, plugin, plural};
 
 use super::component::Component;
 use crate::RELEASE;
@@ -32,7 +33,7 @@ pub(super) async fn run(global: &Global, command: PolicyCommand) -> Result<()> {
             shadow(global, policy, settings, stop).await
         }
         PolicyCommand::Rollback { to } => roll_back(global, to).await,
-        PolicyCommand::Status => super::read::get(global, Kind::Policy, None, None).await,
+        PolicyCommand::Status => status(global).await,
         PolicyCommand::History => history(global).await,
     }
 }
@@ -55,6 +56,8 @@ async fn send(global: &Global, method: Method, path: &str, candidate: Candidate)
     );
     if code.is_some() && is_builtin {
         note(format!("note: this file will show as {name}, like the built-in policy"));
+    } else if code.is_none() && !is_builtin && Path::new(&*name).is_dir() {
+        note(format!("note: {name} means a pushed policy; for the folder here, give ./{name}"));
     } else if code.is_none() && Path::new(&file).is_file() {
         note(format!(
             "note: {name} means a built-in or pushed policy; for the file here, give {file}"
@@ -129,7 +132,11 @@ async fn history(global: &Global) -> Result<()> {
             note("No policy has been set, so the cluster uses spread.");
             Ok(())
         }
-        (_, revisions) => print(policies::history(&revisions)),
+        (_, revisions) => {
+            print(policies::history(&revisions))?;
+            note("Generation 0 is spread, which a cluster begins with.");
+            Ok(())
+        }
     }
 }
 
@@ -146,5 +153,33 @@ async fn roll_back(global: &Global, to: Option<u64>) -> Result<()> {
     let request = json!(RollbackRequest { to });
     let answer = fleet.call(Method::POST, "policy/rollback", Some(&request)).await?;
     drop(progress);
+    let choice: PolicyChoice = answer.read()?;
+    note(format!("Back to generation {}: {}", to.unwrap_or_default(), policies::choice(&choice)));
     report_swap(global, &answer)
+}
+
+/// A policy that loads everywhere may still place nothing.
+async fn status(global: &Global) -> Result<()> {
+    super::read::get(global, Kind::Policy, None, None).await?;
+    if global.output == Format::Json {
+        return Ok(());
+    }
+    let fleet = Fleet::connect(global)?;
+    let since = fleet.get("policy").await?.read::<Policy>()?.created_at.unwrap_or_default();
+    let Decisions { mut items, .. } = fleet.get("decisions?limit=100").await?.read()?;
+    items.retain(|decision| decision.at >= since);
+    let is_rejected = |host: &HostOutcome| host.reason == Some(Rule::PolicyRejected);
+    let is_stuck = |one: &&Explanation| {
+        one.host.is_none() && (one.failure.is_some() || one.hosts.iter().any(is_rejected))
+    };
+    let stuck = Vec::from_iter(items.iter().filter(is_stuck));
+    if let Some(first) = stuck.first() {
+        note(format!(
+            "warning: it failed, or rejected every host, for {} of the last {}; see `shoal explain {}`",
+            stuck.len(),
+            plural(items.len(), "VM"),
+            first.vm.name
+        ));
+    }
+    Ok(())
 }

@@ -7,7 +7,7 @@ use shoal_model::{Condition, Event, clip, format_duration};
 
 use super::age;
 use super::details::Sheet;
-use super::tables::{self, MESSAGE_BYTES, headed, or_dash};
+use super::tables::{self, MESSAGE_BYTES, headed, or_dash, sections};
 
 pub(crate) fn pools(pools: &[Pool]) -> String {
     let row = |Pool { spec, status, created_at, .. }: &Pool| {
@@ -67,10 +67,6 @@ fn vms<'a>(vms: impl Iterator<Item = &'a MemberVm>) -> String {
         [name.to_string(), phase.to_string(), or_dash(host.as_ref()), yes(*ready), yes(*updated)]
     };
     headed(["VM", "PHASE", "HOST", "READY", "UPDATED"], vms.map(row))
-}
-
-fn sections(all: impl IntoIterator<Item = String>) -> String {
-    Vec::from_iter(all.into_iter().filter(|section| !section.is_empty())).join("\n\n")
 }
 
 pub(crate) fn pool(

@@ -2,13 +2,13 @@
 
 use serde_json::{Map, Value};
 use shoal_model::decision::{Explanation, HostOutcome};
-use shoal_model::policy::PolicyInUse;
+use shoal_model::policy::{PolicyChoice, PolicyInUse};
 use shoal_model::swap::{Comparison, Difference, Policy, Revision, Shadow, Simulation};
 use shoal_model::{Digest, Name, Rule, clip, plural};
 
 use super::age;
 use super::details::Sheet;
-use super::tables::{headed, or_dash, short};
+use super::tables::{headed, or_dash, sections, short};
 
 /// `-o json` has the rest.
 const LISTED_DIFFERENCES: usize = 40;
@@ -33,10 +33,6 @@ fn add_policy<'a>(sheet: &'a mut Sheet, policy: &PolicyInUse) -> &'a mut Sheet {
         .add("Policy", [format!("{}{origin}", policy.name)])
         .add("Code", [policy.digest])
         .add("Settings", settings(&policy.settings))
-}
-
-fn sections(parts: impl IntoIterator<Item = String>) -> String {
-    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
 }
 
 fn names(names: &[Name]) -> [String; 1] {
@@ -66,6 +62,11 @@ pub(crate) fn status(Policy { choice, generation, created_at, status, .. }: &Pol
         ]
     });
     sections([facts, headed(["AGENT", "STATE", "POLICY", "CODE", "CURRENT", "MESSAGE"], rows)])
+}
+
+pub(crate) fn choice(PolicyChoice { name, digest, settings: given }: &PolicyChoice) -> String {
+    let given = settings(given).map(|text| format!(", with {text}"));
+    format!("{name} ({}){}", code(*digest), given.unwrap_or_default())
 }
 
 pub(crate) fn history(revisions: &[Revision]) -> String {
@@ -166,9 +167,12 @@ fn differences(title: &str, all: &[Difference]) -> String {
 pub(crate) fn simulation(
     Simulation { policy, decisions, queue, silent_agents }: &Simulation,
 ) -> String {
+    let unplaced = decisions.differences.iter().filter(|one| one.candidate.is_none()).count();
+    let warning = format!("it would have left {} queued", plural(unplaced, "recent VM"));
     let facts = add_policy(&mut Sheet::default(), policy)
         .add("Recent decisions", counts(decisions))
         .add("Queued VMs", counts(queue))
+        .add("Warning", (unplaced > 0).then_some(warning))
         .add("No answer from", names(silent_agents))
         .finish();
     sections([

@@ -140,7 +140,7 @@ pub(crate) fn accounts(accounts: &[Account]) -> String {
     headed(["NAME", "ROLES", "EXPIRES", "ISSUED", "BY"], accounts.iter().map(row))
 }
 
-pub(crate) fn contexts(Contexts { current, contexts }: &Contexts) -> String {
+pub(crate) fn contexts(Contexts { current, contexts, .. }: &Contexts) -> String {
     let rows = contexts.iter().map(|(name, context)| {
         let mark = if current.as_ref() == Some(name) { "*" } else { "" };
         [name.to_string(), mark.into(), context.urls.join(", ")]
@@ -172,4 +172,9 @@ pub(crate) fn cluster(Cluster { lost_after, queue_limit, status, .. }: &Cluster)
             or_dash(Some(status.out_of_sight.join(", ")).filter(|_| seen < all)),
         ],
     ])
+}
+
+/// With a blank line between those that have anything.
+pub(super) fn sections(all: impl IntoIterator<Item = String>) -> String {
+    Vec::from_iter(all.into_iter().filter(|section| !section.is_empty())).join("\n\n")
 }

@@ -12,8 +12,8 @@ use rusqlite::{Connection, OpenFlags};
 use super::decisions::{PRUNE_AFTER_BYTES, RECENT_DECISIONS, drop_stale};
 use super::{Database, Result, StoreError};
 
-/// Kept in `user_version`.
-pub(super) const FORMAT: u32 = 1;
+/// Of an agent's directory and of a backup. The database keeps it in `user_version`.
+pub const FORMAT: u32 = 1;
 
 /// Free pages that are kept for new records.
 const SPARE_PAGES: u32 = 1024;

@@ -16,7 +16,7 @@ use crate::kinds::Claim;
 use crate::{Author, Body, Record};
 pub use decisions::{RECENT_DECISIONS, StoredDecision};
 pub use events::EventQuery;
-use file::FORMAT;
+pub use file::FORMAT;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum StoreError {

@@ -13,8 +13,8 @@ use shoal_model::{
 
 use super::Fleet;
 use crate::kinds::{
-    Answer, Assignment, AssignmentId, Claim, Decision, Deletion, Intent, Target, Vouch, Withdrawal,
-    Yielded,
+    Answer, Assignment, AssignmentId, Claim, Decision, Deletion, Held, Intent, Target, Vouch,
+    Withdrawal, Yielded,
 };
 use crate::{Body, Record};
 
@@ -30,6 +30,8 @@ pub struct VmEntry {
     pub deleting: bool,
     withdrawal: bool,
     vouch: bool,
+    /// A later release has written something of it that this one cannot read.
+    is_unread: bool,
 }
 
 #[derive(Debug)]
@@ -96,7 +98,7 @@ pub struct Replica {
 /// How far a VM's placement has come.
 #[derive(Clone, Copy, Debug)]
 pub enum Standing<'a> {
-    /// Its intent or its latest assignment has not arrived yet.
+    /// Its intent or its latest assignment has not arrived yet, or a record cannot be read.
     Incomplete,
     Withdrawn,
     Queued,
@@ -105,7 +107,7 @@ pub enum Standing<'a> {
     Admitted(&'a ClaimHead, &'a Replica),
 }
 
-/// The fields of an intent that are needed here, so that a later release's spec still reads.
+/// The fields of an intent that are needed here, so that a spec with new keys still reads.
 #[derive(Deserialize)]
 struct IntentFields {
     spec: SpecFields,
@@ -163,11 +165,15 @@ impl VmEntry {
     /// From one uid's records.
     pub fn of(records: &[Record]) -> Self {
         let mut entry = Self::default();
-        records.iter().for_each(|record| _ = entry.absorb(record));
+        records.iter().for_each(|record| entry.absorb(record));
         entry
     }
 
-    pub(super) fn absorb(&mut self, record: &Record) -> Option<()> {
+    pub(super) fn absorb(&mut self, record: &Record) {
+        self.is_unread |= self.read(record).is_none();
+    }
+
+    fn read(&mut self, record: &Record) -> Option<()> {
         match &*record.kind {
             Intent::KIND => {
                 let IntentFields { spec, boot, created_at } = record.parse()?;
@@ -231,8 +237,8 @@ impl VmEntry {
                         Reach::ScriptRuns | Reach::ScriptEnded { .. }
                     ),
                     is_scripting: held.reach == Reach::ScriptRuns,
-                    has_vanished: held.reason == "vanished",
-                    is_backing_off: held.reason == "back-off",
+                    has_vanished: held.reason == Held::VANISHED,
+                    is_backing_off: held.reason == Held::BACK_OFF,
                     provider: held.provider,
                     image_ref: held.image_ref.map(Into::into),
                     group_id: held.group_id.map(Into::into),
@@ -280,6 +286,10 @@ impl VmEntry {
         }
     }
 
+    pub fn is_unread(&self) -> bool {
+        self.is_unread
+    }
+
     pub fn is_withdrawn(&self) -> bool {
         self.withdrawal && !self.vouch
     }
@@ -298,7 +308,7 @@ impl VmEntry {
     }
 
     pub fn standing(&self) -> Standing<'_> {
-        let (Some(_), Some(id)) = (&self.head, self.assignment) else {
+        let (Some(_), Some(id), false) = (&self.head, self.assignment, self.is_unread) else {
             return Standing::Incomplete;
         };
         if self.is_withdrawn() {

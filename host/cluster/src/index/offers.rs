@@ -64,9 +64,9 @@ impl Offers {
             }
             Notice::KIND => self.dealings.entry(record.uid).or_default().notice = record.read(),
             Word::KIND => {
-                let Some(Word { generation, said, .. }) = record.read() else { return true };
                 let dealings = self.dealings.entry(record.uid).or_default();
-                dealings.generation = dealings.generation.max(generation);
+                dealings.generation = dealings.generation.max(record.rank[0]);
+                let Some(Word { said, .. }) = record.read() else { return true };
                 match said {
                     Said::Answer { tenant, answer } => _ = dealings.answers.insert(tenant, answer),
                     Said::Terms(terms) => dealings.terms = Some(terms),

@@ -13,6 +13,9 @@ pub struct Plugins {
     policy: Option<PolicySetting>,
     shadow: Option<ShadowSetting>,
     pushed: BTreeMap<Uid, Pushed>,
+    /// By the envelopes, so that a new one beats those that cannot be read.
+    pub policy_generation: u64,
+    pub shadow_generation: u64,
 }
 
 impl Plugins {
@@ -21,13 +24,17 @@ impl Plugins {
     pub(super) fn put(&mut self, record: &Record) -> Option<Touched> {
         match &*record.kind {
             PolicySetting::KIND => {
+                self.policy_generation = self.policy_generation.max(record.rank[0]);
                 self.policy
                     .as_ref()
                     .is_none_or(|known| record.rank >= known.rank())
                     .then_some(())?;
                 self.policy = Some(record.read()?);
             }
-            ShadowSetting::KIND => self.shadow = Some(record.read()?),
+            ShadowSetting::KIND => {
+                self.shadow_generation = record.rank[0];
+                self.shadow = Some(record.read()?);
+            }
             _ => drop(self.pushed.insert(record.uid, record.read()?)),
         }
         Some(Touched::Plugins)

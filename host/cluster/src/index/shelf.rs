@@ -18,6 +18,8 @@ pub struct Shelf<S> {
     declared: BTreeMap<Uid, Declared<S>>,
     deleted_at: BTreeMap<Uid, Timestamp>,
     names: BTreeSet<(Name, Uid)>,
+    /// The names of those that a later release wrote, and this one cannot read.
+    unread: BTreeMap<Uid, String>,
 }
 
 /// A kind that the index has a shelf for.
@@ -45,7 +47,8 @@ impl Shelved for ImageSpec {
 
 impl<S> Default for Shelf<S> {
     fn default() -> Self {
-        Self { declared: BTreeMap::new(), deleted_at: BTreeMap::new(), names: BTreeSet::new() }
+        let (declared, deleted_at, names, unread) = Default::default();
+        Self { declared, deleted_at, names, unread }
     }
 }
 
@@ -61,6 +64,8 @@ impl<S: Spec> Shelf<S> {
             if let Some(declared) = record.read::<Declared<S>>() {
                 self.names.insert((declared.spec.name(), uid));
                 self.declared.insert(uid, declared);
+            } else {
+                self.unread.insert(uid, record.name.clone().unwrap_or_default());
             }
         } else {
             return false;
@@ -69,7 +74,9 @@ impl<S: Spec> Shelf<S> {
     }
 
     fn forget(&mut self, uid: Uid) -> bool {
-        self.declared.remove(&uid).is_some_and(|old| self.names.remove(&(old.spec.name(), uid)))
+        let old = self.declared.remove(&uid);
+        old.is_some_and(|old| self.names.remove(&(old.spec.name(), uid)))
+            | self.unread.remove(&uid).is_some()
     }
 
     pub(super) fn remove(&mut self, uid: Uid) -> bool {
@@ -78,6 +85,16 @@ impl<S: Spec> Shelf<S> {
 
     pub fn get(&self, uid: Uid) -> Option<&Declared<S>> {
         self.declared.get(&uid)
+    }
+
+    /// Whether it is there, though this release cannot read it.
+    pub fn is_unread(&self, uid: Uid) -> bool {
+        self.unread.contains_key(&uid)
+    }
+
+    /// Whether a live object that this release cannot read has the name.
+    pub fn has_unread(&self, name: &str) -> bool {
+        self.unread.iter().any(|(uid, given)| given == name && !self.deleted_at.contains_key(uid))
     }
 
     pub fn deleted_at(&self, uid: Uid) -> Option<Timestamp> {

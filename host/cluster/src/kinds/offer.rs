@@ -73,6 +73,7 @@ pub enum Verdict {
 
 impl Body for Word {
     const KIND: &'static str = "offer-word";
+    const IS_TOLERANT: bool = true;
 
     fn part(&self) -> String {
         match &self.said {

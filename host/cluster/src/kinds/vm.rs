@@ -173,6 +173,13 @@ pub struct Held {
     pub ready_changed_at: Timestamp,
 }
 
+/// The reasons that agents act on, whichever release gave them.
+impl Held {
+    pub const BACK_OFF: &str = "back-off";
+    pub const SCRIPT_FAILED: &str = "script-failed";
+    pub const VANISHED: &str = "vanished";
+}
+
 impl Body for Claim {
     const KIND: &'static str = "claim";
 

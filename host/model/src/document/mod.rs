@@ -2,6 +2,7 @@
 
 mod invalid;
 mod locate;
+mod tolerant;
 mod unique;
 mod written;
 mod yaml;
@@ -12,6 +13,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 pub use invalid::{Invalid, typed};
+pub use tolerant::read_tolerantly;
 
 pub const MAX_DOCUMENT_BYTES: usize = 8 << 20;
 /// A table takes a thousand times the memory of its bracket, so a file may have one in so many bytes.

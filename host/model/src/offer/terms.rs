@@ -6,7 +6,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::document::Invalid;
+use crate::document::{Invalid, read_tolerantly};
 use crate::vm::check_labels;
 use crate::{HostSettings, Labels, Price, Resources, StorageClass, Timestamp};
 
@@ -44,12 +44,13 @@ pub struct Answer {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum OfferPhase {
-    /// The two clusters have not spoken yet.
-    #[default]
-    Pending,
     ManualActionRequired,
     Accepted,
     Refused,
+    /// The two clusters have not spoken yet.
+    #[default]
+    #[serde(other)]
+    Pending,
 }
 
 /// Whether the offer is a host of the borrower.
@@ -58,9 +59,10 @@ pub enum OfferPhase {
 pub enum Link {
     #[default]
     None,
-    Created,
     /// Its VMs are leaving.
     Deleting,
+    #[serde(other)]
+    Created,
 }
 
 impl fmt::Display for OfferPhase {
@@ -78,8 +80,10 @@ impl fmt::Display for Link {
 impl Terms {
     /// Another cluster wrote them, so they are held to the rules for a host's own settings.
     pub fn parse(text: &str) -> Result<Self, Invalid> {
-        let terms: Self =
-            serde_json::from_str(text).map_err(|error| Invalid::whole(error.to_string()))?;
+        let mut terms: Self =
+            read_tolerantly(text).map_err(|error| Invalid::whole(error.to_string()))?;
+        // A later release may list more.
+        terms.trim();
         check_stated(&terms.labels, &terms.prices, &terms.images, &terms.storage_classes)?;
         Ok(terms)
     }

@@ -20,7 +20,7 @@ use crate::{HostSetup, Node, ProviderSetup};
 const SURVEY_GAP: Duration = Duration::from_secs(60);
 /// While a provider is not ready, or has VMs that this agent does not know.
 const UNSETTLED_SURVEY_GAP: Duration = Duration::from_secs(5);
-pub(crate) const LISTED_UNKNOWN_VMS: usize = 32;
+pub(crate) const LISTED_UNKNOWN_VMS: usize = 1000;
 const LISTED_IMAGES: usize = 256;
 
 impl Node {

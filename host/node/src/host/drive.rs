@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use shoal_cluster::kinds::{Answer, Yielded};
+use shoal_cluster::kinds::{Answer, Held, Yielded};
 use shoal_cluster::{Marks, Write};
-use shoal_model::life::{Restart, Then};
+use shoal_model::life::{Reach, Restart, Then};
 use shoal_model::provider::{Goal, ProviderError, State as Seen};
 use shoal_model::{Phase, Power, Rejection, Rule, Subject, Uid};
 
@@ -13,13 +13,15 @@ use super::admit::placed_elsewhere;
 use super::holding::Holding;
 use super::tend::Memory;
 use super::wish::Wish;
-use crate::Node;
 use crate::error::Result;
+use crate::node::State;
+use crate::{Node, Provider};
 
 /// However soon a provider asks to be called again.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 /// While a guest has not answered, or its script runs.
 const VISIT_GAP: Duration = Duration::from_secs(1);
+const LONGEST_VISIT: Duration = Duration::from_secs(60);
 
 impl Node {
     /// Takes one step with a VM that a host here holds.
@@ -108,7 +110,9 @@ impl Node {
         if let Some(provider) = provider.filter(|_| {
             goal == Goal::Running && holding.held.phase == Phase::Running && holding.awaits_guest()
         }) {
-            let reach = provider.visit(&holding.order_to_visit(uid), &holding.held.reach).await;
+            let Some(reach) = self.visit(uid, &holding, &*provider).await else {
+                return Ok(Some(SHORTEST_PAUSE));
+            };
             holding.note_reach(reach, self.now());
             self.save(uid, &holding, &mut wish, memory).await?;
             let soon = if holding.awaits_guest() { VISIT_GAP } else { SHORTEST_PAUSE };
@@ -120,6 +124,21 @@ impl Node {
                 .then_some(SHORTEST_PAUSE),
             false => pause.map(|pause| pause.max(SHORTEST_PAUSE)),
         })
+    }
+
+    /// None if the VM is stopped or deleted first, since a guest that is booting may leave a login
+    /// unanswered for long. A script's start is never cut short.
+    async fn visit(&self, uid: Uid, holding: &Holding, provider: &dyn Provider) -> Option<Reach> {
+        let order = holding.order_to_visit(uid);
+        let is_unwanted = |state: &State| {
+            let head = state.index.vm(uid).filter(|entry| !entry.deleting).map(|entry| &entry.head);
+            head.is_none_or(|head| head.as_ref().is_some_and(|head| head.power == Power::Stopped))
+        };
+        tokio::select! {
+            biased;
+            reach = provider.visit(&order, &holding.held.reach) => Some(reach),
+            true = self.await_state(LONGEST_VISIT, is_unwanted), if order.spec.startup.is_none() => None,
+        }
     }
 
     /// Commits the holding and its claim, if they have changed.
@@ -140,7 +159,7 @@ impl Node {
         write.can_wait = !is_reinstated;
         let held = &holding.held;
         let is_trouble = matches!(held.phase, Phase::Failed | Phase::Unknown)
-            || ["delete-failed", "back-off"].contains(&&*held.reason);
+            || ["delete-failed", Held::BACK_OFF].contains(&&*held.reason);
         if held.reason != saved.held.reason && (is_trouble || held.phase != saved.held.phase) {
             let subject = Subject::vm(&holding.spec.name, uid);
             let detail =

@@ -108,7 +108,7 @@ impl Holding {
             (_, State::Failed) => (Phase::Failed, "failed"),
             (Goal::Stopped, State::Stopped | State::Absent) => (Phase::Stopped, "stopped"),
             (Goal::Running, State::Stopped) => (Phase::Stopped, "shut-down"),
-            (Goal::Running, State::Absent) if self.held.has_run => (Phase::Failed, "vanished"),
+            (Goal::Running, State::Absent) if self.held.has_run => (Phase::Failed, Held::VANISHED),
             (Goal::Running, State::Absent) => (Phase::Starting, "starting"),
         };
         self.enter(phase, reason, report.message, now);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use shoal_cluster::kinds::Deletion;
+use shoal_cluster::kinds::{Deletion, Held};
 use shoal_cluster::{Record, Write};
 use shoal_model::life::{Reach, Restart, Then};
 use shoal_model::provider::Order;
@@ -61,7 +61,7 @@ impl Holding {
             let end = match (*code, self.sequel()) {
                 (Some(0), Then::Delete) => Some((Phase::Succeeded, "succeeded")),
                 (Some(0), _) => None,
-                _ => Some((Phase::Failed, "script-failed")),
+                _ => Some((Phase::Failed, Held::SCRIPT_FAILED)),
             };
             if let Some((phase, reason)) = end {
                 self.enter(phase, reason, message.clone(), now);
@@ -81,7 +81,7 @@ impl Holding {
         };
         let is_wanted = wish.power == Some(Power::Running) && wish.yielded.is_none();
         // Nothing is left to boot.
-        let has_vanished = self.held.reason == "vanished";
+        let has_vanished = self.held.reason == Held::VANISHED;
         if !(is_due && is_wanted && self.held.ended) || has_vanished {
             return;
         }
@@ -96,7 +96,7 @@ impl Holding {
         (self.setbacks, self.boot_at) = (self.setbacks + 1, Some(now.plus(delay)));
         self.held.restart_count = self.held.restart_count.saturating_add(1);
         self.held.restarted_at = Some(now);
-        self.enter(Phase::Starting, "back-off", message, now);
+        self.enter(Phase::Starting, Held::BACK_OFF, message, now);
     }
 
     /// How long its back-off has to go. A clock that was set back must not make that longer.

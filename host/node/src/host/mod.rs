@@ -16,6 +16,7 @@ mod wish;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use shoal_cluster::kinds::Held;
 use shoal_model::provider::{Description, Order, Owned};
 use shoal_model::{Digest, HostAdvert, Name, Phase, Resources, Timestamp, Uid};
 use shoal_placement::Book;
@@ -146,7 +147,7 @@ impl Node {
             order: holding.order(uid),
             ended: holding.held.ended,
             is_up: matches!(holding.held.phase, Phase::Running | Phase::Unknown)
-                || holding.held.reason == "script-failed",
+                || holding.held.reason == Held::SCRIPT_FAILED,
             host: holding.host,
             provider: holding.held.provider,
         }))

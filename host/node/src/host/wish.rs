@@ -27,7 +27,7 @@ pub(super) struct Wish {
 }
 
 impl Node {
-    pub(super) fn wish(&self, uid: Uid, Holding { host, held, .. }: &Holding) -> Wish {
+    pub(super) fn wish(&self, uid: Uid, Holding { host, held, power, .. }: &Holding) -> Wish {
         let mut state = self.state.lock();
         let Some(entry) = state.index.vm(uid) else {
             if state.hosts.orphans.insert(uid) {
@@ -37,7 +37,7 @@ impl Node {
         };
         let head = entry.head.as_ref();
         let mut wish = Wish {
-            power: Some(head.map_or(Power::Running, |head| head.power)),
+            power: Some(head.map_or(*power, |head| head.power)),
             boot: head.map_or(0, |head| head.boot),
             restart: head.map(|head| head.restart).unwrap_or_default(),
             ttl: head.and_then(|head| head.ttl),

@@ -12,7 +12,7 @@ use shoal_model::{Closure, HostAdvert, Name, Subject, Timestamp, Uid};
 
 use super::standing::{answer, closure, ending};
 use crate::Node;
-use crate::error::Result;
+use crate::error::{NodeError, Result};
 use crate::node::State;
 
 const GAP: Duration = Duration::from_secs(2);
@@ -78,6 +78,13 @@ impl Node {
             || index.fleet.advert(self.me)?.hosts.iter().find(|host| host.name == *name)?.offer;
         // An offer that this agent once knew, and no longer does, was deleted.
         let former = state.hosts.lease(name).and_then(|lease| lease.offer).or_else(advertised);
+        if former.is_some_and(|uid| index.offers.shelf.is_unread(uid)) {
+            // It takes no more VMs, and keeps those that it has.
+            let (reason, message) =
+                ("offer-unread".into(), NodeError::unread("offer", name).to_string());
+            let closure = Some(Closure { reason, message, deadline: None, is_drained: false });
+            return Some(Lease { offer: former, terms: None, closure });
+        }
         let message = match former {
             Some(_) => format!("the offer {name} is deleted"),
             None if fronts_offer => format!("there is no offer named {name}"),
@@ -92,6 +99,9 @@ impl Node {
     /// The remote's offer, this cluster's answer to it, and whether that is the last.
     fn position(&self, state: &State, host: &Name) -> Option<(Uid, Answer, bool)> {
         let (index, offer) = (&state.index, state.hosts.lease(host)?.offer?);
+        if index.offers.shelf.is_unread(offer) {
+            return None;
+        }
         let Some(declared) = index.offers.shelf.get(offer) else {
             let link =
                 if index.fleet.hosts().contains_key(host) { Link::Deleting } else { Link::None };

@@ -24,7 +24,7 @@ use crate::{Create, Node};
 const TURN_PATIENCE: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Wanted {
+pub(crate) struct LoanRequest {
     borrower: Borrower,
     id: Name,
     order: Order,
@@ -52,7 +52,7 @@ impl Node {
         id: Name,
         order: Order,
     ) -> Result<Resources> {
-        let (quota, spec) = self.plan_loan(&Wanted { borrower, id, order }).await?;
+        let (quota, spec) = self.plan_loan(&LoanRequest { borrower, id, order }).await?;
         let mut extra =
             spec.derived.loan.as_ref().map(|loan| quota.counted(&loan.size)).unwrap_or_default();
         extra -= &size_of(&spec);
@@ -67,7 +67,7 @@ impl Node {
         order: Order,
     ) -> Result<Lent> {
         let (node, wanted) =
-            (self.clone(), Wanted { borrower: borrower.clone(), id: id.clone(), order });
+            (self.clone(), LoanRequest { borrower: borrower.clone(), id: id.clone(), order });
         let away = || NodeError::Unavailable("the lender cannot take the VM now; try again".into());
         self.take_request(async move {
             let steward = node.steward(wanted.borrower.offer).ok_or_else(away)?;
@@ -86,7 +86,10 @@ impl Node {
         }
     }
 
-    pub(crate) async fn lend_as_steward(self: &Arc<Self>, wanted: &Wanted) -> Result<Response> {
+    pub(crate) async fn lend_as_steward(
+        self: &Arc<Self>,
+        wanted: &LoanRequest,
+    ) -> Result<Response> {
         Ok(Response::NotLent(match self.lend_in_turn(wanted).await {
             Ok(()) => return Ok(Response::Done),
             Err(NodeError::NoRoom(why)) => Refusal::NoRoom(why),
@@ -96,7 +99,7 @@ impl Node {
         }))
     }
 
-    async fn lend_in_turn(self: &Arc<Self>, wanted: &Wanted) -> Result<()> {
+    async fn lend_in_turn(self: &Arc<Self>, wanted: &LoanRequest) -> Result<()> {
         let offer = wanted.borrower.offer;
         let unfit = || NodeError::Unavailable("this agent cannot judge the quota now".into());
         let turn = self.state.lock().offers.turns.entry(offer).or_default().clone();
@@ -132,8 +135,8 @@ impl Node {
     }
 
     /// The VM as it would be made, tied to the host that it was measured on.
-    async fn plan_loan(self: &Arc<Self>, wanted: &Wanted) -> Result<(Quota, VmSpec)> {
-        let Wanted { borrower, id, order } = wanted;
+    async fn plan_loan(self: &Arc<Self>, wanted: &LoanRequest) -> Result<(Quota, VmSpec)> {
+        let LoanRequest { borrower, id, order } = wanted;
         let (offer, name) = (self.open_offer(borrower.offer).await?, borrower.name_for(id));
         let (mut terms, is_refused) = {
             let state = self.state.lock();

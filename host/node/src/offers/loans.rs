@@ -14,6 +14,7 @@ use shoal_model::{Digest, Name, Phase, Power, Resources, Subject, Uid};
 use super::standing::ending;
 use crate::Node;
 use crate::error::{NodeError, Result};
+use crate::vms::check_readable;
 
 /// The reasons whose message is a provider's own. Others may name a host.
 const TELLABLE: [&str; 7] =
@@ -136,6 +137,7 @@ impl Node {
         }
         let Some((lent, vm)) = found else {
             self.check_sight()?;
+            check_readable(&records)?;
             return Err(NodeError::NotFound(format!("the offer has no VM {id}")));
         };
         Ok((vm, lent))
@@ -164,6 +166,7 @@ impl Node {
                 }
                 _ => return Ok(()),
             }
+            node.check_provider(&node.bundle(uid).await?, spec, boot.is_some())?;
             (intent.generation, intent.writer) = (intent.generation + 1, node.me);
             node.vouch(&name, uid, Write::of([Record::new(uid, &intent)])).await.map(drop)
         })

@@ -25,7 +25,7 @@ use crate::error::{NodeError, Result};
 use crate::objects::Kind;
 use crate::{Node, Stored};
 pub(crate) use borrow::Lease;
-pub(crate) use lend::{Refusal, Wanted};
+pub(crate) use lend::{LoanRequest, Refusal};
 pub use loans::Borrower;
 
 #[derive(Default)]

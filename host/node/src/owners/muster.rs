@@ -168,7 +168,12 @@ impl Node {
             name: head.name.clone(),
             health,
             age: Duration::ZERO,
-            is_busy: copy.is_some_and(|(_, replica)| replica.has_run && !replica.ended),
+            // One that is to run a script has no work until it has been reached.
+            is_busy: copy.is_some_and(|(_, replica)| {
+                replica.has_run
+                    && !replica.ended
+                    && (head.then.is_none() || replica.is_ready || replica.has_scripted)
+            }),
             is_current: is_current && !is_evicted,
             is_in_step,
             setbacks: owner.setbacks,

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures::future::join_all;
+use shoal_cluster::Record;
 use shoal_model::{MemberId, Uid};
 
 use super::{Request, Response};
@@ -17,6 +18,11 @@ use crate::error::Result;
 pub(super) type Canvassed = BTreeMap<Uid, BTreeSet<MemberId>>;
 
 impl Node {
+    /// So that a reply means that every agent in sight heeds the change.
+    pub(crate) async fn tell_everyone(self: &Arc<Self>, records: Vec<Record>) {
+        self.ask_everyone(Request::push(records)).await;
+    }
+
     /// Trades a VM's records with each member in sight that has not had them yet, and returns
     /// whether all members now have.
     pub(crate) async fn canvass(self: &Arc<Self>, uid: Uid) -> Result<bool> {
@@ -30,7 +36,7 @@ impl Node {
         let mut members = unheard();
         members.retain(|member| self.sees(&self.state.lock(), *member));
         if !members.is_empty() {
-            let push = Request::Push { records: self.bundle(uid).await?, events: Vec::new() };
+            let push = Request::push(self.bundle(uid).await?);
             let ask = async |member: MemberId| {
                 self.call(member, push.clone()).await.ok()?;
                 match self.call(member, Request::Fetch { uids: vec![uid] }).await {

@@ -21,7 +21,7 @@ pub struct DialBack {
 pub enum Echo {
     /// It does not answer as a peer.
     Silent(Silence),
-    /// It answers, but did not say how dialling went, as an older release does not.
+    /// It answers, but did not say how dialling went.
     Unasked(Silence),
     Answered(DialBack),
 }

@@ -118,7 +118,7 @@ impl Node {
             have.push(self.me);
         }
         if matches!(outcome, Ok(Ok(()))) {
-            let push = || Request::Push { records: records.clone(), events: Vec::new() };
+            let push = || Request::push(records.clone());
             self.ensure_second_disk(&name, &mut have, push).await;
             self.spread(records, Vec::new(), &have);
         } else if outcome.is_err() && OUTLAST_A_FAULT.contains(&&*records[0].kind) {
@@ -135,7 +135,7 @@ impl Node {
 
     /// Undoes a create that some keepers took, even if this agent's own disk refuses the records.
     pub(crate) async fn withdraw(self: &Arc<Self>, records: Vec<Record>, keepers: &[MemberId]) {
-        let push = Request::Push { records: records.clone(), events: Vec::new() };
+        let push = Request::push(records.clone());
         join_all(keepers.iter().map(|keeper| self.call(*keeper, push.clone()))).await;
         self.commit(Write::of(records.clone())).await.ok();
         self.spread(records, Vec::new(), &[]);
@@ -167,7 +167,7 @@ impl Node {
             }) {
                 return Some(Err(Taken { by }));
             }
-            self.call(keeper, Request::Push { records: rival, events: Vec::new() }).await.ok()?;
+            self.call(keeper, Request::push(rival)).await.ok()?;
         }
     }
 

@@ -1,4 +1,5 @@
-//! The calls between agents, as JSON. Unknown fields are ignored, and an unknown call fails alone.
+//! The calls between agents, as JSON. Unknown fields are ignored, outside a VM's entry, and a call
+//! that is not understood fails alone.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +14,7 @@ use shoal_model::pull::PullProgress;
 use shoal_model::{Digest, Event, MemberId, Name, Rejection, Resources, Timestamp, Uid, VmSpec};
 
 use super::DialBack;
-use crate::offers::{Refusal, Wanted};
+use crate::offers::{LoanRequest, Refusal};
 use crate::policy::Tally;
 
 /// A message takes no more records once it is this large.
@@ -35,7 +36,7 @@ pub(crate) enum Request {
         records: Vec<Record>,
     },
     /// Answer this if it is for you, and else pass it on.
-    Relay(Envelope),
+    Relay(RelayedCall),
     /// Store these.
     Push {
         records: Vec<Record>,
@@ -103,7 +104,7 @@ pub(crate) enum Request {
         image: String,
     },
     /// You are this offer's steward: take this VM, if there is room.
-    Lend(Box<Wanted>),
+    Lend(Box<LoanRequest>),
     /// What has the shadow made of your decisions?
     Tally,
     /// Name your latest decisions that a policy made.
@@ -172,7 +173,7 @@ pub(crate) enum Response {
 
 /// A call that goes by way of others. They pass it on byte for byte, whatever their release.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Envelope {
+pub(crate) struct RelayedCall {
     pub(super) from: MemberId,
     pub(super) to: MemberId,
     pub(super) call: Box<RawValue>,
@@ -183,6 +184,10 @@ pub(crate) struct Envelope {
 }
 
 impl Request {
+    pub(crate) fn push(records: Vec<Record>) -> Self {
+        Self::Push { records, events: Vec::new() }
+    }
+
     /// How long a peer that still answers pings may take.
     pub(super) fn time_limit(&self) -> Duration {
         Duration::from_secs(match self {
@@ -227,5 +232,27 @@ impl TryFrom<String> for Bytes {
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
         BASE64_STANDARD.decode(text).map(Self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde::de::DeserializeOwned;
+    use shoal_kit::frozen::{loss, peer_messages, releases};
+
+    use super::*;
+
+    fn check<T: Serialize + DeserializeOwned>(kind: &str) {
+        for old in releases().iter().flat_map(|release| peer_messages(release, kind)) {
+            let read = serde_json::from_str::<T>(&old.to_string());
+            let new = serde_json::json!(read.unwrap_or_else(|error| panic!("{old}: {error}")));
+            assert_eq!(loss(&old, &new), None, "{old}");
+        }
+    }
+
+    #[test]
+    fn the_messages_of_each_release_are_read_and_written_alike() {
+        check::<Request>("call");
+        check::<Response>("answer");
     }
 }

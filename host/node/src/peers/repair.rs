@@ -143,7 +143,7 @@ impl Node {
         while !uids.is_empty() {
             let (records, served) =
                 self.read_bundles(uids.iter().take(FETCH_UIDS).copied().collect()).await?;
-            self.ask(peer, Request::Push { records, events: Vec::new() }).await?;
+            self.ask(peer, Request::push(records)).await?;
             uids.drain(..served);
         }
         Ok(())

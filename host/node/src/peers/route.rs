@@ -12,7 +12,7 @@ use shoal_cluster::rank_keepers;
 use shoal_model::MemberId;
 use tokio::time::timeout;
 
-use super::messages::Envelope;
+use super::messages::RelayedCall;
 use super::relays::RELAYS;
 use super::{Request, Response, encode, within};
 use crate::node::State;
@@ -68,7 +68,7 @@ impl Node {
     /// The best that is not `tried`. Unless it `may_pass`, only this agent's own link will do.
     fn next_way(
         &self,
-        Envelope { to, may_pass, .. }: &Envelope,
+        RelayedCall { to, may_pass, .. }: &RelayedCall,
         tried: &[MemberId],
     ) -> Option<MemberId> {
         let state = self.state.lock();
@@ -99,16 +99,16 @@ impl Node {
         })
     }
 
-    pub(super) fn envelope(&self, to: MemberId, request: &Request) -> Envelope {
+    pub(super) fn envelope(&self, to: MemberId, request: &Request) -> RelayedCall {
         let call = raw(encode(request)).expect("it was just encoded as JSON");
         let seconds = request.time_limit().as_secs();
-        Envelope { from: self.me, to, call, seconds, may_pass: true }
+        RelayedCall { from: self.me, to, call, seconds, may_pass: true }
     }
 
     /// Returns the reply, as its target wrote it.
     pub(super) async fn send_routed(
         self: &Arc<Self>,
-        envelope: Envelope,
+        envelope: RelayedCall,
     ) -> Result<Vec<u8>, Silence> {
         Ok(self.carry(envelope).await?.1)
     }
@@ -124,7 +124,7 @@ impl Node {
         let mut way = to;
         if is_routed {
             // A stream would not notice that a NAT has dropped its link.
-            let ping = self.carry(Envelope { may_pass, ..self.envelope(to, &Request::Ping) });
+            let ping = self.carry(RelayedCall { may_pass, ..self.envelope(to, &Request::Ping) });
             way = within(Request::Ping.time_limit(), async { Ok(ping.await?.0) }).await?;
         }
         self.link_to(way)
@@ -134,7 +134,7 @@ impl Node {
     pub(super) async fn relay(
         self: &Arc<Self>,
         neighbour: MemberId,
-        envelope: Envelope,
+        envelope: RelayedCall,
     ) -> Response {
         let outcome = if envelope.to == self.me {
             let reply = self.answer(envelope.from, neighbour, envelope.call.get().as_bytes()).await;
@@ -156,7 +156,7 @@ impl Node {
     }
 
     /// Tries each way in turn, and returns the one that led there, with the reply.
-    async fn carry(self: &Arc<Self>, envelope: Envelope) -> Result<(MemberId, Vec<u8>), Miss> {
+    async fn carry(self: &Arc<Self>, envelope: RelayedCall) -> Result<(MemberId, Vec<u8>), Miss> {
         let (to, mut tried) = (envelope.to, Vec::new());
         let mut cause = match self.is_outbound_only() {
             true => "this agent has no link to a member that listens",
@@ -185,13 +185,13 @@ impl Node {
         Err(Miss::NoWay(cause))
     }
 
-    async fn hop(self: &Arc<Self>, way: MemberId, envelope: &Envelope) -> Result<Vec<u8>, Miss> {
+    async fn hop(self: &Arc<Self>, way: MemberId, envelope: &RelayedCall) -> Result<Vec<u8>, Miss> {
         let contact = self.link_to(way).map_err(|silence| Miss::NoWay(silence.0))?;
         let send = async {
             if (envelope.from, envelope.to) == (self.me, way) {
                 return self.send_on_link(&contact, envelope.call.get().into()).await.map(Ok);
             }
-            let onward = Envelope { may_pass: self.is_outbound_only(), ..envelope.clone() };
+            let onward = RelayedCall { may_pass: self.is_outbound_only(), ..envelope.clone() };
             Ok(match self.exchange_on_link(&contact, &Request::Relay(onward)).await? {
                 Response::Relayed(reply) => Ok(reply.get().into()),
                 Response::NoWay(cause) => Err(Miss::NoWay(cause)),

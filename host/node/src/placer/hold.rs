@@ -69,6 +69,10 @@ impl Search<'_> {
             },
             Ok(Response::Declined { rejection, size }) => Declined { rejection, size }.into(),
             Ok(Response::Fuller { vms, used }) if may_correct => Miss::Fuller(vms, used),
+            // It answers, but not this call, as when its release does not know a key of the VM.
+            Err(why) if node.sees(&node.state.lock(), agent) => {
+                Rejection::new(host, Rule::HostUnreachable, format!("did not answer: {why}")).into()
+            }
             _ => unreachable().into(),
         };
         let mut state = node.state.lock();

@@ -99,7 +99,7 @@ impl Node {
         let message = format!("{account} {word} the shadow {}", choice.name);
         let event = self.event(Subject::policy(&choice.name), &format!("shadow-{word}"), message);
         let _turn = self.numbering.lock().await;
-        let last = self.state.lock().index.plugins.shadow().map_or(0, |last| last.generation);
+        let last = self.state.lock().index.plugins.shadow_generation;
         let (choice, generation) = (runs.then_some(choice), last + 1);
         let setting =
             ShadowSetting { choice, generation, writer: self.me, account, at: self.now() };
@@ -107,7 +107,7 @@ impl Node {
         let copies =
             self.replicate(KEEPERS_NAME, Write::of(records.clone()).with_event(event)).await?;
         // So that the very next placement counts, whichever agent makes it.
-        self.ask_everyone(Request::Push { records, events: Vec::new() }).await;
+        self.tell_everyone(records).await;
         Ok(copies)
     }
 

@@ -60,7 +60,7 @@ impl Node {
         let (code, holders) = self.try_everywhere(&choice, code).await?;
         self.refresh_policy().await?;
         let turn = self.numbering.lock().await;
-        let last = self.state.lock().index.plugins.policy().map_or(0, |last| last.generation);
+        let last = self.state.lock().index.plugins.policy_generation;
         let (generation, writer, at) = (last + 1, self.me, self.now());
         let setting = PolicySetting { choice, code, generation, writer, account, at, restores };
         let (record, name) = (Record::new(PolicySetting::UID, &setting), &setting.choice.name);
@@ -68,7 +68,7 @@ impl Node {
             Some(_) => ("policy-rolled-back", "rolled the policy back"),
             None => ("policy-set", "set the policy"),
         };
-        let message = format!("{} {verb} to {name}", setting.account);
+        let message = format!("{} {verb} to {name}, as generation {generation}", setting.account);
         let event = self.event(Subject::policy(name), reason, message);
         let copies =
             self.replicate(KEEPERS_NAME, Write::of([record.clone()]).with_event(event)).await?;

@@ -46,7 +46,7 @@ impl Node {
                 agent.filter(|agent| *agent != node.me && node.sees(&state, *agent))
             };
             if let Some(agent) = agent {
-                let push = Request::Push { records: vec![record], events: Vec::new() };
+                let push = Request::push(vec![record]);
                 node.call(agent, push).await.ok();
             }
             Ok(Stored { value: node.get_host(&host)?, copies })

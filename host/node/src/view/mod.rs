@@ -13,16 +13,21 @@ use shoal_model::{Event, Name, Uid};
 
 use crate::error::{NodeError, Result};
 use crate::node::State;
+use crate::vms::check_readable;
 use crate::{Contact, Node};
 
 pub use census::Census;
 
 /// A page ends early past this, since a spec can be large.
-const PAGE_BYTES: usize = 8 << 20;
+pub(crate) const PAGE_BYTES: usize = 8 << 20;
 
 impl Node {
     pub(crate) async fn view_of(&self, uid: Uid) -> Result<Option<Vm>> {
-        Ok(self.view(&self.vm_bundle(uid).await?))
+        let records = self.vm_bundle(uid).await?;
+        match self.view(&records) {
+            None => check_readable(&records).map(|()| None),
+            vm => Ok(vm),
+        }
     }
 
     /// In order of name. Only the page's own records are read.

@@ -3,6 +3,8 @@
 //! The job's standard input is a locked file, which the supervisor and its program both inherit.
 //! So the job counts as running until both are gone, whichever is killed first, and a process id
 //! that has been reused is never signalled.
+//!
+//! A job outlives an upgrade, so a later release reads its files: they only gain keys.
 
 use std::fs::{self, File};
 use std::io::{self, Write};

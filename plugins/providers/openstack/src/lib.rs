@@ -119,7 +119,7 @@ impl Groups for OpenStack {
         groups::remove(&Api::open(self)?, name)
     }
 
-    fn groups(&self) -> Result<Vec<String>> {
+    fn list_groups(&self) -> Result<Vec<String>> {
         groups::names(&Api::open(self)?)
     }
 }

@@ -56,7 +56,7 @@ pub trait Groups: Provider {
     fn remove(&self, name: &str) -> Result<()>;
 
     /// The names of the groups that it made for this host and still has.
-    fn groups(&self) -> Result<Vec<String>>;
+    fn list_groups(&self) -> Result<Vec<String>>;
 }
 
 /// Optional: the back end is capacity that somebody lends, on terms that may change or end.

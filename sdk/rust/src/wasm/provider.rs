@@ -95,7 +95,7 @@ impl<P: Groups> groups::Guest for Export<P> {
     }
 
     fn list_owned() -> Outcome<Vec<String>> {
-        call(P::groups)
+        call(P::list_groups)
     }
 }
 

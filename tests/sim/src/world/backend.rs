@@ -211,6 +211,10 @@ impl Provider for Backend {
     }
 
     async fn visit(&self, order: &Order, _: &Reach) -> Reach {
+        if order.spec.image.as_deref() == Some("mute") {
+            tokio::time::sleep(seconds(20)).await;
+            return Reach::Waiting("it does not answer".into());
+        }
         match self.machine(order.uid).map(|machine| machine.life) {
             _ if order.spec.startup.is_none() => Reach::Unwatched,
             Some(Life::Booted { up_at, .. }) if trace::now() < up_at + seconds(60) => {

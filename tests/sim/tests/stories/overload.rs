@@ -163,3 +163,15 @@ fn agents_that_place_at_once_do_not_all_choose_the_emptiest_host() {
         assert!(counts.iter().sum::<usize>() == 17 && counts[0] <= 3, "{counts:?}");
     });
 }
+
+#[test]
+fn a_guest_that_leaves_a_login_unanswered_is_removed_without_waiting_for_it() {
+    story(async |sim| {
+        sim.hosts(&["ash"], 1).await;
+        let uid = create(&sim, "ash", "db", json!({ "image": "mute", "login": {} })).await;
+        assert_eq!(sim.hosts_running(uid), ["ash"]);
+        sim.delete("ash", "db").await.unwrap();
+        sim.advance(seconds(3)).await;
+        assert!(sim.hosts_keeping(uid).is_empty() && sim.hosts_running(uid).is_empty());
+    });
+}

@@ -175,6 +175,24 @@ fn on_finish_ends_no_busy_member_and_finished_ones_are_no_failures() {
     });
 }
 
+#[test]
+fn on_finish_replaces_a_member_whose_script_never_began() {
+    story(async |sim| {
+        sim.hosts(&["ash"], 1).await;
+        let runners = |image| {
+            let mut entry = pool(1, image, json!({ "update": { "strategy": "on-finish" } }));
+            entry["template"]["startup"] = json!({ "script": "true" });
+            entry
+        };
+        declare(&sim, runners("mute")).await;
+        assert_eq!(status(&sim).await.ready, 0);
+        declare(&sim, runners("os")).await;
+        sim.advance(seconds(30)).await;
+        let PoolStatus { ready, updated, .. } = status(&sim).await;
+        assert_eq!((ready, updated), (1, 1));
+    });
+}
+
 fn outlasts(victim: &str) {
     story(async |sim| {
         sim.hosts(&TRIO, 4).await;

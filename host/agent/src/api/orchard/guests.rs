@@ -121,6 +121,6 @@ pub(super) async fn enter(agent: &Arc<Agent>, vm: &Vm, opening: Opening) -> Resu
     match pipe.receive.recv().await {
         Some(Frame::Connected {}) => Ok(pipe),
         Some(Frame::Failed(cause)) => Err(cause),
-        _ => Err(console::lost().to_string()),
+        _ => Err(crate::streams::lost().to_string()),
     }
 }

@@ -168,7 +168,7 @@ async fn install(global: &Global, site: &Site) -> Result<()> {
         }
         Ok(system.set_enabled(&site.root, true)? || is_rewritten)
     };
-    let again = format!("install --dir '{}'", job.dir.replace('\'', r"'\''"));
+    let again = format!("install --dir {}", shoal_guest::quote(&job.dir));
     let is_changed = change().map_err(|error| site.explain(error, &again))?;
     if !site.is_booted {
         return site.report(global, is_changed, format!("{file} will start the agent at boot"));

@@ -1,17 +1,16 @@
-//! Properties of gRPC's framing. With `SHOAL_FUZZ_SECONDS` set, new seeds are drawn for that long.
+//! Properties of gRPC's framing.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
-use std::hash::{BuildHasher, RandomState};
-use std::time::{Duration, Instant};
 
-use fastrand::Rng;
 use prost::Message;
+use shoal_kit::fuzz::{Rng, each_seed, mangle};
 
 use crate::grpc::{frame, unframe};
 use crate::wire::{ListReply, MicroVm, Spec, Status};
 
-const QUICK_SEEDS: u64 = 200;
+/// In protobuf's form: a length of 4 GiB, and empty records.
+const WORDS: [&[u8]; 2] = [&[0xff, 0xff, 0xff, 0xff, 0x0f], &[0x0a, 0, 0x0a, 0]];
 
 thread_local! {
     static ALLOCATED_BYTES: Cell<usize> = const { Cell::new(0) };
@@ -60,24 +59,11 @@ fn microvm(rng: &mut Rng) -> MicroVm {
     MicroVm { spec: rng.bool().then_some(spec), status: rng.bool().then_some(status) }
 }
 
-fn mutate(rng: &mut Rng, bytes: &mut Vec<u8>) {
-    let at = rng.usize(..=bytes.len());
-    let end = bytes.len().min(at + rng.usize(..3));
-    let new = match rng.u8(..4) {
-        // A length of 4 GiB, in protobuf's form.
-        0 => vec![0xff, 0xff, 0xff, 0xff, 0x0f],
-        1 => [0x0a, 0].repeat(rng.usize(..50)),
-        _ => Vec::from_iter((0..rng.usize(..3)).map(|_| rng.u8(..))),
-    };
-    bytes.splice(at..end, new);
-}
-
 fn with_header(length: usize, message: &[u8]) -> Vec<u8> {
     [&[0][..], &u32::try_from(length).unwrap().to_be_bytes(), message].concat()
 }
 
-fn check(seed: u64) {
-    let rng = &mut Rng::with_seed(seed);
+fn check(rng: &mut Rng) {
     let reply = ListReply { microvms: (0..rng.usize(..6)).map(|_| microvm(rng)).collect() };
     let (message, body) = (reply.encode_to_vec(), frame(&reply));
     assert_eq!(body, with_header(message.len(), &message));
@@ -97,19 +83,12 @@ fn check(seed: u64) {
             read(&bytes);
             // With a true header, the damage reaches the decoder.
             read(&with_header(bytes.len(), &bytes));
-            mutate(rng, &mut bytes);
+            mangle(rng, &mut bytes, &WORDS);
         }
     }
 }
 
 #[test]
-fn only_a_whole_frame_is_read_and_no_bytes_do_harm() {
-    let run = |seed| assert!(std::panic::catch_unwind(|| check(seed)).is_ok(), "seed {seed} fails");
-    (0..QUICK_SEEDS).for_each(run);
-    let Ok(seconds) = std::env::var("SHOAL_FUZZ_SECONDS") else { return };
-    let seconds = seconds.parse().expect("SHOAL_FUZZ_SECONDS is a whole number");
-    let end = Instant::now() + Duration::from_secs(seconds);
-    while Instant::now() < end {
-        run(RandomState::new().hash_one(()));
-    }
+fn fuzzed_frames_are_read_only_when_whole_and_do_no_harm() {
+    each_seed(200, check);
 }

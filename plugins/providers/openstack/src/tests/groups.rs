@@ -43,7 +43,7 @@ fn only_this_hosts_groups_are_found_or_removed() {
     let own = [group("g3", &web, &[]), group("g4", &db, &[]), group("g5", &db, &["s1"])];
     serve_groups(&cloud, strangers.into_iter().chain(own).collect());
 
-    assert_eq!(cloud.provider.groups().unwrap(), ["db", "web"]);
+    assert_eq!(cloud.provider.list_groups().unwrap(), ["db", "web"]);
     assert_eq!(cloud.provider.ensure("web", "affinity").unwrap(), "g3");
     assert_eq!(cloud.provider.ensure("db", "affinity").unwrap(), "g5");
     assert_error(cloud.provider.ensure("db", "anti-affinity"), Error::Invalid, "cannot change");

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use shoal_model::Name;
+use shoal_model::ticket::OfferTicket;
 use shoal_os::files::write_durably;
 
-use super::Ticket;
 use crate::Dir;
 use crate::config::Settings;
 
@@ -21,7 +21,7 @@ pub struct Installation {
 
 impl Installation {
     /// Checks all that it can, and writes nothing.
-    pub fn plan(dir: &Dir, ticket: &Ticket, name: &Name) -> Result<Self> {
+    pub fn plan(dir: &Dir, ticket: &OfferTicket, name: &Name) -> Result<Self> {
         let unreadable = || format!("cannot read {}", dir.config_path().display());
         // It may be a link, which must stay one.
         let path = dir.config_path().canonicalize().with_context(unreadable)?;
@@ -87,10 +87,10 @@ impl Installation {
     }
 }
 
-fn lines(Ticket { cluster_id, addresses, .. }: &Ticket, name: &Name) -> String {
+fn lines(OfferTicket { cluster_id, addresses, .. }: &OfferTicket, name: &Name) -> String {
     let urls = addresses.iter().map(|address| format!("\"https://{address}\""));
     let urls = Vec::from_iter(urls).join(", ");
-    let key = if name.contains(['.', ':']) { format!("\"{name}\"") } else { name.to_string() };
+    let key = name.to_key();
     format!(
         "\n# An offer of cluster {cluster_id}. Remove these lines once it has ended.\n\
          [remotes.{key}]\n\

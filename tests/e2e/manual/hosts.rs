@@ -10,6 +10,7 @@ use std::sync::mpsc::{TryRecvError, channel};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
+use super::commands;
 use crate::harness::{
     Network, Shoal, eventually, in_sandbox, install_package, outputs, plugin, shoal, sim_with_cpus,
     text,
@@ -28,16 +29,6 @@ const FLEET: &str = "
 /// Where the packages are, for a host that has this root.
 fn packages(root: &Path) -> PathBuf {
     root.with_file_name("packages")
-}
-
-/// The lines of a section's `number`th block of shell, without their comments.
-fn commands(page: &str, heading: &str, number: usize) -> Vec<String> {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs").join(page);
-    let page = fs::read_to_string(path).unwrap();
-    let section = page.split("\n#").find(|part| part.lines().next().unwrap().ends_with(heading));
-    let block = section.expect(heading).split("```sh\n").nth(number + 1).expect(heading);
-    let lines = block.lines().take_while(|line| *line != "```");
-    lines.map(|line| line.split(" #").next().unwrap().trim().to_owned()).collect()
 }
 
 struct Host {

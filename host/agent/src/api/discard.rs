@@ -19,7 +19,7 @@ use super::extract::BODY_BYTES;
 /// With [`BODY_BYTES`], this bounds what a refused request can cost.
 const PATIENCE: Duration = Duration::from_secs(2);
 
-pub(super) async fn drain(request: Request, next: Next) -> Response {
+pub(super) async fn unread_body(request: Request, next: Next) -> Response {
     if request.body().is_end_stream() {
         return next.run(request).await;
     }

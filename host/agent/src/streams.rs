@@ -1,0 +1,91 @@
+//! The streams on which one agent reaches another's guests: consoles, chunks of them, and sessions.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+use futures::stream::try_unfold;
+use futures::{SinkExt, StreamExt};
+use serde::{Deserialize, Serialize};
+use shoal_model::Uid;
+use shoal_node::{Contact, NodeError};
+use tokio::time::timeout;
+
+use crate::console::{self, Console, Wanted};
+use crate::link::{self, Stream};
+use crate::run::Agent;
+use crate::session;
+
+/// Above a provider's deadline for one read. A quiet console still sends empty pieces.
+const FRAME_PATIENCE: Duration = Duration::from_secs(15);
+
+const DATA: u8 = 0;
+const END: u8 = 1;
+const UNAVAILABLE: u8 = 2;
+const REFUSED: u8 = 3;
+
+/// The first frame of a stream.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Opening {
+    Chunk { uid: Uid, cursor: Option<String> },
+    Console { uid: Uid, wanted: Wanted },
+    Session { uid: Uid },
+}
+
+pub(crate) fn lost() -> NodeError {
+    NodeError::Unavailable("the VM's host stopped answering; try again when it is back".into())
+}
+
+pub(crate) async fn open(
+    agent: &Agent,
+    at: &Contact,
+    opening: Opening,
+) -> Result<Stream, NodeError> {
+    let opened = timeout(FRAME_PATIENCE, link::open(agent, at.member)).await.map_err(|_| lost())?;
+    let mut stream = opened.map_err(|cause| {
+        NodeError::Unavailable(format!("the VM's host cannot be reached: {cause}"))
+    })?;
+    let opening = serde_json::json!(opening).to_string();
+    stream.frames.send(Bytes::from(opening)).await.map_err(|_| lost())?;
+    Ok(stream)
+}
+
+pub(crate) fn pieces(stream: Stream) -> Console {
+    let next = move |mut stream: Stream| async move {
+        let Ok(Some(Ok(mut frame))) = timeout(FRAME_PATIENCE, stream.frames.next()).await else {
+            return Err(lost());
+        };
+        match frame.try_get_u8() {
+            Ok(DATA) => Ok(Some((frame.freeze(), stream))),
+            Ok(END) => Ok(None),
+            Ok(REFUSED) => Err(NodeError::Conflict(String::from_utf8_lossy(&frame).into())),
+            _ => Err(NodeError::Unavailable(String::from_utf8_lossy(&frame).into())),
+        }
+    };
+    try_unfold(stream, next).boxed()
+}
+
+/// Serves a stream that a peer opened with this frame.
+pub(crate) async fn serve(agent: Arc<Agent>, opening: &[u8], mut stream: Stream) -> Option<()> {
+    let mut console = match serde_json::from_slice(opening).ok()? {
+        Opening::Console { uid, wanted } => console::local(agent, uid, wanted),
+        Opening::Chunk { uid, cursor } => crate::chunk::local(agent, uid, cursor),
+        Opening::Session { uid } => {
+            session::serve(agent, uid, stream.into_pipe()).await;
+            return Some(());
+        }
+    };
+    loop {
+        let (kind, payload) = match console.next().await {
+            Some(Ok(data)) => (DATA, data),
+            Some(Err(NodeError::Conflict(cause))) => (REFUSED, cause.into()),
+            Some(Err(error)) => (UNAVAILABLE, error.to_string().into()),
+            None => (END, Bytes::new()),
+        };
+        stream.frames.send(Bytes::from([&[kind], &payload[..]].concat())).await.ok()?;
+        if kind != DATA {
+            return SinkExt::<Bytes>::close(&mut stream.frames).await.ok();
+        }
+    }
+}

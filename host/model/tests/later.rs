@@ -1,0 +1,37 @@
+//! What a later release may send.
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use serde_json::json;
+use shoal_model::Digest;
+use shoal_model::document::read_tolerantly;
+use shoal_model::offer::{Answer, Link, OfferPhase, Terms};
+use shoal_model::pool::PoolSpec;
+use shoal_model::ticket::JoinTicket;
+
+#[test]
+fn keys_that_a_user_may_not_give_are_passed_over_in_a_reply() {
+    let template = json!({ "labels": { "host": "a" }, "login": { "username": "ci" } });
+    let known = json!({ "name": "web", "replicas": 1, "template": template });
+    let mut later = known.clone();
+    later["template"]["login"]["host"] = 1.into();
+    later["update"] = json!({ "max_surge": 0, "novelty": 1, "other": [] });
+    assert!(serde_json::from_value::<PoolSpec>(later.clone()).is_err());
+    let read = read_tolerantly::<PoolSpec>(&later.to_string()).unwrap();
+    assert_eq!(read, serde_json::from_value(known).unwrap());
+}
+
+#[test]
+fn a_lenders_withdrawal_and_a_borrowers_answer_are_heard_whatever_else_they_say() {
+    let classes = json!([{ "name": "ssd", "novelty": 1 }]);
+    let terms = json!({ "storage_classes": classes, "images": vec!["a"; 300], "ends_in_ms": 5 });
+    assert_eq!(Terms::parse(&terms.to_string()).unwrap().ends_in_ms, Some(5));
+    let answer = serde_json::from_value::<Answer>(json!({ "phase": "new", "link": "new" }));
+    assert_eq!(answer.unwrap(), Answer { phase: OfferPhase::Pending, link: Link::Created });
+}
+
+#[test]
+fn an_invitation_of_a_later_format_asks_for_an_upgrade() {
+    let word = BASE64_URL_SAFE_NO_PAD.encode([&Digest::of("2{}").0[..4], b"2{}"].concat());
+    assert!(format!("shoal-join-{word}").parse::<JoinTicket>().unwrap_err().contains("upgrade"));
+}
