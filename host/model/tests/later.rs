@@ -11,11 +11,12 @@ use shoal_model::ticket::JoinTicket;
 
 #[test]
 fn keys_that_a_user_may_not_give_are_passed_over_in_a_reply() {
-    let template = json!({ "labels": { "host": "a" }, "login": { "username": "ci" } });
+    let template =
+        json!({ "labels": { "host": "a", "username": "b" }, "login": { "username": "ci" } });
     let known = json!({ "name": "web", "replicas": 1, "template": template });
     let mut later = known.clone();
     later["template"]["login"]["host"] = 1.into();
-    later["update"] = json!({ "max_surge": 0, "novelty": 1, "other": [] });
+    later["update"] = json!({ "name": 1, "other": [] });
     assert!(serde_json::from_value::<PoolSpec>(later.clone()).is_err());
     let read = read_tolerantly::<PoolSpec>(&later.to_string()).unwrap();
     assert_eq!(read, serde_json::from_value(known).unwrap());
@@ -34,4 +35,12 @@ fn a_lenders_withdrawal_and_a_borrowers_answer_are_heard_whatever_else_they_say(
 fn an_invitation_of_a_later_format_asks_for_an_upgrade() {
     let word = BASE64_URL_SAFE_NO_PAD.encode([&Digest::of("2{}").0[..4], b"2{}"].concat());
     assert!(format!("shoal-join-{word}").parse::<JoinTicket>().unwrap_err().contains("upgrade"));
+}
+
+#[test]
+fn terms_with_a_flood_of_unknown_keys_are_refused() {
+    let mut class = json!({ "name": "ssd" });
+    (0..1000).for_each(|number| class[format!("k{number}")] = 0.into());
+    let fault = Terms::parse(&json!({ "storage_classes": [class] }).to_string()).unwrap_err();
+    assert!(fault.to_string().contains("unknown field"), "{fault}");
 }

@@ -23,7 +23,9 @@ impl Node {
         self.take_request(async move {
             node.refresh_vm(&name).await?;
             let uid = node.live_uid_of(&name).ok_or_else(|| no_such_vm(&name))?;
-            let Intent { spec, .. } = node.intent(uid).await?.ok_or_else(changed_meanwhile)?;
+            let records = node.bundle(uid).await?;
+            check_readable(&records)?;
+            let Intent { spec, .. } = Record::find(&records).ok_or_else(changed_meanwhile)?;
             let spec = Arc::new(VmSpec { power, ..Arc::unwrap_or_clone(spec) });
             node.update(uid, spec, Create::default(), power == Power::Running).await
         })

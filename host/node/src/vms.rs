@@ -117,7 +117,9 @@ impl Node {
             self.refresh_vm(name).await?;
         }
         let uid = self.uid_of(name).ok_or_else(|| no_such_vm(name))?;
-        self.view_of(uid).await?.ok_or_else(|| no_such_vm(name))
+        let records = self.vm_bundle(uid).await?;
+        check_readable(&records)?;
+        self.view(&records).ok_or_else(|| no_such_vm(name))
     }
 
     /// The live VM of this name, as far as this agent knows without asking.
@@ -163,9 +165,7 @@ impl Node {
     }
 
     pub(crate) async fn intent(&self, uid: Uid) -> Result<Option<Intent>> {
-        let records = self.bundle(uid).await?;
-        check_readable(&records)?;
-        Ok(Record::find(&records))
+        Ok(Record::find(&self.bundle(uid).await?))
     }
 
     pub(crate) async fn create_unless_taken(

@@ -34,7 +34,7 @@ pub struct Member {
     pub health: Health,
     /// How long it has had that health.
     pub age: Duration,
-    /// It has begun to run, and has not ended.
+    /// It has begun to run, with its script if it has one, and has not ended.
     pub is_busy: bool,
     /// A new VM would differ from it in nothing that matters.
     pub is_current: bool,

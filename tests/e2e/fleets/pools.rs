@@ -121,8 +121,7 @@ fn a_member_whose_provider_cannot_take_a_change_is_replaced() {
 fn applying_fewer_replicas_than_there_are_says_so() {
     let cluster = Cluster::of(&["ash"], SIM);
     let shoal = cluster.at("ash").input("pool = [{ name = 'web', replicas = 1, template = {} }]");
-    assert!(!shoal.run("apply -f -").stderr.contains("members"));
+    assert!(!shoal.run("apply -f -").stderr.contains("replicas"));
     cluster.at("ash").ok("scale web 3");
-    wait(&cluster.at("ash"), "pool web", "ready");
-    assert_has(shoal.run("apply -f - --dry-run").stderr, "web has 3 members and `replicas` is 1");
+    assert_has(shoal.run("apply -f - --dry-run").stderr, "web goes from 3 replicas to 1");
 }

@@ -8,7 +8,7 @@ use shoal_kit::frozen::{peer_messages, releases};
 use shoal_kit::fuzz::{Rng, each_seed, mangle, mangle_json, pick};
 
 use super::{records_of, revive};
-use crate::harness::{Cluster, PeerLink};
+use crate::harness::{Cluster, PeerLink, in_sandbox};
 
 fn gossip(release: &Path) -> Vec<Vec<u8>> {
     let lines = fs::read_to_string(release.join("gossip.hex")).unwrap();
@@ -49,6 +49,11 @@ fn damaged_record(rng: &mut Rng, records: &[Value]) -> Value {
 /// stop and say why. It must not crash the agent, or hang it.
 #[test]
 fn fuzzed_frames_neither_crash_nor_hang_an_agent() {
+    // The agent dials the addresses in damaged adverts.
+    in_sandbox("true", fuzz_frames);
+}
+
+fn fuzz_frames() {
     /// Before the ledger is so damaged that little gets far.
     const SEEDS_FOR_EACH_AGENT: u32 = 2000;
     let release = &releases()[0];

@@ -85,7 +85,8 @@ fn edit(cluster: &Cluster, kind: &str, name: &str, change: impl FnOnce(&mut Valu
     let records = link.call(lookup).unwrap()["records"].take();
     let mut record =
         records.as_array().unwrap().iter().find(|it| it["kind"] == kind).unwrap().clone();
-    (record["rank"][0], record["body"]["generation"]) = (9.into(), 9.into());
+    let generation = record["rank"][0].as_u64().unwrap() + 1;
+    (record["rank"][0], record["body"]["generation"]) = (generation.into(), generation.into());
     change(&mut record["body"]);
     let push = json!({ "push": { "records": [record], "events": [] } }).to_string();
     assert_eq!(link.call(push).unwrap(), "done");
@@ -144,4 +145,19 @@ fn a_vm_with_a_later_releases_key_is_not_called_absent() {
         ash.fails(line, "a later release wrote the VM vm");
     }
     assert_eq!(cluster["ash"].simulated().len(), 1);
+}
+
+#[test]
+fn a_vm_is_tended_again_once_its_record_can_be_read() {
+    let mut cluster = Cluster::of(&["ash", "birch"], SIM);
+    cluster.kill("birch");
+    let ash = cluster.at("ash");
+    ash.place("vm --host ash");
+    ash.wait("vm", "running");
+    edit(&cluster, "vm", "vm", |body| body["spec"]["restart"] = "sometimes".into());
+    ash.fails("get vm vm", "a later release wrote");
+    edit(&cluster, "vm", "vm", |body| body["spec"]["restart"] = "always".into());
+    ash.ok("wait vm vm --for running");
+    ash.apply("vm = [{ name = 'vm', host = 'ash', ttl = '1ms' }]");
+    ash.ok("wait vm vm --for deleted --timeout 2m");
 }

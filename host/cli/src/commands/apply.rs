@@ -82,7 +82,9 @@ pub(super) async fn apply(global: &Global, files: &[PathBuf], dry_run: bool) -> 
         progress.show(&format!("applying {} ({} of {count})", entry.name, done + 1));
         let stopped = || format!("stopped after {done} of {count}; apply it again to finish");
         let query = if entry.kind == "vm" { "wait=placed" } else { "" };
-        progress.aside(|| note_shrinking(&plan.value));
+        if let Some(warning) = shrinking(&fleet, &plan.value).await {
+            progress.aside(|| note(warning));
+        }
         let answer = match dry_run {
             true => plan,
             false => put(&fleet, file, entry, &entry.value, query).await.with_context(stopped)?,
@@ -98,16 +100,12 @@ pub(super) async fn apply(global: &Global, files: &[PathBuf], dry_run: bool) -> 
 }
 
 /// A file's `replicas` undoes a `scale`, which is easy to forget.
-fn note_shrinking(plan: &Value) {
-    let members = plan["status"]["vms"].as_array().filter(|_| plan["kind"] == "pool");
-    let count = members.into_iter().flatten().filter(|vm| vm["phase"] != "deleting").count() as u64;
-    if let Some((name, replicas)) = plan["name"].as_str().zip(plan["replicas"].as_u64())
-        && count > replicas
-    {
-        note(format!(
-            "note: {name} has {count} members and `replicas` is {replicas}, so the rest go, even if busy"
-        ));
-    }
+async fn shrinking(fleet: &Fleet, plan: &Value) -> Option<String> {
+    let (name, new) = (plan["name"].as_str()?, plan["replicas"].as_u64()?);
+    let old = fleet.get(&format!("pools/{name}")).await.ok()?.value["replicas"].as_u64()?;
+    (old > new).then(|| {
+        format!("note: {name} goes from {old} replicas to {new}, which may end busy members")
+    })
 }
 
 /// An entry, with those of the manifests' images that it names. Where they lack the version, it

@@ -175,7 +175,7 @@ async fn status(global: &Global) -> Result<()> {
     let stuck = Vec::from_iter(items.iter().filter(is_stuck));
     if let Some(first) = stuck.first() {
         note(format!(
-            "warning: it failed, or rejected every host, for {} of the last {}; see `shoal explain {}`",
+            "warning: it failed, or rejected every host with room, for {} of the last {}; see `shoal explain {}`",
             stuck.len(),
             plural(items.len(), "VM"),
             first.vm.name

@@ -30,8 +30,8 @@ pub struct VmEntry {
     pub deleting: bool,
     withdrawal: bool,
     vouch: bool,
-    /// A later release has written something of it that this one cannot read.
-    is_unread: bool,
+    /// The kind and part of each record that a later release wrote, and this one cannot read.
+    unread: Box<[(String, String)]>,
 }
 
 #[derive(Debug)]
@@ -170,7 +170,12 @@ impl VmEntry {
     }
 
     pub(super) fn absorb(&mut self, record: &Record) {
-        self.is_unread |= self.read(record).is_none();
+        let mut unread = Vec::from(std::mem::take(&mut self.unread));
+        unread.retain(|(kind, part)| (kind, part) != (&record.kind, &record.part));
+        if self.read(record).is_none() {
+            unread.push((record.kind.clone(), record.part.clone()));
+        }
+        self.unread = unread.into();
     }
 
     fn read(&mut self, record: &Record) -> Option<()> {
@@ -287,7 +292,7 @@ impl VmEntry {
     }
 
     pub fn is_unread(&self) -> bool {
-        self.is_unread
+        !self.unread.is_empty()
     }
 
     pub fn is_withdrawn(&self) -> bool {
@@ -308,7 +313,7 @@ impl VmEntry {
     }
 
     pub fn standing(&self) -> Standing<'_> {
-        let (Some(_), Some(id), false) = (&self.head, self.assignment, self.is_unread) else {
+        let (Some(_), Some(id), false) = (&self.head, self.assignment, self.is_unread()) else {
             return Standing::Incomplete;
         };
         if self.is_withdrawn() {
@@ -326,7 +331,8 @@ impl VmEntry {
 
     /// Whether a member's host is there to remove it, and write its mark.
     pub fn has_host(&self, fleet: &Fleet) -> bool {
-        matches!(self.standing(), Standing::Unanswered(_) | Standing::Admitted(..))
+        (self.is_unread()
+            || matches!(self.standing(), Standing::Unanswered(_) | Standing::Admitted(..)))
             && self.target.as_ref().is_some_and(|target| !fleet.has_departed(target.agent))
     }
 

@@ -1,37 +1,71 @@
 //! Reads what a later release wrote, with types that refuse a user's unknown key.
 
+use std::collections::BTreeSet;
+
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Error, Map, Value};
+
+/// Bounds the work, since another cluster may have written the text.
+const MOST_TRIES: usize = 64;
+/// No type has this key, and it comes first in a table.
+const PROBE: &str = " ";
 
 /// Passes over the keys that `T` does not know. It is for what is only looked at, since what was
 /// passed over is lost.
-pub fn read_tolerantly<T: DeserializeOwned>(json: &str) -> serde_json::Result<T> {
-    let mut outcome = serde_json::from_str(json);
-    let mut pruned = None;
-    while let Some(text) = outcome.as_ref().err().and_then(|error| prune(json, &mut pruned, error))
-    {
-        outcome = serde_json::from_str(&text);
-    }
-    outcome
+pub fn read_tolerantly<T: DeserializeOwned>(json: &str) -> Result<T, Error> {
+    serde_json::from_str(json).or_else(|error| {
+        let read = |value: &Value| serde_json::from_str::<T>(&value.to_string());
+        read(&prune(json, &|value| read(value).err()).ok_or(error)?)
+    })
 }
 
-fn prune(json: &str, pruned: &mut Option<Value>, error: &serde_json::Error) -> Option<String> {
+/// The key that an error is about, and those that were expected.
+fn unknown_key(error: Error) -> Option<(String, String)> {
     let message = error.to_string();
-    let mut quoted = message.strip_prefix("unknown field ")?.split('`').skip(1).step_by(2);
-    let (unknown, known) = (quoted.next()?, Vec::from_iter(quoted));
-    let value = pruned.get_or_insert_with(|| serde_json::from_str(json).unwrap_or_default());
-    remove(value, unknown, &known).then(|| value.to_string())
+    let (key, rest) = message.strip_prefix("unknown field `")?.split_once("`, ")?;
+    Some((key.into(), rest.split(" at line ").next()?.into()))
 }
 
-/// serde does not say where the key was, so its table is known by the keys beside it.
-fn remove(value: &mut Value, unknown: &str, known: &[&str]) -> bool {
-    let (is_found, inner) = match value {
-        Value::Array(items) => (false, Vec::from_iter(items)),
-        Value::Object(keys) => {
-            let is_its_table = known.iter().any(|key| keys.contains_key(*key));
-            (is_its_table && keys.remove(unknown).is_some(), Vec::from_iter(keys.values_mut()))
+/// serde does not say where a key was. So it is renamed in each place that has it, until the error
+/// follows it.
+fn prune(json: &str, fault: &dyn Fn(&Value) -> Option<Error>) -> Option<Value> {
+    let (mut value, mut tries): (Value, _) = (serde_json::from_str(json).ok()?, 0..MOST_TRIES);
+    while let Some(error) = fault(&value) {
+        let ((key, expected), mut places) = (unknown_key(error)?, BTreeSet::new());
+        each_table(&mut value, "", &mut |place, table| {
+            places.extend(table.contains_key(&key).then(|| place.to_owned()));
+        });
+        let take_out = |from: &str, stand_in: Option<&str>| {
+            let mut value = value.clone();
+            each_table(&mut value, "", &mut |place, table| {
+                let taken = (place == from).then(|| table.remove(&key)).flatten();
+                table.extend(stand_in.map(String::from).zip(taken));
+            });
+            value
+        };
+        let (place, _) = places.iter().zip(&mut tries).find(|(place, _)| {
+            let error = fault(&take_out(place, Some(PROBE))).and_then(unknown_key);
+            error.is_some_and(|(key, others)| key == PROBE && others == expected)
+        })?;
+        value = take_out(place, None);
+    }
+    Some(value)
+}
+
+/// The items of a list all have one place.
+fn each_table(
+    value: &mut Value,
+    place: &str,
+    visit: &mut dyn FnMut(&str, &mut Map<String, Value>),
+) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(|item| each_table(item, place, visit)),
+        Value::Object(table) => {
+            visit(place, table);
+            table
+                .iter_mut()
+                .for_each(|(key, value)| each_table(value, &format!("{place}/{key}"), visit));
         }
-        _ => return false,
-    };
-    inner.into_iter().fold(is_found, |is_found, value| remove(value, unknown, known) | is_found)
+        _ => {}
+    }
 }

@@ -36,11 +36,13 @@ impl Node {
             return Wish::default();
         };
         let head = entry.head.as_ref();
+        // What was last read of it may be out of date.
+        let current = head.filter(|_| !entry.is_unread());
         let mut wish = Wish {
             power: Some(head.map_or(*power, |head| head.power)),
             boot: head.map_or(0, |head| head.boot),
-            restart: head.map(|head| head.restart).unwrap_or_default(),
-            ttl: head.and_then(|head| head.ttl),
+            restart: current.map(|head| head.restart).unwrap_or_default(),
+            ttl: current.and_then(|head| head.ttl),
             is_assigned_here: entry
                 .target
                 .as_ref()

@@ -129,6 +129,7 @@ impl Node {
             Some(uid) => self.bundle(uid).await?,
             None => Vec::new(),
         };
+        check_readable(&records)?;
         let found = self.view(&records).and_then(|vm| Some((lent(borrower, &vm, &records)?, vm)));
         if found.as_ref().is_none_or(|(lent, _)| lent.phase == Phase::Deleting) {
             // The offer's end may be the cause, and a borrower replaces VMs only if it is told so.
@@ -137,7 +138,6 @@ impl Node {
         }
         let Some((lent, vm)) = found else {
             self.check_sight()?;
-            check_readable(&records)?;
             return Err(NodeError::NotFound(format!("the offer has no VM {id}")));
         };
         Ok((vm, lent))
@@ -166,7 +166,13 @@ impl Node {
                 }
                 _ => return Ok(()),
             }
-            node.check_provider(&node.bundle(uid).await?, spec, boot.is_some())?;
+            match node.check_provider(&node.bundle(uid).await?, spec, boot.is_some()) {
+                // Its cause names the host.
+                Err(NodeError::Unavailable(_)) => {
+                    return Err(NodeError::Unavailable("the VM's provider is not ready".into()));
+                }
+                outcome => outcome?,
+            }
             (intent.generation, intent.writer) = (intent.generation + 1, node.me);
             node.vouch(&name, uid, Write::of([Record::new(uid, &intent)])).await.map(drop)
         })

@@ -19,6 +19,9 @@ impl Node {
         uid: Uid,
         entry: &VmEntry,
     ) -> (Phase, Health) {
+        if entry.is_unread() {
+            return (Phase::Unknown, Health::Unseen);
+        }
         let (Some(head), Standing::Admitted(claim, copy)) = (&entry.head, entry.standing()) else {
             let health = if entry.target.is_some() { Health::Unready } else { Health::Queued };
             return (Phase::Pending, health);

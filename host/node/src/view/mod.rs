@@ -13,7 +13,6 @@ use shoal_model::{Event, Name, Uid};
 
 use crate::error::{NodeError, Result};
 use crate::node::State;
-use crate::vms::check_readable;
 use crate::{Contact, Node};
 
 pub use census::Census;
@@ -23,11 +22,7 @@ pub(crate) const PAGE_BYTES: usize = 8 << 20;
 
 impl Node {
     pub(crate) async fn view_of(&self, uid: Uid) -> Result<Option<Vm>> {
-        let records = self.vm_bundle(uid).await?;
-        match self.view(&records) {
-            None => check_readable(&records).map(|()| None),
-            vm => Ok(vm),
-        }
+        Ok(self.view(&self.vm_bundle(uid).await?))
     }
 
     /// In order of name. Only the page's own records are read.

@@ -45,7 +45,8 @@ impl Facts {
 
     fn is_disposable(&self, life: &Life, uid: Uid) -> bool {
         // A pool puts its template's `replace` back, if a user has changed a member's.
-        life.spec.derived.owner.as_ref().is_some_and(|owner| !owner.is_task)
+        let is_pooled = life.spec.derived.owner.as_ref().is_some_and(|owner| !owner.is_task);
+        (is_pooled && self.requests_on(&life.spec.name, uid).next().is_some())
             || self.asked(life, uid, |spec| spec.on_host_lost == OnHostLost::Replace) > 0
     }
 
