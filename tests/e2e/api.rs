@@ -77,6 +77,7 @@ fn bad_requests_get_problem_documents_and_change_nothing() {
         ("POST vms", &deep, 400, "not valid JSON"),
         ("POST vms", &huge, 413, "1024KiB at most"),
         ("POST vms", &nested, 422, "options: may be nested 32 deep at most"),
+        ("PATCH cluster", "null", 422, "expected keys and values"),
         ("POST vms", "[]", 422, "expected keys and values"),
         ("POST vms", "", 422, "the key `name` is missing"),
         ("POST vms", r#"{"name": "a", "cpus": 1}"#, 422, "cpus: unknown key; did you mean `cpu`?"),

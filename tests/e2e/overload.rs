@@ -69,8 +69,8 @@ fn a_malformed_or_oversized_peer_message_ends_only_that_link() {
     for message in messages {
         let mut link = PeerLink::open(&cluster["ash"], &cluster["cedar"]);
         // What a later release might send does no harm.
-        link.send_bytes(&[PeerLink::frame(99, b"?"), PeerLink::frame(1, br#""later""#)].concat())
-            .unwrap();
+        link.send_bytes(&PeerLink::frame(99, b"?")).unwrap();
+        assert_has(link.call(r#""later""#).unwrap().to_string(), "does not understand");
         assert!(link.ping() && link.ping());
         link.send_bytes(&message).unwrap();
         eventually("the link ends", || (!link.ping()).then_some(()));

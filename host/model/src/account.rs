@@ -35,7 +35,7 @@ impl fmt::Display for Role {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
-pub struct Roles(pub BTreeSet<Role>);
+pub struct Roles(#[schemars(with = "Vec<Role>")] pub BTreeSet<Role>);
 
 impl Roles {
     pub fn admin() -> Self {

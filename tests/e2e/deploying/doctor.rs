@@ -141,9 +141,10 @@ fn a_disk_that_is_small_full_or_read_only_is_found() {
         let ash = cluster.prepare("ash", "").locally();
         ash.ok("init");
         Checkup::by(&ash).expect("disk", "warning", &["MiB is free"]);
-        sh(&format!("mount -o remount,ro '{dir}'"));
+        // Its present options name a user that the sandbox lacks, unless that is root.
+        sh(&format!("mount --options-mode ignore -o remount,ro '{dir}'"));
         Checkup::by(&ash).expect("disk", "fault", &["Read-only", "mounted for writing"]);
-        sh(&format!("mount -o remount,rw,size=8m '{dir}'"));
+        sh(&format!("mount --options-mode ignore -o remount,rw,size=8m '{dir}'"));
         Checkup::by(&ash).expect("disk", "fault", &["free some space"]);
         sh(&format!("umount '{dir}'"));
     });

@@ -98,7 +98,10 @@ fn a_backup_is_restored_whole() {
             // It follows from the hosts, which are new.
             old.as_object_mut().unwrap().remove("status");
             let items = old.get_mut("items").and_then(Value::as_array_mut);
-            items.into_iter().flatten().for_each(|item| _ = item["status"].take());
+            items
+                .into_iter()
+                .flatten()
+                .for_each(|item| _ = item.as_object_mut().unwrap().remove("status"));
             let new = cluster.http("ash", &format!("GET {route}"), "").body;
             assert_eq!(loss(&old, &new), None, "{route}");
         }

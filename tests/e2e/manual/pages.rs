@@ -77,6 +77,7 @@ fn accounts_and_the_api() {
     let mut lines = commands("accounts.md", "Contexts", 0);
     lines.insert(0, lines[0].replace("add lab", "add office"));
     assert_has(reader.run(&lines), "builder");
+    reader.run(&["shoal context delete lab".into()]);
     assert_has(reader.follow("hosts.md", "Work from another machine"), "builder");
 }
 

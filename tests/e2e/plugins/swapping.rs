@@ -235,7 +235,7 @@ fn a_hundred_swaps_under_load_fail_no_placement_and_leak_no_memory() {
 #[test]
 fn a_policy_that_loads_and_places_nothing_is_pointed_out() {
     let cluster = Cluster::of(&["ash"], SIM);
-    let (shoal, path) = (cluster.at("ash"), moody(&cluster));
+    let (shoal, path) = (cluster.at("ash"), moody(&cluster) + " --set favourite=ash");
     shoal.place("before --label mood=panic");
     assert_has(shoal.ok(&format!("policy simulate {path}")), "would have left 1 recent VM queued");
     shoal.ok(&format!("policy set {path}"));

@@ -45,8 +45,11 @@ pub(super) async fn json(body: Body, limit: usize) -> Reply<Value> {
     })?;
     let bytes = bytes.to_bytes();
     let text = decode(&bytes).ok_or_else(|| Failure::bad_request("the body is not UTF-8 text"))?;
-    parse_json(if text.is_empty() { "{}" } else { &text })
-        .map_err(|error| Failure::bad_request(format!("the body is not valid JSON: {error}")))
+    match parse_json(if text.is_empty() { "{}" } else { &text }) {
+        Ok(Value::Null) => Err(Invalid::whole("expected keys and values, not null").into()),
+        Ok(value) => Ok(value),
+        Err(error) => Err(Failure::bad_request(format!("the body is not valid JSON: {error}"))),
+    }
 }
 
 pub(super) fn decode_code(code: String) -> Result<Vec<u8>, Invalid> {

@@ -30,7 +30,7 @@ const DEFAULT_SIMULATED: u16 = 200;
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Latest {
-    limit: Option<u16>,
+    limit: Option<u64>,
 }
 
 /// The new policy or, from a dry run, the generation that it would be.
@@ -111,7 +111,8 @@ pub(super) async fn simulate(
     Params(params): Params<Latest>,
     body: Body,
 ) -> Reply<Json<Simulation>> {
-    let limit = params.limit.unwrap_or(DEFAULT_SIMULATED);
+    let limit =
+        params.limit.map_or(DEFAULT_SIMULATED, |limit| limit.try_into().unwrap_or(u16::MAX));
     if !(1..=RECENT_DECISIONS).contains(&limit) {
         return Err(Failure::bad_request(format!("`limit` must be from 1 to {RECENT_DECISIONS}")));
     }
@@ -145,8 +146,7 @@ pub(super) async fn stop_shadow(
 
 pub(super) async fn decisions(
     State(agent): App,
-    Params(paging): Params<Paging>,
+    Params(Latest { limit }): Params<Latest>,
 ) -> Reply<Json<Decisions>> {
-    paging.position(|_| None::<()>)?;
-    Ok(Json(agent.node.recent_decisions(paging.limit()?).await))
+    Ok(Json(agent.node.recent_decisions(Paging { cursor: None, limit }.limit()?).await))
 }
