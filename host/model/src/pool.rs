@@ -14,7 +14,7 @@ use crate::time::duration_as_text;
 use crate::vm::any_case;
 use crate::{Condition, Count, Name, Phase, VmSpec};
 
-pub(crate) const MAX_REPLICAS: u64 = 10_000;
+pub const MAX_REPLICAS: u64 = 10_000;
 /// Leaves room for a member's number.
 pub(crate) const MAX_STEM_BYTES: usize = Name::MAX_BYTES - 8;
 

@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use shoal_model::pool::{Strategy, Update};
+use shoal_model::pool::{MAX_REPLICAS, Strategy, Update};
 use shoal_model::{Name, Uid};
 
 use crate::backoff;
@@ -103,7 +103,9 @@ pub fn plan_pool(members: &[Member], replicas: usize, update: &Update) -> Steps 
     }
 
     let missing = (replicas - current(&kept)).min(limit(&kept).saturating_sub(kept.len()));
-    steps.create.resize(missing, 0);
+    // A peer's record has been through no check here, and may ask for any number.
+    let most = usize::try_from(MAX_REPLICAS).unwrap_or_default().saturating_sub(current(&kept));
+    steps.create.resize(missing.min(most), 0);
     steps.change = kept.iter().filter(|one| !one.is_in_step).map(|one| one.uid).collect();
     let is_rolling = current(&kept) < kept.len();
     let wait = |one: &&Member| match one.health {

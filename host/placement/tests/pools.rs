@@ -80,3 +80,9 @@ fn any_pool_settles_and_no_update_goes_below_its_floor() {
         );
     }
 }
+
+#[test]
+fn a_record_with_more_replicas_than_a_pool_may_have_gets_no_more_than_that() {
+    let steps = plan_pool(&[sound(1)], 1 << 40, &Update::default());
+    assert_eq!((steps.create.len(), steps.remove), (9999, vec![]));
+}
