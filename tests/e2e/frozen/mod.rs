@@ -37,6 +37,9 @@ fn revive(release: &Path) -> Cluster {
     unpack(release, &cluster, &[]);
     let config = fs::read_to_string(cluster.path("ash/agent.toml")).unwrap();
     cluster["ash"].configure(config.splitn(3, '\n').last().unwrap());
+    // So that one which a damaged record sends astray cannot take the machine's memory.
+    cluster.agent_mut("ash").launcher =
+        ["sh", "-c", r#"ulimit -d 2000000; exec "$0" "$@""#].map(String::from).into();
     cluster.start("ash");
     cluster
 }

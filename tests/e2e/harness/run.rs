@@ -61,7 +61,7 @@ impl Shoal {
             .env("CARGO_TARGET_DIR", build_folder().join("projects").to_str().unwrap())
     }
 
-    /// `line` is split at spaces. No real agent's directory is ever consulted.
+    /// `line` is split at spaces. No real agent's directory, or saved context, is ever consulted.
     pub(crate) fn command(&self, line: &str) -> Command {
         let mut words =
             self.launcher.iter().map(String::as_str).chain([env!("CARGO_BIN_EXE_shoal")]);
@@ -71,6 +71,7 @@ impl Shoal {
             .env_clear()
             .env("PATH", std::env::var_os("PATH").unwrap())
             .env("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR"))
+            .env("XDG_CONFIG_HOME", "/nonexistent")
             .env("SHOAL_DIR", "/nonexistent");
         self.folder.iter().for_each(|folder| _ = command.current_dir(folder));
         command.envs(self.env.iter().cloned()).args(&self.args).args(line.split_whitespace());

@@ -56,7 +56,9 @@ impl Host {
         let mut command = Command::new(&self.launcher[0]);
         command.args(&self.launcher[1..]).args(["sh", "-ec", line]);
         command.env_clear().env("PATH", path).env("SHOAL_DIR", self.dir());
-        command.env("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR"));
+        command
+            .env("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR"))
+            .env("XDG_CONFIG_HOME", &self.root);
         command.current_dir(self.root.parent().unwrap());
         command
     }
@@ -79,7 +81,7 @@ impl Host {
         let mut agent = self.shell("exec shoal agent --attached");
         self.agent = Some(agent.stdin(Stdio::piped()).stderr(log).spawn().unwrap());
         let ready = format!("shoal wait host {} --for up --timeout 2m", HOSTS[self.number]);
-        assert!(self.shell(&ready).output().unwrap().status.success());
+        outputs(&mut self.shell(&ready));
     }
 
     fn stop(&mut self) {
