@@ -150,8 +150,12 @@ fn a_script_gets_its_variables_as_data_outlives_the_agent_and_runs_once() {
 
 #[test]
 fn a_script_s_outcome_decides_the_vm_s() {
-    let cluster =
-        Cluster::of(&["ash"], &qemu("hooks.broken = ['sh', '-c', 'echo no token >&2; exit 3']"));
+    let cluster = Cluster::of(
+        &["ash"],
+        &qemu(
+            "hooks.broken = ['sh', '-c', 'echo no token >&2; exit 3']\nhooks.mute = ['sh', '-c', 'echo no route >&2']",
+        ),
+    );
     let shoal = cluster.at("ash");
     let vms = [
         ("fails", "script = \"echo sesame\\nfalse\\necho never\", then = 'delete'"),
@@ -161,6 +165,7 @@ fn a_script_s_outcome_decides_the_vm_s() {
             "script = 'echo $PATH; while echo tick; do date >>/tmp/ticks; sleep 1; done &', env.PATH = '/opt:/bin'",
         ),
         ("unhooked", "script = 'true', env_from = 'broken'"),
+        ("untold", "script = 'true', env_from = 'mute'"),
     ];
     shoal.apply(
         &vms.map(|(name, keys)| guest(name, "ssh=yes", &format!("startup = {{ {keys} }}")))
@@ -184,6 +189,8 @@ fn a_script_s_outcome_decides_the_vm_s() {
     shoal.ok("wait vm goes --for succeeded");
     assert_has(text(&shoal.wait("unhooked", "failed")["message"]), "the hook broken failed");
     assert_has(shoal.ok("logs unhooked --only script"), "no token");
+    assert_has(text(&shoal.wait("untold", "failed")["message"]), "it gave no variable");
+    assert_has(shoal.ok("logs untold --only script"), "no route");
 }
 
 #[test]

@@ -87,6 +87,11 @@ fn wrong_usage_exits_with_two() {
         "run a --option x=1",
         "wait vm a --for nonsense",
         "delete host a",
+        "delete vm",
+        "delete vm a -f file",
+        "apply",
+        "scale pool ci",
+        "scale vm a 2",
         "join",
         "restore saved --context prod",
         "offer import ticket --url 127.0.0.1:1",
@@ -159,4 +164,57 @@ fn dev_runs_a_cluster_until_interrupted_and_leaves_nothing() {
     assert!(runs[2].stdout.contains("dev-1") && runs[2].stdout.contains("dev-2"), "{runs:#?}");
     assert!(!std::path::Path::new(&ca).ancestors().nth(2).unwrap().exists());
     client.fails("get hosts", "no agent answered");
+}
+
+#[test]
+fn a_manifest_is_applied_and_deleted_as_a_whole() {
+    let cluster = Cluster::of(&["ash"], SIM);
+    let shoal = cluster.at("ash");
+    let file = cluster.write(
+        "fleet.yaml",
+        "image: [{name: os, version: '1', refs: {sim: x}}]\nvm: [{name: a}]\n\
+         pool: [{name: ci, replicas: 1, template: {image: 'os:1'}}]",
+    );
+    shoal.ok(&format!("apply {file}"));
+    shoal.place("other");
+    assert_eq!(shoal.ok("scale pool ci 2"), "pool ci is scaled to 2 VMs\n");
+    shoal.fails("logs ci", "that is a pool, whose VMs `shoal describe pool ci` lists");
+    shoal.fails("wait vm ci --for deleted", "that is a pool");
+
+    let broken = cluster.write("broken.yaml", "vm: [{name: other, cpu: some}]");
+    shoal.fails(&format!("delete -f {file} -f {broken}"), "broken.yaml:1");
+    assert_eq!(shoal.json("get pool ci")["status"]["deleting"], false);
+    assert_eq!(
+        shoal.ok(&format!("delete -f {file} --force")),
+        "vm a deleted\npool ci deleted\nimage os:1 deleted\n"
+    );
+    assert_eq!(shoal.list("pools").len() + shoal.list("images").len(), 0);
+    assert_eq!(shoal.ok(&format!("delete -f {file}")), "");
+    shoal.ok("get vm other");
+}
+
+#[test]
+fn several_hosts_are_cordoned_or_none() {
+    let cluster = Cluster::of(&["ash", "birch"], SIM);
+    let shoal = cluster.at("ash");
+    shoal.fails("host cordon ash brich", "brich");
+    assert_eq!(shoal.json("get host ash")["status"]["cordoned"], false);
+    assert_eq!(shoal.ok("host cordon ash birch"), "host ash cordoned\nhost birch cordoned\n");
+    assert_eq!(shoal.json("host uncordon ash birch")["items"][1]["status"]["cordoned"], false);
+}
+
+#[test]
+fn common_slips_get_a_tip() {
+    for (line, tip) in [
+        ("cordon ash", "shoal host cordon NAME"),
+        ("policy rollback 1", "rollback --to 1"),
+        ("delete pool ci -f", "--force has no short form"),
+        ("describe ci", "the kind comes first"),
+        ("explain vm web", "it takes no kind"),
+        ("scale ci --replicas 5", "shoal scale runners 6"),
+    ] {
+        let run = shoal().run(line);
+        assert_eq!(run.code, Some(2), "{line}");
+        assert_has(run.stderr, tip);
+    }
 }

@@ -24,7 +24,7 @@ const SCRIPT_BYTES: u32 = 64 << 10;
 
 #[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Wanted {
+pub(crate) struct LogQuery {
     #[serde(default)]
     pub(crate) follow: bool,
     pub(crate) only: Option<Source>,
@@ -49,7 +49,7 @@ struct Cursor {
 /// Pieces of output. With `follow`, it ends when the guest does.
 pub(crate) type Console = BoxStream<'static, Result<Bytes, NodeError>>;
 
-pub(crate) fn local(agent: Arc<Agent>, uid: Uid, Wanted { follow, only }: Wanted) -> Console {
+pub(crate) fn local(agent: Arc<Agent>, uid: Uid, LogQuery { follow, only }: LogQuery) -> Console {
     let next = move |mut cursor: Cursor| {
         let agent = agent.clone();
         async move {
@@ -98,7 +98,7 @@ pub(crate) fn local(agent: Arc<Agent>, uid: Uid, Wanted { follow, only }: Wanted
 }
 
 /// A VM's console, wherever it is.
-pub(crate) async fn of(agent: Arc<Agent>, vm: &Vm, wanted: Wanted) -> Result<Console, NodeError> {
+pub(crate) async fn of(agent: Arc<Agent>, vm: &Vm, wanted: LogQuery) -> Result<Console, NodeError> {
     match agent.node.agent_of(vm)? {
         None => Ok(local(agent, vm.uid, wanted)),
         Some(at) => open(&agent, &at, Opening::Console { uid: vm.uid, wanted }).await.map(pieces),

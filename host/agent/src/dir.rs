@@ -20,6 +20,8 @@ pub(crate) const JOINING_KEY: &str = "joining.key";
 pub(crate) const HALTED: &str = "halted";
 /// A digest of the identity of the machine that it runs on.
 const MACHINE: &str = "machine";
+/// Where its agent last listened, which an edit of `agent.toml` does not change.
+pub(crate) const URL: &str = "url";
 const LOCK: &str = "lock";
 /// The name under which it joined.
 pub(crate) const NAME: &str = "name";
@@ -131,9 +133,17 @@ impl Dir {
         self.join(LOCAL_TOKEN)
     }
 
-    /// Where this directory's agent is reached from its own machine.
+    /// Where this directory's agent is reached from its own machine, by `agent.toml`.
     pub fn local_url(&self) -> Result<String> {
         Ok(Settings::load(self)?.local_url())
+    }
+
+    /// The same, after where it last listened. The file may have changed or broken since.
+    pub fn local_urls(&self) -> Result<Vec<String>> {
+        let next = self.local_url();
+        let Ok(last) = self.read(URL) else { return Ok(vec![next?]) };
+        let next = next.ok().filter(|next| *next != last);
+        Ok([last].into_iter().chain(next).collect())
     }
 
     pub(crate) fn joined_name(&self) -> Result<Name> {

@@ -11,12 +11,13 @@ use shoal_model::{Name, clip, plural};
 use shoal_node::{NodeError, Provider};
 use shoal_runtime::Tls;
 
-use crate::config::Settings;
+use crate::config::{Settings, hook_fault};
 use crate::plugins::{Hosts, WasmProvider};
 use crate::run::Agent;
 
 impl Agent {
-    /// With `force`, a provider need only load: it may be unready, or blind to its VMs.
+    /// With `force`, a provider need only load: it may be unready, or blind to its VMs. And a
+    /// hook need not be able to run.
     pub(crate) async fn reload(&self, force: bool) -> Result<Reloaded, NodeError> {
         let _turn = self.reloading.lock().await;
         let refuse = |cause: String| Invalid::whole(format!("{cause}\nNothing was changed."));
@@ -27,7 +28,10 @@ impl Agent {
                 self.check(provider, old.providers.get(key).map(Arc::as_ref), force).await.err()?;
             Some(format!("{}: {fault}", provider.config.access.section))
         });
-        let faults: Vec<_> = join_all(checks).await.into_iter().flatten().collect();
+        let mut faults: Vec<_> = join_all(checks).await.into_iter().flatten().collect();
+        let hooks = new.hooks.iter().filter(|(name, argv)| old.hooks.get(*name) != Some(argv));
+        let broken = hooks.filter(|_| !force).filter_map(hook_fault);
+        faults.extend(broken.map(|fault| format!("{fault}\nMend that, or reload with --force.")));
         if !faults.is_empty() {
             return Err(refuse(faults.join("\n")).into());
         }
@@ -130,6 +134,7 @@ fn changes(old: &Hosts, new: &Hosts) -> Vec<Change> {
         let parts = [
             ("capacity", was.capacity != host.capacity),
             ("settings", was.settings != host.settings),
+            ("hooks", !host.remote && old.hooks != new.hooks),
         ];
         note(&host.name, None, &parts);
     }

@@ -18,7 +18,7 @@ use tokio::sync::{Mutex, Semaphore};
 
 use crate::certificate::Certificate;
 use crate::config::{Identity, Settings};
-use crate::dir::{DATABASE, HALTED, JOINING_KEY, KEY, LOCAL_TOKEN};
+use crate::dir::{DATABASE, HALTED, JOINING_KEY, KEY, LOCAL_TOKEN, URL};
 use crate::link::Links;
 use crate::metrics::Metrics;
 use crate::pki::{Authority, KeySeal, digest_of_key};
@@ -119,6 +119,8 @@ pub async fn run(dir: &Dir, release: Release) -> Result<Infallible> {
         seed: getrandom::u64().map_err(anyhow::Error::msg)?,
     };
     let local_url = settings.local_url();
+    // A full disk must not keep the agent from starting.
+    shoal_os::files::write_atomically(&dir.join(URL), local_url.as_bytes()).ok();
     // Not from the agent's own key, which a rejoin or a restore replaces while its guests run on.
     let guest_key_root = Digest::of_parts(&[b"guest keys", authority.key_pem.trim().as_bytes()]);
     let links = Arc::new(Links::new(certificate.clone()));

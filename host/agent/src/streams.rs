@@ -11,7 +11,7 @@ use shoal_model::Uid;
 use shoal_node::{Contact, NodeError};
 use tokio::time::timeout;
 
-use crate::console::{self, Console, Wanted};
+use crate::console::{self, Console, LogQuery};
 use crate::link::{self, Stream};
 use crate::run::Agent;
 use crate::session;
@@ -29,7 +29,7 @@ const REFUSED: u8 = 3;
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Opening {
     Chunk { uid: Uid, cursor: Option<String> },
-    Console { uid: Uid, wanted: Wanted },
+    Console { uid: Uid, wanted: LogQuery },
     Session { uid: Uid },
 }
 

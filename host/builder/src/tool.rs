@@ -6,7 +6,8 @@ use std::{env, io};
 
 use anyhow::{Context, Result, ensure};
 
-/// Where tools are installed, by a build or by `./x`.
+/// Where tools are installed, by a build or by `./x`. It repeats `shoal-os`, which would
+/// otherwise be compiled a second time, for the build script that uses this crate.
 pub(crate) fn cache() -> Result<PathBuf> {
     let chosen = env::var_os("XDG_CACHE_HOME").filter(|folder| !folder.is_empty());
     let cache = chosen.map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")));

@@ -12,7 +12,7 @@ use hyper_util::rt::TokioIo;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use shoal_agent::Client;
-use shoal_guest::{Pipe, request_key};
+use shoal_guest::{Pipe, websocket_key};
 use shoal_model::api::{COPIES_HEADER, IDEMPOTENCY_HEADER, Page, Problem};
 use shoal_model::document::read_tolerantly;
 
@@ -44,12 +44,12 @@ pub(crate) struct Refusal(pub(crate) Problem);
 #[error("no agent answered ({0}); check that `shoal agent` is running there")]
 pub(crate) struct Unanswered(String);
 
-pub(crate) struct Answer {
+pub(crate) struct Reply {
     pub(crate) headers: HeaderMap,
     pub(crate) value: Value,
 }
 
-impl Answer {
+impl Reply {
     pub(crate) fn read<T: DeserializeOwned>(&self) -> Result<T> {
         read(&self.value)
     }
@@ -95,7 +95,7 @@ impl Fleet {
         self.current.get().map(|at| self.urls[at].clone())
     }
 
-    pub(crate) async fn get(&self, path: &str) -> Result<Answer> {
+    pub(crate) async fn get(&self, path: &str) -> Result<Reply> {
         self.call(Method::GET, path, None).await
     }
 
@@ -119,21 +119,21 @@ impl Fleet {
         method: Method,
         path: &str,
         body: Option<&Value>,
-    ) -> Result<Answer> {
+    ) -> Result<Reply> {
         let (head, body) = self.open(method, path, body).await?.into_parts();
         let bytes = body
             .collect()
             .await
             .map_err(|error| Unanswered(format!("the reply was cut short: {error}")))?
             .to_bytes();
-        Ok(Answer {
+        Ok(Reply {
             headers: head.headers,
             value: serde_json::from_slice(&bytes).context("the agent's reply is not JSON")?,
         })
     }
 
     pub(crate) async fn session(&self, path: &str) -> Result<Pipe> {
-        let key = request_key();
+        let key = websocket_key();
         let headers = [
             ("connection", "upgrade"),
             ("upgrade", "websocket"),

@@ -9,7 +9,6 @@ mod target;
 
 use std::process::ExitCode;
 
-use clap::Parser;
 use shoal_agent::{Builtin, Release};
 use shoal_model::plugin::Kind;
 
@@ -20,7 +19,7 @@ const RELEASE: Release = Release {
 };
 
 fn main() -> ExitCode {
-    let cli = args::Cli::parse();
+    let cli = args::Cli::read();
     // One thread is the cheapest for an agent, which mostly waits. Disk work has its own.
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(16).build();

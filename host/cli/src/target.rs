@@ -66,7 +66,7 @@ impl Global {
         let urls = match (&given_urls, &saved) {
             (Some(urls), _) => urls.clone(),
             (None, Some(saved)) => saved.urls.join(","),
-            (None, None) => local("SHOAL_URL")?.local_url()?,
+            (None, None) => local("SHOAL_URL")?.local_urls()?.join(","),
         };
         let ca = match (given_ca, &saved) {
             (Some(path), _) => read_ca(&path)?,

@@ -17,8 +17,8 @@ use crate::kinds::{Advert, Assignment, Claim};
 /// The content of one kind of record.
 pub trait Body: Serialize + DeserializeOwned {
     const KIND: &'static str;
-    /// Whether a later release's keys may be passed over at any depth, since no other agent acts
-    /// on them or writes them back.
+    /// Whether keys that this release does not know may be passed over at any depth. That is safe
+    /// where only the writer acts on them, and nobody else writes the record back.
     const IS_TOLERANT: bool = false;
 
     /// Tells apart several records of this kind under one uid.
@@ -97,13 +97,12 @@ impl Record {
     }
 
     fn note_unread<T>(&self, outcome: serde_json::Result<T>) -> Option<T> {
-        outcome.inspect_err(|error| self.warn(error)).ok()
-    }
-
-    fn warn(&self, error: &serde_json::Error) {
-        // The error's text may quote a secret.
-        let (uid, kind, column) = (self.uid, &self.kind, error.column());
-        tracing::warn!(%uid, kind, column, "unreadable record; a later release may have written it");
+        let warn = |error: &serde_json::Error| {
+            // The error's text may quote a secret.
+            let (uid, kind, column) = (self.uid, &self.kind, error.column());
+            tracing::warn!(%uid, kind, column, "unreadable record; a later release may have written it");
+        };
+        outcome.inspect_err(warn).ok()
     }
 
     /// About how many bytes it takes in a message.

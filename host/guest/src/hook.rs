@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::process::Stdio;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use shoal_model::clip;
 use shoal_model::document::decode;
 use shoal_model::life::is_variable;
@@ -25,13 +25,19 @@ pub(crate) async fn run_hook(argv: &[String], facts: &Variables) -> Result<Varia
     let output =
         tokio::time::timeout(PATIENCE, running).await.ok().context("it took over a minute")?;
     let output = output.with_context(|| format!("cannot run {program}"))?;
-    if !output.status.success() {
+    let read = || {
+        ensure!(output.status.success(), "it ended with {}", output.status);
+        parse(&decode(&output.stdout).context("its output is not UTF-8 text")?)
+    };
+    read().map_err(|fault| {
+        if output.stderr.is_empty() {
+            return fault;
+        }
         // To the script's log alone, since the cause goes into events and this may hold a secret.
         let said = clip(String::from_utf8_lossy(&output.stderr).into(), 4096);
         io::stdout().write_all(said.as_bytes()).ok();
-        bail!("it ended with {}; `shoal logs` has what it said", output.status);
-    }
-    parse(&decode(&output.stdout).context("its output is not UTF-8 text")?)
+        anyhow!("{fault:#}; `shoal logs` has what it said")
+    })
 }
 
 /// No error quotes the text, which holds secrets.
@@ -51,7 +57,7 @@ fn parse(text: &str) -> Result<Variables> {
     ensure!(!variables.is_empty(), "it gave no variable; {FORM}");
     ensure!(
         variables.iter().all(|(name, value)| is_variable(name, value)),
-        "it printed a name that no variable can have"
+        "it printed a name or a value that no variable can have"
     );
     Ok(variables)
 }

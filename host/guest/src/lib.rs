@@ -7,6 +7,6 @@ mod script;
 mod ssh;
 
 pub use command::{Entrance, forward};
-pub use pipe::{Frame, Opening, Pipe, Terminal, accept_key, request_key, websocket};
+pub use pipe::{Frame, Opening, Pipe, Terminal, websocket, websocket_accept, websocket_key};
 pub use script::{FAULT_MARK, SCRIPT_TASK, SHELL, Script, run_script};
 pub use ssh::{Credentials, quote};

@@ -112,12 +112,12 @@ pub struct Pipe {
     cut: Arc<Notify>,
 }
 
-pub fn request_key() -> String {
+pub fn websocket_key() -> String {
     generate_key()
 }
 
-pub fn accept_key(request_key: &[u8]) -> String {
-    derive_accept_key(request_key)
+pub fn websocket_accept(websocket_key: &[u8]) -> String {
+    derive_accept_key(websocket_key)
 }
 
 /// Over a connection whose handshake is done.

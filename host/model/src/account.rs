@@ -7,7 +7,6 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::life::Ttl;
-use crate::vm::any_case;
 use crate::{Name, Timestamp, Uid};
 
 /// What a change is recorded under when it was made with an agent's own `local.token`.
@@ -55,13 +54,10 @@ impl fmt::Display for Roles {
 
 impl<'de> Deserialize<'de> for Roles {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        #[derive(Deserialize)]
-        struct Word(#[serde(deserialize_with = "any_case")] Role);
-
-        let words = Vec::deserialize(deserializer)?;
+        let words = Vec::<Role>::deserialize(deserializer)?;
         match words.is_empty() {
             true => Err(serde::de::Error::custom("give one of read, write, connect and admin")),
-            false => Ok(Self(words.into_iter().map(|Word(role)| role).collect())),
+            false => Ok(Self(words.into_iter().collect())),
         }
     }
 }

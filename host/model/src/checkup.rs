@@ -18,7 +18,7 @@ pub struct Check {
     pub topic: String,
     /// Which peer or provider.
     pub subject: Option<String>,
-    pub verdict: Verdict,
+    pub verdict: Grade,
     pub message: String,
     /// What to do, unless the verdict is `ok`.
     pub mend: Option<String>,
@@ -26,7 +26,7 @@ pub struct Check {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Verdict {
+pub enum Grade {
     Ok,
     Fault,
     #[serde(other)]
@@ -35,22 +35,22 @@ pub enum Verdict {
 
 impl From<Vec<Check>> for Checkup {
     fn from(checks: Vec<Check>) -> Self {
-        Self { healthy: checks.iter().all(|check| check.verdict != Verdict::Fault), checks }
+        Self { healthy: checks.iter().all(|check| check.verdict != Grade::Fault), checks }
     }
 }
 
 impl Check {
     pub fn ok(topic: &str, message: impl Display) -> Self {
         let (topic, message) = (topic.into(), format!("{message:#}"));
-        Self { topic, subject: None, verdict: Verdict::Ok, message, mend: None }
+        Self { topic, subject: None, verdict: Grade::Ok, message, mend: None }
     }
 
     pub fn warning(topic: &str, message: impl Display, mend: impl Display) -> Self {
-        Self { verdict: Verdict::Warning, mend: Some(mend.to_string()), ..Self::ok(topic, message) }
+        Self { verdict: Grade::Warning, mend: Some(mend.to_string()), ..Self::ok(topic, message) }
     }
 
     pub fn fault(topic: &str, message: impl Display, mend: impl Display) -> Self {
-        Self { verdict: Verdict::Fault, ..Self::warning(topic, message, mend) }
+        Self { verdict: Grade::Fault, ..Self::warning(topic, message, mend) }
     }
 
     pub fn about(self, subject: impl Display) -> Self {

@@ -1,9 +1,12 @@
 //! The catalogue: a name and a version stand for each provider's own reference.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
 use crate::Name;
@@ -25,8 +28,8 @@ pub struct ImageSpec {
     pub refs: BTreeMap<Name, ImageRef>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(untagged, expecting = "expected a reference as text, or its `id` or `image` as text")]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[serde(untagged)]
 pub enum ImageRef {
     Text(String),
     Keys(RefKeys),
@@ -57,6 +60,31 @@ pub struct MachineImage {
     pub provider: Name,
     pub image: Option<String>,
     pub id: Option<String>,
+}
+
+/// By hand, since an untagged enum would not say which key is unknown.
+impl<'de> Deserialize<'de> for ImageRef {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Either;
+
+        impl<'de> Visitor<'de> for Either {
+            type Value = ImageRef;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a reference as text, or its `id` or `image` as text")
+            }
+
+            fn visit_str<E>(self, text: &str) -> Result<ImageRef, E> {
+                Ok(ImageRef::Text(text.into()))
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, keys: A) -> Result<ImageRef, A::Error> {
+                RefKeys::deserialize(MapAccessDeserializer::new(keys)).map(ImageRef::Keys)
+            }
+        }
+
+        deserializer.deserialize_any(Either)
+    }
 }
 
 impl ImageRef {

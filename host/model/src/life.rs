@@ -10,7 +10,6 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::document::Invalid;
-use crate::vm::any_case;
 use crate::{Name, format_duration, parse_duration};
 
 /// The user of a VM that has a `startup` and no `login`, and that user's password.
@@ -179,7 +178,7 @@ pub struct Startup {
     /// A hook of the host, whose output is more variables.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub env_from: Option<Name>,
-    #[serde(default, deserialize_with = "any_case")]
+    #[serde(default)]
     pub then: Then,
 }
 

@@ -17,12 +17,12 @@ const SUFFIX_DIGITS: usize = 8;
 pub struct Name(Arc<str>);
 
 impl Name {
+    pub const MAX_BYTES: usize = 128;
+
     /// As a key of TOML.
     pub fn to_key(&self) -> String {
         if self.contains(['.', ':']) { format!("\"{self}\"") } else { self.to_string() }
     }
-
-    pub const MAX_BYTES: usize = 128;
 
     /// What a VM is called while another has this name. A long name is cut to make room.
     pub fn alias(&self, uid: Uid) -> Self {

@@ -14,7 +14,7 @@ use crate::{Digest, Name, Uid, VmSpec};
 
 /// A pool or a task.
 #[derive(Clone, Debug)]
-pub enum Bundle {
+pub enum Blueprint {
     Pool(Arc<PoolSpec>),
     Task(Arc<TaskSpec>),
 }
@@ -34,19 +34,19 @@ pub struct Part {
     pub update: Option<Update>,
 }
 
-impl From<Arc<PoolSpec>> for Bundle {
+impl From<Arc<PoolSpec>> for Blueprint {
     fn from(pool: Arc<PoolSpec>) -> Self {
         Self::Pool(pool)
     }
 }
 
-impl From<Arc<TaskSpec>> for Bundle {
+impl From<Arc<TaskSpec>> for Blueprint {
     fn from(task: Arc<TaskSpec>) -> Self {
         Self::Task(task)
     }
 }
 
-impl Bundle {
+impl Blueprint {
     pub fn kind(&self) -> &'static str {
         if self.host().is_some() { TaskSpec::KIND } else { PoolSpec::KIND }
     }

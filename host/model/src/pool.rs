@@ -11,7 +11,6 @@ use crate::document::{Invalid, typed};
 use crate::image::MachineImage;
 use crate::object::{Object, Spec, strip};
 use crate::time::duration_as_text;
-use crate::vm::any_case;
 use crate::{Condition, Count, Name, Phase, VmSpec};
 
 pub const MAX_REPLICAS: u64 = 10_000;
@@ -40,7 +39,6 @@ fn one() -> Count {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ServerGroup {
-    #[serde(deserialize_with = "any_case")]
     pub policy: GroupPolicy,
 }
 
@@ -63,7 +61,6 @@ impl fmt::Display for GroupPolicy {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Update {
-    #[serde(deserialize_with = "any_case")]
     pub strategy: Strategy,
     pub max_surge: Count,
     pub max_unavailable: Count,
@@ -124,6 +121,10 @@ fn with_name(mut entry: Value) -> Value {
 impl PoolSpec {
     /// `on_host_lost` is for a template that gives none.
     pub(crate) fn read(mut value: Value, on_host_lost: &str) -> Result<Self, Invalid> {
+        // A template's unset variable must not shrink a pool to the default.
+        if value.get("replicas").is_some_and(Value::is_null) {
+            return Err(Invalid::at(["replicas"], "is empty; give a number"));
+        }
         strip(&mut value, Self::KIND)?;
         if let Some(template) = value.get_mut("template") {
             if let Some(keys) = template.as_object_mut() {
@@ -183,6 +184,9 @@ pub struct PoolStatus {
     pub deleting: bool,
     /// What it waits for, if anything.
     pub message: String,
+    /// Why no host could take a member even if it were empty.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unplaceable: Option<String>,
     pub observed_generation: u64,
     pub conditions: Vec<Condition>,
     pub machine_images: Vec<MachineImage>,

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use schemars::JsonSchema;
-use serde::de::IntoDeserializer;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::derived::{DERIVED_KEY, Derived};
@@ -36,7 +35,7 @@ pub struct VmSpec {
     pub name: Name,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
-    #[serde(default, deserialize_with = "any_case", skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub pull_policy: PullPolicy,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cpu: Option<Count>,
@@ -68,13 +67,13 @@ pub struct VmSpec {
     pub annotations: Labels,
     #[serde(default, deserialize_with = "crate::quantity::lenient")]
     pub priority: i32,
-    #[serde(default, deserialize_with = "any_case")]
+    #[serde(default)]
     pub power: Power,
-    #[serde(default, deserialize_with = "any_case", skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub restart: Restart,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ttl: Option<Ttl>,
-    #[serde(default, deserialize_with = "any_case")]
+    #[serde(default)]
     pub on_host_lost: OnHostLost,
     /// Never risk a second copy on a timer's word: only `host forget` lets it move.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -116,12 +115,6 @@ pub enum OnHostLost {
 /// For serde, to leave out what says nothing.
 pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
-}
-
-pub(crate) fn any_case<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
-    deserializer: D,
-) -> Result<T, D::Error> {
-    T::deserialize(String::deserialize(deserializer)?.trim().to_lowercase().into_deserializer())
 }
 
 impl VmSpec {

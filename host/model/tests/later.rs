@@ -5,7 +5,8 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use serde_json::json;
 use shoal_model::Digest;
 use shoal_model::document::read_tolerantly;
-use shoal_model::offer::{Answer, Link, OfferPhase, Terms};
+use shoal_model::image::ImageSpec;
+use shoal_model::offer::{Link, LoanAnswer, OfferPhase, Terms};
 use shoal_model::pool::PoolSpec;
 use shoal_model::ticket::JoinTicket;
 
@@ -27,8 +28,8 @@ fn a_lenders_withdrawal_and_a_borrowers_answer_are_heard_whatever_else_they_say(
     let classes = json!([{ "name": "ssd", "novelty": 1 }]);
     let terms = json!({ "storage_classes": classes, "images": vec!["a"; 300], "ends_in_ms": 5 });
     assert_eq!(Terms::parse(&terms.to_string()).unwrap().ends_in_ms, Some(5));
-    let answer = serde_json::from_value::<Answer>(json!({ "phase": "new", "link": "new" }));
-    assert_eq!(answer.unwrap(), Answer { phase: OfferPhase::Pending, link: Link::Created });
+    let answer = serde_json::from_value::<LoanAnswer>(json!({ "phase": "new", "link": "new" }));
+    assert_eq!(answer.unwrap(), LoanAnswer { phase: OfferPhase::Pending, link: Link::Created });
 }
 
 #[test]
@@ -43,4 +44,12 @@ fn terms_with_a_flood_of_unknown_keys_are_refused() {
     (0..1000).for_each(|number| class[format!("k{number}")] = 0.into());
     let fault = Terms::parse(&json!({ "storage_classes": [class] }).to_string()).unwrap_err();
     assert!(fault.to_string().contains("unknown field"), "{fault}");
+}
+
+#[test]
+fn a_new_key_in_an_images_reference_is_passed_over_in_a_reply() {
+    let image = |keys| json!({ "name": "debian", "version": "12", "refs": { "cloud": keys } });
+    let later = image(json!({ "id": "3f1c", "region": "north" }));
+    let read = read_tolerantly::<ImageSpec>(&later.to_string()).unwrap();
+    assert_eq!(json!(read), image(json!({ "id": "3f1c" })));
 }

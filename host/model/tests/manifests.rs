@@ -223,3 +223,46 @@ fn sizes_and_durations_read_as_written() {
         assert!(parse_duration(text).unwrap_err().contains("is not a duration"), "{text}");
     }
 }
+
+#[test]
+fn every_choice_may_be_in_any_case() {
+    let vm = "pull_policy: ALWAYS, restart: NEVER, on_host_lost: REPLACE, power: RUNNING, \
+              startup: {script: a, then: DELETE}";
+    let pool = format!(
+        "replicas: 1, update: {{strategy: ON-FINISH}}, server_group: {{policy: AFFINITY}}, \
+         template: {{{vm}}}"
+    );
+    let text = format!(
+        "vm: [{{name: a, {vm}}}]\npool: [{{name: b, {pool}}}]\n\
+         task: [{{name: c, host: h, vm: [{{name: d, restart: ALWAYS}}]}}]\n\
+         offer: [{{name: e, accept: MANUAL}}]"
+    );
+    assert_eq!(read("a.yaml", &text), read("a.yaml", text.to_lowercase()));
+}
+
+#[test]
+fn yaml_in_braces_may_follow_a_comment() {
+    assert_eq!(read("standard input", "# ours\n{vm: [{name: a}]}")[0]["name"], "a");
+}
+
+#[test]
+fn a_choice_may_join_its_parts_in_any_way() {
+    for word in ["OnFailure", "on_failure"] {
+        let text = format!("vm: [{{name: a, restart: {word}}}]");
+        assert_eq!(read("a.yaml", text)[0]["restart"], "on-failure");
+    }
+}
+
+#[test]
+fn slips_are_named() {
+    for (text, cause) in [
+        ("vm: [{name: a, power: false}]", "power: expected one of running, stopped, not boolean"),
+        ("pool:\n- name: a\n  replicas:\n  template: {}", "a.yaml:3: pool[0].replicas: is empty"),
+        ("image: [{name: a, version: v, refs: {c: {idd: x}}}]", "refs.c.idd: unknown key"),
+        ("```yaml\nvm: []\n```", "line 1 is Markdown"),
+        ("vm:\n- name:\u{a0}a\n  cpu: 1", "line 2 has a no-break space"),
+    ] {
+        let fault = faults("a.yaml", text);
+        assert!(fault.contains(cause), "{fault}");
+    }
+}

@@ -20,7 +20,7 @@ const GRACE: Duration = Duration::from_secs(900);
 const KEPT_POLICIES: usize = 10;
 
 /// When each piece of code was last wanted here.
-pub(crate) type Wanted = BTreeMap<Digest, Instant>;
+pub(crate) type LastWanted = BTreeMap<Digest, Instant>;
 
 impl Node {
     /// From this disk, or else a peer's.

@@ -7,13 +7,13 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
-use shoal_cluster::{Database, Index, Marks, Record, StoreError};
+use shoal_cluster::{Body, Database, Index, Marks, Record, StoreError};
 use shoal_model::{Event, MemberId, Name, Severity, Subject, Timestamp, Uid};
 use tokio::sync::{Notify, Semaphore, broadcast, mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
 use crate::accounts::{acting, acting_as};
-use crate::code::Wanted;
+use crate::code::LastWanted;
 use crate::commit::Pending;
 use crate::decisions::Deliberation;
 use crate::error::{NodeError, Result};
@@ -82,7 +82,7 @@ pub(crate) struct State {
     pub(crate) shadow: Shadowing,
     /// Decisions that are not on disk yet.
     pub(crate) unwritten: Vec<Arc<Deliberation>>,
-    pub(crate) wanted_code: Wanted,
+    pub(crate) wanted_code: LastWanted,
     pub(crate) rng: fastrand::Rng,
     last_uid: Uid,
 }
@@ -114,7 +114,7 @@ impl Node {
                 policy: Err("no policy is loaded yet".into()),
                 shadow: Shadowing::default(),
                 unwritten: Vec::new(),
-                wanted_code: Wanted::new(),
+                wanted_code: LastWanted::new(),
                 last_uid: Uid { origin: rng.u64(1..), counter: 0 },
                 rng,
             }),
@@ -246,6 +246,11 @@ impl Node {
     /// All that this agent has on disk of a uid: its records, or the mark that covers it.
     pub(crate) async fn bundle(&self, uid: Uid) -> Result<Vec<Record>> {
         self.store(move |database| database.bundle(uid)).await
+    }
+
+    /// Whether a delete mark covers the uid, which tells one that is gone from one not yet heard of.
+    pub(crate) async fn is_marked(&self, uid: Uid) -> Result<bool> {
+        Ok(self.bundle(uid).await?.iter().any(|record| record.kind == Marks::KIND))
     }
 
     /// The stored record, if it has this one's rank. It may have a later release's keys.

@@ -153,8 +153,12 @@ impl Node {
             write.events.push(self.event(Subject::of(S::KIND, &name, uid), "updated", message));
         }
         if !how.dry_run {
-            // Even if it is unchanged, since the first try may have reached only one disk.
-            let records = vec![self.as_stored(Record::new(uid, &declared)).await?];
+            let record = Record::new(uid, &declared);
+            let records = vec![match outcome {
+                // Sent again, since the first try may have reached only one disk.
+                Outcome::Unchanged => self.as_stored(record).await?,
+                _ => record,
+            }];
             let write = Write { records: records.clone(), unless_withdrawn: Some(uid), ..write };
             copies = self.replicate(&name, write).await?;
             self.tell_all_of::<S>(records).await;

@@ -75,7 +75,10 @@ impl Node {
                     return conflict(format!("{name} was pushed at the same moment; try again"));
                 }
             },
-            _ => self.replicate(name, Write::of([self.as_stored(record).await?])).await?,
+            Outcome::Updated => self.replicate(name, Write::of([record])).await?,
+            Outcome::Unchanged => {
+                self.replicate(name, Write::of([self.as_stored(record).await?])).await?
+            }
         };
         if outcome != Outcome::Unchanged {
             self.publish(Write::default().with_event(event)).await.ok();

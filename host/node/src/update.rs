@@ -9,7 +9,7 @@ use shoal_model::secrets::Secrets;
 use shoal_model::{Name, Power, Subject, Uid, VmSpec};
 
 use crate::error::{NodeError, Result};
-use crate::vms::{changed_meanwhile, check_readable, no_such_vm};
+use crate::vms::{changed_meanwhile, check_readable};
 use crate::{Create, Node, Outcome, Stored};
 
 impl Node {
@@ -22,7 +22,7 @@ impl Node {
         let node = self.clone();
         self.take_request(async move {
             node.refresh_vm(&name).await?;
-            let uid = node.live_uid_of(&name).ok_or_else(|| no_such_vm(&name))?;
+            let uid = node.live_uid_of(&name).ok_or_else(|| node.no_such_vm(&name))?;
             let records = node.bundle(uid).await?;
             check_readable(&records)?;
             let Intent { spec, .. } = Record::find(&records).ok_or_else(changed_meanwhile)?;

@@ -3,11 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use shoal_cluster::Shelved;
 use shoal_cluster::kinds::{Assignment, AssignmentId, Deletion, Intent};
 use shoal_cluster::{Body, Marks, Record, Standing, VmEntry, Write};
 use shoal_model::api::Vm;
 use shoal_model::document::Invalid;
+use shoal_model::pool::PoolSpec;
 use shoal_model::secrets::Secrets;
+use shoal_model::task::TaskSpec;
 use shoal_model::{Digest, Name, Subject, Uid, VmSpec};
 
 use crate::accounts::acting;
@@ -94,7 +97,7 @@ impl Node {
         let node = self.clone();
         self.take_request(async move {
             node.refresh_vm(&name).await?;
-            let uid = node.uid_of(&name).ok_or_else(|| no_such_vm(&name))?;
+            let uid = node.uid_of(&name).ok_or_else(|| node.no_such_vm(&name))?;
             let mut records = node.bundle(uid).await?;
             check_readable(&records)?;
             let has_host = VmEntry::of(&records).has_host(&node.state.lock().index.fleet);
@@ -104,7 +107,7 @@ impl Node {
                 records.push(Record::new(uid, &Deletion { at: node.now() }));
                 write.events.push(node.event(Subject::vm(&name, uid), "deleted", "deleted".into()));
             }
-            let value = node.view(&records).ok_or_else(|| no_such_vm(&name))?;
+            let value = node.view(&records).ok_or_else(|| node.no_such_vm(&name))?;
             write.records = if force || !has_host { vec![Marks::of(uid)] } else { records };
             Ok(Stored { value, copies: node.replicate(&given, write).await? })
         })
@@ -116,10 +119,10 @@ impl Node {
         if self.live_uid_of(name).is_none() {
             self.refresh_vm(name).await?;
         }
-        let uid = self.uid_of(name).ok_or_else(|| no_such_vm(name))?;
+        let uid = self.uid_of(name).ok_or_else(|| self.no_such_vm(name))?;
         let records = self.vm_bundle(uid).await?;
         check_readable(&records)?;
-        self.view(&records).ok_or_else(|| no_such_vm(name))
+        self.view(&records).ok_or_else(|| self.no_such_vm(name))
     }
 
     /// The live VM of this name, as far as this agent knows without asking.
@@ -217,7 +220,7 @@ impl Node {
             decision,
         };
         let records = vec![Record::new(uid, &intent), Record::new(uid, &assignment)];
-        let first_view = || self.view(&records).ok_or_else(|| no_such_vm(&spec.name));
+        let first_view = || self.view(&records).ok_or_else(|| self.no_such_vm(&spec.name));
         if how.dry_run {
             return Ok(Ok(Stored { value: first_view()?, copies: 0 }));
         }
@@ -254,6 +257,16 @@ impl Node {
         self.view_of(uid).await?.ok_or_else(changed_meanwhile)
     }
 
+    pub(crate) fn no_such_vm(&self, name: &Name) -> NodeError {
+        let index = &self.state.lock().index;
+        let hint = match (PoolSpec::shelf(index).named(name), TaskSpec::shelf(index).named(name)) {
+            (Some(_), _) => format!("that is a pool, whose VMs `shoal describe pool {name}` lists"),
+            (_, Some(_)) => format!("that is a task, whose VMs `shoal describe task {name}` lists"),
+            _ => "`shoal get vms` lists them".into(),
+        };
+        NodeError::NotFound(format!("there is no VM named {name}; {hint}"))
+    }
+
     async fn await_settled(&self, uid: Uid, patience: Duration) {
         let is_settled = |entry: &VmEntry| {
             !entry.is_live()
@@ -261,10 +274,6 @@ impl Node {
         };
         self.await_state(patience, |state| state.index.vm(uid).is_none_or(is_settled)).await;
     }
-}
-
-pub(crate) fn no_such_vm(name: &Name) -> NodeError {
-    NodeError::NotFound(format!("there is no VM named {name}; `shoal get vms` lists them"))
 }
 
 pub(crate) fn changed_meanwhile() -> NodeError {

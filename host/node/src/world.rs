@@ -9,7 +9,7 @@ use futures::future::BoxFuture;
 use shoal_cluster::Database;
 use shoal_model::derived::Group;
 use shoal_model::life::Reach;
-use shoal_model::offer::{Answer, Terms};
+use shoal_model::offer::{LoanAnswer, Terms};
 use shoal_model::policy::{PolicyChoice, Question, Ranking};
 use shoal_model::provider::{Description, Goal, Order, Owned, ProviderError, Report};
 use shoal_model::pull::PullProgress;
@@ -158,7 +158,7 @@ pub trait Provider: Send + Sync {
         false
     }
     /// Gives an offer's lender the cluster's answer. `Failed` means that the offer is gone for good.
-    async fn exchange(&self, _answer: Answer) -> Result<Terms, ProviderError> {
+    async fn exchange(&self, _answer: LoanAnswer) -> Result<Terms, ProviderError> {
         Err(ProviderError::TryAgain("it fronts no offer".into()))
     }
 }

@@ -38,7 +38,7 @@ const RENAMED: [(&str, &str); 5] = [
 const POWER_STATES: &str = "running, stopped or suspended";
 
 #[derive(Debug)]
-pub struct Order {
+pub struct SentVm {
     platform: Platform,
     /// Those of its keys that were given.
     platform_keys: Vec<&'static str>,
@@ -55,7 +55,7 @@ pub struct Order {
     pub ignored: Vec<String>,
 }
 
-impl Order {
+impl SentVm {
     /// Fails only where Orchard would find the JSON malformed.
     pub fn read(value: Value) -> Result<Self, Invalid> {
         let platform_keys =

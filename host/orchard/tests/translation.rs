@@ -5,11 +5,11 @@ use serde_json::{Value, json};
 use shoal_model::api::{Vm, VmStatus};
 use shoal_model::policy::PolicyChoice;
 use shoal_model::{Phase, Power, Timestamp, Uid};
-use shoal_orchard::{Exec, LogPage, Order, ServiceAccount, Status, policy_for, show_vm};
+use shoal_orchard::{Exec, LogPage, SentVm, ServiceAccount, Status, policy_for, show_vm};
 
-fn order(mut keys: Value) -> Order {
+fn order(mut keys: Value) -> SentVm {
     (keys["name"], keys["image"]) = ("web".into(), "registry.example/base:1".into());
-    Order::read(keys).unwrap()
+    SentVm::read(keys).unwrap()
 }
 
 fn entry(keys: Value, has_tart: bool) -> Value {
@@ -138,7 +138,7 @@ fn keys_are_read_as_go_reads_them() {
     assert_eq!(order(keys.clone()).ignored, ["colour"]);
     assert_eq!(entry(keys, false), entry(json!({ "cpu": 2 }), false));
     for odd in [json!({ "cpu": "2" }), json!({ "cpu": -1 }), json!({ "os": "plan9" }), json!([])] {
-        assert!(Order::read(odd.clone()).is_err(), "{odd}");
+        assert!(SentVm::read(odd.clone()).is_err(), "{odd}");
     }
 }
 
@@ -147,7 +147,7 @@ fn an_update_changes_only_the_power() {
     let ask = |vm: &Vm, key: &str, value: Value| {
         let mut shown = show_vm(vm);
         shown[key] = value;
-        Order::read(shown).unwrap().power_for(vm).map_err(|fault| fault.path.join("."))
+        SentVm::read(shown).unwrap().power_for(vm).map_err(|fault| fault.path.join("."))
     };
     let (plain, sleepy) =
         (vm(json!({}), true, Phase::Running), vm(everything(), true, Phase::Running));

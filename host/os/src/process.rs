@@ -35,7 +35,7 @@ pub fn obstacle_to(program: &Path) -> Option<&'static str> {
         return Some(if is_file {
             "is not executable; run chmod +x on it"
         } else {
-            "is no program"
+            "is not found; check its path"
         });
     };
     let mut start = Vec::new();

@@ -65,7 +65,7 @@ pub struct Steps {
 
 impl Member {
     /// A failed member stays that long, so that its logs can be read.
-    pub fn replacement_delay(&self) -> Duration {
+    fn replacement_delay(&self) -> Duration {
         backoff(FIRST_REPLACEMENT, self.setbacks.into(), LONGEST_REPLACEMENT)
     }
 

@@ -79,10 +79,15 @@ fn a_running_agents_faults_are_named_with_their_mends() {
     ash.ok("reload");
     Checkup::by(&ash).expect_faults(&[]).expect("configuration", "ok", &[]);
 
-    // With this file the command cannot even find the agent's port.
+    // A mistake in the file keeps no command from the running agent.
     agent.configure("capacty = { cpu = 1 }");
-    Checkup::by(&ash).expect_faults(&["agent", "configuration"]);
+    Checkup::by(&ash).expect_faults(&["configuration"]);
+    ash.ok("get hosts");
     Checkup::by(&cluster.at("ash")).expect("configuration", "fault", &["capacty", "edit "]);
+
+    let moved = format!("name = 'ash'\nlisten = '127.0.0.1:{}'\n{SIM}", Port::reserve().number);
+    fs::write(agent.dir.join("agent.toml"), moved).unwrap();
+    Checkup::by(&ash).expect("configuration", "warning", &["`listen` has changed", "restart"]);
 
     agent.configure(&format!("hooks.mint = ['./mint']\n{SIM}"));
     fs::set_permissions(agent.dir.join("ca.key"), Permissions::from_mode(0o644)).unwrap();

@@ -125,3 +125,18 @@ fn applying_fewer_replicas_than_there_are_says_so() {
     cluster.at("ash").ok("scale web 3");
     assert_has(shoal.run("apply -f - --dry-run").stderr, "web goes from 3 replicas to 1");
 }
+
+#[test]
+fn a_dry_run_warns_of_a_template_that_no_host_can_take() {
+    let cluster = Cluster::of(&["ash"], &format!("hooks.mint = ['true']\n{SIM}"));
+    let warning = |keys: &str| {
+        let file = cluster.write("pool.toml", pool(2, keys));
+        let run = cluster.at("ash").run(&format!("apply -f {file} --dry-run"));
+        assert_eq!(run.code, Some(0), "{run:?}");
+        run.stderr
+    };
+    let hook = |name| format!("startup = {{ script = 'a', env_from = '{name}' }}");
+    assert_has(warning(&hook("mnit")), "member of ci for now: ash: lacks the hook mnit");
+    assert_has(warning("provider = 'tarte'"), "has no provider tarte");
+    assert!(!warning(&hook("mint")).contains("warning"));
+}

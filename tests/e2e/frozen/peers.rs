@@ -8,7 +8,7 @@ use shoal_kit::frozen::{peer_messages, releases};
 use shoal_kit::fuzz::{Rng, each_seed, mangle, mangle_json, pick};
 
 use super::{records_of, revive};
-use crate::harness::{Cluster, PeerLink, in_sandbox};
+use crate::harness::{Cluster, PeerLink, in_sandbox, text};
 
 fn gossip(release: &Path) -> Vec<Vec<u8>> {
     let lines = fs::read_to_string(release.join("gossip.hex")).unwrap();
@@ -103,4 +103,21 @@ fn fuzz_frames() {
         };
     });
     check_log(&cluster);
+}
+
+#[test]
+fn its_requests_for_a_console_are_served() {
+    for release in releases() {
+        let cluster = revive(&release);
+        cluster.at("ash").wait("web", "running");
+        let uid = text(&cluster.at("ash").json("get vm web")["uid"]);
+        let streams = peer_messages(&release, "stream");
+        assert!(!streams.is_empty());
+        for stream in streams {
+            let mut link = PeerLink::open(&cluster["ash"], &cluster["birch"]);
+            assert!(link.ping());
+            let frame = link.stream(&stream["opening"].to_string().replace("WEB", &uid));
+            assert_eq!(frame.unwrap()[0], stream["kind"], "{stream}");
+        }
+    }
 }

@@ -47,6 +47,8 @@ fn build_cluster(release: &Path, cluster: &mut Cluster, other: &Cluster) {
         ash.wait(name, "running");
     }
     ash.remove("gone");
+    ash.place(r#"job --host lab --cpu 1 --memory 64MiB --option probe.job=["date","+%N"]"#);
+    ash.wait("job", "running");
     ash.ok("stop away");
     ash.ok("host cordon birch");
 
@@ -144,7 +146,12 @@ fn freeze_this_release() {
     tar.arg("-czf").arg(release.join("directories.tar.gz")).arg("-C").arg(cluster.path(""));
     tar.args(["--owner=0", "--group=0", "--numeric-owner"]);
     // Compiled code and the machine's identity belong to the machine.
-    tar.args(["--exclude=compiled", "--exclude=machine", "--exclude=birch/shoal.db*"]);
+    tar.args([
+        "--exclude=compiled",
+        "--exclude=machine",
+        "--exclude=url",
+        "--exclude=birch/shoal.db*",
+    ]);
     outputs(tar.args(["ash", "birch", "config", "invitation", "ticket"]));
     write("answers.json", format!("{:#}\n", json!(said)).as_bytes());
 

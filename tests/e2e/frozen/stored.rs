@@ -15,7 +15,7 @@ use shoal_model::task::TaskSpec;
 use shoal_model::ticket::{JoinTicket, OfferTicket};
 
 use super::{read_json, records_of, revive, unpack};
-use crate::harness::{Cluster, SIM, assert_has, shoal};
+use crate::harness::{Cluster, SIM, assert_has, eventually, shoal, text};
 
 fn answers(release: &Path) -> impl Iterator<Item = (String, Value)> {
     read_json(&release.join("answers.json")).as_object().unwrap().clone().into_iter()
@@ -79,6 +79,23 @@ fn a_directory_opens_whole_and_its_plugins_and_secrets_still_work() {
         cluster.start("newcomer");
         assert_eq!(cluster.at("newcomer").create("far --host newcomer")["policy"], "policy");
         assert!(!cluster["ash"].log().contains("unreadable"));
+    }
+}
+
+#[test]
+fn a_job_that_ended_is_read_and_not_run_again() {
+    for release in releases() {
+        let mut cluster = revive(&release);
+        cluster.kill("ash");
+        let (ash, (folder, _)) = (cluster.at("ash"), cluster["ash"].jobs().remove(0));
+        // The ledger does not have this, so it can only come from the job.
+        let output = format!("{}again", fs::read_to_string(folder.join("output")).unwrap());
+        fs::write(folder.join("output"), &output).unwrap();
+        cluster.start("ash");
+        let said = || text(&ash.json("get vm job")["status"]["message"]);
+        let message =
+            eventually("the job is read", || Some(said()).filter(|it| it.contains("again")));
+        assert_eq!(message, format!("code 0: {output}"));
     }
 }
 

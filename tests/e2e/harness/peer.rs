@@ -51,6 +51,10 @@ fn try_connect(agent: &Agent, peer: Option<&Agent>) -> io::Result<Tls> {
     Ok(StreamOwned::new(tls, socket))
 }
 
+fn length(bytes: &[u8]) -> Option<usize> {
+    Some(u32::from_be_bytes(*bytes.first_chunk()?) as usize)
+}
+
 /// The first yamux stream of a link, which carries calls and gossip.
 pub(crate) struct PeerLink {
     tls: Tls,
@@ -101,7 +105,6 @@ impl PeerLink {
 
     /// The payload of the next frame of this kind. None means that the link has ended.
     pub(crate) fn receive(&mut self, kind: u8) -> Option<Vec<u8>> {
-        let length = |bytes: &[u8]| Some(u32::from_be_bytes(*bytes.first_chunk()?) as usize);
         loop {
             if let Some(end) = length(&self.heard).filter(|end| end + 4 <= self.heard.len()) {
                 let frame = Vec::from_iter(self.heard.drain(..end + 4));
@@ -113,16 +116,34 @@ impl PeerLink {
                 }
                 continue;
             }
-            let head = self.read(12)?;
-            // Only data has a body. Taking it opens the window by as much.
-            if head[1] == 0 {
-                let body = self.read(length(&head[8..])?)?;
-                self.send_yamux(&[&[0, 1, 0, 0], &head[4..]].concat()).ok();
-                if head[4..8] == [0, 0, 0, 1] {
-                    self.heard.extend(body);
-                }
-            }
+            let data = self.read_data(1)?;
+            self.heard.extend(data);
         }
+    }
+
+    /// Opens a second stream with this frame, and returns the first that comes back on it.
+    pub(crate) fn stream(&mut self, opening: &str) -> Option<Vec<u8>> {
+        let sized =
+            |bytes: &[u8]| [&u32::try_from(bytes.len()).unwrap().to_be_bytes(), bytes].concat();
+        let head = [0, 0, 0, 1, 0, 0, 0, 3];
+        self.send_yamux(&[&head[..], &sized(&sized(opening.as_bytes()))].concat()).ok()?;
+        let mut heard = Vec::new();
+        while length(&heard).is_none_or(|end| heard.len() < end + 4) {
+            heard.extend(self.read_data(3)?);
+        }
+        Some(heard[4..4 + length(&heard)?].into())
+    }
+
+    /// What the next yamux frame has for this stream.
+    fn read_data(&mut self, stream: u8) -> Option<Vec<u8>> {
+        let head = self.read(12)?;
+        // Only data has a body. Taking it opens the window by as much.
+        if head[1] != 0 {
+            return Some(Vec::new());
+        }
+        let body = self.read(length(&head[8..])?)?;
+        self.send_yamux(&[&[0, 1, 0, 0], &head[4..]].concat()).ok();
+        Some(if head[4..8] == [0, 0, 0, stream] { body } else { Vec::new() })
     }
 
     /// Whether a ping is answered. False means that the link has ended.

@@ -58,6 +58,8 @@ impl Shoal {
         self.env.extend(std::env::vars().filter(|(name, _)| !is_ours(name)));
         let cache = shoal_os::machine::cache_dir().unwrap();
         self.env("XDG_CACHE_HOME", cache.parent().unwrap().to_str().unwrap())
+            // Go writes there, and as root would make the folder that must not exist.
+            .env("XDG_CONFIG_HOME", std::env::temp_dir().join("tools").to_str().unwrap())
             .env("CARGO_TARGET_DIR", build_folder().join("projects").to_str().unwrap())
     }
 

@@ -180,3 +180,19 @@ fn a_vm_that_is_being_deleted_still_counts_against_the_quota() {
         "the quota does not have",
     );
 }
+
+#[test]
+fn a_lent_vm_whose_provider_cannot_stop_it_is_left_running() {
+    let keys = format!("{}\nsettings.cannot_stop = true", sim_with_cpus(8));
+    let (lender, (cluster, _)) = (Cluster::of(&["ash"], &keys), borrower(1));
+    lend(&lender, &cluster, QUOTA);
+    let guest = Guest::of(&lender, &cluster, "spare");
+    assert_eq!(guest.create("ash", "a", json!({})).status, 200);
+    await_all_on(&lender.at("ash"), "ash", 1);
+    for deed in ["stop", "start?boot=1"] {
+        let reply = guest.call("ash", &format!("POST loan/t/vms/a/{deed}"), "");
+        assert_eq!(reply.status, 422, "{deed}");
+        assert_has(text(&reply.body["detail"]), "sim cannot stop a VM");
+    }
+    assert_eq!(lender.at("ash").list("vms")[0]["generation"], 1);
+}

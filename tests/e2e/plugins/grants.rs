@@ -108,3 +108,17 @@ fn a_job_whose_supervisor_never_began_is_started_after_all() {
     eventually("the job has run", || job.join("exit.json").exists().then_some(()));
     assert_eq!(shoal.wait("vm-0", "running")["message"], "exited with code 0: once");
 }
+
+#[test]
+fn doctor_repeats_a_denial_that_failed_a_call_until_a_reload() {
+    let probe = Probe::start("");
+    let (shoal, doctor) = (probe.cluster.at("ash"), || probe.cluster["ash"].locally().ok("doctor"));
+    let attempt = json!({ "probe": { "in-validate": { "run": ["echo"] } } });
+    let file = probe
+        .cluster
+        .write("vm.json", json!({ "vm": [{ "name": "a", "options": attempt }] }).to_string());
+    shoal.fails(&format!("apply -f {file}"), "may not run echo");
+    assert_has(doctor(), "a call was denied");
+    probe.reload("allow.programs = ['echo']");
+    assert!(!doctor().contains("denied"));
+}

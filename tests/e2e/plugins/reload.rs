@@ -174,3 +174,17 @@ fn a_reload_counts_the_vms_that_a_provider_turns_out_to_have() {
     assert_eq!(shoal.json("get host ash")["status"]["unknown_vms"], json!(["stranger"]));
     assert_eq!(shoal.create("surplus")["reason"], "no-room");
 }
+
+#[test]
+fn a_new_hook_must_be_able_to_run_unless_it_is_forced() {
+    let cluster = Cluster::of(&["ash"], SIM);
+    let agent = &cluster["ash"];
+    agent.configure(&format!("hooks.mint = ['./mint']\n{SIM}"));
+    let refused = agent.locally().run("reload");
+    assert_eq!(refused.code, Some(1));
+    assert_has(refused.stderr, "the hook mint runs");
+    assert_has(agent.locally().ok("reload --force"), "hooks");
+    assert_eq!(agent.locally().ok("reload"), "ash reloaded, with no change\n");
+    agent.configure(&format!("hooks.mint = ['true']\n{SIM}"));
+    assert_eq!(agent.locally().ok("reload"), "ash reloaded\n  host ash: new hooks\n");
+}

@@ -25,38 +25,8 @@ use crate::pki::new_secret;
 const DEFAULT_TTL: Duration = Duration::from_secs(3600);
 const SMALL_BODY_BYTES: usize = 64 << 10;
 const MAX_USES: u32 = 500;
-/// What a client may rely on. Words are only ever added.
-const CAPABILITIES: &[&str] = &[
-    "vms",
-    "hosts",
-    "events",
-    "event-stream",
-    "policy",
-    "logs",
-    "invitations",
-    "cluster",
-    "host-forget",
-    "decisions",
-    "policy-history",
-    "policy-simulate",
-    "policy-shadow",
-    "plugins",
-    "reload",
-    "doctor",
-    "sessions",
-    "power",
-    "pulls",
-    "pools",
-    "tasks",
-    "images",
-    "offers",
-    "accounts",
-    "metrics",
-    "openapi",
-    "host-cordon",
-    "host-drain",
-    "backup",
-];
+/// What a client may rely on. A later release adds a word for what it adds, and removes none.
+const CAPABILITIES: [&str; 2] = ["api-v1", "orchard-v1"];
 
 /// For the OpenAPI document. The keys are checked one by one, where they are defined.
 #[derive(JsonSchema)]

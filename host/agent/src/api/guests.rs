@@ -10,13 +10,13 @@ use shoal_guest::Pipe;
 use super::extract::{Named, NoParams, Params};
 use super::upgrade::Upgrade;
 use super::{App, Caller, Reply};
-use crate::console::{self, Wanted};
+use crate::console::{self, LogQuery};
 use crate::session;
 
 pub(super) async fn logs(
     State(agent): App,
     Named(name): Named,
-    Params(wanted): Params<Wanted>,
+    Params(wanted): Params<LogQuery>,
 ) -> Reply<Response> {
     let vm = agent.node.get_placed_vm(&name).await?;
     let mut console = console::of(agent, &vm, wanted).await?;

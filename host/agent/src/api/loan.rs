@@ -16,7 +16,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use shoal_guest::{Frame, Opening};
 use shoal_model::document::{Invalid, typed};
-use shoal_model::offer::{Answer, Lent, Order, Terms};
+use shoal_model::offer::{Lent, LoanAnswer, LoanOrder, Terms};
 use shoal_model::{Name, Uid};
 use shoal_node::{Borrower, NodeError};
 
@@ -60,14 +60,14 @@ pub(super) fn routes() -> Vec<Route> {
     vec![
         route(Loan, "GET loan", terms, "An offer's terms").returns::<Terms>(),
         route(Loan, "PUT loan/{tenant}", exchange, "Gives the borrower's answer")
-            .takes::<Answer>()
+            .takes::<LoanAnswer>()
             .returns::<Terms>(),
         route(Loan, "GET loan/{tenant}/vms", list, "Lists lent VMs").returns::<Value>(),
         route(Loan, &one("GET", ""), show, "Reads a lent VM").returns::<Lent>(),
-        route(Loan, &one("PUT", ""), create, "Borrows a VM").takes::<Order>().returns::<Lent>(),
+        route(Loan, &one("PUT", ""), create, "Borrows a VM").takes::<LoanOrder>().returns::<Lent>(),
         route(Loan, &one("DELETE", ""), delete, "Gives a VM back").returns::<Lent>(),
         route(Loan, &one("POST", "/quote"), quote, "Checks an order")
-            .takes::<Order>()
+            .takes::<LoanOrder>()
             .returns::<Value>(),
         route(Loan, &one("POST", "/start"), start, "Starts a lent VM")
             .query::<Boot>()

@@ -13,7 +13,9 @@ use shoal_model::document::{Invalid, typed};
 use shoal_model::plugin::{Plugin, PluginRequest};
 use shoal_node::{Outcome, Push, acting_as};
 
-use super::extract::{Named, NoParams, PLUGIN_BODY_BYTES, Paging, Params, decode_code, json};
+use super::extract::{
+    Named, NoParams, PLUGIN_BODY_BYTES, Paging, Params, check_route, decode_code, json,
+};
 use super::reply::{outcome_header, written};
 use super::{App, Caller, Failure, Reply};
 use crate::run::Agent;
@@ -63,13 +65,8 @@ pub(super) async fn replace(
 async fn push(agent: &Agent, route: Option<Name>, account: Name, body: Body) -> Reply<Response> {
     let PluginRequest { name, code } = typed(json(body, PLUGIN_BODY_BYTES).await?)?;
     let replaces = route.is_some();
-    let name = match (route, name) {
-        (Some(route), Some(name)) if route != name => {
-            Err(format!("differs from the route's {route}"))
-        }
-        (route, name) => route.or(name).ok_or_else(|| "is missing".into()),
-    };
-    let name = name.map_err(|cause| Invalid::at(["name"], cause))?;
+    name.iter().zip(&route).try_for_each(|(name, route)| check_route(name, route))?;
+    let name = route.or(name).ok_or_else(|| Invalid::at(["name"], "is missing"))?;
     if agent.release.builtins.iter().any(|builtin| builtin.name == &*name) {
         return Err(Invalid::at(
             ["name"],

@@ -23,7 +23,7 @@ use super::{
     accounts, cluster, doctor, events, guests, hosts, loan, metrics, objects, offers, openapi,
     page, plugins, policy, upkeep, vms,
 };
-use crate::console::Wanted;
+use crate::console::LogQuery;
 
 pub(super) const READ: Guard = Guard::Account(Role::Read);
 pub(super) const WRITE: Guard = Guard::Account(Role::Write);
@@ -164,7 +164,7 @@ fn of_vms() -> Vec<Route> {
         route(READ, "GET vms/{name}/decision", vms::explain, "Why a VM is where it is")
             .returns::<Explanation>(),
         route(CONNECT, "GET vms/{name}/logs", guests::logs, "The console and the script's output")
-            .query::<Wanted>()
+            .query::<LogQuery>()
             .sends(Other(TEXT)),
         route(
             CONNECT,

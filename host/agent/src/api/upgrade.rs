@@ -6,7 +6,7 @@ use http::StatusCode;
 use http::header::{CONNECTION, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_KEY, UPGRADE};
 use hyper::upgrade::{OnUpgrade, Upgraded};
 use hyper_util::rt::TokioIo;
-use shoal_guest::accept_key;
+use shoal_guest::websocket_accept;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::{Failure, Reply, busy};
@@ -22,7 +22,8 @@ pub(super) struct Upgrade {
 
 impl Upgrade {
     pub(super) fn of(agent: &Agent, request: Request) -> Reply<Self> {
-        let key = request.headers().get(SEC_WEBSOCKET_KEY).map(|key| accept_key(key.as_bytes()));
+        let key =
+            request.headers().get(SEC_WEBSOCKET_KEY).map(|key| websocket_accept(key.as_bytes()));
         let key =
             key.ok_or_else(|| Failure::bad_request("this route is a WebSocket, over HTTP/1.1"))?;
         let place = agent.sessions.clone().try_acquire_owned().map_err(|_| busy("sessions"))?;

@@ -177,3 +177,10 @@ fn host(name: Name, remote: bool, keys: HostKeys) -> Result<HostConfig, Invalid>
     let capacity = read_amounts("capacity", capacity)?;
     Ok(HostConfig { name, remote, settings, capacity, providers: Vec::new() })
 }
+
+/// Why a hook's program cannot be run.
+pub(crate) fn hook_fault((hook, argv): (&Name, &Vec<String>)) -> Option<String> {
+    let program = argv.first()?;
+    let obstacle = shoal_os::process::obstacle_to(program.as_ref())?;
+    Some(format!("the hook {hook} runs {program}, which {obstacle}"))
+}

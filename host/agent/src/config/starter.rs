@@ -81,8 +81,17 @@ pub(crate) fn starter(choices: &Choices, builtins: &[Builtin]) -> Result<String>
         )?,
     }
     text.push_str("\n# CPUs, memory and disk are detected unless given here.\n# [capacity]\n# cpu = 12\n# memory = \"32GiB\"\n");
-    for builtin in builtins.iter().filter(|builtin| builtin.is_installed()) {
-        write!(text, "\n{}", provider_section(builtin, builtin.image_dirs))?;
+    for builtin in builtins.iter().filter(|builtin| builtin.programs().next().is_some()) {
+        let section = provider_section(builtin, builtin.image_dirs);
+        if builtin.is_installed() {
+            write!(text, "\n{section}")?;
+        } else {
+            writeln!(
+                text,
+                "\n# Not found. Once it is installed, uncomment this and run `shoal reload`."
+            )?;
+            section.lines().try_for_each(|line| writeln!(text, "# {line}"))?;
+        }
     }
     Ok(text)
 }

@@ -1,13 +1,10 @@
 //! `agent.toml`, and the disk that the directory is on.
 
-use std::path::Path;
-
 use anyhow::{bail, ensure};
 use shoal_model::checkup::Check;
 use shoal_os::machine::free_disk_mib;
-use shoal_os::process::obstacle_to;
 
-use crate::config::Settings;
+use crate::config::{Settings, hook_fault};
 use crate::{Dir, Release};
 
 pub(super) const CONFIGURATION: &str = "configuration";
@@ -27,11 +24,8 @@ pub(super) fn configuration(dir: &Dir, release: Release) -> Result<Settings, Box
             settings.identity.name == joined_as,
             "`name` must be {joined_as}, under which this agent joined"
         );
-        for (hook, argv) in &settings.hooks {
-            let program = argv.first().map_or("", String::as_str);
-            if let Some(obstacle) = obstacle_to(Path::new(program)) {
-                bail!("the hook {hook} runs {program}, which {obstacle}");
-            }
+        if let Some(fault) = settings.hooks.iter().find_map(hook_fault) {
+            bail!(fault);
         }
         Ok(settings)
     };

@@ -61,6 +61,7 @@ fn subject(config: &ProviderConfig) -> String {
 
 async fn check(config: &ProviderConfig, plugin: Result<&ProviderPlugin, String>) -> Check {
     let section = &config.access.section;
+    let denial = plugin.as_ref().ok().and_then(|plugin| plugin.last_denial());
     let ask = async {
         let plugin = plugin.map_err(|cause| {
             (format!("it does not load: {cause}"), format!("mend `plugin` under {section}"))
@@ -78,6 +79,11 @@ async fn check(config: &ProviderConfig, plugin: Result<&ProviderPlugin, String>)
         Err((message, mend)) => {
             Check::fault(PROVIDER, message, format!("{mend}; then run `shoal reload`"))
         }
+        Ok(_) if denial.is_some() => Check::warning(
+            PROVIDER,
+            format!("a call was denied: {}", denial.unwrap_or_default()),
+            "grant that if it should be allowed, and either way run `shoal reload`",
+        ),
         Ok((description, _)) if is_emulating(config, &description) => Check::warning(
             PROVIDER,
             format!("{}: without hardware virtualisation, guests are slow", description.backend),

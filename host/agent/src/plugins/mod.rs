@@ -33,7 +33,9 @@ impl Builtin {
             let names: Vec<_> = of_kind().map(|builtin| builtin.name).collect();
             let pushed = match kind {
                 Kind::Policy => "one that `shoal get plugins` lists",
-                Kind::Provider => "the digest of one that was pushed",
+                Kind::Provider => {
+                    "one that was pushed as NAME@DIGEST, which `shoal describe plugin NAME` shows"
+                }
             };
             format!(
                 "there is no built-in {kind} named {name}; name {}, a .wasm file, or {pushed}",

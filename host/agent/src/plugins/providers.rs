@@ -8,7 +8,7 @@ use anyhow::Context;
 use async_trait::async_trait;
 use shoal_model::derived::Group;
 use shoal_model::life::Reach;
-use shoal_model::offer::{Answer, Terms};
+use shoal_model::offer::{LoanAnswer, Terms};
 use shoal_model::plugin::Kind;
 use shoal_model::provider::{Description, Goal, Order, Owned, ProviderError, Report, State};
 use shoal_model::pull::PullProgress;
@@ -28,6 +28,7 @@ pub(crate) struct Hosts {
     pub(crate) setups: Vec<HostSetup>,
     /// By host and provider.
     pub(crate) providers: BTreeMap<(Name, Name), Arc<WasmProvider>>,
+    pub(crate) hooks: Arc<BTreeMap<Name, Vec<String>>>,
 }
 
 /// A provider, or why it did not load. A broken one is never ready, and the rest go on.
@@ -121,7 +122,7 @@ impl Provider for WasmProvider {
         matches!(self.plugin.get(), Some(Ok(plugin)) if plugin.fronts_offer())
     }
 
-    async fn exchange(&self, answer: Answer) -> Result<Terms, ProviderError> {
+    async fn exchange(&self, answer: LoanAnswer) -> Result<Terms, ProviderError> {
         self.plugin().await?.exchange(answer).await
     }
 }
@@ -146,7 +147,7 @@ impl Agent {
         configs: Vec<HostConfig>,
         hooks: BTreeMap<Name, Vec<String>>,
     ) -> anyhow::Result<Hosts> {
-        let (mut hosts, hooks) = (Hosts::default(), Arc::new(hooks));
+        let mut hosts = Hosts { hooks: Arc::new(hooks), ..Hosts::default() };
         for HostConfig { name, remote, settings, mut capacity, providers: configs } in configs {
             if !remote {
                 use shoal_os::machine::{cpus, disk_mib, memory_mib};
@@ -161,7 +162,7 @@ impl Agent {
             }
             let guests = Guests {
                 host_dirs: settings.host_dirs.clone(),
-                hooks: hooks.clone(),
+                hooks: hosts.hooks.clone(),
                 // No provider's name begins with an underscore.
                 scripts: Jobs(self.dir.join("providers").join(&*name).join("_scripts/jobs")),
                 key_root: self.guest_key_root,

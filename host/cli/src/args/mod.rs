@@ -4,6 +4,7 @@ mod accounts;
 mod offers;
 mod plugins;
 mod service;
+mod tips;
 mod upkeep;
 mod vms;
 
@@ -11,7 +12,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use serde_json::Value;
 use shoal_model::{Name, parse_duration};
 
@@ -22,7 +23,7 @@ pub(crate) use plugins::{
 };
 pub(crate) use service::{Install, Manager, Place, ServiceCommand};
 pub(crate) use upkeep::Restore;
-pub(crate) use vms::{Ports, Run};
+pub(crate) use vms::{Ports, Run, Scale};
 
 /// A mistake in the command that only shows after parsing. It exits with 2, as clap's own do.
 #[derive(Debug, thiserror::Error)]
@@ -37,6 +38,16 @@ pub(crate) struct Cli {
     pub(crate) command: Command,
     #[command(flatten)]
     pub(crate) global: Global,
+}
+
+impl Cli {
+    /// Exits if the command line is wrong, or only asks for help.
+    pub(crate) fn read() -> Self {
+        Self::try_parse().unwrap_or_else(|error| {
+            let words = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
+            tips::with_tip(error, &Vec::from_iter(words)).exit()
+        })
+    }
 }
 
 #[derive(Debug, Default, Args)]
@@ -137,7 +148,7 @@ pub(crate) enum Command {
     },
     /// Have this host's agent take up changes to agent.toml and its providers, stopping no VM
     Reload {
-        /// Take a provider even if it is not ready, or does not list the VMs that it has
+        /// Take a provider that is not ready or does not list its VMs, and a hook that cannot run
         #[arg(long)]
         force: bool,
     },
@@ -149,10 +160,14 @@ pub(crate) enum Command {
     /// Run a throwaway cluster on this machine until interrupted
     Dev(Dev),
     /// Create or update the VMs, pools, tasks, images and offers in a manifest
+    #[command(group = ArgGroup::new("input").required(true).multiple(true))]
     Apply {
         /// A TOML, YAML or JSON file, one that `convert` takes, or - for standard input
-        #[arg(short, long = "file", required = true, value_name = "FILE")]
+        #[arg(short, long = "file", group = "input", value_name = "FILE")]
         files: Vec<PathBuf>,
+        /// The same as --file
+        #[arg(group = "input", value_name = "FILE")]
+        more: Vec<PathBuf>,
         /// Say what would happen, and change nothing
         #[arg(long)]
         dry_run: bool,
@@ -192,10 +207,13 @@ pub(crate) enum Command {
     },
     /// Delete VMs, pools or tasks, with their disks; or offers, catalogue images, pushed plugins or accounts
     Delete {
-        #[arg(ignore_case = true)]
-        kind: Kind,
-        #[arg(required = true)]
+        #[arg(ignore_case = true, required_unless_present = "files")]
+        kind: Option<Kind>,
+        #[arg(required_unless_present = "files")]
         names: Vec<Name>,
+        /// Delete all that a manifest has, in place of a kind and names
+        #[arg(short, long = "file", value_name = "FILE", conflicts_with = "kind")]
+        files: Vec<PathBuf>,
         /// Forget it now, without waiting for its host, which removes it on return
         #[arg(long)]
         force: bool,
@@ -248,7 +266,7 @@ pub(crate) enum Command {
     /// Boot a VM that is stopped or has failed, on the same disk
     Start { vm: Name },
     /// Set how many members a pool has
-    Scale { pool: Name, replicas: u64 },
+    Scale(Scale),
     /// Open the web page in a browser, and serve it on loopback until interrupted
     Ui {
         /// The local port [default: any that is free]
@@ -298,6 +316,22 @@ pub(crate) enum Command {
     ManPages { folder: PathBuf },
     #[command(name = shoal_runtime::HELPER_COMMAND, hide = true)]
     Helper { args: Vec<OsString> },
+}
+
+impl Command {
+    /// Whether it acts on the machine that it runs on, and calls no cluster by address.
+    pub(crate) fn is_local(&self) -> bool {
+        matches!(
+            self,
+            Self::Init(_)
+                | Self::Join { .. }
+                | Self::Agent { .. }
+                | Self::Restore(_)
+                | Self::Service(_)
+                | Self::Dev(_)
+                | Self::Offer(OfferCommand::Import(_))
+        )
+    }
 }
 
 /// For a new agent.toml. Where there is one already, it decides.
@@ -350,10 +384,16 @@ pub(crate) enum ImageCommand {
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum HostCommand {
-    /// Have a host take no new VMs. Those that it has stay
-    Cordon { name: Name },
-    /// Have a host take VMs again, and end its drain
-    Uncordon { name: Name },
+    /// Have hosts take no new VMs. Those that they have stay
+    Cordon {
+        #[arg(required = true)]
+        names: Vec<Name>,
+    },
+    /// Have hosts take VMs again, and end their drains
+    Uncordon {
+        #[arg(required = true)]
+        names: Vec<Name>,
+    },
     /// Cordon a host, move the VMs that may be replaced, let busy ones finish, and name the rest
     Drain {
         name: Name,

@@ -8,7 +8,7 @@ use serde_json::Value;
 use shoal_model::life::Ttl;
 use shoal_model::{Arch, Count, Memory, Name, Size};
 
-use super::{pair, setting};
+use super::{Usage, pair, setting};
 
 #[derive(Debug, Args)]
 pub(crate) struct Run {
@@ -73,12 +73,34 @@ pub(crate) struct Run {
     /// Never risk a second copy: only `host forget` lets it move
     #[arg(long)]
     pub(crate) at_most_once: bool,
-    /// An option for a provider, such as qemu.kernel=vmlinuz
+    /// An option for a provider, such as qemu.kernel=vmlinuz. A value that is JSON is read as JSON
     #[arg(long = "option", value_name = "PLUGIN.KEY=VALUE", value_parser = setting)]
     pub(crate) options: Vec<(String, Value)>,
     /// Say what would happen, and change nothing
     #[arg(long)]
     pub(crate) dry_run: bool,
+}
+
+#[derive(Debug, Args)]
+#[command(override_usage = "shoal scale [OPTIONS] [pool] <POOL> <REPLICAS>")]
+pub(crate) struct Scale {
+    /// The pool's name, and the number
+    #[arg(required = true, num_args = 2..=3, value_names = ["POOL", "REPLICAS"])]
+    words: Vec<String>,
+}
+
+impl Scale {
+    /// The kind may come first, as it does for `get` and `wait`.
+    pub(crate) fn read(&self) -> Result<(Name, u64), Usage> {
+        let is_kind = |word: &str| ["pool", "pools"].contains(&&*word.to_lowercase());
+        let wrong = || Usage("give a pool and a number, as in `shoal scale runners 6`".into());
+        let (pool, replicas) = match &self.words[..] {
+            [pool, replicas] => (pool, replicas),
+            [kind, pool, replicas] if is_kind(kind) => (pool, replicas),
+            _ => return Err(wrong()),
+        };
+        Ok((pool.parse().map_err(Usage)?, replicas.parse().map_err(|_| wrong())?))
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -24,7 +24,7 @@ pub(super) async fn run(global: &Global, command: AccountCommand) -> Result<()> 
         AccountCommand::BootstrapToken => return print_bootstrap_token(global).await,
         AccountCommand::List => return super::read::get(global, Kind::Account, None, None).await,
         AccountCommand::Delete { names } => {
-            return super::change::delete(global, Kind::Account, &names, false).await;
+            return super::delete::named(global, Kind::Account, &names, false).await;
         }
         AccountCommand::Whoami => {
             let answer = Fleet::connect(global)?.get("info").await?;

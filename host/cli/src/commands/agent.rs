@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use http::Method;
 use serde_json::json;
 use shoal_agent::{Choices, Dir, Enrolment, read_secret};
@@ -16,7 +16,7 @@ use tracing_subscriber::prelude::*;
 use super::interruption;
 use crate::RELEASE;
 use crate::args::{Format, Global, Identity, LogFormat, Usage};
-use crate::fleet::{Answer, Fleet, Unanswered};
+use crate::fleet::{Fleet, Reply};
 use crate::output::{self, Progress, note, print, print_json};
 
 impl From<Identity> for Choices {
@@ -81,7 +81,7 @@ pub(super) fn report(global: &Global, dir: &Dir, verb: &str, enrolment: &Enrolme
         let config = dir.config_path();
         match providers.iter().map(|name| &**name).collect::<Vec<_>>().join(", ") {
             none if none.is_empty() => note(format!(
-                "No provider was found, so this host will run no VMs. Install one, such as QEMU, and add it to {}",
+                "No provider was found, so this host will run no VMs. Install one, such as QEMU, and uncomment its table in {}",
                 config.display()
             )),
             names => note(format!("Providers: {names}. Settings are in {}", config.display())),
@@ -97,7 +97,7 @@ pub(super) fn report(global: &Global, dir: &Dir, verb: &str, enrolment: &Enrolme
     Ok(())
 }
 
-pub(super) async fn request_invitation(fleet: &Fleet, uses: u32, ttl: Duration) -> Result<Answer> {
+pub(super) async fn request_invitation(fleet: &Fleet, uses: u32, ttl: Duration) -> Result<Reply> {
     fleet
         .call(
             Method::POST,
@@ -122,20 +122,15 @@ pub(super) async fn invite(global: &Global, uses: u32, ttl: Duration) -> Result<
 
 pub(super) async fn reload(mut global: Global, force: bool) -> Result<()> {
     // The file is this machine's, so SHOAL_URL must not send the request to another agent.
-    let is_local = global.url.is_none() && global.context.is_none();
-    if is_local {
+    if global.url.is_none() && global.context.is_none() {
         let dir = global.dir()?;
         let path = dir.root().display();
         ensure!(dir.is_member(), "there is no agent in {path} that this user can read; give --dir");
         global.dir = Some(dir.root().into());
     }
     let (fleet, progress) = (Fleet::connect(&global)?, Progress::start("reloading"));
-    let answer = fleet.call(Method::POST, &format!("reload?force={force}"), None).await;
+    let answer = fleet.call(Method::POST, &format!("reload?force={force}"), None).await?;
     drop(progress);
-    let answer = answer.map_err(|error| match error.is::<Unanswered>() && is_local {
-        true => anyhow!("{error}, and restart it if you changed `listen`"),
-        false => error,
-    })?;
     let Reloaded { agent, changes } = answer.read()?;
     let lines = changes.iter().map(|change| format!("\n  {change}")).collect::<String>();
     let rest = if changes.is_empty() { ", with no change" } else { &lines };

@@ -16,17 +16,17 @@ use shoal_model::object::ASSUMED_IMAGES_KEY;
 use super::change::Results;
 use super::convert;
 use crate::args::Global;
-use crate::fleet::{Answer, Fleet, Refusal};
+use crate::fleet::{Fleet, Refusal, Reply};
 use crate::output::{Progress, note};
 
 /// Where entries come from, and so where their faults are placed.
-enum Source {
+pub(super) enum Source {
     Own(Manifest),
     Converted(Box<Conversion>),
 }
 
 impl Source {
-    fn entries(&self) -> &[Entry] {
+    pub(super) fn entries(&self) -> &[Entry] {
         match self {
             Self::Own(manifest) => manifest.entries(),
             Self::Converted(conversion) => conversion.entries(),
@@ -137,7 +137,7 @@ fn images_in(entry: &Value) -> Vec<&str> {
 }
 
 /// Other systems' files are converted together, since they may refer to each other.
-async fn read_all(global: &Global, paths: &[PathBuf]) -> Result<Vec<Source>> {
+pub(super) async fn read_all(global: &Global, paths: &[PathBuf]) -> Result<Vec<Source>> {
     let (mut sources, mut foreign) = (Vec::new(), Vec::new());
     for path in paths {
         let (name, bytes) = super::read_input(path, MAX_DOCUMENT_BYTES)?;
@@ -184,7 +184,7 @@ async fn put(
     entry: &Entry,
     body: &Value,
     query: &str,
-) -> Result<Answer> {
+) -> Result<Reply> {
     let path = format!("{}s/{}?{query}", entry.kind, entry.name);
     fleet.call(Method::PUT, &path, Some(body)).await.map_err(|error| {
         match error.downcast_ref::<Refusal>() {

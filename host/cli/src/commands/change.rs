@@ -1,16 +1,16 @@
-//! `run`, `stop`, `start`, `scale` and `delete`.
+//! `run`, `stop`, `start` and `scale`, and the report of what a write did.
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use http::Method;
 use serde_json::{Map, Value, json};
 use shoal_model::api::{OUTCOME_HEADER, Vm};
 use shoal_model::document::{MAX_DOCUMENT_BYTES, decode};
 use shoal_model::{Name, VmSpec, plural};
 
-use crate::args::{Format, Global, Kind, Run, Usage};
-use crate::fleet::{Answer, Fleet};
+use crate::args::{Format, Global, Run, Scale, Usage};
+use crate::fleet::{Fleet, Reply};
 use crate::output::{Progress, note, plain, print, print_json, situation, warn_of_one_disk};
 
 pub(super) async fn run(global: &Global, run: Run) -> Result<()> {
@@ -26,9 +26,7 @@ pub(super) async fn run(global: &Global, run: Run) -> Result<()> {
     };
     let startup = |path: &PathBuf| {
         let (name, bytes) = super::read_input(path, MAX_DOCUMENT_BYTES)?;
-        let script = decode(&bytes)
-            .with_context(|| format!("{name} is not UTF-8 text"))?
-            .replace("\r\n", "\n");
+        let script = decode(&bytes).with_context(|| format!("{name} is not UTF-8 text"))?;
         anyhow::Ok(json!({ "script": script, "then": run.then.as_deref().unwrap_or("keep") }))
     };
     let entry = json!({
@@ -73,7 +71,8 @@ fn note_owner(Vm { spec, status, .. }: &Vm, deed: &str) {
     }
 }
 
-pub(super) async fn scale(global: &Global, pool: &Name, replicas: u64) -> Result<()> {
+pub(super) async fn scale(global: &Global, options: &Scale) -> Result<()> {
+    let (pool, replicas) = options.read()?;
     let (path, body) = (format!("pools/{pool}/scale"), json!({ "replicas": replicas }));
     let answer = Fleet::connect(global)?.call(Method::POST, &path, Some(&body)).await?;
     crate::output::report(
@@ -81,34 +80,6 @@ pub(super) async fn scale(global: &Global, pool: &Name, replicas: u64) -> Result
         &answer,
         format!("pool {pool} is scaled to {}", plural(replicas, "VM")),
     )
-}
-
-pub(super) async fn delete(global: &Global, kind: Kind, names: &[Name], force: bool) -> Result<()> {
-    let (route, query) = match kind {
-        Kind::Vm | Kind::Pool | Kind::Task | Kind::Offer => {
-            (kind.route(), format!("?force={force}"))
-        }
-        Kind::Plugin | Kind::Image | Kind::Account if force => {
-            return Err(Usage("that waits for no host, so it takes no --force".into()).into());
-        }
-        Kind::Plugin | Kind::Image | Kind::Account => (kind.route(), String::new()),
-        _ => {
-            let limit = "only VMs, pools, tasks, images, offers, plugins and accounts can be deleted; for a host, see `shoal host forget`";
-            return Err(Usage(limit.into()).into());
-        }
-    };
-    let (fleet, mut results, mut faults) =
-        (Fleet::connect(global)?, Results::new(global, false), Vec::new());
-    for name in names {
-        match fleet.call(Method::DELETE, &format!("{route}/{name}{query}"), None).await {
-            Ok(answer) => results.add("deleted", answer)?,
-            // One name that is wrong is no reason to keep the others.
-            Err(error) if crate::fleet::is_not_found(&error) => faults.push(error.to_string()),
-            Err(error) => return Err(error),
-        }
-    }
-    results.finish(names.len() > 1)?;
-    if faults.is_empty() { Ok(()) } else { bail!(faults.join("\n")) }
 }
 
 /// Prints a line for each write as it is made, or all of them as JSON at the end.
@@ -124,34 +95,46 @@ impl Results {
         Self { format: global.output, dry_run, values: Vec::new(), on_one_disk: false }
     }
 
-    pub(super) fn add(&mut self, verb: &str, answer: Answer) -> Result<()> {
-        self.on_one_disk |= answer.is_on_one_disk();
-        if self.format == Format::Json {
-            self.values.push(answer.value);
-            return Ok(());
+    pub(super) fn add(&mut self, verb: &str, reply: Reply) -> Result<()> {
+        let unfit = reply.value["status"]["unplaceable"].as_str().filter(|_| verb != "deleted");
+        if let Some((name, cause)) = reply.value["name"].as_str().zip(unfit) {
+            note(format!("warning: no host can take a member of {name} for now: {cause}"));
         }
-        if answer.value["kind"] != "vm" {
-            return print(plain(&self.line(verb, &answer.value)));
+        let line = match reply.value["kind"] == "vm" && self.format == Format::Table {
+            true => self.vm_line(verb, &reply.read()?),
+            false => plain(&self.line(verb, &reply.value)),
+        };
+        self.add_line(line, reply)
+    }
+
+    pub(super) fn add_line(&mut self, line: String, reply: Reply) -> Result<()> {
+        self.on_one_disk |= reply.is_on_one_disk();
+        match self.format {
+            Format::Json => self.values.push(reply.value),
+            Format::Table => print(line)?,
         }
-        let vm: Vm = answer.read()?;
+        Ok(())
+    }
+
+    fn vm_line(&self, verb: &str, vm: &Vm) -> String {
         match verb {
-            "deleted" => note_owner(&vm, "makes another"),
-            "updated" => note_owner(&vm, "changes it back"),
+            "deleted" => note_owner(vm, "makes another"),
+            "updated" => note_owner(vm, "changes it back"),
             _ => {}
         }
         let (name, status) = (&vm.spec.name, &vm.status);
-        print(match verb {
+        match verb {
             "created" if self.dry_run && status.policy.is_some() => {
                 format!("vm {name} would be created and {}", status.message)
             }
-            "created" if self.dry_run => format!("vm {name} would be created: {}", situation(&vm)),
-            "created" => format!("vm {name} created: {}", situation(&vm)),
+            "created" if self.dry_run => format!("vm {name} would be created: {}", situation(vm)),
+            "created" => format!("vm {name} created: {}", situation(vm)),
             "deleted" if ["host-unreachable", "host-lost"].contains(&&*status.reason) => {
                 format!("vm {name} deleted; its host is unreachable, and removes it on return")
             }
             _ if self.dry_run => format!("vm {name} would be {verb}"),
             _ => format!("vm {name} {verb}"),
-        })
+        }
     }
 
     /// For anything but a VM.

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
-use shoal_model::checkup::{Checkup, Verdict};
+use shoal_model::checkup::{Checkup, Grade};
 use shoal_model::plural;
 
 use crate::RELEASE;
@@ -16,7 +16,7 @@ pub(super) async fn run(global: Global) -> Result<()> {
     drop(progress);
     let found: Checkup = read(&value)?;
     let printed = if format == Format::Json { print_json(&value) } else { print(checkup(&found)) };
-    let faults = found.checks.iter().filter(|check| check.verdict == Verdict::Fault).count();
+    let faults = found.checks.iter().filter(|check| check.verdict == Grade::Fault).count();
     // A reader that has stopped must not turn a fault into success.
     ensure!(faults == 0, "found {}", plural(faults, "fault"));
     printed

@@ -9,9 +9,10 @@ use shoal_model::api::Host;
 use shoal_model::upkeep::{Drain, Fate, Remaining};
 use shoal_model::{Name, format_duration, plural};
 
+use super::change::Results;
 use crate::args::{Format, Global};
-use crate::fleet::{Answer, Fleet, Unanswered};
-use crate::output::{Progress, note, print, print_json, report, warn_of_one_disk};
+use crate::fleet::{Fleet, Reply, Unanswered};
+use crate::output::{Progress, note, print, print_json, warn_of_one_disk};
 
 const FIRST_GAP: Duration = Duration::from_millis(50);
 const LONGEST_GAP: Duration = Duration::from_secs(1);
@@ -21,13 +22,24 @@ const BLOCKED_PATIENCE: Duration = Duration::from_secs(3);
 const SILENCE_PATIENCE: Duration = Duration::from_secs(60);
 
 /// `verb` is `cordon` or `uncordon`.
-pub(super) async fn switch(global: &Global, name: &Name, verb: &str) -> Result<()> {
-    let answer =
-        Fleet::connect(global)?.call(Method::POST, &format!("hosts/{name}/{verb}"), None).await?;
-    if verb == "uncordon" && answer.read::<Host>()?.status.cordoned {
-        note(format!("note: its offer still keeps it closed; see `shoal describe offer {name}`"));
+pub(super) async fn switch(global: &Global, names: &[Name], verb: &str) -> Result<()> {
+    let (fleet, mut results) = (Fleet::connect(global)?, Results::new(global, false));
+    if names.len() > 1 {
+        // So that a wrong name changes nothing.
+        for name in names {
+            fleet.get(&format!("hosts/{name}")).await?;
+        }
     }
-    report(global, &answer, format!("host {name} {verb}ed"))
+    for name in names {
+        let reply = fleet.call(Method::POST, &format!("hosts/{name}/{verb}"), None).await?;
+        if verb == "uncordon" && reply.read::<Host>()?.status.cordoned {
+            note(format!(
+                "note: its offer still keeps it closed; see `shoal describe offer {name}`"
+            ));
+        }
+        results.add_line(format!("host {name} {verb}ed"), reply)?;
+    }
+    results.finish(names.len() > 1)
 }
 
 pub(super) async fn drain(global: &Global, name: &Name, timeout: Option<Duration>) -> Result<()> {
@@ -76,9 +88,9 @@ async fn note_loose_ends(fleet: &Fleet, name: &Name, at_first: &[Remaining]) -> 
 async fn follow(
     fleet: &Fleet,
     path: &str,
-    mut answer: Answer,
+    mut answer: Reply,
     timeout: Option<Duration>,
-) -> Result<(Answer, bool)> {
+) -> Result<(Reply, bool)> {
     let (progress, began) = (Progress::start("draining"), Instant::now());
     let (mut told, mut gap) = (BTreeMap::<Name, Fate>::new(), FIRST_GAP);
     let (mut heard_at, mut lively_at) = (began, began);

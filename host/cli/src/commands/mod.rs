@@ -9,6 +9,7 @@ mod cluster;
 mod component;
 mod context;
 mod convert;
+mod delete;
 mod dev;
 mod doctor;
 mod drain;
@@ -32,24 +33,12 @@ use anyhow::{Context, Result};
 use clap::CommandFactory;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::args::{
-    Cli, ClusterCommand, Command, HostCommand, ImageCommand, Kind, OfferCommand, Usage,
-};
+use crate::args::{Cli, ClusterCommand, Command, HostCommand, ImageCommand, Kind, Usage};
 use crate::output;
 pub(crate) use guest::Exited;
 
 pub(crate) async fn run(Cli { command, global }: Cli) -> Result<()> {
-    let is_for_this_machine = matches!(
-        command,
-        Command::Init(_)
-            | Command::Join { .. }
-            | Command::Agent { .. }
-            | Command::Restore(_)
-            | Command::Service(_)
-            | Command::Dev(_)
-            | Command::Offer(OfferCommand::Import(_))
-    );
-    if is_for_this_machine
+    if command.is_local()
         && (global.url.is_some() || global.context.is_some() || global.ca.is_some())
     {
         let cause =
@@ -71,14 +60,17 @@ pub(crate) async fn run(Cli { command, global }: Cli) -> Result<()> {
                 .into())
         }
         Command::Dev(options) => dev::run(options).await,
-        Command::Apply { files, dry_run } => apply::apply(&global, &files, dry_run).await,
+        Command::Apply { files, more, dry_run } => {
+            apply::apply(&global, &[files, more].concat(), dry_run).await
+        }
         Command::Convert { files, remotes, no_tart } => {
             convert::convert(&global, &files, remotes, !no_tart)
         }
         Command::Run(options) => change::run(&global, *options).await,
-        Command::Delete { kind, names, force } => {
-            change::delete(&global, kind, &names, force).await
+        Command::Delete { kind: Some(kind), names, force, .. } => {
+            delete::named(&global, kind, &names, force).await
         }
+        Command::Delete { files, force, .. } => delete::declared(&global, &files, force).await,
         Command::Get { kind, name, watch: true, .. } => watch::watch(&global, kind, name).await,
         Command::Get { kind, name, limit, .. } => read::get(&global, kind, name, limit).await,
         Command::Describe { kind, name } => read::describe(&global, kind, name).await,
@@ -93,7 +85,7 @@ pub(crate) async fn run(Cli { command, global }: Cli) -> Result<()> {
         Command::Wait { kind, name, state, timeout } => {
             wait::wait(&global, kind, &name, &state, timeout).await
         }
-        Command::Scale { pool, replicas } => change::scale(&global, &pool, replicas).await,
+        Command::Scale(options) => change::scale(&global, &options).await,
         Command::Ui { port, no_open } => ui::run(&global, port, no_open).await,
         Command::Image(ImageCommand::Pull { image, hosts, provider }) => {
             image::pull(&global, image, hosts, provider).await
@@ -104,11 +96,11 @@ pub(crate) async fn run(Cli { command, global }: Cli) -> Result<()> {
         Command::Policy(command) => policy::run(&global, command).await,
         Command::Backup { file } => backup::backup(&global, &file).await,
         Command::Restore(options) => backup::restore(&global, options).await,
-        Command::Host(HostCommand::Cordon { name }) => {
-            drain::switch(&global, &name, "cordon").await
+        Command::Host(HostCommand::Cordon { names }) => {
+            drain::switch(&global, &names, "cordon").await
         }
-        Command::Host(HostCommand::Uncordon { name }) => {
-            drain::switch(&global, &name, "uncordon").await
+        Command::Host(HostCommand::Uncordon { names }) => {
+            drain::switch(&global, &names, "uncordon").await
         }
         Command::Host(HostCommand::Drain { name, timeout }) => {
             drain::drain(&global, &name, timeout).await

@@ -12,7 +12,7 @@ use shoal_model::offer::{Link, Offer, OfferPhase};
 use shoal_model::ticket::OfferTicket;
 
 use crate::args::{Addresses, Format, Global, Import, NewOffer, OfferCommand, Parting};
-use crate::fleet::{Answer, Fleet, is_not_found};
+use crate::fleet::{Fleet, Reply, is_not_found};
 use crate::output::{self, Progress, note, offers, print, print_json};
 
 /// The agent has just reached the lender, so its terms are a moment away.
@@ -42,7 +42,7 @@ impl Parting {
     }
 }
 
-fn report(global: &Global, answer: &Answer) -> Result<()> {
+fn report(global: &Global, answer: &Reply) -> Result<()> {
     let offer: Offer = answer.read()?;
     output::report(
         global,
@@ -80,12 +80,12 @@ async fn create(global: &Global, offer: NewOffer) -> Result<()> {
     print_ticket(global, &answer)
 }
 
-async fn ticket(fleet: &Fleet, name: &Name, Addresses { addresses }: Addresses) -> Result<Answer> {
+async fn ticket(fleet: &Fleet, name: &Name, Addresses { addresses }: Addresses) -> Result<Reply> {
     let body = json!({ "addresses": addresses });
     fleet.call(Method::POST, &format!("offers/{name}/ticket"), Some(&body)).await
 }
 
-fn print_ticket(global: &Global, answer: &Answer) -> Result<()> {
+fn print_ticket(global: &Global, answer: &Reply) -> Result<()> {
     if global.output == Format::Json {
         return print_json(&answer.value);
     }
@@ -180,7 +180,7 @@ pub(super) const STATES: [&str; 10] = [
 ];
 
 /// None once the offer is in the state, and until then how it is.
-pub(super) fn short_of(answer: &Answer, state: &str) -> Result<Option<String>> {
+pub(super) fn short_of(answer: &Reply, state: &str) -> Result<Option<String>> {
     let offer: Offer = answer.read()?;
     let status = &offer.status;
     let is_there = match state {

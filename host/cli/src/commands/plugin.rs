@@ -75,7 +75,8 @@ async fn push(global: &Global, plugin: &Path, name: Option<Name>) -> Result<()> 
     note(match shape.kind {
         Kind::Policy => format!("To put it in force, run: shoal policy set {name}"),
         Kind::Provider => format!(
-            "To use it, give a provider in agent.toml this line, and run `shoal reload`: plugin = \"{name}@{digest}\""
+            "To use it, add a table such as [providers.{}] to agent.toml with this line, and run `shoal reload`: plugin = \"{name}@{digest}\"",
+            name.to_key()
         ),
     });
     Ok(())

@@ -14,8 +14,8 @@ use shoal_model::{Name, Rule, plugin, plural};
 
 use super::component::Component;
 use crate::RELEASE;
-use crate::args::{Candidate, Format, Global, Kind, PolicyCommand, Settings, Usage};
-use crate::fleet::{Answer, Fleet, read};
+use crate::args::{Candidate, Format, Global, PolicyCommand, Settings, Usage};
+use crate::fleet::{Fleet, Reply, read};
 use crate::output::{Progress, note, policies, print, print_json, report};
 
 pub(super) async fn run(global: &Global, command: PolicyCommand) -> Result<()> {
@@ -43,7 +43,7 @@ pub(super) async fn explain(global: &Global, vm: &Name) -> Result<()> {
     report(global, &answer, policies::explanation(&answer.read()?))
 }
 
-async fn send(global: &Global, method: Method, path: &str, candidate: Candidate) -> Result<Answer> {
+async fn send(global: &Global, method: Method, path: &str, candidate: Candidate) -> Result<Reply> {
     let Candidate { policy, settings } = candidate;
     let settings = settings.into_map()?;
     let (name, code) = match Component::bare_name(&policy) {
@@ -68,7 +68,7 @@ async fn send(global: &Global, method: Method, path: &str, candidate: Candidate)
     fleet.call(method, path, Some(&json!(request))).await
 }
 
-fn report_swap(global: &Global, answer: &Answer) -> Result<()> {
+fn report_swap(global: &Global, answer: &Reply) -> Result<()> {
     let Policy { choice, status, .. } = answer.read()?;
     let using = status.agents.iter().filter(|agent| agent.current).count();
     report(
@@ -160,12 +160,14 @@ async fn roll_back(global: &Global, to: Option<u64>) -> Result<()> {
 
 /// A policy that loads everywhere may still place nothing.
 async fn status(global: &Global) -> Result<()> {
-    super::read::get(global, Kind::Policy, None, None).await?;
-    if global.output == Format::Json {
-        return Ok(());
-    }
     let fleet = Fleet::connect(global)?;
-    let since = fleet.get("policy").await?.read::<Policy>()?.created_at.unwrap_or_default();
+    let reply = fleet.get("policy").await?;
+    if global.output == Format::Json {
+        return print_json(&reply.value);
+    }
+    let policy: Policy = reply.read()?;
+    print(policies::status(&policy))?;
+    let since = policy.created_at.unwrap_or_default();
     let Decisions { mut items, .. } = fleet.get("decisions?limit=100").await?.read()?;
     items.retain(|decision| decision.at >= since);
     let is_rejected = |host: &HostOutcome| host.reason == Some(Rule::PolicyRejected);

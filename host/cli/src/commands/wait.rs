@@ -9,7 +9,7 @@ use shoal_model::{Condition, Name, Phase};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::args::{Format, Global, Kind, Usage};
-use crate::fleet::{Answer, Fleet, is_not_found, is_passing, read};
+use crate::fleet::{Fleet, Reply, is_not_found, is_passing, read};
 use crate::output::{Progress, plain, print, print_json, situation};
 
 const FIRST_GAP: Duration = Duration::from_millis(20);
@@ -32,7 +32,7 @@ const TASK_STATES: [&str; 11] = [
 ];
 
 enum Seen {
-    Done(Option<Answer>),
+    Done(Option<Reply>),
     NotYet(String),
 }
 
@@ -95,7 +95,8 @@ async fn look(fleet: &Fleet, kind: Kind, name: &Name, state: &str) -> Result<See
     let answer = match fleet.get(&format!("{}/{name}", kind.route())).await {
         Ok(answer) => answer,
         Err(error) if is_not_found(&error) && ["deleted", "cleaned"].contains(&state) => {
-            return Ok(Seen::Done(None));
+            let is_mistaken = kind == Kind::Vm && is_only_an_owner(fleet, name).await;
+            return if is_mistaken { Err(error) } else { Ok(Seen::Done(None)) };
         }
         Err(error) if is_not_found(&error) && state == "succeeded" => {
             // With `then = "delete"`, only the events are left.
@@ -142,8 +143,18 @@ async fn look(fleet: &Fleet, kind: Kind, name: &Name, state: &str) -> Result<See
     Ok(if is_there { Seen::Done(Some(answer)) } else { Seen::NotYet(situation(&vm)) })
 }
 
+/// Whether the name is a pool's or a task's, and no VM is known to have had it.
+async fn is_only_an_owner(fleet: &Fleet, name: &Name) -> bool {
+    let has = async |route: &str| fleet.get(&format!("{route}/{name}")).await.is_ok();
+    let is_unheard_of = async || {
+        let events = fleet.list(&format!("events?kind=vm&name={name}")).await;
+        events.is_ok_and(|events| events["items"][0].is_null())
+    };
+    (has("pools").await || has("tasks").await) && is_unheard_of().await
+}
+
 /// A pool or a task.
-fn look_at_owner(answer: Answer, state: &str) -> Result<Seen> {
+fn look_at_owner(answer: Reply, state: &str) -> Result<Seen> {
     let status = &answer.value["status"];
     let conditions: Vec<Condition> = read(&status["conditions"])?;
     let holds = |kind: &str| conditions.iter().any(|one| one.kind == kind && one.status);

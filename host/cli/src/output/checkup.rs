@@ -1,6 +1,6 @@
 //! What `doctor` found: a row for each check, with its mend below.
 
-use shoal_model::checkup::{Check, Checkup, Verdict};
+use shoal_model::checkup::{Check, Checkup, Grade};
 
 use super::tables::table;
 
@@ -10,9 +10,9 @@ pub(crate) fn checkup(checkup: &Checkup) -> String {
 
 fn rows(Check { topic, subject, verdict, message, mend }: &Check) -> Vec<[String; 3]> {
     let verdict = match verdict {
-        Verdict::Ok => "ok",
-        Verdict::Warning => "warning",
-        Verdict::Fault => "FAULT",
+        Grade::Ok => "ok",
+        Grade::Warning => "warning",
+        Grade::Fault => "FAULT",
     };
     let what = subject.as_ref().map_or_else(|| topic.clone(), |name| format!("{topic} {name}"));
     let mut head = [verdict.to_owned(), what];

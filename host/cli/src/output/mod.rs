@@ -18,7 +18,7 @@ use shoal_model::Timestamp;
 use shoal_model::api::Vm;
 
 use crate::args::{Format, Global};
-use crate::fleet::Answer;
+use crate::fleet::Reply;
 pub(crate) use progress::Progress;
 
 /// Whoever read standard output has stopped, as `head` does. That is no failure.
@@ -43,7 +43,7 @@ pub(crate) fn print_json(value: &Value) -> Result<()> {
 }
 
 /// Prints an agent's answer: as it came, or else as `text`.
-pub(crate) fn report(global: &Global, answer: &Answer, text: String) -> Result<()> {
+pub(crate) fn report(global: &Global, answer: &Reply, text: String) -> Result<()> {
     if answer.is_on_one_disk() {
         warn_of_one_disk();
     }

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use shoal_model::offer::{Answer, Link, Loan, OfferPhase, OfferSpec, Terms};
+use shoal_model::offer::{Link, Loan, LoanAnswer, OfferPhase, OfferSpec, Terms};
 use shoal_model::{Digest, Uid};
 
 use super::{Index, Shelf, Shelved, VmEntry};
-use crate::kinds::{Notice, Pass, Said, Verdict, Word};
+use crate::kinds::{Consent, Notice, Pass, Said, Word};
 use crate::{Body, Record};
 
 #[derive(Debug, Default)]
@@ -25,15 +25,15 @@ pub struct Dealings {
     pub generation: u64,
     pub notice: Option<Notice>,
     /// By tenant.
-    pub answers: BTreeMap<String, Answer>,
+    pub answers: BTreeMap<String, LoanAnswer>,
     pub terms: Option<Arc<Terms>>,
-    pub verdict: Option<Verdict>,
+    pub verdict: Option<Consent>,
 }
 
 impl Dealings {
     /// The answer of the tenant that makes the most use of the offer.
-    pub fn answer(&self) -> Answer {
-        let keenness = |Answer { phase, link }: &&Answer| {
+    pub fn answer(&self) -> LoanAnswer {
+        let keenness = |LoanAnswer { phase, link }: &&LoanAnswer| {
             (*link == Link::Created, *link == Link::Deleting, *phase != OfferPhase::Refused)
         };
         self.answers.values().max_by_key(keenness).copied().unwrap_or_default()
@@ -45,7 +45,8 @@ impl Dealings {
 
     /// Whether the tenant has refused it, and has given up its VMs.
     pub fn is_left_by(&self, tenant: &str) -> bool {
-        self.answers.get(tenant) == Some(&Answer { phase: OfferPhase::Refused, link: Link::None })
+        self.answers.get(tenant)
+            == Some(&LoanAnswer { phase: OfferPhase::Refused, link: Link::None })
     }
 }
 

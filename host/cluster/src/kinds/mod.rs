@@ -12,7 +12,7 @@ pub use cluster::{
 };
 pub use host::Cordon;
 pub use object::{Declared, Note, Retirement, Trouble};
-pub use offer::{Notice, Pass, Said, Verdict, Word};
+pub use offer::{Consent, Notice, Pass, Said, Word};
 pub use plugin::{PolicySetting, Pushed, ShadowSetting};
 pub use vm::{
     Answer, Assignment, AssignmentId, Claim, Decision, Deletion, Held, Intent, Target, Vouch,

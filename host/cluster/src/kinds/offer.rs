@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use shoal_model::offer::{Answer, Terms};
+use shoal_model::offer::{LoanAnswer, Terms};
 use shoal_model::{Digest, MemberId, Price, Timestamp, Uid};
 
 use crate::Body;
@@ -52,16 +52,16 @@ pub struct Word {
 #[serde(rename_all = "snake_case")]
 pub enum Said {
     /// At the lender, by one of the hosts that the offer was imported as.
-    Answer { tenant: String, answer: Answer },
+    Answer { tenant: String, answer: LoanAnswer },
     /// At the borrower, by the lender.
     Terms(Arc<Terms>),
     /// At the borrower, by a user.
-    Verdict(Verdict),
+    Verdict(Consent),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Verdict {
+pub enum Consent {
     /// At the prices that the lender had stated by then.
     Accepted {
         prices: BTreeMap<String, Price>,

@@ -4,7 +4,7 @@ use serde_json::Value;
 use shoal_model::VmSpec;
 use shoal_model::document::Invalid;
 use shoal_model::life::Restart;
-use shoal_orchard::Order;
+use shoal_orchard::SentVm;
 
 use super::Scope;
 use crate::draft::Draft;
@@ -48,7 +48,7 @@ pub(super) fn vm(object: &Object, scope: &Scope<'_>, out: &mut Output) -> Result
     let fault = |Invalid { path, message }| {
         path.iter().fold(root.place.clone(), |place, key| place.join(key)).fault(message)
     };
-    let order = Order::read(object.value.clone()).map_err(fault)?;
+    let order = SentVm::read(object.value.clone()).map_err(fault)?;
     let mut spec = order.to_spec(scope.has_tart).map_err(fault)?;
     spec.power = order.power().map_err(fault)?;
     if spec.restart != Restart::Never {

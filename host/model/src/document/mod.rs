@@ -104,7 +104,9 @@ impl Document {
         if format.count_openings(&text) > most {
             return Err(fault(None, format!("it may have over {most} tables and lists; split it")));
         }
-        let values = format.parse(&text).map_err(|(line, message)| fault(line, message))?;
+        let values = format
+            .parse(&text)
+            .map_err(|(line, message)| fault(line, message + &sign_of_pasting(&text)))?;
         Ok(Self { file: file.to_owned(), text, format, values })
     }
 
@@ -137,6 +139,18 @@ impl Document {
     }
 }
 
+/// What text gains on its way through a web page or a chat, and no parser names.
+fn sign_of_pasting(text: &str) -> String {
+    let sign = |(line, number): (&str, usize)| match line {
+        _ if line.starts_with("```") => Some(format!("; line {number} is Markdown, so remove it")),
+        _ if line.contains('\u{a0}') => {
+            Some(format!("; line {number} has a no-break space, so retype it"))
+        }
+        _ => None,
+    };
+    text.lines().zip(1..).find_map(sign).unwrap_or_default()
+}
+
 impl Format {
     fn of(file: &str, text: &str) -> Self {
         match file.rsplit_once('.').map(|(_, extension)| extension.to_lowercase()).as_deref() {
@@ -151,6 +165,8 @@ impl Format {
         match first.chars().find(|c| "{[=:".contains(*c)) {
             // JSON quotes its keys.
             Some('{') if inside.starts_with(char::is_alphabetic) => Self::Yaml,
+            // And it has no comments.
+            Some('{') if text.trim_start().starts_with('#') => Self::Yaml,
             Some('{') => Self::Json,
             Some('[') if inside.starts_with(['{', ']']) => Self::Json,
             Some('[' | '=') => Self::Toml,

@@ -1,7 +1,7 @@
 //! Gives serde a value as a person wrote it.
 //!
-//! A number or a boolean may be quoted, and a list or a table left empty. A list never stands for a
-//! table, which serde would fill by position.
+//! A number or a boolean may be quoted, a choice in any case, and a list or a table left empty. A
+//! list never stands for a table, which serde would fill by position.
 
 use serde::de::value::{MapDeserializer, SeqDeserializer};
 use serde::de::{Deserializer, Error as _, Expected, IntoDeserializer, Unexpected, Visitor};
@@ -34,6 +34,16 @@ impl Written {
             Some(meant @ (Value::Bool(_) | Value::Number(_))) => Self(meant),
             _ => self,
         }
+    }
+
+    /// The choice that it means, however its parts are joined, or else its own text.
+    fn into_word(self, choices: &[&str]) -> Result<String, Error> {
+        let Value::String(text) = self.0 else {
+            return Err(self.mismatch(&&*format!("one of {}", choices.join(", "))));
+        };
+        let bare = |word: &str| word.trim().replace(['-', '_'], "").to_ascii_lowercase();
+        let meant = choices.iter().find(|choice| bare(choice) == bare(&text));
+        Ok(meant.map_or(text, ToString::to_string))
     }
 
     fn mismatch(&self, expected: &dyn Expected) -> Error {
@@ -121,7 +131,11 @@ impl<'de> Deserializer<'de> for Written {
         variants: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Error> {
-        self.0.deserialize_enum(name, variants, visitor)
+        if self.0.is_object() {
+            return self.0.deserialize_enum(name, variants, visitor);
+        }
+        let word = self.into_word(variants)?;
+        visitor.visit_enum(word.into_deserializer())
     }
 
     unquote! {

@@ -17,8 +17,8 @@ use crate::object::{Object, Spec, strip};
 use crate::vm::check_labels;
 use crate::{Labels, Name, Price, Resources, StorageClass, Timestamp, read_amounts};
 pub use amount::{Quota, Share};
-pub use order::{Lent, Loan, Order};
-pub use terms::{Answer, Link, OfferPhase, Terms};
+pub use order::{Lent, Loan, LoanOrder};
+pub use terms::{Link, LoanAnswer, OfferPhase, Terms};
 
 /// The feature of a provider that fronts an offer.
 pub const BORROWED: &str = "borrowed";

@@ -13,8 +13,7 @@ use crate::{Count, Name, Phase, Power, Resources, Size, Uid, VmSpec};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a VM's keys and values")]
-#[schemars(rename = "LoanOrder")]
-pub struct Order {
+pub struct LoanOrder {
     pub image: Option<String>,
     #[serde(default)]
     pub pull_policy: PullPolicy,
@@ -94,7 +93,7 @@ impl OfferSpec {
     }
 
     /// The lender's VM for an order, unless that asks for what is not offered.
-    pub fn admit(&self, terms: &Terms, name: Name, order: &Order) -> Result<VmSpec, Invalid> {
+    pub fn admit(&self, terms: &Terms, name: Name, order: &LoanOrder) -> Result<VmSpec, Invalid> {
         if let Some(image) =
             order.image.as_ref().filter(|image| !self.lends(image, terms.simulated))
         {

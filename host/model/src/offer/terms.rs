@@ -35,8 +35,7 @@ pub struct Terms {
 
 /// The borrower's word.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[schemars(rename = "LoanAnswer")]
-pub struct Answer {
+pub struct LoanAnswer {
     pub phase: OfferPhase,
     pub link: Link,
 }

@@ -170,7 +170,7 @@ impl Node {
             let mut state = self.state.lock();
             self.review_leases(&mut state);
             let mut hosts = state.hosts.refresh_adverts();
-            hosts.retain(|host| state.hosts.is_listed(&host.name));
+            hosts.retain(|host| state.hosts.is_advertised(&host.name));
             self.review_drains(&mut state);
             let fleet = &state.index.fleet;
             let not_listed =

@@ -65,7 +65,7 @@ impl Hosts {
     }
 
     /// An offer is a host only while it takes VMs or has some.
-    pub(super) fn is_listed(&self, host: &Name) -> bool {
+    pub(super) fn is_advertised(&self, host: &Name) -> bool {
         self.lease(host).is_none_or(|lease| lease.closure.is_none())
             || !self.staying(host).is_empty()
     }

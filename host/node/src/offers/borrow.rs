@@ -6,7 +6,7 @@ use std::time::Duration;
 use shoal_cluster::kinds::{Notice, Said};
 use shoal_cluster::{Record, Write};
 use shoal_model::object::Spec;
-use shoal_model::offer::{Answer, Link, OfferPhase, OfferSpec, Terms};
+use shoal_model::offer::{Link, LoanAnswer, OfferPhase, OfferSpec, Terms};
 use shoal_model::provider::ProviderError;
 use shoal_model::{Closure, HostAdvert, Name, Subject, Timestamp, Uid};
 
@@ -97,7 +97,7 @@ impl Node {
     }
 
     /// The remote's offer, this cluster's answer to it, and whether that is the last.
-    fn position(&self, state: &State, host: &Name) -> Option<(Uid, Answer, bool)> {
+    fn position(&self, state: &State, host: &Name) -> Option<(Uid, LoanAnswer, bool)> {
         let (index, offer) = (&state.index, state.hosts.lease(host)?.offer?);
         if index.offers.shelf.is_unread(offer) {
             return None;
@@ -105,7 +105,11 @@ impl Node {
         let Some(declared) = index.offers.shelf.get(offer) else {
             let link =
                 if index.fleet.hosts().contains_key(host) { Link::Deleting } else { Link::None };
-            return Some((offer, Answer { phase: OfferPhase::Refused, link }, link == Link::None));
+            return Some((
+                offer,
+                LoanAnswer { phase: OfferPhase::Refused, link },
+                link == Link::None,
+            ));
         };
         let answer = answer(index, offer, &declared.spec);
         Some((offer, answer, answer.link == Link::None && ending(index, offer).is_some()))

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use shoal_cluster::kinds::Target;
 use shoal_model::document::Invalid;
 use shoal_model::object::Spec;
-use shoal_model::offer::{Lent, Loan, OfferSpec, Order, Quota, Terms};
+use shoal_model::offer::{Lent, Loan, LoanOrder, OfferSpec, Quota, Terms};
 use shoal_model::{MemberId, Name, Resources, Rule, Uid, VmSpec};
 use tokio::time::timeout;
 
@@ -27,7 +27,7 @@ const TURN_PATIENCE: Duration = Duration::from_secs(15);
 pub(crate) struct LoanRequest {
     borrower: Borrower,
     id: Name,
-    order: Order,
+    order: LoanOrder,
 }
 
 /// A steward's "no", on its way to the agent that was asked.
@@ -50,7 +50,7 @@ impl Node {
         self: &Arc<Self>,
         borrower: Borrower,
         id: Name,
-        order: Order,
+        order: LoanOrder,
     ) -> Result<Resources> {
         let (quota, spec) = self.plan_loan(&LoanRequest { borrower, id, order }).await?;
         let mut extra =
@@ -64,7 +64,7 @@ impl Node {
         self: &Arc<Self>,
         borrower: Borrower,
         id: Name,
-        order: Order,
+        order: LoanOrder,
     ) -> Result<Lent> {
         let (node, wanted) =
             (self.clone(), LoanRequest { borrower: borrower.clone(), id: id.clone(), order });

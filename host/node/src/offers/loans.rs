@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use shoal_cluster::kinds::{self, Claim, Intent, Pass, Said};
-use shoal_cluster::{Body, Marks, Record, Standing, VmEntry, Write};
+use shoal_cluster::{Body, Record, Standing, VmEntry, Write};
 use shoal_model::api::Vm;
 use shoal_model::life::Reach;
 use shoal_model::object::Spec;
-use shoal_model::offer::{Answer, Lent, OfferSpec, Quota, Terms};
+use shoal_model::offer::{Lent, LoanAnswer, OfferSpec, Quota, Terms};
 use shoal_model::{Digest, Name, Phase, Power, Resources, Subject, Uid};
 
 use super::standing::ending;
@@ -67,16 +67,16 @@ impl Node {
         }
     }
 
-    pub(super) async fn is_marked(&self, uid: Uid) -> Result<bool> {
-        Ok(self.bundle(uid).await?.iter().any(|record| record.kind == Marks::KIND))
-    }
-
     pub async fn state_terms(self: &Arc<Self>, offer: Uid) -> Result<Terms> {
         let spec = self.open_offer(offer).await?;
         Ok(self.terms(&self.state.lock(), offer, &spec))
     }
 
-    pub async fn note_answer(self: &Arc<Self>, borrower: Borrower, answer: Answer) -> Result<()> {
+    pub async fn note_answer(
+        self: &Arc<Self>,
+        borrower: Borrower,
+        answer: LoanAnswer,
+    ) -> Result<()> {
         let Borrower { offer, tenant } = borrower;
         let spec = self.open_offer(offer).await?;
         let answers = self.state.lock().index.offers.dealings(offer).answers;
@@ -155,7 +155,8 @@ impl Node {
         let uid = self.get_loan(borrower, id).await?.0.uid;
         let node = self.clone();
         self.take_request(async move {
-            let Some(mut intent) = node.intent(uid).await? else { return Ok(()) };
+            let records = node.bundle(uid).await?;
+            let Some(mut intent) = Record::find(&records) else { return Ok(()) };
             let Intent { spec, boot: own_boot, .. } = &mut intent;
             let spec = Arc::make_mut(spec);
             match (boot, &mut spec.derived.loan) {
@@ -166,7 +167,7 @@ impl Node {
                 }
                 _ => return Ok(()),
             }
-            match node.check_provider(&node.bundle(uid).await?, spec, boot.is_some()) {
+            match node.check_provider(&records, spec, boot.is_some()) {
                 // Its cause names the host.
                 Err(NodeError::Unavailable(_)) => {
                     return Err(NodeError::Unavailable("the VM's provider is not ready".into()));

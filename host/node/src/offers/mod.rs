@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use shoal_cluster::kinds::{Declared, Notice, Pass, Said, Verdict, Word};
+use shoal_cluster::kinds::{Consent, Declared, Notice, Pass, Said, Word};
 use shoal_cluster::{Record, Write};
 use shoal_model::document::Invalid;
 use shoal_model::image::ImageSpec;
@@ -144,7 +144,7 @@ impl Node {
             )));
         }
         let prices = dealings.terms.map(|terms| terms.prices.clone()).unwrap_or_default();
-        let record = self.word(offer.uid, Said::Verdict(Verdict::Accepted { prices }));
+        let record = self.word(offer.uid, Said::Verdict(Consent::Accepted { prices }));
         self.settle(offer, record, "accepted", "accepted".into()).await
     }
 
@@ -157,7 +157,7 @@ impl Node {
         let offer = self.borrowed(name, "refuse").await?;
         let asked = self.now().plus(within.unwrap_or(offer.spec.grace()));
         let deadline = offer.status.deadline.map_or(asked, |earlier| earlier.min(asked));
-        let record = self.word(offer.uid, Said::Verdict(Verdict::Refused { deadline }));
+        let record = self.word(offer.uid, Said::Verdict(Consent::Refused { deadline }));
         self.settle(offer, record, "refused", format!("refused; its VMs have until {deadline}"))
             .await
     }

@@ -1,8 +1,8 @@
 //! How an offer stands, worked out on read from its records and the hosts' adverts.
 
 use shoal_cluster::Index;
-use shoal_cluster::kinds::Verdict;
-use shoal_model::offer::{Accept, Answer, Link, OfferPhase, OfferSpec, OfferStatus, Role};
+use shoal_cluster::kinds::Consent;
+use shoal_model::offer::{Accept, Link, LoanAnswer, OfferPhase, OfferSpec, OfferStatus, Role};
 use shoal_model::{Closure, Timestamp, Uid, plural};
 
 use crate::Node;
@@ -19,7 +19,7 @@ pub(super) struct Ending {
 pub(super) fn ending(index: &Index, uid: Uid) -> Option<Ending> {
     let (shelf, dealings) = (&index.offers.shelf, index.offers.dealings(uid));
     let refused = match dealings.verdict {
-        Some(Verdict::Refused { deadline }) => Some(deadline),
+        Some(Consent::Refused { deadline }) => Some(deadline),
         _ => None,
     };
     let deleted =
@@ -39,14 +39,14 @@ pub(super) fn withdrawn_at(index: &Index, uid: Uid, spec: &OfferSpec) -> Option<
 }
 
 /// Where a borrower stands.
-pub(super) fn answer(index: &Index, uid: Uid, spec: &OfferSpec) -> Answer {
+pub(super) fn answer(index: &Index, uid: Uid, spec: &OfferSpec) -> LoanAnswer {
     let dealings = index.offers.dealings(uid);
     let phase = match (dealings.verdict, dealings.terms, spec.accept) {
         _ if index.offers.shelf.deleted_at(uid).is_some() => OfferPhase::Refused,
-        (Some(Verdict::Refused { .. }), ..) => OfferPhase::Refused,
+        (Some(Consent::Refused { .. }), ..) => OfferPhase::Refused,
         (_, None, _) => OfferPhase::Pending,
         (_, _, Some(Accept::Auto)) => OfferPhase::Accepted,
-        (Some(Verdict::Accepted { prices }), Some(terms), _) if !terms.is_dearer_than(&prices) => {
+        (Some(Consent::Accepted { prices }), Some(terms), _) if !terms.is_dearer_than(&prices) => {
             OfferPhase::Accepted
         }
         _ => OfferPhase::ManualActionRequired,
@@ -57,7 +57,7 @@ pub(super) fn answer(index: &Index, uid: Uid, spec: &OfferSpec) -> Answer {
         (Some(_), None) => Link::Created,
         (Some(_), Some(_)) => Link::Deleting,
     };
-    Answer { phase, link }
+    LoanAnswer { phase, link }
 }
 
 /// What keeps a borrowed offer's host from taking VMs, if anything does.
@@ -80,7 +80,7 @@ impl Node {
     pub(super) fn offer_status(&self, state: &State, uid: Uid, spec: &OfferSpec) -> OfferStatus {
         let (index, name) = (&state.index, &spec.name);
         let (dealings, ending) = (index.offers.dealings(uid), ending(index, uid));
-        let (role, Answer { phase, link }, terms, vms) = if spec.is_borrowed() {
+        let (role, LoanAnswer { phase, link }, terms, vms) = if spec.is_borrowed() {
             let answer = answer(index, uid, spec);
             let mut terms = dealings.terms.as_deref().cloned().unwrap_or_default();
             let load =

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use shoal_cluster::kinds::Declared;
 use shoal_cluster::{Index, Shelved};
 use shoal_model::image::ImageSpec;
-use shoal_model::part::{Bundle, Part};
+use shoal_model::part::{Blueprint, Part};
 use shoal_model::{Subject, Timestamp, Uid};
 
 use crate::catalogue;
 
 pub(crate) struct Charter {
     pub(crate) uid: Uid,
-    pub(crate) bundle: Bundle,
+    pub(crate) blueprint: Blueprint,
     /// The generation, and its writer.
     pub(crate) rank: [u64; 2],
     pub(crate) is_deleting: bool,
@@ -29,12 +29,12 @@ impl Charter {
 
     pub(crate) fn of<S: Shelved>(index: &Index, uid: Uid, declared: &Declared<S>) -> Self
     where
-        Bundle: From<Arc<S>>,
+        Blueprint: From<Arc<S>>,
     {
         let deleted_at = S::shelf(index).deleted_at(uid);
         Self {
             uid,
-            bundle: declared.spec.clone().into(),
+            blueprint: declared.spec.clone().into(),
             rank: [declared.generation, declared.writer.to_u64()],
             is_deleting: deleted_at.is_some(),
             at: deleted_at.unwrap_or(declared.at),
@@ -43,7 +43,7 @@ impl Charter {
     }
 
     pub(crate) fn subject(&self) -> Subject {
-        Subject::of(self.bundle.kind(), self.bundle.name(), self.uid)
+        Subject::of(self.blueprint.kind(), self.blueprint.name(), self.uid)
     }
 
     /// The images that it names, as the catalogue has them or last had them.
@@ -51,7 +51,7 @@ impl Charter {
         let note = index.note(self.uid).filter(|note| note.observed == self.rank);
         let recorded = || note.into_iter().flat_map(|note| &note.images).chain(&self.recorded);
         let mut images = Vec::<ImageSpec>::new();
-        for image in self.bundle.entries().into_iter().flat_map(|(_, vm, _)| &vm.image) {
+        for image in self.blueprint.entries().into_iter().flat_map(|(_, vm, _)| &vm.image) {
             if !images.iter().any(|one| one.is(image)) {
                 images.extend(catalogue::find(index, image, recorded()));
             }
@@ -60,6 +60,6 @@ impl Charter {
     }
 
     pub(crate) fn parts(&self, images: &[ImageSpec]) -> Vec<Part> {
-        self.bundle.parts(self.uid, self.rank, images)
+        self.blueprint.parts(self.uid, self.rank, images)
     }
 }

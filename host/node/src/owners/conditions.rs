@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use shoal_cluster::kinds::Trouble;
 use shoal_model::api::HostState;
+use shoal_model::pool::Strategy;
 use shoal_model::{Condition, plural};
 
 use super::{Crew, Muster};
@@ -17,7 +18,7 @@ fn cause(reason: &str, message: impl Into<String>) -> Option<Cause> {
 
 impl Muster {
     pub(crate) fn conditions(&self) -> Vec<Condition> {
-        let obstacles = match self.charter.bundle.host() {
+        let obstacles = match self.charter.blueprint.host() {
             None => vec![
                 ("ready", self.why_not_ready()),
                 ("updated", self.why_not_made().or_else(|| self.why_not_ready())),
@@ -38,7 +39,7 @@ impl Muster {
             Condition { kind: kind.into(), status, reason, message, changed_at, updated_at }
         };
         let conflict = (self.alias.is_some() && !self.charter.is_deleting).then(|| {
-            let (kind, name) = (self.charter.bundle.kind(), self.charter.bundle.name());
+            let (kind, name) = (self.charter.blueprint.kind(), self.charter.blueprint.name());
             let message =
                 format!("an older {kind} has its name, {name}; delete the one that is not wanted");
             condition("name-conflict", true, ("created-apart".into(), message))
@@ -60,7 +61,7 @@ impl Muster {
     }
 
     fn why_offline(&self) -> Option<Cause> {
-        let host = self.charter.bundle.host()?;
+        let host = self.charter.blueprint.host()?;
         match self.host_state {
             None => cause("no-host", format!("there is no host named {host} yet")),
             Some(HostState::Up) => None,
@@ -87,13 +88,18 @@ impl Muster {
         let updated: usize =
             self.crews.iter().map(|crew| crew.updated().min(crew.part.replicas)).sum();
         let is_seen =
-            self.charter.bundle.host().is_none() || self.note.observed == self.charter.rank;
+            self.charter.blueprint.host().is_none() || self.note.observed == self.charter.rank;
         let lag = match (is_seen, self.crews.iter().all(Crew::is_made)) {
             (false, _) => cause("not-seen", "its host has not seen this generation"),
             (true, false) if updated == wanted => {
                 cause("removing", "removing the VMs that are too many")
             }
-            (true, false) => cause("updating", format!("{updated} of {wanted} are up to date")),
+            (true, false) => {
+                let mut updates = self.crews.iter().filter_map(|crew| crew.part.update.as_ref());
+                let is_patient = updates.any(|update| update.strategy == Strategy::OnFinish);
+                let rest = if is_patient { "; busy ones are replaced as they end" } else { "" };
+                cause("updating", format!("{updated} of {wanted} are up to date{rest}"))
+            }
             (true, true) => self.why_not_gone(),
         };
         self.why_deleting().or(lag)
@@ -114,7 +120,7 @@ impl Muster {
             // It may have made members that nobody else has heard of.
             Some(HostState::Unreachable | HostState::Lost) => {
                 self.why_offline().map(|(reason, message)| {
-                    let name = self.alias.as_ref().unwrap_or(self.charter.bundle.name());
+                    let name = self.alias.as_ref().unwrap_or(self.charter.blueprint.name());
                     (
                         reason,
                         format!(

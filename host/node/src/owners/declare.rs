@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use shoal_cluster::kinds::Declared;
 use shoal_model::image::ImageSpec;
-use shoal_model::part::Bundle;
+use shoal_model::part::Blueprint;
 use shoal_model::pool::{PoolSpec, PoolStatus};
 use shoal_model::task::{TaskSpec, TaskStatus};
 use shoal_model::{Uid, VmSpec};
@@ -14,9 +14,9 @@ use crate::error::Result;
 use crate::{Kind, Node, catalogue};
 
 impl Node {
-    async fn vet_bundle(
+    async fn vet_blueprint(
         self: &Arc<Self>,
-        bundle: Bundle,
+        blueprint: Blueprint,
         old: Option<Uid>,
         assumed: &[ImageSpec],
     ) -> Result<Vec<ImageSpec>> {
@@ -26,7 +26,7 @@ impl Node {
             let old = Charter::find(index, uid);
             let recorded = old.as_ref().map(|old| old.images(index)).unwrap_or_default();
             let earlier = old.map(|old| old.parts(&recorded)).unwrap_or_default();
-            for (path, vm, _) in bundle.entries() {
+            for (path, vm, _) in blueprint.entries() {
                 let Some(image) = &vm.image else { continue };
                 match catalogue::resolve(index, image, assumed, &recorded) {
                     Ok(found) => images.extend(found.filter(|one| !images.contains(one))),
@@ -37,7 +37,7 @@ impl Node {
             }
             earlier
         };
-        for part in bundle.parts(uid, [0; 2], &images) {
+        for part in blueprint.parts(uid, [0; 2], &images) {
             if !earlier.iter().any(|other| other.spec == part.spec) {
                 // Its group could keep it from the very hosts that would find a fault.
                 let mut spec = VmSpec::clone(&part.spec);
@@ -59,7 +59,7 @@ impl Kind for PoolSpec {
         old: Option<Uid>,
         assumed: &[ImageSpec],
     ) -> Result<Vec<ImageSpec>> {
-        node.vet_bundle(spec.clone().into(), old, assumed).await
+        node.vet_blueprint(spec.clone().into(), old, assumed).await
     }
 
     async fn status(node: &Node, uid: Uid, declared: &Declared<Self>) -> Result<PoolStatus> {
@@ -78,7 +78,7 @@ impl Kind for TaskSpec {
         old: Option<Uid>,
         assumed: &[ImageSpec],
     ) -> Result<Vec<ImageSpec>> {
-        node.vet_bundle(spec.clone().into(), old, assumed).await
+        node.vet_blueprint(spec.clone().into(), old, assumed).await
     }
 
     async fn status(node: &Node, uid: Uid, declared: &Declared<Self>) -> Result<TaskStatus> {

@@ -97,14 +97,14 @@ fn is_gone_for_good(
 pub(super) fn is_remapped(state: &State, part: &Part, owner: &Owner, entry: &VmEntry) -> bool {
     let index = &state.index;
     // What is only recorded of an image may be out of date.
-    let is_listed = || {
+    let is_catalogued = || {
         part.spec
             .image
             .iter()
             .flat_map(|it| it.parse())
             .any(|it| index.images.live_named(&it).is_some())
     };
-    if owner.refs == part.owner.refs || !is_listed() {
+    if owner.refs == part.owner.refs || !is_catalogued() {
         return false;
     }
     let Standing::Admitted(claim, copy) = entry.standing() else { return true };

@@ -94,8 +94,8 @@ impl Node {
                 self.is_first_keeper(state, &owner.name) || (owner.is_task && has_one_here());
             return is_due.then_some(Role::Cleaner);
         };
-        let is_keeper = || self.is_first_keeper(state, charter.bundle.name());
-        match charter.bundle.host() {
+        let is_keeper = || self.is_first_keeper(state, charter.blueprint.name());
+        match charter.blueprint.host() {
             None => is_keeper().then_some(Role::Tender),
             Some(host) if self.fronts(state, host) => Some(Role::Tender),
             Some(host) if charter.is_deleting && is_keeper() => {

@@ -92,7 +92,7 @@ impl Node {
             let place = match crews.iter_mut().find(|crew| crew.part.has(&head.name, owner)) {
                 _ if charter.is_deleting => Err("was deleted"),
                 None => Err("no longer has it"),
-                Some(_) if owner.is_task && head.host.as_ref() != charter.bundle.host() => {
+                Some(_) if owner.is_task && head.host.as_ref() != charter.blueprint.host() => {
                     Err("has moved to another host")
                 }
                 Some(crew) => Ok(crew),
@@ -112,7 +112,7 @@ impl Node {
             let strays = crew.dismiss(stray(state, crew).into_iter().collect());
             unwanted.extend(strays.map(|uid| (uid, "keeps its members on one host")));
         }
-        let fronted = charter.bundle.host().and_then(|host| index.fleet.hosts().get(host));
+        let fronted = charter.blueprint.host().and_then(|host| index.fleet.hosts().get(host));
         Muster {
             note: index.note(uid).cloned().unwrap_or_default(),
             host_state: fronted.map(|fronted| self.state_of(state, fronted.agent)),

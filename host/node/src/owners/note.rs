@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use shoal_cluster::kinds::{Note, Trouble};
 use shoal_cluster::{Record, Write};
-use shoal_model::part::Bundle;
+use shoal_model::part::Blueprint;
 use shoal_model::{Name, Phase, clip};
 use shoal_placement::{Health, Member};
 
@@ -58,7 +58,7 @@ impl Node {
         }
         let (observed, images) = (muster.charter.rank, muster.images.clone());
         muster.note = Note { observed, images, troubles, ..muster.note };
-        if let (Bundle::Task(task), None) = (&muster.charter.bundle, muster.why_not_made()) {
+        if let (Blueprint::Task(task), None) = (&muster.charter.blueprint, muster.why_not_made()) {
             muster.note.resources_hash = Some(task.resources_hash());
         }
         for condition in muster.conditions() {

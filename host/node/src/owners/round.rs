@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use shoal_cluster::kinds::{Deletion, Intent, Trouble};
-use shoal_cluster::{Body, Marks, Record, Write};
+use shoal_cluster::{Marks, Record, Write};
 use shoal_model::pool::Update;
 use shoal_model::{Name, Subject, Uid};
 use shoal_placement::{Removal, Steps, plan_pool};
@@ -49,7 +49,7 @@ impl Node {
         {
             return Ok(Some(left));
         }
-        let owner = format!("its {}, {},", charter.bundle.kind(), charter.bundle.name());
+        let owner = format!("its {}, {},", charter.blueprint.kind(), charter.blueprint.name());
         let unwanted = muster.unwanted.iter().map(|(uid, why)| (*uid, format!("{owner} {why}")));
         self.remove_members(unwanted.collect(), Write::default()).await?;
         if role == Role::Cleaner {
@@ -92,7 +92,7 @@ impl Node {
 
     /// An owner's mark covers members that nobody had heard of when it was written.
     async fn remove_orphans(self: &Arc<Self>, owner: Uid) -> Result<()> {
-        if !self.bundle(owner).await?.iter().any(|record| record.kind == Marks::KIND) {
+        if !self.is_marked(owner).await? {
             return Ok(());
         }
         let why = |(uid, _)| (uid, "its pool or task is gone".to_owned());

@@ -110,7 +110,9 @@ impl Node {
         let sees_half = seen > 0 && seen * 2 >= all;
         let footing = &mut state.peers.footing;
         if std::mem::replace(&mut footing.sees_half, sees_half) && !sees_half {
-            tracing::warn!("fewer than half of the members are in sight, so queued VMs wait");
+            tracing::warn!(
+                "fewer than half of the members are in sight, so VMs that were queued wait; new ones are still placed"
+            );
             footing.slip();
         }
         footing.must_review = true;

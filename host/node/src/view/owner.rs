@@ -3,7 +3,8 @@
 use shoal_model::image::ImageSpec;
 use shoal_model::pool::{MemberVm, PoolStatus};
 use shoal_model::task::{TaskMember, TaskPhase, TaskStatus};
-use shoal_model::{Event, plural};
+use shoal_model::{Event, VmSpec, plural};
+use shoal_placement::{Unplaced, check_rules};
 
 use crate::Node;
 use crate::error::Result;
@@ -28,6 +29,7 @@ impl Node {
             (status.updated, status.vms) = (crew.updated(), in_order(crew));
             status.server_groups = crew.groups.iter().cloned().collect();
             status.message = self.obstacle(&muster, crew).await?;
+            status.unplaceable = self.why_unplaceable(&crew.part.spec).filter(|_| !status.deleting);
         }
         for condition in status.conditions.iter_mut().filter(|one| !one.status) {
             if !status.message.is_empty() && condition.message != status.message {
@@ -75,6 +77,13 @@ impl Node {
         let (observed_generation, resources_hash) =
             (muster.note.observed[0], muster.note.resources_hash);
         Ok(TaskStatus { phase, message, conditions, observed_generation, resources_hash, members })
+    }
+
+    fn why_unplaceable(&self, vm: &VmSpec) -> Option<String> {
+        let state = self.state.lock();
+        let hosts = state.index.fleet.hosts().values().map(|fronted| &fronted.host);
+        let rejections = hosts.map(|host| check_rules(host, vm, &host.settings.size_of(vm)).err());
+        Some(Unplaced::rejected(vm, rejections.collect::<Option<_>>()?).message)
     }
 
     /// What keeps a part's members from being ready, in the words of the one that is worst off.

@@ -105,6 +105,9 @@ impl fmt::Display for Grants {
     }
 }
 
+/// How each denial begins.
+pub(super) const DENIED: &str = "the provider may not";
+
 impl Access {
     fn deny(&self, action: String, widen: impl FnOnce(&mut Grants)) -> Fault {
         let mut wider = self.grants.clone();
@@ -114,9 +117,7 @@ impl Access {
             true => format!("give {section}"),
             false => format!("replace the `allow` of {section} with"),
         };
-        Fault::Denied(format!(
-            "the provider may not {action}; to allow it, {place} this line: {wider}"
-        ))
+        Fault::Denied(format!("{DENIED} {action}; to allow it, {place} this line: {wider}"))
     }
 
     /// The granted program that `name` means.

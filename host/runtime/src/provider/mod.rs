@@ -36,6 +36,7 @@ use bindings::images::WithImagesPre;
 use bindings::offer::WithOfferPre;
 use bindings::shoal::plugin::types;
 pub use config::{Access, ProviderConfig, Secret, Tls};
+use grants::DENIED;
 pub use grants::{Grants, Origin};
 use imports::{Instance, Services};
 pub use own_jobs::{Jobs, Progress};
@@ -51,7 +52,7 @@ const DEADLINE: Duration = Duration::from_secs(60);
 const CONCURRENT_STEPS: usize = 128;
 const CONSOLE_BYTES: u32 = 64 << 10;
 
-type Answer<T> = Result<T, ProviderError>;
+type Called<T> = Result<T, ProviderError>;
 
 pub struct ProviderPlugin {
     runtime: Runtime,
@@ -122,6 +123,11 @@ impl ProviderPlugin {
         cause.contains(&access.section) || cause.starts_with(&format!("the plugin {plugin} "))
     }
 
+    /// Why a call last failed for want of a grant, with the line that would give it.
+    pub fn last_denial(&self) -> Option<String> {
+        self.services.denial.lock().clone()
+    }
+
     /// The key of each of its jobs, and whether that runs. It blocks.
     pub fn jobs(&self) -> std::io::Result<Vec<(String, bool)>> {
         self.services.list_jobs()
@@ -136,22 +142,28 @@ impl ProviderPlugin {
         &self,
         deadline: Duration,
         call: impl AsyncFnOnce(&mut Store<Instance>) -> wasmtime::Result<Result<T, types::Error>>,
-    ) -> Answer<T> {
+    ) -> Called<T> {
         let plugin = &self.services.config.plugin;
         let (answer, lines) =
             self.runtime.confine((bare_wasi(), self.services.clone()), deadline, call).await;
         self.services.log.lock().pass(plugin, lines);
         let answer = answer
             .map_err(|cause| ProviderError::TryAgain(format!("the plugin {plugin} {cause}")))?;
-        answer.map_err(|error| match error {
+        let answer = answer.map_err(|error| match error {
             types::Error::Invalid(cause) => ProviderError::Invalid(text(cause)),
             types::Error::NoRoom(cause) => ProviderError::NoRoom(text(cause)),
             types::Error::TryAgain(cause) => ProviderError::TryAgain(text(cause)),
             types::Error::Failed(cause) => ProviderError::Failed(text(cause)),
-        })
+        });
+        if let Err(cause) = answer.as_ref().map_err(ToString::to_string)
+            && cause.contains(DENIED)
+        {
+            *self.services.denial.lock() = Some(cause);
+        }
+        answer
     }
 
-    pub async fn describe(&self) -> Answer<Description> {
+    pub async fn describe(&self) -> Called<Description> {
         let describe = async |store: &mut Store<Instance>| {
             self.exports
                 .lifecycle
@@ -182,7 +194,7 @@ impl ProviderPlugin {
         })
     }
 
-    pub async fn validate(&self, order: &Order) -> Answer<Resources> {
+    pub async fn validate(&self, order: &Order) -> Called<Resources> {
         let vm = self.vm(order);
         let validate = async |store: &mut Store<Instance>| {
             self.exports
@@ -196,7 +208,7 @@ impl ProviderPlugin {
         self.call(VALIDATE_DEADLINE, validate).await.map(resources)
     }
 
-    pub async fn step(&self, order: &Order, goal: Goal) -> Answer<Report> {
+    pub async fn step(&self, order: &Order, goal: Goal) -> Called<Report> {
         let _permit = self.steps.acquire().await;
         let vm = self.vm(order);
         let aim = match goal {
@@ -220,7 +232,7 @@ impl ProviderPlugin {
         Ok(report)
     }
 
-    pub async fn list(&self) -> Answer<Vec<Owned>> {
+    pub async fn list(&self) -> Called<Vec<Owned>> {
         let list = async |store: &mut Store<Instance>| {
             self.exports
                 .lifecycle
@@ -234,7 +246,7 @@ impl ProviderPlugin {
         Ok(self.call(DEADLINE, list).await?.into_iter().map(owned).collect())
     }
 
-    pub async fn console(&self, order: &Order, cursor: Option<&str>) -> Answer<ConsoleChunk> {
+    pub async fn console(&self, order: &Order, cursor: Option<&str>) -> Called<ConsoleChunk> {
         let no_console = || {
             ProviderError::Invalid(format!(
                 "the plugin {} keeps no console",

@@ -1,11 +1,11 @@
 //! Calls a provider whose back end is an offer.
 
-use shoal_model::offer::{self, Terms};
+use shoal_model::offer::{LoanAnswer, Terms};
 use shoal_model::provider::ProviderError;
 use wasmtime::Store;
 
 use super::imports::Instance;
-use super::{Answer, DEADLINE, ProviderPlugin};
+use super::{Called, DEADLINE, ProviderPlugin};
 
 /// Every agent keeps the terms.
 const TERMS_BYTES: usize = 256 << 10;
@@ -15,7 +15,7 @@ impl ProviderPlugin {
         self.exports.offer.is_some()
     }
 
-    pub async fn exchange(&self, answer: offer::Answer) -> Answer<Terms> {
+    pub async fn exchange(&self, answer: LoanAnswer) -> Called<Terms> {
         let plugin = &self.services.config.plugin;
         let fault = |cause: String| ProviderError::TryAgain(format!("the plugin {plugin} {cause}"));
         let exports = self.exports.offer.as_ref().ok_or_else(|| fault("fronts no offer".into()))?;

@@ -8,7 +8,7 @@ use wasmtime::Store;
 
 use super::answers::text;
 use super::imports::Instance;
-use super::{Answer, DEADLINE, ProviderPlugin};
+use super::{Called, DEADLINE, ProviderPlugin};
 
 /// One call of an optional interface, in a fresh instance.
 macro_rules! call {
@@ -29,12 +29,12 @@ impl ProviderPlugin {
         ProviderError::Invalid(format!("the plugin {plugin} does not export `{interface}`"))
     }
 
-    pub(super) async fn cached_images(&self) -> Answer<Vec<String>> {
+    pub(super) async fn cached_images(&self) -> Called<Vec<String>> {
         Ok(call!(self.images, shoal_plugin_images.call_cached())?.into_iter().map(text).collect())
     }
 
     /// Also says when to call again.
-    pub async fn pull(&self, key: &str, image: &str) -> Answer<(PullProgress, Duration)> {
+    pub async fn pull(&self, key: &str, image: &str) -> Called<(PullProgress, Duration)> {
         let answer = call!(self.images, shoal_plugin_images.call_pull(key, image))?;
         let progress = PullProgress {
             state: if answer.fqn.is_some() { PullState::Done } else { PullState::Pulling },
@@ -45,15 +45,15 @@ impl ProviderPlugin {
         Ok((progress, Duration::from_millis(answer.again_ms.into())))
     }
 
-    pub async fn ensure_group(&self, name: &str, policy: &str) -> Answer<String> {
+    pub async fn ensure_group(&self, name: &str, policy: &str) -> Called<String> {
         call!(self.groups, shoal_plugin_groups.call_ensure(name, policy)).map(text)
     }
 
-    pub async fn remove_group(&self, name: &str) -> Answer<()> {
+    pub async fn remove_group(&self, name: &str) -> Called<()> {
         call!(self.groups, shoal_plugin_groups.call_remove(name))
     }
 
-    pub async fn list_groups(&self) -> Answer<Vec<String>> {
+    pub async fn list_groups(&self) -> Called<Vec<String>> {
         call!(self.groups, shoal_plugin_groups.call_list_owned())
     }
 }

@@ -17,7 +17,7 @@ use super::bindings::guest::exports::shoal::plugin::guest;
 use super::imports::Instance;
 use super::supervisor::Launch;
 use super::upgrade::Upgrade;
-use super::{Answer, ProviderPlugin};
+use super::{Called, ProviderPlugin};
 
 const ROUTE_DEADLINE: Duration = Duration::from_secs(15);
 const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
@@ -45,7 +45,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send> Duplex for T {}
 
 impl ProviderPlugin {
     /// None if this VM has no such route.
-    pub async fn route(&self, order: &Order, target: Target) -> Answer<Option<Route>> {
+    pub async fn route(&self, order: &Order, target: Target) -> Called<Option<Route>> {
         let Some(exports) = &self.exports.guest else { return Ok(None) };
         let target = match target {
             Target::Port(port) => guest::Target::Port(port),

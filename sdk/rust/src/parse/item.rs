@@ -1,4 +1,4 @@
-//! One item of a list that was given as text, such as the `443` of `--set ports=80,443`.
+//! A word that can only be given as text: a key, or the `443` of `--set ports=80,443`.
 
 use serde::de::value::StrDeserializer;
 use serde::de::{Deserializer, IntoDeserializer, Visitor};
@@ -30,7 +30,7 @@ impl<'de> Deserializer<'de> for Item<'de> {
     type Error = Error;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        visitor.visit_str(self.0)
+        visitor.visit_borrowed_str(self.0)
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {

@@ -42,10 +42,10 @@ impl<'a> Lenient<'a> {
         matches!(self.place, Place::Written)
     }
 
-    fn entry(self, key: &'a str, value: &'a Value) -> (&'a str, Self) {
+    fn entry(self, key: &'a str, value: &'a Value) -> (Item<'a>, Self) {
         match self.place {
-            Place::Root => (key, Self { value, place: Place::Setting(key) }),
-            _ => (key, self.nested(value)),
+            Place::Root => (Item(key), Self { value, place: Place::Setting(key) }),
+            _ => (Item(key), self.nested(value)),
         }
     }
 
@@ -103,6 +103,10 @@ impl<'de> Deserializer<'de> for Lenient<'de> {
 
     fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         match self.value {
+            // 010 may have become 10, so it could be the wrong text.
+            Value::Number(_) if self.is_written() => {
+                Err(Error::custom("this is a number, and text is needed; put it in double quotes"))
+            }
             other if self.is_written() => other.deserialize_string(visitor),
             // 1.10 has already become 1.1, so it would be the wrong text.
             Value::Number(number) if number.is_f64() => Err(self.not_text()),
@@ -127,6 +131,19 @@ impl<'de> Deserializer<'de> for Lenient<'de> {
             Value::Number(_) | Value::Bool(_) => {
                 SeqDeserializer::new(std::iter::once(self)).deserialize_any(visitor)
             }
+            _ => self.deserialize_any(visitor),
+        }
+    }
+
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _: &'static str,
+        _: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Error> {
+        match self.value {
+            // serde would fill the fields by position.
+            Value::Array(_) => Err(Error::custom("expected keys and values, not a list")),
             _ => self.deserialize_any(visitor),
         }
     }
@@ -175,6 +192,6 @@ impl<'de> Deserializer<'de> for Lenient<'de> {
     }
 
     serde::forward_to_deserialize_any! {
-        i128 u128 char bytes byte_buf unit tuple tuple_struct map struct identifier ignored_any
+        i128 u128 char bytes byte_buf unit tuple tuple_struct map identifier ignored_any
     }
 }

@@ -44,7 +44,7 @@ impl Vm {
         read("vm", &self.spec)
     }
 
-    /// The provider's own reference, which the catalogue has given if it lists the VM's image.
+    /// The image as this provider names it: the catalogue's reference, or else the VM's own text.
     pub fn image(&self) -> Option<String> {
         Some(parse::value("vm", self.spec.as_bytes()).ok()?["image"].as_str()?.to_owned())
     }

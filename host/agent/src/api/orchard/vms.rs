@@ -14,7 +14,7 @@ use shoal_model::api::{Host, Vm};
 use shoal_model::document::Invalid;
 use shoal_model::{Name, Phase, VmSpec};
 use shoal_node::{Create, Node, NodeError};
-use shoal_orchard::{Order, has_tart, show_vm};
+use shoal_orchard::{SentVm, has_tart, show_vm};
 use tokio::time::{sleep, timeout};
 
 use super::{Named, Query, malformed, not_found, read, workers};
@@ -102,7 +102,7 @@ fn watch(agent: Arc<Agent>, caller: Caller, name: Name) -> Response {
 }
 
 pub(super) async fn create(State(agent): App, caller: Caller, body: Body) -> Reply<Json<Value>> {
-    let (order, hosts) = (read(body, Order::read).await?, workers::hosts(&agent.node));
+    let (order, hosts) = (read(body, SentVm::read).await?, workers::hosts(&agent.node));
     let spec = order.to_noted_spec(hosts.iter().any(has_tart)).map_err(|fault| {
         let is_of_a_folder = fault.path.len() > 1 && fault.path[0] == "hostDirs";
         if is_of_a_folder { malformed(fault) } else { Failure::from(fault) }
@@ -130,7 +130,7 @@ pub(super) async fn update(
     Named(name): Named,
     body: Body,
 ) -> Reply<Json<Value>> {
-    let order = read(body, Order::read).await?;
+    let order = read(body, SentVm::read).await?;
     let power = order.power_for(&live(&agent.node, &name).await?)?;
     Ok(Json(show(&caller, agent.node.set_power(name, power).await?.0.value)))
 }

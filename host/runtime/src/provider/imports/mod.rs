@@ -32,6 +32,8 @@ pub(crate) struct Services {
     web: Web,
     cache: Mutex<memory::Cache>,
     pub(super) log: Mutex<Valve>,
+    /// The last call to fail for want of a grant.
+    pub(super) denial: Mutex<Option<String>>,
 }
 
 impl Services {
@@ -49,6 +51,7 @@ impl Services {
             notes,
             cache: Mutex::default(),
             log: Mutex::default(),
+            denial: Mutex::default(),
         })
     }
 }

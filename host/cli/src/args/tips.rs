@@ -1,0 +1,36 @@
+//! Tips for slips in the command line that clap cannot guess at.
+
+use clap::error::{ContextKind, ContextValue};
+
+/// `words` are the arguments after the program's name.
+pub(super) fn with_tip(mut error: clap::Error, words: &[String]) -> clap::Error {
+    let words = Vec::from_iter(words.iter().map(String::as_str));
+    if let Some(tip) = tip(&words, error.kind()).filter(|_| error.use_stderr()) {
+        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+    }
+    error
+}
+
+fn tip(words: &[&str], fault: clap::error::ErrorKind) -> Option<String> {
+    let is_bad_value = fault == clap::error::ErrorKind::InvalidValue;
+    Some(match words {
+        [verb @ ("cordon" | "uncordon" | "drain" | "forget"), ..] => {
+            format!("it is `shoal host {verb} NAME`")
+        }
+        ["rollback", ..] => "it is `shoal policy rollback`".into(),
+        ["policy", "rollback", number] if number.parse::<u64>().is_ok() => {
+            format!("it is `shoal policy rollback --to {number}`")
+        }
+        ["delete", _, _, ..] if words.contains(&"-f") => {
+            "-f names a manifest; --force has no short form".into()
+        }
+        [verb @ ("delete" | "describe"), name] if is_bad_value && !name.starts_with('-') => {
+            format!("the kind comes first, as in `shoal {verb} vm NAME`")
+        }
+        [verb @ ("explain" | "logs" | "ssh" | "exec" | "start" | "stop"), "vm", _, ..] => {
+            format!("it takes no kind: `shoal {verb} NAME`")
+        }
+        ["scale", ..] => "it is like `shoal scale runners 6`".into(),
+        _ => return None,
+    })
+}

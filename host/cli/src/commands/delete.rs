@@ -1,0 +1,63 @@
+//! `delete`.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use http::Method;
+use shoal_model::Name;
+
+use super::change::Results;
+use crate::args::{Global, Kind, Usage};
+use crate::fleet::{Fleet, is_not_found};
+use crate::output::note;
+
+pub(super) async fn named(global: &Global, kind: Kind, names: &[Name], force: bool) -> Result<()> {
+    match kind {
+        Kind::Vm | Kind::Pool | Kind::Task | Kind::Offer => {}
+        Kind::Plugin | Kind::Image | Kind::Account if force => {
+            return Err(Usage("that waits for no host, so it takes no --force".into()).into());
+        }
+        Kind::Plugin | Kind::Image | Kind::Account => {}
+        _ => {
+            let limit = "only VMs, pools, tasks, images, offers, plugins and accounts can be deleted; for a host, see `shoal host forget`";
+            return Err(Usage(limit.into()).into());
+        }
+    }
+    let paths = names.iter().map(|name| path(kind.route(), name, force));
+    let absent = delete(global, paths.collect(), names.len() > 1).await?;
+    if absent.is_empty() { Ok(()) } else { bail!(absent.join("\n")) }
+}
+
+/// Deletes the entries of manifests, having read all of them first.
+pub(super) async fn declared(global: &Global, files: &[PathBuf], force: bool) -> Result<()> {
+    let sources = super::apply::read_all(global, files).await?;
+    let mut entries = Vec::from_iter(sources.iter().flat_map(|source| source.entries()));
+    // The rest may use them.
+    entries.sort_by_key(|entry| entry.kind == "image");
+    let paths = entries.iter().map(|entry| {
+        path(&format!("{}s", entry.kind), &entry.name, force && entry.kind != "image")
+    });
+    // Like `apply`, it can be run again.
+    let absent = delete(global, paths.collect(), true).await?;
+    absent.iter().for_each(|cause| note(format!("note: {cause}")));
+    Ok(())
+}
+
+fn path(route: &str, name: &str, force: bool) -> String {
+    format!("{route}/{name}{}", if force { "?force=true" } else { "" })
+}
+
+/// Returns what was said of those that are not there.
+async fn delete(global: &Global, paths: Vec<String>, as_list: bool) -> Result<Vec<String>> {
+    let (fleet, mut results, mut absent) =
+        (Fleet::connect(global)?, Results::new(global, false), Vec::new());
+    for path in paths {
+        match fleet.call(Method::DELETE, &path, None).await {
+            Ok(reply) => results.add("deleted", reply)?,
+            // One name that is wrong is no reason to keep the others.
+            Err(error) if is_not_found(&error) => absent.push(error.to_string()),
+            Err(error) => return Err(error),
+        }
+    }
+    results.finish(as_list).map(|()| absent)
+}
