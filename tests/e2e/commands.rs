@@ -183,6 +183,12 @@ fn a_manifest_is_applied_and_deleted_as_a_whole() {
 
     let broken = cluster.write("broken.yaml", "vm: [{name: other, cpu: some}]");
     shoal.fails(&format!("delete -f {file} -f {broken}"), "broken.yaml:1");
+    let offer = cluster.write("offer.yaml", "offer: [{name: spare, share: 10}]");
+    let writer = shoal.ok("account create ci --role write");
+    cluster
+        .at("ash")
+        .env("SHOAL_TOKEN", writer.trim())
+        .fails(&format!("delete -f {file} -f {offer}"), "admin");
     assert_eq!(shoal.json("get pool ci")["status"]["deleting"], false);
     assert_eq!(
         shoal.ok(&format!("delete -f {file} --force")),

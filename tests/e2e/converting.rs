@@ -77,6 +77,11 @@ fn apply_takes_them_beside_shoals_own_and_makes_what_convert_prints() {
 
     let again = shoal.apply(&converted.stdout);
     assert_eq!(again.lines().filter(|line| line.contains(" unchanged")).count(), 9, "{again}");
+
+    let images = names(&shoal, "images");
+    assert_has(shoal.run(&format!("delete --force {files}")).stderr, "stays in the catalogue");
+    assert_eq!(["pools", "tasks", "offers"].map(|kind| shoal.list(kind).len()), [0; 3]);
+    assert_eq!(names(&shoal, "images"), images);
 }
 
 #[test]

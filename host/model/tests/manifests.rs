@@ -235,7 +235,7 @@ fn every_choice_may_be_in_any_case() {
     let text = format!(
         "vm: [{{name: a, {vm}}}]\npool: [{{name: b, {pool}}}]\n\
          task: [{{name: c, host: h, vm: [{{name: d, restart: ALWAYS}}]}}]\n\
-         offer: [{{name: e, accept: MANUAL}}]"
+         offer: [{{name: e, cluster_id: f, accept: MANUAL}}]"
     );
     assert_eq!(read("a.yaml", &text), read("a.yaml", text.to_lowercase()));
 }
@@ -259,6 +259,7 @@ fn slips_are_named() {
         ("vm: [{name: a, power: false}]", "power: expected one of running, stopped, not boolean"),
         ("pool:\n- name: a\n  replicas:\n  template: {}", "a.yaml:3: pool[0].replicas: is empty"),
         ("image: [{name: a, version: v, refs: {c: {idd: x}}}]", "refs.c.idd: unknown key"),
+        ("vm: [{name: a, power: {stopped: null}}]", "power: expected one of running, stopped"),
         ("```yaml\nvm: []\n```", "line 1 is Markdown"),
         ("vm:\n- name:\u{a0}a\n  cpu: 1", "line 2 has a no-break space"),
     ] {

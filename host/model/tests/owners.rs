@@ -60,7 +60,8 @@ fn each_fault_is_refused_by_name_and_line() {
         ),
         (image, "refs = {}", "image[0].refs: give 1 to 64"),
         (image, "refs.tart = ' '", "image[0].refs.tart: give a reference"),
-        (image, "refs.cloud = { di = 'x' }", "image[0].refs.cloud: expected a reference"),
+        (image, "refs.cloud = { di = 'x' }", "image[0].refs.cloud.di: unknown key"),
+        (image, "refs.cloud = 7", "image[0].refs.cloud: expected a reference"),
     ] {
         let fault = fault(&format!("{head}{line}\n"));
         assert!(fault.starts_with(&format!("m.toml:4: {expected}")), "{fault}");

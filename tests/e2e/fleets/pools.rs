@@ -138,5 +138,6 @@ fn a_dry_run_warns_of_a_template_that_no_host_can_take() {
     let hook = |name| format!("startup = {{ script = 'a', env_from = '{name}' }}");
     assert_has(warning(&hook("mnit")), "member of ci for now: ash: lacks the hook mnit");
     assert_has(warning("provider = 'tarte'"), "has no provider tarte");
+    assert_has(warning("host = 'ahs'"), "there is no host named ahs");
     assert!(!warning(&hook("mint")).contains("warning"));
 }

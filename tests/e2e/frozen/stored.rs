@@ -95,7 +95,7 @@ fn a_job_that_ended_is_read_and_not_run_again() {
         let said = || text(&ash.json("get vm job")["status"]["message"]);
         let message =
             eventually("the job is read", || Some(said()).filter(|it| it.contains("again")));
-        assert_eq!(message, format!("code 0: {output}"));
+        assert_eq!(message, format!("exited with code 0: {output}"));
     }
 }
 

@@ -75,5 +75,8 @@ fn a_provider_is_given_by_digest_and_no_later_push_inherits_its_grants() {
     assert_eq!(provider()["digest"], json!(digest));
 
     cluster["birch"].configure(&table.replace(&digest.hex(), "abc"));
-    cluster["birch"].locally().fails("reload", "remotes.far.plugin: a SHA-256 is 64 hex digits");
+    let refused = cluster["birch"].locally().run("reload");
+    assert_eq!((refused.code, refused.stderr.lines().count()), (Some(1), 2));
+    assert_has(&refused.stderr, "remotes.far.plugin: a SHA-256 is 64 hex digits");
+    assert_has(&refused.stderr, "Nothing was changed");
 }

@@ -46,6 +46,7 @@ fn an_upgrade_carries_scripts_commands_and_ports_with_the_provider_s_tls_and_pro
         start(name, origin, headers, "");
         shoal.fails(&format!("exec {name} -- true"), cause);
     }
+    assert_has(cluster["ash"].locally().ok("doctor"), &format!("may not reach {ungranted}"));
     assert!(!cluster["ash"].log().contains("sesame"));
 }
 

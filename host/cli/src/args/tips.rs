@@ -21,6 +21,7 @@ fn tip(words: &[&str], fault: clap::error::ErrorKind) -> Option<String> {
         ["policy", "rollback", number] if number.parse::<u64>().is_ok() => {
             format!("it is `shoal policy rollback --to {number}`")
         }
+        ["delete", "-f", _, _, ..] => "give -f before each file, and no kind".into(),
         ["delete", _, _, ..] if words.contains(&"-f") => {
             "-f names a manifest; --force has no short form".into()
         }

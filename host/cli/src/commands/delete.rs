@@ -6,6 +6,7 @@ use anyhow::{Result, bail};
 use http::Method;
 use shoal_model::Name;
 
+use super::apply::{Source, read_all};
 use super::change::Results;
 use crate::args::{Global, Kind, Usage};
 use crate::fleet::{Fleet, is_not_found};
@@ -30,10 +31,21 @@ pub(super) async fn named(global: &Global, kind: Kind, names: &[Name], force: bo
 
 /// Deletes the entries of manifests, having read all of them first.
 pub(super) async fn declared(global: &Global, files: &[PathBuf], force: bool) -> Result<()> {
-    let sources = super::apply::read_all(global, files).await?;
-    let mut entries = Vec::from_iter(sources.iter().flat_map(|source| source.entries()));
-    // The rest may use them.
-    entries.sort_by_key(|entry| entry.kind == "image");
+    let sources = read_all(global, files).await?;
+    let mut entries = Vec::new();
+    for source in &sources {
+        for entry in source.entries() {
+            match source {
+                // The file only names it, and others may too.
+                Source::Converted(_) if entry.kind == "image" => {
+                    note(format!("note: the image {} stays in the catalogue", entry.name));
+                }
+                _ => entries.push(entry),
+            }
+        }
+    }
+    // Offers need the highest role, so a refusal comes before any loss. The rest may use images.
+    entries.sort_by_key(|entry| (entry.kind != "offer", entry.kind == "image"));
     let paths = entries.iter().map(|entry| {
         path(&format!("{}s", entry.kind), &entry.name, force && entry.kind != "image")
     });
@@ -51,12 +63,16 @@ fn path(route: &str, name: &str, force: bool) -> String {
 async fn delete(global: &Global, paths: Vec<String>, as_list: bool) -> Result<Vec<String>> {
     let (fleet, mut results, mut absent) =
         (Fleet::connect(global)?, Results::new(global, false), Vec::new());
-    for path in paths {
-        match fleet.call(Method::DELETE, &path, None).await {
+    for (done, path) in paths.iter().enumerate() {
+        match fleet.call(Method::DELETE, path, None).await {
             Ok(reply) => results.add("deleted", reply)?,
             // One name that is wrong is no reason to keep the others.
             Err(error) if is_not_found(&error) => absent.push(error.to_string()),
-            Err(error) => return Err(error),
+            Err(error) if done == 0 => return Err(error),
+            Err(error) => {
+                results.finish(as_list)?;
+                return Err(error.context(format!("stopped after {done} of {}", paths.len())));
+            }
         }
     }
     results.finish(as_list).map(|()| absent)

@@ -142,9 +142,11 @@ impl Document {
 /// What text gains on its way through a web page or a chat, and no parser names.
 fn sign_of_pasting(text: &str) -> String {
     let sign = |(line, number): (&str, usize)| match line {
-        _ if line.starts_with("```") => Some(format!("; line {number} is Markdown, so remove it")),
-        _ if line.contains('\u{a0}') => {
-            Some(format!("; line {number} has a no-break space, so retype it"))
+        _ if number == 1 && line.starts_with("```") => {
+            Some(format!("; line {number} is Markdown, so remove it"))
+        }
+        _ if line.split('#').next()?.contains('\u{a0}') => {
+            Some(format!("; line {number} has a no-break space, which may be why"))
         }
         _ => None,
     };

@@ -131,7 +131,8 @@ impl<'de> Deserializer<'de> for Written {
         variants: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Error> {
-        if self.0.is_object() {
+        // A table is a choice with a value, such as `{ file = "key" }`, and never a bare one.
+        if self.0.as_object().is_some_and(|keys| keys.values().any(|value| !value.is_null())) {
             return self.0.deserialize_enum(name, variants, visitor);
         }
         let word = self.into_word(variants)?;

@@ -82,6 +82,7 @@ impl Node {
     fn why_unplaceable(&self, vm: &VmSpec) -> Option<String> {
         let state = self.state.lock();
         let hosts = state.index.fleet.hosts().values().map(|fronted| &fronted.host);
+        let hosts = hosts.filter(|host| vm.host.as_ref().is_none_or(|name| *name == host.name));
         let rejections = hosts.map(|host| check_rules(host, vm, &host.settings.size_of(vm)).err());
         Some(Unplaced::rejected(vm, rejections.collect::<Option<_>>()?).message)
     }

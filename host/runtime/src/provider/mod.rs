@@ -155,12 +155,14 @@ impl ProviderPlugin {
             types::Error::TryAgain(cause) => ProviderError::TryAgain(text(cause)),
             types::Error::Failed(cause) => ProviderError::Failed(text(cause)),
         });
-        if let Err(cause) = answer.as_ref().map_err(ToString::to_string)
-            && cause.contains(DENIED)
-        {
+        answer.inspect_err(|error| self.note_denial(error))
+    }
+
+    fn note_denial(&self, error: &ProviderError) {
+        let cause = error.to_string();
+        if cause.contains(DENIED) {
             *self.services.denial.lock() = Some(cause);
         }
-        answer
     }
 
     pub async fn describe(&self) -> Called<Description> {

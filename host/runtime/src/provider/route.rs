@@ -59,6 +59,11 @@ impl ProviderPlugin {
             instance.shoal_plugin_guest().call_find_route(store, &vm, &target).await
         };
         let Some(route) = self.call(ROUTE_DEADLINE, find).await? else { return Ok(None) };
+        self.permit(route).map(Some).inspect_err(|error| self.note_denial(error))
+    }
+
+    /// Checks a route against the grants.
+    fn permit(&self, route: guest::Route) -> Called<Route> {
         let (services, access) = (&self.services, &self.services.config.access);
         let way = match route {
             guest::Route::Tcp(address) => access.socket(&address).map(|()| Way::Tcp(address)),
@@ -71,7 +76,7 @@ impl ProviderPlugin {
                 Ok(Way::Upgrade(Upgrade::new(request, access)?.into()))
             }
         };
-        way.map(|way| Some(Route(way))).map_err(|fault| ProviderError::TryAgain(fault.into_text()))
+        way.map(Route).map_err(|fault| ProviderError::TryAgain(fault.into_text()))
     }
 }
 

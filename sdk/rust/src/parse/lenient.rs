@@ -178,8 +178,9 @@ impl<'de> Deserializer<'de> for Lenient<'de> {
         variants: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Error> {
-        let text = self.value.as_str().filter(|text| !variants.contains(text)).map(str::trim);
-        match text.and_then(|text| variants.iter().find(|it| it.eq_ignore_ascii_case(text))) {
+        let bare = |word: &str| word.trim().replace(['-', '_'], "").to_ascii_lowercase();
+        let text = self.value.as_str().filter(|text| !variants.contains(text)).map(bare);
+        match text.and_then(|text| variants.iter().find(|it| bare(it) == text)) {
             Some(variant) => Item(variant).deserialize_enum(name, variants, visitor),
             None => self.value.deserialize_enum(name, variants, visitor),
         }
