@@ -90,6 +90,9 @@ fn wrong_usage_exits_with_two() {
         "delete vm",
         "delete vm a -f file",
         "apply",
+        "scale",
+        "scale ci",
+        "scale ci 1 2",
         "scale pool ci",
         "scale vm a 2",
         "join",
@@ -178,6 +181,7 @@ fn a_manifest_is_applied_and_deleted_as_a_whole() {
     shoal.ok(&format!("apply {file}"));
     shoal.place("other");
     assert_eq!(shoal.ok("scale pool ci 2"), "pool ci is scaled to 2 VMs\n");
+    assert_has(shoal.ok("scale ci -o json 3"), r#""replicas": 3"#);
     shoal.fails("logs ci", "that is a pool, whose VMs `shoal describe pool ci` lists");
     shoal.fails("wait vm ci --for deleted", "that is a pool");
 

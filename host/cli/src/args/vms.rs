@@ -84,8 +84,8 @@ pub(crate) struct Run {
 #[derive(Debug, Args)]
 #[command(override_usage = "shoal scale [OPTIONS] [pool] <POOL> <REPLICAS>")]
 pub(crate) struct Scale {
-    /// The pool's name, and the number
-    #[arg(required = true, num_args = 2..=3, value_names = ["POOL", "REPLICAS"])]
+    // Counted in `read`: a count here would forbid a flag between the words.
+    #[arg(hide = true)]
     words: Vec<String>,
 }
 
