@@ -193,6 +193,14 @@ fn a_manifest_is_applied_and_deleted_as_a_whole() {
         .at("ash")
         .env("SHOAL_TOKEN", writer.trim())
         .fails(&format!("delete -f {file} -f {offer}"), "admin");
+    assert_eq!(
+        shoal.ok(&format!("delete -f {file} --dry-run --force")),
+        "vm a would be deleted\npool ci would be deleted\nimage os:1 would be deleted\n"
+    );
+    assert_eq!(shoal.ok("delete vm other --dry-run"), "vm other would be deleted\n");
+    assert_eq!(shoal.ok("delete account ci --dry-run"), "account ci would be deleted\n");
+    shoal.fails("delete vm nobody --dry-run", "there is no VM named nobody");
+    assert_has(shoal.run(&format!("delete {file}")).stderr, "a manifest takes -f");
     assert_eq!(shoal.json("get pool ci")["status"]["deleting"], false);
     assert_eq!(
         shoal.ok(&format!("delete -f {file} --force")),
@@ -211,14 +219,32 @@ fn several_hosts_are_cordoned_or_none() {
     assert_eq!(shoal.json("get host ash")["status"]["cordoned"], false);
     assert_eq!(shoal.ok("host cordon ash birch"), "host ash cordoned\nhost birch cordoned\n");
     assert_eq!(shoal.json("host uncordon ash birch")["items"][1]["status"]["cordoned"], false);
+    shoal.ok("host drain ash");
+    let notes = shoal.run("host cordon ash birch").stderr;
+    assert_has(&notes, "this ends the drain of ash");
+    assert!(!notes.contains("birch"), "{notes}");
+}
+
+#[test]
+fn a_member_that_has_never_started_is_not_called_unknown() {
+    let mut cluster = Cluster::of(&["ash"], SIM);
+    let invitation = cluster["ash"].locally().ok("invite");
+    cluster.prepare("birch", SIM).locally().ok(&format!("join {invitation}"));
+    for line in ["describe host birch", "host cordon birch", "host drain birch"] {
+        cluster.at("ash").fails(line, "birch has joined, but its agent has not been heard from");
+    }
 }
 
 #[test]
 fn common_slips_get_a_tip() {
     for (line, tip) in [
         ("cordon ash", "shoal host cordon NAME"),
+        ("-o json --dir=here cordon ash", "shoal host cordon NAME"),
+        ("-ojson cordon ash", "shoal host cordon NAME"),
+        ("delete --dry-run -f a.toml b.toml", "give -f before each file"),
         ("policy rollback 1", "rollback --to 1"),
         ("delete pool ci -f", "--force has no short form"),
+        ("host drain ash --dry-run", "it has no dry run"),
         ("describe ci", "the kind comes first"),
         ("explain vm web", "it takes no kind"),
         ("scale ci --replicas 5", "shoal scale runners 6"),

@@ -1,6 +1,6 @@
 //! Why a node did not do what was asked.
 
-use shoal_cluster::StoreError;
+use shoal_cluster::{Fleet, StoreError};
 use shoal_model::Name;
 use shoal_model::document::Invalid;
 
@@ -41,8 +41,13 @@ impl NodeError {
         ))
     }
 
-    pub(crate) fn no_host(name: &Name) -> Self {
-        Self::NotFound(format!("there is no host named {name}; `shoal get hosts` lists them"))
+    pub(crate) fn no_host(fleet: &Fleet, name: &Name) -> Self {
+        Self::NotFound(match fleet.owner_of(name) {
+            Some(_) => {
+                format!("{name} has joined, but its agent has not been heard from; start it")
+            }
+            None => format!("there is no host named {name}; `shoal get hosts` lists them"),
+        })
     }
 
     pub(crate) fn stopping() -> Self {

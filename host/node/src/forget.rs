@@ -44,7 +44,8 @@ impl Node {
 
     fn weigh_forgetting(&self, name: &Name) -> Result<(MemberId, Forgotten)> {
         let index = &self.state.lock().index;
-        let (id, member) = index.fleet.owner_of(name).ok_or_else(|| NodeError::no_host(name))?;
+        let (id, member) =
+            index.fleet.owner_of(name).ok_or_else(|| NodeError::no_host(&index.fleet, name))?;
         if member.name != *name {
             return Err(NodeError::Conflict(format!(
                 "{name} is a remote of agent {0}; take it out of that agent's agent.toml, or forget {0}",

@@ -22,8 +22,10 @@ impl Node {
         let entry = serde_json::json!({ "name": "pull", "image": image, "provider": provider });
         let vm = self.with_refs(&Arc::new(VmSpec::from_value(entry)?), &[])?;
         let fronted: Vec<Fronted> = {
-            let all = self.state.lock().index.fleet.hosts().clone();
-            let find = |name: &Name| all.get(name).cloned().ok_or_else(|| NodeError::no_host(name));
+            let fleet = &self.state.lock().index.fleet;
+            let all = fleet.hosts();
+            let find =
+                |name: &Name| all.get(name).cloned().ok_or_else(|| NodeError::no_host(fleet, name));
             match hosts.is_empty() {
                 true => all.values().cloned().collect(),
                 false => hosts.iter().map(find).collect::<Result<_>>()?,

@@ -19,4 +19,4 @@ pub use line::{Line, Plan, Room, Shape, Waiter};
 pub use pool::{Health, Member, Removal, Steps, plan_pool};
 pub use queue::{Epoch, Queue, Retry, Turn, backoff};
 pub use ranking::best_first;
-pub use report::Unplaced;
+pub use report::{POLICY_FAILED, Unplaced};

@@ -42,6 +42,8 @@ fn withdrawal_brings_pool_members_home_and_fails_the_rest_at_the_deadline() {
     assert_has(text(&db["message"]), "the VM is removed with its disk, and fails");
     assert_eq!(home.place("late --cpu 1"), HOME);
     assert_eq!(home.create("stubborn --cpu 1 --host spare")["reason"], "draining");
+    let cordon = home.run("host cordon spare");
+    assert!(cordon.code == Some(0) && !cordon.stderr.contains("ends the drain"), "{cordon:?}");
     ["late", "stubborn"].iter().for_each(|name| home.remove(name));
 
     // A later deadline changes nothing, and an earlier one counts.

@@ -4,7 +4,7 @@ use serde_json::json;
 use shoal_model::Digest;
 
 use super::{columns, moody, remotes};
-use crate::harness::{Cluster, SIM, assert_has, plugin, text};
+use crate::harness::{Cluster, SIM, assert_has, plugin, sim_with_cpus, text};
 
 #[test]
 fn explain_gives_each_host_its_score_or_its_reason_through_any_agent() {
@@ -65,6 +65,7 @@ fn explain_follows_a_queued_vm_to_its_host() {
         json!([["policy-rejected", "not good enough"]])
     );
     assert_has(shoal.ok("explain picky"), "queued");
+    assert_has(shoal.ok("doctor"), "moody keeps picky queued");
     assert_has(text(&shoal.json("explain panic")["failure"]), "the policy moody crashed");
     let log = shoal.json("explain chatty")["log"].take();
     assert_eq!(
@@ -94,4 +95,14 @@ fn a_dry_run_or_a_refused_create_is_no_decision() {
     let names: Vec<_> =
         shoal.list("decisions").iter().map(|one| text(&one["vm"]["name"])).collect();
     assert_eq!(names, ["real"]);
+}
+
+#[test]
+fn doctor_sees_a_rejection_behind_a_full_host() {
+    let cluster = Cluster::of(&["ash", "birch"], &sim_with_cpus(1));
+    let shoal = cluster.at("ash");
+    shoal.ok(&format!("policy set {} --set favourite=ash", moody(&cluster)));
+    assert_eq!(shoal.place("filler --cpu 1"), "ash");
+    assert_eq!(shoal.create("picky --cpu 1 --label mood=picky")["reason"], "no-room");
+    assert_has(shoal.ok("doctor"), "moody keeps picky queued");
 }

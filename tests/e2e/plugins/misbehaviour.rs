@@ -91,8 +91,10 @@ fn a_policy_that_fails_for_one_vm_queues_only_that_one() {
     }
     assert_has(shoal.ok("describe vm panic"), "in no mood for panic");
     assert!(!cluster["ash"].log().contains("so much more to say"));
+    assert_has(shoal.ok("doctor"), "moody keeps panic queued: the policy moody crashed");
     shoal.ok("policy set spread");
     moods.iter().for_each(|(mood, _)| assert_eq!(shoal.wait(mood, "running")["policy"], "spread"));
+    assert_has(shoal.ok("doctor"), "spread is in use");
 }
 
 #[test]
@@ -165,6 +167,8 @@ fn an_agent_that_cannot_load_the_policy_queues_vms_and_status_says_why() {
 
     let (shoal, cause) = (cluster.at("birch"), "birch cannot load the policy moody");
     assert_has(text(&shoal.create("vm")["message"]), cause);
+    shoal.fails("doctor", "found 1 fault");
+    assert_has(shoal.run("doctor").stdout, cause);
     eventually("status says why", || {
         cluster.at("ash").ok("policy status").contains(cause).then_some(())
     });

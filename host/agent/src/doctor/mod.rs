@@ -4,6 +4,7 @@ mod clock;
 mod files;
 mod keys;
 mod peers;
+mod policy;
 mod providers;
 
 use std::io;
@@ -35,6 +36,7 @@ impl Agent {
         // A sync may take long on the very disk that is in doubt.
         checks.extend(tokio::task::spawn_blocking(move || files::disk(&dir)).await);
         checks.extend(keys::check(&self.dir, Some(tls.expires_at)));
+        checks.push(policy::check(&self.node).await);
         let (peers, providers) = tokio::join!(
             peers::check(&tls, name, self.node.contacts(), Some(&self.node)),
             providers::check_loaded(self)

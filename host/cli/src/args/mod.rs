@@ -23,7 +23,7 @@ pub(crate) use plugins::{
 };
 pub(crate) use service::{Install, Manager, Place, ServiceCommand};
 pub(crate) use upkeep::Restore;
-pub(crate) use vms::{Ports, Run, Scale};
+pub(crate) use vms::{Delete, Ports, Run, Scale};
 
 /// A mistake in the command that only shows after parsing. It exits with 2, as clap's own do.
 #[derive(Debug, thiserror::Error)]
@@ -206,18 +206,7 @@ pub(crate) enum Command {
         name: Option<Name>,
     },
     /// Delete VMs, pools or tasks, with their disks; or offers, catalogue images, pushed plugins or accounts
-    Delete {
-        #[arg(ignore_case = true, required_unless_present = "files")]
-        kind: Option<Kind>,
-        #[arg(required_unless_present = "files")]
-        names: Vec<Name>,
-        /// Delete all that a manifest has, in place of a kind and names
-        #[arg(short, long = "file", value_name = "FILE", conflicts_with = "kind")]
-        files: Vec<PathBuf>,
-        /// Forget it now, without waiting for its host, which removes it on return
-        #[arg(long)]
-        force: bool,
-    },
+    Delete(Delete),
     /// Wait until a VM, pool, task, offer or host is in a state
     Wait {
         #[arg(ignore_case = true)]

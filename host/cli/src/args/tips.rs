@@ -5,15 +5,35 @@ use clap::error::{ContextKind, ContextValue};
 /// `words` are the arguments after the program's name.
 pub(super) fn with_tip(mut error: clap::Error, words: &[String]) -> clap::Error {
     let words = Vec::from_iter(words.iter().map(String::as_str));
-    if let Some(tip) = tip(&words, error.kind()).filter(|_| error.use_stderr()) {
+    if let Some(tip) = tip(from_command(&words), error.kind()).filter(|_| error.use_stderr()) {
         error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
     }
     error
 }
 
+/// Skips the global options that come first, each of which takes a value.
+fn from_command<'a>(words: &'a [&'a str]) -> &'a [&'a str] {
+    let lacks_value = |flag: &str| flag == "-o" || (flag.starts_with("--") && !flag.contains('='));
+    match words {
+        [flag, _, rest @ ..] if lacks_value(flag) => from_command(rest),
+        [flag, rest @ ..] if flag.starts_with('-') => from_command(rest),
+        _ => words,
+    }
+}
+
 fn tip(words: &[&str], fault: clap::error::ErrorKind) -> Option<String> {
     let is_bad_value = fault == clap::error::ErrorKind::InvalidValue;
+    let is_file = |word: &str| std::path::Path::new(word).is_file();
     Some(match words {
+        ["scale", ..] | ["host", "drain", ..] if words.contains(&"--dry-run") => {
+            "it has no dry run".into()
+        }
+        ["delete", "--dry-run" | "--force", rest @ ..] => {
+            tip(&[&["delete"], rest].concat(), fault)?
+        }
+        ["delete", file, ..] if is_bad_value && is_file(file) => {
+            "a manifest takes -f: `shoal delete -f FILE`".into()
+        }
         [verb @ ("cordon" | "uncordon" | "drain" | "forget"), ..] => {
             format!("it is `shoal host {verb} NAME`")
         }
@@ -21,8 +41,10 @@ fn tip(words: &[&str], fault: clap::error::ErrorKind) -> Option<String> {
         ["policy", "rollback", number] if number.parse::<u64>().is_ok() => {
             format!("it is `shoal policy rollback --to {number}`")
         }
-        ["delete", "-f", _, _, ..] => "give -f before each file, and no kind".into(),
-        ["delete", _, _, ..] if words.contains(&"-f") => {
+        ["delete", "-f", _, word, ..] if !word.starts_with('-') => {
+            "give -f before each file, and no kind".into()
+        }
+        ["delete", kind, _, ..] if *kind != "-f" && words.contains(&"-f") => {
             "-f names a manifest; --force has no short form".into()
         }
         [verb @ ("delete" | "describe"), name] if is_bad_value && !name.starts_with('-') => {

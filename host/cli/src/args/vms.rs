@@ -8,7 +8,7 @@ use serde_json::Value;
 use shoal_model::life::Ttl;
 use shoal_model::{Arch, Count, Memory, Name, Size};
 
-use super::{Usage, pair, setting};
+use super::{Kind, Usage, pair, setting};
 
 #[derive(Debug, Args)]
 pub(crate) struct Run {
@@ -77,6 +77,23 @@ pub(crate) struct Run {
     #[arg(long = "option", value_name = "PLUGIN.KEY=VALUE", value_parser = setting)]
     pub(crate) options: Vec<(String, Value)>,
     /// Say what would happen, and change nothing
+    #[arg(long)]
+    pub(crate) dry_run: bool,
+}
+
+#[derive(Debug, Default, Args)]
+pub(crate) struct Delete {
+    #[arg(ignore_case = true, required_unless_present = "files")]
+    pub(crate) kind: Option<Kind>,
+    #[arg(required_unless_present = "files")]
+    pub(crate) names: Vec<Name>,
+    /// Delete all that a manifest has, in place of a kind and names
+    #[arg(short, long = "file", value_name = "FILE", conflicts_with = "kind")]
+    pub(crate) files: Vec<PathBuf>,
+    /// Forget it now, without waiting for its host, which removes it on return
+    #[arg(long)]
+    pub(crate) force: bool,
+    /// List what would go, and change nothing
     #[arg(long)]
     pub(crate) dry_run: bool,
 }

@@ -7,7 +7,7 @@ use shoal_model::account::{Account, LOCAL_ACCOUNT};
 use shoal_model::api::Info;
 use shoal_orchard::bootstrap_token;
 
-use crate::args::{AccountCommand, Format, Global, Kind};
+use crate::args::{AccountCommand, Delete, Format, Global, Kind};
 use crate::contexts::Context;
 use crate::fleet::Fleet;
 use crate::output::{note, print, print_json, report};
@@ -24,7 +24,8 @@ pub(super) async fn run(global: &Global, command: AccountCommand) -> Result<()> 
         AccountCommand::BootstrapToken => return print_bootstrap_token(global).await,
         AccountCommand::List => return super::read::get(global, Kind::Account, None, None).await,
         AccountCommand::Delete { names } => {
-            return super::delete::named(global, Kind::Account, &names, false).await;
+            let options = Delete { kind: Some(Kind::Account), names, ..Delete::default() };
+            return super::delete::run(global, &options).await;
         }
         AccountCommand::Whoami => {
             let answer = Fleet::connect(global)?.get("info").await?;

@@ -129,10 +129,10 @@ impl Results {
             }
             "created" if self.dry_run => format!("vm {name} would be created: {}", situation(vm)),
             "created" => format!("vm {name} created: {}", situation(vm)),
+            _ if self.dry_run => format!("vm {name} would be {verb}"),
             "deleted" if ["host-unreachable", "host-lost"].contains(&&*status.reason) => {
                 format!("vm {name} deleted; its host is unreachable, and removes it on return")
             }
-            _ if self.dry_run => format!("vm {name} would be {verb}"),
             _ => format!("vm {name} {verb}"),
         }
     }

@@ -1,21 +1,25 @@
 //! `delete`.
 
-use std::path::PathBuf;
-
 use anyhow::{Result, bail};
 use http::Method;
-use shoal_model::Name;
 
 use super::apply::{Source, read_all};
 use super::change::Results;
-use crate::args::{Global, Kind, Usage};
+use crate::args::{Delete, Global, Kind, Usage};
 use crate::fleet::{Fleet, is_not_found};
 use crate::output::note;
 
-pub(super) async fn named(global: &Global, kind: Kind, names: &[Name], force: bool) -> Result<()> {
+pub(super) async fn run(global: &Global, options: &Delete) -> Result<()> {
+    match options.kind {
+        Some(kind) => named(global, kind, options).await,
+        None => declared(global, options).await,
+    }
+}
+
+async fn named(global: &Global, kind: Kind, options: &Delete) -> Result<()> {
     match kind {
         Kind::Vm | Kind::Pool | Kind::Task | Kind::Offer => {}
-        Kind::Plugin | Kind::Image | Kind::Account if force => {
+        Kind::Plugin | Kind::Image | Kind::Account if options.force => {
             return Err(Usage("that waits for no host, so it takes no --force".into()).into());
         }
         Kind::Plugin | Kind::Image | Kind::Account => {}
@@ -24,14 +28,14 @@ pub(super) async fn named(global: &Global, kind: Kind, names: &[Name], force: bo
             return Err(Usage(limit.into()).into());
         }
     }
-    let paths = names.iter().map(|name| path(kind.route(), name, force));
-    let absent = delete(global, paths.collect(), names.len() > 1).await?;
+    let paths = options.names.iter().map(|name| path(kind.route(), name, options));
+    let absent = delete(global, paths.collect(), options.names.len() > 1, options.dry_run).await?;
     if absent.is_empty() { Ok(()) } else { bail!(absent.join("\n")) }
 }
 
 /// Deletes the entries of manifests, having read all of them first.
-pub(super) async fn declared(global: &Global, files: &[PathBuf], force: bool) -> Result<()> {
-    let sources = read_all(global, files).await?;
+async fn declared(global: &Global, options: &Delete) -> Result<()> {
+    let sources = read_all(global, &options.files).await?;
     let mut entries = Vec::new();
     for source in &sources {
         for entry in source.entries() {
@@ -46,25 +50,30 @@ pub(super) async fn declared(global: &Global, files: &[PathBuf], force: bool) ->
     }
     // Offers need the highest role, so a refusal comes before any loss. The rest may use images.
     entries.sort_by_key(|entry| (entry.kind != "offer", entry.kind == "image"));
-    let paths = entries.iter().map(|entry| {
-        path(&format!("{}s", entry.kind), &entry.name, force && entry.kind != "image")
-    });
+    let paths = entries.iter().map(|entry| path(&format!("{}s", entry.kind), &entry.name, options));
     // Like `apply`, it can be run again.
-    let absent = delete(global, paths.collect(), true).await?;
+    let absent = delete(global, paths.collect(), true, options.dry_run).await?;
     absent.iter().for_each(|cause| note(format!("note: {cause}")));
     Ok(())
 }
 
-fn path(route: &str, name: &str, force: bool) -> String {
-    format!("{route}/{name}{}", if force { "?force=true" } else { "" })
+fn path(route: &str, name: &str, options: &Delete) -> String {
+    let is_forced = options.force && !options.dry_run && route != "images";
+    format!("{route}/{name}{}", if is_forced { "?force=true" } else { "" })
 }
 
 /// Returns what was said of those that are not there.
-async fn delete(global: &Global, paths: Vec<String>, as_list: bool) -> Result<Vec<String>> {
+async fn delete(
+    global: &Global,
+    paths: Vec<String>,
+    as_list: bool,
+    dry_run: bool,
+) -> Result<Vec<String>> {
     let (fleet, mut results, mut absent) =
-        (Fleet::connect(global)?, Results::new(global, false), Vec::new());
+        (Fleet::connect(global)?, Results::new(global, dry_run), Vec::new());
+    let method = if dry_run { Method::GET } else { Method::DELETE };
     for (done, path) in paths.iter().enumerate() {
-        match fleet.call(Method::DELETE, path, None).await {
+        match fleet.call(method.clone(), path, None).await {
             Ok(reply) => results.add("deleted", reply)?,
             // One name that is wrong is no reason to keep the others.
             Err(error) if is_not_found(&error) => absent.push(error.to_string()),

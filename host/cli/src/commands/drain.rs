@@ -24,15 +24,21 @@ const SILENCE_PATIENCE: Duration = Duration::from_secs(60);
 /// `verb` is `cordon` or `uncordon`.
 pub(super) async fn switch(global: &Global, names: &[Name], verb: &str) -> Result<()> {
     let (fleet, mut results) = (Fleet::connect(global)?, Results::new(global, false));
-    if names.len() > 1 {
-        // So that a wrong name changes nothing.
-        for name in names {
-            fleet.get(&format!("hosts/{name}")).await?;
-        }
-    }
+    // All are read first, so that a wrong name changes nothing.
+    let mut hosts: Vec<Host> = Vec::new();
     for name in names {
+        hosts.push(fleet.get(&format!("hosts/{name}")).await?.read()?);
+    }
+    for Host { name, status, .. } in hosts {
         let reply = fleet.call(Method::POST, &format!("hosts/{name}/{verb}"), None).await?;
-        if verb == "uncordon" && reply.read::<Host>()?.status.cordoned {
+        let now = reply.read::<Host>()?.status;
+        // An offer that is ending goes on draining.
+        if verb == "cordon" && status.draining && !now.draining {
+            note(format!(
+                "note: this ends the drain of {name}; `shoal host drain {name}` resumes it"
+            ));
+        }
+        if verb == "uncordon" && now.cordoned {
             note(format!(
                 "note: its offer still keeps it closed; see `shoal describe offer {name}`"
             ));

@@ -67,10 +67,7 @@ pub(crate) async fn run(Cli { command, global }: Cli) -> Result<()> {
             convert::convert(&global, &files, remotes, !no_tart)
         }
         Command::Run(options) => change::run(&global, *options).await,
-        Command::Delete { kind: Some(kind), names, force, .. } => {
-            delete::named(&global, kind, &names, force).await
-        }
-        Command::Delete { files, force, .. } => delete::declared(&global, &files, force).await,
+        Command::Delete(options) => delete::run(&global, &options).await,
         Command::Get { kind, name, watch: true, .. } => watch::watch(&global, kind, name).await,
         Command::Get { kind, name, limit, .. } => read::get(&global, kind, name, limit).await,
         Command::Describe { kind, name } => read::describe(&global, kind, name).await,

@@ -22,8 +22,12 @@ impl Node {
         let (draining, found) = {
             let state = self.state.lock();
             let index = &state.index;
-            let agent =
-                index.fleet.hosts().get(host).ok_or_else(|| NodeError::no_host(host))?.agent;
+            let agent = index
+                .fleet
+                .hosts()
+                .get(host)
+                .ok_or_else(|| NodeError::no_host(&index.fleet, host))?
+                .agent;
             let mut found: Vec<_> =
                 index.vm_uids().filter_map(|uid| self.remaining(&state, host, uid)).collect();
             for (vm, seeker) in found.iter_mut().filter(|_| !self.sees(&state, agent)) {

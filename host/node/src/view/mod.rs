@@ -3,6 +3,7 @@
 mod census;
 mod drain;
 mod owner;
+mod policy;
 mod vm;
 
 use std::ops::Bound;
@@ -70,7 +71,7 @@ impl Node {
         let state = self.state.lock();
         let host =
             state.index.fleet.hosts().get(name).and_then(|fronted| self.host_view(&state, fronted));
-        host.ok_or_else(|| NodeError::no_host(name))
+        host.ok_or_else(|| NodeError::no_host(&state.index.fleet, name))
     }
 
     fn host_view(&self, state: &State, Fronted { agent, host }: &Fronted) -> Option<Host> {
