@@ -13,6 +13,7 @@ mod pushing;
 mod reload;
 mod routes;
 mod swapping;
+mod web;
 
 use serde_json::Value;
 

@@ -28,6 +28,9 @@ use super::{Access, Tls};
 
 /// While a request waits. An idle connection is not pinged, since gRPC servers hang up on that.
 const PING_AFTER: Duration = Duration::from_secs(5);
+/// Less than servers allow, so that no request sets out on a connection that is just being closed.
+/// A pool of HTTP/2 alone needs no such care, since that announces a close.
+const LONGEST_IDLE: Duration = Duration::from_millis(1500);
 
 type Pool = Client<HttpsConnector<Dialer>, Full<Bytes>>;
 
@@ -65,14 +68,22 @@ impl Web {
         let pool = self
             .pool(version)
             .map_err(|error| Fault::Unreachable(format!("{}: {error:#}", self.access.section)))?;
-        pool.request(request).await.map_err(|error| {
-            let cause = format!(
-                "{}: {}",
-                url.origin().ascii_serialization(),
-                chain(error.source().unwrap_or(&error))
-            );
-            if error.is_connect() { Fault::Unreachable(cause) } else { Fault::Io(cause) }
-        })
+        let spare = request.method().is_safe().then(|| request.clone());
+        let error = match pool.request(request).await {
+            Ok(response) => return Ok(response),
+            Err(error) => error,
+        };
+        let cause = format!(
+            "{}: {}",
+            url.origin().ascii_serialization(),
+            chain(error.source().unwrap_or(&error))
+        );
+        match spare {
+            _ if error.is_connect() => Err(Fault::Unreachable(cause)),
+            // A server may close a kept connection at any moment.
+            Some(spare) => pool.request(spare).await.map_err(|_| Fault::Io(cause)),
+            None => Err(Fault::Io(cause)),
+        }
     }
 
     fn pool(&self, version: Version) -> anyhow::Result<&Pool> {
@@ -101,6 +112,9 @@ impl Web {
             .timer(TokioTimer::new())
             .http2_keep_alive_interval(PING_AFTER)
             .http2_keep_alive_timeout(PING_AFTER);
+        if version != Version::Http2 {
+            client.pool_idle_timeout(LONGEST_IDLE);
+        }
         Ok(slot.get_or_init(|| {
             client
                 .pool_timer(TokioTimer::new())

@@ -79,7 +79,8 @@ pub(super) fn tokens(scene: &mut Scene) {
     scene.run("steady");
     let token = scene.lab.login("shoal").token;
     eventually("the agent's token expires", || {
-        assert_eq!(scene.shoal().json("get vm steady")["status"]["phase"], "running");
+        let status = scene.shoal().json("get vm steady")["status"].take();
+        assert_eq!(status["phase"], "running", "{status}");
         // Each look costs the lab a call.
         std::thread::sleep(std::time::Duration::from_secs(1));
         scene.lab.has_expired(&token).then_some(())

@@ -21,6 +21,7 @@ pub(crate) enum Attempt {
     Job(Vec<String>),
     Fetch { url: String, sha256: String },
     Get(String),
+    Post(String),
     Hang(String),
     Connect(String),
     Read(String),
@@ -55,6 +56,7 @@ impl Attempt {
                 return follow(&job, || format!("; file: {:?}", file()));
             }
             Self::Get(url) => get(url, PATIENCE)?,
+            Self::Post(url) => http::Request::post(url).timeout(PATIENCE).send()?.text(),
             Self::Hang(url) => get(url, HOUR)?,
             Self::Connect(address) => {
                 let mut connection = Connection::open(&address)?.timeout(PATIENCE);
