@@ -1,7 +1,7 @@
 //! Agents that are killed, frozen and started again.
 
 use rustix::process::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::harness::{Cluster, SIM, assert_has, eventually, sim_with_cpus, slow_relay};
 
@@ -91,18 +91,42 @@ fn placement_and_the_command_line_pass_over_a_frozen_agent() {
     assert_eq!(cluster.at("birch").place("last"), "ash");
 }
 
-#[test]
-fn repair_finishes_over_a_link_so_slow_that_pings_wait_behind_it() {
+fn pair_on_a_slow_link() -> Cluster {
     let mut cluster = Cluster::of(&["ash", "birch"], SIM);
     for name in ["ash", "birch"] {
         cluster[name]
             .configure(&format!("advertise = '{}'\n{SIM}", slow_relay(cluster[name].port.number)));
         cluster.restart(name);
     }
+    cluster
+}
+
+fn bulky(name: &str) -> Value {
+    json!({ "name": name, "annotations": { "bulk": "x".repeat(200_000) } })
+}
+
+#[test]
+fn an_agent_that_is_told_to_stop_finishes_the_change_under_way() {
+    let cluster = pair_on_a_slow_link();
+    let mut entry = bulky("vm");
+    entry["host"] = "ash".into();
+    assert_eq!(cluster.http("ash", "POST vms", entry).status, 201);
+    cluster.at("ash").wait("vm", "running");
+    std::thread::scope(|scope| {
+        let delete = scope.spawn(|| cluster.http("ash", "DELETE vms/vm", ""));
+        // The VM goes while the deletion is still on its way to birch.
+        eventually("the VM is removed", || cluster["ash"].simulated().is_empty().then_some(()));
+        cluster["ash"].signal(Signal::TERM);
+        assert_eq!(delete.join().unwrap().status, 200);
+    });
+}
+
+#[test]
+fn repair_finishes_over_a_link_so_slow_that_pings_wait_behind_it() {
+    let mut cluster = pair_on_a_slow_link();
     cluster.kill("birch");
     for number in 0..6 {
-        let entry = json!({ "name": format!("vm-{number}"), "annotations": { "bulk": "x".repeat(200_000) } });
-        assert_eq!(cluster.http("ash", "POST vms", entry).status, 201);
+        assert_eq!(cluster.http("ash", "POST vms", bulky(&format!("vm-{number}"))).status, 201);
     }
     cluster.restart("ash");
     cluster.start("birch");
@@ -142,7 +166,7 @@ fn two_sides_that_never_met_both_keep_their_vm_of_one_name() {
         assert_eq!(cluster.at(agent).json("get vm db")["status"]["host"], "ash");
         assert_eq!(cluster[agent].simulated().len(), 1);
     }
-    let (shoal, alias) = (cluster.at("ash"), |vm: &serde_json::Value| vm["name"] != "db");
+    let (shoal, alias) = (cluster.at("ash"), |vm: &Value| vm["name"] != "db");
     let younger = shoal.list("vms").into_iter().find(alias).unwrap();
     assert_has(shoal.ok("get vms"), "an older VM has its name, db");
     assert_has(shoal.apply(&younger.to_string()), "unchanged");

@@ -1,6 +1,5 @@
 //! Puts an agent together and runs it.
 
-use std::convert::Infallible;
 use std::io;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
@@ -30,6 +29,8 @@ use crate::{Builtin, Dir, read_secret, server};
 /// Commands and forwarded connections that clients may have open through one agent.
 const SESSIONS: usize = 512;
 const TRIM_GAP: Duration = Duration::from_secs(60);
+/// For the replies to the last changes to go out.
+const LINGER: Duration = Duration::from_millis(100);
 
 /// What the binary brings.
 #[derive(Clone, Copy, Debug)]
@@ -75,8 +76,8 @@ impl Tasks for Tokio {
     }
 }
 
-/// Runs until it is dropped. That is as safe as a crash, and stops no VM.
-pub async fn run(dir: &Dir, release: Release) -> Result<Infallible> {
+/// Runs until `stop` has ended, and the changes under way have too. It stops no VM.
+pub async fn run(dir: &Dir, release: Release, stop: impl Future<Output = ()>) -> Result<()> {
     let path = dir.root().display();
     ensure!(
         dir.is_member() || !dir.was_member(),
@@ -174,11 +175,17 @@ pub async fn run(dir: &Dir, release: Release) -> Result<Infallible> {
             tokio::time::sleep(TRIM_GAP).await;
         }
     };
+    let finish = async {
+        stop.await;
+        agent.node.finish_changes().await;
+        tokio::time::sleep(LINGER).await;
+    };
     tokio::select! {
         biased;
         cause = agent.node.halted() => Err(explain_halt(dir, cause)),
         outcome = start => outcome,
-        never = server::serve(listener, agent.clone()) => Ok(never),
+        never = server::serve(listener, agent.clone()) => match never {},
+        () = finish => Ok(()),
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::future::Future;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -29,7 +30,9 @@ use crate::{Config, Halt, World};
 /// Writers wait for a place beyond this.
 const PENDING_WRITES: usize = 1024;
 /// Counted here, since a change outlives a client that hangs up.
-const CHANGES_UNDER_WAY: usize = 1024;
+const CHANGES_UNDER_WAY: u32 = 1024;
+/// Enough to go on without a few keepers that are silent.
+const FINISHING_PATIENCE: Duration = Duration::from_secs(5);
 const RECOVERIES_UNDER_WAY: usize = 32;
 
 /// One agent. Call [`open`](Self::open), pass it peers' messages, then [`start`](Self::start).
@@ -47,6 +50,7 @@ pub struct Node {
     pub(crate) stage: watch::Sender<Stage>,
     pub(crate) halt: watch::Sender<Option<Halt>>,
     changes: Arc<Semaphore>,
+    is_finishing: AtomicBool,
     pub(crate) recovering: Semaphore,
     pub(crate) queue_changed: Notify,
     pub(crate) policy_changed: Notify,
@@ -126,7 +130,8 @@ impl Node {
             events: broadcast::Sender::new(1024),
             stage: watch::Sender::new(Stage::Starting),
             halt: watch::Sender::new(None),
-            changes: Arc::new(Semaphore::new(CHANGES_UNDER_WAY)),
+            changes: Arc::new(Semaphore::new(CHANGES_UNDER_WAY as usize)),
+            is_finishing: AtomicBool::new(false),
             recovering: Semaphore::new(RECOVERIES_UNDER_WAY),
             queue_changed: Notify::new(),
             policy_changed: Notify::new(),
@@ -167,6 +172,16 @@ impl Node {
         self.review_holdings(state);
         self.review_owners(state);
         self.committed.send_replace(());
+    }
+
+    /// Refuses new changes, and waits a little for those under way. A create that was cut off may
+    /// be on this disk alone, and its repeat at another agent would then make a second VM.
+    pub async fn finish_changes(&self) {
+        self.is_finishing.store(true, SeqCst);
+        let all = self.changes.acquire_many(CHANGES_UNDER_WAY);
+        if tokio::time::timeout(FINISHING_PATIENCE, all).await.is_err() {
+            tracing::warn!("some requests are still under way, and get no answer");
+        }
     }
 
     /// Ends every task at its next await, as a crash would. No VM is touched.
@@ -221,7 +236,12 @@ impl Node {
             NodeError::Busy("the agent has too many changes under way; try again shortly".into())
         };
         async move {
-            let place = self.changes.clone().try_acquire_owned().map_err(busy)?;
+            // In this order, so that `finish_changes` misses none.
+            let place = self.changes.clone().try_acquire_owned();
+            if self.is_finishing.load(SeqCst) {
+                return Err(NodeError::stopping());
+            }
+            let place = place.map_err(busy)?;
             self.detach(change.inspect(move |_| drop(place)).boxed()).await
         }
     }

@@ -158,18 +158,19 @@ pub(super) async fn run(global: &Global, attached: bool, format: LogFormat) -> R
             false => std::future::pending().await,
         }
     };
-    let dir = global.dir()?;
-    tokio::select! {
-        Err(error) = shoal_agent::run(&dir, RELEASE) => {
-            if format == LogFormat::Text {
-                return Err(error);
-            }
-            tracing::error!("{error:#}");
-            return Err(super::Exited(1).into());
+    let (dir, interruption) = (global.dir()?, interruption()?);
+    let stop = async {
+        tokio::select! {
+            () = interruption => {}
+            () = detachment => {}
         }
-        () = interruption()? => {}
-        () = detachment => {}
+        tracing::info!("stopping; this host's VMs go on running");
+    };
+    match shoal_agent::run(&dir, RELEASE, stop).await {
+        Err(error) if format != LogFormat::Text => {
+            tracing::error!("{error:#}");
+            Err(super::Exited(1).into())
+        }
+        outcome => outcome,
     }
-    tracing::info!("stopping; this host's VMs go on running");
-    Ok(())
 }

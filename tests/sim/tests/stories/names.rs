@@ -69,3 +69,32 @@ fn a_create_that_fails_never_takes_an_acknowledged_repeat_with_it() {
         assert_eq!(sim.list("ash").await.unwrap().len(), 150);
     });
 }
+
+#[test]
+fn a_create_that_meets_a_stopping_agent_and_is_repeated_makes_one_vm() {
+    story(async |sim| {
+        sim.hosts(&TRIO, 100).await;
+        let (ash, mut refused) = (sim.agent("ash"), 0);
+        for number in 0..90 {
+            let name = format!("vm{number}");
+            // The signal comes at each moment of the create in turn.
+            ash.freeze_after(number / 3);
+            let first = sim.create_once("ash", vm(&name, plain()), &name);
+            let stop = async {
+                sim.advance(seconds(1)).await;
+                ash.thaw();
+                ash.node().finish_changes().await;
+                let late = sim.create("ash", vm("late", plain())).await;
+                refused += u32::from(matches!(late, Err(NodeError::Unavailable(_))));
+                ash.kill();
+            };
+            let (first, ()) = tokio::join!(first, stop);
+            let repeat = sim.create_once("birch", vm(&name, plain()), &name).await.unwrap();
+            assert!(first.ok().is_none_or(|first| first.value.uid == repeat.value.uid));
+            ash.start().await.unwrap();
+            sim.advance(seconds(10)).await;
+        }
+        sim.run_until_quiet().await;
+        assert_eq!((sim.list("ash").await.unwrap().len(), refused), (90, 90));
+    });
+}
