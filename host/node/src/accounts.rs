@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use shoal_cluster::kinds::Token;
+use shoal_cluster::kinds::{AccountDeletion, Token};
 use shoal_cluster::{Body, CreateKey, Marks, Record, Write};
 use shoal_model::account::{Account, AccountRequest, AccountStatus, LOCAL_ACCOUNT, Roles};
 use shoal_model::api::Page;
@@ -12,6 +12,7 @@ use shoal_model::{Digest, Name, Subject, Timestamp, Uid};
 
 use crate::edit::IfMatch;
 use crate::error::{NodeError, Result};
+use crate::node::State;
 use crate::{Node, Outcome, Stored};
 
 const KIND: &str = "account";
@@ -145,7 +146,7 @@ impl Node {
                 return Ok(first);
             }
             IfMatch::check(if_match, KIND, &name, Some(old[0].1.generation))?;
-            let (uid, token) = node.new_token(&name, request, &new, Some(&old[0].1))?;
+            let (uid, token) = node.new_token(&name, request, &new, Some(&old[0]))?;
             let message = format!("has a new token, with {}", token.roles);
             let event = node.event(Subject::of(KIND, &name, uid), "rotated", message);
             let record = Record::new(uid, &token);
@@ -171,10 +172,24 @@ impl Node {
             let (uid, token) = &old[0];
             IfMatch::check(if_match, KIND, &name, Some(token.generation))?;
             let event = node.event(Subject::of(KIND, &name, *uid), "deleted", "deleted".into());
-            let copies = node.revoke(&old, if_match, Write::default().with_event(event)).await?;
+            let first_tokens = old.iter().map(|(uid, token)| token.first.unwrap_or(*uid)).collect();
+            let deletion = Record::new(node.new_uid(), &AccountDeletion { first_tokens });
+            let copies =
+                node.revoke(&old, if_match, Write::of([deletion]).with_event(event)).await?;
             Ok(Stored { value: node.account(*uid, token), copies })
         })
         .await
+    }
+
+    /// Ends the streams of revoked tokens. A token that outlasted its account is refused already,
+    /// and gets a mark so that it does not keep the account's name taken.
+    pub(crate) fn review_tokens(self: &Arc<Self>, state: &mut State) {
+        self.revoked.send_replace(());
+        let leftovers = state.index.tokens.leftovers();
+        if !leftovers.is_empty() {
+            let (node, write) = (self.clone(), Write::of(leftovers.iter().copied().map(Marks::of)));
+            self.spawn(async move { _ = node.publish(write).await });
+        }
     }
 
     /// For a caller whose own rotation has revoked its token: the account, if one of its tokens is
@@ -244,9 +259,10 @@ impl Node {
         name: &Name,
         AccountRequest { roles, ttl, expires_at, .. }: AccountRequest,
         new: &NewToken,
-        old: Option<&Token>,
+        old: Option<&(Uid, Token)>,
     ) -> std::result::Result<(Uid, Token), Invalid> {
-        let now = self.now();
+        let first = old.map(|(uid, token)| token.first.unwrap_or(*uid));
+        let (now, old) = (self.now(), old.map(|(_, token)| token));
         let expires_at = match (ttl, expires_at) {
             (Some(_), Some(_)) => {
                 return Err(Invalid::at(["ttl"], "give this or `expires_at`, not both"));
@@ -270,6 +286,7 @@ impl Node {
             expires_at,
             request: new.request,
             writer: new.request.map(|_| self.me),
+            first,
         };
         Ok((uid, token))
     }

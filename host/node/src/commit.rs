@@ -191,7 +191,7 @@ impl Node {
                 self.shadow_changed.notify_one();
                 self.plugins_changed.notify_one();
             }
-            Touched::Revocation => self.revoked.send_replace(()),
+            Touched::Revocation => self.review_tokens(state),
             Touched::Nothing => {}
         }
     }

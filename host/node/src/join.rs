@@ -66,6 +66,7 @@ pub fn founding_records(
         expires_at,
         request: None,
         writer: None,
+        first: None,
     };
     records.push(Record::new(Uid { origin, counter: 2 }, &token));
     records

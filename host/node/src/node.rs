@@ -192,6 +192,7 @@ impl Node {
         }
         self.review_holdings(state);
         self.review_owners(state);
+        self.review_tokens(state);
         self.committed.send_replace(());
     }
 

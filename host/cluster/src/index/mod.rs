@@ -25,7 +25,9 @@ use shoal_model::pool::PoolSpec;
 use shoal_model::task::TaskSpec;
 use shoal_model::{ClusterSettings, MemberId, Name, Resources, Uid};
 
-use crate::kinds::{Advert, Claim, Cordon, Deletion, Departure, Member, Note, Setting, Token};
+use crate::kinds::{
+    AccountDeletion, Advert, Claim, Cordon, Deletion, Departure, Member, Note, Setting, Token,
+};
 use crate::{Body, Change, Database, Record, StoreError};
 pub use entry::{ClaimHead, Head, Replica, Standing, VmEntry};
 pub use fleet::{Fleet, Fronted};
@@ -145,7 +147,15 @@ impl Index {
             Advert::KIND => self.fleet.put_advert(record.uid, record.read()?),
             Token::KIND => {
                 self.tokens.put(record.uid, record.read()?);
-                return None;
+                return self
+                    .tokens
+                    .leftovers()
+                    .contains(&record.uid)
+                    .then_some(Touched::Revocation);
+            }
+            AccountDeletion::KIND => {
+                self.tokens.put_deletion(record.read()?);
+                return Some(Touched::Revocation);
             }
             Setting::KIND => {
                 let Setting { key, value, .. } = record.read()?;

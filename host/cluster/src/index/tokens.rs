@@ -1,12 +1,12 @@
 //! The tokens that have not been revoked.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::Bound;
 
 use shoal_model::{Digest, Name, Uid};
 
-use crate::kinds::Token;
+use crate::kinds::{AccountDeletion, Token};
 use crate::{Marks, Record};
 
 #[derive(Debug, Default)]
@@ -15,16 +15,39 @@ pub struct Tokens {
     /// A token that its user chose may be issued again, with other roles.
     hashes: BTreeSet<(Digest, Uid)>,
     names: BTreeSet<(Name, Uid)>,
+    /// The first token of each account that has been deleted.
+    deleted: HashSet<Uid>,
+    /// Tokens of those accounts that have no mark yet. They are good for nothing.
+    leftovers: BTreeSet<Uid>,
 }
 
 impl Tokens {
     pub(super) fn put(&mut self, uid: Uid, token: Token) {
+        if token.first.is_some_and(|first| self.deleted.contains(&first)) {
+            self.leftovers.insert(uid);
+            return;
+        }
         self.hashes.insert((token.hash, uid));
         self.names.insert((token.account.clone(), uid));
         self.by_uid.insert(uid, token);
     }
 
+    pub(super) fn put_deletion(&mut self, AccountDeletion { first_tokens }: AccountDeletion) {
+        let descends = |token: &Token| token.first.is_some_and(|it| first_tokens.contains(&it));
+        let tokens = self.by_uid.iter().filter(|(_, token)| descends(token));
+        for uid in Vec::from_iter(tokens.map(|(uid, _)| *uid)) {
+            self.remove(uid);
+            self.leftovers.insert(uid);
+        }
+        self.deleted.extend(first_tokens);
+    }
+
+    pub fn leftovers(&self) -> &BTreeSet<Uid> {
+        &self.leftovers
+    }
+
     pub(super) fn remove(&mut self, uid: Uid) -> bool {
+        self.leftovers.remove(&uid);
         let Some(token) = self.by_uid.remove(&uid) else { return false };
         self.hashes.remove(&(token.hash, uid));
         self.names.remove(&(token.account, uid))

@@ -124,6 +124,9 @@ pub struct Token {
     /// The agent that took such a request.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub writer: Option<MemberId>,
+    /// The token that its account was created with, if it comes of a rotation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first: Option<Uid>,
 }
 
 impl Body for Token {
@@ -136,6 +139,17 @@ impl Body for Token {
     fn name(&self) -> Option<String> {
         Some(self.account.to_string())
     }
+}
+
+/// Revokes every token that descends from these first ones, even from a rotation that the delete
+/// did not see. An account has several only if it was created apart. It never changes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AccountDeletion {
+    pub first_tokens: Vec<Uid>,
+}
+
+impl Body for AccountDeletion {
+    const KIND: &'static str = "account-deletion";
 }
 
 /// Leave to join, named by its secret's hash. It never changes.

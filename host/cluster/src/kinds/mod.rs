@@ -9,7 +9,8 @@ mod resize;
 mod vm;
 
 pub use cluster::{
-    Advert, Departure, Invitation, Member, PolicyTag, Seat, Setting, Sponsor, Token,
+    AccountDeletion, Advert, Departure, Invitation, Member, PolicyTag, Seat, Setting, Sponsor,
+    Token,
 };
 pub use host::Cordon;
 pub use object::{Declared, Note, Retirement, Trouble};
