@@ -57,6 +57,10 @@ pub(crate) fn is_busy(index: &Index, head: &Head, copy: &Replica) -> bool {
     BusyRule::of(index, head).is_met(head, copy)
 }
 
+pub(crate) fn can_be_busy(index: &Index, head: &Head) -> bool {
+    BusyRule::of(index, head) != BusyRule::Never
+}
+
 /// Whether a VM has been deleted gracefully, and is still at work.
 pub(crate) fn is_finishing(index: &Index, entry: &VmEntry) -> bool {
     let head = entry.head.as_ref().filter(|_| entry.may_finish);
@@ -67,6 +71,5 @@ pub(crate) fn is_finishing(index: &Index, entry: &VmEntry) -> bool {
 /// second copy of this one. Two copies would each take a job, and the end of either would delete
 /// both.
 pub(crate) fn is_never_copied(index: &Index, head: &Head) -> bool {
-    let strategy = strategy(index, head);
-    strategy.is_some() && BusyRule::under(strategy, head) != BusyRule::Never
+    strategy(index, head).is_some() && can_be_busy(index, head)
 }

@@ -97,6 +97,8 @@ pub(crate) struct State {
     pub(crate) unexamined: BTreeSet<Uid>,
     /// Those of them that it heard of only after its start.
     pub(crate) examining: BTreeSet<Uid>,
+    /// Creates of this run that failed, and may have left a provisional record on some disk.
+    pub(crate) failed_creates: BTreeSet<Uid>,
     pub(crate) rng: fastrand::Rng,
     last_uid: Uid,
 }
@@ -137,6 +139,7 @@ impl Node {
                 wanted_code: LastWanted::new(),
                 unexamined: BTreeSet::new(),
                 examining: BTreeSet::new(),
+                failed_creates: BTreeSet::new(),
                 last_uid: Uid { origin: rng.u64(1..), counter: 0 },
                 rng,
             }),

@@ -120,15 +120,6 @@ impl Node {
         self: &Arc<Self>,
         name: Name,
         change: impl FnOnce(&mut S) -> Result<()> + Send + 'static,
-    ) -> Result<(Stored<Shown<S>>, Outcome)> {
-        self.amend_with(name, change, Declare::default()).await
-    }
-
-    /// The same, as a dry run or with an `If-Match`.
-    pub async fn amend_with<S: Kind>(
-        self: &Arc<Self>,
-        name: Name,
-        change: impl FnOnce(&mut S) -> Result<()> + Send + 'static,
         how: Declare,
     ) -> Result<(Stored<Shown<S>>, Outcome)> {
         let node = self.clone();

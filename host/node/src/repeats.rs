@@ -1,7 +1,7 @@
 //! Gives a create that is repeated with its idempotency key one effect.
 //!
-//! Such a create is stored as provisional, and its agent confirms it on its own disk before it
-//! replies. A crash in between may leave a copy that the repeat could not see, and so a twin.
+//! Such a create is stored as provisional, and its agent confirms it, on its own disk first, before
+//! it replies. A crash in between may leave a copy that the repeat could not see, and so a twin.
 //! Invariant: only the agent that made a provisional object removes it, since no other can know
 //! that it never replied.
 
@@ -25,13 +25,14 @@ const LONGEST_RECHECK: Duration = Duration::from_secs(30);
 impl Node {
     /// What an earlier try made, as far as this agent's own disk knows.
     pub(crate) async fn known_attempt(&self, key: &CreateKey) -> Result<Option<Attempt>> {
-        Ok(best(self.attempts(key).await?))
+        Ok(best(self.attempts(key).await?, None))
     }
 
     /// What an earlier try made, as far as this agent and the name's keepers know.
     pub(crate) async fn find_attempt(self: &Arc<Self>, key: &CreateKey) -> Result<Option<Attempt>> {
+        let known = self.known_attempt(key).await?.map(|attempt| attempt.uid);
         let answers = self.ask_keepers(&key.name, Request::Attempts(key.clone())).await;
-        Ok(best(self.learn_attempts(key, answers).await?))
+        Ok(best(self.learn_attempts(key, answers).await?, known))
     }
 
     async fn attempts(&self, key: &CreateKey) -> Result<Vec<Attempt>> {
@@ -84,7 +85,6 @@ impl Node {
             CreateKey::of(record).filter(|_| state.index.fleet.has_member_id(record.rank[1]))
         };
         let Some(key) = key else { return Ok(false) };
-        let is_settled = |one: &Attempt| !matches!(one.state, AttemptState::Provisional(_));
         Ok(self.attempts(&key).await?.iter().any(|one| one.uid != uid && is_settled(one)))
     }
 
@@ -114,13 +114,23 @@ impl Node {
     /// out of sight hears only later of one that it left unconfirmed.
     pub(crate) fn review_unconfirmed(self: &Arc<Self>, state: &mut State, uid: Uid) {
         let is_own = state.index.provisional(uid).is_some_and(|it| it.rank[1] == self.me.to_u64());
-        if is_own && !state.is_of_this_run(uid) && state.examining.insert(uid) {
+        let is_over = !state.is_of_this_run(uid) || state.failed_creates.contains(&uid);
+        if is_own && is_over && state.examining.insert(uid) {
             let node = self.clone();
             self.spawn(async move {
                 node.clone().keep_examining(uid).await;
-                node.state.lock().examining.remove(&uid);
+                let mut state = node.state.lock();
+                state.examining.remove(&uid);
+                state.failed_creates.remove(&uid);
             });
         }
+    }
+
+    /// A full disk may have kept a create from being withdrawn, as well as from being confirmed.
+    pub(crate) fn note_failed_create(self: &Arc<Self>, uid: Uid) {
+        let state = &mut *self.state.lock();
+        state.failed_creates.insert(uid);
+        self.review_unconfirmed(state, uid);
     }
 
     async fn keep_examining(self: Arc<Self>, uid: Uid) {
@@ -179,6 +189,13 @@ impl Node {
     }
 }
 
-fn best(attempts: Vec<Attempt>) -> Option<Attempt> {
-    attempts.into_iter().min_by_key(|attempt| (attempt.state, attempt.uid))
+/// The one that this agent may have replied with before, if it is settled. Of others that are alike,
+/// the oldest, which has the name.
+fn best(attempts: Vec<Attempt>, known: Option<Uid>) -> Option<Attempt> {
+    let is_told = |one: &Attempt| Some(one.uid) == known && is_settled(one);
+    attempts.into_iter().min_by_key(|one| (!is_told(one), one.state, one.created_at, one.uid))
+}
+
+fn is_settled(attempt: &Attempt) -> bool {
+    !matches!(attempt.state, AttemptState::Provisional(_))
 }

@@ -3,14 +3,12 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use shoal_cluster::kinds::Intent;
 use shoal_cluster::{Record, Standing, VmEntry};
 use shoal_model::document::Invalid;
 use shoal_model::{Name, Sizing, VmSpec};
 
 use crate::error::{NodeError, Result};
 use crate::peers::{Request, Response};
-use crate::vms::{changed_meanwhile, check_readable};
 use crate::{Create, Node};
 
 /// Why a host will not give a VM another size.
@@ -36,11 +34,7 @@ impl Node {
     pub async fn resize_vm(self: &Arc<Self>, name: Name, change: Sizing) -> Result<()> {
         let node = self.clone();
         self.take_request(async move {
-            node.refresh_vm(&name).await?;
-            let uid = node.live_uid_of(&name).ok_or_else(|| node.no_such_vm(&name))?;
-            let records = node.bundle(uid).await?;
-            check_readable(&records)?;
-            let Intent { spec: old, .. } = Record::find(&records).ok_or_else(changed_meanwhile)?;
+            let (records, old) = node.read_live_vm(&name).await?;
             let spec = old.resized(Sizing {
                 cpu: change.cpu.or(old.cpu),
                 memory: change.memory.or(old.memory),

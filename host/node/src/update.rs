@@ -17,17 +17,9 @@ use crate::vms::{changed_meanwhile, check_readable};
 use crate::{Create, Node, Outcome, Stored};
 
 impl Node {
-    /// Stops a VM or starts it. A start also boots one that has shut down or failed.
+    /// Stops a VM or starts it, and writes no field but `power`. A start also boots one that has
+    /// shut down or failed.
     pub async fn set_power(
-        self: &Arc<Self>,
-        name: Name,
-        power: Power,
-    ) -> Result<(Stored<Vm>, Outcome)> {
-        self.set_power_if(name, power, None).await
-    }
-
-    /// The same, if the VM is as `if_match` says. It writes no field but `power`.
-    pub async fn set_power_if(
         self: &Arc<Self>,
         name: Name,
         power: Power,
@@ -35,11 +27,7 @@ impl Node {
     ) -> Result<(Stored<Vm>, Outcome)> {
         let node = self.clone();
         self.take_request(async move {
-            node.refresh_vm(&name).await?;
-            let uid = node.live_uid_of(&name).ok_or_else(|| node.no_such_vm(&name))?;
-            let records = node.bundle(uid).await?;
-            check_readable(&records)?;
-            let Intent { spec: old, .. } = Record::find(&records).ok_or_else(changed_meanwhile)?;
+            let (records, old) = node.read_live_vm(&name).await?;
             if power == Power::Running {
                 node.check_start(&records, &old)?;
             }
@@ -48,6 +36,19 @@ impl Node {
             node.rewrite(records, spec, how, power == Power::Running).await
         })
         .await
+    }
+
+    /// The records of the live VM of this name as its keepers have them, and its entry.
+    pub(crate) async fn read_live_vm(
+        self: &Arc<Self>,
+        name: &Name,
+    ) -> Result<(Vec<Record>, Arc<VmSpec>)> {
+        self.refresh_vm(name).await?;
+        let uid = self.live_uid_of(name).ok_or_else(|| self.no_such_vm(name))?;
+        let records = self.bundle(uid).await?;
+        check_readable(&records)?;
+        let Intent { spec, .. } = Record::find(&records).ok_or_else(changed_meanwhile)?;
+        Ok((records, spec))
     }
 
     /// A drain leaves a stopped VM its disk, and would move it as soon as it ran.
@@ -219,7 +220,9 @@ fn as_users_change(mut spec: VmSpec, old: &VmSpec) -> Arc<VmSpec> {
     Arc::new(spec)
 }
 
-/// A host may have counted further than the intent, by starts that a merge has overruled.
+/// A host may have counted further than the intent, by starts that a merge has overruled or that
+/// have yet to arrive here. While such a boot goes on, a start must not interrupt it with another.
 pub(crate) fn next_boot(intent: &Intent, entry: &VmEntry) -> u32 {
-    entry.replicas().map(|(_, copy)| copy.boot).fold(intent.boot, u32::max).saturating_add(1)
+    let boots = entry.replicas().map(|(_, copy)| copy.boot.saturating_add(copy.ended.into()));
+    boots.fold(intent.boot.saturating_add(1), u32::max)
 }

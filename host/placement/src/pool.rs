@@ -35,6 +35,8 @@ pub struct Member {
     pub health: Health,
     /// How long it has had that health.
     pub age: Duration,
+    /// It reads as queued, but a host may have been given it with no word of that here.
+    pub may_have_disk: bool,
     /// It has work that it must be left to finish.
     pub is_busy: bool,
     /// Its `ttl` is up. It then counts as neither busy nor current.
@@ -154,6 +156,7 @@ pub fn plan_pool(
 fn end_of(one: &Member) -> Option<Removal> {
     match one.health {
         Health::Finished => Some(Removal::Finished),
+        Health::Queued if one.may_have_disk => None,
         Health::Failed | Health::Queued if !one.is_current => Some(Removal::Outdated),
         Health::Failed => (one.age >= one.replacement_delay()).then_some(Removal::Failed),
         _ => None,
@@ -182,9 +185,7 @@ fn replace_outdated(
     let unproven = count(&|one| one.is_current && !one.is_proven(update));
     let mut budget = kept.len().saturating_sub(floor + unproven);
     let mut spare = count(&|one| one.is_proven(update)).saturating_sub(floor);
-    // So many replacements are ready already.
-    let least = |one: &Member| if one.is_current { Health::Ready } else { Health::Unready };
-    let mut covered = count(&|one| one.health >= least(one)).saturating_sub(replicas);
+    let mut ready = count(&|one| one.health == Health::Ready);
     let mut overdue = usize::from(is_expiry_overdue);
     take(kept, steps, Removal::Outdated, |one| {
         // A tender on the other side of a partition may be counting on one that is unseen here.
@@ -192,14 +193,18 @@ fn replace_outdated(
             return false;
         }
         let is_ready = one.health == Health::Ready;
+        // Only members that are seen to work can stand in for its replacement.
+        let is_covered = ready >= replicas + usize::from(is_ready);
         let is_in_bounds = budget > 0 && (spare > 0 || !is_ready);
+        // A queued member's successor may be waiting behind it, so the bounds do not hold it.
+        let may_go = is_in_bounds || !rolls || one.health == Health::Queued;
         let goes = match one.is_expired {
             true => spend(&mut overdue) || is_in_bounds || !is_ready,
-            false => (is_in_bounds || !rolls) && (covered > 0 || can_replace(one)),
+            false => may_go && (is_covered || can_replace(one)),
         };
         if goes {
             spend(&mut budget);
-            spend(&mut covered);
+            ready -= usize::from(is_ready);
             spare = spare.saturating_sub(is_ready.into());
         }
         goes

@@ -22,6 +22,7 @@ fn sound(counter: u64) -> Member {
         name: format!("ci-{counter}").parse().unwrap(),
         health: Health::Ready,
         age: Duration::from_secs(60),
+        may_have_disk: false,
         is_busy: false,
         is_expired: false,
         is_current: true,
@@ -50,6 +51,7 @@ fn any_pool_settles_and_no_update_goes_below_its_floor() {
             .map(|counter| Member {
                 health: HEALTHS[rng.usize(..10).min(5)],
                 age: Duration::from_secs(rng.u64(..10)),
+                may_have_disk: rng.bool(),
                 is_current: rng.bool(),
                 is_in_step: rng.bool(),
                 ..sound(counter)
@@ -116,11 +118,27 @@ fn no_plan_removes_a_busy_member_or_one_that_nothing_can_replace() {
         let is_replaced = |one: &Member| {
             one.health > Health::Queued && fate(one).is_some_and(|it| it.1 == Removal::Outdated)
         };
-        let is_at_work = |one: &&Member| match one.is_current {
-            true => one.health == Health::Ready,
-            false => one.health > Health::Queued,
-        };
-        let left = members.iter().filter(is_at_work).filter(|one| fate(one).is_none()).count();
+        let stays_ready = |one: &&Member| one.health == Health::Ready && fate(one).is_none();
+        let left = members.iter().filter(stays_ready).count();
         assert!(left >= bounds.replicas || !members.iter().any(is_replaced), "seed {seed}");
     }
+}
+
+#[test]
+fn an_outdated_member_that_only_reads_as_queued_stays_while_the_pool_may_need_it() {
+    let queued = |may_have_disk| Member {
+        health: Health::Queued,
+        may_have_disk,
+        is_current: false,
+        ..sound(0)
+    };
+    let goes = |members: &[Member], is_possible| {
+        let bounds = Bounds { replicas: 1, ..Bounds::default() };
+        !plan_pool(members, &bounds, |_| is_possible).remove.is_empty()
+    };
+    assert!(!goes(&[queued(true)], false));
+    assert!(goes(&[queued(true)], true));
+    assert!(goes(&[queued(true), Member { health: Health::Queued, ..sound(1) }], true));
+    assert!(goes(&[queued(true), sound(1)], false));
+    assert!(goes(&[queued(false)], false));
 }

@@ -83,7 +83,8 @@ impl Sim {
         let request = self.judge.begin(through, &name(vm), Wish::Apply(VmSpec { power, ..known }));
         let change = self.begin_edit(through, vm, &json!({ "power": power }), Scope::Only("power"));
         self.judge.note_switch(vm);
-        let reply = self.ask(through, async |node| node.set_power(name(vm), power).await).await;
+        let reply =
+            self.ask(through, async |node| node.set_power(name(vm), power, None).await).await;
         self.judge.end(request, reply.as_ref().map(|(stored, _)| stored));
         self.judge.end_change(change, reply.as_ref().map(|(stored, _)| receipt(stored)));
         Ok(reply?.0)

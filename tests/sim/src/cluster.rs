@@ -280,6 +280,11 @@ impl Sim {
         self.judge.boots(uid)
     }
 
+    /// How often a host's provider has been asked for its list.
+    pub fn lists_on(&self, host: &str) -> u64 {
+        *self.judge.backends().iter().find(|one| *one.host == *host).unwrap().lists.lock()
+    }
+
     /// How many VMs a host really has.
     pub fn count_on(&self, host: &str) -> usize {
         self.judge.backends().iter().find(|one| *one.host == *host).unwrap().inventory().len()

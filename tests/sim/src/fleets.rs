@@ -38,7 +38,7 @@ fn pool(name: &str) -> Value {
         "server_group": chance(50).then(|| json!({ "policy": policy })),
         "update": {
             // Seldom changed, since the judge takes a member for busy only if every strategy does.
-    "strategy": if (name == "ci") == chance(85) { "on-finish" } else { "rolling" },
+            "strategy": if (name == "ci") == chance(85) { "on-finish" } else { "rolling" },
             "max_surge": surge,
             "max_unavailable": fastrand::u8(u8::from(surge == 0)..3),
         },
@@ -115,7 +115,9 @@ fn calm(vm: &mut Value) -> bool {
 pub(crate) async fn calm_down(sim: &Sim) {
     loop {
         sleep(seconds(15)).await;
-        let agent = fastrand::choice(sim.agents()).unwrap().name.clone();
+        let mut serving = sim.agents();
+        serving.retain(|agent| agent.serving().is_some());
+        let Some(agent) = fastrand::choice(serving).map(|it| it.name.clone()) else { continue };
         editors::open_hosts(sim, &agent).await;
         editors::delete_the_missing(sim, &agent).await;
         for pool in sim.objects::<PoolSpec>(&agent).await.unwrap_or_default() {

@@ -55,7 +55,9 @@ impl Sim {
             pool.replicas = Count(replicas);
             Ok(())
         };
-        let reply = self.ask(through, async |node| node.amend(name(pool), scale).await).await;
+        let reply = self
+            .ask(through, async |node| node.amend(name(pool), scale, Declare::default()).await)
+            .await;
         self.end_declaring(change, reply).map(drop)
     }
 

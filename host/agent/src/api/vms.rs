@@ -182,7 +182,7 @@ pub(super) async fn stop(
     _: Params<NoParams>,
     Precondition(if_match): Precondition,
 ) -> Reply<Response> {
-    Ok(switched(&caller, agent.node.set_power_if(name, Power::Stopped, if_match).await?))
+    Ok(switched(&caller, agent.node.set_power(name, Power::Stopped, if_match).await?))
 }
 
 pub(super) async fn start(
@@ -192,7 +192,7 @@ pub(super) async fn start(
     _: Params<NoParams>,
     Precondition(if_match): Precondition,
 ) -> Reply<Response> {
-    Ok(switched(&caller, agent.node.set_power_if(name, Power::Running, if_match).await?))
+    Ok(switched(&caller, agent.node.set_power(name, Power::Running, if_match).await?))
 }
 
 fn switched(caller: &Caller, (mut stored, outcome): (Stored<Vm>, Outcome)) -> Response {

@@ -38,10 +38,10 @@ pub struct Attempt {
 #[serde(rename_all = "snake_case")]
 pub enum AttemptState {
     Confirmed,
-    /// The agent of this id has not said that it replied.
-    Provisional(u64),
     /// It has been deleted, or has ended.
     Gone,
+    /// The agent of this id has not said that it replied.
+    Provisional(u64),
 }
 
 #[derive(Deserialize)]

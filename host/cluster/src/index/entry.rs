@@ -395,6 +395,13 @@ impl VmEntry {
             && (is_remote || self.head.as_ref().is_some_and(|head| head.at_most_once))
     }
 
+    /// Whether a fresh VM elsewhere takes the place of this claim's copy once its host is lost.
+    pub fn moves_if_lost(&self, claim: &ClaimHead, fleet: &Fleet) -> bool {
+        self.head.as_ref().is_some_and(|head| head.on_host_lost == OnHostLost::Replace)
+            && self.should_run()
+            && !self.needs_forgetting(&claim.host, claim.agent, fleet)
+    }
+
     /// Whether this claim's copy rules out starting another.
     pub fn is_bound_by(&self, claim: &ClaimHead, fleet: &Fleet) -> bool {
         claim.replica.as_ref().is_some_and(|replica| replica.yielded != Some(Yielded::Leaving))

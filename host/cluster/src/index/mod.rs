@@ -288,6 +288,14 @@ impl Index {
         self.loads.get(host).unwrap_or(&EMPTY).clone()
     }
 
+    /// A host's load without the VMs that this agent has only begun to ask it about.
+    pub fn assigned_load(&self, host: &Name) -> Load {
+        let mut load = self.load(host);
+        let asked = self.in_flight.values().filter(|(at, ..)| at == host);
+        asked.for_each(|(_, size, labels)| load.remove(size, labels));
+        load
+    }
+
     /// A host's load as it would be once a VM had gone.
     pub fn load_without(&self, host: &Name, uid: Uid) -> Load {
         let mut load = self.load(host);

@@ -141,10 +141,12 @@ impl<S: Spec> Shelf<S> {
 
     /// Whether it is provisional, and another try of its create has the name.
     pub fn is_spare_twin(&self, uid: Uid) -> bool {
-        self.get(uid).filter(|_| self.provisional.contains(&uid)).is_some_and(|own| {
-            let bearer = self.live_named(&own.spec.name());
-            bearer.is_some_and(|(other, bearer)| other != uid && bearer.request == own.request)
-        })
+        self.get(uid)
+            .filter(|own| own.request.is_some() && self.provisional.contains(&uid))
+            .is_some_and(|own| {
+                let bearer = self.live_named(&own.spec.name());
+                bearer.is_some_and(|(other, bearer)| other != uid && bearer.request == own.request)
+            })
     }
 
     /// In order of name, from just after a cursor.

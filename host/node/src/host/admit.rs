@@ -40,7 +40,7 @@ pub(super) fn placed_elsewhere(host: &Name, holder: &Name) -> Rejection {
 
 impl Node {
     pub(crate) async fn hold(
-        &self,
+        self: &Arc<Self>,
         host: &Name,
         uid: Uid,
         spec: &Arc<VmSpec>,
@@ -243,7 +243,7 @@ impl Node {
 
     /// Turns the VM's hold into an admission, taking a new hold if that one has lapsed.
     async fn take_room(
-        &self,
+        self: &Arc<Self>,
         host: &Name,
         uid: Uid,
         spec: &Arc<VmSpec>,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use shoal_cluster::kinds::{Answer, AssignmentId, Claim, Intent};
+use shoal_cluster::kinds::{Answer, AssignmentId, Claim, Held, Intent};
 use shoal_cluster::{Body, Marks, Record, VmEntry};
 use shoal_model::life::Reach;
 use shoal_model::{Name, Power, Resources, Subject, Uid, VmSpec};
@@ -28,7 +28,7 @@ pub(super) enum Adoption {
 
 impl Node {
     /// Has each VM that a provider lists and no host here holds looked up in the ledger.
-    pub(super) fn review_found(self: &Arc<Self>, state: &mut State) {
+    pub(crate) fn review_found(self: &Arc<Self>, state: &mut State) {
         let unknown = state.hosts.local.values().flat_map(|local| local.unknown());
         let uids = unknown.filter_map(|owned| owned.uid.parse().ok());
         let uids: Vec<_> = uids.filter(|uid| !state.hosts.holds(*uid)).collect();
@@ -65,6 +65,9 @@ impl Node {
     pub(super) async fn adopt(self: &Arc<Self>, uid: Uid) -> Result<Option<Holding>> {
         let found = Self::found(&self.state.lock(), uid);
         let Some((host, provider, size)) = found else { return Ok(None) };
+        if self.must_catch_up(uid) {
+            return Ok(None);
+        }
         let bundle = self.bundle(uid).await?;
         if !self.is_free_to_adopt(&host, &VmEntry::of(&bundle)) {
             return Ok(None);
@@ -94,7 +97,7 @@ impl Node {
             && held.provider == holding.held.provider
         {
             // A stop that it was asked for may not have been carried out.
-            let was_stopped = held.reason == "stopped" || held.yielded.is_some();
+            let was_stopped = held.reason == Held::STOPPED || held.yielded.is_some();
             holding.power = if was_stopped { Power::Stopped } else { Power::Running };
             holding.held = *held;
             holding.held.ended &= !was_stopped;
@@ -120,6 +123,14 @@ impl Node {
         }
         self.advert_changed.notify_one();
         Ok(Some(holding))
+    }
+
+    /// The peer that let this member in may know less than the former member did, and an old
+    /// `stop` or `ttl` must not be obeyed. A VM that was sent to this member came with its entry.
+    fn must_catch_up(&self, uid: Uid) -> bool {
+        let state = self.state.lock();
+        let target = state.index.vm(uid).and_then(|entry| entry.target.as_ref());
+        !state.may_judge() && target.is_none_or(|target| target.agent != self.me)
     }
 
     /// Two agents may front one back end under one name, and then each lists the other's VMs.

@@ -22,8 +22,16 @@ const SURVEY_GAP: Duration = Duration::from_secs(60);
 const UNSETTLED_SURVEY_GAP: Duration = Duration::from_secs(5);
 /// How often a provider's list is searched for VMs that have been deleted.
 const STRAY_GAP: Duration = Duration::from_secs(300);
-pub(crate) const LISTED_UNKNOWN_VMS: usize = 1000;
+const LISTED_UNKNOWN_VMS: usize = 1000;
 const LISTED_IMAGES: usize = 256;
+
+/// Whether a host's advert shows that a provider has listed its VMs, with none of this uid among
+/// those that the host has yet to adopt.
+pub(crate) fn is_known_to_lack(host: &HostAdvert, provider: &ProviderStatus, uid: Uid) -> bool {
+    provider.ready
+        && host.unknown_vms.len() < LISTED_UNKNOWN_VMS
+        && !host.unknown_vms.contains(&uid.to_string())
+}
 
 impl Node {
     /// Each provider, with the name of its host.

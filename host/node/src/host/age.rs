@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use shoal_cluster::kinds::{Answer, Claim, Held};
-use shoal_cluster::{Record, Standing, VmEntry};
+use shoal_cluster::{ClaimHead, Record, Standing, VmEntry};
 use shoal_model::{Stopwatch, Uid};
 
 use super::holding::Holding;
@@ -60,7 +60,7 @@ impl Node {
     pub async fn vm_age(self: &Arc<Self>, uid: Uid) -> Result<Option<Duration>> {
         let records = self.bundle(uid).await?;
         let entry = VmEntry::of(&records);
-        let Standing::Admitted(place, _) = entry.standing() else { return Ok(None) };
+        let Some(place) = copy_that_counts(&entry) else { return Ok(None) };
         let is_in_sight = self.sees(&self.state.lock(), place.agent);
         if is_in_sight
             && let Ok(Response::Age(Some(age))) = self.call(place.agent, Request::Age { uid }).await
@@ -73,5 +73,16 @@ impl Node {
             Answer::Held(held) => Some(self.now().since(held.scheduled_at)),
             _ => None,
         }))
+    }
+}
+
+/// Until a replacement has run, the VM may go back to an older copy, and to that copy's age.
+fn copy_that_counts(entry: &VmEntry) -> Option<&ClaimHead> {
+    match entry.standing() {
+        Standing::Admitted(claim, copy) if copy.has_run => Some(claim),
+        _ => {
+            let kept = entry.replicas().filter(|(_, copy)| copy.yielded.is_none());
+            kept.min_by_key(|(claim, _)| claim.answers).map(|(claim, _)| claim)
+        }
     }
 }

@@ -56,6 +56,7 @@ impl Node {
         holding.restart_if_due(&wish, self.now(), self.age(&holding));
         let is_backing_off = holding.held.reason == Held::BACK_OFF
             && holding.back_off_left(self.age(&holding)).is_some();
+        self.confirm_stop(uid, &mut holding, &wish).await;
         if holding.boot() != last_boot || is_backing_off {
             self.take_next_size(&mut holding);
         }

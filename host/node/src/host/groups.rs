@@ -2,6 +2,8 @@
 //!
 //! Nothing is stored of them. A group is found by its name, which follows from its pool.
 
+use std::sync::Arc;
+
 use shoal_model::derived::Group;
 use shoal_model::provider::{GROUPS_FEATURE, Goal, ProviderError};
 use shoal_model::{Name, Uid};
@@ -9,6 +11,7 @@ use tokio::sync::OwnedMutexGuard;
 
 use super::holding::Holding;
 use crate::node::instant;
+use crate::peers::{Request, Response};
 use crate::{Node, Provider, ProviderSetup};
 
 impl Node {
@@ -19,7 +22,7 @@ impl Node {
 
     /// Whether a VM that an earlier member left on a host may be in a group. The host's book has the
     /// group of no such VM until it is adopted, and never that of one whose records are gone.
-    pub(super) async fn may_have_inherited(&self, host: &Name, group: &Group) -> bool {
+    pub(super) async fn may_have_inherited(self: &Arc<Self>, host: &Name, group: &Group) -> bool {
         let (mut unlisted, mut remnants) = (Vec::new(), Vec::new());
         {
             let state = self.state.lock();
@@ -28,16 +31,21 @@ impl Node {
                 match state.index.vm(uid).and_then(|entry| entry.head.as_ref()) {
                     Some(head) if head.labels.contains(&group.label()) => return true,
                     Some(_) => {}
+                    // Its records may be with peers that this agent has yet to catch up with.
+                    None if !state.may_judge() => return true,
                     None => unlisted.push(uid),
                 }
             }
             let held = state.hosts.held.iter().filter(|(_, place)| place.host == *host);
             remnants.extend(held.map(|(uid, _)| *uid).filter(|uid| state.index.vm(*uid).is_none()));
         }
-        for uid in unlisted {
-            if self.is_marked(uid).await.unwrap_or(true) {
+        for uid in &unlisted {
+            if self.is_marked(*uid).await.unwrap_or(true) {
                 return true;
             }
+        }
+        if !unlisted.is_empty() && self.is_known_to_a_peer(unlisted).await {
+            return true;
         }
         for uid in remnants {
             let is_nameless = |holding: Holding| *holding.spec.name == uid.to_string();
@@ -46,6 +54,14 @@ impl Node {
             }
         }
         false
+    }
+
+    /// Catching up takes only half of the members, and a record may be with any one of the rest.
+    async fn is_known_to_a_peer(self: &Arc<Self>, uids: Vec<Uid>) -> bool {
+        let answers = self.ask_everyone(Request::Fetch { uids }).await;
+        answers.iter().any(
+            |(_, answer)| matches!(answer, Response::Fetched { records, .. } if !records.is_empty()),
+        )
     }
 
     /// Gets the id of the VM's group, before the VM is made.

@@ -136,7 +136,7 @@ impl Holding {
             (Goal::Stopped, _) if self.sequel() == Then::Stop => (Phase::Succeeded, "succeeded"),
             (_, State::Failed) => (Phase::Failed, "failed"),
             (_, State::Absent) if self.held.has_run => (Phase::Failed, Held::VANISHED),
-            (Goal::Stopped, State::Stopped | State::Absent) => (Phase::Stopped, "stopped"),
+            (Goal::Stopped, State::Stopped | State::Absent) => (Phase::Stopped, Held::STOPPED),
             (Goal::Running, State::Stopped) if report.went_down_with_host() => {
                 let has_work_left = self.spec.startup.is_some() && self.awaits_guest();
                 (if has_work_left { Phase::Failed } else { Phase::Stopped }, Held::HOST_SHUT_DOWN)

@@ -3,13 +3,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
 
 use parking_lot::Mutex;
 use shoal_model::provider::{Owned, ProviderError};
 use shoal_model::{Digest, Uid};
 
 use crate::{Provider, ProviderSetup};
+
+/// A list costs as much as it has VMs, so each one that bears a provider out pays for one unchecked
+/// delete for every so many VMs in it. A delete then costs the same however many a host holds.
+const LISTED_FOR_EACH_DELETE: usize = 32;
 
 pub(super) type Listing = Result<Arc<BTreeMap<Uid, Owned>>, ProviderError>;
 
@@ -27,6 +31,8 @@ pub(super) struct Inventory {
     pub(super) provider: Arc<dyn Provider>,
     pub(super) digest: Option<Digest>,
     lists_begun: AtomicU64,
+    /// How many more deletes are taken at the provider's word.
+    unchecked_deletes: AtomicUsize,
     /// The last list, with its number. Held while a list is made.
     last: tokio::sync::Mutex<Option<(u64, Listing)>>,
     sightings: Mutex<BTreeMap<Uid, Sighting>>,
@@ -45,6 +51,7 @@ impl Inventory {
             provider: setup.provider.clone(),
             digest: setup.digest,
             lists_begun: AtomicU64::new(0),
+            unchecked_deletes: AtomicUsize::new(0),
             last: None.into(),
             sightings: Mutex::new(inherited.iter().map(awaited).collect()),
             ran_under: Mutex::new(inherited.iter().filter_map(code).collect()),
@@ -66,6 +73,20 @@ impl Inventory {
         let uids = listing.iter().flat_map(|listed| listed.keys());
         self.sightings.lock().extend(uids.map(|uid| (*uid, Sighting::Listed)));
         last.insert((number, listing)).1.clone()
+    }
+
+    /// A list of this length has agreed that a VM which had run is deleted.
+    pub(super) fn trust_deletes(&self, listed: usize) {
+        self.unchecked_deletes.store(listed / LISTED_FOR_EACH_DELETE, SeqCst);
+    }
+
+    pub(super) fn distrust_deletes(&self) {
+        self.unchecked_deletes.store(0, SeqCst);
+    }
+
+    /// Whether the next delete may do without a list, which uses up some of that trust.
+    pub(super) fn spend_trust(&self) -> bool {
+        self.unchecked_deletes.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok()
     }
 
     /// None for a VM that this load has made or seen running, and has had in no list.

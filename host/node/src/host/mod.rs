@@ -32,7 +32,7 @@ use crate::error::Result;
 use crate::node::State;
 use crate::{HostSetup, Node, Provider, ProviderSetup};
 pub(crate) use admit::Declined;
-pub(crate) use advert::LISTED_UNKNOWN_VMS;
+pub(crate) use advert::is_known_to_lack;
 pub(crate) use life::describe_overdue;
 use tend::Tender;
 pub use verify::Doubt;
@@ -49,6 +49,8 @@ pub(crate) struct Hosts {
     given_up: BTreeSet<Uid>,
     /// Held VMs whose next size does not fit, each with that size.
     wanting_room: BTreeMap<Uid, Resources>,
+    /// VMs that were held before this start, and that no tender has looked at since.
+    resumed: BTreeSet<Uid>,
     /// Held VMs that stay only because they are busy.
     finishing: BTreeSet<Uid>,
     /// Held VMs about which their provider's word is not taken, each with the reason and its name.

@@ -67,6 +67,7 @@ impl Node {
     /// Wakes the tenders of copies that may have to give way, and of all when the agent starts.
     pub(crate) fn review_holdings(self: &Arc<Self>, state: &mut State) {
         if !std::mem::replace(&mut state.hosts.is_tended, true) {
+            state.hosts.resumed = state.hosts.held.keys().copied().collect();
             self.resume_all(state);
             return self.review_found(state);
         }

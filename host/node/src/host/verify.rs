@@ -1,7 +1,8 @@
 //! Holds a provider's steps against its own list, so that one which is broken destroys nothing.
 //!
-//! Invariant: a VM is gone only if the list agrees, and one that has run only if this load of the
-//! provider had it before. Until then it is `unknown`, keeps its room, and is not made anew.
+//! Invariant: a VM that nobody deleted is gone only if the list agrees, and one that has run only
+//! if this load of the provider had it before. Until then it is `unknown`, keeps its room, and is
+//! not made anew. Deletes are held to the list too, but on a host with many VMs only a sample is.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -10,13 +11,14 @@ use std::time::Duration;
 use futures::future::join_all;
 use shoal_cluster::kinds::Held;
 use shoal_model::provider::{Goal, ProviderError, Report, State as Seen};
-use shoal_model::{Name, Uid, plural};
+use shoal_model::{Name, Power, Uid, plural};
 use tokio::time::timeout;
 
 use super::Place;
 use super::holding::Holding;
 use super::inventory::{Inventory, Sighting};
 use super::tend::Memory;
+use super::wish::Wish;
 use crate::node::State;
 use crate::{Node, ProviderSetup};
 
@@ -114,13 +116,19 @@ impl Node {
         self.join_group(holding, goal, &*inventory.provider).await?;
         let outcome = inventory.provider.step(&holding.order(uid), goal).await;
         if outcome.as_ref().is_ok_and(|report| report.state == Seen::Absent) {
+            if goal == Goal::Deleted && memory.relists == 0 && inventory.spend_trust() {
+                return Ok(outcome?);
+            }
             let listed = inventory.list().await.map_err(unlisted)?;
             if !listed.contains_key(&uid) {
-                if goal != Goal::Deleted && holding.held.has_run {
+                if holding.held.has_run && goal == Goal::Deleted {
+                    inventory.trust_deletes(listed.len());
+                } else if holding.held.has_run {
                     self.check_absence(uid, holding, inventory, listed.is_empty())?;
                 }
                 return Ok(outcome?);
             }
+            inventory.distrust_deletes();
             memory.relists = memory.relists.saturating_add(1);
             return match goal == Goal::Deleted && memory.relists <= QUIET_RELISTS {
                 true => Ok(bare_report(Seen::Stopping, String::new(), Some(RELIST_GAP))),
@@ -192,6 +200,23 @@ impl Node {
             }
         }
         if inventory.is_awaited(uid) { Err(StepError::Missing) } else { Ok(()) }
+    }
+
+    /// Repeats a stop once after the agent's start. If its directory is an older copy, the guest may
+    /// have been started since, and would otherwise run on while it is shown as stopped.
+    pub(super) async fn confirm_stop(&self, uid: Uid, holding: &mut Holding, wish: &Wish) {
+        let is_first_look = self.state.lock().hosts.resumed.remove(&uid);
+        let is_stopped = holding.power == Power::Stopped && holding.held.ended;
+        if is_first_look
+            && is_stopped
+            && holding.held.has_run
+            && wish.power.is_some()
+            && let Some(inventory) = self.inventory_of(&holding.place())
+            && let Ok(report) = inventory.provider.step(&holding.order(uid), Goal::Stopped).await
+        {
+            let is_on = matches!(report.state, Seen::Starting | Seen::Running | Seen::Stopping);
+            holding.held.ended = !is_on;
+        }
     }
 
     /// Keeps track of the VMs that `doctor` must tell of.

@@ -3,12 +3,12 @@
 use shoal_cluster::{ClaimHead, Replica, Standing, VmEntry};
 use shoal_model::life::Restart;
 use shoal_model::part::Part;
-use shoal_model::{OnHostLost, Phase, Power, Uid};
+use shoal_model::{Phase, Power, Uid};
 use shoal_placement::Health;
 
 use crate::Node;
-use crate::busy::is_never_copied;
-use crate::host::LISTED_UNKNOWN_VMS;
+use crate::busy::{BusyRule, is_never_copied};
+use crate::host::is_known_to_lack;
 use crate::node::State;
 
 /// Why a member that is never copied no longer counts.
@@ -33,7 +33,7 @@ pub(super) fn absence(state: &State, uid: Uid, entry: &VmEntry) -> Option<Absenc
     }
     let stays = match entry.standing() {
         Standing::Admitted(claim, copy) => {
-            !would_move(state, entry, claim) || is_gone_for_good(state, uid, entry, claim, copy)
+            !entry.moves_if_lost(claim, fleet) || is_gone_for_good(state, uid, entry, claim, copy)
         }
         Standing::Unanswered(target) => entry.needs_forgetting(&target.host, agent, fleet),
         _ => false,
@@ -42,15 +42,47 @@ pub(super) fn absence(state: &State, uid: Uid, entry: &VmEntry) -> Option<Absenc
     (!stays).then_some(if is_abandoned { Absence::Abandoned } else { Absence::Lost })
 }
 
-/// Whether a fresh VM elsewhere takes this copy's place once its host is lost.
-fn would_move(state: &State, entry: &VmEntry, claim: &ClaimHead) -> bool {
-    entry.head.as_ref().is_some_and(|head| head.on_host_lost == OnHostLost::Replace)
-        && entry.should_run()
-        && !entry.needs_forgetting(&claim.host, claim.agent, &state.index.fleet)
+/// What a member is doing, as far as its owner can tell.
+pub(super) struct Condition {
+    pub(super) phase: Phase,
+    pub(super) health: Health,
+    pub(super) is_busy: bool,
 }
 
 impl Node {
-    pub(super) fn health(
+    pub(super) fn condition(
+        &self,
+        state: &State,
+        part: &Part,
+        uid: Uid,
+        entry: &VmEntry,
+        is_current: bool,
+    ) -> Condition {
+        let (phase, health) = self.reported_health(state, part, uid, entry);
+        let (Some(head), Standing::Admitted(claim, copy)) = (&entry.head, entry.standing()) else {
+            let is_forgotten =
+                entry.target.as_ref().is_some_and(|at| state.index.fleet.is_forgotten(at.agent));
+            let health = if is_forgotten { Health::Queued } else { health };
+            return Condition { phase, health, is_busy: false };
+        };
+        let rule = BusyRule::under(part.update.map(|update| update.strategy), head);
+        let is_at_work = rule.is_met(head, copy);
+        let (health, is_busy) = match health {
+            Health::Finished | Health::Failed => (health, false),
+            // One that keeps failing must not hold the room that the mended template needs.
+            Health::Unready if copy.is_backing_off && !is_current && part.update.is_some() => {
+                (Health::Failed, false)
+            }
+            // It is about to be placed again.
+            _ if state.index.fleet.is_forgotten(claim.agent) => (Health::Queued, false),
+            // However long its host has been silent, it may still be at work.
+            _ if is_at_work && phase == Phase::Unknown => (Health::Unseen, true),
+            _ => (health, is_at_work),
+        };
+        Condition { phase, health, is_busy }
+    }
+
+    fn reported_health(
         &self,
         state: &State,
         part: &Part,
@@ -71,7 +103,7 @@ impl Node {
             Restart::OnFailure => copy.was_interrupted,
             Restart::Always => true,
         };
-        let is_placed_again = would_move(state, entry, claim)
+        let is_placed_again = entry.moves_if_lost(claim, &state.index.fleet)
             && (!is_never_copied(&state.index, head)
                 || state.index.fleet.is_forgotten(claim.agent));
         let is_seen = self.sees(state, claim.agent);
@@ -129,9 +161,10 @@ fn is_gone_for_good(
         return fleet.is_forgotten(claim.agent);
     };
     (state.is_gone(claim.agent) || is_from_backup(state, claim))
-        && host.providers.iter().any(|one| one.name == copy.provider && one.ready)
-        && host.unknown_vms.len() < LISTED_UNKNOWN_VMS
-        && !host.unknown_vms.contains(&uid.to_string())
+        && host
+            .providers
+            .iter()
+            .any(|one| one.name == copy.provider && is_known_to_lack(host, one, uid))
 }
 
 /// Whether the catalogue now has another reference than the one that a member is made from.
@@ -157,9 +190,7 @@ pub(super) fn is_remapped(state: &State, part: &Part, entry: &VmEntry) -> bool {
         return false;
     }
     let Standing::Admitted(claim, copy) = entry.standing() else { return true };
-    let now = index.fleet.hosts().get(&claim.host).and_then(|fronted| {
-        let provider = fronted.host.providers.iter().find(|one| one.name == copy.provider)?;
-        fronted.host.image_ref(provider, &part.spec)
-    });
+    let host = index.fleet.hosts().get(&claim.host).zip(entry.provider(&index.fleet));
+    let now = host.and_then(|(fronted, provider)| fronted.host.image_ref(provider, &part.spec));
     now.zip(copy.image_ref.as_deref()).is_some_and(|(now, used)| now != used)
 }

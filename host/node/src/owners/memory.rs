@@ -20,6 +20,8 @@ pub(super) const BRIEF: Duration = Duration::from_secs(3);
 const BRIEF_LIVES: usize = 5;
 /// A generation that a member tells of may have been lost with its only disk.
 const NEWS_PATIENCE: Duration = Duration::from_secs(60);
+/// The agent that took a create may have died before it could confirm that.
+const CONFIRMATION_TIMEOUT: Duration = Duration::from_secs(5);
 /// A `ttl` must still end a hung job in a pool that is short of members.
 const EXPIRY_TIMEOUT: Duration = Duration::from_secs(300);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
@@ -31,6 +33,7 @@ pub(super) struct Memory {
     pub(super) parts: BTreeMap<Name, PartMemory>,
     /// A generation that only members tell of, and since when.
     awaited: Option<([u64; 2], Instant)>,
+    unconfirmed_since: Option<Instant>,
     pub(super) noted_at: Option<Instant>,
 }
 
@@ -114,6 +117,12 @@ impl Memory {
             self.awaited.filter(|(rank, _)| *rank == newest).map_or_else(instant, |(_, at)| at);
         self.awaited = Some((newest, since));
         NEWS_PATIENCE.checked_sub(instant() - since).filter(|left| !left.is_zero())
+    }
+
+    /// How much longer to wait for word that the create has got its name.
+    pub(super) fn await_confirmation(&mut self) -> Option<Duration> {
+        let since = *self.unconfirmed_since.get_or_insert_with(instant);
+        CONFIRMATION_TIMEOUT.checked_sub(instant() - since).filter(|left| !left.is_zero())
     }
 
     /// Whether a part lacks a member, and so will soon take free room.

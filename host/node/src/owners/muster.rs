@@ -16,9 +16,9 @@ use shoal_placement::{Health, Member};
 
 use self::DismissalKind::{Graceful, Immediate};
 use super::Charter;
-use super::health::{Absence, absence, is_remapped};
+use super::health::{Absence, Condition, absence, is_remapped};
 use crate::Node;
-use crate::busy::{BusyRule, is_finishing};
+use crate::busy::is_finishing;
 use crate::node::State;
 use crate::upkeep::fate;
 
@@ -69,8 +69,8 @@ pub(crate) struct Crew {
     pub(crate) stray: Option<Uid>,
     /// A task's VM that differs from its entry only in its size, and keeps its disk.
     pub(crate) resizing: Option<Uid>,
-    /// Where each outdated one is, and what it takes there.
-    pub(super) outdated: BTreeMap<Uid, Target>,
+    /// Where each outdated one is, and what it takes there. None for one that is queued.
+    pub(super) outdated: BTreeMap<Uid, Option<Target>>,
     /// Those that may still be busy on a lost host. Others take their place, and they count again
     /// when it returns.
     pub(crate) lost: BTreeMap<Uid, MemberVm>,
@@ -130,6 +130,7 @@ impl Node {
         let (index, uid) = (&state.index, charter.uid);
         let mut crews: Vec<_> = charter.parts(&images).into_iter().map(Crew::new).collect();
         let (mut unwanted, mut leaving, mut newest) = (Vec::new(), Vec::new(), [0; 2]);
+        let fronted = charter.blueprint.host().and_then(|host| index.fleet.hosts().get(host));
         let mut dismiss = |uid, why: &str, kind| {
             let why =
                 format!("its {}, {}, {why}", charter.blueprint.kind(), charter.blueprint.name());
@@ -149,10 +150,14 @@ impl Node {
                     crew.leaving += usize::from(self.holds_up_successor(state, &crew.part, entry));
                     leaving.extend(has_moved.then(host));
                 }
+                // The task's new host cannot know that it never left the old host's queue.
+                Ok(_) if has_moved && fronted.is_some() && self.is_surely_queued(state, entry) => {
+                    dismiss(member, "has moved to another host", Graceful);
+                }
                 Ok(crew) => match absence(state, member, entry) {
                     None => self.enrol(state, crew, member, entry),
                     Some(Absence::Lost) => {
-                        let name = index.alias_of(member).unwrap_or_else(|| head.name.clone());
+                        let Some(name) = index.shown_name(member) else { continue };
                         let updated = owner.revision == crew.part.owner.revision;
                         let (phase, host) = (Phase::Unknown, host());
                         crew.lost
@@ -169,11 +174,10 @@ impl Node {
             crew.stray = stray(state, crew);
             for member in &mut crew.members {
                 member.is_current &= Some(member.uid) != crew.stray;
-                let target = index.vm(member.uid).filter(|_| !member.is_current);
-                crew.outdated.extend(target.and_then(|entry| Some((member.uid, room_of(entry)?))));
+                let outdated = index.vm(member.uid).filter(|_| !member.is_current);
+                crew.outdated.extend(outdated.map(|entry| (member.uid, room_of(entry))));
             }
         }
-        let fronted = charter.blueprint.host().and_then(|host| index.fleet.hosts().get(host));
         Muster {
             note: index.note(uid).cloned().unwrap_or_default(),
             host_state: fronted.map(|fronted| self.state_of(state, fronted.agent)),
@@ -197,18 +201,21 @@ impl Node {
         part.spec.at_most_once || (never_overlaps && !state.is_gone(target.agent))
     }
 
+    pub(super) fn is_surely_queued(&self, state: &State, entry: &VmEntry) -> bool {
+        entry.target.is_none() && !self.may_have_been_sent(state, entry)
+    }
+
     fn enrol(&self, state: &State, crew: &mut Crew, uid: Uid, entry: &VmEntry) {
         let Some((head, owner)) = entry.head.as_ref().zip(entry.owner()) else { return };
-        let (part, (phase, health)) = (&crew.part, self.health(state, &crew.part, uid, entry));
+        let Some(name) = state.index.shown_name(uid) else { return };
+        let part = &crew.part;
         let copy = match entry.standing() {
             Standing::Admitted(claim, replica) => Some((&claim.host, replica)),
             _ => None,
         };
         let is_current = owner.revision == part.owner.revision && !is_remapped(state, part, entry);
-        // One that keeps failing must not hold the room that the mended template needs.
-        let is_failing = health == Health::Unready && copy.is_some_and(|(_, it)| it.is_backing_off);
-        let is_pooled = part.update.is_some();
-        let health = if is_failing && !is_current && is_pooled { Health::Failed } else { health };
+        let Condition { phase, health, is_busy } =
+            self.condition(state, part, uid, entry, is_current);
         let is_in_step = owner.stamp == part.owner.stamp;
         if let Some(((host, replica), group)) = copy.zip(part.spec.derived.group.as_ref())
             && let Some(id) =
@@ -221,7 +228,7 @@ impl Node {
             });
         }
         crew.vms.push(MemberVm {
-            name: state.index.alias_of(uid).unwrap_or_else(|| head.name.clone()),
+            name,
             phase,
             host: copy.map(|(host, _)| host.clone()),
             ready: health == Health::Ready,
@@ -234,15 +241,7 @@ impl Node {
             && !owner.is_task
             && fate(&state.index, entry).0 == Fate::Moving;
         crew.evicted.extend(is_evicted.then_some(uid));
-        let rule = BusyRule::under(part.update.map(|update| update.strategy), head);
         let working = copy.map(|(_, copy)| copy).filter(|_| health > Health::Failed);
-        let is_forgotten =
-            entry.target.as_ref().is_some_and(|at| state.index.fleet.is_forgotten(at.agent));
-        let is_busy = !is_forgotten && working.is_some_and(|copy| rule.is_met(head, copy));
-        // However long its host has been silent, it may still be at work.
-        let health = if is_busy && phase == Phase::Unknown { Health::Unseen } else { health };
-        // One whose host is forgotten is about to be placed again.
-        let health = if is_forgotten { health.min(Health::Queued) } else { health };
         // Its host may have yet to hear of a `ttl` that was raised or taken out.
         let outlived = working.and_then(|copy| copy.outlived).zip(part.spec.ttl);
         let is_expired = outlived.is_some_and(|(outlived, ttl)| outlived.0 >= ttl.0);
@@ -251,6 +250,7 @@ impl Node {
             name: head.name.clone(),
             health,
             age: Duration::ZERO,
+            may_have_disk: entry.target.is_none() && self.may_have_been_sent(state, entry),
             is_busy: is_busy && !is_expired,
             is_expired,
             is_current: is_current && !is_evicted && !is_expired,
@@ -311,5 +311,8 @@ fn stray(state: &State, crew: &Crew) -> Option<Uid> {
     let at_home = hosts.remove(&{ *home })?;
     let idle = hosts.into_values().flatten().filter(|(member, _)| !member.is_busy);
     let next = idle.min_by_key(|(member, _)| member.health)?;
-    at_home.iter().all(|(_, vm)| vm.phase != Phase::Starting).then_some(next.0.uid)
+    // With a surge, the one that is starting is its replacement, which would otherwise be surplus.
+    let is_being_replaced = crew.members.len() > crew.part.replicas;
+    let is_settled = at_home.iter().all(|(_, vm)| vm.phase != Phase::Starting);
+    (is_being_replaced || is_settled).then_some(next.0.uid)
 }

@@ -10,14 +10,14 @@ use shoal_placement::{Removal, Steps};
 use super::round::WRITES_IN_A_ROUND;
 use super::{Charter, Crew, Dismissal, DismissalKind};
 use crate::Node;
-use crate::busy::is_never_copied;
+use crate::busy::can_be_busy;
 use crate::error::Result;
 
 impl Crew {
     /// Why the plan removes a member, in users' words.
     pub(super) fn dismissal(&self, uid: Uid, removal: Removal, is_expired: bool) -> Dismissal {
         let (name, host) = (&self.part.spec.name, &self.part.spec.host);
-        let has_moved = self.outdated.get(&uid).zip(host.as_ref());
+        let has_moved = self.outdated.get(&uid).and_then(Option::as_ref).zip(host.as_ref());
         let why = match (removal, has_moved.filter(|(at, host)| at.host != **host)) {
             (Removal::Finished, _) => "it has finished, and is replaced".into(),
             (Removal::Failed, _) => "it has failed, and is replaced".into(),
@@ -79,7 +79,7 @@ impl Node {
                 };
                 // Only its placer knows whether a queued VM has gone to a host, and found work.
                 let is_queued = matches!(entry.standing(), Standing::Queued | Standing::Refused);
-                let may_be_busy = is_graceful && is_queued && is_never_copied(index, head);
+                let may_be_busy = is_graceful && is_queued && can_be_busy(index, head);
                 write.records.push(match may_be_busy || entry.has_host(&index.fleet) {
                     true => Record::new(uid, &Deletion { at: self.now(), is_graceful }),
                     false => Marks::of(uid),

@@ -27,7 +27,7 @@ const CHECKS_IN_A_ROUND: usize = 16;
 /// Whether a member's replacement is possible.
 #[derive(Clone)]
 enum Verdict {
-    /// It fits into the room that the member frees.
+    /// It fits into the room that the member frees, or takes its place in the queue.
     InOwnRoom,
     /// It needs room that other VMs may be counting on.
     InSharedRoom,
@@ -38,14 +38,14 @@ enum Verdict {
 #[derive(Default)]
 pub(super) struct Checks {
     /// Members of one size on one host share a verdict. Each stands until its instant.
-    verdicts: BTreeMap<(Name, Resources), (Verdict, Instant)>,
+    verdicts: BTreeMap<Option<(Name, Resources)>, (Verdict, Instant)>,
     image: ImageCheck,
     /// Why the update cannot go on, if it cannot.
     pub(super) trouble: Option<Trouble>,
 }
 
 impl Crew {
-    /// A task's VM is replaced as soon as it is outdated.
+    /// A task's VM has no bounds of its own, and need not prove itself before the next change.
     pub(super) fn update(&self) -> Update {
         self.part.update.unwrap_or(Update { min_ready: Duration::ZERO, ..Update::default() })
     }
@@ -88,12 +88,12 @@ impl Node {
         loop {
             let (mut unchecked, mut refusal, mut can_share) = (None, None, may_share);
             let can_replace = |member: &Member| {
-                let Some(room) = crew.outdated.get(&member.uid) else { return true };
+                let room = crew.outdated.get(&member.uid).and_then(Option::as_ref);
                 if let Some(pull) = &checks.image.pull {
                     refusal = Some(&pull.trouble);
                     return false;
                 }
-                match checks.verdicts.get(&(room.host.clone(), room.size.clone())) {
+                match checks.verdicts.get(&key_of(room)) {
                     Some((Verdict::InOwnRoom, _)) => return true,
                     Some((Verdict::InSharedRoom, _)) => return std::mem::take(&mut can_share),
                     Some((Verdict::Refused(trouble), _)) => _ = refusal.get_or_insert(trouble),
@@ -107,8 +107,7 @@ impl Node {
                 // The more hosts refuse, the less often each is asked.
                 let rounds = u32::try_from(checks.verdicts.len() / CHECKS_IN_A_ROUND + 1);
                 let until = instant() + RECHECK_INTERVAL * rounds.unwrap_or(1);
-                let key = (room.host.clone(), room.size.clone());
-                checks.verdicts.extend(verdict.map(|verdict| (key, (verdict, until))));
+                checks.verdicts.extend(verdict.map(|verdict| (key_of(room), (verdict, until))));
                 checks_left -= 1;
                 continue;
             }
@@ -148,20 +147,22 @@ impl Node {
         Bounds { replicas, update, leaving, never_overlaps, lacks_surge_room, ..Bounds::default() }
     }
 
-    /// None while the image is in doubt.
+    /// None while the image is in doubt. `room` is none for a member that is queued.
     async fn check_replacement(
         self: &Arc<Self>,
         crew: &Crew,
         old: Uid,
-        room: &Target,
+        room: Option<&Target>,
         image: &mut ImageCheck,
     ) -> Option<Verdict> {
         let new = crew.new_member();
-        // A pool on a fleet that always has a queue must still be able to update.
-        let ignores_queue = crew.part.update.is_some() && !crew.evicted.contains(&old);
+        // A pool on a fleet that always has a queue must still be able to update, and a queued VM
+        // must not stand in its own successor's way.
+        let ignores_queue =
+            room.is_none() || (crew.part.update.is_some() && !crew.evicted.contains(&old));
         let manner = Manner { instead_of: Some(old), ignores_queue, ..Manner::default() };
         let mut outcome = Err(String::new());
-        if new.host.is_none() {
+        if let Some(room) = room.filter(|_| new.host.is_none()) {
             let pinned = VmSpec { host: Some(room.host.clone()), ..VmSpec::clone(&new) };
             outcome = self.where_to(&Arc::new(pinned), manner).await;
         }
@@ -178,9 +179,14 @@ impl Node {
         if !self.has_image(crew, old, &target.host, image).await {
             return None;
         }
+        let Some(room) = room else { return Some(Verdict::InOwnRoom) };
         let mut extra = target.size;
         extra -= &room.size;
         let is_own = target.host == room.host && extra == Resources::default();
         Some(if is_own { Verdict::InOwnRoom } else { Verdict::InSharedRoom })
     }
+}
+
+fn key_of(room: Option<&Target>) -> Option<(Name, Resources)> {
+    room.map(|room| (room.host.clone(), room.size.clone()))
 }

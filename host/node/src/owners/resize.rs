@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use shoal_cluster::Record;
 use shoal_cluster::kinds::Intent;
-use shoal_cluster::{Record, Standing};
 use shoal_model::Uid;
 use shoal_placement::Health;
 
@@ -40,10 +40,10 @@ impl Node {
 
     /// Only a provider's own word that it cannot resize has a disk destroyed.
     fn may_resize(&self, uid: Uid) -> bool {
-        let index = &self.state.lock().index;
-        index.vm(uid).is_some_and(|entry| {
-            matches!(entry.standing(), Standing::Admitted(..))
-                && entry.provider(&index.fleet).is_none_or(|it| !it.ready || it.can_resize())
+        let state = self.state.lock();
+        state.index.vm(uid).is_some_and(|entry| {
+            !self.is_surely_queued(&state, entry)
+                && entry.provider(&state.index.fleet).is_none_or(|it| !it.ready || it.can_resize())
         })
     }
 

@@ -38,6 +38,11 @@ impl Node {
         {
             return Ok(Some(left));
         }
+        // A create that loses its name is withdrawn, and must have started no VM by then.
+        let is_unconfirmed = self.state.lock().index.provisional(uid).is_some();
+        if is_unconfirmed && let Some(left) = memory.await_confirmation() {
+            return Ok(Some(left));
+        }
         self.remove_members(&muster.unwanted, Write::default()).await?;
         if role == Role::Cleaner {
             return Ok(None);

@@ -27,7 +27,7 @@ impl Node {
             Ok(())
         };
         let dry_run = how.dry_run;
-        let (mut stored, outcome) = self.amend_with(name, set, how).await?;
+        let (mut stored, outcome) = self.amend(name, set, how).await?;
         if !force {
             return Ok((stored, outcome));
         }

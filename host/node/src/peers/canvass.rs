@@ -1,4 +1,4 @@
-//! Gets every member's word on a withdrawn create.
+//! Gets every member's word on a withdrawn create, or on a deleted VM that may be busy somewhere.
 //!
 //! Even one that is outbound only must be asked: cut off, it may have acknowledged an update, and
 //! have the only vouch. Each is asked once, so they need never be in sight at the same time.
@@ -54,7 +54,7 @@ impl Node {
 
     pub(super) fn drop_old_canvasses(&self) {
         let state = &mut *self.state.lock();
-        let is_open = |uid| state.index.vm(uid).is_some_and(|entry| entry.is_withdrawn());
+        let is_open = |uid| state.index.vm(uid).is_some_and(|entry| !entry.is_live());
         state.peers.canvassed.retain(|uid, _| is_open(*uid));
     }
 }

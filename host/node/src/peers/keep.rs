@@ -81,16 +81,17 @@ impl Node {
     }
 
     /// Stores a new object, whose first record bears its name, and returns how many have it.
-    /// If it does not get the name, it is withdrawn. One with an idempotency key is provisional
-    /// until this agent's own disk has it, which it gets last.
+    /// If it does not get the name, it is withdrawn. One that has an idempotency key, or that a
+    /// keeper would begin to tend, is provisional until every keeper has agreed.
     pub(crate) async fn take_name(
         self: &Arc<Self>,
         confirmed: Vec<Record>,
     ) -> Result<std::result::Result<usize, Taken>> {
         let mut records = confirmed.clone();
         let has_peers = self.state.lock().index.fleet.members().len() > 1;
-        let is_keyed = has_peers && CreateKey::of(&records[0]).is_some();
-        if is_keyed {
+        let is_tended = [PoolSpec::KIND, TaskSpec::KIND].contains(&&*records[0].kind);
+        let is_provisional = has_peers && (is_tended || CreateKey::of(&records[0]).is_some());
+        if is_provisional {
             records[0] = records[0].provisional();
         }
         let (uid, name) = (records[0].uid, records[0].name.clone().unwrap_or_default());
@@ -121,14 +122,17 @@ impl Node {
         let mut outcome = Ok(answers.iter().try_for_each(|(_, kept)| *kept));
         let mut have: Vec<_> = answers.into_iter().map(|(keeper, _)| keeper).collect();
         let has_own_copy = have.contains(&self.me);
-        if matches!(outcome, Ok(Ok(()))) && (is_keyed || !has_own_copy) {
+        if matches!(outcome, Ok(Ok(()))) && (is_provisional || !has_own_copy) {
             outcome = self.commit(Write::of(confirmed.clone())).await.map(|_| Ok(()));
             have.extend((!has_own_copy).then_some(self.me));
         }
-        if matches!(outcome, Ok(Ok(()))) {
+        if matches!(outcome, Ok(Ok(()))) && is_provisional {
+            // An agent removes what it finds unconfirmed, so one disk is too few for that fact too.
+            have.truncate(self.copy_to_keepers(&name, (confirmed, Vec::new())).await);
+        } else if matches!(outcome, Ok(Ok(()))) {
             let push = || Request::push(confirmed.clone());
             self.ensure_second_disk(&name, &mut have, push).await;
-            self.spread(confirmed, Vec::new(), if is_keyed { &[] } else { &have });
+            self.spread(confirmed, Vec::new(), &have);
         } else if outcome.is_err() && OUTLAST_A_FAULT.contains(&&*records[0].kind) {
             self.spread(records, Vec::new(), &[]);
         } else {
@@ -137,6 +141,9 @@ impl Node {
                 false => vec![Marks::of(uid)],
             };
             self.withdraw(undoing, &have).await;
+        }
+        if outcome.is_err() && is_provisional {
+            self.note_failed_create(uid);
         }
         Ok(outcome?.map(|()| have.len()))
     }

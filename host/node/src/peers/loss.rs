@@ -256,6 +256,7 @@ impl Node {
                 state.peers.footing.is_level = true;
                 state.placer.note_majority();
                 node.review_all(&mut state);
+                node.review_found(&mut state);
                 node.retry_queue(&mut state);
             }
         });

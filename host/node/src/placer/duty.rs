@@ -5,10 +5,10 @@
 
 use shoal_cluster::kinds::{Target, Yielded};
 use shoal_cluster::{ClaimHead, Replica, Standing, VmEntry, rank_keepers};
-use shoal_model::{MemberId, OnHostLost, Uid};
+use shoal_model::{MemberId, Name, OnHostLost, Uid};
 
 use crate::Node;
-use crate::busy::is_never_copied;
+use crate::busy::{can_be_busy, is_never_copied};
 use crate::node::State;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -25,7 +25,7 @@ pub(super) enum Duty {
     Reinstate(Target),
     /// Mark it: it is deleted, and no host will.
     Bury,
-    /// Mark it once no member can have vouched for it.
+    /// Mark it once every member has said that it has no vouch for it, and no copy to finish.
     Sweep,
 }
 
@@ -44,8 +44,6 @@ impl Node {
         }
         let fleet = &state.index.fleet;
         let duty = match self.need(state, entry)? {
-            // The placer may have sent it to a host, where a mark would end it though it is busy.
-            Duty::Bury if entry.may_finish && !fleet.has_departed(placer) => return None,
             duty @ (Duty::Bury | Duty::Sweep) => duty,
             // Its host answers without being asked.
             Duty::Ask(_) => return None,
@@ -59,6 +57,28 @@ impl Node {
         };
         let heirs = rank_keepers(uid.to_bytes(), self.listeners_in_sight(state).into_iter());
         (heirs.first() == Some(&self.me)).then_some(duty)
+    }
+
+    /// Whether a host may have a VM that reads as queued here. Only its first placer knows that none
+    /// has, and only while no other agent can have taken it over.
+    pub(crate) fn may_have_been_sent(&self, state: &State, entry: &VmEntry) -> bool {
+        entry.assignment.is_none_or(|id| id.placer != self.me || id.term > 0)
+            || entry.has_copy(&state.index.fleet)
+            || !state.may_judge()
+    }
+
+    /// What a deleted VM needs. A mark ends any copy at once, even one that is busy.
+    fn need_once_deleted(&self, state: &State, entry: &VmEntry) -> Option<Duty> {
+        let index = &state.index;
+        let may_finish =
+            entry.may_finish && entry.head.as_ref().is_some_and(|head| can_be_busy(index, head));
+        if entry.has_host(&index.fleet) || (may_finish && entry.has_copy(&index.fleet)) {
+            return None;
+        }
+        let is_in_doubt = may_finish
+            && (self.may_have_been_sent(state, entry)
+                || rejoined_hosts(state, entry).next().is_some());
+        Some(if is_in_doubt { Duty::Sweep } else { Duty::Bury })
     }
 
     /// This agent's copy of a VM that a former member left: one assigned to the member which this
@@ -80,7 +100,7 @@ impl Node {
             // Its host writes the mark, once the member has finished.
             Standing::Withdrawn if entry.may_finish && entry.has_copy(fleet) => None,
             Standing::Withdrawn => Some(Duty::Sweep),
-            _ if entry.deleting => (!entry.has_host(fleet)).then_some(Duty::Bury),
+            _ if entry.deleting => self.need_once_deleted(state, entry),
             Standing::Queued | Standing::Refused => Some(match self.fallback(state, entry) {
                 Some(claim) => Duty::Reinstate(claim.target()),
                 None => Duty::Queue,
@@ -151,4 +171,16 @@ fn is_given_up(state: &State, entry: &VmEntry, target: &Target) -> bool {
         && (!is_left || fleet.is_forgotten(target.agent))
         && !entry.needs_forgetting(&target.host, target.agent, fleet)
         && state.may_judge()
+}
+
+/// The hosts that had the VM or were sent it, and whose agent has since joined as a new member.
+pub(super) fn rejoined_hosts<'a>(
+    state: &'a State,
+    entry: &'a VmEntry,
+) -> impl Iterator<Item = &'a Name> {
+    let fleet = &state.index.fleet;
+    let sent_to = entry.target.iter().map(|target| (&target.host, target.agent));
+    let places = sent_to.chain(entry.replicas().map(|(claim, _)| (&claim.host, claim.agent)));
+    let has_rejoined = |agent| fleet.has_departed(agent) && !fleet.is_forgotten(agent);
+    places.filter(move |(_, agent)| has_rejoined(*agent)).map(|(host, _)| host)
 }

@@ -47,13 +47,16 @@ impl Errand {
         });
     }
 
-    /// Waits as long again as it has been failing, however often changes have woken it meanwhile.
+    /// Waits as long again as it has been failing, however often changes have woken it meanwhile,
+    /// but no longer than a host that refused it is passed over.
     fn back_off(&self, longest: Duration) -> Instant {
         let (mut state, now) = (self.node.state.lock(), instant());
-        let failing = &mut state.placer.patience.entry(self.uid).or_default().failing;
-        let since = failing.filter(|(_, kind)| *kind == longest).map_or(now, |(since, _)| since);
-        *failing = Some((since, longest));
-        now + (now - since).clamp(FIRST_RETRY, longest)
+        let patience = state.placer.patience.entry(self.uid).or_default();
+        let failing = patience.failing.filter(|(_, kind)| *kind == longest);
+        let since = failing.map_or(now, |(since, _)| since);
+        patience.failing = Some((since, longest));
+        let at = now + (now - since).clamp(FIRST_RETRY, longest);
+        patience.shun_until.filter(|until| *until > now).map_or(at, |until| until.min(at))
     }
 }
 

@@ -6,10 +6,12 @@ use shoal_cluster::kinds::{Assignment, AssignmentId, Decision, Deletion};
 use shoal_cluster::{Marks, Record, Write};
 use shoal_model::{Subject, Uid};
 
-use super::duty::Duty;
+use super::duty::{Duty, rejoined_hosts};
 use super::{Errand, LONGEST_ASKING_GAP};
 use crate::Node;
 use crate::error::{NodeError, Result};
+use crate::host::is_known_to_lack;
+use crate::node::State;
 
 impl Node {
     pub(super) async fn recover(self: Arc<Self>, errand: Errand, duty: Duty) {
@@ -79,6 +81,10 @@ impl Node {
 
     /// A member that has the withdrawal writes no vouch, so its word is final.
     async fn sweep(self: &Arc<Self>, uid: Uid) -> Result<()> {
+        // First, so that the canvass hears of a copy that such a host has just adopted.
+        if may_yet_be_adopted(&self.state.lock(), uid) {
+            return Err(NodeError::Unavailable("a host has yet to list its VMs".into()));
+        }
         if !self.canvass(uid).await? {
             return Err(NodeError::Unavailable("a member has not answered".into()));
         }
@@ -98,4 +104,13 @@ impl Node {
         };
         self.publish(Write::of([record])).await
     }
+}
+
+/// Whether a host that has joined again may still find a VM that is to finish its work.
+fn may_yet_be_adopted(state: &State, uid: Uid) -> bool {
+    let Some(entry) = state.index.vm(uid).filter(|entry| entry.may_finish) else { return false };
+    rejoined_hosts(state, entry).any(|name| {
+        let host = state.index.fleet.hosts().get(name).map(|fronted| &fronted.host);
+        host.is_none_or(|host| !host.providers.iter().all(|one| is_known_to_lack(host, one, uid)))
+    })
 }

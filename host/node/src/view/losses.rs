@@ -26,10 +26,8 @@ pub(super) fn losses(node: &Node, state: &State, entry: &VmEntry, name: &Name) -
                 || (is_disposable && is_destroyed_by_drain(index, entry));
             leaves.then_some("its host is being drained")
         } else {
-            let moves = is_disposable
-                && !node.sees(state, claim.agent)
-                && entry.should_run()
-                && !entry.needs_forgetting(&claim.host, claim.agent, &index.fleet)
+            let moves = !node.sees(state, claim.agent)
+                && entry.moves_if_lost(claim, &index.fleet)
                 && !is_never_copied(index, head);
             moves.then_some("it starts afresh elsewhere once its silent host is lost")
         }

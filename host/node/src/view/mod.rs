@@ -81,7 +81,7 @@ impl Node {
     fn host_view(&self, state: &State, Fronted { agent, host }: &Fronted) -> Option<Host> {
         let ((uid, member), advert) =
             (state.index.fleet.member(*agent)?, state.index.fleet.advert(*agent)?);
-        let mut load = state.index.load(&host.name);
+        let mut load = state.index.assigned_load(&host.name);
         load.used += &host.unclaimed;
         for name in host.capacity.custom.keys() {
             load.used.custom.entry(name.clone()).or_default();

@@ -33,7 +33,7 @@ pub(super) struct Life {
     pub(super) ordered_at: Duration,
     /// Hosts where it has booted, each with its agent.
     pub(super) booted_on: BTreeSet<(Name, Name)>,
-    boots: u32,
+    pub(super) boots: u32,
     /// Stops and starts that were lost with the only disk that had them.
     lost_switches: usize,
     /// When a boot of it first fails or shuts down.
@@ -96,6 +96,7 @@ impl Judge {
     pub(crate) fn note_order(&self, backend: &Backend, order: &Order) {
         self.note_origin(order);
         let (ordered_on, booted_on, boots, ends_at, script_ends_at, known_on) = Default::default();
+        let has_no_copy = self.copies(order.uid).is_empty();
         let life = Life {
             spec: order.spec.clone(),
             ordered_on,
@@ -110,8 +111,8 @@ impl Judge {
         let lives = &mut self.facts.lock().lives;
         let life = lives.entry(order.uid).or_insert(life);
         life.ordered_on.insert(backend.host.clone());
-        // A host whose provider is full gives a VM back, and its age begins anew if it returns.
-        if life.boots == 0 && backend.machine(order.uid).is_none() {
+        // A host that is drained or full gives a VM back, and its age begins anew if it returns.
+        if has_no_copy {
             life.ordered_at = trace::now();
         }
     }
@@ -197,7 +198,10 @@ impl Judge {
         self.require(suits, "G1", format_args!("{host} takes {uid} against a hard rule"));
         if let Some(group) = &spec.derived.group {
             let name = Some(group.name.to_string());
-            let has_mate = backend.inventory().iter().any(|(_, machine)| machine.group == name);
+            // A VM whose only records went with a lost disk is no member of any pool.
+            let is_known = |uid| self.agents().iter().any(|it| !it.disk().bundle(uid).is_empty());
+            let mut machines = backend.inventory().into_iter();
+            let has_mate = machines.any(|(uid, machine)| machine.group == name && is_known(uid));
             let holds = match backend.keeps_groups() {
                 true => *id == name && backend.groups.lock().contains(&*group.name),
                 false => !has_mate || group.policy != GroupPolicy::AntiAffinity,

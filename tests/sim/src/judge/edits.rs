@@ -27,6 +27,16 @@ impl Change {
         self.may_change(uid, field) && seen.windows(2).any(|at| at[0] != value && at[1] == value)
     }
 
+    /// Whether it may have put back the task's member that has this field, since another request
+    /// began. That writes each of the member's fields, whatever they were before it was taken out.
+    fn may_add_anew(&self, uid: Uid, field: &str, since: &Self) -> bool {
+        presence_of(field).is_some_and(|presence| {
+            presence != field
+                && self.fields.contains_key(&presence)
+                && self.may_change(uid, &presence)
+        }) && self.ended.is_none_or(|at| at >= since.began)
+    }
+
     fn may_create(&self, uid: Uid) -> bool {
         self.held.iter().all(|version| version.uid != uid || !version.is_prior)
     }
@@ -109,6 +119,9 @@ impl Judge {
                 self.count_if(is_merged, "concurrent edits merged");
                 continue;
             }
+            if givers.clone().any(|giver| giver.may_add_anew(uid, field, edit)) {
+                continue;
+            }
             let undone = format_args!(
                 "`{field}` of {uid} is {shown}, though it was changed through {} at {:.3?} and not since",
                 edit.agent, edit.began
@@ -165,7 +178,15 @@ impl Judge {
         let was_there = |uid| this.held.iter().any(|it| it.uid == uid && it.is_prior);
         // Tries that overlap cannot know which of them will be acknowledged, and leave twins.
         let answered = earlier.filter(|other| other.ended.is_some_and(|at| at <= this.began));
-        let is_known = answered.filter_map(Change::acknowledged).any(was_there);
+        // Where the acknowledged try is only provisional, another that is under way is as good.
+        let is_made_elsewhere = facts.changes[..number].iter().any(|other| {
+            other.key == this.key && other.held.iter().any(|it| it.uid == uid && !it.is_prior)
+        });
+        let binds = |told: Uid| {
+            let mut versions = this.held.iter().filter(|it| it.uid == told && it.is_prior);
+            versions.any(|it| it.is_confirmed || !is_made_elsewhere)
+        };
+        let is_known = answered.filter_map(Change::acknowledged).any(binds);
         let again = format_args!("a repeat of the create of {} has made {uid}", this.name);
         // A try that began later may have been answered sooner.
         let mut others = facts.changes.iter().enumerate().filter(|(other, _)| *other != number);

@@ -278,8 +278,8 @@ impl Judge {
             );
             let placed = vms.iter().filter(|vm| {
                 let copies = vm.status.other_copies.iter().map(|copy| &copy.host);
-                copies.chain(&vm.status.host).any(|host| host == name)
-                    && !vm.status.reason.starts_with("host-")
+                let own = vm.status.host.iter().filter(|_| !vm.status.reason.starts_with("host-"));
+                copies.chain(own).any(|host| host == name)
             });
             let leak =
                 format_args!("{name} counts {} VMs, and is not said to have as many", status.vms);

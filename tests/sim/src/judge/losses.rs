@@ -13,7 +13,7 @@ use shoal_model::{Power, Uid, parse_duration};
 use super::changes::Change;
 use super::deeds::{Deed, Life};
 use super::fields::{Fields, fields_of};
-use super::requests::given;
+use super::requests::{given, is_deleted};
 use super::{Facts, Judge};
 use crate::agent::CPUS;
 use crate::world::backend::{Backend, MISTYPED_IMAGE, Machine};
@@ -158,7 +158,10 @@ impl Judge {
         }
         let entries = Entries::of(facts, life, uid);
         // What came of a create that failed, or of the try that lost to its repeat, is nobody's.
-        let is_wanted = entries.is_some() || facts.requests.iter().any(|it| it.uid() == Some(uid));
+        let is_wanted = match &entries {
+            Some(entries) => !self.is_withdrawn(facts, entries.owner),
+            None => facts.requests.iter().any(|it| it.uid() == Some(uid)),
+        };
         let ended = format_args!("{deed:?} of {uid} on {host}, which is busy");
         // A stop ends its work, so a removal that was waiting for that need not stop it first.
         let is_busy = facts.busyness(uid, &machine).0 && !facts.may_be_stopped(life, uid);
@@ -216,6 +219,12 @@ impl Judge {
             facts.warnings_due.push((number, uid));
         }
         false
+    }
+
+    /// Whether a pool or a task is gone, and no reply ever acknowledged it.
+    fn is_withdrawn(&self, facts: &Facts, owner: &Owner) -> bool {
+        facts.changes.iter().all(|change| change.acknowledged() != Some(owner.uid))
+            && self.agents().iter().any(|agent| is_deleted(&agent.disk().bundle(owner.uid)))
     }
 
     /// Whether a value could be had on some host of this cluster.
@@ -294,8 +303,14 @@ impl Judge {
         let Some(ttl) = duration(change.fields.get("ttl")).filter(|_| is_edit) else { return };
         for uid in &change.knew_placed {
             let life = &facts.lives[uid];
-            let had_it = change.seen(*uid, "ttl").first() == Some(&change.fields.get("ttl"));
+            // A member's owner may have given it that `ttl`, through another agent.
+            let given = Entries::of(facts, life, *uid).map(|it| it.vm_values("ttl"));
+            let mut earlier =
+                given.into_iter().flatten().chain(change.seen(*uid, "ttl").first().copied());
+            let had_it = earlier.any(|it| duration(it) == Some(ttl));
+            // One that a drain has sent back to the queue has no age until a host takes it again.
             let is_known = life.ordered_on.len() == 1
+                && (life.boots == 0 || !self.copies(*uid).is_empty())
                 && !facts.is_time_in_doubt
                 && facts.disks_lost.is_empty();
             if is_known && !had_it && life.ordered_at + ttl + seconds(1) < change.began {

@@ -109,18 +109,24 @@ impl Judge {
 
         // Where a hard group is, and so which hosts would do, changes with each replacement.
         let is_bound = matches!(policy, Some(GroupPolicy::Affinity | GroupPolicy::AntiAffinity));
-        let has_free_host = || {
-            let is_free =
-                |host: &&Host| all.iter().all(|vm| vm.status.host.as_ref() != Some(&host.name));
-            let hosts = Vec::from_iter(rest.hosts.iter().filter(is_free).cloned());
-            current.is_empty()
-                && outdated
-                    .iter()
-                    .any(|old| self.can_replace(old, &template, AtRest { hosts: &hosts, ..rest }))
+        let has_free_host = |old: &Vm| {
+            let group = self.derived(old.uid).group;
+            let is_in = |vm: &&&Vm| self.derived(vm.uid).group == group && vm.uid != old.uid;
+            // The members of an affinity group hold its new ones to their host.
+            let is_held = group.as_ref().is_some_and(|it| it.policy == GroupPolicy::Affinity)
+                && policy == Some(GroupPolicy::Affinity)
+                && (&old.spec.host, &old.spec.requires) == (&template.host, &template.requires)
+                && all.iter().any(|vm| is_in(&vm));
+            let is_open = |host: &&Host| {
+                let is_on_it = |vm: &&Vm| vm.status.host.as_ref() == Some(&host.name);
+                if is_held { all.iter().all(is_on_it) } else { !all.iter().any(is_on_it) }
+            };
+            let hosts = Vec::from_iter(rest.hosts.iter().filter(is_open).cloned());
+            current.is_empty() && self.can_replace(old, &template, AtRest { hosts: &hosts, ..rest })
         };
         for old in &outdated {
             let is_possible =
-                if is_bound { has_free_host() } else { self.can_replace(old, &template, rest) };
+                if is_bound { has_free_host(old) } else { self.can_replace(old, &template, rest) };
             let waits = is_at_work(old) || (rolls && (is_held_up || !finishing.is_empty()));
             self.require(
                 waits || !is_possible,

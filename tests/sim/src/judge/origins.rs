@@ -18,6 +18,7 @@ use super::changes::Change;
 use super::fields::{Fields, fields_of};
 use super::requests::{given, is_deleted};
 use super::{Facts, Judge};
+use crate::agent::Agent;
 use crate::trace;
 use crate::world::backend::{Backend, MISTYPED_IMAGE};
 
@@ -90,6 +91,11 @@ impl Judge {
     /// A host asks its provider about a VM before it takes it, and so before any order.
     pub(crate) fn note_inquiry(&self, backend: &Backend, order: &Order) {
         self.note_origin(order);
+        // It asks again for a resize, which may be before the first order.
+        let fronts = |agent: &&Arc<Agent>| agent.backends.iter().any(|it| it.host == backend.host);
+        if self.agents().iter().filter(fronts).any(|agent| agent.disk().holds(order.uid)) {
+            return;
+        }
         let mut facts = self.facts.lock();
         if facts.lives.get(&order.uid).is_none_or(|it| !it.ordered_on.contains(&backend.host)) {
             let origin = facts.origins.get_mut(&order.uid).unwrap();

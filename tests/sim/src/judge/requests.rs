@@ -166,8 +166,11 @@ impl Judge {
             let intent = Record::find::<Intent>(&records);
             // Its agent may have merged a concurrent edit, which another disk need not have.
             let is_as_asked = |one: &Intent| {
-                let stored = VmSpec { derived: Default::default(), ..VmSpec::clone(&one.spec) };
-                facts.requests[number].spec() == Some(&stored)
+                facts.requests[number].spec().is_some_and(|asked| {
+                    // The request may have named it by its alias.
+                    let (name, derived) = (asked.name.clone(), Default::default());
+                    *asked == VmSpec { name, derived, ..VmSpec::clone(&one.spec) }
+                })
             };
             let has_write = |one: Intent| one.generation >= generation || is_as_asked(&one);
             is_deleted(&records) || (!is_delete && intent.is_some_and(has_write))

@@ -70,6 +70,7 @@ pub(crate) struct Backend {
     /// Each one's id is its name.
     pub(crate) groups: Mutex<BTreeSet<String>>,
     pub(crate) steps: Mutex<u64>,
+    pub(crate) lists: Mutex<u64>,
     judge: Arc<Judge>,
 }
 
@@ -117,9 +118,19 @@ impl Machine {
 
 impl Backend {
     pub(crate) fn new(agent: &Name, host: Name, plan: HostPlan, judge: &Arc<Judge>) -> Arc<Self> {
-        let (mood, machines, groups, steps) = Default::default();
+        let (mood, machines, groups, steps, lists) = Default::default();
         let (agent, judge) = (agent.clone(), judge.clone());
-        Arc::new(Self { agent, host, plan: plan.into(), mood, machines, groups, steps, judge })
+        Arc::new(Self {
+            agent,
+            host,
+            plan: plan.into(),
+            mood,
+            machines,
+            groups,
+            steps,
+            lists,
+            judge,
+        })
     }
 
     /// A remote does, as a cloud would.
@@ -307,6 +318,7 @@ impl Provider for Backend {
     }
 
     async fn list(&self) -> Result<Vec<Owned>, ProviderError> {
+        *self.lists.lock() += 1;
         let owned =
             |(uid, machine): (Uid, Machine)| Owned { uid: uid.to_string(), size: machine.size };
         self.call(|_| Ok(self.inventory().into_iter().map(owned).collect())).await

@@ -101,6 +101,10 @@ impl Disk {
         self.reader.lock().bundle(uid).unwrap()
     }
 
+    pub(crate) fn holds(&self, uid: Uid) -> bool {
+        self.reader.lock().holding(uid).unwrap().is_some()
+    }
+
     /// The entry of each VM or object that has this name.
     pub(crate) fn named(&self, kind: &str, name: &str) -> Vec<Record> {
         let uids = self.reader.lock().named(kind, name).unwrap();

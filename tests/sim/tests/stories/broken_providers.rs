@@ -244,3 +244,22 @@ fn only_a_provider_with_the_feature_is_given_another_size() {
         assert!(waiting.pending_resize().unwrap().message.ends_with(cause), "{waiting:?}");
     });
 }
+
+#[test]
+fn deletes_on_a_host_with_many_vms_share_a_list_and_a_new_provider_earns_that_anew() {
+    story(async |sim| {
+        sim.hosts(&["ash"], 400).await;
+        declare(&sim, pool(400, "os", plain())).await;
+        let before = sim.lists_on("ash");
+        for replicas in (360..400).rev() {
+            sim.scale("ash", "ci", replicas).await.unwrap();
+            sim.advance(seconds(1)).await;
+        }
+        assert_eq!((sim.count_on("ash"), sim.lists_on("ash") - before), (360, 4));
+
+        sim.reload_with("ash", Some(Flaw::Says(State::Absent))).await;
+        sim.scale("ash", "ci", 350).await.unwrap();
+        sim.advance(seconds(10)).await;
+        assert_eq!(sim.list("ash").await.unwrap().len(), 360);
+    });
+}

@@ -7,7 +7,7 @@ use shoal_model::pool::{PoolSpec, PoolStatus};
 use shoal_model::task::TaskSpec;
 use shoal_model::upkeep::{Fate, Service};
 use shoal_model::{Phase, Uid};
-use shoal_sim::{Sim, minutes, seconds, story};
+use shoal_sim::{Mood, Sim, minutes, seconds, story};
 
 use crate::pools::{declare, pool, status, uids};
 use crate::{TRIO, create_on, losses, plain, replaceable, shown};
@@ -146,6 +146,32 @@ fn a_member_that_its_pool_took_for_idle_runs_on_until_a_user_deletes_it() {
         sim.delete("birch", alias).await.unwrap();
         sim.advance(seconds(3)).await;
         assert!(sim.hosts_keeping(uid).is_empty() && uids(&sim).await.is_empty());
+    });
+}
+
+#[test]
+fn a_member_that_was_finishing_outlasts_its_host_s_rejoin() {
+    story(async |sim| {
+        let (uid, cedar) = (dismiss_a_busy_member(&sim).await, sim.agent("cedar"));
+        cedar.kill();
+        cedar.set_mood(Mood::Down);
+        sim.rejoin("cedar").await;
+        sim.advance(minutes(5)).await;
+        cedar.set_mood(Mood::Well);
+        sim.run_until_quiet().await;
+        assert_eq!(sim.hosts_running(uid), ["cedar"]);
+    });
+}
+
+#[test]
+fn a_member_that_was_finishing_goes_if_its_host_rejoins_without_it() {
+    story(async |sim| {
+        let uid = dismiss_a_busy_member(&sim).await;
+        sim.agent("cedar").kill();
+        sim.lose_vm(uid);
+        sim.rejoin("cedar").await;
+        sim.run_until_quiet().await;
+        assert!(uids(&sim).await.is_empty());
     });
 }
 

@@ -1,6 +1,7 @@
 //! Directories that are emptied, restored or copied.
 
 use serde_json::json;
+use shoal_model::Power;
 use shoal_node::{Halt, NodeError};
 use shoal_sim::{minutes, seconds, story, vm};
 
@@ -159,5 +160,51 @@ fn no_vm_gets_a_uid_under_which_others_marks_are_stored() {
             let created = sim.create("ash", vm(&format!("vm{n}"), plain())).await.unwrap();
             assert!(!shoal_cluster::Marks::is_home(created.value.uid));
         }
+    });
+}
+
+#[test]
+fn a_vm_whose_start_only_the_lost_directory_knew_of_is_stopped_again() {
+    story(async |sim| {
+        sim.hosts(&["ash"], 2).await;
+        let (ash, uid) = (sim.agent("ash"), create(&sim, "ash", "db", plain()).await);
+        sim.set_power("ash", "db", Power::Stopped).await.unwrap();
+        sim.advance(seconds(2)).await;
+        let backup = ash.back_up();
+        sim.set_power("ash", "db", Power::Running).await.unwrap();
+        sim.advance(seconds(2)).await;
+
+        ash.kill();
+        ash.restore(backup);
+        ash.start().await.unwrap();
+        sim.run_until_quiet().await;
+        assert_eq!(shown(&sim, "ash", "db").await, "stopped: stopped");
+        assert!(sim.hosts_running(uid).is_empty());
+    });
+}
+
+#[test]
+fn a_rejoined_host_obeys_no_old_entry_from_a_peer_that_is_behind() {
+    story(async |sim| {
+        sim.hosts(&["ash", "birch", "cedar", "elm", "fir"], 2).await;
+        let stopped = create_on(&sim, "ash", "fir", "db", plain()).await;
+        let expiring = create_on(&sim, "ash", "fir", "web", json!({ "ttl": "1m" })).await;
+        sim.set_power("ash", "db", Power::Stopped).await.unwrap();
+        sim.advance(seconds(2)).await;
+        sim.isolate(&["elm"]);
+        sim.set_power("ash", "db", Power::Running).await.unwrap();
+        sim.apply("ash", vm("web", plain())).await.unwrap();
+        sim.advance(seconds(2)).await;
+
+        ["ash", "birch", "cedar", "fir"].iter().for_each(|name| sim.agent(name).kill());
+        sim.heal();
+        sim.rejoin("fir").await;
+        sim.advance(seconds(90)).await;
+        for name in ["ash", "birch", "cedar"] {
+            sim.agent(name).start().await.unwrap();
+        }
+        sim.run_until_quiet().await;
+        assert_eq!([stopped, expiring].map(|uid| sim.hosts_running(uid)), [["fir"]; 2]);
+        assert_eq!(sim.times_booted(stopped), 2);
     });
 }

@@ -26,7 +26,11 @@ async fn scale(sim: &Sim, through: &str, count: u64) {
         pool.replicas = Count(count);
         Ok(())
     };
-    sim.ask(through, async |node| node.amend("web".parse().unwrap(), set).await).await.unwrap();
+    sim.ask(through, async |node| {
+        node.amend("web".parse().unwrap(), set, Default::default()).await
+    })
+    .await
+    .unwrap();
 }
 
 async fn switch(sim: &Sim, through: &str, name: &str, power: Power) {
@@ -289,7 +293,7 @@ fn of_requests_that_race_with_one_if_match_exactly_one_succeeds() {
                             .await
                             .map(drop),
                         (true, 1) => node
-                            .set_power_if(name.parse().unwrap(), Power::Stopped, if_match)
+                            .set_power(name.parse().unwrap(), Power::Stopped, if_match)
                             .await
                             .map(drop),
                         (true, _) => {

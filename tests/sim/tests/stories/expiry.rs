@@ -5,7 +5,7 @@ use shoal_model::pool::PoolSpec;
 use shoal_sim::{minutes, seconds, story, vm};
 
 use crate::pools::{declare, pool, range, uids};
-use crate::{TRIO, create_on, losses, plain};
+use crate::{TRIO, create, create_on, losses, plain, slots};
 
 fn lasting(replicas: u64, ttl: &str, update: Value) -> Value {
     let mut entry = pool(replicas, "os", json!({ "update": update }));
@@ -83,5 +83,26 @@ fn a_vm_is_refused_a_ttl_that_it_has_outlived_whatever_the_asked_agents_clock_sa
         assert_eq!(sim.hosts_running(db), ["cedar"]);
         sim.advance(seconds(15)).await;
         assert_eq!(sim.count_on("cedar"), 0);
+    });
+}
+
+#[test]
+fn a_vm_whose_replacement_is_queued_is_refused_a_ttl_that_its_old_copy_has_outlived() {
+    story(async |sim| {
+        sim.hosts(&TRIO, 1).await;
+        let keys = json!({ "on_host_lost": "replace", "resources": { "slots": 1 } });
+        let db = create_on(&sim, "ash", "cedar", "db", keys.clone()).await;
+        for name in ["web", "mail"] {
+            create(&sim, "ash", name, slots(1)).await;
+        }
+        sim.isolate(&["cedar"]);
+        sim.advance(minutes(10)).await;
+        let mut shorter = keys;
+        shorter["ttl"] = "5m".into();
+        let refusal = sim.apply("ash", vm("db", shorter)).await.unwrap_err();
+        assert!(refusal.to_string().starts_with("ttl: db is 10m"), "{refusal}");
+        sim.heal();
+        sim.run_until_quiet().await;
+        assert_eq!(sim.hosts_running(db), ["cedar"]);
     });
 }

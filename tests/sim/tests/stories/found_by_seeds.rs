@@ -113,7 +113,7 @@ fn a_task_s_vm_that_is_booting_keeps_its_disk_when_the_catalogue_changes() {
 }
 
 #[test]
-fn a_stop_is_obeyed_again_when_the_start_that_undid_it_is_lost_with_its_disk() {
+fn a_task_s_vm_runs_on_when_the_start_that_undid_its_stop_is_lost_with_its_disk() {
     story(async |sim| {
         sim.hosts(&TRIO, 4).await;
         let task = json!({ "name": "shop", "host": "cedar", "vm": [{ "name": "till" }] });
@@ -139,7 +139,7 @@ fn a_stop_is_obeyed_again_when_the_start_that_undid_it_is_lost_with_its_disk() {
         sim.rejoin("cedar").await;
         sim.run_until_quiet().await;
         assert_eq!(sim.hosts_running(till.uid), ["cedar"]);
-        assert_eq!(sim.times_booted(till.uid), 3);
+        assert_eq!(sim.times_booted(till.uid), 2);
     });
 }
 
@@ -246,5 +246,21 @@ fn a_twin_goes_though_its_agent_hears_of_it_only_after_its_start() {
             assert_eq!(sim.list("ash").await.unwrap().len(), number + 1);
         }
         sim.run_until_quiet().await;
+    });
+}
+
+#[test]
+fn a_host_that_was_full_for_long_is_tried_again_within_a_minute() {
+    story(async |sim| {
+        sim.hosts(&["ash"], 40).await;
+        // The back end recovers at another point between two tries each time.
+        for number in 0..16 {
+            sim.agent("ash").set_mood(Mood::Full);
+            let uid = create(&sim, "ash", &format!("vm{number}"), plain()).await;
+            sim.advance(minutes(5) + seconds(number * 6)).await;
+            sim.agent("ash").set_mood(Mood::Well);
+            sim.advance(seconds(62)).await;
+            assert_eq!(sim.hosts_running(uid), ["ash"]);
+        }
     });
 }

@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 use shoal_model::pool::PoolSpec;
-use shoal_sim::{HostPlan, Sim, minutes, seconds, story};
+use shoal_model::upkeep::Service;
+use shoal_sim::{HostPlan, Mood, Sim, minutes, seconds, story};
 
 use crate::TRIO;
 use crate::pools::{declare, pool, status, uids};
@@ -120,5 +121,43 @@ fn an_affinity_group_follows_its_template_to_another_host() {
             sim.run_until_quiet().await;
             assert_eq!((spread(&sim), sim.count_on(host)), ([0, 0, 3], 3));
         }
+    });
+}
+
+#[test]
+fn a_rejoined_host_that_has_yet_to_catch_up_takes_no_member_beside_one_that_it_has() {
+    story(async |sim| {
+        sim.hosts(&TRIO, 4).await;
+        declare(&sim, grouped(3, "anti-affinity")).await;
+        sim.agent("cedar").kill();
+        sim.isolate(&["cedar"]);
+        sim.rejoin("cedar").await;
+        sim.advance(seconds(10)).await;
+        declare(&sim, grouped(4, "anti-affinity")).await;
+        sim.agent("cedar").set_disk_latency(400);
+        sim.heal();
+        sim.run_until_quiet().await;
+        assert_eq!(sim.count_on("cedar"), 1);
+    });
+}
+
+#[test]
+fn a_split_affinity_group_that_surges_comes_together_and_rests() {
+    story(async |sim| {
+        sim.hosts(&TRIO, 4).await;
+        sim.set_policy("ash", "prefer:birch").await.unwrap();
+        let mut entry = grouped(2, "affinity");
+        entry["update"] = json!({ "max_surge": 1, "max_unavailable": 0 });
+        declare(&sim, entry).await;
+        TRIO.iter().for_each(|name| sim.agent(name).set_mood(Mood::Slow));
+        // A drain that is called off half-way splits it.
+        sim.set_service("ash", "birch", Service::Draining).await;
+        while sim.events("ash", "deleted").await.is_empty() {
+            sim.advance(seconds(1) / 100).await;
+        }
+        sim.set_service("ash", "birch", Service::Open).await;
+        sim.run_until_quiet().await;
+        assert_eq!(spread(&sim), [0, 0, 2]);
+        assert_eq!(sim.events("ash", "deleted").await.len(), 2);
     });
 }

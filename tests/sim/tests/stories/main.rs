@@ -25,6 +25,7 @@ mod replacements;
 mod replay;
 mod resizing;
 mod scenarios;
+mod stale_views;
 mod swaps;
 mod tasks;
 

@@ -73,7 +73,10 @@ fn rolls_within(surge: usize, unavailable: usize) {
         let update = json!({ "update": { "max_surge": surge, "max_unavailable": unavailable } });
         declare(&sim, pool(6, "os", update.clone())).await;
         let before = uids(&sim).await;
-        sim.declare::<PoolSpec>("birch", pool(6, "newer", update)).await.unwrap();
+        // With a new image, a surge member might be ready before the pull lets any other go.
+        let mut entry = pool(6, "os", update);
+        entry["template"]["requires"] = json!({ "rack": "a" });
+        sim.declare::<PoolSpec>("birch", entry).await.unwrap();
         assert_eq!(range(&sim, 45).await, (6 - unavailable, 6 + surge));
         assert!(uids(&sim).await.is_disjoint(&before));
         assert_eq!(status(&sim).await.updated, 6);

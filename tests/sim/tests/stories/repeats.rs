@@ -9,7 +9,7 @@ use shoal_model::offer::OfferSpec;
 use shoal_model::pool::PoolSpec;
 use shoal_model::task::TaskSpec;
 use shoal_model::{Digest, Phase, Uid};
-use shoal_node::{Access, Declare, Kind, NewToken, NodeError};
+use shoal_node::{Access, Declare, Kind, NewToken, Node, NodeError};
 use shoal_sim::{Sim, minutes, seconds, story, vm};
 
 use crate::{TRIO, plain};
@@ -291,5 +291,93 @@ fn an_account_has_just_the_token_that_its_repeated_create_or_rotation_returned()
                 }
             }
         }
+    });
+}
+
+#[test]
+fn a_create_is_not_on_two_disks_while_only_one_knows_that_it_was_acknowledged() {
+    story(async |sim| {
+        sim.hosts(&TRIO[..2], 0).await;
+        sim.agent("ash").set_disk_latency(1000);
+        let cut = async {
+            while !sim.agent("birch").ledger().iter().any(|record| record.contains("\"db\"")) {
+                tokio::time::sleep(seconds(1) / 1000).await;
+            }
+            tokio::time::sleep(seconds(1) / 200).await;
+            sim.isolate(&["ash"]);
+        };
+        let (reply, ()) = tokio::join!(sim.create_once("ash", vm("db", plain()), "key"), cut);
+        // An older copy of its directory would take that VM for one that got no reply.
+        assert_eq!(reply.unwrap().copies, 1);
+    });
+}
+
+#[test]
+fn of_two_acknowledged_tries_a_repeat_finds_the_one_that_has_the_name() {
+    story(async |sim| {
+        sim.hosts(&TRIO, 4).await;
+        sim.isolate(&["ash"]);
+        sim.advance(seconds(20)).await;
+        let orders = [("one", ["ash", "birch"]), ("other", ["birch", "ash"])];
+        for (name, through) in orders.iter().flat_map(|(name, all)| all.map(|it| (name, it))) {
+            sim.create_once(through, vm(name, plain()), name).await.unwrap();
+            sim.advance(seconds(1)).await;
+        }
+        sim.heal();
+        sim.run_until_quiet().await;
+        for (name, _) in orders {
+            let repeat = sim.create_once("cedar", vm(name, plain()), name).await.unwrap();
+            assert_eq!(&*repeat.value.spec.name, name);
+        }
+    });
+}
+
+#[test]
+fn deleting_an_account_revokes_the_tokens_of_rotations_that_it_did_not_see() {
+    story(async |sim| {
+        sim.hosts(&TRIO, 4).await;
+        issue(&sim, "ash", "create", false).await.unwrap();
+        issue(&sim, "ash", "seen", true).await.unwrap();
+        sim.isolate(&["cedar"]);
+        sim.advance(seconds(20)).await;
+        issue(&sim, "cedar", "unseen", true).await.unwrap();
+        let unseen = issue(&sim, "cedar", "unseen too", true).await.unwrap();
+        let delete = async |node: Arc<Node>| node.delete_account("ci".parse().unwrap(), None).await;
+        sim.ask("ash", delete).await.unwrap();
+        sim.heal();
+        sim.run_until_quiet().await;
+
+        let anew = issue(&sim, "birch", "anew", false).await.unwrap();
+        for node in TRIO.map(|agent| sim.agent(agent).node()) {
+            assert!(matches!(node.access(&unseen), Access::Unknown));
+            assert!(matches!(node.access(&anew), Access::Granted { .. }));
+        }
+    });
+}
+
+#[test]
+fn a_try_that_a_full_disk_could_neither_confirm_nor_withdraw_is_a_twin_too() {
+    story(async |sim| {
+        sim.hosts(&TRIO, 4).await;
+        let ash = sim.agent("ash");
+        // It still hears its peers, so it sends them the withdrawal, in vain.
+        let names = TRIO.map(|name| name.parse().unwrap());
+        sim.set_cut(&names[..1], &names[1..], true);
+        ash.set_disk_latency(500);
+        let fill = async {
+            while !ash.ledger().iter().any(|record| record.contains("\"db\"")) {
+                tokio::time::sleep(seconds(1) / 1000).await;
+            }
+            ash.set_disk_full(true);
+        };
+        let (first, ()) = tokio::join!(sim.create_once("ash", vm("db", plain()), "key"), fill);
+        first.unwrap_err();
+        let repeat = sim.create_once("birch", vm("db", plain()), "key").await.unwrap().value.uid;
+        sim.advance(minutes(1)).await;
+        ash.set_disk_latency(2);
+        ash.set_disk_full(false);
+        sim.heal();
+        sim.run_until_quiet().await;
+        assert_eq!(Vec::from_iter(crate::pools::uids(&sim).await), [repeat]);
     });
 }

@@ -147,7 +147,7 @@ pub(super) async fn update(
             error => error,
         })?;
     }
-    Ok(Json(show(&caller, agent.node.set_power(name, power).await?.0.value)))
+    Ok(Json(show(&caller, agent.node.set_power(name, power, None).await?.0.value)))
 }
 
 pub(super) async fn delete(State(agent): App, Named(name): Named) -> Reply<()> {
