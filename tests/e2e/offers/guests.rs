@@ -10,8 +10,8 @@ use crate::harness::{Cluster, Port, QUICK_BOOT, assert_has, eventually, guest_fo
 const PROGRAM: &str =
     if cfg!(target_arch = "aarch64") { "qemu-system-aarch64" } else { "qemu-system-x86_64" };
 
-#[test]
-fn a_borrower_runs_its_script_and_commands_in_a_lent_guest() {
+/// Returns the lender, whose `birch` has QEMU, and the borrower. `network` is among the offer's options.
+pub(super) fn lend_qemu(network: &str) -> (Cluster, Cluster) {
     let qemu = format!(
         "capacity = {{ cpu = 4, memory = '1GiB' }}\n[providers.qemu]\n\
          allow = {{ programs = ['{PROGRAM}', 'qemu-img'], sockets = ['127.0.0.1:*'] }}\n\
@@ -24,13 +24,19 @@ fn a_borrower_runs_its_script_and_commands_in_a_lent_guest() {
     let ash = lender.at("ash");
     ash.apply(&format!(
         "[[offer]]\nname = 'spare'\nshare = 50\noptions.qemu = {{ kernel = 'vmlinuz', \
-         initrd = 'initrd', kernel_cmdline = '{QUICK_BOOT} ssh=yes', isolated = true }}",
+         initrd = 'initrd', kernel_cmdline = '{QUICK_BOOT} ssh=yes', {network} }}",
     ));
     let ticket =
         ash.ok(&format!("offer ticket spare --address 127.0.0.1:{}", lender["ash"].port.number));
     let cluster = Cluster::of(&[HOME], "hooks.mint = ['echo', 'JOB=seven']");
     cluster[HOME].locally().ok(&format!("offer import {ticket}"));
 
+    (lender, cluster)
+}
+
+#[test]
+fn a_borrower_runs_its_script_and_commands_in_a_lent_guest() {
+    let (lender, cluster) = lend_qemu("isolated = true");
     let home = cluster.at(HOME);
     home.apply(
         "[[vm]]\nname = 'web'\ncpu = 1\nmemory = '128MiB'\nlogin.username = 'admin'\n\

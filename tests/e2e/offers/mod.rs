@@ -4,6 +4,8 @@ mod ending;
 mod guests;
 mod importing;
 mod lending;
+#[cfg(target_os = "linux")]
+mod network;
 mod rights;
 
 use serde_json::{Value, json};

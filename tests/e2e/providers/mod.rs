@@ -8,6 +8,8 @@ mod tart;
 use serde_json::json;
 
 use crate::harness::Cluster;
+#[cfg(target_os = "linux")]
+pub(crate) use qemu::network::{fetch, serve_everywhere};
 pub(crate) use tart::StandIn;
 
 /// The OpenStack test calls this, since a lab is too slow to start twice.

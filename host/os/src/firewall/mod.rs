@@ -13,13 +13,15 @@ mod seccomp;
 
 use std::io;
 
-/// What a program may reach of this machine. Every other machine stays in its reach.
+/// What a program may reach of this machine and its networks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HostAccess {
     /// No loopback or link-local address and no cloud's metadata service, but for name servers.
     Closed,
     /// All but the loopback ports on which this or another copy of the program listens.
     Open,
+    /// As `Closed`, and no private address either, nor any in a subnet that this machine is on.
+    InternetOnly,
 }
 
 /// Calls `spawn` on a thread whose children are behind the firewall for as long as this process

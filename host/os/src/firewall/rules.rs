@@ -3,10 +3,15 @@
 use std::fs;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
+use if_addrs::{IfAddr, Interface};
+use ipnet::{IpNet, Ipv4Net};
+
 use super::HostAccess;
 use super::listeners::Listeners;
 
 const DNS_PORT: u16 = 53;
+/// Of RFC 6598. Carriers number their customers from it, and mesh VPNs their machines.
+const SHARED_SPACE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(100, 64, 0, 0), 10);
 /// Services that hand out a cloud host's own credentials, and are not on a link-local address.
 const METADATA_SERVICES: [IpAddr; 9] = [
     // Alibaba, Azure and Oracle.
@@ -35,19 +40,42 @@ impl Rules {
     /// `caller` is the id of the thread that dials.
     pub(super) fn allow(&mut self, caller: u32, to: SocketAddr) -> bool {
         let ip = to.ip().to_canonical();
-        match self.access {
-            HostAccess::Closed
-                if is_loopback(ip) || is_link_local(ip) || METADATA_SERVICES.contains(&ip) =>
-            {
-                // It is read each time, since a laptop's name servers change with its network.
-                to.port() == DNS_PORT
-                    && name_servers(&fs::read_to_string("/etc/resolv.conf").unwrap_or_default())
-                        .contains(&ip)
+        let is_closed = match self.access {
+            HostAccess::Open => {
+                return !is_loopback(ip) || !self.listeners.is_siblings(caller, to.port());
             }
-            HostAccess::Open if is_loopback(ip) => !self.listeners.is_siblings(caller, to.port()),
-            _ => true,
-        }
+            HostAccess::Closed => is_the_hosts_alone(ip),
+            HostAccess::InternetOnly => is_the_hosts_alone(ip) || is_private(ip) || is_near(ip),
+        };
+        // It is read each time, since a laptop's name servers change with its network.
+        let conf = || fs::read_to_string("/etc/resolv.conf").unwrap_or_default();
+        !is_closed || (to.port() == DNS_PORT && name_servers(&conf()).contains(&ip))
     }
+}
+
+fn is_the_hosts_alone(ip: IpAddr) -> bool {
+    is_loopback(ip) || is_link_local(ip) || METADATA_SERVICES.contains(&ip)
+}
+
+/// Such an address leads into the network of the machine's owner, whether or not it is on its link.
+fn is_private(ip: IpAddr) -> bool {
+    ip.is_multicast()
+        || match ip {
+            IpAddr::V4(ip) => ip.is_private() || ip.is_broadcast() || SHARED_SPACE.contains(&ip),
+            IpAddr::V6(ip) => ip.is_unique_local(),
+        }
+}
+
+/// Whether it is in a subnet of this machine's. A LAN has public addresses too, above all in IPv6.
+fn is_near(ip: IpAddr) -> bool {
+    let has_it = |interface: &Interface| {
+        let prefix = match &interface.addr {
+            IfAddr::V4(own) => own.prefixlen,
+            IfAddr::V6(own) => own.prefixlen,
+        };
+        IpNet::new(interface.ip(), prefix).is_ok_and(|subnet| subnet.contains(&ip))
+    };
+    if_addrs::get_if_addrs().map_or(true, |all| all.iter().any(has_it))
 }
 
 /// Linux takes a connection to the unspecified address for one to loopback.
@@ -91,6 +119,27 @@ mod tests {
             ("[fe80::7]:80", false),
             ("127.9.9.9:53", false),
             ("192.0.2.7:22", true),
+            ("[2001:db8::7]:22", true),
+        ] {
+            let to = address.parse().expect(address);
+            assert_eq!(rules.allow(std::process::id(), to), is_allowed, "{address}");
+        }
+    }
+
+    #[test]
+    fn internet_only_also_closes_every_private_range() {
+        let mut rules = Rules::new(HostAccess::InternetOnly);
+        for (address, is_allowed) in [
+            ("127.0.0.1:22", false),
+            ("10.1.2.3:22", false),
+            ("172.31.0.1:22", false),
+            ("[::ffff:192.168.0.1]:22", false),
+            ("100.127.0.1:22", false),
+            ("224.0.0.251:5353", false),
+            ("255.255.255.255:9", false),
+            ("[fd12::7]:22", false),
+            ("[ff02::1]:9", false),
+            ("203.0.113.7:22", true),
             ("[2001:db8::7]:22", true),
         ] {
             let to = address.parse().expect(address);

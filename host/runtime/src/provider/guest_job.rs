@@ -54,6 +54,7 @@ pub(super) enum Request {
 pub(super) enum Firewall {
     Closed,
     Open,
+    InternetOnly,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -76,6 +77,7 @@ impl GuestJob {
             None => return command.spawn(),
             Some(Firewall::Closed) => HostAccess::Closed,
             Some(Firewall::Open) => HostAccess::Open,
+            Some(Firewall::InternetOnly) => HostAccess::InternetOnly,
         };
         let runtime = tokio::runtime::Handle::current();
         spawn_behind(access, || {

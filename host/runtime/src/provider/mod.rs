@@ -281,6 +281,9 @@ impl ProviderPlugin {
         // The script is the agent's business, and other plugins' options are theirs.
         entry.as_object_mut().map(|entry| entry.remove("options"));
         entry.get_mut("startup").into_iter().for_each(|startup| *startup = serde_json::json!({}));
+        if spec.derived.loan.is_some() {
+            entry["lent"] = true.into();
+        }
         types::Vm {
             uid: uid.to_string(),
             name: spec.name.to_string(),

@@ -20,6 +20,7 @@ pub(crate) enum Network {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Reach {
     Nothing,
+    Internet,
     Outside,
     OutsideAndHost,
 }
@@ -27,9 +28,17 @@ pub(crate) enum Reach {
 impl Network {
     /// It reads only the options, since a guest runs on when the files that it booted from have gone.
     pub(crate) fn of(settings: &Qemu, vm: &Vm) -> Result<Self> {
-        let Options { isolated, host_access, bridge, ports, .. } = vm.options()?;
+        let Options { isolated, host_access, lan, bridge, ports, .. } = vm.options()?;
         let forwards = Forward::parse_all(&ports)?;
         let refuse = |option: &str, why| Err(Error::invalid(&format!("options.{option}"), why));
+        if lan == Some(false) && (bridge.is_some() || host_access == Some(true)) {
+            return refuse("lan", "a guest with `bridge` or `host_access` is on it; choose one");
+        } else if lan == Some(true) && isolated {
+            return refuse("lan", "an `isolated` guest reaches nothing; choose one");
+        }
+        // What a host opens to its own cluster's guests is not meant for a borrower's.
+        let has_lan = lan.unwrap_or(!vm.is_lent() || host_access == Some(true));
+        let has_host = host_access.unwrap_or(settings.host_access && !vm.is_lent());
         let reach = match (bridge, isolated, host_access) {
             (_, true, Some(true)) => {
                 return refuse("host_access", "an `isolated` guest reaches nothing; choose one");
@@ -46,7 +55,8 @@ impl Network {
             }
             (Some(name), ..) => return Ok(Self::Bridge(name)),
             (None, true, _) => Reach::Nothing,
-            (None, false, asked) if asked.unwrap_or(settings.host_access) => Reach::OutsideAndHost,
+            (None, false, _) if !has_lan => Reach::Internet,
+            (None, false, _) if has_host => Reach::OutsideAndHost,
             (None, false, _) => Reach::Outside,
         };
         Ok(Self::User { reach, forwards })
@@ -56,15 +66,18 @@ impl Network {
     pub(crate) fn check(&self, settings: &Qemu, vm: &Vm) -> Result<()> {
         match self {
             Self::Bridge(name) => bridge::check(settings, name),
-            Self::User { reach: Reach::Outside, .. } if !vm.has_run => GuestJob::check_firewall()
-                .map_err(|lack| Error::invalid("options", unguarded(&lack))),
+            Self::User { reach: Reach::Internet | Reach::Outside, .. } if !vm.has_run => {
+                GuestJob::check_firewall()
+                    .map_err(|lack| Error::invalid("options", unguarded(&lack)))
+            }
             Self::User { .. } => Ok(()),
         }
     }
 
     /// Whether a guest that has not asked for its host's loopback reaches it all the same.
     pub(crate) fn is_unguarded(&self, vm: &Vm) -> Result<bool> {
-        let wants_guard = matches!(self, Self::User { reach: Reach::Outside, .. });
+        let wants_guard =
+            matches!(self, Self::User { reach: Reach::Internet | Reach::Outside, .. });
         Ok(wants_guard && !was_guarded(vm)?)
     }
 
@@ -75,15 +88,16 @@ impl Network {
         match (reach, GuestJob::check_firewall()) {
             (Reach::Nothing, _) | (Reach::OutsideAndHost, Err(_)) => Ok(None),
             (Reach::OutsideAndHost, Ok(())) => Ok(Some(HostAccess::Open)),
-            (Reach::Outside, Ok(())) => {
+            (Reach::Internet | Reach::Outside, Ok(())) => {
                 if !was_guarded {
                     notes::set(vm, GUARDED, &true)?;
                 }
-                Ok(Some(HostAccess::Closed))
+                let has_lan = *reach == Reach::Outside;
+                Ok(Some(if has_lan { HostAccess::Closed } else { HostAccess::InternetOnly }))
             }
             // A VM's options cannot change, so refusing one that has always run so would cost its disk.
-            (Reach::Outside, Err(_)) if vm.has_run && !was_guarded => Ok(None),
-            (Reach::Outside, Err(lack)) => Err(Error::Failed(unguarded(&lack))),
+            (_, Err(_)) if vm.has_run && !was_guarded => Ok(None),
+            (_, Err(lack)) => Err(Error::Failed(unguarded(&lack))),
         }
     }
 

@@ -21,6 +21,7 @@ pub(crate) struct Options {
     firmware: Option<firmware::Kind>,
     pub(crate) isolated: bool,
     pub(crate) host_access: Option<bool>,
+    pub(crate) lan: Option<bool>,
     pub(crate) bridge: Option<String>,
     pub(crate) ports: Vec<Value>,
 }

@@ -21,7 +21,7 @@ const SUSPEND_WITH_HOST: Duration = Duration::from_secs(160);
 pub(crate) struct Options {
     os: Os,
     headless: Option<bool>,
-    softnet: bool,
+    softnet: Option<bool>,
     softnet_allow: Vec<String>,
     softnet_block: Vec<String>,
     pub(crate) bridged: Option<String>,
@@ -49,7 +49,9 @@ pub(crate) struct Plan {
 
 impl Plan {
     pub(crate) fn of(vm: &Vm) -> Result<Self> {
-        let options: Options = vm.options()?;
+        let mut options: Options = vm.options()?;
+        // tart's shared network would let a borrower into the lender's LAN.
+        options.softnet.get_or_insert(vm.is_lent() && options.bridged.is_none());
         options.check()?;
         check_guest_set_up(vm)?;
         if vm.cpu > u16::MAX.into() {
@@ -150,7 +152,9 @@ impl Plan {
 
 impl Options {
     fn uses_softnet(&self) -> bool {
-        self.softnet || !self.softnet_allow.is_empty() || !self.softnet_block.is_empty()
+        self.softnet == Some(true)
+            || !self.softnet_allow.is_empty()
+            || !self.softnet_block.is_empty()
     }
 
     fn check(&self) -> Result<()> {

@@ -57,13 +57,15 @@ pub enum ShutdownRequest {
 }
 
 /// What a program may reach of its host, by `connect` and `sendto`. That confines a guest whose
-/// network is the program's own sockets. Other machines stay in reach.
+/// network is the program's own sockets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HostAccess {
     /// No loopback or link-local address and no cloud's metadata service, but for name servers.
     Closed,
     /// Everything but the loopback ports on which copies of the same program listen.
     Open,
+    /// As `Closed`, and no private address either, nor any in a subnet that the host is on.
+    InternetOnly,
 }
 
 /// How a guest went down with its host.

@@ -44,6 +44,12 @@ impl Vm {
         read("vm", &self.spec)
     }
 
+    /// Whether it is another cluster's, by an offer. Keep such a guest off the host's own network,
+    /// unless its options say otherwise.
+    pub fn is_lent(&self) -> bool {
+        parse::value("vm", self.spec.as_bytes()).is_ok_and(|spec| spec["lent"] == true)
+    }
+
     /// The image as this provider names it: the catalogue's reference, or else the VM's own text.
     pub fn image(&self) -> Option<String> {
         Some(parse::value("vm", self.spec.as_bytes()).ok()?["image"].as_str()?.to_owned())

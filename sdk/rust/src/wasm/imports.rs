@@ -176,6 +176,7 @@ pub(crate) mod guest_jobs {
         let firewall = firewall.map(|access| match access {
             HostAccess::Closed => raw::HostAccess::Closed,
             HostAccess::Open => raw::HostAccess::Open,
+            HostAccess::InternetOnly => raw::HostAccess::InternetOnly,
         });
         let (command, grace_ms) = (lower_command(&command), millis(grace));
         lift(raw::start(key, &raw::GuestJob { command, name, shutdown, grace_ms, firewall }))

@@ -6,7 +6,7 @@ mod host;
 mod images;
 mod mirror;
 #[cfg(target_os = "linux")]
-mod network;
+pub(super) mod network;
 mod published;
 mod resizing;
 mod resuming;

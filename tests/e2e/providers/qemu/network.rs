@@ -30,7 +30,7 @@ fn overlay_etc(file: &str, content: &str) {
 }
 
 /// Says `reached` to each connection, on every address of the host.
-fn serve_everywhere() -> u16 {
+pub(crate) fn serve_everywhere() -> u16 {
     let listener = TcpListener::bind("0.0.0.0:0").unwrap();
     let port = listener.local_addr().unwrap().port();
     std::thread::spawn(move || {
@@ -43,7 +43,7 @@ fn serve_everywhere() -> u16 {
 }
 
 /// The page that the guest gets, or else its complaint.
-fn fetch(shoal: &Shoal, vm: &str, address: &str) -> String {
+pub(crate) fn fetch(shoal: &Shoal, vm: &str, address: &str) -> String {
     let (_, page, errors) = shoal.exec(vm, &["wget", "-qO-", &format!("http://{address}/")], b"");
     String::from_utf8(page).unwrap() + &errors
 }

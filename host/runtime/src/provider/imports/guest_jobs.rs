@@ -32,6 +32,7 @@ impl wit::Host for Instance {
             firewall: job.firewall.map(|access| match access {
                 wit::HostAccess::Closed => Firewall::Closed,
                 wit::HostAccess::Open => Firewall::Open,
+                wit::HostAccess::InternetOnly => Firewall::InternetOnly,
             }),
         };
         start_for(&key, services.job(&key)?, Work::Guest(guest), job.command.stdin).await

@@ -33,6 +33,23 @@ fn the_host_is_closed_unless_the_vm_or_the_hosts_own_default_opens_it() {
 }
 
 #[test]
+fn a_lent_guest_has_only_the_internet_unless_its_offer_opens_more() {
+    for (is_lent, mut options, firewall) in [
+        (true, json!({}), HostAccess::InternetOnly),
+        (true, json!({ "host_access": false }), HostAccess::InternetOnly),
+        (true, json!({ "lan": true }), HostAccess::Closed),
+        (true, json!({ "host_access": true }), HostAccess::Open),
+        (false, json!({ "lan": false }), HostAccess::InternetOnly),
+    ] {
+        options["kernel"] = "vmlinuz".into();
+        let ((agent, _), db) = (host(), vm("db").options(options).field("lent", is_lent).build());
+        let qemu: Qemu = agent.load(json!({ "host_access": true })).unwrap();
+        assert_eq!(qemu.step(&db, Goal::Running).unwrap().state, State::Starting);
+        assert_eq!(agent.guest_job(&key(&db)).unwrap().firewall, Some(firewall));
+    }
+}
+
+#[test]
 fn without_a_firewall_a_new_vm_must_choose_and_one_that_has_always_run_so_still_boots() {
     let ((agent, qemu), mut old) = (host(), with(json!({})));
     agent.remove_firewall("it is old");
@@ -72,6 +89,9 @@ fn options_that_contradict_each_other_or_the_host_are_refused() {
         (json!({ "isolated": true, "host_access": true }), "options.host_access: an `isolated`"),
         (json!({ "isolated": true, "bridge": "br0" }), "options.bridge: an `isolated`"),
         (json!({ "bridge": "br0", "host_access": false }), "options.host_access: the host's own"),
+        (json!({ "lan": false, "bridge": "br0" }), "options.lan: a guest with `bridge`"),
+        (json!({ "lan": false, "host_access": true }), "options.lan: a guest with `bridge`"),
+        (json!({ "lan": true, "isolated": true }), "options.lan: an `isolated`"),
         (json!({ "bridge": "br0", "ports": [80] }), "options.ports: a guest on a `bridge`"),
         (
             json!({ "bridge": "br0,helper=/bin/sh" }),

@@ -135,3 +135,18 @@ fn a_tart_that_is_too_old_is_refused() {
         assert_eq!(describe(new), Ok(format!("tart {new}")));
     }
 }
+
+#[test]
+fn a_lent_guest_is_behind_softnet_unless_its_offer_chooses_a_network() {
+    for (is_lent, options, has_softnet) in [
+        (true, json!({}), true),
+        (true, json!({ "softnet": false }), false),
+        (true, json!({ "bridged": "en0" }), false),
+        (false, json!({}), false),
+    ] {
+        let host = Host::new();
+        host.launch(&mut mac("db").options(options).field("lent", is_lent).build());
+        let args = &host.calls("run")[0].args;
+        assert_eq!(args.iter().any(|arg| arg == "--net-softnet"), has_softnet, "{args:?}");
+    }
+}
