@@ -116,7 +116,10 @@ impl Node {
         self.join_group(holding, goal, &*inventory.provider).await?;
         let outcome = inventory.provider.step(&holding.order(uid), goal).await;
         if outcome.as_ref().is_ok_and(|report| report.state == Seen::Absent) {
-            if goal == Goal::Deleted && memory.relists == 0 && inventory.spend_trust() {
+            // Only a deleted VM gets the mark by which a later list would find it out.
+            let is_deleted = || self.state.lock().index.vm(uid).is_none_or(|entry| entry.deleting);
+            let is_first_try = goal == Goal::Deleted && memory.relists == 0;
+            if is_first_try && is_deleted() && inventory.spend_trust() {
                 return Ok(outcome?);
             }
             let listed = inventory.list().await.map_err(unlisted)?;

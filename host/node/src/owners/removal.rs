@@ -12,6 +12,7 @@ use super::{Charter, Crew, Dismissal, DismissalKind};
 use crate::Node;
 use crate::busy::can_be_busy;
 use crate::error::Result;
+use crate::placer::rejoined_hosts;
 
 impl Crew {
     /// Why the plan removes a member, in users' words.
@@ -71,7 +72,8 @@ impl Node {
         for members in all.chunks(WRITES_IN_A_ROUND) {
             for &Dismissal { uid, ref why, kind } in members {
                 let is_graceful = kind == DismissalKind::Graceful;
-                let index = &self.state.lock().index;
+                let state = &*self.state.lock();
+                let index = &state.index;
                 let entry =
                     index.vm(uid).filter(|it| it.is_live() || (it.may_finish && !is_graceful));
                 let Some((entry, head)) = entry.and_then(|it| Some((it, it.head.as_ref()?))) else {
@@ -79,7 +81,9 @@ impl Node {
                 };
                 // Only its placer knows whether a queued VM has gone to a host, and found work.
                 let is_queued = matches!(entry.standing(), Standing::Queued | Standing::Refused);
-                let may_be_busy = is_graceful && is_queued && can_be_busy(index, head);
+                // A host that has joined again may yet find it at work.
+                let is_unseen = is_queued || rejoined_hosts(state, entry).next().is_some();
+                let may_be_busy = is_graceful && is_unseen && can_be_busy(index, head);
                 write.records.push(match may_be_busy || entry.has_host(&index.fleet) {
                     true => Record::new(uid, &Deletion { at: self.now(), is_graceful }),
                     false => Marks::of(uid),

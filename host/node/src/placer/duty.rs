@@ -174,7 +174,7 @@ fn is_given_up(state: &State, entry: &VmEntry, target: &Target) -> bool {
 }
 
 /// The hosts that had the VM or were sent it, and whose agent has since joined as a new member.
-pub(super) fn rejoined_hosts<'a>(
+pub(crate) fn rejoined_hosts<'a>(
     state: &'a State,
     entry: &'a VmEntry,
 ) -> impl Iterator<Item = &'a Name> {

@@ -25,6 +25,7 @@ use crate::node::State;
 use crate::peers::{Request, Response};
 pub(crate) use choose::{Choice, Manner};
 use duty::Duty;
+pub(crate) use duty::rejoined_hosts;
 use line::Reservations;
 pub(crate) use rehearsal::Rehearsal;
 

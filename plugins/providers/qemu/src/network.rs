@@ -130,6 +130,6 @@ fn was_guarded(vm: &Vm) -> Result<bool> {
 fn unguarded(lack: &str) -> String {
     format!(
         "this host cannot keep a guest from its loopback, since {lack}; set \
-         `options.qemu.isolated`, or `options.qemu.host_access` to accept that"
+         `options.qemu.isolated`, or `options.qemu.host_access` to open the loopback and the LAN"
     )
 }

@@ -2,6 +2,7 @@
 //! or the VM's own spec must have asked for that.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -13,9 +14,10 @@ use shoal_model::{Power, Uid, parse_duration};
 use super::changes::Change;
 use super::deeds::{Deed, Life};
 use super::fields::{Fields, fields_of};
+use super::origins::kind_of;
 use super::requests::{given, is_deleted};
 use super::{Facts, Judge};
-use crate::agent::CPUS;
+use crate::agent::{Agent, CPUS};
 use crate::world::backend::{Backend, MISTYPED_IMAGE, Machine};
 use crate::{seconds, trace};
 
@@ -221,9 +223,20 @@ impl Judge {
         false
     }
 
-    /// Whether a pool or a task is gone, and no reply ever acknowledged it.
+    /// Whether a pool or a task is gone that no reply ever acknowledged, and whose create cannot
+    /// have succeeded: another had the name, or its agent's disk was full.
     fn is_withdrawn(&self, facts: &Facts, owner: &Owner) -> bool {
+        let is_namesake =
+            |change: &&Change| (change.kind, &*change.name) == (kind_of(owner), given(&owner.name));
+        let has_failed = |change: &Change| {
+            let is_full =
+                |agent: &Arc<Agent>| agent.name == change.agent && agent.disk().was_full();
+            change.acknowledged().is_some()
+                || change.held.iter().any(|version| version.uid != owner.uid)
+                || self.agents().iter().any(is_full)
+        };
         facts.changes.iter().all(|change| change.acknowledged() != Some(owner.uid))
+            && facts.changes.iter().filter(is_namesake).any(has_failed)
             && self.agents().iter().any(|agent| is_deleted(&agent.disk().bundle(owner.uid)))
     }
 

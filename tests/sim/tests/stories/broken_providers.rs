@@ -9,7 +9,7 @@ use shoal_model::{Power, Uid};
 use shoal_sim::{Flaw, Sim, minutes, seconds, story, vm};
 
 use crate::pools::{declare, pool, uids};
-use crate::{create, plain, shown, slots, status};
+use crate::{TRIO, create, create_on, plain, replaceable, shown, slots, status};
 
 /// One host that is full, with two members of a pool, a task's VM and a VM of its own.
 async fn full_host(sim: &Sim) -> BTreeSet<Uid> {
@@ -261,5 +261,24 @@ fn deletes_on_a_host_with_many_vms_share_a_list_and_a_new_provider_earns_that_an
         sim.scale("ash", "ci", 350).await.unwrap();
         sim.advance(seconds(10)).await;
         assert_eq!(sim.list("ash").await.unwrap().len(), 360);
+    });
+}
+
+#[test]
+fn the_removal_of_a_replaced_copy_is_always_held_to_the_list() {
+    story(async |sim| {
+        sim.hosts(&TRIO, 100).await;
+        let uid = create_on(&sim, "ash", "cedar", "web", replaceable()).await;
+        for number in 0..70 {
+            create(&sim, "ash", &format!("vm{number}"), json!({ "host": "cedar" })).await;
+        }
+        sim.isolate(&["cedar"]);
+        sim.advance(minutes(4)).await;
+        sim.delete("cedar", "vm0").await.unwrap();
+        sim.advance(seconds(2)).await;
+        let before = sim.lists_on("cedar");
+        sim.heal();
+        sim.advance(seconds(20)).await;
+        assert_eq!((sim.hosts_keeping(uid).len(), sim.lists_on("cedar") - before), (1, 1));
     });
 }

@@ -117,8 +117,8 @@ fn a_task_replaces_its_vm_only_once_its_script_has_ended() {
     });
 }
 
-/// Leaves a member deleted by its pool, which took it for idle, though it has begun.
-async fn dismiss_a_busy_member(sim: &Sim) -> Uid {
+/// Leaves a member at work on `cedar`, which is cut off. Returns it, and its pool scaled to none.
+async fn begin_unseen(sim: &Sim) -> (Uid, Value) {
     sim.hosts(&TRIO, 4).await;
     let mut entry = on_finish(1, "sluggish");
     entry["template"]["startup"] = json!({ "script": "work" });
@@ -129,6 +129,12 @@ async fn dismiss_a_busy_member(sim: &Sim) -> Uid {
     sim.isolate(&["cedar"]);
     sim.advance(seconds(40)).await;
     entry["replicas"] = 0.into();
+    (uid, entry)
+}
+
+/// Leaves a member deleted by its pool, which took it for idle, though it has begun.
+async fn dismiss_a_busy_member(sim: &Sim) -> Uid {
+    let (uid, entry) = begin_unseen(sim).await;
     declare(sim, entry).await;
     sim.heal();
     sim.advance(minutes(5)).await;
@@ -157,6 +163,22 @@ fn a_member_that_was_finishing_outlasts_its_host_s_rejoin() {
         cedar.set_mood(Mood::Down);
         sim.rejoin("cedar").await;
         sim.advance(minutes(5)).await;
+        cedar.set_mood(Mood::Well);
+        sim.run_until_quiet().await;
+        assert_eq!(sim.hosts_running(uid), ["cedar"]);
+    });
+}
+
+#[test]
+fn a_busy_member_outlasts_a_scale_down_between_its_host_s_rejoin_and_its_adoption() {
+    story(async |sim| {
+        let ((uid, entry), cedar) = (begin_unseen(&sim).await, sim.agent("cedar"));
+        cedar.kill();
+        cedar.set_mood(Mood::Down);
+        sim.heal();
+        sim.rejoin("cedar").await;
+        declare(&sim, entry).await;
+        sim.advance(minutes(1)).await;
         cedar.set_mood(Mood::Well);
         sim.run_until_quiet().await;
         assert_eq!(sim.hosts_running(uid), ["cedar"]);
