@@ -99,6 +99,8 @@ pub(crate) struct State {
     pub(crate) examining: BTreeSet<Uid>,
     /// Creates of this run that failed, and may have left a provisional record on some disk.
     pub(crate) failed_creates: BTreeSet<Uid>,
+    /// Pools and tasks of this run that did not get their name, and have yet to be removed.
+    pub(crate) refused_creates: BTreeSet<Uid>,
     pub(crate) rng: fastrand::Rng,
     last_uid: Uid,
 }
@@ -140,6 +142,7 @@ impl Node {
                 unexamined: BTreeSet::new(),
                 examining: BTreeSet::new(),
                 failed_creates: BTreeSet::new(),
+                refused_creates: BTreeSet::new(),
                 last_uid: Uid { origin: rng.u64(1..), counter: 0 },
                 rng,
             }),

@@ -122,6 +122,7 @@ impl Node {
                 let mut state = node.state.lock();
                 state.examining.remove(&uid);
                 state.failed_creates.remove(&uid);
+                state.refused_creates.remove(&uid);
             });
         }
     }
@@ -131,6 +132,18 @@ impl Node {
         let state = &mut *self.state.lock();
         state.failed_creates.insert(uid);
         self.review_unconfirmed(state, uid);
+    }
+
+    /// Removes a pool or a task that some keeper has refused. Another keeper has it, and may have
+    /// acknowledged an edit of it, which a mark would destroy with all of its members.
+    pub(crate) async fn withdraw_unless_edited(self: &Arc<Self>, provisional: Vec<Record>) {
+        let uid = provisional[0].uid;
+        self.state.lock().refused_creates.insert(uid);
+        self.commit(Write::of(provisional)).await.ok();
+        match self.examine(uid).await {
+            Ok(true) => _ = self.state.lock().refused_creates.remove(&uid),
+            _ => self.note_failed_create(uid),
+        }
     }
 
     async fn keep_examining(self: Arc<Self>, uid: Uid) {
@@ -145,9 +158,12 @@ impl Node {
     /// Removes an unconfirmed object if its request has made another, and confirms it once no
     /// member knows of one. Returns whether it is settled.
     async fn examine(self: &Arc<Self>, uid: Uid) -> Result<bool> {
-        let record = self.state.lock().index.provisional(uid).cloned();
-        let Some((key, record)) = record.and_then(|it| Some((CreateKey::of(&it)?, it))) else {
+        let Some(record) = self.state.lock().index.provisional(uid).cloned() else {
             return Ok(true);
+        };
+        let is_refused = self.state.lock().refused_creates.contains(&uid);
+        let Some(key) = CreateKey::of(&record).filter(|_| !is_refused) else {
+            return self.examine_by_name(record, is_refused).await;
         };
         let answers = self.ask_everyone(Request::Attempts(key.clone())).await;
         let heard: Vec<_> = answers.iter().map(|(member, _)| *member).collect();
@@ -186,6 +202,31 @@ impl Node {
             self.warning(subject, "deleted", message.into())
         }));
         self.publish(write).await.map(|()| true)
+    }
+
+    /// For a pool or a task that was refused or has no key. Once every listener has said that it
+    /// knows of no edit, one that was refused is removed, and any other is confirmed.
+    async fn examine_by_name(self: &Arc<Self>, record: Record, is_refused: bool) -> Result<bool> {
+        let (uid, kind) = (record.uid, record.kind.to_string());
+        let lookup = Request::Lookup { kind, name: String::new(), uids: vec![uid] };
+        let (mut heard, mut theirs) = (Vec::new(), Vec::new());
+        for (member, answer) in self.ask_everyone(lookup).await {
+            if let Response::Records(records) = answer {
+                heard.push(member);
+                theirs.extend(records);
+            }
+        }
+        self.absorb(theirs, Vec::new()).await?;
+        let verdict = {
+            let state = self.state.lock();
+            if state.index.provisional(uid).is_none() {
+                return Ok(true);
+            } else if self.other_listeners(&state).iter().any(|member| !heard.contains(member)) {
+                return Ok(false);
+            }
+            if is_refused { Marks::of(uid) } else { record.confirmed() }
+        };
+        self.publish(Write::of([verdict])).await.map(|()| true)
     }
 }
 

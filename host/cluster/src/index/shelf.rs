@@ -139,14 +139,17 @@ impl<S: Spec> Shelf<S> {
         (self.named(&name)?.0 != uid).then(|| name.alias(uid))
     }
 
-    /// Whether it is provisional, and another try of its create has the name.
-    pub fn is_spare_twin(&self, uid: Uid) -> bool {
-        self.get(uid)
-            .filter(|own| own.request.is_some() && self.provisional.contains(&uid))
-            .is_some_and(|own| {
-                let bearer = self.live_named(&own.spec.name());
-                bearer.is_some_and(|(other, bearer)| other != uid && bearer.request == own.request)
-            })
+    /// Whether it is provisional, and another try of its create has the name. If it is yet to be
+    /// confirmed or removed, any other bearer counts.
+    pub fn is_spare(&self, uid: Uid, will_be_settled: bool) -> bool {
+        let Some(own) = self.get(uid).filter(|_| self.provisional.contains(&uid)) else {
+            return false;
+        };
+        let bearer = self.live_named(&own.spec.name()).filter(|(other, _)| *other != uid);
+        bearer.is_some_and(|(_, bearer)| {
+            (will_be_settled && self.deleted_at(uid).is_none())
+                || (own.request.is_some() && bearer.request == own.request)
+        })
     }
 
     /// In order of name, from just after a cursor.

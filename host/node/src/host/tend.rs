@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use shoal_cluster::{Marks, Write};
+use shoal_cluster::{Marks, Standing, Write};
 use shoal_model::Uid;
 use shoal_placement::backoff;
 use tokio::sync::{Notify, Semaphore};
@@ -187,6 +187,10 @@ impl Node {
             }) else {
                 return Ok(None);
             };
+            // After a refusal its placer may have sent it on, and a mark would end it there, busy or not.
+            if entry.may_finish && matches!(entry.standing(), Standing::Refused) {
+                return Ok(None);
+            }
             let urged = state.hosts.tenders.get(&uid).is_some_and(|tender| tender.urged);
             (entry.deleting, self.owes_answer(&state, uid), urged)
         };

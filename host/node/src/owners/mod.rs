@@ -89,7 +89,11 @@ impl Node {
             return None;
         }
         let index = &state.index;
-        if index.pools.is_spare_twin(uid) || index.tasks.is_spare_twin(uid) {
+        // The agent that made it will confirm or remove it, unless that has left.
+        let will_be_settled =
+            index.provisional(uid).is_some_and(|it| index.fleet.has_member_id(it.rank[1]));
+        if index.pools.is_spare(uid, will_be_settled) || index.tasks.is_spare(uid, will_be_settled)
+        {
             return None;
         }
         let live = || index.members(uid).filter(|(_, entry)| entry.is_live() || entry.may_finish);

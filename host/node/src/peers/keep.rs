@@ -135,6 +135,8 @@ impl Node {
             self.spread(confirmed, Vec::new(), &have);
         } else if outcome.is_err() && OUTLAST_A_FAULT.contains(&&*records[0].kind) {
             self.spread(records, Vec::new(), &[]);
+        } else if is_provisional && is_tended {
+            self.withdraw_unless_edited(records).await;
         } else {
             let undoing = match records[0].kind == Intent::KIND {
                 true => [records, vec![Record::new(uid, &Withdrawal {})]].concat(),

@@ -3,7 +3,7 @@
 //! It reads the index and who is gone, and acts on nothing. Invariant: no duty sends a VM to a new
 //! host while a copy that binds it is known, or while its own host is merely silent.
 
-use shoal_cluster::kinds::{Target, Yielded};
+use shoal_cluster::kinds::{AssignmentId, Target, Yielded};
 use shoal_cluster::{ClaimHead, Replica, Standing, VmEntry, rank_keepers};
 use shoal_model::{MemberId, Name, OnHostLost, Uid};
 
@@ -87,6 +87,10 @@ impl Node {
         let (own, replica) = entry.replicas().find(|(claim, _)| claim.agent == self.me)?;
         let former = match entry.standing() {
             Standing::Queued | Standing::Refused => entry.assignment?.placer,
+            // A move between two hosts of one agent may have been on that agent's disk alone.
+            _ if own.answers == AssignmentId::NONE => {
+                entry.target.as_ref().filter(|target| self.fronts(state, &target.host))?.agent
+            }
             _ => entry.target.as_ref().filter(|target| target.host == own.host)?.agent,
         };
         let stays = entry.is_live() && replica.yielded != Some(Yielded::Leaving);

@@ -11,9 +11,9 @@ use shoal_cluster::{Standing, VmEntry};
 use shoal_model::{Digest, Name, Uid};
 use shoal_node::NodeError;
 
-use super::Judge;
 use super::fields::{Fields, fields_of};
 use super::requests::{Request, given};
+use super::{Facts, Judge};
 use crate::trace;
 use crate::world::disk::Disk;
 
@@ -90,6 +90,18 @@ impl Change {
     /// The values that a field of one object went through on its agent's disk.
     pub(super) fn seen(&self, uid: Uid, field: &str) -> Vec<Option<&Value>> {
         self.held.iter().filter(|it| it.uid == uid).map(|it| it.fields.get(field)).collect()
+    }
+
+    /// Those of the values that were not this request's: it found them there, or its agent read
+    /// them meanwhile in another agent's write.
+    pub(super) fn found(&self, facts: &Facts, uid: Uid, field: &str) -> Vec<Option<&Value>> {
+        let is_others = |version: &Version| {
+            let mut others = facts.names.iter().filter(|(_, name)| **name != self.agent);
+            others.any(|(member, _)| member.to_u64() == version.rank[1])
+        };
+        let versions = self.held.iter().filter(|it| it.uid == uid).enumerate();
+        let found = versions.filter(|(at, version)| *at == 0 || is_others(version));
+        found.map(|(_, version)| version.fields.get(field)).collect()
     }
 
     /// If it is this request's edit, the first generation on its agent's disk that has all it asked.

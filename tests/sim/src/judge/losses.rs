@@ -2,7 +2,6 @@
 //! or the VM's own spec must have asked for that.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -17,7 +16,7 @@ use super::fields::{Fields, fields_of};
 use super::origins::kind_of;
 use super::requests::{given, is_deleted};
 use super::{Facts, Judge};
-use crate::agent::{Agent, CPUS};
+use crate::agent::CPUS;
 use crate::world::backend::{Backend, MISTYPED_IMAGE, Machine};
 use crate::{seconds, trace};
 
@@ -223,20 +222,16 @@ impl Judge {
         false
     }
 
-    /// Whether a pool or a task is gone that no reply ever acknowledged, and whose create cannot
-    /// have succeeded: another had the name, or its agent's disk was full.
+    /// Whether a pool or a task is gone that no reply ever acknowledged, and whose name another
+    /// has had.
     fn is_withdrawn(&self, facts: &Facts, owner: &Owner) -> bool {
         let is_namesake =
             |change: &&Change| (change.kind, &*change.name) == (kind_of(owner), given(&owner.name));
-        let has_failed = |change: &Change| {
-            let is_full =
-                |agent: &Arc<Agent>| agent.name == change.agent && agent.disk().was_full();
-            change.acknowledged().is_some()
-                || change.held.iter().any(|version| version.uid != owner.uid)
-                || self.agents().iter().any(is_full)
+        let knows_rival = |change: &Change| {
+            change.acknowledged().is_some() || change.held.iter().any(|it| it.uid != owner.uid)
         };
         facts.changes.iter().all(|change| change.acknowledged() != Some(owner.uid))
-            && facts.changes.iter().filter(is_namesake).any(has_failed)
+            && facts.changes.iter().filter(is_namesake).any(knows_rival)
             && self.agents().iter().any(|agent| is_deleted(&agent.disk().bundle(owner.uid)))
     }
 
@@ -318,8 +313,7 @@ impl Judge {
             let life = &facts.lives[uid];
             // A member's owner may have given it that `ttl`, through another agent.
             let given = Entries::of(facts, life, *uid).map(|it| it.vm_values("ttl"));
-            let mut earlier =
-                given.into_iter().flatten().chain(change.seen(*uid, "ttl").first().copied());
+            let mut earlier = given.into_iter().flatten().chain(change.found(facts, *uid, "ttl"));
             let had_it = earlier.any(|it| duration(it) == Some(ttl));
             // One that a drain has sent back to the queue has no age until a host takes it again.
             let is_known = life.ordered_on.len() == 1

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -25,7 +25,6 @@ pub(crate) struct Disk {
     reader: Mutex<Database>,
     /// The longest that a job waits, in milliseconds.
     pub(crate) latency: AtomicU64,
-    was_full: AtomicBool,
 }
 
 struct Queue(mpsc::UnboundedSender<StoreJob>);
@@ -46,8 +45,7 @@ impl Disk {
         let ballast = "CREATE TABLE ballast (id INTEGER PRIMARY KEY AUTOINCREMENT);
                        INSERT INTO ballast VALUES (9223372036854775807);";
         side.execute_batch(ballast).unwrap();
-        let (side, reader) = (side.into(), reader.into());
-        Arc::new(Self { uri, side, reader, latency: 2.into(), was_full: false.into() })
+        Arc::new(Self { uri, side: side.into(), reader: reader.into(), latency: 2.into() })
     }
 
     pub(crate) fn put_code(&self, code: &[Vec<u8>]) {
@@ -72,12 +70,7 @@ impl Disk {
         Arc::new(Queue(jobs))
     }
 
-    pub(crate) fn was_full(&self) -> bool {
-        self.was_full.load(Relaxed)
-    }
-
     pub(crate) fn set_full(&self, is_full: bool) {
-        self.was_full.fetch_or(is_full, Relaxed);
         for table in TABLES {
             for change in ["INSERT", "UPDATE", "DELETE"] {
                 let sql = match is_full {

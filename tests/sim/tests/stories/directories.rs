@@ -2,8 +2,9 @@
 
 use serde_json::json;
 use shoal_model::Power;
+use shoal_model::upkeep::Service;
 use shoal_node::{Halt, NodeError};
-use shoal_sim::{minutes, seconds, story, vm};
+use shoal_sim::{HostPlan, minutes, seconds, story, vm};
 
 use crate::{TRIO, create, create_on, plain, replaceable, shown};
 
@@ -180,6 +181,28 @@ fn a_vm_whose_start_only_the_lost_directory_knew_of_is_stopped_again() {
         sim.run_until_quiet().await;
         assert_eq!(shown(&sim, "ash", "db").await, "stopped: stopped");
         assert!(sim.hosts_running(uid).is_empty());
+    });
+}
+
+#[test]
+fn a_vm_whose_move_to_a_remote_only_the_lost_directory_knew_of_is_adopted_there() {
+    story(async |sim| {
+        sim.add("ash", vec![HostPlan::slots(4), HostPlan::slots(4)]).await;
+        sim.hosts(&["birch"], 0).await;
+        let keys = json!({ "on_host_lost": "replace", "at_most_once": true });
+        let uid = create_on(&sim, "ash", "ash", "db", keys).await;
+        sim.isolate(&["ash"]);
+        sim.advance(seconds(20)).await;
+        sim.set_service("ash", "ash", Service::Draining).await;
+        sim.advance(seconds(20)).await;
+        assert_eq!(sim.hosts_running(uid), ["ash-far"]);
+
+        sim.agent("ash").kill();
+        sim.heal();
+        sim.rejoin("ash").await;
+        sim.run_until_quiet().await;
+        assert_eq!(shown(&sim, "birch", "db").await, "running: running");
+        assert_eq!(sim.times_booted(uid), 2);
     });
 }
 

@@ -154,6 +154,39 @@ fn a_pool_that_loses_its_name_to_another_starts_no_vm() {
 }
 
 #[test]
+fn a_pool_that_lost_its_name_stays_if_an_edit_of_it_was_acknowledged_elsewhere() {
+    story(async |sim| {
+        sim.hosts(&["ash", "birch", "cedar", "elm"], 40).await;
+        let mut contested = 0;
+        for name in POOLS {
+            let entry = |replicas| json!({ "name": name, "replicas": replicas, "template": {} });
+            let declare = |through, replicas| sim.declare::<PoolSpec>(through, entry(replicas));
+            let has_it = |agent: &str| {
+                let quoted = format!("\"name\":\"{name}\"");
+                sim.agent(agent).ledger().iter().any(|record| record.contains(&quoted))
+            };
+            // The first keeper has the create, and is cut off before the others are asked.
+            let race = async {
+                while !["ash", "birch", "cedar", "elm"].into_iter().any(has_it) {
+                    tokio::time::sleep(seconds(1) / 10_000).await;
+                }
+                sim.isolate(&["ash", "birch"]);
+                declare("elm", 2).await.unwrap().uid
+            };
+            let (_, rival) = tokio::join!(declare("cedar", 1), race);
+            sim.advance(seconds(10)).await;
+            let edited = declare("ash", 3).await.unwrap().uid;
+            contested += usize::from(edited != rival);
+            sim.heal();
+            sim.run_until_quiet().await;
+            let pools = sim.objects::<PoolSpec>("elm").await.unwrap();
+            assert!(pools.iter().any(|pool| pool.uid == edited), "{name}");
+        }
+        assert!(contested > 0);
+    });
+}
+
+#[test]
 fn a_host_is_not_shown_to_have_a_vm_that_it_is_only_being_asked_about() {
     story(async |sim| {
         sim.hosts(&TRIO, 1).await;
