@@ -1,6 +1,7 @@
 //! Ways into a guest: commands, ports and startup scripts. Nothing here knows of the cluster.
 
 mod command;
+mod end_mark;
 mod hook;
 mod pipe;
 mod ports;

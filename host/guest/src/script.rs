@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::PathBuf;
+use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -13,8 +14,11 @@ use serde::{Deserialize, Serialize};
 use shoal_model::Name;
 use shoal_model::life::Secret;
 use shoal_os::files::write_durably;
+use shoal_runtime::Route;
+use tokio::sync::mpsc::Receiver;
 
 use crate::command::run_program;
+use crate::end_mark::{END_MARK, take_until_mark};
 use crate::hook::run_hook;
 use crate::{Entrance, Frame, HostKeys, Logins, Pipe, for_readers, in_full, quote, ssh};
 
@@ -27,8 +31,8 @@ const FAULT_MARK: &str = "shoal: the script did not run to its end: ";
 /// As ssh does.
 const FAULT_CODE: i32 = 255;
 
-/// Follows the script's own output over SSH, where the exit status can overtake that.
-const END_MARK: &str = "\x1eshoal: end of script\x1e";
+/// How long a provider's program has to exit by itself, once the script has.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A guest's SSH server may restart just after it first answers, as cloud-init finishes.
 const LOGIN_TRIES: u32 = 10;
@@ -91,20 +95,17 @@ impl Script {
                     .with_context(|| format!("the hook {name} failed"))?,
             );
         }
+        let is_ssh = matches!(self.entrance, Entrance::Ssh(_));
+        let program = program(&self.text, &env, self.awaits_cloud_init, !is_ssh);
+        let server = match &self.entrance {
+            Entrance::Program(route) => return run_through(route, program).await,
+            Entrance::Ssh(server) => server,
+        };
         let (Pipe { send, mut receive, .. }, mut far) = Pipe::pair();
-        let end_mark = if matches!(self.entrance, Entrance::Ssh(_)) { END_MARK } else { "" };
-        let program = program(&self.text, &env, self.awaits_cloud_init, end_mark);
         send.send(Frame::Data(program.into())).await?;
-        if end_mark.is_empty() {
-            send.send(Frame::Eof {}).await?;
-        }
+        let logins = Logins::new(self.host_keys);
         let run = async move {
-            let server = match &self.entrance {
-                Entrance::Program(route) => return run_program(route, &mut far).await,
-                Entrance::Ssh(server) => server,
-            };
             // Only the login is tried again. Once the script is sent, it may have had its effect.
-            let logins = Logins::new(self.host_keys);
             let mut connection = logins.log_in_once(server).await;
             for _ in 1..LOGIN_TRIES {
                 if connection.as_ref().is_err_and(|error| !error.is::<ssh::HostKeyChanged>()) {
@@ -112,16 +113,66 @@ impl Script {
                     connection = logins.log_in_once(server).await;
                 }
             }
-            ssh::run_to_exit(&connection?, &SHELL, END_MARK, &mut far).await
+            ssh::run_to_exit(&connection?, &SHELL, &mut far).await
         };
-        let print = async {
+        let print_all = async {
             while let Some(Frame::Data(data) | Frame::Errors(data)) = receive.recv().await {
-                // A full disk costs the output, and must not cost the script.
-                io::stdout().write_all(&data).and_then(|()| io::stdout().flush()).ok();
+                print(&data);
             }
         };
-        tokio::join!(run, print).0
+        tokio::join!(run, print_all).0
     }
+}
+
+/// A full disk costs the output, and must not cost the script.
+fn print(data: &[u8]) {
+    io::stdout().write_all(data).and_then(|()| io::stdout().flush()).ok();
+}
+
+/// Runs it through a provider's program. Such a program may report an exit only once the output has
+/// closed, and may pass on no input until that has ended. So the exit code comes with the output.
+async fn run_through(route: &Route, program: String) -> Result<i32> {
+    let (Pipe { send, mut receive, .. }, mut far) = Pipe::pair();
+    send.send(Frame::Data(program.into())).await?;
+    send.send(Frame::Eof {}).await?;
+    let mut run = pin!(async move { run_program(route, &mut far).await });
+    let mut told = pin!(print_until_code(&mut receive));
+    tokio::select! {
+        exit = &mut run => told.await.map_or(exit, Ok),
+        code = &mut told => match code {
+            Some(code) => {
+                tokio::time::timeout(EXIT_TIMEOUT, run).await.ok();
+                Ok(code)
+            }
+            None => run.await,
+        },
+    }
+}
+
+/// None if the output ends first, as when the shell is killed.
+async fn print_until_code(output: &mut Receiver<Frame>) -> Option<i32> {
+    let (mut held, mut has_ended) = (Vec::new(), false);
+    while let Some(frame) = output.recv().await {
+        match frame {
+            Frame::Data(data) => held.extend_from_slice(&data),
+            Frame::Errors(data) => print(&data),
+            _ => {}
+        }
+        if !has_ended {
+            let data;
+            (data, has_ended) = take_until_mark(&mut held);
+            print(&data);
+        }
+        if has_ended && let Some(end) = held.iter().position(|byte| *byte == b'\n') {
+            match String::from_utf8_lossy(&held[..end]).trim().parse() {
+                Ok(code) => return Some(code),
+                // The script printed the mark itself.
+                Err(_) => has_ended = false,
+            }
+        }
+    }
+    print(&held);
+    None
 }
 
 /// One block, which the shell reads whole before it runs any, so nothing can eat the rest.
@@ -131,27 +182,33 @@ impl Script {
 /// once we have gone, so that a server which the script left running is not killed by writing.
 ///
 /// dropbear closes the session when the shell exits, whatever the relay still holds. So the shell
-/// waits, for up to a minute, until we have seen `end_mark` and closed its input on descriptor 8.
+/// waits, for up to a minute, until we have seen the end mark and closed its input on descriptor 8.
+///
+/// Standard error is closed for good, since tart's guest agent lets go of the relay's output only
+/// once nothing holds that either.
 fn program(
     script: &str,
     env: &BTreeMap<String, String>,
     awaits_cloud_init: bool,
-    end_mark: &str,
+    tells_code: bool,
 ) -> String {
     let wait = if awaits_cloud_init { AWAIT_CLOUD_INIT } else { "" };
+    let code = if tells_code { "$shoal_status\n" } else { "" };
     let exports: String =
         env.iter().map(|(name, value)| format!("export {name}={}\n", quote(value))).collect();
     let start = if script.starts_with("#!") { r#"exec "$0""# } else { r#"set -e; . "$0""# };
     let (script, exports) = (quote(script), quote(&exports));
     format!(
         r#"{{
+exec 2>&1
 {wait}shoal_script=$(mktemp) && shoal_code=$(mktemp) || exit
 trap 'rm -f "$shoal_script" "$shoal_code"' EXIT
 printf '%s\n' {script} >"$shoal_script" && chmod 700 "$shoal_script" || exit
 {{
 printf '%s' {exports} | "${{SHELL:-/bin/sh}}" -l -c 'eval "$(cat <&9)"; exec 9<&-; {start}' "$shoal_script" 9<&0 8<&- </dev/null
-echo $? >"$shoal_code"
-printf %s '{end_mark}'
+shoal_status=$?
+echo $shoal_status >"$shoal_code"
+printf %s "{END_MARK}{code}"
 }} 2>&1 | {{ exec 9<&0 8<&-; {{ cat || cat >/dev/null; }} <&9 2>/dev/null & }}
 {{
 sleep 60 & shoal_timer=$!
@@ -159,7 +216,7 @@ sleep 60 & shoal_timer=$!
 wait $shoal_timer
 }} >/dev/null 2>&1
 exit "$(cat "$shoal_code")"
-}} 8<&0 </dev/null 2>&1
+}} 8<&0 </dev/null
 "#
     )
 }

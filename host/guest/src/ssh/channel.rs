@@ -14,6 +14,7 @@ use super::handshake::Connection;
 use super::piped_terminal::{END_OF_FILE, Encoder, MODES};
 use super::watchdog::{MARK, Watchdog, watched};
 use super::{Logins, Server, command_line};
+use crate::end_mark::take_until_mark;
 use crate::{Frame, Pipe, Terminal};
 
 /// What a program left running is read while it prints, but only so long.
@@ -81,18 +82,17 @@ pub(crate) async fn run_command(
 
 /// Runs a program that outlives its connection, and returns its exit code as soon as it exits.
 ///
-/// Its output ends with `end_mark`, which is not passed on. Its input is closed once that has come,
+/// Its output ends with the end mark, which is not passed on. Its input is closed once that has come,
 /// which tells it that it may exit.
 pub(crate) async fn run_to_exit(
     connection: &Connection,
     words: &[&str],
-    end_mark: &str,
     Pipe { send, receive, .. }: &mut Pipe,
 ) -> Result<i32> {
     let (mut output, input) = Output::open(connection, send).await?;
     input.exec(true, command_line(words.iter().copied())).await?;
     let drain = async {
-        output.pass_until_end_mark(end_mark.as_bytes()).await?;
+        output.pass_until_end_mark().await?;
         input.eof().await.ok();
         output.pass_until_exit().await?;
         let rest = async {
@@ -217,18 +217,11 @@ impl<'a> Output<'a> {
     }
 
     /// Passes on all but the mark, until that has come. A shell that was killed prints none.
-    async fn pass_until_end_mark(&mut self, mark: &[u8]) -> Result<()> {
+    async fn pass_until_end_mark(&mut self) -> Result<()> {
         loop {
-            if let Some(at) = self.held.windows(mark.len()).position(|bytes| bytes == mark) {
-                self.held.drain(at..at + mark.len());
-                return self.pass_held().await;
-            }
-            // The mark may be split between two messages.
-            let begun = (1..mark.len()).rfind(|length| self.held.ends_with(&mark[..*length]));
-            let whole = self.held.len() - begun.unwrap_or(0);
-            let data = self.held.drain(..whole).collect();
+            let (data, has_come) = take_until_mark(&mut self.held);
             self.pass(data).await?;
-            if self.ending.is_some() || !self.receive().await? {
+            if has_come || self.ending.is_some() || !self.receive().await? {
                 return self.pass_held().await;
             }
         }
