@@ -15,7 +15,7 @@ use crate::platform::{
 use crate::{Fields, Status};
 
 /// Orchard's keys, and the tart provider's options that they become.
-pub(crate) const TART_KEYS: [(&str, &str); 7] = [
+pub(crate) const TART_KEYS: [(&str, &str); 9] = [
     ("netSoftnetAllow", "softnet_allow"),
     ("netSoftnetBlock", "softnet_block"),
     ("netSoftnet", "softnet"),
@@ -23,6 +23,17 @@ pub(crate) const TART_KEYS: [(&str, &str); 7] = [
     ("net-bridged", "bridged"),
     ("nested", "nested"),
     ("randomSerial", "random_serial"),
+    ("noAudio", "no_audio"),
+    ("noClipboard", "no_clipboard"),
+];
+/// So many of those, from the first, need tart. No other provider shares audio or a clipboard.
+const NEEDING_TART: usize = 7;
+/// Lists that ask for what shoal would not do, each with what to use instead.
+const REFUSED: [(&str, &str); 4] = [
+    ("endpoints", "use `port-forward`, or `options.tart.softnet_expose` in a manifest"),
+    ("netSoftnetExpose", "use `options.tart.softnet_expose` in a manifest"),
+    ("hostProcesses", "only a host's own hooks run there; leave it out"),
+    ("usbAccessories", "leave it out"),
 ];
 /// So many of those, from the first, Orchard lets an update change.
 const UPDATED_KEYS: usize = 4;
@@ -51,6 +62,8 @@ pub struct SentVm {
     pull_policy: String,
     restart_policy: String,
     power: String,
+    /// The first of [`REFUSED`] that it gives.
+    refused: Option<(&'static str, &'static str)>,
     /// The keys that Orchard sets itself, or does not know.
     pub ignored: Vec<String>,
 }
@@ -60,6 +73,8 @@ impl SentVm {
     pub fn read(value: Value) -> Result<Self, Invalid> {
         let platform_keys =
             Platform::KEYS.into_iter().filter(|key| value.get(key).is_some()).collect();
+        let is_given = |key: &str| !pruned(json!({ key: value[key] }))[key].is_null();
+        let refused = REFUSED.into_iter().find(|(key, _)| is_given(key));
         let (mut fields, mut ignored) = (Fields::of(value)?, Vec::new());
         let (allow, block): (Vec<String>, Vec<String>) =
             (fields.take("netSoftnetAllow")?, fields.take("netSoftnetBlock")?);
@@ -72,6 +87,8 @@ impl SentVm {
             "nested": fields.take::<bool>("nested")?,
             "suspendable": fields.take::<bool>("suspendable")?,
             "randomSerial": fields.take::<bool>("randomSerial")?,
+            "noAudio": fields.take::<bool>("noAudio")?,
+            "noClipboard": fields.take::<bool>("noClipboard")?,
         });
         // Orchard counts in powers of ten. The tart provider rounds up, and so gets the same back.
         let disk_mib = (u128::from(fields.take::<u64>("diskSize")?) * 1_000_000_000) >> 20;
@@ -100,12 +117,14 @@ impl SentVm {
             pull_policy: fields.take("imagePullPolicy")?,
             restart_policy: fields.take("restart_policy")?,
             power: fields.take("powerState")?,
+            refused,
             ignored: fields.rest().chain(ignored).collect(),
         })
     }
 
     /// The VM, for a cluster with or without a tart host. What cannot be honoured is refused.
     pub fn to_spec(&self, has_tart: bool) -> Result<VmSpec, Invalid> {
+        self.check_honoured()?;
         let mut entry = self.entry.clone();
         if let Some(key) = ["name", "image"].into_iter().find(|key| entry[key].is_null()) {
             return Err(Invalid::at([key], "is empty"));
@@ -126,6 +145,11 @@ impl SentVm {
         self.bind_platform(&mut entry, has_tart)?;
         self.bind_needs(&mut entry, has_tart)?;
         VmSpec::from_value(entry).map_err(in_orchards_words)
+    }
+
+    fn check_honoured(&self) -> Result<(), Invalid> {
+        let refusal = |(key, advice)| Invalid::at([key], format!("is not supported; {advice}"));
+        self.refused.map(refusal).map_or(Ok(()), Err)
     }
 
     /// The same, with a note of the platform for [`show_vm`](crate::show_vm).
@@ -168,8 +192,8 @@ impl SentVm {
             return Ok(());
         }
         let but = if has_tart { "`runtime` is vetu" } else { "this cluster has no tart host" };
-        let mut keys =
-            TART_KEYS.iter().map(|(key, _)| *key).filter(|key| !self.tart[key].is_null());
+        let keys = TART_KEYS[..NEEDING_TART].iter().map(|(key, _)| *key);
+        let mut keys = keys.filter(|key| !self.tart[key].is_null());
         let shares = runtime == Runtime::Vetu && entry["host_dirs"].is_array();
         if let Some(key) = keys.next().or(shares.then_some("hostDirs")) {
             return Err(Invalid::at([key], format!("needs tart, and {but}; leave it out")));
@@ -229,6 +253,7 @@ impl SentVm {
     /// The power that an update asks of a VM. Only its size can change besides.
     pub fn power_for(&self, vm: &Vm) -> Result<Power, Invalid> {
         const AGAIN: &str = "delete the VM and create it again";
+        self.check_honoured()?;
         if Status::of(vm) == Status::Failed {
             return Err(Invalid::whole(format!("the VM has failed; {AGAIN}")));
         }

@@ -36,6 +36,7 @@ fn everything() -> Value {
         "imagePullPolicy": "Always", "cpu": 6, "memory": 12288, "diskSize": 77,
         "os": "darwin", "arch": "arm64", "runtime": "tart", "headless": true,
         "net-softnet": true, "netSoftnet": true, "suspendable": true, "randomSerial": true,
+        "noAudio": true, "noClipboard": true,
         "netSoftnetAllow": ["192.0.2.0/24"], "netSoftnetBlock": ["198.51.100.0/24"],
         "username": "runner", "password": "it's $secret", "restart_policy": "OnFailure",
         "startup_script": { "script_content": "make", "env": { "JOB": "7" } },
@@ -50,6 +51,7 @@ fn every_setting_reaches_the_entry_and_reads_back_the_same() {
     let tart = json!({
         "os": "darwin", "headless": true, "softnet": true, "suspendable": true, "random_serial": true,
         "softnet_allow": ["192.0.2.0/24"], "softnet_block": ["198.51.100.0/24"],
+        "no_audio": true, "no_clipboard": true,
     });
     let expected = json!({
         "name": "web", "image": "registry.example/base:1", "pull_policy": "always",
@@ -235,4 +237,18 @@ fn a_policy_of_the_users_own_outlasts_settings_that_are_written_back() {
     assert_eq!(policy_for(json!({}), &named("spread")), Ok(Some(named("binpack"))));
     assert_eq!(policy_for(profile.clone(), &named("warm")), Ok(Some(named("spread"))));
     assert_eq!(policy_for(profile, &named("spread")), Ok(None));
+}
+
+#[test]
+fn c18_newer_keys_are_honoured_or_refused_by_name() {
+    let quiet = json!({ "noAudio": true, "noClipboard": true, "endpoints": [] });
+    assert_eq!(entry(quiet, false), entry(json!({}), false));
+    let running = vm(json!({}), true, Phase::Running);
+    for key in ["endpoints", "netSoftnetExpose", "hostProcesses", "usbAccessories"] {
+        let keys = json!({ key: [{ "name": "web" }], "powerState": "running" });
+        let by_update = order(keys.clone()).power_for(&running).unwrap_err().to_string();
+        for refusal in [refusal(keys, true), by_update] {
+            assert!(refusal.starts_with(&format!("{key}: is not supported")), "{refusal}");
+        }
+    }
 }
