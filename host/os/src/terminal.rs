@@ -1,7 +1,13 @@
-//! The terminal on standard input.
+//! The terminal on standard input, and new pseudo-terminals.
 
+use std::ffi::OsString;
+use std::fs::File;
 use std::io;
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
 
+use rustix::fs::{Mode, OFlags};
+use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
 
 /// Passes every key on as it is, until dropped.
@@ -28,4 +34,27 @@ impl Drop for RawMode {
 pub fn size() -> (u16, u16) {
     let known = tcgetwinsize(io::stdin()).ok().filter(|size| size.ws_col > 0);
     known.map_or((80, 24), |size| (size.ws_col, size.ws_row))
+}
+
+/// A pseudo-terminal that passes bytes on as they are, and echoes none.
+pub struct Pty {
+    /// Reads what programs write to `path`. That ends once none has it open.
+    pub master: File,
+    /// Keeps the master's reads from ending before any program has opened `path`.
+    pub slave: File,
+    pub path: PathBuf,
+}
+
+impl Pty {
+    pub fn open() -> io::Result<Self> {
+        let master = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY)?;
+        grantpt(&master)?;
+        unlockpt(&master)?;
+        let path = PathBuf::from(OsString::from_vec(ptsname(&master, Vec::new())?.into_bytes()));
+        let slave = rustix::fs::open(&path, OFlags::RDWR | OFlags::NOCTTY, Mode::empty())?;
+        let mut settings = tcgetattr(&slave)?;
+        settings.make_raw();
+        tcsetattr(&slave, OptionalActions::Now, &settings)?;
+        Ok(Self { master: master.into(), slave: slave.into(), path })
+    }
 }

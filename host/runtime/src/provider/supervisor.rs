@@ -7,7 +7,7 @@
 //! A job outlives an upgrade, so a later release reads its files: they only gain keys.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
@@ -17,7 +17,7 @@ use anyhow::Context;
 use serde::{Deserialize, Serialize};
 use shoal_os::files::{discard_start, write_atomically, write_durably};
 use shoal_os::systemd::{self, Scope};
-use tokio::process::Child;
+use shoal_os::terminal::Pty;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::fetch::Fetch;
@@ -27,6 +27,7 @@ pub(super) const WORK: &str = "work.json";
 pub(super) const INPUT: &str = "input";
 pub(super) const OUTPUT: &str = "output";
 pub(super) const PID: &str = "pid";
+pub(super) const TERMINAL: &str = "terminal";
 pub(super) const EXIT: &str = "exit.json";
 pub(super) const KEPT_OUTPUT_BYTES: u64 = 16 << 20;
 
@@ -46,6 +47,8 @@ pub(super) enum Work {
     Program(Launch),
     Guest(GuestJob),
     Fetch(Fetch),
+    /// Collects what is written to a pseudo-terminal, which [`TERMINAL`] links to.
+    Terminal,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -125,7 +128,8 @@ pub(crate) async fn supervise(folder: &Path) -> anyhow::Result<()> {
         Work::Program(launch) => {
             let child = launch.job_command(&output)?.spawn();
             announce();
-            async { watch(&mut child?, &output).await }.await.with_context(|| launch.failure())
+            let run = async { watch(child?.wait(), &output).await };
+            run.await.map(Ending::from).with_context(|| launch.failure())
         }
         Work::Guest(guest) => {
             let child = guest.spawn(guest.launch.job_command(&output)?);
@@ -134,7 +138,7 @@ pub(crate) async fn supervise(folder: &Path) -> anyhow::Result<()> {
                 let mut child = child?;
                 tokio::select! {
                     biased;
-                    ending = watch(&mut child, &output) => ending,
+                    status = watch(child.wait(), &output) => status.map(Ending::from),
                     _ = host_shutdown.recv() => guest.shut_down(&mut child, folder).await,
                 }
             };
@@ -148,6 +152,25 @@ pub(crate) async fn supervise(folder: &Path) -> anyhow::Result<()> {
                 _ = interrupt.recv() => Ok(Ending::Signal(SignalKind::interrupt().as_raw_value())),
             }
         }
+        Work::Terminal => {
+            let Pty { mut master, slave, path } = Pty::open()?;
+            std::os::unix::fs::symlink(path, folder.join(TERMINAL))?;
+            announce();
+            let mut log = output.try_clone()?;
+            let copy = tokio::task::spawn_blocking(move || {
+                let mut buffer = [0; 4096];
+                // A full disk costs the output, and must not block the guest that writes it.
+                while let Ok(length @ 1..) = master.read(&mut buffer) {
+                    log.write_all(&buffer[..length]).ok();
+                }
+            });
+            let release = async {
+                tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+                drop(slave);
+                copy.await
+            };
+            watch(release, &output).await.map(|()| Ending::Code(0)).map_err(Into::into)
+        }
     };
     let ending = outcome.unwrap_or_else(|error| {
         writeln!(output, "{error:#}").ok();
@@ -156,10 +179,12 @@ pub(crate) async fn supervise(folder: &Path) -> anyhow::Result<()> {
     Ok(write_durably(&folder.join(EXIT), &serde_json::to_vec(&ending)?)?)
 }
 
-async fn watch(child: &mut Child, output: &File) -> io::Result<Ending> {
+/// Keeps the output within its bound until `work` is done.
+async fn watch<T>(work: impl Future<Output = T>, output: &File) -> T {
+    let mut work = std::pin::pin!(work);
     loop {
-        if let Ok(status) = tokio::time::timeout(TRIM_GAP, child.wait()).await {
-            return status.map(Ending::from);
+        if let Ok(outcome) = tokio::time::timeout(TRIM_GAP, &mut work).await {
+            return outcome;
         }
         let length = output.metadata().map_or(0, |file| file.len());
         if length > KEPT_OUTPUT_BYTES {

@@ -92,6 +92,12 @@ pub fn disk_size() -> Result<u64, Fault> {
     files::disk_size()
 }
 
+/// Makes a file at least this long, with a hole that takes no disk. An absent one is made, with
+/// its folders.
+pub fn grow(path: &str, length: u64) -> Result<(), Fault> {
+    files::grow(path, length)
+}
+
 /// A lock that is held until it is dropped, or the provider's call ends.
 #[derive(Debug)]
 #[must_use]

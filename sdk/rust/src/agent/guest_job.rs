@@ -112,7 +112,21 @@ impl Job {
         imports::guest_jobs::is_supervised(self.key())
     }
 
-    /// None unless it was a guest, and has ended because its host shut down.
+    /// Ends this guest as its host's shutdown would, and returns at once. False if the job is not
+    /// a supervised guest that runs.
+    pub fn shut_down(&self) -> Result<bool, Fault> {
+        imports::guest_jobs::shut_down(self.key())
+    }
+
+    /// Starts a job whose output is all that is written to a new pseudo-terminal, unless a job has
+    /// this key. Returns the terminal's path, for a guest's serial port. Once it is interrupted or
+    /// terminated, the job ends when no program has the terminal open.
+    pub fn start_terminal(&self) -> Result<String, Fault> {
+        imports::guest_jobs::start_terminal(self.key())
+    }
+
+    /// None unless it was a guest, and has ended because its host shut down or after
+    /// [`shut_down`](Self::shut_down).
     pub fn ended_by_host(&self) -> Result<Option<HostShutdown>, Fault> {
         imports::guest_jobs::ended_by_host(self.key())
     }

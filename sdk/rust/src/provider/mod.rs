@@ -3,6 +3,7 @@
 //! Every call runs in a fresh instance and may be repeated, so look at what exists, do the next
 //! thing that is missing, and return. Leave anything slow to a [`Job`](crate::agent::Job).
 
+mod byte_size;
 mod cloud_init;
 mod error;
 mod guest;
@@ -16,6 +17,7 @@ mod vm;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+pub use byte_size::ByteSize;
 pub use cloud_init::CloudInit;
 pub use error::{Error, Result};
 pub use guest::{Chunk, Guest, Invocation, Route, Target};

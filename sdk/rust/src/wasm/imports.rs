@@ -186,6 +186,14 @@ pub(crate) mod guest_jobs {
         lift(raw::is_supervised(key))
     }
 
+    pub(crate) fn shut_down(key: &str) -> Result<bool, Fault> {
+        lift(raw::shut_down(key))
+    }
+
+    pub(crate) fn start_terminal(key: &str) -> Result<String, Fault> {
+        lift(raw::start_terminal(key))
+    }
+
     pub(crate) fn ended_by_host(key: &str) -> Result<Option<HostShutdown>, Fault> {
         Ok(lift(raw::ended_by_host(key))?.map(|how| match how {
             raw::HostShutdown::Clean => HostShutdown::Clean,
@@ -240,6 +248,10 @@ pub(crate) mod files {
 
     pub(crate) fn disk_size() -> Result<u64, Fault> {
         lift(files::disk_size())
+    }
+
+    pub(crate) fn grow(path: &str, length: u64) -> Result<(), Fault> {
+        lift(files::grow(path, length))
     }
 
     pub(crate) fn acquire(path: &str) -> Result<Lock, Fault> {

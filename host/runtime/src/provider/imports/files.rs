@@ -124,6 +124,21 @@ impl Host for Instance {
         on_disk("the disk", move || Ok(shoal_os::machine::disk_mib(&folder)? << 20)).await
     }
 
+    async fn grow(&mut self, path: String, length: u64) -> Result<(), Fault> {
+        let place = self.imports.inner_path(&path)?;
+        on_disk(&path, move || {
+            let folder = place.parent().unwrap_or(&place);
+            fs::create_dir_all(folder)?;
+            let file = shoal_os::files::open_private(&place)?;
+            if file.metadata()?.len() < length {
+                file.set_len(length)?;
+            }
+            file.sync_all()?;
+            fs::File::open(folder)?.sync_all()
+        })
+        .await
+    }
+
     /// The system's lock holds against calls that a reload has left running, too. It is polled,
     /// since waiting on a thread would outlast a call's deadline.
     async fn acquire(&mut self, path: String) -> Result<Resource<fs::File>, Fault> {

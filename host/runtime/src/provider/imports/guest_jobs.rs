@@ -4,12 +4,16 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use shoal_os::firewall;
+use shoal_os::process::signal_group;
 
-use super::jobs::{is_supervised, start_for};
+use super::jobs::{is_supervised, leader, start_for, status};
 use super::{Fault, Instance, if_present, on_disk};
 use crate::provider::bindings::shoal::plugin::guest_jobs as wit;
-use crate::provider::guest_job::{Firewall, GuestJob, HOST_SHUTDOWN, HostShutdown, Request};
-use crate::provider::supervisor::Work;
+use crate::provider::bindings::shoal::plugin::jobs::Status;
+use crate::provider::guest_job::{
+    Firewall, GUEST, GuestJob, HOST_SHUTDOWN, HostShutdown, Request, SHUTDOWN_SIGNAL,
+};
+use crate::provider::supervisor::{TERMINAL, Work};
 
 /// Only success is kept, since a failure may be a passing lack of threads or files.
 static HAS_FIREWALL: OnceLock<()> = OnceLock::new();
@@ -49,6 +53,24 @@ impl wit::Host for Instance {
     async fn is_supervised(&mut self, key: String) -> Result<bool, Fault> {
         let folder = self.imports.job(&key)?;
         on_disk(&key, move || Ok(is_supervised(&folder))).await
+    }
+
+    async fn shut_down(&mut self, key: String) -> Result<bool, Fault> {
+        let folder = self.imports.job(&key)?;
+        on_disk(&key, move || {
+            let heeds = folder.join(GUEST).exists()
+                && matches!(status(&folder)?, Status::Running)
+                && is_supervised(&folder);
+            let Some(pid) = leader(&folder).filter(|_| heeds) else { return Ok(false) };
+            signal_group(pid, SHUTDOWN_SIGNAL).map(|()| true)
+        })
+        .await
+    }
+
+    async fn start_terminal(&mut self, key: String) -> Result<String, Fault> {
+        let folder = self.imports.job(&key)?;
+        let path = folder.join(TERMINAL).to_string_lossy().into_owned();
+        start_for(&key, folder, Work::Terminal, Vec::new()).await.map(|()| path)
     }
 
     async fn ended_by_host(&mut self, key: String) -> Result<Option<wit::HostShutdown>, Fault> {

@@ -10,6 +10,12 @@ impl Agent {
         self.world.borrow().guests.by_key.get(key).map(|(guest, _)| guest.clone())
     }
 
+    /// Whether the provider has called [`Job::shut_down`] for this guest. It runs on until the test
+    /// ends its job.
+    pub fn was_asked_to_shut_down(&self, key: &str) -> bool {
+        self.world.borrow().guests.asked.contains(key)
+    }
+
     /// Makes this a host on which no firewall works, for this reason.
     pub fn remove_firewall(&self, lack: &str) {
         self.world.borrow_mut().guests.no_firewall = Some(lack.to_owned());

@@ -16,8 +16,8 @@ type Path = Vec<String>;
 
 enum Entry {
     Folder,
-    /// Its content, and when that was written.
-    File(Vec<u8>, u64),
+    /// Its content, when that was written, and the length of the hole that follows it.
+    File(Vec<u8>, u64, u64),
 }
 
 /// Invariant: all that is above an entry is there, and is a folder.
@@ -72,11 +72,14 @@ pub(crate) fn root() -> String {
 
 pub(crate) fn read(path: &str) -> Result<Vec<u8>, Fault> {
     with(|world| match world.files.get(&own_path(path)?, path)? {
-        Some(Entry::File(data, _)) if data.len() > FILE_BYTES => Err(io(path, "file too large")),
-        Some(Entry::File(data, _)) => Ok(data.clone()),
+        Some(Entry::File(data, _, hole)) if data.len() as u64 + hole > FILE_BYTES as u64 => {
+            Err(io(path, "file too large"))
+        }
+        Some(Entry::File(..)) => Ok(()),
         Some(Entry::Folder) => Err(io(path, "is a directory")),
         None => Err(absent(path)),
-    })
+    })?;
+    read_at(path, 0, u32::MAX)
 }
 
 pub(crate) fn write(path: &str, data: &[u8]) -> Result<(), Fault> {
@@ -86,7 +89,7 @@ pub(crate) fn write(path: &str, data: &[u8]) -> Result<(), Fault> {
             return Err(io(path, "is a directory"));
         }
         world.files.0.extend((0..file.len()).map(|depth| (file[..depth].to_vec(), Entry::Folder)));
-        world.files.0.insert(file, Entry::File(data.to_vec(), now));
+        world.files.0.insert(file, Entry::File(data.to_vec(), now, 0));
         Ok(())
     })
 }
@@ -147,31 +150,47 @@ pub(crate) fn find_image(path: &str) -> Result<String, Fault> {
     }
 }
 
-/// The content and the time of a file in the folder, or among the images.
-fn readable(path: &str) -> Result<(Vec<u8>, u64), Fault> {
+/// The content, the time and the hole of a file in the folder, or among the images.
+fn readable(path: &str) -> Result<(Vec<u8>, u64, u64), Fault> {
     if path.starts_with('/') {
         let name = find_image(path)?.split_off(IMAGES.len());
-        return Ok((with(|world| world.images[&name].clone()), 0));
+        return Ok((with(|world| world.images[&name].clone()), 0, 0));
     }
     with(|world| match world.files.get(&own_path(path)?, path)? {
-        Some(Entry::File(data, modified_ms)) => Ok((data.clone(), *modified_ms)),
+        Some(Entry::File(data, modified_ms, hole)) => Ok((data.clone(), *modified_ms, *hole)),
         Some(Entry::Folder) => Err(io(path, "is a directory")),
         None => Err(absent(path)),
     })
 }
 
 pub(crate) fn stat(path: &str) -> Result<Metadata, Fault> {
-    let (data, modified_ms) = readable(path)?;
-    Ok(Metadata { length: data.len() as u64, allocated: data.len() as u64, modified_ms })
+    let (data, modified_ms, hole) = readable(path)?;
+    Ok(Metadata { length: data.len() as u64 + hole, allocated: data.len() as u64, modified_ms })
 }
 
 pub(crate) fn read_at(path: &str, offset: u64, max_bytes: u32) -> Result<Vec<u8>, Fault> {
-    let rest = readable(path)?.0.into_iter().skip(offset.try_into().unwrap_or(usize::MAX));
+    let (data, _, hole) = readable(path)?;
+    let [offset, hole] = [offset, hole].map(|bytes| bytes.try_into().unwrap_or(usize::MAX));
+    let rest = data.into_iter().chain(std::iter::repeat_n(0, hole)).skip(offset);
     Ok(rest.take(FILE_BYTES.min(max_bytes as usize)).collect())
 }
 
 pub(crate) fn disk_size() -> Result<u64, Fault> {
     Ok(DISK_BYTES)
+}
+
+pub(crate) fn grow(path: &str, length: u64) -> Result<(), Fault> {
+    if !exists(path)? {
+        write(path, &[])?;
+    }
+    let file = inner_path(path)?;
+    with(|world| match world.files.0.get_mut(&file) {
+        Some(Entry::File(data, _, hole)) => {
+            *hole = length.saturating_sub(data.len() as u64).max(*hole);
+            Ok(())
+        }
+        _ => Err(io(path, "is a directory")),
+    })
 }
 
 /// It is held for as long as the world's weak reference to it is alive.

@@ -1,6 +1,6 @@
 //! Jobs that are guests, on top of those that run nothing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{check_key, files, jobs, with};
 use crate::agent::{Fault, GuestJob, HostShutdown, ShutdownRequest, Status};
@@ -8,6 +8,8 @@ use crate::agent::{Fault, GuestJob, HostShutdown, ShutdownRequest, Status};
 #[derive(Default)]
 pub(in crate::testing) struct Guests {
     pub(in crate::testing) by_key: BTreeMap<String, (GuestJob, Option<HostShutdown>)>,
+    /// The keys of those that have been asked to shut down.
+    pub(in crate::testing) asked: BTreeSet<String>,
     /// What the host lacks, if it has no firewall.
     pub(in crate::testing) no_firewall: Option<String>,
 }
@@ -30,6 +32,21 @@ pub(crate) fn check_firewall() -> Result<(), String> {
 
 pub(crate) fn is_supervised(key: &str) -> Result<bool, Fault> {
     check_key(key).map(|()| true)
+}
+
+pub(crate) fn shut_down(key: &str) -> Result<bool, Fault> {
+    let runs = jobs::poll(key)? == Status::Running;
+    with(|world| {
+        let heeds = runs && world.guests.by_key.contains_key(key);
+        world.guests.asked.extend(heeds.then(|| key.to_owned()));
+        Ok(heeds)
+    })
+}
+
+pub(crate) fn start_terminal(key: &str) -> Result<String, Fault> {
+    check_key(key)?;
+    with(|world| _ = world.jobs.by_key.entry(key.to_owned()).or_default());
+    Ok(format!("/jobs/{key}/terminal"))
 }
 
 pub(crate) fn ended_by_host(key: &str) -> Result<Option<HostShutdown>, Fault> {
