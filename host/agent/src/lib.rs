@@ -32,7 +32,7 @@ pub use backup::{Backup, Contents, restore};
 pub use client::{Client, SendError};
 pub use config::{Choices, provider_from, provider_section};
 pub use dir::{Dir, read_secret};
-pub use doctor::examine;
+pub use doctor::{check_mac_set_up, examine};
 pub use installation::Installation;
 pub use page::page_file;
 pub use plugins::Builtin;

@@ -14,9 +14,9 @@ pub struct Checkup {
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Check {
-    /// A stable word: `agent`, `configuration`, `disk`, `scopes`, `certificates`, `policy`, `clock`, `peer` or `provider`.
+    /// A stable word: `agent`, `configuration`, `disk`, `scopes`, `certificates`, `policy`, `clock`, `peer`, `provider` or `macos`.
     pub topic: String,
-    /// Which peer or provider.
+    /// Which peer, provider or setting of macOS.
     pub subject: Option<String>,
     pub verdict: Grade,
     pub message: String,

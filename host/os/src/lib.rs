@@ -3,6 +3,7 @@
 pub mod files;
 pub mod firewall;
 pub mod machine;
+pub mod macos;
 pub mod process;
 pub mod sockets;
 pub mod systemd;

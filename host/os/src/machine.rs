@@ -5,6 +5,8 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use if_addrs::IfAddr;
+use ipnet::IpNet;
 use rustix::time::{ClockId, clock_gettime};
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
@@ -45,6 +47,18 @@ pub fn addresses() -> Vec<IpAddr> {
         (interface.is_loopback(), !interface.is_oper_up(), is_virtual, interface.ip().is_ipv6())
     });
     interfaces.iter().map(if_addrs::Interface::ip).collect()
+}
+
+/// The subnet of each of this machine's addresses.
+pub fn subnets() -> io::Result<Vec<IpNet>> {
+    let subnet = |interface: if_addrs::Interface| {
+        let prefix = match &interface.addr {
+            IfAddr::V4(own) => own.prefixlen,
+            IfAddr::V6(own) => own.prefixlen,
+        };
+        IpNet::new(interface.ip(), prefix).ok().map(|subnet| subnet.trunc())
+    };
+    Ok(if_addrs::get_if_addrs()?.into_iter().filter_map(subnet).collect())
 }
 
 /// Whether this user can run guests under KVM.

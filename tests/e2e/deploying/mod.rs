@@ -3,6 +3,8 @@
 #[cfg(target_os = "linux")]
 pub(crate) mod clocks;
 mod doctor;
+#[cfg(target_os = "linux")]
+mod macs;
 mod package;
 mod service;
 

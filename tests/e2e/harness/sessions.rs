@@ -47,18 +47,28 @@ impl Shoal {
 
     /// Two connections to one `port-forward` each get `hello` from this port of the guest.
     pub(crate) fn assert_forwards_http(&self, vm: &str, port: u16) {
+        let get = |address: &str| {
+            let (mut socket, mut page) = (TcpStream::connect(address)?, String::new());
+            socket.write_all(b"GET / HTTP/1.0\r\n\r\n")?;
+            socket.read_to_string(&mut page).map(|_| page)
+        };
+        let pages = self.through_forward(vm, port, |address| [address; 2].map(get));
+        pages.into_iter().for_each(|page| assert_has(page.unwrap(), "hello"));
+    }
+
+    /// Calls `client` with the local address of a `port-forward`, which lasts that long.
+    pub(crate) fn through_forward<T>(
+        &self,
+        vm: &str,
+        port: u16,
+        client: impl FnOnce(&str) -> T,
+    ) -> T {
         let mut command = self.command(&format!("port-forward {vm} 0:{port}"));
         let mut forwarder = command.stdout(Stdio::piped()).spawn().unwrap();
         let mut lines = BufReader::new(forwarder.stdout.take().unwrap()).lines();
-        let line = lines.next().unwrap().unwrap();
-        let pages = [(); 2].map(|()| {
-            let (mut socket, mut page) =
-                (TcpStream::connect(line.split(' ').nth(1).unwrap())?, String::new());
-            socket.write_all(b"GET / HTTP/1.0\r\n\r\n")?;
-            socket.read_to_string(&mut page).map(|_| page)
-        });
+        let outcome = client(lines.next().unwrap().unwrap().split(' ').nth(1).unwrap());
         forwarder.kill().and_then(|()| forwarder.wait()).unwrap();
-        pages.into_iter().for_each(|page| assert_has(page.unwrap(), "hello"));
+        outcome
     }
 
     /// Waits until the script has returned 0 in the boot that follows so many restarts.

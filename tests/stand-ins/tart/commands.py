@@ -10,8 +10,9 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 import guest
+import guest_agent
 import images
-from home import CONTROLS, HOME, VMS, Refusal, Vm, folder_lock, random_mac
+from home import CONTROLS, HOME, VMS, Refusal, Vm, control, folder_lock, random_mac
 
 # The least CPUs and MiB of each kind of image.
 MINIMUM = {"darwin": (2, 4096), "linux": (1, 128)}
@@ -27,7 +28,7 @@ def get(args: Namespace) -> None:
     vm = Vm.open(args.name)
     config = vm.config()
     size = {"CPU": config["cpuCount"], "Memory": config["memorySize"] >> 20, "Size": "21.430"}
-    rest = {"OS": config["os"], "DiskFormat": "raw", "Display": "1024x768"}
+    rest = {"OS": config["os"], "DiskFormat": "raw", "Display": config.get("display", "1024x768")}
     print(json.dumps(summary(vm) | size | rest, indent=2))
 
 
@@ -52,6 +53,8 @@ def configure(args: Namespace) -> None:
             least = f"{mib << 20} bytes of memory at minimum"
             raise Refusal(f"{TOO_SMALL} {least} (requested {args.memory << 20})")
         config["memorySize"] = args.memory << 20
+    if args.display is not None:
+        config["display"] = args.display
     if args.random_mac:
         config["macAddress"] = random_mac()
     if args.random_serial and config["os"] == "darwin":
@@ -91,7 +94,7 @@ class Parser(ArgumentParser):
 
 def parser() -> Parser:
     root = Parser(prog="tart", allow_abbrev=False)
-    root.add_argument("--version", action="version", version="2.35.0")
+    root.add_argument("--version", action="version", version=control("version") or "2.35.0")
     commands = root.add_subparsers(required=True, dest="verb")
 
     def add(verb: str, act: Callable[[Namespace], None], *flags: str) -> ArgumentParser:
@@ -103,31 +106,36 @@ def parser() -> Parser:
             command.add_argument(flag, action="store_true")
         return command
 
-    add("pull", images.pull, "--insecure")
-    add("clone", images.clone, "--insecure").add_argument("new_name")
+    pull, clone = add("pull", images.pull, "--insecure"), add("clone", images.clone, "--insecure")
+    clone.add_argument("new_name")
+    for command in (pull, clone):
+        command.add_argument("--concurrency", type=int)
     add("fqn", images.fqn)
     add("delete", delete)
     add("suspend", guest.suspend)
     add("stop", guest.stop).add_argument("--timeout", type=int, default=30)
-    add("exec", guest.execute, "-i", "-t").add_argument("command", nargs=REMAINDER)
+    add("exec", guest_agent.execute, "-i", "-t").add_argument("command", nargs=REMAINDER)
     for command in (add("get", get), add("list", list_all)):
         command.add_argument("--format", choices=["json"], required=True)
 
     command = add("set", configure, "--random-mac", "--random-serial")
     command.add_argument("--cpu", type=sixteen_bits)
+    command.add_argument("--display")
     command.add_argument("--memory", type=int)
     command.add_argument("--disk-size", type=sixteen_bits)
 
-    command = add("ip", guest.ip)
+    command = add("ip", guest_agent.ip)
     command.add_argument("--wait", type=sixteen_bits, default=0)
     command.add_argument("--resolver", choices=["dhcp", "arp", "agent"], default="dhcp")
 
-    devices = ("--no-graphics", "--no-audio", "--no-clipboard")
+    devices = ("--no-graphics", "--no-audio", "--no-clipboard", "--vnc-experimental")
     command = add("run", guest.run, *devices, "--net-softnet", "--nested", "--suspendable")
-    command.add_argument("--net-softnet-allow")
-    command.add_argument("--net-softnet-block")
-    command.add_argument("--net-bridged", action="append", default=[])
-    command.add_argument("--dir", action="append", default=[])
+    for option in ("--net-softnet-allow", "--net-softnet-block", "--net-softnet-expose"):
+        command.add_argument(option)
+    for option in ("--root-disk-opts", "--rosetta", "--serial-path"):
+        command.add_argument(option)
+    for option in ("--net-bridged", "--dir", "--disk"):
+        command.add_argument(option, action="append", default=[])
     return root
 
 

@@ -1,4 +1,4 @@
-"""`run`, and the commands that reach the VM that it runs.
+"""`run`, and the commands that end the VM that it runs.
 
 Every call loads this, so slow modules are imported where they are used.
 """
@@ -12,50 +12,17 @@ from argparse import Namespace
 from contextlib import suppress
 from typing import Any
 
-from home import HOME, Refusal, Vm, control, folder_lock
+import devices
+from home import FOREIGN, HOME, Refusal, Vm, control, folder_lock
 
 TICK = 0.05
 MACOS_GUESTS = 2
-INTERFACES = ["en0", "Wi-Fi"]
 LAST_WORDS = {
     "poweroff": "guest has stopped the virtual machine",
-    "crash": "guest has stopped the virtual machine due to error: "
-    'Error Domain=VZErrorDomain Code=1 "The virtual machine stopped unexpectedly."',
-    "unplug": "virtual machine's network attachment has been disconnected with error: "
-    'Error Domain=VZErrorDomain Code=7 "The network was lost."',
+    "crash": f"guest has stopped the virtual machine due to error: {FOREIGN}",
+    "unplug": "virtual machine's network attachment <VZNetworkDevice: 0x6000002ebbe0> has been "
+    'disconnected with error: Error Domain=VZErrorDomain Code=1 "Internal Network Error."',
 }
-
-
-def network_of(args: Namespace) -> str:
-    lists = [text for text in (args.net_softnet_allow, args.net_softnet_block) if text is not None]
-    if not (args.net_softnet or lists):
-        for interface in set(args.net_bridged) - set(INTERFACES):
-            raise Refusal(f'Error: no bridge interfaces matched "{interface}"\nUsage: tart run', 64)
-        return "bridged" if args.net_bridged else "shared"
-    if args.net_bridged:
-        flags = "--net-bridged, --net-softnet and --net-host"
-        raise Refusal(f"Error: {flags} are mutually exclusive\nUsage: tart run", 64)
-    if control("no-softnet") is not None:
-        raise Refusal('Error: InitializationFailed(why: "softnet not found in PATH")')
-    from ipaddress import IPv4Network
-
-    try:
-        for text in lists:
-            for network in text.split(","):
-                IPv4Network(network, strict=False)
-    except ValueError:
-        raise Refusal('RuntimeFailed(why: "Softnet process terminated prematurely")') from None
-    return "softnet"
-
-
-def check_share(share: str) -> None:
-    parts = [part for part in share.split(":") if part]
-    if any(option == "ro" or option.startswith("tag=") for option in parts[-1].split(",")):
-        parts.pop()
-    if parts[:1] in (["http"], ["https"]):
-        raise Refusal("Error: the archive cannot be downloaded")
-    if not os.path.isdir(":".join(parts[1:] or parts)):
-        raise Refusal('Error Domain=VZErrorDomain Code=2 "A directory sharing device is invalid."')
 
 
 def start(vm: Vm, config: dict[str, Any], args: Namespace) -> None:
@@ -77,8 +44,6 @@ def start(vm: Vm, config: dict[str, Any], args: Namespace) -> None:
         raise Refusal(error)
     if args.nested and config["os"] == "darwin":
         raise Refusal("macOS virtual machines do not support nested virtualization")
-    for share in args.dir:
-        check_share(share)
 
 
 def boot(vm: Vm, config: dict[str, Any]) -> None:
@@ -86,7 +51,7 @@ def boot(vm: Vm, config: dict[str, Any]) -> None:
     if vm.saved_state.exists():
         print("restoring VM state from a snapshot...")
         if json.loads(vm.saved_state.read_text()) != config:
-            raise Refusal('Error Domain=VZErrorDomain Code=12 "The state cannot be restored."')
+            raise Refusal(f"Error Domain=VZErrorDomain Code=12 {FOREIGN}")
         vm.saved_state.unlink()
         print("resuming VM...")
         deed = "resumed"
@@ -102,7 +67,8 @@ def boot(vm: Vm, config: dict[str, Any]) -> None:
 
 
 def save_state(vm: Vm, config: dict[str, Any], is_suspendable: bool) -> None:
-    error = control("suspend-error") if is_suspendable else "a device does not support it"
+    unfit = "Invalid virtual machine configuration. Unsupported console device in configuration."
+    error = control("suspend-error") if is_suspendable else unfit
     if error is not None:
         print(f"Failed to suspend the VM: {error}")
         sys.exit(1)
@@ -113,7 +79,7 @@ def save_state(vm: Vm, config: dict[str, Any], is_suspendable: bool) -> None:
 
 
 def run(args: Namespace) -> None:
-    network = network_of(args)
+    network = devices.network_of(args)
     try:
         vm = Vm.open(args.name)
     except Refusal as missing:
@@ -122,11 +88,15 @@ def run(args: Namespace) -> None:
     is_suspendable = args.suspendable or vm.saved_state.exists()
     if is_suspendable and config["os"] != "darwin":
         raise Refusal("Error: You can only suspend macOS VMs\nUsage: tart run", 64)
+    devices.check(args)
     start(vm, config, args)
     heard: list[int] = []
     for number in (signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, lambda number, _: heard.append(number))
     boot(vm, config)
+    serial = devices.open_serial_port(args.serial_path)
+    if args.vnc_experimental:
+        devices.serve_vnc()
     (vm.folder / ".lease").write_text(network)
     (vm.folder / ".lease").replace(vm.lease)
     event = vm.folder / "event"
@@ -136,11 +106,17 @@ def run(args: Namespace) -> None:
             save_state(vm, config, is_suspendable)
             if heard.count(signal.SIGUSR1) > 1:
                 vm.saved_state.unlink()
-                raise Refusal("Failed to suspend the VM: Invalid state transition.")
+                print(f"Failed to suspend the VM: {FOREIGN}")
+                sys.exit(1)
             return
         # It is the power button, for which macOS only shows a dialog.
-        if signal.SIGUSR2 in heard and config["os"] == "linux":
-            event.write_text("poweroff")
+        if signal.SIGUSR2 in heard:
+            heard.remove(signal.SIGUSR2)
+            print("Requesting guest OS to stop...")
+            if config["os"] == "linux" and control("ignore-shutdown") is None:
+                event.write_text("poweroff")
+        if serial is not None:
+            devices.pass_on(vm.folder / "serial", serial)
         if control("ignore-sigint") is not None:
             while signal.SIGINT in heard:
                 heard.remove(signal.SIGINT)
@@ -152,58 +128,6 @@ def run(args: Namespace) -> None:
             return
         time.sleep(TICK)
     print("Stopping VM...")
-
-
-def has_agent(vm: Vm) -> bool:
-    return vm.pid() is not None and vm.lease.exists() and control("no-guest-agent") is None
-
-
-def resolves(vm: Vm, resolver: str) -> bool:
-    if resolver == "agent":
-        return has_agent(vm)
-    network = vm.lease.read_text() if vm.lease.exists() else None
-    if resolver == "arp":
-        return network in ("shared", "bridged") and vm.pid() is not None
-    # A lease outlives its VM.
-    return network in ("shared", "softnet")
-
-
-def ip(args: Namespace) -> None:
-    vm = Vm.open(args.name)
-    for _ in range(max(args.wait, 1)):
-        address = control("ip")
-        if address != "" and resolves(vm, args.resolver):
-            print(address or "127.0.0.1")
-            return
-        time.sleep(1)
-    raise Refusal("no IP address found")
-
-
-def execute(args: Namespace) -> None:
-    import subprocess
-
-    if not args.command:
-        raise Refusal("Error: Missing expected argument '<command> ...'\nUsage: tart exec", 64)
-    vm = Vm.open(args.name)
-    vm.running_pid()
-    if not has_agent(vm):
-        raise Refusal("Failed to connect to the VM using its control socket: connection refused")
-    if args.t and not sys.stdout.isatty():
-        print("Fatal error: failed to get terminal size", file=sys.stderr)
-        os.abort()
-    # Commands run on this machine, which must not be what shuts down.
-    if args.command[0] == "sudo":
-        if args.command != ["sudo", "-n", "shutdown", "-h", "now"]:
-            raise Refusal("the stand-in lets sudo only shut its guest down")
-        (vm.folder / "event").write_text("poweroff")
-        return
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    stdin = None if args.i else subprocess.DEVNULL
-    env = {"PATH": os.defpath, "HOME": str(vm.folder), "TMPDIR": str(vm.folder)}
-    try:
-        sys.exit(subprocess.call(args.command, stdin=stdin, cwd=vm.folder, env=env))
-    except FileNotFoundError:
-        raise Refusal(f'Error: exec: "{args.command[0]}": executable file not found') from None
 
 
 def stop(args: Namespace) -> None:

@@ -16,6 +16,8 @@ HOME = Path(os.environ["TART_HOME"]).absolute()
 CONTROLS = HOME / "stand-in"
 VMS = HOME / "vms"
 CACHE = HOME / "cache" / "OCIs"
+# Stands where tart passes on words of macOS or of a library that no public report has.
+FOREIGN = "<not tart's own words>"
 
 
 class Refusal(Exception):
@@ -81,7 +83,7 @@ class Vm:
         try:
             return json.loads(self.config_file.read_text())
         except ValueError:
-            raise Refusal("Error: The data is not in the correct format.") from None
+            raise Refusal(f"Error: {FOREIGN}") from None
 
     def save(self, config: dict[str, Any]) -> None:
         # In place and in one write, since the lock belongs to this very file.

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from home import CACHE, HOME, VMS, Refusal, Vm, control, folder_lock, random_mac
+from home import CACHE, FOREIGN, HOME, VMS, Refusal, Vm, control, folder_lock, random_mac
 
 WORD = "[A-Za-z0-9]+"
 REMOTE = re.compile(
@@ -68,11 +68,12 @@ def look_up(remote: Remote, insecure: bool) -> dict[str, Any]:
             'details: "MANIFEST_UNKNOWN")'
         )
     if image.get("insecure", False) != insecure:
-        raise Refusal("Error: A secure connection to the server cannot be made.")
+        raise Refusal(f"Error: {FOREIGN}")
     login = ":".join(os.getenv(f"TART_REGISTRY_{part}", "") for part in ("USERNAME", "PASSWORD"))
     is_offered = os.getenv("TART_REGISTRY_HOSTNAME", remote.host) == remote.host
     if image.get("login") and not (is_offered and login == image["login"]):
-        raise Refusal('Error: AuthFailed(why: "received unexpected HTTP status code 401")')
+        why = "received unexpected HTTP status code 401 while retrieving an authentication token"
+        raise Refusal(f'Error: AuthFailed(why: "{why}", details: "{FOREIGN}")')
     return image
 
 
@@ -125,7 +126,7 @@ def pull(args: Namespace) -> None:
         return
     remote = Remote.parse(args.name)
     if remote is None:
-        raise Refusal("failed to parse remote name: mismatched input")
+        raise Refusal(f"failed to parse remote name: {FOREIGN}")
     print(f"pulling {remote}...")
     fetch(remote, args.insecure)
 

@@ -104,14 +104,8 @@ pub fn provider_section(builtin: &Builtin, image_dirs: &[&str]) -> String {
     };
     let programs: Vec<_> = builtin.programs().map(locate).collect();
     if !programs.is_empty() {
-        text += &format!(
-            "{}\n",
-            Grants {
-                programs,
-                sockets: builtin.sockets.iter().map(ToString::to_string).collect(),
-                origins: Vec::new()
-            }
-        );
+        text +=
+            &format!("{}\n", Grants { programs, sockets: builtin.sockets(), origins: Vec::new() });
     }
     if !builtin.image_dirs.is_empty() {
         text += &format!("settings = {{ image_dirs = {} }}\n", Value::from(image_dirs.to_vec()));

@@ -3,6 +3,7 @@
 mod clock;
 mod files;
 mod keys;
+mod macos;
 mod peers;
 mod policy;
 mod providers;
@@ -21,6 +22,7 @@ use crate::dir::{DATABASE, HALTED, KEY};
 use crate::run::Agent;
 use crate::setup::{read_authority, read_key};
 use crate::{Dir, Release};
+pub use macos::check_mac_set_up;
 
 const AGENT: &str = "agent";
 const RESTART: &str = "restart the agent, which stops no VM";
@@ -43,7 +45,7 @@ impl Agent {
             peers::check(&tls, name, self.node.contacts(), Some(&self.node)),
             providers::check_loaded(self)
         );
-        Checkup::from([checks, peers, providers].concat())
+        with_macos(&self.dir, self.release, [checks, peers, providers].concat()).await
     }
 
     async fn check_in_force(&self, settings: &Settings) -> Check {
@@ -90,6 +92,13 @@ pub async fn examine(dir: &Dir, release: Release, silence: Option<String>) -> Ch
             checks.extend(providers::load_and_check(dir, release, settings).await);
         }
     }
+    with_macos(dir, release, checks).await
+}
+
+async fn with_macos(dir: &Dir, release: Release, mut checks: Vec<Check>) -> Checkup {
+    let (dir, earlier) = (dir.clone(), checks.clone());
+    let more = tokio::task::spawn_blocking(move || macos::check(&dir, release, &earlier)).await;
+    checks.extend(more.unwrap_or_default());
     checks.into()
 }
 

@@ -8,10 +8,13 @@ mod providers;
 use std::path::Path;
 
 use shoal_model::plugin::Kind;
+use shoal_os::macos::shared_subnets;
 use shoal_runtime::Runtime;
 
 pub(crate) use guests::script_key;
 pub(crate) use providers::{Code, Hosts, WasmProvider};
+
+const VMNET: &str = "{vmnet}";
 
 /// A plugin that the binary carries. It is loaded, limited and granted like any other.
 #[derive(Debug)]
@@ -22,7 +25,7 @@ pub struct Builtin {
     /// What a new `agent.toml` grants it, if the first is installed. `{arch}` is the CPU's,
     /// and `|` parts the names that one program has on different systems.
     pub programs: &'static [&'static str],
-    /// The sockets that go with them.
+    /// The sockets that go with them. `{vmnet}` is the subnet of macOS's shared network.
     pub sockets: &'static [&'static str],
     /// Its `settings.image_dirs` in a new `agent.toml`.
     pub image_dirs: &'static [&'static str],
@@ -57,6 +60,20 @@ impl Builtin {
             let installed = names.split('|').find(|name| is_installed(name));
             installed.or(names.split('|').next()).unwrap_or_default().to_owned()
         })
+    }
+
+    /// It blocks.
+    pub(crate) fn sockets(&self) -> Vec<String> {
+        let expand = |socket: &&str| match socket.strip_prefix(VMNET) {
+            Some(ports) => shared_subnets().iter().map(|it| format!("{it}{ports}")).collect(),
+            None => vec![(*socket).to_owned()],
+        };
+        self.sockets.iter().flat_map(expand).collect()
+    }
+
+    /// Whether its guests are those of macOS's own hypervisor, on the shared network.
+    pub(crate) fn uses_vmnet(&self) -> bool {
+        self.sockets.iter().any(|socket| socket.starts_with(VMNET))
     }
 
     pub(crate) fn is_installed(&self) -> bool {

@@ -86,6 +86,7 @@ pub(super) fn report(global: &Global, dir: &Dir, verb: &str, enrolment: &Enrolme
             )),
             names => note(format!("Providers: {names}. Settings are in {}", config.display())),
         }
+        super::doctor::warn_of_mac(dir);
         let flag = global
             .dir
             .as_ref()

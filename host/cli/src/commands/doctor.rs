@@ -2,13 +2,14 @@
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
+use shoal_agent::Dir;
 use shoal_model::checkup::{Checkup, Grade};
 use shoal_model::plural;
 
 use crate::RELEASE;
 use crate::args::{Format, Global};
 use crate::fleet::{Fleet, read};
-use crate::output::{Progress, checkup::checkup, print, print_json};
+use crate::output::{Progress, checkup::checkup, note, print, print_json};
 
 pub(super) async fn run(global: Global) -> Result<()> {
     let (format, progress) = (global.output, Progress::start("checking"));
@@ -20,6 +21,15 @@ pub(super) async fn run(global: Global) -> Result<()> {
     // A reader that has stopped must not turn a fault into success.
     ensure!(faults == 0, "found {}", plural(faults, "fault"));
     printed
+}
+
+/// Tells of what would stop a Mac's guests, while there is still somebody to read it.
+pub(super) fn warn_of_mac(dir: &Dir) {
+    let mut checks = shoal_agent::check_mac_set_up(dir, RELEASE);
+    checks.retain(|check| check.verdict != Grade::Ok);
+    if !checks.is_empty() {
+        checkup(&checks.into()).lines().for_each(note);
+    }
 }
 
 /// It is about this machine unless another agent is named.

@@ -3,8 +3,7 @@
 use std::fs;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use if_addrs::{IfAddr, Interface};
-use ipnet::{IpNet, Ipv4Net};
+use ipnet::Ipv4Net;
 
 use super::HostAccess;
 use super::listeners::Listeners;
@@ -68,14 +67,7 @@ fn is_private(ip: IpAddr) -> bool {
 
 /// Whether it is in a subnet of this machine's. A LAN has public addresses too, above all in IPv6.
 fn is_near(ip: IpAddr) -> bool {
-    let has_it = |interface: &Interface| {
-        let prefix = match &interface.addr {
-            IfAddr::V4(own) => own.prefixlen,
-            IfAddr::V6(own) => own.prefixlen,
-        };
-        IpNet::new(interface.ip(), prefix).is_ok_and(|subnet| subnet.contains(&ip))
-    };
-    if_addrs::get_if_addrs().map_or(true, |all| all.iter().any(has_it))
+    crate::machine::subnets().map_or(true, |all| all.iter().any(|subnet| subnet.contains(&ip)))
 }
 
 /// Linux takes a connection to the unspecified address for one to loopback.

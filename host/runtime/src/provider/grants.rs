@@ -1,7 +1,7 @@
 //! What a provider is allowed. All else is denied, with the line that would allow it.
 
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr, SocketAddrV4};
 use std::path::{Path, PathBuf};
 
 use ipnet::IpNet;
@@ -88,6 +88,12 @@ fn socket_admits(granted: &str, address: &str) -> bool {
         && (ports == port || (ports == "*" && port.parse::<u16>().is_ok()))
 }
 
+impl Grants {
+    pub fn admits_socket(&self, address: &str) -> bool {
+        self.sockets.iter().any(|granted| socket_admits(granted, address))
+    }
+}
+
 /// As a line of `agent.toml`.
 impl fmt::Display for Grants {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -145,11 +151,28 @@ impl Access {
     }
 
     pub(super) fn socket(&self, address: &str) -> Result<(), Fault> {
-        match self.grants.sockets.iter().any(|granted| socket_admits(granted, address)) {
+        self.socket_or_suggest(address, || address.into())
+    }
+
+    /// The next guest will have another address, so a denial suggests the whole of a local subnet.
+    pub(super) fn guest_socket(&self, address: &str) -> Result<(), Fault> {
+        let subnet = || {
+            let ip = address.parse::<SocketAddrV4>().ok().map(|to| IpAddr::V4(*to.ip()))?;
+            let subnets = shoal_os::machine::subnets().ok().filter(|_| !ip.is_loopback())?;
+            subnets.into_iter().find(|subnet| subnet.contains(&ip))
+        };
+        self.socket_or_suggest(address, || subnet().map_or(address.into(), |it| format!("{it}:*")))
+    }
+
+    fn socket_or_suggest(
+        &self,
+        address: &str,
+        grant: impl FnOnce() -> String,
+    ) -> Result<(), Fault> {
+        let widen = |grants: &mut Grants| grants.sockets.push(grant());
+        match self.grants.admits_socket(address) {
             true => Ok(()),
-            false => Err(self.deny(format!("connect to {address}"), |grants| {
-                grants.sockets.push(address.into())
-            })),
+            false => Err(self.deny(format!("connect to {address}"), widen)),
         }
     }
 }

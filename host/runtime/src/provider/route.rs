@@ -6,8 +6,10 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use shoal_model::provider::{Order, ProviderError};
+use shoal_os::macos;
 use shoal_os::sockets::ShortPath;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
@@ -25,6 +27,9 @@ const ROUTE_DEADLINE: Duration = Duration::from_secs(15);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const LOOPBACK_TIMEOUT: Duration = Duration::from_secs(20);
 const LOOPBACK_RETRY_GAP: Duration = Duration::from_millis(50);
+
+/// The address of the last guest that this process dialled, if there was no route to it.
+static UNROUTABLE: Mutex<Option<String>> = Mutex::new(None);
 
 pub enum Target {
     Port(u16),
@@ -70,7 +75,7 @@ impl ProviderPlugin {
     fn permit(&self, route: guest::Route) -> Called<Route> {
         let (services, access) = (&self.services, &self.services.config.access);
         let way = match route {
-            guest::Route::Tcp(address) => access.socket(&address).map(|()| Way::Tcp(address)),
+            guest::Route::Tcp(address) => access.guest_socket(&address).map(|()| Way::Tcp(address)),
             guest::Route::Unix(path) if path.starts_with('/') => {
                 access.socket(&path).map(|()| Way::Unix(path.into()))
             }
@@ -85,12 +90,18 @@ impl ProviderPlugin {
 }
 
 impl Route {
+    /// The guest that was dialled last, if there was no route to it.
+    pub fn last_unroutable() -> Option<String> {
+        UNROUTABLE.lock().clone()
+    }
+
     pub async fn connect(&self) -> io::Result<Box<dyn Duplex>> {
         match &self.0 {
             Way::Tcp(address) => {
                 let stream = connect_tcp(address).await;
-                let stream =
-                    stream.map_err(|error| explain(&error, address, std::env::consts::OS))?;
+                let is_unroutable = stream.as_ref().is_err_and(is_no_route);
+                *UNROUTABLE.lock() = is_unroutable.then(|| address.clone());
+                let stream = stream.map_err(|error| explain(&error, address))?;
                 stream.set_nodelay(true)?;
                 Ok(Box::new(stream))
             }
@@ -147,30 +158,15 @@ pub(super) async fn connect_unix(path: &Path) -> io::Result<UnixStream> {
     UnixStream::connect(&short).await
 }
 
-/// macOS 15 denies the local network with the same error as a missing route.
-fn explain(error: &io::Error, address: &str, os: &str) -> io::Error {
-    let hint = match (error.kind(), os) {
-        (io::ErrorKind::HostUnreachable, "macos") => {
-            "; if the guest is up, give shoal the Local Network permission in System Settings, under Privacy & Security"
-        }
-        _ => "",
-    };
-    io::Error::new(error.kind(), format!("cannot connect to {address}: {error}{hint}"))
+fn is_no_route(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::HostUnreachable
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn no_route_to_host_names_the_permission_on_a_mac_only() {
-        let says = |kind: io::ErrorKind, os| {
-            explain(&kind.into(), "guest:22", os).to_string().contains("Local Network")
-        };
-        assert!(says(io::ErrorKind::HostUnreachable, "macos"));
-        assert!(
-            !says(io::ErrorKind::HostUnreachable, "linux")
-                && !says(io::ErrorKind::ConnectionRefused, "macos")
-        );
-    }
+/// macOS 15 denies the local network with the same error as a missing route.
+fn explain(error: &io::Error, address: &str) -> io::Error {
+    let hint = match is_no_route(error) && macos::is_sequoia_or_later() {
+        true => "; if the guest is up, Local Network privacy is in the way: see `shoal doctor`",
+        false => "",
+    };
+    io::Error::new(error.kind(), format!("cannot connect to {address}: {error}{hint}"))
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use shoal_sdk::agent::cache;
 use shoal_sdk::provider::{Result, Vm};
 
-use crate::plan::Options;
+use crate::options::Options;
 use crate::{boot, cli, inventory};
 
 /// How long an answer is kept. A lease can change, and each miss takes tart a second.

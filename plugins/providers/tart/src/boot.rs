@@ -5,12 +5,12 @@
 
 use std::time::Duration;
 
-use shoal_sdk::agent::{Exit, Job, Status, context, notes};
+use shoal_sdk::agent::{Exit, Job, Signal, Status, context, notes};
 use shoal_sdk::provider::{Error, Progress, Report, Result, State, Vm};
 
 use crate::cli::{self, Power};
 use crate::plan::Plan;
-use crate::{Tart, address, disk, ending, halt, inventory, jobs, resize};
+use crate::{Tart, address, disk, ending, exposed, extra_disks, halt, inventory, jobs, resize};
 
 /// `tart run` says nothing when a boot succeeds, and fails this soon after it takes its lock.
 const SETTLE: Duration = Duration::from_secs(3);
@@ -42,10 +42,14 @@ pub(crate) fn run(settings: &Tart, vm: &Vm) -> Result<Report> {
     Ok(report.detail("tart_name", inventory::name(vm)))
 }
 
+/// The last boot that came up, and when.
+pub(crate) fn last_up(vm: &Vm) -> Result<Option<(u32, u64)>> {
+    Ok(notes::get::<Option<_>>(vm, UP)?.flatten())
+}
+
 /// How long ago this boot came up, if it did.
 pub(crate) fn up_for(vm: &Vm) -> Result<Option<Duration>> {
-    let up = notes::get::<Option<(u32, u64)>>(vm, UP)?.flatten();
-    let up = up.filter(|(boot, _)| *boot == vm.boot);
+    let up = last_up(vm)?.filter(|(boot, _)| *boot == vm.boot);
     Ok(up.map(|(_, at_ms)| Duration::from_millis(context::now_ms().saturating_sub(at_ms))))
 }
 
@@ -96,7 +100,7 @@ fn has_settled(vm: &Vm, job: &Job) -> Result<bool> {
 fn launch(settings: &Tart, vm: &Vm) -> Result<Report> {
     // Only a later boot has earlier ones, and finding those means listing every job.
     if vm.boot > 0
-        && let Some(report) = clear_earlier_boots(vm)?
+        && let Some(report) = clear_earlier_boots(settings, vm)?
     {
         return Ok(report);
     }
@@ -115,26 +119,43 @@ fn launch(settings: &Tart, vm: &Vm) -> Result<Report> {
     if vm.has_run && found.is_none() {
         return Ok(Report::new(State::Absent, disk::gone(vm).to_string()));
     }
+    exposed::claim(vm, &plan.options.softnet_expose)?;
     if let Some(progress) = disk::ensure(settings, vm, &plan, found.as_ref())? {
         return Ok(preparing(progress));
     }
     if notes::get(vm, LAUNCHED)? == Some(Some(vm.boot)) || up_for(vm)?.is_some() {
         return Err(Error::failed("the VM's process is gone from its host; its disk is kept"));
     }
-    jobs::run(vm, vm.boot).start_guest(&plan.guest_job(settings, vm, &name))?;
+    if let Some(progress) = extra_disks::pull(settings, vm, &plan.options.disks)? {
+        return Ok(preparing(progress));
+    }
+    let mut devices = extra_disks::attach(vm, &plan.options.disks)?;
+    if plan.options.serial_console {
+        devices.push(format!("--serial-path={}", open_serial_port(vm)?));
+    }
+    jobs::run(vm, vm.boot).start_guest(&plan.guest_job(settings, vm, devices))?;
     notes::set(vm, LAUNCHED, &Some(vm.boot))?;
     Ok(booting())
 }
 
-fn clear_earlier_boots(vm: &Vm) -> Result<Option<Report>> {
+/// tart reads the path as well as writes it, so a file would feed the guest its own output.
+fn open_serial_port(vm: &Vm) -> Result<String> {
+    let job = jobs::serial(vm, vm.boot);
+    if let Status::Ended(_) = job.poll()? {
+        job.remove()?;
+    }
+    Ok(job.start_terminal()?)
+}
+
+fn clear_earlier_boots(settings: &Tart, vm: &Vm) -> Result<Option<Report>> {
     let mut earlier = jobs::all(vm)?;
     earlier.retain(|(boot, _)| *boot != vm.boot);
-    if let Some(report) = halt::wind_down(vm, &earlier)? {
+    if let Some(report) = halt::wind_down(settings, vm, &earlier)? {
         return Ok(Some(report));
     }
     // One earlier console is kept, to show why that boot ended.
-    let kept = jobs::boots(vm)?.pop().map(|boot| jobs::run(vm, boot));
-    for (_, job) in earlier.iter().filter(|(_, job)| Some(job) != kept.as_ref()) {
+    let kept = jobs::boots(vm)?.pop().map(|boot| [jobs::run(vm, boot), jobs::serial(vm, boot)]);
+    for (_, job) in earlier.iter().filter(|(_, job)| kept.iter().flatten().all(|it| it != job)) {
         job.remove()?;
     }
     Ok(None)
@@ -143,6 +164,7 @@ fn clear_earlier_boots(vm: &Vm) -> Result<Option<Report>> {
 fn ended(settings: &Tart, vm: &Vm, job: &Job, exit: Exit) -> Result<Report> {
     let output = job.tail(jobs::TAIL_BYTES)?;
     if !ending::is_over_limit(&output, exit) {
+        jobs::serial(vm, vm.boot).signal(Signal::Interrupt)?;
         return Ok(ending::of_boot(&output, exit, job.ended_by_host()?));
     }
     if jobs::time_since(job, "refused") < SLOT_RETRY {

@@ -1,15 +1,17 @@
 //! Short runs of `tart`, and what its answers mean.
 
+use std::fmt;
 use std::time::Duration;
 
-use serde::Deserialize;
-use shoal_sdk::agent::{Command, Fault};
+use serde::{Deserialize, Serialize};
+use shoal_sdk::agent::{Command, Fault, cache};
 use shoal_sdk::provider::{Error, Result};
 
 /// Two of these fit in one step.
 const PATIENCE: Duration = Duration::from_secs(20);
 /// The first whose `delete` says that a VM does not exist. It has every flag that is always used.
 const OLDEST: [u32; 3] = [2, 18, 5];
+const VERSION_LIFE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -59,23 +61,45 @@ pub(crate) fn tart<'a>(args: impl IntoIterator<Item = &'a str>) -> Command {
     Command::new("tart").args(args).timeout(PATIENCE)
 }
 
-pub(crate) fn version() -> Result<String> {
-    let version = tart(["--version"]).text().map_err(|fault| match fault {
-        Fault::NotFound(cause) => Error::try_again(format!(
-            "tart is not installed ({cause}); install it, and give its whole path in \
-             `allow.programs`"
-        )),
-        fault => fault.into(),
-    })?;
-    // A build from source has no number.
-    let numbers: Result<Vec<u32>, _> = version.split('.').map(str::parse).collect();
-    if numbers.is_ok_and(|numbers| numbers[..] < OLDEST[..]) {
-        let oldest = OLDEST.map(|number| number.to_string()).join(".");
-        return Err(Error::try_again(format!(
-            "tart {version} is too old; install {oldest} or later"
-        )));
+/// What `tart --version` prints.
+#[derive(Deserialize, Serialize)]
+pub(crate) struct Version(String);
+
+impl Version {
+    /// Refuses a tart that is missing or too old.
+    pub(crate) fn installed() -> Result<Self> {
+        let version = tart(["--version"]).text().map(Self).map_err(|fault| match fault {
+            Fault::NotFound(cause) => Error::try_again(format!(
+                "tart is not installed ({cause}); install it, and give its whole path in \
+                 `allow.programs`"
+            )),
+            fault => fault.into(),
+        })?;
+        if let Some(oldest) = version.lacks(OLDEST) {
+            let why = format!("tart {version} is too old; install {oldest} or later");
+            return Err(Error::try_again(why));
+        }
+        cache::set("version", &version, VERSION_LIFE);
+        Ok(version)
     }
-    Ok(version)
+
+    /// Without asking tart at every placement.
+    pub(crate) fn recent() -> Result<Self> {
+        cache::get("version").map_or_else(Self::installed, Ok)
+    }
+
+    /// That release as text, if this one is older. A build from source has no number, and passes.
+    pub(crate) fn lacks(&self, release: [u32; 3]) -> Option<String> {
+        let numbers: Vec<u32> =
+            self.0.split('.').map(|it| it.parse().ok()).collect::<Option<_>>()?;
+        (numbers[..] < release[..]).then(|| release.map(|number| number.to_string()).join("."))
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
 }
 
 /// Whether tart refused with these words. Its exit codes have several meanings each.

@@ -10,7 +10,7 @@ const OVER_LIMIT: &[&str] = &["number of VMs exceeds the system limit", "VZError
 const SUSPENDED: &str = "snapshot created successfully";
 
 /// Words of tart's, and the next step. The first match counts.
-const ADVICE: [(&[&str], &str); 9] = [
+const ADVICE: [(&[&str], &str); 10] = [
     (
         OVER_LIMIT,
         "macOS runs two macOS guests at most, counting those of other programs; if fewer run, \
@@ -22,9 +22,11 @@ const ADVICE: [(&[&str], &str); 9] = [
          provider's `settings.registries`",
     ),
     (
-        &["SecKeyCreateRandomKey", "Failed to generate keypair", "Interaction is not allowed"],
-        "macOS 15 and later need an unlocked login keychain; log the agent's user in \
-         automatically, or run `security unlock-keychain login.keychain` as that user",
+        // What names the keychain goes only to the system's log.
+        &["VZErrorDomain Code=1 \"The virtual machine failed to start", "VZErrorDomain Code=-9 "],
+        "macOS 15 and later start no guest for root, nor while the login keychain is locked; log \
+         the agent's user in automatically, or run `security unlock-keychain login.keychain` as \
+         that user, and see `shoal doctor`",
     ),
     (
         &["softnet not found in PATH"],
@@ -38,6 +40,7 @@ const ADVICE: [(&[&str], &str); 9] = [
         &["AuthFailed", "code: 401", "code: 403"],
         "check the image's name, and the login in this provider's `settings.registries`",
     ),
+    (&["that have Rosetta installed"], "run `softwareupdate --install-rosetta` on the Mac"),
     (&["code: 404"], "check the image's name and tag"),
     (&["Unknown option"], "upgrade tart, which is too old for this"),
     (&["No space left on device"], "free some space, as with `tart prune`"),
@@ -55,7 +58,9 @@ pub(crate) fn is_over_limit(output: &str, exit: Exit) -> bool {
 pub(crate) fn cause(output: &str, exit: Exit) -> String {
     // Usage follows an `Error:` line. Any other complaint comes last.
     let marked = output.lines().rev().find_map(|line| line.strip_prefix("Error: "));
-    let (Exit::Code(_), Some(line)) = (exit, marked.or(output.lines().last())) else {
+    // The VNC server's URL has its password.
+    let last = output.lines().rfind(|line| !line.contains("vnc://"));
+    let (Exit::Code(_), Some(line)) = (exit, marked.or(last)) else {
         return format!("tart {exit}");
     };
     let words: String = line.trim().chars().take(MAX_CAUSE_CHARS).collect();
@@ -72,6 +77,11 @@ pub(crate) fn is_restoring(output: &str) -> bool {
 
 pub(crate) fn has_resumed(output: &str) -> bool {
     output.contains("resuming VM")
+}
+
+/// It says so after a crash too.
+pub(crate) fn has_shut_down(output: &str) -> bool {
+    output.contains("guest has stopped the virtual machine")
 }
 
 /// For a `tart run` that nobody here asked to end. It returns 0 after a crash too.
@@ -102,7 +112,7 @@ fn by_last_words(output: &str, exit: Exit) -> Report {
     let faults = ["due to error", "disconnected with error"];
     if let Some(line) = output.lines().find(|line| has_any(line, &faults)) {
         failed(cause(line, exit))
-    } else if output.contains("guest has stopped the virtual machine") {
+    } else if has_shut_down(output) {
         Report::new(State::Stopped, "the guest shut down")
     } else if output.contains(SUSPENDED) {
         Report::new(State::Stopped, "it was suspended on its host")

@@ -1,37 +1,22 @@
-//! Ways into a guest: what `tart run` printed, its address, and tart's guest agent.
+//! Ways into a guest: its console, its address, its screen, and tart's guest agent.
 
-use shoal_sdk::agent::{Fault, Status};
+use shoal_sdk::agent::Status;
 use shoal_sdk::provider::{Chunk, Error, Guest, Invocation, Result, Route, Target, Vm};
 
 use crate::cli::{self, Power};
-use crate::plan::Options;
-use crate::{Tart, address, inventory, jobs};
+use crate::options::Options;
+use crate::{Tart, address, console, inventory, jobs};
 
 const SSH_PORT: u16 = 22;
+const VNC_PORT: u16 = 5900;
 /// Keeps its input in a file that only its user can read, and prints the path.
 const SAVE_VARIABLES: &str = r#"file=$(mktemp) && cat >"$file" && echo "$file""#;
 /// Takes that path, then the command.
 const LOAD_VARIABLES: &str = r#". "$1" && shift && exec "$@""#;
 
 impl Guest for Tart {
-    /// One log across boots. A cursor is `BOOT:OFFSET`.
     fn console(&self, vm: &Vm, cursor: Option<&str>, max_bytes: u32) -> Result<Chunk> {
-        let mut cursor = cursor.unwrap_or("0:0").to_owned();
-        let (from_boot, from_offset) =
-            parse(&cursor).ok_or_else(|| Error::Invalid(format!("{cursor:?} is not a cursor")))?;
-        for boot in jobs::boots(vm)?.into_iter().filter(|boot| *boot >= from_boot) {
-            let offset = if boot == from_boot { from_offset } else { 0 };
-            let chunk = match jobs::run(vm, boot).read(offset, max_bytes) {
-                // Removed since it was listed.
-                Err(Fault::NotFound(_)) => continue,
-                outcome => outcome?,
-            };
-            cursor = format!("{boot}:{}", chunk.next);
-            if !chunk.data.is_empty() {
-                return Ok(Chunk::new(chunk.data, cursor));
-            }
-        }
-        Ok(Chunk::new([], cursor))
+        console::read(vm, cursor, max_bytes)
     }
 
     fn route(&self, vm: &Vm, target: &Target) -> Result<Option<Route>> {
@@ -42,15 +27,19 @@ impl Guest for Tart {
             Target::Port(SSH_PORT) => {
                 tcp(vm, vm.options::<Options>()?.ssh_port.map_or(SSH_PORT, u16::from)).map(Some)
             }
+            Target::Port(VNC_PORT) if vm.options::<Options>()?.vnc => vnc(vm).map(Some),
             Target::Port(port) => tcp(vm, *port).map(Some),
             Target::Exec(invocation) => exec(&inventory::name(vm), invocation).map(Some),
         }
     }
 }
 
-fn parse(cursor: &str) -> Option<(u32, u64)> {
-    let (boot, offset) = cursor.split_once(':')?;
-    Some((boot.parse().ok()?, offset.parse().ok()?))
+/// tart's own server, which shows the screen from the firmware on, and needs nothing of the guest.
+fn vnc(vm: &Vm) -> Result<Route> {
+    let job = jobs::run(vm, vm.boot);
+    let port = if job.poll()? == Status::Running { console::vnc_port(&job)? } else { None };
+    let port = port.ok_or_else(|| Error::try_again("tart's VNC server is not running"))?;
+    Ok(Route::Tcp(format!("127.0.0.1:{port}")))
 }
 
 fn tcp(vm: &Vm, port: u16) -> Result<Route> {

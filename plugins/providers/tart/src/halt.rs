@@ -8,9 +8,10 @@ use std::time::Duration;
 use shoal_sdk::agent::{Fault, Job, Signal, Status, notes};
 use shoal_sdk::provider::{Report, Result, State, Vm};
 
-use crate::cli::{self, Power};
-use crate::plan::{Options, Plan};
-use crate::{boot, disk, ending, inventory, jobs};
+use crate::cli::{self, Os, Power};
+use crate::options::Options;
+use crate::plan::Plan;
+use crate::{Tart, boot, disk, ending, exposed, extra_disks, inventory, jobs};
 
 /// How long tart has to heed SIGINT before it is killed.
 const GRACE: Duration = Duration::from_secs(10);
@@ -19,6 +20,10 @@ const SUSPEND_GRACE: Duration = Duration::from_secs(600);
 const WATCH: Duration = Duration::from_millis(200);
 /// The note that says which boot was told to save its state.
 const SUSPENDING: &str = "suspending";
+/// The note that says which boot was asked to shut down.
+const SHUTTING_DOWN: &str = "shutting_down";
+/// tart's own wait does not bound a guest agent that never answers.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(8);
 
 fn stopping(message: &str) -> Report {
     Report::new(State::Stopping, message).again_in(WATCH)
@@ -41,15 +46,43 @@ fn interrupt(jobs: &[(u32, Job)]) -> Result<Option<Report>> {
     Ok(report)
 }
 
-/// Like [`interrupt`], but a boot that is saving its state may finish.
-pub(crate) fn wind_down(vm: &Vm, jobs: &[(u32, Job)]) -> Result<Option<Report>> {
+/// Like [`interrupt`], but a guest may first save its state or shut down.
+pub(crate) fn wind_down(settings: &Tart, vm: &Vm, jobs: &[(u32, Job)]) -> Result<Option<Report>> {
     if let Some(boot) = notes::get(vm, SUSPENDING)? {
         let job = jobs::run(vm, boot);
         if job.poll()? == Status::Running && jobs::time_since(&job, SUSPENDING) < SUSPEND_GRACE {
             return Ok(Some(stopping("suspending")));
         }
     }
+    if is_shutting_down(settings, vm)? {
+        return Ok(Some(stopping("waiting for the guest to shut down")));
+    }
     interrupt(jobs)
+}
+
+/// Asks a guest that is up to shut down. True until it has, or its time is up.
+fn is_shutting_down(settings: &Tart, vm: &Vm) -> Result<bool> {
+    let Some((boot, _)) = boot::last_up(vm)? else { return Ok(false) };
+    let (job, options) = (jobs::run(vm, boot), vm.options::<Options>()?);
+    if options.suspendable
+        || job.poll()? != Status::Running
+        || jobs::time_since(&job, SHUTTING_DOWN) >= settings.stop_grace()
+    {
+        return Ok(false);
+    }
+    // A guest that is going down no longer answers the probe.
+    if notes::get(vm, SHUTTING_DOWN)? == Some(boot) {
+        return Ok(true);
+    }
+    // macOS ignores the power button, so only its guest agent can shut it down.
+    let probe = cli::tart(["exec", &inventory::name(vm), "sudo", "-n", "true"]);
+    let can_be_asked = options.os == Os::Linux || probe.timeout(PROBE_TIMEOUT).text().is_ok();
+    let is_asked = can_be_asked && job.shut_down()?;
+    if is_asked {
+        // A full disk must not stand in the way of a stop.
+        notes::set(vm, SHUTTING_DOWN, &boot).ok();
+    }
+    Ok(is_asked)
 }
 
 /// Tells a suspendable guest that is up to save its state. Only once: a second signal would fail
@@ -72,14 +105,14 @@ fn suspend(vm: &Vm) -> Result<bool> {
     Ok(true)
 }
 
-pub(crate) fn stop(vm: &Vm) -> Result<Report> {
+pub(crate) fn stop(settings: &Tart, vm: &Vm) -> Result<Report> {
     let name = inventory::name(vm);
-    let mut report = approach_stop(vm, &name)?;
+    let mut report = approach_stop(settings, vm, &name)?;
     report.image_fqn = disk::image_fqn(vm)?;
     Ok(report.detail("tart_name", name))
 }
 
-fn approach_stop(vm: &Vm, name: &str) -> Result<Report> {
+fn approach_stop(settings: &Tart, vm: &Vm, name: &str) -> Result<Report> {
     let job = jobs::run(vm, vm.boot);
     if job.poll()? == Status::Running {
         // A guest that is resuming has used up its saved state, and cannot yet save another.
@@ -92,7 +125,7 @@ fn approach_stop(vm: &Vm, name: &str) -> Result<Report> {
         }
         suspend(vm)?;
     }
-    if let Some(report) = wind_down(vm, &jobs::all(vm)?)? {
+    if let Some(report) = wind_down(settings, vm, &jobs::all(vm)?)? {
         return Ok(report);
     }
     let message = match cli::get(name)?.map(|local| local.state) {
@@ -106,14 +139,14 @@ fn approach_stop(vm: &Vm, name: &str) -> Result<Report> {
             return Ok(stopping("stopping tart"));
         }
         Some(Power::Suspended) => "suspended".into(),
-        None | Some(Power::Stopped) => why_not_suspended(vm, &job)?,
+        None | Some(Power::Stopped) => how_it_stopped(vm, &job)?,
     };
     inventory::record(vm, &Plan::of(vm)?)?;
     Ok(Report::new(State::Stopped, message))
 }
 
-/// Empty for a VM that nobody expected to be suspended.
-fn why_not_suspended(vm: &Vm, job: &Job) -> Result<String> {
+/// Empty for a guest that shut down, or that never came up.
+fn how_it_stopped(vm: &Vm, job: &Job) -> Result<String> {
     let lost = "its state was not saved, so its next start is a fresh boot";
     let is_told = notes::get(vm, SUSPENDING)? == Some(vm.boot);
     Ok(match job.poll()? {
@@ -121,6 +154,17 @@ fn why_not_suspended(vm: &Vm, job: &Job) -> Result<String> {
             format!("{lost}: {}", ending::cause(&job.tail(jobs::TAIL_BYTES)?, exit))
         }
         _ if vm.has_run && vm.options::<Options>()?.suspendable => lost.into(),
+        Status::Ended(_)
+            if boot::up_for(vm)?.is_some()
+                && !ending::has_shut_down(&job.tail(jobs::TAIL_BYTES)?) =>
+        {
+            match notes::get(vm, SHUTTING_DOWN)? == Some(vm.boot) {
+                true => "its power was cut, since the guest did not shut down in time".into(),
+                false => {
+                    "its power was cut, since the guest could not be asked to shut down".into()
+                }
+            }
+        }
         _ => String::new(),
     })
 }
@@ -144,6 +188,8 @@ pub(crate) fn delete(vm: &Vm) -> Result<Report> {
     for (_, job) in jobs {
         job.remove()?;
     }
+    extra_disks::remove(vm)?;
+    exposed::release(vm)?;
     inventory::forget(vm)?;
     Ok(Report::new(State::Absent, ""))
 }

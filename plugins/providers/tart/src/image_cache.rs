@@ -1,12 +1,12 @@
-//! Says what tart's cache holds, and removes the images that no VM of this host was made from.
+//! Says what tart's cache holds, and removes the images that no VM of this host needs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use shoal_sdk::agent::{Job, Status, files};
 use shoal_sdk::provider::{CacheEntry, Error, ImageCache, Result};
 
 use crate::reference::Reference;
-use crate::{Tart, cli, disk};
+use crate::{Tart, cli, disk, extra_disks};
 
 const GB: u64 = 1_000_000_000;
 
@@ -20,8 +20,9 @@ impl ImageCache for Tart {
     fn contents(&self) -> Result<Vec<CacheEntry>> {
         let mut users = BTreeMap::<_, Vec<_>>::new();
         for uid in files::entries("vms")? {
-            if let Some(source) = disk::source_of(&uid)? {
-                users.entry(source).or_default().push(uid);
+            let images = disk::source_of(&uid)?.into_iter().chain(extra_disks::images_of(&uid)?);
+            for image in BTreeSet::from_iter(images) {
+                users.entry(image).or_default().push(uid.clone());
             }
         }
         let mut images = cli::list()?;

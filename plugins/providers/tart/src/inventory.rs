@@ -11,7 +11,7 @@ use shoal_sdk::provider::{Owned, Result, Vm};
 
 use crate::cli::{self, Os};
 use crate::plan::Plan;
-use crate::{SLOTS, disk};
+use crate::{DISK, SLOTS, disk, extra_disks};
 
 /// The uids in the last whole list.
 const LISTED: &str = "listed";
@@ -21,6 +21,8 @@ struct Size {
     cpu: u64,
     memory_mib: u64,
     slots: u64,
+    #[serde(default)]
+    extra_disk_mib: u64,
 }
 
 /// FNV-1a. Names on users' disks depend on it, so it must never change.
@@ -64,7 +66,8 @@ pub(crate) fn record(vm: &Vm, plan: &Plan) -> Result<()> {
 
 /// Records the size with which the VM is about to boot.
 pub(crate) fn record_boot(vm: &Vm, plan: &Plan) -> Result<()> {
-    let size = Size { cpu: vm.cpu, memory_mib: vm.memory_mib, slots: plan.slots() };
+    let (slots, extra_disk_mib) = (plan.slots(), extra_disks::total_mib(&plan.options.disks));
+    let size = Size { cpu: vm.cpu, memory_mib: vm.memory_mib, slots, extra_disk_mib };
     if files::read_json(&path(&vm.uid)).ok().flatten().as_ref() != Some(&size) {
         files::write_json(&path(&vm.uid), &size)?;
     }
@@ -113,8 +116,10 @@ pub(crate) fn list() -> Result<Vec<Owned>> {
     }
     let owned = sizes.into_iter().map(|(uid, size)| {
         let size = size.or_else(|| measure(&format!("{prefix}{uid}"))).unwrap_or_default();
+        let extra = [(SLOTS, size.slots), (DISK, size.extra_disk_mib)];
+        let extra = extra.into_iter().filter(|(_, count)| *count > 0);
         let owned = Owned::new(uid, size.cpu, size.memory_mib);
-        if size.slots > 0 { owned.resource(SLOTS, size.slots) } else { owned }
+        extra.fold(owned, |owned, (name, count)| owned.resource(name, count))
     });
     Ok(owned.collect())
 }
@@ -132,5 +137,5 @@ fn is_lost(prefix: &str, uid: &str) -> bool {
 fn measure(name: &str) -> Option<Size> {
     let local = cli::get(name).ok()??;
     let slots = (local.os == Os::Darwin).into();
-    Some(Size { cpu: local.cpu, memory_mib: local.memory_mib, slots })
+    Some(Size { cpu: local.cpu, memory_mib: local.memory_mib, slots, extra_disk_mib: 0 })
 }

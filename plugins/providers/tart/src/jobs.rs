@@ -14,6 +14,11 @@ pub(crate) fn run(vm: &Vm, boot: u32) -> Job {
     Job::new(format!("{}.{boot}", vm.uid))
 }
 
+/// Collects what the guest writes to its serial port.
+pub(crate) fn serial(vm: &Vm, boot: u32) -> Job {
+    Job::new(format!("{}.{boot}.serial", vm.uid))
+}
+
 /// Keyed by boot, so that each start of a failed VM tries afresh.
 pub(crate) fn stage(vm: &Vm, stage: &str) -> Job {
     Job::new(format!("{}.{}.{stage}", vm.uid, vm.boot))

@@ -5,14 +5,18 @@
 mod address;
 mod boot;
 mod cli;
+mod console;
 mod disk;
 mod ending;
+mod exposed;
+mod extra_disks;
 mod guest;
 mod halt;
 mod image_cache;
 mod images;
 mod inventory;
 mod jobs;
+mod options;
 mod plan;
 mod reference;
 mod registry;
@@ -21,6 +25,7 @@ mod resize;
 mod tests;
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU16;
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -32,10 +37,12 @@ use registry::Registry;
 
 /// One for each macOS guest. The name is Orchard's, so that its users' manifests carry over.
 const SLOTS: &str = "org.cirruslabs.tart-vms";
+const DISK: &str = "disk_mib";
 /// Apple's framework runs no more macOS guests than this on one machine.
 const SLOTS_ON_A_MAC: u64 = 2;
 /// Within the four seconds that `validate` has.
 const QUICK_LOOK: Duration = Duration::from_secs(3);
+const STOP_GRACE: Duration = Duration::from_secs(60);
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -46,6 +53,19 @@ struct Tart {
     share_audio: bool,
     /// And its clipboard.
     share_clipboard: bool,
+    /// How many of an image's layers are downloaded at once.
+    pull_concurrency: Option<NonZeroU16>,
+    stop_grace_seconds: Option<u32>,
+    /// The agent reads this, and finds the files of extra disks there.
+    #[serde(rename = "image_dirs")]
+    _image_dirs: Vec<String>,
+}
+
+impl Tart {
+    /// How long a guest has to shut down.
+    fn stop_grace(&self) -> Duration {
+        self.stop_grace_seconds.map_or(STOP_GRACE, |seconds| Duration::from_secs(seconds.into()))
+    }
 }
 
 impl Provider for Tart {
@@ -54,27 +74,31 @@ impl Provider for Tart {
     }
 
     fn describe(&self) -> Result<Description> {
-        let backend = format!("tart {}", cli::version()?);
+        let backend = format!("tart {}", cli::Version::installed()?);
         let description = Description::new(backend).feature("stop").feature("accelerated");
         Ok(description.feature("resize").capacity(SLOTS, SLOTS_ON_A_MAC))
     }
 
     fn validate(&self, vm: &Vm) -> Result<Vec<Amount>> {
         let plan = Plan::of(vm)?;
+        plan.options.check_version()?;
+        extra_disks::check(&plan.options.disks)?;
         if inventory::has(vm)? {
             resize::check(vm, &plan)?;
         } else if let Reference::Local(name) = &plan.image {
             let found = cli::get_within(name, QUICK_LOOK)?;
             plan.check_os(found.ok_or_else(|| reference::no_local_vm(name))?.os)?;
         }
-        let extra = plan.slots().saturating_sub(plan.slots_asked);
-        Ok(Vec::from_iter((extra > 0).then(|| Amount::new(SLOTS, extra))))
+        let slots = plan.slots().saturating_sub(plan.slots_asked);
+        let extra = [(SLOTS, slots), (DISK, extra_disks::total_mib(&plan.options.disks))];
+        let extra = extra.into_iter().filter(|(_, count)| *count > 0);
+        Ok(extra.map(|(name, count)| Amount::new(name, count)).collect())
     }
 
     fn step(&self, vm: &Vm, goal: Goal) -> Result<Report> {
         match goal {
             Goal::Running => boot::run(self, vm),
-            Goal::Stopped => halt::stop(vm),
+            Goal::Stopped => halt::stop(self, vm),
             Goal::Deleted => halt::delete(vm),
         }
     }

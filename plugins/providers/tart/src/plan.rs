@@ -1,8 +1,6 @@
 //! Turns a VM's spec into tart's arguments, refusing by name what tart cannot do.
 
 use std::collections::BTreeMap;
-use std::net::Ipv4Addr;
-use std::num::NonZeroU16;
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -10,27 +8,12 @@ use shoal_sdk::agent::{Command, GuestJob, ShutdownRequest};
 use shoal_sdk::provider::{Error, HostDir, Result, Vm};
 
 use crate::cli::{self, Os};
+use crate::options::Options;
 use crate::reference::Reference;
-use crate::{SLOTS, Tart};
+use crate::{SLOTS, Tart, inventory};
 
 /// For writing a guest's memory to disk as its host shuts down. launchd waits a little longer.
 const SUSPEND_WITH_HOST: Duration = Duration::from_secs(160);
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct Options {
-    os: Os,
-    headless: Option<bool>,
-    softnet: Option<bool>,
-    softnet_allow: Vec<String>,
-    softnet_block: Vec<String>,
-    pub(crate) bridged: Option<String>,
-    nested: bool,
-    pub(crate) suspendable: bool,
-    random_serial: bool,
-    /// tart cannot set a guest up, so its SSH server is wherever the image put it.
-    pub(crate) ssh_port: Option<NonZeroU16>,
-}
 
 #[derive(Deserialize)]
 struct Spec {
@@ -42,17 +25,14 @@ pub(crate) struct Plan {
     pub(crate) image: Reference,
     /// What the spec's own `resources` ask for, as a manifest from Orchard does.
     pub(crate) slots_asked: u64,
-    options: Options,
+    pub(crate) options: Options,
     pub(crate) disk_gb: Option<u16>,
     shares: Vec<String>,
 }
 
 impl Plan {
     pub(crate) fn of(vm: &Vm) -> Result<Self> {
-        let mut options: Options = vm.options()?;
-        // tart's shared network would let a borrower into the lender's LAN.
-        options.softnet.get_or_insert(vm.is_lent() && options.bridged.is_none());
-        options.check()?;
+        let options = Options::checked(vm)?;
         check_guest_set_up(vm)?;
         if vm.cpu > u16::MAX.into() {
             return Err(Error::invalid("cpu", format!("tart allows {} at most", u16::MAX)));
@@ -87,32 +67,21 @@ impl Plan {
     /// The MAC is always new, since copies of an image on two hosts would share the image's.
     pub(crate) fn set(&self, vm: &Vm, name: &str) -> Command {
         let serial = self.options.random_serial.then_some("--random-serial");
-        self.set_with(vm, name, ["--random-mac"].into_iter().chain(serial))
+        let display = self.options.display.iter().map(|size| format!("--display={size}"));
+        self.set_size(vm, name).arg("--random-mac").args(serial).args(display)
     }
 
     pub(crate) fn set_size(&self, vm: &Vm, name: &str) -> Command {
-        self.set_with(vm, name, [])
-    }
-
-    fn set_with(
-        &self,
-        vm: &Vm,
-        name: &str,
-        flags: impl IntoIterator<Item = &'static str>,
-    ) -> Command {
         let (cpu, memory) = (vm.cpu.to_string(), vm.memory_mib.to_string());
         cli::tart(["set", name, "--cpu", &cpu, "--memory", &memory])
-            .args(flags)
             .args(self.disk_gb.map(|gb| format!("--disk-size={gb}")))
     }
 
-    pub(crate) fn is_suspendable(&self) -> bool {
-        self.options.suspendable
-    }
-
-    /// One boot, with the way in which it goes down with its host.
-    pub(crate) fn guest_job(&self, settings: &Tart, vm: &Vm, name: &str) -> GuestJob {
-        let job = |request| GuestJob::new(vm, self.run(settings, name), request);
+    /// One boot, with the way in which it is shut down. `devices` are further flags.
+    pub(crate) fn guest_job(&self, settings: &Tart, vm: &Vm, devices: Vec<String>) -> GuestJob {
+        let name = &inventory::name(vm);
+        let run = self.run(settings).args(devices).arg(name);
+        let job = |request| GuestJob::new(vm, run, request).grace(settings.stop_grace());
         match self.options.os {
             _ if self.options.suspendable => {
                 job(ShutdownRequest::Run(cli::tart(["suspend", name]))).grace(SUSPEND_WITH_HOST)
@@ -127,74 +96,31 @@ impl Plan {
     }
 
     /// Users' text follows a `=`, where it cannot be taken for a flag.
-    fn run(&self, settings: &Tart, name: &str) -> Command {
+    fn run(&self, settings: &Tart) -> Command {
         let options = &self.options;
         let flags = [
             ("--no-graphics", options.headless.unwrap_or(true)),
-            ("--no-audio", !settings.share_audio),
-            ("--no-clipboard", !settings.share_clipboard),
+            ("--no-audio", options.no_audio || !settings.share_audio),
+            ("--no-clipboard", options.no_clipboard || !settings.share_clipboard),
             ("--net-softnet", options.uses_softnet()),
             ("--nested", options.nested),
             ("--suspendable", options.suspendable),
+            ("--rosetta=rosetta", options.rosetta),
+            ("--vnc-experimental", options.vnc),
         ];
-        let list = |flag: &str, networks: &[String]| {
-            (!networks.is_empty()).then(|| format!("{flag}={}", networks.join(",")))
+        let list = |flag: &str, items: &[String]| {
+            (!items.is_empty()).then(|| format!("{flag}={}", items.join(",")))
         };
+        let exposed = Vec::from_iter(options.softnet_expose.iter().map(ToString::to_string));
         cli::tart(["run"])
             .args(flags.into_iter().filter_map(|(flag, is_on)| is_on.then_some(flag)))
             .args(list("--net-softnet-allow", &options.softnet_allow))
             .args(list("--net-softnet-block", &options.softnet_block))
+            .args(list("--net-softnet-expose", &exposed))
+            .args(list("--root-disk-opts", &options.root_disk.words()))
             .args(options.bridged.iter().map(|interface| format!("--net-bridged={interface}")))
             .args(self.shares.iter().map(|share| format!("--dir={share}")))
-            .arg(name)
     }
-}
-
-impl Options {
-    fn uses_softnet(&self) -> bool {
-        self.softnet == Some(true)
-            || !self.softnet_allow.is_empty()
-            || !self.softnet_block.is_empty()
-    }
-
-    fn check(&self) -> Result<()> {
-        let refuse = |option, why: &str| Err(Error::invalid(&format!("options.{option}"), why));
-        for (option, networks) in
-            [("softnet_allow", &self.softnet_allow), ("softnet_block", &self.softnet_block)]
-        {
-            if let Some(odd) = networks.iter().find(|network| !is_network(network)) {
-                let why = format!("{odd:?} is not an IPv4 network; write it like 192.0.2.0/24");
-                return refuse(option, &why);
-            }
-        }
-        if let Some(interface) = &self.bridged {
-            if interface.trim().is_empty() || interface.contains(char::is_control) {
-                return refuse("bridged", "name one of the host's interfaces, such as en0");
-            }
-            if self.uses_softnet() {
-                return refuse("bridged", "a bridged guest cannot use Softnet too; choose one");
-            }
-        }
-        match self.os {
-            Os::Darwin if self.nested => {
-                refuse("nested", "only Linux guests can nest; if this is one, set `os` to `linux`")
-            }
-            Os::Linux if self.suspendable => {
-                refuse("suspendable", "tart suspends only macOS guests; leave this out")
-            }
-            Os::Linux if self.random_serial => {
-                refuse("random_serial", "only macOS guests have a serial number; leave this out")
-            }
-            _ => Ok(()),
-        }
-    }
-}
-
-fn is_network(text: &str) -> bool {
-    text.split_once('/').is_some_and(|(address, bits)| {
-        let is_prefix = !bits.starts_with('+') && bits.parse::<u8>().is_ok_and(|bits| bits <= 32);
-        is_prefix && address.parse::<Ipv4Addr>().is_ok()
-    })
 }
 
 fn check_guest_set_up(vm: &Vm) -> Result<()> {

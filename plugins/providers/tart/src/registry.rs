@@ -34,7 +34,8 @@ impl Tart {
     /// `tart pull IMAGE` or `tart clone IMAGE`, with what the image's registry needs.
     pub(crate) fn download(&self, verb: &str, image: &Reference) -> Result<Command> {
         // Without `CI`, progress comes with cursor movements.
-        let mut command = cli::tart([verb, image.text()]).env("CI", "1");
+        let concurrency = self.pull_concurrency.map(|layers| format!("--concurrency={layers}"));
+        let mut command = cli::tart([verb, image.text()]).env("CI", "1").args(concurrency);
         let known = image.registry().and_then(|host| self.registries.get_key_value(host));
         let Some((host, registry)) = known else { return Ok(command) };
         if registry.insecure {

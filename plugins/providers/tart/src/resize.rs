@@ -17,7 +17,7 @@ fn has_size(vm: &Vm, plan: &Plan, local: &Local) -> bool {
 /// Refuses a size that a VM of this host cannot be given.
 pub(crate) fn check(vm: &Vm, plan: &Plan) -> Result<()> {
     let local = cli::get_within(&inventory::name(vm), QUICK_LOOK)?;
-    if plan.is_suspendable() && !local.as_ref().is_some_and(|local| has_size(vm, plan, local)) {
+    if plan.options.suspendable && !local.as_ref().is_some_and(|local| has_size(vm, plan, local)) {
         return Err(Error::Invalid(SUSPENDED.into()));
     }
     match local.zip(plan.disk_gb) {

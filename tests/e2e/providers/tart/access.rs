@@ -64,7 +64,8 @@ fn scripts_commands_and_ports_go_to_the_guest_s_address() {
     // The guest's address is loopback, so this server is at one of its ports.
     let web = serve_http();
     shoal.assert_forwards_http("fails", web.rsplit_once(':').unwrap().1.parse().unwrap());
-    assert_eq!(tart.lines("exec"), [""; 0]);
+    // Only to shut down the guest whose script has passed.
+    assert!(tart.calls("exec").iter().all(|call| call["args"][2] == "sudo"));
 }
 
 #[test]
@@ -92,6 +93,24 @@ fn with_no_password_scripts_and_commands_go_through_tart_exec() {
     shoal.apply(&vm("mute", MACOS, NO_PASSWORD));
     let cause = "cannot run a command in it; `shoal exec mute -- true`";
     assert!(!await_message(&shoal, "mute", cause).to_string().contains("guest agent"));
+}
+
+#[test]
+fn c15_a_script_that_leaves_a_server_running_ends_and_the_server_goes_on_printing() {
+    let (tart, _cluster, shoal) = one_mac();
+    // It prints far more than a pipe holds, and ends when the test's folder goes.
+    let server = "until [ -e go ] || [ ! -e config.json ]; do sleep 0.1; done; \
+                  seq 200000 && touch served";
+    let script = format!("({server}) & seq 30000; exit 7");
+    shoal.apply(&vm("db", MACOS, &format!("{NO_PASSWORD}startup.script = '{script}'")));
+    let status = shoal.wait("db", "failed");
+    assert_eq!(status["exit_code"], 7);
+    let printed: String = (1..=30000).map(|number| format!("{number}\n")).collect();
+    assert_eq!(shoal.ok("logs db --only script").trim_end(), printed.trim_end());
+
+    let folder = tart.path(&format!("vms/{}", tart.vms()[0]));
+    std::fs::write(folder.join("go"), "").unwrap();
+    eventually("the server is done", || folder.join("served").exists().then_some(()));
 }
 
 #[test]

@@ -3,9 +3,10 @@
 use rustix::process::{Pid, test_kill_process};
 
 use super::{
-    LINUX, MACOS, SLOTS, await_message, failure, one_mac, running, slots_used, status, vm,
+    LINUX, MACOS, ROOM, SLOTS, StandIn, await_message, failure, one_mac, running, slots_used,
+    status, vm,
 };
-use crate::harness::{as_launchd, assert_has, eventually, sh, text};
+use crate::harness::{Cluster, as_launchd, assert_has, eventually, sh, text};
 
 #[test]
 fn a_run_that_ignores_sigint_is_killed_and_keeps_its_slot_until_then() {
@@ -70,12 +71,38 @@ fn a_stop_ends_the_process_and_a_lost_disk_is_never_made_anew() {
     shoal.apply(&vm("db", MACOS, "power = 'stopped'"));
     assert!(shoal.wait("db", "stopped")["ip"].is_null());
     assert!(test_kill_process(tart.last_run()).is_err());
-    assert_has(shoal.ok("logs db"), "Stopping VM...");
+    assert_has(shoal.ok("logs db"), "guest has stopped the virtual machine");
 
     tart.ok(&format!("delete {name}"));
     shoal.apply(&vm("db", MACOS, ""));
     assert_has(failure(&shoal, "db"), "the VM's disk is gone");
     assert_eq!(tart.vms(), [""; 0]);
+}
+
+#[test]
+fn c17_a_stop_asks_the_guest_first_and_says_when_it_cut_the_power() {
+    let (tart, mut cluster) = (StandIn::new(), Cluster::empty());
+    let keys = |grace| format!("{ROOM}{}settings.stop_grace_seconds = {grace}", tart.agent_keys());
+    cluster.add("ash", &keys(600));
+    let shoal = cluster.at("ash");
+    shoal.apply(&(vm("mac", MACOS, "") + &vm("linux", LINUX, "options.tart.os = 'linux'")));
+    let stop = |name: &str| {
+        shoal.ok(&format!("start {name}"));
+        running(&shoal, name);
+        shoal.ok(&format!("stop {name}"));
+        shoal.wait(name, "stopped")["message"].as_str().unwrap_or_default().to_owned()
+    };
+    for name in ["mac", "linux"] {
+        assert_eq!(stop(name), "");
+        assert_has(shoal.ok(&format!("logs {name}")), "guest has stopped the virtual machine");
+    }
+    tart.steer("no-guest-agent", "");
+    assert_has(stop("mac"), "its power was cut, since the guest could not be asked");
+
+    tart.steer("ignore-shutdown", "");
+    cluster["ash"].configure(&keys(1));
+    cluster["ash"].locally().ok("reload");
+    assert_has(stop("linux"), "its power was cut, since the guest did not shut down in time");
 }
 
 #[test]
@@ -105,7 +132,7 @@ fn each_way_that_a_guest_ends_is_told_apart() {
     let (tart, _cluster, shoal) = one_mac();
     for (event, phase, part) in [
         ("poweroff", "stopped", "the guest shut down"),
-        ("crash", "failed", "stopped unexpectedly"),
+        ("crash", "failed", "due to error"),
         ("unplug", "failed", "disconnected"),
     ] {
         shoal.apply(&vm(event, LINUX, "options.tart.os = 'linux'"));

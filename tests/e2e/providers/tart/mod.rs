@@ -1,6 +1,7 @@
 //! The tart provider, against the stand-in in `tests/stand-ins/tart`.
 
 mod access;
+mod devices;
 mod images;
 mod life;
 mod options;

@@ -26,23 +26,30 @@ fn every_size_and_option_reaches_tart() {
     let (tart, _cluster, shoal) = one_mac();
     let keys = "cpu = 6\nmemory = '12GiB'\ndisk = '100GiB'\n[vm.options.tart]\n\
                 random_serial = true\nsoftnet_block = ['0.0.0.0/0']\n\
-                softnet_allow = ['192.0.2.0/24', '192.0.2.9/32']";
+                softnet_allow = ['192.0.2.0/24', '@host']\n\
+                display = '1920x1080'";
     shoal.apply(&vm("mac", MACOS, keys));
     let mac = running(&shoal, "mac");
     let config = tart.config(&mac);
     let size = ["cpuCount", "memorySize", "diskGB"].map(|key| config[key].as_u64().unwrap());
     assert_eq!(size, [6, 12 << 30, 108]);
     assert_ne!(config["ecid"], "the image's");
+    assert_eq!(config["display"], "1920x1080");
 
-    let keys = "options.tart = { os = 'linux', nested = true, softnet = true, headless = false }";
+    let keys = "[vm.options.tart]\nos = 'linux'\nnested = true\nheadless = false\nrosetta = true\n\
+                softnet_expose = ['2222:22', '8080:80']\n\
+                root_disk = { sync = 'none', caching = 'cached' }";
     shoal.apply(&vm("linux", LINUX, keys));
     let linux = running(&shoal, "linux");
     let expected = [
         format!(
             "run --no-graphics --no-audio --no-clipboard --net-softnet \
-             --net-softnet-allow=192.0.2.0/24,192.0.2.9/32 --net-softnet-block=0.0.0.0/0 {mac}"
+             --net-softnet-allow=192.0.2.0/24,@host --net-softnet-block=0.0.0.0/0 {mac}"
         ),
-        format!("run --no-audio --no-clipboard --net-softnet --nested {linux}"),
+        format!(
+            "run --no-audio --no-clipboard --net-softnet --nested --rosetta=rosetta \
+             --net-softnet-expose=2222:22,8080:80 --root-disk-opts=sync=none,caching=cached {linux}"
+        ),
     ];
     assert_eq!(tart.lines("run"), expected);
 }
@@ -67,17 +74,20 @@ fn host_dirs_reach_tart_as_they_are() {
 fn what_the_mac_refuses_fails_the_vm_with_the_next_step_and_leaks_nothing() {
     let (tart, cluster, shoal) = one_mac();
     tart.steer("no-softnet", "");
-    tart.steer("boot-error", "Error Domain=VZErrorDomain Code=-9 \"Failed to generate keypair\"");
+    tart.steer("no-rosetta", "");
+    let locked = "Error Domain=VZErrorDomain Code=1 \"The virtual machine failed to start.\"";
+    tart.steer("boot-error", locked);
     for (keys, part) in [
         ("", "security unlock-keychain"),
         ("options.tart.softnet = true", "put its folder in `env.PATH`"),
-        ("options.tart.bridged = '--nested'", "no bridge interfaces matched \"--nested\""),
+        ("options.tart.bridged = '--nested'", "no bridge interfaces matched \"[\"--nested\"]\""),
         ("options.tart.os = 'linux'", "options.os: the image is macOS"),
         ("cpu = 1", "cpu: it is too small for the image"),
         ("memory = '1GiB'", "memory: it is too small for the image"),
         ("disk = '10GiB'", "disk: it is too small for the image"),
+        ("options.tart = { os = 'linux', rosetta = true }", "softwareupdate --install-rosetta"),
     ] {
-        shoal.apply(&vm("db", MACOS, keys));
+        shoal.apply(&vm("db", if keys.contains("rosetta") { LINUX } else { MACOS }, keys));
         assert_has(failure(&shoal, "db"), part);
         assert!(status(&shoal, "db")["started_at"].is_null());
         shoal.remove("db");

@@ -170,6 +170,7 @@ async fn install(global: &Global, site: &Site) -> Result<()> {
             "an agent is already running in {}; stop it first, which stops no VM",
             job.dir
         );
+        super::doctor::warn_of_mac(&dir);
     }
     let is_rewritten = before.as_ref() != Some(&text);
     let change = || {

@@ -10,6 +10,9 @@ use super::{FQN, Host, key, mac};
 use crate::{SLOTS, inventory};
 
 const OVER_LIMIT: &str = "The number of VMs exceeds the system limit (other running VMs: a, b)";
+const LOCKED: &str = "Error Domain=VZErrorDomain Code=1 \"The virtual machine failed to start.\"";
+const LOCKED_ON_MACOS_26: &str =
+    "Error Domain=VZErrorDomain Code=-9 \"The virtual machine encountered a security error.\"";
 
 #[test]
 fn a_name_on_disk_never_changes() {
@@ -75,6 +78,9 @@ fn the_last_words_tell_a_shutdown_from_a_failure() {
         (restoring, 1, State::Failed, "`tart stop` discards"),
         ("Softnet process terminated prematurely", 1, State::Failed, "setuid root"),
         ("Error: Unknown option '--nested'\nUsage: tart", 64, State::Failed, "'--nested'; upgrade"),
+        (LOCKED, 1, State::Failed, "security unlock-keychain"),
+        (LOCKED_ON_MACOS_26, 1, State::Failed, "security unlock-keychain"),
+        ("VNC server is running at vnc://:secret@127.0.0.1:1", 1, State::Failed, "with code 1"),
         ("", 1, State::Failed, "tart exited with code 1"),
     ] {
         let host = Host::new();
@@ -131,6 +137,22 @@ fn a_start_waits_for_a_suspend_and_a_delete_does_not() {
 
     assert_eq!(host.step(&mut db, Goal::Deleted).message, "stopping tart");
     assert_eq!(host.step(&mut db, Goal::Deleted).state, State::Absent);
+}
+
+#[test]
+fn a_guest_that_is_shutting_down_outlasts_its_agent_and_a_start_but_not_a_delete() {
+    let host = Host::new();
+    host.agent.program(["tart", "exec"], "");
+    let mut db = host.boot(mac("db"));
+    let waiting = "waiting for the guest to shut down";
+    assert_eq!(host.step(&mut db, Goal::Stopped).message, waiting);
+    assert!(host.agent.was_asked_to_shut_down(&key(&db)));
+
+    host.refuse("exec", "Failed to connect to the VM using its control socket");
+    host.agent.restart();
+    db.boot += 1;
+    assert_eq!(host.step(&mut db, Goal::Running).message, waiting);
+    assert_eq!(host.step(&mut db, Goal::Deleted).message, "stopping tart");
 }
 
 #[test]

@@ -44,6 +44,7 @@ impl Host {
         for verb in ["set", "stop", "suspend", "delete"] {
             agent.program(["tart", verb], "");
         }
+        agent.program(["tart", "--version"], "2.35.0");
         agent.program(["tart", "fqn"], FQN);
         agent.program(["tart", "ip"], "192.0.2.7\n");
         agent.program(["tart", "list"], "[]");

@@ -33,6 +33,23 @@ fn a_spec_is_refused_by_its_field() {
         (with(json!({ "bridged": "en0", "softnet_block": ["0.0.0.0/0"] })), "options.bridged"),
         (with(json!({ "softnet_allow": ["192.0.2.0/24,0.0.0.0/0"] })), "options.softnet_allow"),
         (with(json!({ "softnet_block": ["192.0.2.0/33"] })), "options.softnet_block"),
+        (with(json!({ "softnet_allow": ["@gateway"] })), "options.softnet_allow"),
+        (with(json!({ "softnet_expose": ["22"] })), "options.softnet_expose[0]"),
+        (with(json!({ "softnet_expose": ["1:2,3:4"] })), "options.softnet_expose[0]"),
+        (with(json!({ "softnet_expose": ["80:80", "80:81"] })), "options.softnet_expose"),
+        (with(json!({ "bridged": "en0", "softnet_expose": ["80:80"] })), "options.bridged"),
+        (with(json!({ "rosetta": true })), "options.rosetta"),
+        (with(json!({ "serial_console": true })), "options.serial_console"),
+        (with(json!({ "display": "1920" })), "options.display"),
+        (with(json!({ "display": "0x1080" })), "options.display"),
+        (with(json!({ "vnc": true, "headless": false })), "options.vnc"),
+        (with(json!({ "root_disk": { "sync": "none,ro" } })), "options.root_disk.sync"),
+        (with(json!({ "disks": [{}] })), "options.disks[0]"),
+        (with(json!({ "disks": [{ "size": 50 }] })), "options.disks[0].size"),
+        (with(json!({ "disks": [{ "size": "1GiB", "file": "a" }] })), "options.disks[0]"),
+        (with(json!({ "disks": [{ "file": "/dev/disk0" }] })), "options.disks"),
+        (with(json!({ "disks": [{ "image": "disk.img" }] })), "options.disks"),
+        (with(json!({ "disks": [{ "image": "nbd://a/b" }] })), "options.disks"),
     ] {
         let error = host.tart.validate(&vm.build()).unwrap_err();
         let start = format!("{field}: ");
@@ -74,6 +91,14 @@ fn the_hosts_audio_and_clipboard_are_shared_only_if_it_says_so() {
     host.tart = host.agent.load(json!({ "share_audio": true, "share_clipboard": true })).unwrap();
     let db = host.boot(mac("db").options(json!({ "headless": false })));
     assert_eq!(host.calls("run")[0].args, ["run", &inventory::name(&db)]);
+}
+
+#[test]
+fn a_vm_can_decline_the_audio_and_the_clipboard_that_its_host_shares() {
+    let mut host = Host::new();
+    host.tart = host.agent.load(json!({ "share_audio": true, "share_clipboard": true })).unwrap();
+    host.boot(mac("db").options(json!({ "no_audio": true, "no_clipboard": true })));
+    assert_eq!(host.calls("run")[0].args[2..4], ["--no-audio", "--no-clipboard"]);
 }
 
 #[test]
