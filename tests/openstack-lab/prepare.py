@@ -20,6 +20,7 @@ CATALOG = {
     "placement": ("placement", ""),
     "neutron": ("network", ""),
     "nova": ("compute", "/v2.1"),
+    "cinder": ("block-storage", "/v3"),
 }
 
 
@@ -128,6 +129,15 @@ def add_user(name: str, *roles: str) -> str:
     return project
 
 
+def add_network(
+    user: str, name: str, cidr: str, fields: dict[str, Any] | None = None
+) -> tuple[str, str]:
+    """Its addresses exist only in Neutron's database: nothing answers at them."""
+    network = create(user, "neutron", "/v2.0", "network", name=name, **(fields or {}))
+    subnet = {"network_id": network, "ip_version": 4, "cidr": cidr, "enable_dhcp": False}
+    return network, create(user, "neutron", "/v2.0", "subnet", **subnet)
+
+
 def boot_one_server(flavor: str, image: str, network: str) -> None:
     server = create(
         "shoal",
@@ -189,18 +199,15 @@ def populate() -> None:
     call("admin", "PUT", "glance", f"/v2/images/{image}/file", data=bytes(1 << 20))
 
     wait_for_service("neutron")
-    network = create("shoal", "neutron", "/v2.0", "network", name="lab-net")
-    # These addresses exist only in Neutron's database: nothing answers at them.
-    create(
-        "shoal",
-        "neutron",
-        "/v2.0",
-        "subnet",
-        network_id=network,
-        ip_version=4,
-        cidr="192.0.2.0/24",
-        enable_dhcp=False,
-    )
+    network, subnet = add_network("shoal", "lab-net", "192.0.2.0/24")
+    external, _ = add_network("admin", "lab-public", "203.0.113.0/24", {"router:external": True})
+    gateway = {"network_id": external}
+    router = create("shoal", "neutron", "/v2.0", "router", external_gateway_info=gateway)
+    interface = f"/v2.0/routers/{router}/add_router_interface"
+    call("shoal", "PUT", "neutron", interface, {"subnet_id": subnet})
+
+    wait_for_service("cinder")
+    call("admin", "POST", "cinder", "/v3/types", {"volume_type": {"name": "lab-fast"}})
 
     wait_for_service("nova")
     small = create("admin", "nova", "/v2.1", "flavor", name="lab.small", vcpus=1, ram=512, disk=1)

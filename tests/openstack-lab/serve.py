@@ -8,7 +8,7 @@ import sys
 import time
 from typing import Any
 
-SERVICES = ["keystone", "glance", "placement", "neutron", "nova"]  # in port order
+SERVICES = ["keystone", "glance", "placement", "neutron", "nova", "cinder"]  # in port order
 HOSTS = ["host1", "host2", "host3"]
 
 
@@ -25,7 +25,7 @@ def conf(service: str) -> str:
 
 
 def stay_on_loopback() -> None:
-    """Nova and Neutron guess their address on import by connecting a socket outwards."""
+    """Several services guess their address on import by connecting a socket outwards."""
     from oslo_utils import netutils
 
     netutils.get_my_ipv4 = lambda: "127.0.0.1"
@@ -133,6 +133,24 @@ def nova() -> str:
     return "nova.wsgi.osapi_compute"  # the compute API alone: the metadata API is never loaded
 
 
+def cinder() -> str:
+    os.environ["OS_CINDER_DISABLE_EVENTLET_PATCHING"] = "true"
+    importlib.import_module("cinder.monkey_patch").patch()
+    importlib.import_module("cinder.cmd.manage")
+    create_databases("cinder")
+    manage("cinder", "db", "sync")
+    sys.argv[1:] = ["--config-file", conf("cinder")]
+    return "cinder.wsgi.api"
+
+
+def start_cinder_workers() -> None:
+    """They share the API's process, as Nova's do."""
+    from cinder import service
+
+    service.Service.create(binary="cinder-scheduler").start()
+    service.Service.create(host="lab@store", service_name="store", binary="cinder-volume").start()
+
+
 def start_nova_workers() -> None:
     """They share the API's process, because the in-memory transport reaches no further."""
     from nova import context, service
@@ -162,6 +180,8 @@ def main(service: str) -> None:
     application = importlib.import_module(module).application
     if service == "nova":
         start_nova_workers()
+    elif service == "cinder":
+        start_cinder_workers()
     wsgi.Server(
         ("127.0.0.1", port(service)), application, numthreads=16, request_queue_size=128
     ).start()

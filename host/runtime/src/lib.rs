@@ -16,8 +16,8 @@ pub use engine::Runtime;
 pub use helper::{AFTER_AGENT_TASK, AWAIT_SHUTDOWN_TASK, HELPER_COMMAND, run_helper};
 pub use policy::PolicyPlugin;
 pub use provider::{
-    Access, ConsoleChunk, Duplex, Grants, Jobs, Origin, Progress, ProviderConfig, ProviderPlugin,
-    Route, Secret, Target, Tls, tls_crypto,
+    Access, ConsoleChunk, Duplex, Grants, Jobs, LONGEST_DELAY, Origin, Progress, ProviderConfig,
+    ProviderPlugin, Route, Secret, Target, Tls, tls_crypto,
 };
 pub use shape::LoadError;
 

@@ -135,7 +135,7 @@ fn peer_passes_the_conformance_suite() {
          [vm]\ncpu = 1\n[failing_vm]\noptions.peer.sim.fail = 'no disk'\n",
         lender.ca()
     );
-    assert_has(shoal().input(plan).ok("plugin test peer -f -"), "17 passed, 0 failed, 1 skipped");
+    assert_has(shoal().input(plan).ok("plugin test peer -f -"), "17 passed, 0 failed, 4 skipped");
     assert_eq!(lender["ash"].simulated().len(), 0);
 }
 

@@ -104,7 +104,7 @@ fn a_go_policy_goes_live() {
 fn a_rust_provider_passes_the_suite_and_runs_a_vm() {
     let cluster = Cluster::of(&["ash"], "");
     let shoal = project(&cluster, "napper", "--kind provider");
-    assert_has(shoal.ok("plugin test"), "16 passed, 0 failed, 2 skipped");
+    assert_has(shoal.ok("plugin test"), "16 passed, 0 failed, 5 skipped");
     assert_has(shoal.ok("plugin inspect napper.wasm"), "allow.programs");
     cluster["ash"].configure(
         "[providers.napper]\nplugin = '../napper/napper.wasm'\nallow.programs = ['sleep']",

@@ -38,7 +38,9 @@ fn sim_and_qemu_pass_every_check() {
         let name = folder.file_name().into_string().unwrap();
         let plan = if name == "qemu" { qemu_plan(&cluster) } else { "conformance.toml".into() };
         let report = shoal().within(folder.path()).ok(&format!("plugin test {name} -f {plan}"));
-        assert_has(report, "18 passed, 0 failed, 0 skipped");
+        // Neither has server groups, these plans name no port, and a kernel is no image to pull.
+        let (passed, skipped) = if name == "qemu" { (18, 3) } else { (19, 2) };
+        assert_has(report, &format!("{passed} passed, 0 failed, {skipped} skipped"));
     }
 }
 

@@ -4,6 +4,7 @@ mod authoring;
 mod cases;
 mod conformance;
 mod decisions;
+mod delays;
 mod gateway;
 mod grants;
 mod misbehaviour;
@@ -13,6 +14,7 @@ mod pushing;
 mod reload;
 mod routes;
 mod swapping;
+mod tls;
 mod web;
 
 use serde_json::Value;

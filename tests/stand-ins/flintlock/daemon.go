@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"path/filepath"
 	"strings"
 	"sync"
 	"time"
@@ -14,17 +15,22 @@ import (
 const (
 	// Only images with this prefix can be pulled.
 	registry = "registry.example/ok/"
-	// As with --maximum-retry 2.
-	maximumRetry = 2
-	tick         = 100 * time.Millisecond
+	tick     = 100 * time.Millisecond
 )
+
+// flags are those of the real daemon that change how it treats a record.
+type flags struct {
+	hypervisors      []string
+	bridge, stateDir string
+	maximumRetry     int
+}
 
 // daemon keeps the records. Its methods need its lock.
 type daemon struct {
 	sync.Mutex
-	hypervisors []string
-	records     map[string]*record
-	serial      int
+	flags
+	records map[string]*record
+	serial  int
 
 	// For tests: see control.go.
 	paused  bool
@@ -33,12 +39,12 @@ type daemon struct {
 	delayed []func()
 }
 
-func newDaemon(hypervisors []string) *daemon {
+func newDaemon(f flags) *daemon {
 	d := &daemon{
-		hypervisors: hypervisors,
-		records:     map[string]*record{},
-		calls:       map[string]int{},
-		mishaps:     map[string]string{},
+		flags:   f,
+		records: map[string]*record{},
+		calls:   map[string]int{},
+		mishaps: map[string]string{},
 	}
 	go func() {
 		for range time.Tick(tick) {
@@ -125,10 +131,13 @@ func (d *daemon) reconcile() {
 			delete(d.records, uid)
 		case r.Status.State != pending:
 			continue
-		case r.Status.Retry > maximumRetry:
+		case r.Status.Retry > d.maximumRetry:
 			r.Status.State = failed
-		case r.unpack():
+		case r.unpack() && r.connect(d.bridge):
 			r.Status.State, r.Status.Retry = created, 0
+			if s := r.Spec; s.GuestAgent {
+				r.Status.Vsock = filepath.Join(d.stateDir, "vm", s.Namespace, s.ID, s.UID, "guest-agent.vsock")
+			}
 		default:
 			r.Status.Retry++
 		}
@@ -165,4 +174,21 @@ func (r *record) unpack() bool {
 	}
 	status.Initrd = &mount{}
 	return pull(s.Initrd.Image, status.Initrd)
+}
+
+// connect makes the interfaces in order, up to the first tap that has no bridge to join.
+func (r *record) connect(bridge string) bool {
+	r.Status.Links = map[string]link{}
+	for i, one := range r.Spec.Interfaces {
+		end := link{Name: fmt.Sprintf("fltap%d", i)}
+		isForMetadata := r.Spec.Provider == "firecracker" && one.Device == "eth0"
+		if one.Type == macvtap || isForMetadata || one.Overrides != nil || bridge != "" {
+			end.Index = i + 1
+		}
+		r.Status.Links[one.Device] = end
+		if end.Index == 0 {
+			return false
+		}
+	}
+	return true
 }

@@ -38,10 +38,13 @@ func main() {
 	certificates := flag.String("tls", "", "serve TLS 1.3, and write ca.pem, client.pem and client.key to this folder")
 	mutual := flag.Bool("mutual", false, "insist on a client's certificate")
 	hypervisors := flag.String("hypervisors", "firecracker,cloudhypervisor", "those that are enabled")
+	bridge := flag.String("bridge-name", "br0", "the bridge for taps; a real daemon has none by default")
+	stateDir := flag.String("state-dir", "/var/lib/flintlock", "only reported: nothing is made there")
+	maximumRetry := flag.Int("maximum-retry", 2, "a real daemon's default is 10")
 	flag.Parse()
 
 	s := &server{
-		daemon:  newDaemon(strings.Split(*hypervisors, ",")),
+		daemon:  newDaemon(flags{strings.Split(*hypervisors, ","), *bridge, *stateDir, *maximumRetry}),
 		address: fmt.Sprintf("127.0.0.1:%d", *port),
 		token:   *token,
 	}

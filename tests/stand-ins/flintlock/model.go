@@ -43,6 +43,7 @@ type spec struct {
 	Volumes    []volume          `json:"additional_volumes"`
 	Interfaces []nic             `json:"interfaces"`
 	Metadata   map[string]string `json:"metadata"`
+	GuestAgent bool              `json:"allow_guest_agent,omitempty"`
 }
 
 type file struct {
@@ -84,6 +85,14 @@ type progress struct {
 	Volumes map[string]mounted `json:"volumes"`
 	Kernel  *mount             `json:"kernel_mount"`
 	Initrd  *mount             `json:"initrd_mount"`
+	Links   map[string]link    `json:"links"`
+	Vsock   string             `json:"vsock_path,omitempty"`
+}
+
+// link is the host's end of an interface.
+type link struct {
+	Name  string `json:"host_device_name"`
+	Index int    `json:"index"`
 }
 
 type mounted struct {

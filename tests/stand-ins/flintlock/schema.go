@@ -31,12 +31,13 @@ var schema = map[string]string{
 	"Interface": "1:device_id:string 2:type:int 4:guest_mac:string 5:address:Address 6:overrides:Overrides",
 	"Address":   "1:address:string 2:gateway:string 3:nameservers:*string",
 	"Overrides": "1:bridge_name:string",
-	"Status":    "1:state:int 2:volumes:%Mounted 3:kernel_mount:Mount 4:initrd_mount:Mount 6:retry:int",
+	"Status":    "1:state:int 2:volumes:%Mounted 3:kernel_mount:Mount 4:initrd_mount:Mount 5:links:%Link 6:retry:int 7:vsock_path:string",
+	"Link":      "1:host_device_name:string 2:index:int",
 	"Mounted":   "1:mount:Mount",
 	"Mount":     "2:source:string",
 	"Spec": `1:id:string 2:namespace:string 4:vcpu:int 5:memory_in_mb:int 6:kernel:Kernel
 		7:initrd:Initrd 8:root_volume:Volume 9:additional_volumes:*Volume 10:interfaces:*Interface
-		11:metadata:%string 15:uid:string 16:provider:string`,
+		11:metadata:%string 15:uid:string 16:provider:string 17:allow_guest_agent:bool`,
 }
 
 var scalars = map[string]pb.FieldDescriptorProto_Type{

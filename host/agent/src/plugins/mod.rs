@@ -2,6 +2,7 @@
 
 mod access;
 mod guests;
+mod outages;
 mod policies;
 mod providers;
 

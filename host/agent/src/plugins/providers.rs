@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use shoal_guest::for_readers;
 use shoal_model::derived::Group;
 use shoal_model::image_cache::CachedImage;
@@ -22,6 +23,7 @@ use tokio::sync::OnceCell;
 use super::Builtin;
 use super::access::AccessTable;
 use super::guests::Guests;
+use super::outages::Outages;
 use crate::config::{HostConfig, Source};
 use crate::logs::Spools;
 use crate::run::Agent;
@@ -46,6 +48,7 @@ pub(crate) struct WasmProvider {
     pub(crate) spools: Arc<Spools>,
     /// As it last described itself.
     pub(crate) is_simulated: AtomicBool,
+    outages: Mutex<Outages>,
     runtime: Runtime,
     cluster_id: String,
     node: Weak<Node>,
@@ -61,6 +64,25 @@ impl WasmProvider {
         };
         let loaded = self.plugin.get_or_try_init(fetch).await.map_err(ProviderError::TryAgain)?;
         loaded.as_ref().map_err(|cause| ProviderError::TryAgain(cause.clone()))
+    }
+
+    async fn step_through_outages(
+        &self,
+        order: &Order,
+        goal: Goal,
+    ) -> Result<Report, ProviderError> {
+        let plugin = self.plugin().await?;
+        let outcome = plugin.step(order, goal).await;
+        let mut outages = self.outages.lock();
+        if let Err(ProviderError::TryAgain(cause)) = &outcome
+            && !plugin.is_lasting(cause)
+            && let Some(report) =
+                outages.bridge((order, goal), plugin.delayed_until(order, goal), Instant::now())
+        {
+            return Ok(report);
+        }
+        outages.note(order, goal, outcome.as_ref().ok());
+        outcome
     }
 
     async fn load(&self, code: &[u8], label: &str) -> Result<ProviderPlugin, String> {
@@ -89,7 +111,7 @@ impl Provider for WasmProvider {
         }
         let order = self.guests.prepare(order, goal == Goal::Running && !order.has_booted).await?;
         let saved = if goal == Goal::Deleted { Some(self.save_logs(&order).await) } else { None };
-        let report = self.plugin().await?.step(&order, goal).await?;
+        let report = self.step_through_outages(&order, goal).await?;
         if let Some(saved) = saved.filter(|_| report.state == State::Absent) {
             self.seal_logs(&order, saved).await;
             self.guests.forget(&order).await?;
@@ -216,6 +238,7 @@ impl Agent {
             guests,
             spools: self.spools.clone(),
             is_simulated: AtomicBool::new(false),
+            outages: Mutex::default(),
             digest: None,
             plugin: OnceCell::new(),
             runtime: self.loader.runtime.clone(),

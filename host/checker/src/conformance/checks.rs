@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use shoal_model::provider::{Goal, Order, ProviderError, RESIZE_FEATURE, State};
 use shoal_model::{Count, HostSettings, Memory, Resources, Size, Sizing, VmSpec};
 
+use super::optional;
 use super::rig::{Rig, said};
 
 const REPEATS: usize = 3;
@@ -20,6 +21,9 @@ pub(super) enum Check {
     Adopt,
     OwnOnly,
     Console,
+    Pull,
+    Groups,
+    Route,
     StopAndBoot,
     BornStopped,
     Resize,
@@ -29,7 +33,7 @@ pub(super) enum Check {
 }
 
 impl Check {
-    pub(super) const ALL: [Self; 18] = [
+    pub(super) const ALL: [Self; 21] = [
         Self::Describe,
         Self::UnknownOption,
         Self::Delete(State::Absent),
@@ -39,6 +43,9 @@ impl Check {
         Self::Adopt,
         Self::OwnOnly,
         Self::Console,
+        Self::Pull,
+        Self::Groups,
+        Self::Route,
         Self::StopAndBoot,
         Self::BornStopped,
         Self::Resize,
@@ -60,6 +67,9 @@ impl Check {
             Self::Adopt => "adopts a VM after a restart",
             Self::OwnOnly => "lists no VM of another cluster or host",
             Self::Console => "reads the console by cursor",
+            Self::Pull => "pulls the VM's image, across a restart",
+            Self::Groups => "keeps a server group for as long as it has members",
+            Self::Route => "finds a route to a port of the guest",
             Self::StopAndBoot => "stops a VM, and boots it again",
             Self::BornStopped => "boots a VM that was asked for as stopped",
             Self::Resize => "gives a VM another size at its next boot",
@@ -93,9 +103,16 @@ impl Check {
             }
             Self::Resize => lacks(&rig.description.features, RESIZE_FEATURE)
                 .then_some("it lacks the feature `resize`"),
-            Self::Console => {
-                lacks(&rig.plugin.shape().exports, "guest").then_some("it does not export `guest`")
+            Self::Console | Self::Route if lacks(&rig.plugin.shape().exports, "guest") => {
+                Some("it does not export `guest`")
             }
+            Self::Route => rig.plan.port.is_none().then_some("conformance.toml has no `port`"),
+            Self::Pull if lacks(&rig.plugin.shape().exports, "images") => {
+                Some("it does not export `images`")
+            }
+            Self::Pull => rig.plan.vm.image.is_none().then_some("the `[vm]` has no `image`"),
+            Self::Groups => lacks(&rig.plugin.shape().exports, "groups")
+                .then_some("it does not export `groups`"),
             Self::Delete(State::Failed) => {
                 rig.plan.failing_vm.is_none().then_some("conformance.toml has no `[failing_vm]`")
             }
@@ -113,6 +130,9 @@ impl Check {
             Self::Adopt => adopt(rig).await,
             Self::OwnOnly => own_only(rig).await,
             Self::Console => console(rig).await,
+            Self::Pull => optional::pull(rig).await,
+            Self::Groups => optional::groups(rig).await,
+            Self::Route => optional::route(rig).await,
             Self::StopAndBoot => stop_and_boot(rig).await,
             Self::BornStopped => born_stopped(rig).await,
             Self::Resize => resize(rig).await,

@@ -1,6 +1,7 @@
 //! The conformance suite: what an agent relies on in any provider, tried on its real back end.
 
 mod checks;
+mod optional;
 mod rig;
 
 use std::path::Path;
@@ -25,6 +26,7 @@ struct File {
     provider: Map<String, Value>,
     vm: Map<String, Value>,
     failing_vm: Option<Map<String, Value>>,
+    port: Option<u16>,
 }
 
 /// How to configure the provider, and what to ask of it.
@@ -32,6 +34,8 @@ pub struct Plan {
     config: ProviderConfig,
     vm: Arc<VmSpec>,
     failing_vm: Option<Arc<VmSpec>>,
+    /// One that the guest of `vm` listens on.
+    port: Option<u16>,
 }
 
 impl Plan {
@@ -43,7 +47,8 @@ impl Plan {
         (plugin, programs): (&Name, Vec<String>),
         given: Map<String, Value>,
     ) -> Result<Self> {
-        let (File { mut provider, vm, failing_vm }, dir) = (file.read()?, Dir::new(Some(folder))?);
+        let (File { mut provider, vm, failing_vm, port }, dir) =
+            (file.read()?, Dir::new(Some(folder))?);
         provider.entry("allow").or_insert_with(|| serde_json::json!({ "programs": programs }));
         if let Value::Object(settings) = provider.entry("settings").or_insert(Map::new().into()) {
             settings.extend(given);
@@ -63,7 +68,7 @@ impl Plan {
         let mut config = provider_from(&dir, plugin, provider.into()).map_err(blame("provider"))?;
         config.access.section = format!("[provider] in {}", file.name());
         let failing_vm = failing_vm.map(|entry| spec("failing_vm", entry)).transpose()?;
-        Ok(Self { config, vm: spec("vm", vm)?, failing_vm })
+        Ok(Self { config, vm: spec("vm", vm)?, failing_vm, port })
     }
 }
 

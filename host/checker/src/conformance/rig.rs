@@ -24,9 +24,11 @@ pub(super) struct Rig {
     code: Vec<u8>,
     folder: TempDir,
     last_uid: Uid,
-    patience: Duration,
+    pub(super) patience: Duration,
     /// The present check's VMs.
     made: Vec<Order>,
+    /// The present check's server group.
+    pub(super) group: Option<&'static str>,
     /// What earlier checks left behind, which the present one is not blamed for.
     old_vms: BTreeSet<String>,
     old_jobs: Vec<(String, bool)>,
@@ -68,6 +70,7 @@ impl Rig {
             last_uid,
             patience,
             made,
+            group: None,
             old_vms,
             old_jobs,
             stuck,
@@ -90,6 +93,14 @@ impl Rig {
         }
         let cluster = cluster_id(if is_same_cluster { origin } else { !origin });
         Ok(self.runtime.load_provider(config, &cluster, &self.code).await?)
+    }
+
+    /// Puts a fresh VM in a group, where its clean-up finds it too.
+    pub(super) fn member_of(&mut self, group: &str) -> Order {
+        let order = Order { group: Some(group.to_owned()), ..self.fresh() };
+        self.made.pop();
+        self.made.push(order.clone());
+        order
     }
 
     /// A VM that the provider has not seen, which is removed after the check.
@@ -211,7 +222,7 @@ impl Rig {
                 "the VM is still {now} after {}, and should be {wanted}; if it is only slow, raise --timeout",
                 format_duration(self.patience)
             );
-            pause(&report).await;
+            pause(report.again).await;
         }
     }
 
@@ -222,11 +233,14 @@ impl Rig {
             loop {
                 match self.try_step(vm, Goal::Deleted).await {
                     Ok(Report { state: State::Absent, .. }) => break,
-                    Ok(report) if began.elapsed() < self.patience => pause(&report).await,
+                    Ok(report) if began.elapsed() < self.patience => pause(report.again).await,
                     _ => break self.stuck.push(vm.uid.to_string()),
                 }
             }
             self.made.pop();
+        }
+        if let Some(name) = self.group.take() {
+            self.insist(async || self.plugin.remove_group(name).await).await.ok();
         }
     }
 
@@ -238,7 +252,7 @@ impl Rig {
     }
 }
 
-async fn pause(report: &Report) {
-    let asked = report.again.unwrap_or(FIRST_RETRY);
+pub(super) async fn pause(asked: Option<Duration>) {
+    let asked = asked.unwrap_or(FIRST_RETRY);
     tokio::time::sleep(asked.clamp(Duration::from_millis(10), LONGEST_PAUSE)).await;
 }

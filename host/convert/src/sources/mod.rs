@@ -13,7 +13,7 @@ use crate::object::Object;
 use crate::output::Output;
 use crate::place::{Fault, Result};
 use gardener::{images, worker};
-use liquid_metal::{hosts, machine, pool};
+use liquid_metal::{hosts, machine, pool, replicas};
 
 type Recognise = fn(&Value) -> bool;
 /// Takes what it can of an object. What it leaves is listed for it.
@@ -23,6 +23,9 @@ type Convert = fn(&Object, &Scope<'_>, &mut Output) -> Result<()>;
 /// They run in this order, so those come last: by then it is known whether they were used.
 const SOURCES: &[(&str, Recognise, Convert)] = &[
     ("Microvm", |it| it["kind"] == "Microvm", machine::microvm),
+    ("MicrovmDeployment", |it| it["kind"] == "MicrovmDeployment", replicas::deployment),
+    ("MicrovmReplicaSet", |it| it["kind"] == "MicrovmReplicaSet", replicas::replica_set),
+    ("MicrovmTemplate", |it| it["kind"] == "MicrovmTemplate", replicas::template),
     ("MicrovmMachine", |it| it["kind"] == "MicrovmMachine", machine::machine),
     ("KubeadmControlPlane", |it| it["kind"] == "KubeadmControlPlane", pool::control_plane),
     ("MachineDeployment", |it| it["kind"] == "MachineDeployment", pool::workers),

@@ -180,3 +180,70 @@ fn an_endpoint_is_a_host_and_a_port() {
         assert!(!fault.contains("hush"));
     }
 }
+
+fn operators(kind: &str, name: &str, owner: &str, rest: &str) -> String {
+    format!(
+        "---\napiVersion: v1alpha1\nkind: {kind}\nmetadata: {{ name: {name}, {owner} }}\n{rest}\n"
+    )
+}
+
+#[test]
+fn a_deployment_has_its_replicas_on_each_host_and_its_parts_are_not_made_twice() {
+    let machine = ANY_MACHINE.replace("vcpu", "tlsSecretRef: keys, userdata: hello, vcpu");
+    let hosts =
+        "[{ name: slab, endpoint: '127.0.0.1:7001' }, { name: tile, endpoint: '127.0.0.1:7002' }]";
+    let template = format!("template: {{ {machine} }}");
+    let owned = |kind, name| format!("ownerReferences: [{{ kind: {kind}, name: {name} }}]");
+    let conversion = convert(
+        &[
+            operators(
+                "MicrovmDeployment",
+                "web",
+                "",
+                &format!("spec: {{ replicas: 2, hosts: {hosts}, {template} }}"),
+            ),
+            operators(
+                "MicrovmReplicaSet",
+                "set",
+                &owned("MicrovmDeployment", "web"),
+                &format!("spec: {{ {template} }}"),
+            ),
+            operators("Microvm", "one", &owned("MicrovmReplicaSet", "set"), ANY_MACHINE),
+        ]
+        .concat(),
+    );
+    let made = conversion.to_json();
+    let pools = made["pool"].as_array().unwrap().iter();
+    let pools = pools.map(|it| {
+        json!([it["name"], it["replicas"], it["template"]["host"], it["template"]["user_data"]])
+    });
+    assert_eq!(
+        Value::from_iter(pools),
+        json!([["web-slab", 2, "slab", "hello"], ["web-tile", 2, "tile", "hello"]])
+    );
+    assert_eq!(made["vm"], Value::Null);
+    assert_has(&conversion.to_toml(), "endpoint = \"https://127.0.0.1:7002\"");
+    assert_notes(&conversion, "the pool of its MicrovmReplicaSet makes such microVMs");
+}
+
+#[test]
+fn a_replica_set_and_a_template_become_pools_that_replace_no_running_member() {
+    let template = format!("template: {{ {ANY_MACHINE} }}");
+    let set =
+        format!("spec: {{ replicas: 3, host: {{ endpoint: '127.0.0.1:7001' }}, {template} }}");
+    let made = manifest(
+        &(operators("MicrovmReplicaSet", "set", "", &set)
+            + &operators("MicrovmTemplate", "mould", "", &template)),
+    );
+    let pools = made["pool"].as_array().unwrap().iter();
+    let pools = pools.map(|it| {
+        json!([it["name"], it["replicas"], it["template"]["host"], it["update"]["strategy"]])
+    });
+    let expected =
+        json!([["set", 3, "127-0-0-1-7001", "on-finish"], ["mould", null, null, "on-finish"]]);
+    assert_eq!(Value::from_iter(pools), expected);
+    assert_fails(
+        &operators("MicrovmDeployment", "web", "", &format!("spec: {{ {template} }}")),
+        "spec.hosts: is missing",
+    );
+}

@@ -78,6 +78,10 @@ impl Origin {
 }
 
 fn socket_admits(granted: &str, address: &str) -> bool {
+    if let Some(folder) = granted.strip_suffix("/*").filter(|_| granted.starts_with('/')) {
+        let below = address.strip_prefix(folder).and_then(|rest| rest.strip_prefix('/'));
+        return below.is_some_and(|rest| rest.split('/').all(|part| part != ".."));
+    }
     let parts = granted.rsplit_once(':').zip(address.rsplit_once(':'));
     let Some(((hosts, ports), (host, port))) = parts.filter(|_| !granted.starts_with('/')) else {
         return granted == address;
@@ -211,6 +215,9 @@ mod tests {
             ("127.0.0.1:*", "127.0.0.1:40000", true),
             ("127.0.0.1:*", "127.0.0.2:40000", false),
             ("/run/a:*", "/run/a:1", false),
+            ("/run/a/*", "/run/a/b/c.sock", true),
+            ("/run/a/*", "/run/ab/c.sock", false),
+            ("/run/a/*", "/run/a/../c.sock", false),
         ] {
             assert_eq!(socket_admits(granted, address), expected, "{granted} {address}");
         }

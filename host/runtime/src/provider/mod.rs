@@ -3,6 +3,7 @@
 mod answers;
 pub(crate) mod bindings;
 mod config;
+mod delays;
 mod fetch;
 mod grants;
 mod guest_job;
@@ -13,12 +14,14 @@ mod optional;
 mod own_jobs;
 mod route;
 mod supervisor;
+mod tls;
 mod upgrade;
 mod web;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use shoal_model::Resources;
 use shoal_model::offer::BORROWED;
 use shoal_model::plugin::{Kind, Shape};
@@ -41,13 +44,15 @@ use bindings::images::WithImagesPre;
 use bindings::offer::WithOfferPre;
 use bindings::shoal::plugin::types;
 pub use config::{Access, ProviderConfig, Secret, Tls};
+pub use delays::LONGEST_DELAY;
+use delays::{Delays, Step};
 use grants::DENIED;
 pub use grants::{Grants, Origin};
-use imports::{Instance, Services};
+use imports::{Call, Instance, Services};
 pub use own_jobs::{Jobs, Progress};
 pub use route::{Duplex, Route, Target};
 pub(crate) use supervisor::supervise;
-pub use web::tls_crypto;
+pub use tls::tls_crypto;
 
 /// Every placement waits for a validation.
 const VALIDATE_DEADLINE: Duration = Duration::from_secs(4);
@@ -65,6 +70,7 @@ pub struct ProviderPlugin {
     services: Arc<Services>,
     exports: Exports,
     steps: Semaphore,
+    delays: Mutex<Delays>,
 }
 
 pub(crate) struct Exports {
@@ -97,6 +103,7 @@ impl Runtime {
             services: Arc::new(Services::open(config, cluster_id.into())?),
             exports,
             steps: Semaphore::new(CONCURRENT_STEPS),
+            delays: Mutex::default(),
         })
     }
 
@@ -130,6 +137,11 @@ impl ProviderPlugin {
         cause.contains(&access.section) || cause.starts_with(&format!("the plugin {plugin} "))
     }
 
+    /// The end of any delay that the provider has asked for, and that this step must wait out.
+    pub fn delayed_until(&self, order: &Order, goal: Goal) -> Option<Instant> {
+        Some(self.delays.lock().current(Some(Step::of(order, goal)), Instant::now())?.until)
+    }
+
     /// Why a call last failed for want of a grant, with the line that would give it.
     pub fn last_denial(&self) -> Option<String> {
         self.services.denial.lock().clone()
@@ -150,11 +162,27 @@ impl ProviderPlugin {
         deadline: Duration,
         call: impl AsyncFnOnce(&mut Store<Instance>) -> wasmtime::Result<Result<T, types::Error>>,
     ) -> Called<T> {
+        self.call_for(None, deadline, call).await
+    }
+
+    async fn call_for<T>(
+        &self,
+        step: Option<Step>,
+        deadline: Duration,
+        call: impl AsyncFnOnce(&mut Store<Instance>) -> wasmtime::Result<Result<T, types::Error>>,
+    ) -> Called<T> {
+        if let Some(delay) = self.delays.lock().current(step, Instant::now()) {
+            return Err(ProviderError::TryAgain(delay.cause.clone()));
+        }
+        step.into_iter().for_each(|step| self.delays.lock().forget(step));
         let plugin = &self.services.config.plugin;
-        let (answer, lines) =
-            self.runtime.confine((bare_wasi(), self.services.clone()), deadline, call).await;
+        let call = async |store: &mut Store<Instance>| {
+            Ok((call(store).await?, store.data().imports.retry_after))
+        };
+        let imports = Call { services: self.services.clone(), retry_after: None };
+        let (answer, lines) = self.runtime.confine((bare_wasi(), imports), deadline, call).await;
         self.services.log.lock().pass(plugin, lines);
-        let answer = answer
+        let (answer, retry_after) = answer
             .map_err(|cause| ProviderError::TryAgain(format!("the plugin {plugin} {cause}")))?;
         let answer = answer.map_err(|error| match error {
             types::Error::Invalid(cause) => ProviderError::Invalid(text(cause)),
@@ -162,6 +190,9 @@ impl ProviderPlugin {
             types::Error::TryAgain(cause) => ProviderError::TryAgain(text(cause)),
             types::Error::Failed(cause) => ProviderError::Failed(text(cause)),
         });
+        if let (Err(ProviderError::TryAgain(cause)), Some(asked)) = (&answer, retry_after) {
+            self.delays.lock().add(asked, step, cause, Instant::now());
+        }
         answer.inspect_err(|error| self.note_denial(error))
     }
 
@@ -235,7 +266,7 @@ impl ProviderPlugin {
                 .call_step(store, &vm, aim)
                 .await
         };
-        let report = report(self.call(DEADLINE, step).await?);
+        let report = report(self.call_for(Some(Step::of(order, goal)), DEADLINE, step).await?);
         if (goal, report.state) == (Goal::Deleted, State::Absent) {
             self.services.forget_notes(&vm.uid).await;
         }
@@ -283,6 +314,11 @@ impl ProviderPlugin {
         entry.get_mut("startup").into_iter().for_each(|startup| *startup = serde_json::json!({}));
         if spec.derived.loan.is_some() {
             entry["lent"] = true.into();
+        }
+        // A task's plain VM has the task for its owner too, and no pool.
+        if spec.derived.owner.as_ref().is_some_and(|it| !it.is_task || it.pool.is_some()) {
+            let number = spec.name.rsplit('-').next().and_then(|digits| digits.parse::<u32>().ok());
+            entry["replica"] = number.into();
         }
         types::Vm {
             uid: uid.to_string(),

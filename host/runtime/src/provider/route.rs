@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use shoal_model::provider::{Order, ProviderError};
 use shoal_os::macos;
 use shoal_os::sockets::ShortPath;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::{TcpStream, UnixStream};
 use tokio::process::Child;
 use tokio::time::timeout;
@@ -27,6 +27,7 @@ const ROUTE_DEADLINE: Duration = Duration::from_secs(15);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const LOOPBACK_TIMEOUT: Duration = Duration::from_secs(20);
 const LOOPBACK_RETRY_GAP: Duration = Duration::from_millis(50);
+const VSOCK_ANSWER_BYTES: u64 = 32;
 
 /// The address of the last guest that this process dialled, if there was no route to it.
 static UNROUTABLE: Mutex<Option<String>> = Mutex::new(None);
@@ -45,6 +46,8 @@ pub struct Route(Way);
 enum Way {
     Tcp(String),
     Unix(PathBuf),
+    /// A hypervisor's socket, and the guest's port.
+    Vsock(PathBuf, u32),
     Program(Launch),
     Upgrade(Box<Upgrade>),
 }
@@ -76,10 +79,13 @@ impl ProviderPlugin {
         let (services, access) = (&self.services, &self.services.config.access);
         let way = match route {
             guest::Route::Tcp(address) => access.guest_socket(&address).map(|()| Way::Tcp(address)),
-            guest::Route::Unix(path) if path.starts_with('/') => {
-                access.socket(&path).map(|()| Way::Unix(path.into()))
+            guest::Route::Unix(address) => {
+                let vsock = address.rsplit_once("?vsock=");
+                match vsock.and_then(|(path, port)| Some((path, port.parse().ok()?))) {
+                    Some((path, port)) => services.socket_path(path).map(|it| Way::Vsock(it, port)),
+                    None => services.socket_path(&address).map(Way::Unix),
+                }
             }
-            guest::Route::Unix(path) => services.own_path(&path).map(Way::Unix),
             guest::Route::Program(command) => services.launch(&command).map(Way::Program),
             guest::Route::Upgrade(request) => {
                 Ok(Way::Upgrade(Upgrade::new(request, access)?.into()))
@@ -106,6 +112,9 @@ impl Route {
                 Ok(Box::new(stream))
             }
             Way::Unix(path) => Ok(Box::new(connect_unix(path).await?)),
+            Way::Vsock(path, port) => {
+                Ok(Box::new(timeout(CONNECT_TIMEOUT, connect_vsock(path, *port)).await??))
+            }
             Way::Upgrade(upgrade) => Ok(Box::new(upgrade.connect().await?)),
             Way::Program(_) => {
                 let mut child = self.spawn(Stdio::null())?;
@@ -133,7 +142,7 @@ impl Route {
     }
 }
 
-async fn connect_tcp(address: &str) -> io::Result<TcpStream> {
+pub(super) async fn connect_tcp(address: &str) -> io::Result<TcpStream> {
     let attempt = || TcpStream::connect(address);
     let is_loopback = address.parse::<SocketAddr>().is_ok_and(|it| it.ip().is_loopback());
     // Loopback answers at once unless the listener's queue is full, and an emulator's forwarded
@@ -156,6 +165,19 @@ async fn connect_tcp(address: &str) -> io::Result<TcpStream> {
 pub(super) async fn connect_unix(path: &Path) -> io::Result<UnixStream> {
     let short = ShortPath::to(path)?;
     UnixStream::connect(&short).await
+}
+
+async fn connect_vsock(path: &Path, port: u32) -> io::Result<BufReader<UnixStream>> {
+    let mut stream = BufReader::new(connect_unix(path).await?);
+    stream.write_all(format!("CONNECT {port}\n").as_bytes()).await?;
+    let mut answer = String::new();
+    // The hypervisor hangs up if the guest does not listen.
+    (&mut stream).take(VSOCK_ANSWER_BYTES).read_line(&mut answer).await?;
+    let refusal = format!("nothing in the guest listens at vsock port {port}");
+    match answer.starts_with("OK ") {
+        true => Ok(stream),
+        false => Err(io::Error::new(io::ErrorKind::ConnectionRefused, refusal)),
+    }
 }
 
 fn is_no_route(error: &io::Error) -> bool {

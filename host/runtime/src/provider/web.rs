@@ -2,7 +2,7 @@
 
 use std::error::Error;
 use std::pin::Pin;
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -16,15 +16,12 @@ use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::Tunnel;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ClientConfig, RootCertStore};
 use shoal_model::chain;
 use tokio::net::TcpStream;
 use tower_service::Service;
 
 use super::bindings::shoal::plugin::faults::Fault;
-use super::{Access, Tls};
+use super::{Access, tls};
 
 /// While a request waits. An idle connection is not pinged, since gRPC servers hang up on that.
 const PING_AFTER: Duration = Duration::from_secs(5);
@@ -99,7 +96,7 @@ impl Web {
             .transpose()
             .context("`proxy` is not a URL")?;
         let builder = HttpsConnectorBuilder::new()
-            .with_tls_config(tls_config(&self.access.tls)?)
+            .with_tls_config(tls::client_config(&self.access.tls)?)
             .https_or_http();
         let connector = match version {
             Version::Http1 => builder.enable_http1().wrap_connector(Dialer { proxy }),
@@ -122,40 +119,6 @@ impl Web {
                 .build(connector)
         }))
     }
-}
-
-/// The cryptography for all of the agent's TLS.
-#[expect(
-    deprecated,
-    reason = "ring lacks post-quantum key exchange, but is far smaller than aws-lc"
-)]
-pub fn tls_crypto() -> Arc<rustls::crypto::CryptoProvider> {
-    use rustls::crypto::ring::{default_provider, kx_group};
-    // ring's P-384 takes milliseconds, which every command and every link would pay.
-    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
-    Arc::new(rustls::crypto::CryptoProvider { kx_groups, ..default_provider() })
-}
-
-fn tls_config(tls: &Tls) -> anyhow::Result<ClientConfig> {
-    let certificates = |path: &std::path::Path| {
-        let read = || CertificateDer::pem_file_iter(path)?.collect::<Result<Vec<_>, _>>();
-        let found = read().with_context(|| format!("cannot read {}", path.display()))?;
-        anyhow::ensure!(!found.is_empty(), "{} holds no PEM certificate", path.display());
-        Ok(found)
-    };
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(match &tls.ca {
-        Some(path) => certificates(path)?,
-        None => rustls_native_certs::load_native_certs().certs,
-    });
-    let builder = ClientConfig::builder_with_provider(tls_crypto());
-    let builder = builder.with_safe_default_protocol_versions()?.with_root_certificates(roots);
-    let (Some(cert), Some(key)) = (&tls.cert, &tls.key) else {
-        return Ok(builder.with_no_client_auth());
-    };
-    let key = PrivateKeyDer::from_pem_file(key)
-        .with_context(|| format!("cannot read {}", key.display()))?;
-    Ok(builder.with_client_auth_cert(certificates(cert)?, key)?)
 }
 
 /// Opens a TCP connection, directly or by CONNECT through the proxy.

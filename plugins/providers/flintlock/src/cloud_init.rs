@@ -7,9 +7,9 @@ use serde_json::{Map, Value, json};
 use shoal_sdk::provider::{CloudInit, HostDir, Result, Vm};
 
 use crate::endpoint::Endpoint;
-use crate::names;
 use crate::options::{Hypervisor, Volume};
 use crate::plan::require;
+use crate::{names, wire};
 
 /// Firecracker does not start with more than 50 KiB of JSON, to which the daemon adds a little.
 /// Cloud Hypervisor would, but every list repeats every VM's metadata.
@@ -17,6 +17,16 @@ const METADATA_BYTES: usize = 48 << 10;
 /// The daemon's fixed tag for a shared folder.
 const SHARE_TAG: &str = "user";
 const NO_CONFIG: &str = "#cloud-config\n{}\n";
+/// From 24.3 on, cloud-init asks for this eleven times before it does without. The daemon's own
+/// takes its place: on Firecracker from the kernel's command line, and elsewhere by overwriting it.
+const NO_NETWORK_CONFIG: &str = "version: 2\nethernets: {}\n";
+/// An OCI image has an empty or stale resolv.conf, since a container is given its host's.
+const RESOLVER: &str = r#"if systemctl --quiet is-enabled systemd-resolved 2>/dev/null; then
+  [ -L /etc/resolv.conf ] || ln -sf /run/systemd/resolve/stub-resolv.conf /etc/resolv.conf
+elif [ -n "$servers" ] && [ ! -L /etc/resolv.conf ]; then
+  printf 'nameserver %s\n' $servers >/etc/resolv.conf
+fi
+"#;
 
 /// Cloud-config keys that mount the volumes and the shared folder.
 pub(crate) fn mounts(
@@ -49,8 +59,12 @@ pub(crate) fn metadata(
     vm: &Vm,
     endpoint: &Endpoint,
     mounts: Map<String, Value>,
+    interfaces: &[wire::Interface],
 ) -> Result<BTreeMap<String, String>> {
-    let (cloud_init, hostname) = (CloudInit::new(vm)?, vm.host_name());
+    let addresses = interfaces.iter().filter_map(|one| one.address.as_ref());
+    let servers = Vec::from_iter(addresses.flat_map(|one| one.nameservers.clone())).join(" ");
+    let resolver = format!("#!/bin/sh\nservers='{servers}'\n{RESOLVER}");
+    let (cloud_init, hostname) = (CloudInit::new(vm)?.boothook(resolver), vm.host_name());
     let mounts = (!mounts.is_empty()).then(|| mounts.into());
     let vendor_data = cloud_init.vendor_archive_with(mounts.as_ref());
     // cloud-init reads the keys with hyphens. Templates written for Cluster API read the others.
@@ -66,6 +80,7 @@ pub(crate) fn metadata(
         (names::OWNER_KEY, names::owner()),
         (names::UID_KEY, vm.uid.clone()),
         ("meta-data", instance.to_string()),
+        ("network-config", NO_NETWORK_CONFIG.into()),
         // cloud-init ignores a source that has no user-data.
         ("user-data", cloud_init.user_data().unwrap_or(NO_CONFIG).to_owned()),
         ("vendor-data", vendor_data.unwrap_or_else(|| NO_CONFIG.into())),

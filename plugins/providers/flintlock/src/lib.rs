@@ -1,9 +1,11 @@
 //! Runs microVMs through flintlockd's gRPC API, on the agent's own machine or on another.
 
+mod addresses;
 mod cloud_init;
 mod endpoint;
 mod grpc;
 mod lifecycle;
+mod liveness;
 mod names;
 mod network;
 mod options;
@@ -23,7 +25,11 @@ use shoal_sdk::provider::{
 };
 
 use endpoint::Endpoint;
-use options::Hypervisor;
+use options::{Hypervisor, Options};
+
+const SSH_PORT: u16 = 22;
+/// The vsock port at which Liquid Metal's guest agent relays to the guest's SSH server.
+const AGENT_SSH_PORT: u32 = 1025;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -70,7 +76,18 @@ impl Guest for Flintlock {
 
     fn route(&self, vm: &Vm, target: &Target) -> Result<Option<Route>> {
         let Target::Port(port) = target else { return Ok(None) };
-        Ok(network::static_ip(vm).map(|ip| Route::Tcp(SocketAddr::new(ip, *port).to_string())))
+        if let Some(ip) = addresses::static_ip(vm) {
+            return Ok(Some(Route::Tcp(SocketAddr::new(ip, *port).to_string())));
+        }
+        if !vm.options::<Options>()?.guest_agent {
+            return Ok(None);
+        }
+        if *port != SSH_PORT {
+            let why = "the guest agent relays only SSH; for other ports, give a static `address`";
+            return Err(Error::invalid("options.guest_agent", why));
+        }
+        let socket = lifecycle::vsock(&self.endpoint, vm)?;
+        Ok(Some(Route::Vsock { socket, port: AGENT_SSH_PORT }))
     }
 }
 

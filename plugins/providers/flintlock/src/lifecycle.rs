@@ -7,14 +7,14 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use shoal_sdk::agent::{cache, context, notes};
+use shoal_sdk::agent::{cache, context, files, notes};
 use shoal_sdk::provider::{Error, Report, Result, State, Vm};
 
 use crate::endpoint::Endpoint;
 use crate::grpc::{self, Failure};
 use crate::records::{self, Record};
 use crate::wire::{self, Stage};
-use crate::{Flintlock, names, network, plan};
+use crate::{Flintlock, addresses, liveness, names, plan};
 
 const NOTE: &str = "create";
 /// The endpoint at which its record was last seen.
@@ -25,6 +25,8 @@ const WHILE_CHANGING: Duration = Duration::from_millis(500);
 const WHILE_SETTLED: Duration = Duration::from_secs(5);
 /// Each delete cuts the daemon's count of failures short, and gives its one worker more to do.
 const BETWEEN_DELETES: Duration = Duration::from_secs(30);
+/// The daemon would try for 18 minutes. A second attempt allows for a bridge that is coming up.
+const NETWORK_ATTEMPTS: i32 = 2;
 /// The daemon says these before it stores anything.
 const REFUSALS: [(&str, &str); 4] = [
     ("isn't available", "options.hypervisor"),
@@ -105,7 +107,7 @@ pub(crate) fn run(settings: &Flintlock, vm: &Vm) -> Result<Report> {
         remove(endpoint, other)?;
     }
     match chosen {
-        Some(record) => Ok(report(vm, record)),
+        Some(record) => watch(endpoint, vm, record),
         None if vm.has_run => Ok(Report::new(
             State::Absent,
             "it was deleted from flintlockd, and its volumes with it; delete it and make another",
@@ -123,8 +125,46 @@ fn waiting(state: State, message: &str) -> Report {
     Report::new(state, message).again_in(WHILE_CHANGING)
 }
 
+fn watch(endpoint: &Endpoint, vm: &Vm, record: &Record) -> Result<Report> {
+    let is_new = record.stage != Stage::Created && !vm.has_run;
+    let is_stuck = record.awaited_image.is_none() && record.awaited_interface.is_some();
+    if is_new && is_stuck && record.failures >= NETWORK_ATTEMPTS {
+        // Left alone, the daemon might yet launch a VM that is shown as failed.
+        remove(endpoint, record)?;
+        return Ok(Report::new(State::Failed, failure(record)));
+    }
+    let report = report(vm, record);
+    if report.state == State::Running && vm.has_run {
+        liveness::check(vm, record.vsock.as_deref())?;
+    }
+    Ok(report)
+}
+
+/// The socket that leads to the guest agent.
+pub(crate) fn vsock(endpoint: &Endpoint, vm: &Vm) -> Result<String> {
+    let create = Create::read(vm)?;
+    let records = records::of(endpoint, vm, WHILE_SETTLED, |record| record.vsock.is_some())?;
+    match create.choose(vm, &records).filter(|record| record.stage == Stage::Created) {
+        Some(record) => record.vsock.clone().ok_or_else(|| {
+            let why = "flintlockd gave the VM no vsock; upgrade it to 0.11, and make the VM again";
+            Error::invalid("options.guest_agent", why)
+        }),
+        None => Err(Error::try_again("flintlockd has not launched the VM")),
+    }
+}
+
 fn send_create(settings: &Flintlock, vm: &Vm) -> Result<Report> {
     let request = wire::CreateRequest { spec: Some(plan::spec(settings, vm)?) };
+    // The ranges of two pools may overlap, and their members are made at the same time.
+    let drawn = addresses::drawn(vm);
+    let alone = (!drawn.is_empty()).then(|| files::lock("addresses")).transpose()?;
+    if alone.is_some() {
+        let all = records::all(&settings.endpoint)?;
+        if let Some(ip) = drawn.iter().find(|ip| all.iter().any(|one| one.addresses.contains(ip))) {
+            let message = format!("another VM here has {ip}; give this pool a range of its own");
+            return Ok(Report::new(State::Starting, message).again_in(WHILE_SETTLED));
+        }
+    }
     Create::SentAtMs(context::now_ms()).write(vm)?;
     let reply: wire::CreateReply = match grpc::call(&settings.endpoint, "CreateMicroVM", &request) {
         Ok(reply) => reply,
@@ -148,12 +188,25 @@ fn refusal(failure: &Failure) -> Option<Error> {
     Some(Error::invalid(field, format!("flintlockd refused the VM: {text}")))
 }
 
-fn report(vm: &Vm, record: &Record) -> Report {
-    let cause = match &record.awaited_image {
-        Some(image) => format!("could not pull or unpack {image}; check the name"),
-        None => "could not set up the network or the hypervisor; check the options".into(),
+fn failure(record: &Record) -> String {
+    let cause = match (&record.awaited_image, &record.awaited_interface) {
+        (Some(image), _) => format!("could not pull or unpack {image}; check the name"),
+        (None, Some((device, true))) => format!(
+            "could not make a tap for {device}; run it with a --bridge-name that exists, or give \
+             the interface such a `bridge`"
+        ),
+        (None, Some((device, false))) => {
+            format!(
+                "could not make a macvtap for {device}; run it with a --parent-iface that exists"
+            )
+        }
+        (None, None) => "could not launch the hypervisor; check the kernel's `filename`".into(),
     };
-    let failure = format!("flintlockd {cause}, and see its log for the cause");
+    format!("flintlockd {cause}, and see its log for the cause")
+}
+
+fn report(vm: &Vm, record: &Record) -> Report {
+    let failure = failure(record);
     let mut report = match (record.stage, record.failures) {
         (Stage::Created, 0) => Report::new(State::Running, "").again_in(WHILE_SETTLED),
         (Stage::Failed, _) => Report::new(State::Failed, failure),
@@ -162,9 +215,11 @@ fn report(vm: &Vm, record: &Record) -> Report {
         (_, count) => Report::new(State::Starting, format!("attempt {count} failed: {failure}"))
             .again_in(WHILE_SETTLED),
     };
-    report.ip = network::static_ip(vm).map(|ip| ip.to_string());
+    report.ip = addresses::static_ip(vm).map(|ip| ip.to_string());
     report.image_fqn.clone_from(&record.exact_image);
     report
+        // The daemon asks the registry for each new VM, whatever the VM's own policy says.
+        .detail("pull_policy", "always")
         .detail("flintlock_uid", &record.uid)
         .detail("flintlock_id", format!("{}/{}", names::namespace(), names::id(vm)))
 }

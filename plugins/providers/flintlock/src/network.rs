@@ -5,8 +5,9 @@ use std::net::IpAddr;
 
 use shoal_sdk::provider::{Error, Result, Vm};
 
+use crate::addresses::Span;
 use crate::names;
-use crate::options::{Hypervisor, Interface, Options};
+use crate::options::{Hypervisor, Interface};
 use crate::plan::require;
 use crate::wire::{self, Link};
 
@@ -15,12 +16,6 @@ const METADATA_DEVICE: &str = "eth0";
 const METADATA_MAC: [u8; 6] = [0xaa, 0xff, 0, 0, 0, 1];
 /// Linux allows no longer name for a device.
 const DEVICE_BYTES: usize = 15;
-
-/// The first static address. The daemon never learns one that came by DHCP.
-pub(crate) fn static_ip(vm: &Vm) -> Option<IpAddr> {
-    let interfaces = vm.options::<Options>().ok()?.interfaces?;
-    interfaces.iter().find_map(|one| Some(cidr(one.address.as_ref()?)?.0))
-}
 
 pub(crate) fn interfaces(
     vm: &Vm,
@@ -56,43 +51,41 @@ pub(crate) fn interfaces(
             device,
             link: link.into(),
             mac: mac.map(|byte| format!("{byte:02x}")).join(":"),
-            address: address(&one, field)?,
+            address: address(vm, &one, field)?,
             overrides: one.bridge.map(|bridge| wire::Overrides { bridge }),
         })
     };
     given.into_iter().enumerate().map(convert).collect()
 }
 
-fn address(one: &Interface, field: impl Fn(&str) -> String) -> Result<Option<wire::Address>> {
+fn address(
+    vm: &Vm,
+    one: &Interface,
+    field: impl Fn(&str) -> String,
+) -> Result<Option<wire::Address>> {
     let Some(address) = &one.address else {
         let why = "it goes with a static `address`; add one, or leave this to DHCP";
         require(one.gateway.is_none(), &field("gateway"), why)?;
         require(one.nameservers.is_empty(), &field("nameservers"), why)?;
         return Ok(None);
     };
-    let why = "give it with the length of its prefix, such as 192.0.2.10/24";
-    let (ip, prefix) = cidr(address).ok_or_else(|| Error::invalid(&field("address"), why))?;
-    // The daemon insists on a prefix here too, and then ignores it.
+    let why = "give it with the length of its prefix, such as 192.0.2.10/24, or for a pool \
+               192.0.2.10-192.0.2.50/24";
+    let span = Span::read(address).ok_or_else(|| Error::invalid(&field("address"), why))?;
+    let why = "give an IP address of the same family as `address`";
     let gateway = |text: &String| {
-        let gateway = text.parse::<IpAddr>().ok().or_else(|| Some(cidr(text)?.0));
-        let gateway = gateway.filter(|gateway| gateway.is_ipv4() == ip.is_ipv4());
-        let why = "give an IP address of the same family as `address`";
-        Ok::<_, Error>(format!(
-            "{}/{prefix}",
-            gateway.ok_or_else(|| Error::invalid(&field("gateway"), why))?
-        ))
+        let ip = text.split_once('/').map_or(&**text, |(ip, _)| ip);
+        ip.parse::<IpAddr>().map_err(|_| Error::invalid(&field("gateway"), why))
     };
+    let (gateway, prefix) = (one.gateway.as_ref().map(gateway).transpose()?, span.prefix);
+    let ip = span.give(vm, gateway).map_err(|why| Error::invalid(&field("address"), why))?;
+    require(gateway.is_none_or(|it| it.is_ipv4() == ip.is_ipv4()), &field("gateway"), why)?;
     Ok(Some(wire::Address {
         cidr: format!("{ip}/{prefix}"),
-        gateway_cidr: one.gateway.as_ref().map(gateway).transpose()?,
+        // The daemon insists on a prefix here too, and then ignores it.
+        gateway_cidr: gateway.map(|gateway| format!("{gateway}/{prefix}")),
         nameservers: one.nameservers.iter().map(IpAddr::to_string).collect(),
     }))
-}
-
-fn cidr(text: &str) -> Option<(IpAddr, u8)> {
-    let (ip, prefix) = text.split_once('/')?;
-    let (ip, prefix): (IpAddr, u8) = (ip.parse().ok()?, prefix.parse().ok()?);
-    (prefix <= if ip.is_ipv4() { 32 } else { 128 }).then_some((ip, prefix))
 }
 
 fn unicast_mac(text: &str) -> Option<[u8; 6]> {

@@ -18,6 +18,7 @@ pub(crate) struct Options {
     pub(crate) volumes: Vec<Volume>,
     pub(crate) interfaces: Option<Vec<Interface>>,
     pub(crate) hypervisor: Option<Hypervisor>,
+    pub(crate) guest_agent: bool,
 }
 
 /// A file in an OCI image.

@@ -8,7 +8,7 @@ use serde_json::Value;
 use shoal_sdk::provider::{Error, HostDir, Result, Vm};
 
 use crate::options::{File, Hypervisor, Options, Volume};
-use crate::{Flintlock, cloud_init, names, network, wire};
+use crate::{Flintlock, addresses, cloud_init, names, network, wire};
 
 const CPUS: RangeInclusive<i32> = 1..=64;
 const FIRECRACKER_CPUS: i32 = 32;
@@ -26,7 +26,7 @@ pub(crate) fn spec(settings: &Flintlock, vm: &Vm) -> Result<wire::Spec> {
     let options: Options = vm.options()?;
     let hypervisor = options.hypervisor.unwrap_or(settings.hypervisor);
     let kernel = kernel(&options, hypervisor)?;
-    refuse_unsupported(vm)?;
+    refuse_unsupported(settings, vm, &options)?;
     let (vcpu, memory_mib) = size(vm, hypervisor)?;
     let (root_volume, mut volumes) = volumes(vm, &options, hypervisor)?;
     let share = share(settings, vm, hypervisor)?;
@@ -36,6 +36,11 @@ pub(crate) fn spec(settings: &Flintlock, vm: &Vm) -> Result<wire::Spec> {
         source: Some(wire::Source { image: None, host_dir: Some(dir.path.clone()) }),
     }));
     let mounts = cloud_init::mounts(&options.volumes, share.as_ref(), hypervisor);
+    let interfaces = network::interfaces(vm, options.interfaces, hypervisor)?;
+    let why = "flintlockd never learns a guest's address; give an interface a static `address`, or \
+               set `guest_agent = true`";
+    let has_route = options.guest_agent || addresses::static_ip(vm).is_some();
+    require(has_route || !vm.has_script(), "startup", why)?;
     Ok(wire::Spec {
         id: names::id(vm),
         namespace: names::namespace(),
@@ -45,21 +50,21 @@ pub(crate) fn spec(settings: &Flintlock, vm: &Vm) -> Result<wire::Spec> {
         initrd: options.initrd.map(|file| initrd(file, hypervisor)).transpose()?,
         root_volume: Some(root_volume),
         volumes,
-        interfaces: network::interfaces(vm, options.interfaces, hypervisor)?,
-        metadata: cloud_init::metadata(vm, &settings.endpoint, mounts)?,
+        metadata: cloud_init::metadata(vm, &settings.endpoint, mounts, &interfaces)?,
+        interfaces,
+        allow_guest_agent: options.guest_agent,
         uid: None,
         // Always named, since what is refused here depends on it.
         hypervisor: Some(hypervisor.name().into()),
     })
 }
 
-fn refuse_unsupported(vm: &Vm) -> Result<()> {
+fn refuse_unsupported(settings: &Flintlock, vm: &Vm, options: &Options) -> Result<()> {
     let why = "flintlockd cannot size a volume; remove it, or change containerd's base_image_size";
     require(vm.disk_mib.is_none(), "disk", why)?;
-    let why = "flintlockd cannot be made to pull again; name the image by a digest or a new tag";
-    require(!vm.pulls_always(), "pull_policy", why)?;
-    let why = "flintlockd never learns a guest's address; give an interface a static `address`";
-    require(!vm.has_script() || network::static_ip(vm).is_some(), "startup", why)?;
+    let why = "its socket is on the daemon's machine, so that must be the agent's own, reached by \
+               loopback; give a static `address`";
+    require(!options.guest_agent || settings.endpoint.is_loopback, "options.guest_agent", why)?;
     let why = "flintlockd keeps every volume in one pool; remove it";
     require(vm.spec::<Value>()?["storage_class"].is_null(), "storage_class", why)
 }

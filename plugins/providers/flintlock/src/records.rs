@@ -2,6 +2,7 @@
 //!
 //! Invariant: a kept list may show that a VM exists, and never that it does not.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -10,7 +11,7 @@ use shoal_sdk::agent::{cache, context};
 use shoal_sdk::provider::{Result, Vm};
 
 use crate::endpoint::Endpoint;
-use crate::wire::{self, Mount, Stage};
+use crate::wire::{self, Link, Mount, Stage};
 use crate::{grpc, names};
 
 const LIST_KEY: &str = "list";
@@ -34,6 +35,11 @@ pub(crate) struct Record {
     pub(crate) awaited_image: Option<String>,
     /// The root volume's image, if a digest names it. The daemon does not say what a tag meant.
     pub(crate) exact_image: Option<String>,
+    /// The first interface whose end on the host the daemon has not made, and whether it is a tap.
+    pub(crate) awaited_interface: Option<(String, bool)>,
+    pub(crate) addresses: Vec<IpAddr>,
+    /// The hypervisor's socket for the guest's vsock.
+    pub(crate) vsock: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -50,6 +56,12 @@ impl Record {
             |key| String::from_utf8(BASE64_STANDARD.decode(spec.metadata.get(key)?).ok()?).ok();
         mark(names::OWNER_KEY).filter(|marked| marked == owner)?;
         let root_image = spec.root_volume.as_ref().and_then(image_of);
+        let is_missing = |one: &&wire::Interface| {
+            status.interfaces.get(&one.device).is_none_or(|end| end.index == 0)
+        };
+        let awaited = spec.interfaces.iter().find(is_missing);
+        let address =
+            |one: &wire::Interface| one.address.as_ref()?.cidr.split('/').next()?.parse().ok();
         Some(Self {
             uid: spec.uid.clone()?,
             vm: mark(names::UID_KEY)?,
@@ -59,6 +71,9 @@ impl Record {
             failures: status.failures,
             awaited_image: awaited_image(&spec, &status).cloned(),
             exact_image: root_image.filter(|image| image.contains('@')).cloned(),
+            awaited_interface: awaited.map(|one| (one.device.clone(), one.link() == Link::Tap)),
+            addresses: spec.interfaces.iter().filter_map(address).collect(),
+            vsock: Some(status.vsock_path).filter(|path| path.starts_with('/')),
         })
     }
 }

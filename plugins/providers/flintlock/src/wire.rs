@@ -73,6 +73,9 @@ pub(crate) struct Spec {
     pub(crate) uid: Option<String>,
     #[prost(string, optional, tag = "16")]
     pub(crate) hypervisor: Option<String>,
+    /// A daemon before 0.11 ignores it.
+    #[prost(bool, tag = "17")]
+    pub(crate) allow_guest_agent: bool,
 }
 
 impl std::fmt::Debug for Spec {
@@ -168,8 +171,20 @@ pub(crate) struct Status {
     pub(crate) kernel: Option<Mount>,
     #[prost(message, optional, tag = "4")]
     pub(crate) initrd: Option<Mount>,
+    /// By the guest's name for the device.
+    #[prost(btree_map = "string, message", tag = "5")]
+    pub(crate) interfaces: BTreeMap<String, InterfaceStatus>,
     #[prost(int32, tag = "6")]
     pub(crate) failures: i32,
+    #[prost(string, tag = "7")]
+    pub(crate) vsock_path: String,
+}
+
+#[derive(PartialEq, Message)]
+pub(crate) struct InterfaceStatus {
+    /// The host's index for its end, which is 0 until that has been made.
+    #[prost(int32, tag = "2")]
+    pub(crate) index: i32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Enumeration, serde::Serialize, serde::Deserialize)]

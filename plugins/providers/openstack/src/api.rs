@@ -9,7 +9,7 @@ use serde_json::Value;
 use shoal_sdk::agent::Fault;
 use shoal_sdk::agent::http::{Request, Response};
 use shoal_sdk::agent::secrets::Secret;
-use shoal_sdk::provider::{Error, Result};
+use shoal_sdk::provider::{Delay, Error, Result};
 
 use crate::OpenStack;
 use crate::session::Session;
@@ -23,12 +23,27 @@ pub(crate) enum Service {
     Nova,
     Glance,
     Neutron,
+    Cinder,
 }
 
 /// Why a request has no reply.
 pub(crate) struct NoReply {
     pub(crate) error: Error,
     pub(crate) may_have_arrived: bool,
+    is_denied: bool,
+}
+
+impl NoReply {
+    /// For a list of what shoal has made: it has made nothing at a service that it may not call.
+    pub(crate) fn unless_denied<T>(self) -> Result<Vec<T>> {
+        if self.is_denied { Ok(Vec::new()) } else { Err(self.error) }
+    }
+}
+
+impl From<Error> for NoReply {
+    fn from(error: Error) -> Self {
+        Self { error, may_have_arrived: false, is_denied: false }
+    }
 }
 
 impl From<NoReply> for Error {
@@ -40,7 +55,8 @@ impl From<NoReply> for Error {
 impl From<Fault> for NoReply {
     fn from(fault: Fault) -> Self {
         let may_have_arrived = !matches!(fault, Fault::Denied(_) | Fault::Unreachable(_));
-        Self { error: fault.into(), may_have_arrived }
+        let is_denied = matches!(fault, Fault::Denied(_));
+        Self { error: fault.into(), may_have_arrived, is_denied }
     }
 }
 
@@ -73,6 +89,7 @@ impl<'a> Api<'a> {
             Service::Nova => "Nova",
             Service::Glance => "Glance",
             Service::Neutron => "Neutron",
+            Service::Cinder => "Cinder",
         };
         let attempt =
             |token: &Secret| Reply::to(request.clone().header(TOKEN, token.expose()), name);
@@ -81,28 +98,37 @@ impl<'a> Api<'a> {
         if reply.status() != 401 {
             return Ok(reply);
         }
-        let renewed = Session::get(self.settings, Some(&token));
-        self.session.replace(renewed.map_err(|error| NoReply { error, may_have_arrived: false })?);
+        self.session.replace(Session::get(self.settings, Some(&token))?);
         Ok(attempt(&self.session.borrow().token)?)
     }
 
-    /// Sends Nova a request with no body.
-    pub(crate) fn nova(&self, method: &str, path: &str) -> Result<Reply> {
-        Ok(self.send(Service::Nova, self.request(Service::Nova, method, path))?)
+    /// Sends a request with no body.
+    pub(crate) fn call(&self, service: Service, method: &str, path: &str) -> Result<Reply> {
+        Ok(self.send(service, self.request(service, method, path))?)
     }
 
+    /// Sends Nova a POST.
     pub(crate) fn post(&self, path: &str, body: &Value) -> Result<Reply, NoReply> {
         self.send(Service::Nova, self.request(Service::Nova, "POST", path).json(body)?)
     }
 
+    pub(crate) fn all<T: DeserializeOwned>(
+        &self,
+        service: Service,
+        list: (&str, &str),
+        query: &[(&str, &str)],
+    ) -> Result<Vec<T>> {
+        Ok(self.pages(service, list, query)?)
+    }
+
     /// Every page of a list. A `next` link only shows that there is more: behind a proxy it often
     /// has an address that the token should not go to.
-    pub(crate) fn all<T: DeserializeOwned>(
+    pub(crate) fn pages<T: DeserializeOwned>(
         &self,
         service: Service,
         (path, key): (&str, &str),
         query: &[(&str, &str)],
-    ) -> Result<Vec<T>> {
+    ) -> Result<Vec<T>, NoReply> {
         let bare = self.request(service, "GET", path);
         let first = query.iter().fold(bare, |request, (name, value)| request.query(name, value));
         let (mut items, mut request, mut seen) = (Vec::new(), first.clone(), HashSet::new());
@@ -119,7 +145,7 @@ impl<'a> Api<'a> {
             let Some(marker) = last.filter(|_| has_more) else { return Ok(items) };
             let next = first.clone().query("marker", marker);
             if std::mem::replace(&mut request, next) == request {
-                return Err(Error::try_again(format!("the list of {key} repeats a page")));
+                return Err(Error::try_again(format!("the list of {key} repeats a page")).into());
             }
         }
     }
@@ -130,7 +156,7 @@ fn typed<T: DeserializeOwned>(body: &Value, key: &str) -> Result<T> {
     T::deserialize(&body[key]).map_err(|_| {
         Error::try_again(format!(
             "the cloud's reply has no `{key}` of the usual form; check the endpoints in \
-             secrets.clouds and in the catalog"
+             the credentials and in the catalog"
         ))
     })
 }
@@ -169,7 +195,20 @@ impl Reply {
     pub(crate) fn ok(self) -> Result<Self> {
         match self.status() {
             200..=299 => Ok(self),
-            _ => Err(Error::TryAgain(self.cause())),
+            _ => Err(self.error()),
+        }
+    }
+
+    /// For a delete.
+    pub(crate) fn ok_or_gone(self) -> Result<()> {
+        if self.is_gone() { Ok(()) } else { self.ok().map(drop) }
+    }
+
+    /// For a refusal that may pass. A rate limit pauses the whole remote.
+    pub(crate) fn error(&self) -> Error {
+        match self.response.retry_after() {
+            Some(delay) => Error::try_again_after(Delay::Backend(delay), self.cause()),
+            None => Error::TryAgain(self.cause()),
         }
     }
 
@@ -192,7 +231,7 @@ impl Reply {
     }
 
     pub(crate) fn is_gone(&self) -> bool {
-        self.is_not_found("itemNotFound")
+        self.is_not_found("itemNotFound") || self.is_not_found("NeutronError")
     }
 
     /// The service's own words.

@@ -1,41 +1,83 @@
-//! Reads one cloud of a `clouds.yaml`, in the spellings that OpenStack's own clients take.
+//! Reads one cloud of a `clouds.yaml` or an openrc file, in the spellings that OpenStack's own
+//! clients take.
 //!
 //! An error may name a key or a cloud, and never quotes a credential.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use serde_json::{Value, json};
 use shoal_sdk::agent::Fault;
 use shoal_sdk::agent::secrets::{self, Secret};
 use shoal_sdk::provider::{Error, Result};
 
-use crate::{OpenStack, owner, yaml};
+use crate::{OpenStack, openrc, owner, yaml};
 
 /// Spaces may be part of these.
 const VERBATIM: [&str; 2] = ["password", "application_credential_secret"];
 
-/// The provider's secrets by name, each overriding the one before.
-pub(crate) struct Files(Vec<(&'static str, Secret)>);
+/// The provider's secrets.
+pub(crate) struct Files {
+    source: Source,
+    secure: Option<Secret>,
+    password: Option<Secret>,
+}
+
+enum Source {
+    Clouds(Secret),
+    Openrc(Secret),
+}
+
+/// None for a secret that `agent.toml` does not give.
+fn optional(name: &str) -> Result<Option<Secret>> {
+    match secrets::text(name) {
+        Err(Fault::Denied(_)) => Ok(None),
+        outcome => Ok(Some(outcome?)),
+    }
+}
 
 impl Files {
     pub(crate) fn read() -> Result<Self> {
-        let mut files = vec![("clouds", secrets::text("clouds")?)];
-        match secrets::text("secure") {
-            Ok(text) => files.push(("secure", text)),
-            Err(Fault::Denied(_)) => {}
-            Err(fault) => return Err(fault.into()),
-        }
-        Ok(Self(files))
+        let source = match optional("openrc")? {
+            Some(_) if optional("clouds")?.is_some() => {
+                return Err(Error::try_again(
+                    "give secrets.clouds or secrets.openrc, and not both",
+                ));
+            }
+            Some(text) => Source::Openrc(text),
+            None => Source::Clouds(secrets::text("clouds")?),
+        };
+        Ok(Self { source, secure: optional("secure")?, password: optional("password")? })
     }
 
     /// Changes with their text, so that new credentials are used at once.
     pub(crate) fn fingerprint(&self) -> String {
-        owner::digest(self.0.iter().map(|(_, text)| text.expose()))
+        let (Source::Clouds(text) | Source::Openrc(text)) = &self.source;
+        owner::digest(
+            [text].into_iter().chain(&self.secure).chain(&self.password).map(Secret::expose),
+        )
     }
 
     pub(crate) fn cloud(&self, settings: &OpenStack) -> Result<Cloud> {
+        let mut cloud = match &self.source {
+            Source::Clouds(text) => self.choose(text, settings)?,
+            Source::Openrc(text) => {
+                let keys = openrc::read(text.expose())
+                    .map_err(|mistake| Error::try_again(format!("secrets.openrc {mistake}")))?;
+                let mut cloud = Cloud { name: None, keys: BTreeMap::new() };
+                cloud.absorb(&keys);
+                cloud
+            }
+        };
+        cloud = cloud.in_region(settings.region.as_deref());
+        cloud.absorb(&json!({ "password": self.password.as_ref().map(Secret::expose) }));
+        Ok(cloud)
+    }
+
+    fn choose(&self, text: &Secret, settings: &OpenStack) -> Result<Cloud> {
         let mut clouds: BTreeMap<String, Cloud> = BTreeMap::new();
-        for (secret, text) in &self.0 {
+        let secure = self.secure.iter().map(|text| ("secure", text));
+        for (secret, text) in [("clouds", text)].into_iter().chain(secure) {
             let tree = yaml::read(text.expose())
                 .map_err(|mistake| Error::try_again(format!("secrets.{secret} {mistake}")))?;
             for (name, entry) in tree["clouds"].as_object().into_iter().flatten() {
@@ -58,7 +100,7 @@ impl Files {
                 })
             }
         };
-        Ok(cloud.map_err(Error::TryAgain)?.in_region(settings.region.as_deref()))
+        cloud.map_err(Error::TryAgain)
     }
 }
 
@@ -71,13 +113,23 @@ pub(crate) fn of_region<T: Copy>(all: &[(impl AsRef<str>, T)], wanted: &str) -> 
 
 /// A cloud's keys and those under its `auth` in one map, since people put them in either place.
 pub(crate) struct Cloud {
-    pub(crate) name: String,
+    /// None in an openrc file.
+    name: Option<String>,
     keys: BTreeMap<String, Value>,
+}
+
+impl fmt::Display for Cloud {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.name {
+            Some(name) => write!(f, "the cloud {name:?} in secrets.clouds"),
+            None => f.write_str("secrets.openrc"),
+        }
+    }
 }
 
 impl Cloud {
     fn named(name: &str) -> Self {
-        Self { name: name.to_owned(), keys: BTreeMap::new() }
+        Self { name: Some(name.to_owned()), keys: BTreeMap::new() }
     }
 
     fn absorb(&mut self, entry: &Value) {
@@ -131,14 +183,21 @@ impl Cloud {
     }
 
     fn mistake(&self, what: &str) -> Error {
-        Error::try_again(format!("the cloud {:?} in secrets.clouds {what}", self.name))
+        Error::try_again(format!("{self} {what}"))
+    }
+
+    fn lacks(&self, key: &str, advice: &str) -> Error {
+        match self.name {
+            Some(_) => self.mistake(&format!("has no `auth.{key}`; {advice}")),
+            None => self.mistake(&format!("has no OS_{}; {advice}", key.to_uppercase())),
+        }
     }
 
     fn required(&self, key: &str, advice: &str) -> Result<&str> {
         if self.keys.get(key).is_some_and(|value| !value.is_string()) {
             return Err(self.mistake(&format!("has an `auth.{key}` that is not text; quote it")));
         }
-        self.first(&[key]).ok_or_else(|| self.mistake(&format!("has no `auth.{key}`; {advice}")))
+        self.first(&[key]).ok_or_else(|| self.lacks(key, advice))
     }
 
     pub(crate) fn region(&self) -> Option<&str> {
@@ -147,12 +206,14 @@ impl Cloud {
 
     /// The most wanted first.
     pub(crate) fn interfaces(&self, service: &str) -> Vec<String> {
-        let given = [&format!("{service}_interface"), "interface"].map(|key| self.list(key));
+        let own = format!("{}_interface", service.replace('-', "_"));
+        let given = [&own, "interface"].map(|key| self.list(key));
         let given = given.into_iter().find(|all| !all.is_empty()).unwrap_or(vec!["public"]);
         given.iter().map(|one| one.to_lowercase().trim_end_matches("url").to_owned()).collect()
     }
 
     pub(crate) fn endpoint_override(&self, service: &str) -> Result<Option<String>> {
+        let service = service.replace('-', "_");
         let keys = [&*format!("{service}_endpoint_override"), &*format!("{service}_endpoint")];
         self.first(&keys).map(|url| self.for_region(url)).transpose()
     }
@@ -208,13 +269,13 @@ impl Cloud {
 
     fn by_password(&self) -> Result<Value> {
         let mut user = self.user()?;
-        let advice = "the dashboard leaves it out, so add it in quotes, there or in secrets.secure";
+        let advice = "the dashboard leaves it out, so add it in quotes, or give secrets.password";
         user["password"] = self.required("password", advice)?.into();
         let name = self.first(&["project_name", "tenant_name"]);
         let project = match (self.first(&["project_id", "tenant_id"]), name) {
             (Some(id), _) => json!({ "id": id }),
             (None, Some(name)) => json!({ "name": name, "domain": self.domain("project", "user") }),
-            (None, None) => return Err(self.mistake("has no `auth.project_name`; add it")),
+            (None, None) => return Err(self.lacks("project_name", "add it")),
         };
         Ok(json!({
             "identity": { "methods": ["password"], "password": { "user": user } },

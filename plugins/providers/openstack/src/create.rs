@@ -11,10 +11,12 @@ use crate::lifecycle::SOON;
 use crate::plan::{Lookups, Plan};
 use crate::record::Record;
 use crate::server::Server;
+use crate::supplies::{self, Progress, Supplies};
 use crate::{OpenStack, quota, turn};
 
 /// Words in Nova's refusals, and the field that each is about.
-const FIELDS: [(&str, &str); 6] = [
+const FIELDS: [(&str, &str); 7] = [
+    ("zero disk", "options.boot_volume"),
     ("key_name", "options.key_name"),
     ("security group", "options.security_groups"),
     ("availability zone", "options.availability_zone"),
@@ -29,23 +31,34 @@ pub(crate) fn create(
     vm: &Vm,
     record: &mut Record,
 ) -> Result<Report> {
-    let Some(group) = &vm.group else { return send(settings, api, vm, record) };
+    let supplies = match supplies::prepare(settings, api, vm, record)? {
+        Progress::Ready(supplies) => supplies,
+        Progress::Waiting(message) => {
+            return Ok(Report::new(State::Starting, message).again_in(SOON));
+        }
+    };
+    let Some(group) = &vm.group else { return send(settings, api, (vm, &supplies), record) };
     if !turn::take(api, group, vm)? {
         let message = "waiting for another member of its server group to be built";
         return Ok(Report::new(State::Starting, message).again_in(turn::pause()));
     }
-    let outcome = send(settings, api, vm, record);
+    let outcome = send(settings, api, (vm, &supplies), record);
     if !record.is_in_doubt() {
         turn::give_up(group, vm)?;
     }
     outcome
 }
 
-fn send(settings: &OpenStack, api: &Api, vm: &Vm, record: &mut Record) -> Result<Report> {
-    let body = Plan::resolve(settings, vm, Lookups::Fresh)?.request(vm);
+fn send(
+    settings: &OpenStack,
+    api: &Api,
+    (vm, supplies): (&Vm, &Supplies),
+    record: &mut Record,
+) -> Result<Report> {
+    let body = Plan::resolve(settings, vm, Lookups::Fresh)?.request(vm, supplies)?;
     record.acted(vm, |record| {
-        (record.server_id, record.failure, record.deleted_ms) = (None, None, None);
-        (record.boot, record.unanswered_ms) = (vm.boot, Some(context::now_ms()));
+        (record.unanswered_ms, record.began_ms) =
+            (Some(context::now_ms()), Some(context::now_ms()));
     })?;
     let (outcome, is_unclear) = match api.post("/servers", &body) {
         Err(failure) => (Err(failure.error), failure.may_have_arrived),
@@ -75,6 +88,6 @@ fn refusal(reply: &Reply) -> Error {
         (400 | 403, Some(field)) => Error::invalid(field, reply.traceable_cause()),
         (409, Some(field)) if says("multiple") => Error::invalid(field, reply.traceable_cause()),
         (400 | 403 | 413, _) => Error::failed(reply.traceable_cause()),
-        _ => Error::try_again(reply.cause()),
+        _ => reply.error(),
     }
 }

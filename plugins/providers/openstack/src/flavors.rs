@@ -3,10 +3,13 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
-use shoal_sdk::provider::{Error, Result};
+use shoal_sdk::provider::{Error, Result, Vm};
 
 use crate::api::{Api, Service};
+use crate::options::Options;
+use crate::server::Size;
 
 /// For comparing flavors of different shapes, a CPU weighs as much as this much memory.
 const MIB_PER_CPU: u64 = 4096;
@@ -38,12 +41,54 @@ pub(crate) struct Need {
     pub(crate) disk_gib: u64,
     /// What its image needs.
     pub(crate) image_gib: u64,
+    pub(crate) root: Root,
+}
+
+/// Where a server's root disk is to be.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Root {
+    Flavor,
+    Volume,
+    /// On a volume only if the flavor has no disk.
+    Either,
+}
+
+/// What the manifest itself says, before the host's defaults.
+#[derive(Deserialize)]
+struct Stated {
+    cpu: Option<IgnoredAny>,
+    memory: Option<IgnoredAny>,
+}
+
+impl Need {
+    /// Without its image's part.
+    pub(crate) fn of(vm: &Vm, root: Root) -> Result<Self> {
+        let (options, stated): (Options, Stated) = (vm.options()?, vm.spec()?);
+        // A named flavor is the size, unless the manifest asks for one too.
+        let binds = |stated: Option<IgnoredAny>| stated.is_some() || options.flavor.is_none();
+        Ok(Self {
+            cpu: if binds(stated.cpu) { vm.cpu } else { 1 },
+            memory_mib: if binds(stated.memory) { vm.memory_mib } else { 0 },
+            disk_gib: vm.disk_mib.unwrap_or(0).div_ceil(1024),
+            image_gib: 0,
+            root,
+        })
+    }
 }
 
 impl Flavor {
+    pub(crate) fn size(&self) -> Size {
+        let Self { vcpus, ram, disk, .. } = *self;
+        Size { vcpus, ram, disk, original_name: self.name.clone() }
+    }
+
+    pub(crate) fn takes_volume(&self, root: Root) -> bool {
+        root == Root::Volume || root == Root::Either && self.disk == 0
+    }
+
     fn fits(&self, need: Need) -> bool {
-        let has_disk =
-            self.disk >= need.disk_gib && (self.disk == 0 || self.disk >= need.image_gib);
+        let has_disk = self.takes_volume(need.root)
+            || self.disk >= need.disk_gib && (self.disk == 0 || self.disk >= need.image_gib);
         self.vcpus >= need.cpu && self.ram >= need.memory_mib && has_disk
     }
 
@@ -78,7 +123,11 @@ pub(crate) fn list(api: &Api) -> Result<Vec<Flavor>> {
 pub(crate) fn smallest(flavors: &[Flavor], need: Need) -> Result<Flavor> {
     let ordinary = || flavors.iter().filter(|flavor| flavor.is_ordinary());
     let fitting = ordinary().filter(|flavor| flavor.fits(need));
-    let best = fitting.min_by_key(|one| (one.disk == 0, one.weight(), one.disk, &one.name));
+    let best = fitting.min_by_key(|one| {
+        // Few clouds let a flavor with no disk boot without a volume, and a volume costs extra.
+        let lacks_disk = |root| one.disk == 0 && need.root == root;
+        (lacks_disk(Root::Flavor), one.weight(), lacks_disk(Root::Either), one.disk, &one.name)
+    });
     best.cloned().ok_or_else(|| {
         let field = match () {
             () if ordinary().all(|flavor| flavor.vcpus < need.cpu) => "cpu",
@@ -89,7 +138,9 @@ pub(crate) fn smallest(flavors: &[Flavor], need: Need) -> Result<Flavor> {
         };
         let largest = ordinary().max_by_key(|flavor| (flavor.weight(), flavor.disk));
         let largest = largest.map_or("none".into(), Flavor::to_string);
-        Error::invalid(field, format!("no flavor has {need}; the largest is {largest}"))
+        let would_help = field == "disk" && need.root == Root::Either;
+        let hint = if would_help { "; set `options.openstack.boot_volume = true`" } else { "" };
+        Error::invalid(field, format!("no flavor has {need}; the largest is {largest}{hint}"))
     })
 }
 

@@ -108,8 +108,7 @@ pub(crate) fn remove(api: &Api, name: &str) -> Result<()> {
 }
 
 fn delete(api: &Api, id: &str) -> Result<()> {
-    let reply = api.nova("DELETE", &format!("{PATH}/{id}"))?;
-    if reply.is_gone() { Ok(()) } else { reply.ok().map(drop) }
+    api.call(Service::Nova, "DELETE", &format!("{PATH}/{id}"))?.ok_or_gone()
 }
 
 /// How a new member's place breaks a hard policy, as it can where Nova's late check is off.
@@ -126,7 +125,7 @@ pub(crate) fn breach(api: &Api, id: &str, server: &Server) -> Result<Option<Stri
     if elders.is_empty() || server.host_id.is_empty() {
         return Ok(None);
     }
-    let reply = api.nova("GET", &format!("{PATH}/{id}"))?;
+    let reply = api.call(Service::Nova, "GET", &format!("{PATH}/{id}"))?;
     if reply.is_gone() {
         return Ok(None);
     }

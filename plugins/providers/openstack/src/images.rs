@@ -22,6 +22,7 @@ pub(crate) struct Image {
     min_disk: Option<u64>,
     size: Option<u64>,
     virtual_size: Option<u64>,
+    block_device_mapping: Option<String>,
 }
 
 impl Image {
@@ -29,6 +30,11 @@ impl Image {
     pub(crate) fn disk_gib(&self) -> u64 {
         let bytes = self.size.max(self.virtual_size).unwrap_or(0);
         bytes.div_ceil(1 << 30).max(self.min_disk.unwrap_or(0))
+    }
+
+    /// Whether it is Nova's snapshot of a server on a volume, and so has its data in Cinder.
+    pub(crate) fn is_of_a_volume(&self) -> bool {
+        self.block_device_mapping.is_some() && self.size == Some(0)
     }
 
     fn into_active(self) -> Result<Self> {
@@ -46,8 +52,7 @@ fn list(api: &Api, filter: (&str, &str)) -> Result<Vec<Image>> {
 fn look_up(api: &Api, wanted: &str) -> Result<Image> {
     // Not from the list, which leaves out hidden and community images.
     if api::is_uuid(wanted) {
-        let request = api.request(Service::Glance, "GET", &format!("/images/{wanted}"));
-        let reply = api.send(Service::Glance, request)?;
+        let reply = api.call(Service::Glance, "GET", &format!("/images/{wanted}"))?;
         if reply.status() != 404 {
             return reply.ok()?.json();
         }

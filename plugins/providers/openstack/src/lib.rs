@@ -1,4 +1,4 @@
-//! Runs VMs as servers in one OpenStack project, through Keystone, Nova, Glance and Neutron.
+//! Runs VMs as servers in one OpenStack project, through Keystone, Nova, Glance, Neutron and Cinder.
 //!
 //! Tags on a server say whose it is, so the cloud alone is enough to find every VM again.
 
@@ -7,24 +7,33 @@ mod clouds;
 mod console;
 mod create;
 mod flavors;
+mod floating;
 mod groups;
 mod images;
 mod lifecycle;
 mod listing;
 mod networks;
+mod openrc;
+mod options;
 mod owner;
 mod plan;
 mod quota;
 mod record;
+mod resize;
 mod server;
 mod session;
+mod supplies;
+mod sweep;
 #[cfg(test)]
 mod tests;
 mod turn;
+mod volumes;
 mod yaml;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::num::NonZeroU32;
+use std::time::Duration;
 
 use serde::Deserialize;
 use shoal_sdk::provider::{
@@ -33,9 +42,13 @@ use shoal_sdk::provider::{
 };
 
 use api::Api;
+use options::{BootVolume, DataVolume, Switch};
 use plan::{Lookups, Plan};
 use record::Record;
 use server::{AddressKind, Server};
+
+/// Long enough for a large image's first copy to a compute host.
+const BUILD_TIMEOUT_SECONDS: u32 = 1800;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -43,22 +56,36 @@ struct OpenStack {
     /// An entry of `secrets.clouds`. A file with only one needs no name.
     cloud: Option<String>,
     region: Option<String>,
-    /// For a VM that names none.
-    networks: Option<Vec<String>>,
+    build_timeout_seconds: Option<NonZeroU32>,
     /// Which of a guest's addresses the agent may dial. A tenant network's addresses often belong
     /// to other machines on the agent's own network, so by default it dials none.
     route: Option<AddressKind>,
+    // The rest are defaults for the options of the same names.
+    networks: Option<Vec<String>>,
+    security_groups: Option<Vec<String>>,
+    boot_volume: Option<Switch<BootVolume>>,
+    volumes: Option<Vec<DataVolume>>,
+    floating_ip: Option<Switch<String>>,
+    config_drive: Option<bool>,
+    metadata: BTreeMap<String, String>,
 }
 
 impl Provider for OpenStack {
     fn describe(&self) -> Result<Description> {
         let api = Api::open(self)?;
-        let description = Description::new(api.session().backend.clone()).feature("stop");
+        let description = Description::new(api.session().backend).feature("stop").feature("resize");
         let capacity = quota::capacity(&api)?;
         Ok(capacity.into_iter().fold(description, |all, (name, count)| all.capacity(name, count)))
     }
 
     fn validate(&self, vm: &Vm) -> Result<Vec<Amount>> {
+        if vm.has_run {
+            // Its image may be gone by now, and the remote's defaults may have changed.
+            let api = Api::open(self)?;
+            let server = self.server_of(&api, vm)?;
+            let server = server.ok_or_else(|| Error::try_again("Nova does not show the server"))?;
+            return resize::validate(&api, vm, &server);
+        }
         Ok(Plan::resolve(self, vm, Lookups::Recent)?.surplus(vm))
     }
 
@@ -67,15 +94,28 @@ impl Provider for OpenStack {
     }
 
     fn list(&self) -> Result<Vec<Owned>> {
-        let servers = listing::fresh(&Api::open(self)?)?;
-        // Twins are one VM.
-        let each = servers.iter().filter_map(|server| Some((server.uid()?, server)));
-        let by_uid: BTreeMap<_, _> = each.collect();
-        Ok(by_uid.into_iter().map(|(uid, server)| server.owned(uid)).collect())
+        let api = Api::open(self)?;
+        let (leftovers, servers) = (sweep::leftovers(&api), listing::fresh(&api)?);
+        // Twins are one VM, and a server gives the size of all that its VM has.
+        let leftovers = leftovers.iter().map(|uid| (&**uid, Owned::new(uid, 0, 0)));
+        let servers = servers.iter().filter_map(|one| one.uid().map(|uid| (uid, one.owned(uid))));
+        Ok(BTreeMap::from_iter(leftovers.chain(servers)).into_values().collect())
     }
 }
 
 impl OpenStack {
+    fn build_timeout(&self) -> Duration {
+        let seconds = self.build_timeout_seconds.map_or(BUILD_TIMEOUT_SECONDS, NonZeroU32::get);
+        Duration::from_secs(seconds.into())
+    }
+
+    fn overdue(&self, what: &str) -> String {
+        let limit = humantime::format_duration(self.build_timeout());
+        format!(
+            "{what} after {limit}; if the cloud is only slow, raise settings.build_timeout_seconds"
+        )
+    }
+
     /// For calls that only look, and so leave the VM's record alone.
     fn server_of(&self, api: &Api, vm: &Vm) -> Result<Option<Server>> {
         let record = Record::load(api, vm)?;
@@ -92,8 +132,14 @@ impl Guest for OpenStack {
 
     fn route(&self, vm: &Vm, target: &Target) -> Result<Option<Route>> {
         let (Some(kind), Target::Port(port)) = (self.route, target) else { return Ok(None) };
-        let server = self.server_of(&Api::open(self)?, vm)?;
-        match server.and_then(|server| server.address(kind)) {
+        let api = Api::open(self)?;
+        let address = match (self.server_of(&api, vm)?, kind) {
+            (Some(server), AddressKind::Floating) if server.address(kind).is_none() => {
+                floating::leading_to(&api, vm, &server)?
+            }
+            (server, _) => server.and_then(|server| server.address(kind)),
+        };
+        match address {
             Some(ip) => Ok(Some(Route::Tcp(SocketAddr::new(ip, *port).to_string()))),
             None => Err(Error::try_again(format!("the server has no {kind} address yet"))),
         }

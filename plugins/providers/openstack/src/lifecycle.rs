@@ -2,6 +2,7 @@
 //!
 //! Invariant: a server that has run is deleted only when its VM is. One that failed before it ran
 //! is deleted before the failure is reported, since it would hold quota and get no further step.
+//! So are its volumes, ports and address.
 
 use std::time::Duration;
 
@@ -9,10 +10,11 @@ use serde_json::{Value, json};
 use shoal_sdk::agent::context;
 use shoal_sdk::provider::{Error, Goal, Report, Result, State, Vm};
 
-use crate::api::Api;
+use crate::api::{Api, Service};
 use crate::record::{self, Failure, Record};
-use crate::server::Server;
-use crate::{OpenStack, create, groups, listing, quota, turn};
+use crate::server::{Power, Server};
+use crate::sweep::{self, Swept, Volumes};
+use crate::{OpenStack, create, floating, groups, listing, quota, resize, turn};
 
 pub(crate) const SOON: Duration = Duration::from_secs(1);
 pub(crate) const WATCH: Duration = Duration::from_secs(10);
@@ -55,11 +57,14 @@ impl Step<'_> {
         let Some((server, twins)) = servers.split_first() else {
             return match self.record.is_in_doubt() {
                 true => waiting(on_the_way, IN_DOUBT),
-                false => self.without_server(goal),
+                false => self.without_server(goal, on_the_way),
             };
         };
         self.record.update(self.vm, |record| {
             (record.server_id, record.unanswered_ms) = (Some(server.id.clone()), None);
+            record.began_ms.get_or_insert_with(context::now_ms);
+            record.has_volumes |= server.has_volumes();
+            record.has_address |= server.allocated_address().is_some();
         })?;
         if goal == Goal::Deleted {
             self.delete(servers)?;
@@ -75,10 +80,22 @@ impl Step<'_> {
         }
         self.delete(twins)?;
         let (state, message) = match goal {
+            _ if server.status == "VERIFY_RESIZE" && self.record.resizing.is_some() => {
+                resize::confirm(&self.api, server)?;
+                self.record.acted(self.vm, |_| ())?;
+                busy(on_the_way, server)
+            }
             Goal::Running if self.record.boot < self.vm.boot => self.boot_again(server)?,
             Goal::Running => watch(server)?,
             _ => self.stop(server)?,
         };
+        if state == State::Running
+            && server.allocated_address().is_some()
+            && !self.record.is_associated
+        {
+            floating::associate(&self.api, self.vm, server)?;
+            self.record.acted(self.vm, |record| record.is_associated = true)?;
+        }
         self.record.update(self.vm, |record| record.is_settled = state == State::Running)?;
         let report = server.report(state, &message, self.settings.route);
         Ok(match state {
@@ -88,18 +105,41 @@ impl Step<'_> {
         })
     }
 
-    fn without_server(&mut self, goal: Goal) -> Result<Report> {
+    fn without_server(&mut self, goal: Goal, on_the_way: State) -> Result<Report> {
         const VANISHED: &str = "the server was deleted, and not by shoal";
-        if goal != Goal::Running {
-            return Ok(Report::new(State::Absent, ""));
+        let Self { settings, api, vm, record } = self;
+        let has_ended = record.server_id.is_some() || record.failure.is_some();
+        if goal != Goal::Running || vm.has_run || has_ended {
+            let may_hold_work = vm.has_run && goal != Goal::Deleted;
+            let volumes = if may_hold_work { Volumes::Keep } else { Volumes::Delete };
+            match sweep::sweep(api, vm, record, volumes)? {
+                Swept::Waiting(message) => return waiting(on_the_way, message),
+                Swept::Kept(ids) => {
+                    let rest = format!("the volumes {} go when the VM is deleted", ids.join(", "));
+                    return Ok(Report::new(State::Failed, format!("{VANISHED}; {rest}")));
+                }
+                Swept::Clean if goal != Goal::Running => return Ok(Report::new(State::Absent, "")),
+                Swept::Clean if vm.has_run => return Ok(Report::new(State::Absent, VANISHED)),
+                Swept::Clean if record.boot == vm.boot => {
+                    return Err(record
+                        .failure
+                        .clone()
+                        .map_or(Error::failed(VANISHED), Error::from));
+                }
+                Swept::Clean => {}
+            }
         }
-        if self.vm.has_run {
-            return Ok(Report::new(State::Absent, VANISHED));
+        record.update(vm, |record| {
+            (record.server_id, record.failure, record.deleted_ms) = (None, None, None);
+            (record.boot, record.is_associated) = (vm.boot, false);
+        })?;
+        let outcome = create::create(settings, api, vm, record);
+        let failure = outcome.as_ref().err().and_then(Failure::of);
+        if failure.is_none() || !record.has_supplies() {
+            return outcome;
         }
-        if self.record.boot == self.vm.boot && self.record.server_id.is_some() {
-            return Err(self.record.failure.clone().map_or(Error::failed(VANISHED), Error::from));
-        }
-        create::create(self.settings, &self.api, self.vm, &mut self.record)
+        record.update(vm, |record| record.failure = failure)?;
+        waiting(State::Starting, "removing what was made for a server that could not start")
     }
 
     /// Why a server that has yet to run never should.
@@ -113,7 +153,10 @@ impl Step<'_> {
             || self.vm.group.is_some() && says(&["Exceeded maximum number of retries"]);
         Ok(match (&*server.status, &self.vm.group) {
             // It has booted unseen, as while the agent was away, so its disk may hold work.
-            ("ERROR", _) if server.launched_at.is_some() => None,
+            ("ERROR", _) if server.launched_at.is_some() || server.power() == Power::On => None,
+            ("BUILD", _) if self.record.is_overdue(self.settings) => {
+                Some(Failure::Failed(self.settings.overdue("Nova is still building the server")))
+            }
             // An earlier member made it, and may have seen it run.
             ("ACTIVE", _) if self.record.acted_ms == 0 => None,
             ("ERROR", _) if is_full => Some(Failure::NoRoom(cause)),
@@ -127,7 +170,7 @@ impl Step<'_> {
 
     /// A server that is on is shut down first, since each value of `vm.boot` is a boot of its own.
     fn boot_again(&mut self, server: &Server) -> Result<(State, String)> {
-        let boot = self.vm.boot;
+        let (boot, needs_resize) = (self.vm.boot, resize::is_needed(self.vm, server));
         let action = match &*server.status {
             _ if server.task.is_some() => return Ok(busy(State::Starting, server)),
             "ACTIVE" if self.record.starting == Some(boot) => {
@@ -138,12 +181,25 @@ impl Step<'_> {
                 self.act(server, &json!({ "os-stop": null }))?;
                 return Ok(busy(State::Starting, server));
             }
+            "SHUTOFF" if needs_resize => {
+                let message = resize::step(&self.api, self.vm, server, &mut self.record)?;
+                return Ok((State::Starting, message));
+            }
             "SHUTOFF" => json!({ "os-start": null }),
             "ERROR" | "PAUSED" | "SUSPENDED" => json!({ "reboot": { "type": "HARD" } }),
             "SHELVED" | "SHELVED_OFFLOADED" => json!({ "unshelve": null }),
             _ => return watch(server).map(|(_, message)| (State::Starting, message)),
         };
-        self.record.update(self.vm, |record| record.starting = Some(boot))?;
+        if needs_resize {
+            // Nova resizes only a server that is on or off. The error makes the agent back off.
+            self.act(server, &action)?;
+            let status = &server.status;
+            return Err(Error::try_again(format!(
+                "starting the server from {status}, to resize it"
+            )));
+        }
+        self.record
+            .update(self.vm, |record| (record.starting, record.resizing) = (Some(boot), None))?;
         self.act(server, &action)?;
         self.record.update(self.vm, |record| record.boot = boot)?;
         Ok((State::Starting, "Nova: powering-on".into()))
@@ -152,20 +208,20 @@ impl Step<'_> {
     fn stop(&mut self, server: &Server) -> Result<(State, String)> {
         match &*server.status {
             _ if server.task.is_some() => Ok(busy(State::Stopping, server)),
-            "ACTIVE" => {
+            "ERROR" if server.power() == Power::Off => watch(server),
+            "ACTIVE" | "ERROR" => {
                 self.act(server, &json!({ "os-stop": null }))?;
                 Ok((State::Stopping, "Nova: powering-off".into()))
             }
             "SHUTOFF" | "PAUSED" | "SUSPENDED" | "SHELVED" | "SHELVED_OFFLOADED" => {
                 Ok((State::Stopped, String::new()))
             }
-            "ERROR" => watch(server),
             _ => watch(server).map(|(_, message)| (State::Stopping, message)),
         }
     }
 
     fn act(&mut self, server: &Server, action: &Value) -> Result<()> {
-        let outcome = self.api.post(&format!("/servers/{}/action", server.id), action);
+        let outcome = self.api.post(&server.action_path(), action);
         self.record.acted(self.vm, |_| ())?;
         outcome?.ok().map(drop)
     }
@@ -177,12 +233,10 @@ impl Step<'_> {
             if is_recent && server.is_going() {
                 continue;
             }
-            let outcome = self.api.nova("DELETE", &format!("/servers/{}", server.id));
+            let outcome =
+                self.api.call(Service::Nova, "DELETE", &format!("/servers/{}", server.id));
             self.record.acted(self.vm, |record| record.deleted_ms = Some(context::now_ms()))?;
-            let reply = outcome?;
-            if !reply.is_gone() {
-                reply.ok()?;
-            }
+            outcome?.ok_or_gone()?;
         }
         Ok(())
     }
@@ -196,6 +250,16 @@ fn busy(state: State, server: &Server) -> (State, String) {
 fn watch(server: &Server) -> Result<(State, String)> {
     Ok(match (&*server.status, &server.task) {
         ("ACTIVE", _) => (State::Running, String::new()),
+        // A failed live migration, for one, leaves the guest running.
+        ("ERROR", _) if server.power() == Power::On => {
+            (State::Running, format!("the guest runs on, though {}", server.fault()))
+        }
+        ("ERROR", None) if server.power() == Power::Unclear => {
+            let cause = server.fault();
+            return Err(Error::try_again(format!(
+                "{cause}; it does not say that the guest is off"
+            )));
+        }
         ("BUILD", _) => (State::Starting, "Nova is building the server".into()),
         ("REBUILD", _) | ("SHUTOFF" | "ERROR" | "SHELVED" | "SHELVED_OFFLOADED", Some(_)) => {
             busy(State::Starting, server)

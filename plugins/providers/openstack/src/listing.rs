@@ -67,7 +67,7 @@ pub(crate) fn of_vm(api: &Api, vm: &Vm, record: &Record, max_age: Duration) -> R
     // A list silently omits a cell that is down and a server that lost its tags, so only a 404
     // shows that a server has gone.
     if let Some(id) = record.server_id.as_ref().filter(|_| !servers.iter().any(is_known)) {
-        let reply = api.nova("GET", &format!("/servers/{id}"))?;
+        let reply = api.call(Service::Nova, "GET", &format!("/servers/{id}"))?;
         if !reply.is_gone() {
             servers.extend(Some(reply.ok()?.field("server")?).filter(Server::exists));
         }

@@ -7,33 +7,26 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use shoal_sdk::agent::{cache, context};
-use shoal_sdk::provider::{Amount, CloudInit, Error, Result, Vm};
+use shoal_sdk::provider::{Amount, ByteSize, CloudInit, Error, Result, Vm};
 
 use crate::api::Api;
-use crate::flavors::{self, Flavor, Need};
+use crate::flavors::{self, Flavor, Need, Root};
 use crate::images::{self, Image};
 use crate::networks::{self, Network};
-use crate::server::key;
+use crate::options::{Options, Switch};
+use crate::server::{self, Size, key};
+use crate::supplies::Supplies;
+use crate::volumes::{self, BOOT, Wanted};
 use crate::{OpenStack, owner, quota};
 
 const MAX_USER_DATA_CHARS: usize = 65_535;
 const LOOKUP_LIFETIME: Duration = Duration::from_secs(60);
+/// The least that a boot volume has if no size is given. Glance often knows only the packed size
+/// of an image.
+const DEFAULT_BOOT_GIB: u64 = 10;
 
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct Options {
-    flavor: Option<String>,
-    networks: Option<Vec<String>>,
-    security_groups: Vec<String>,
-    key_name: Option<String>,
-    availability_zone: Option<String>,
-}
-
-/// What the manifest itself says, before the host's defaults.
 #[derive(Deserialize)]
 struct Stated {
-    cpu: Option<IgnoredAny>,
-    memory: Option<IgnoredAny>,
     storage_class: Option<IgnoredAny>,
 }
 
@@ -47,7 +40,11 @@ pub(crate) enum Lookups {
 }
 
 pub(crate) struct Plan {
-    options: Options,
+    pub(crate) options: Options,
+    /// Any boot volume comes first.
+    pub(crate) volumes: Vec<Wanted>,
+    /// Where its floating address comes from, if it is to have one.
+    pub(crate) external_network: Option<Network>,
     image: Image,
     flavor: Flavor,
     /// None leaves the choice to Nova.
@@ -58,12 +55,13 @@ pub(crate) struct Plan {
 
 impl Plan {
     pub(crate) fn resolve(settings: &OpenStack, vm: &Vm, lookups: Lookups) -> Result<Self> {
-        let (options, stated): (Options, Stated) = (vm.options()?, vm.spec()?);
+        let (options, stated): (_, Stated) = (Options::of(settings, vm)?, vm.spec()?);
         if !vm.host_dirs()?.is_empty() {
             return Err(Error::invalid("host_dirs", "a server in a cloud cannot mount a folder"));
         }
         if stated.storage_class.is_some() {
-            let why = "a server's disk comes with its flavor; choose `options.openstack.flavor`";
+            let why =
+                "choose the kind of disk with `options.openstack.flavor` or `boot_volume.type`";
             return Err(Error::invalid("storage_class", why));
         }
         if vm.has_script() && settings.route.is_none() {
@@ -71,54 +69,52 @@ impl Plan {
             return Err(Error::invalid("startup", why));
         }
         let user_data = user_data(vm)?;
-        let no_image = || Error::invalid("image", "give the name or id of an image in Glance");
-        let image = vm.image().ok_or_else(no_image)?;
-
         let api = Api::open(settings)?;
-        let image = lookups.get(&api, ("image", &image), || images::find(&api, &image))?;
-        // A named flavor is the size, unless the manifest asks for one too.
-        let binds = |stated: Option<IgnoredAny>| stated.is_some() || options.flavor.is_none();
-        let memory_mib = if binds(stated.memory) { vm.memory_mib } else { 0 };
-        let need = Need {
-            cpu: if binds(stated.cpu) { vm.cpu } else { 1 },
-            memory_mib: memory_mib.max(image.min_ram.unwrap_or(0)),
-            disk_gib: vm.disk_mib.unwrap_or(0).div_ceil(1024),
-            image_gib: image.disk_gib(),
+        let image = Self::image(&api, vm, lookups)?;
+        let root = match options.boot_volume {
+            Some(Switch::On(_)) => Root::Volume,
+            None if api.session().has_cinder() => Root::Either,
+            _ => Root::Flavor,
         };
-        let choose = |lookups: Lookups| {
-            let all = lookups.get(&api, ("flavors", ""), || flavors::list(&api))?;
-            match &options.flavor {
-                Some(wanted) => flavors::named(&all, wanted, need),
-                None => flavors::smallest(&all, need),
-            }
-        };
-        let flavor = match choose(lookups) {
-            // It may have been made a moment ago.
-            Err(Error::Invalid(_)) if lookups == Lookups::Recent => choose(Lookups::Fresh)?,
-            outcome => outcome?,
-        };
+        let mut need = Need { image_gib: image.disk_gib(), ..Need::of(vm, root)? };
+        need.memory_mib = need.memory_mib.max(image.min_ram.unwrap_or(0));
+        let flavor = lookups.flavor(&api, vm, need)?;
+        let volumes = wanted_volumes(&api, lookups, &options, (&flavor, need))?;
         let find =
             |name: &String| lookups.get(&api, ("network", name), || networks::find(&api, name));
-        let wanted = options.networks.as_ref().or(settings.networks.as_ref());
-        let networks = wanted.map(|names| names.iter().map(find).collect()).transpose()?;
-        Ok(Self { options, image, flavor, networks, user_data })
+        let networks: Option<Vec<_>> =
+            options.networks.as_ref().map(|names| names.iter().map(find).collect()).transpose()?;
+        let external_network = match &options.floating_ip {
+            Some(Switch::On(_)) if networks.as_ref().is_some_and(Vec::is_empty) => {
+                let why = "a server with no network cannot have one; set it to false";
+                return Err(Error::invalid("options.floating_ip", why));
+            }
+            Some(Switch::On(name)) => {
+                let key = ("external", name.as_deref().unwrap_or_default());
+                Some(lookups.get(&api, key, || networks::external(&api, name.as_deref()))?)
+            }
+            _ => None,
+        };
+        Ok(Self { options, volumes, external_network, image, flavor, networks, user_data })
     }
 
-    /// What the flavor takes of the quota beyond the VM's own size.
+    pub(crate) fn image(api: &Api, vm: &Vm, lookups: Lookups) -> Result<Image> {
+        let no_image = || Error::invalid("image", "give the name or id of an image in Glance");
+        let name = vm.image().ok_or_else(no_image)?;
+        lookups.get(api, ("image", &name), || images::find(api, &name))
+    }
+
     pub(crate) fn surplus(&self, vm: &Vm) -> Vec<Amount> {
-        let Flavor { vcpus, ram, disk, .. } = self.flavor;
-        let amounts = [
-            ("cpu", vcpus.saturating_sub(vm.cpu)),
-            ("memory_mib", ram.saturating_sub(vm.memory_mib)),
-            ("disk_mib", vm.disk_mib.map_or(0, |asked| (disk * 1024).saturating_sub(asked))),
-            (quota::INSTANCES, 1),
-        ];
-        let some = amounts.into_iter().filter(|(_, count)| *count > 0);
-        some.map(|(name, count)| Amount::new(name, count)).collect()
+        surplus(vm, &self.flavor.size(), self.volumes.iter().any(|one| one.slot == BOOT))
     }
 
     /// The body of the create. It is secret.
-    pub(crate) fn request(self, vm: &Vm) -> Value {
+    pub(crate) fn request(self, vm: &Vm, supplies: &Supplies) -> Result<Value> {
+        let made = supplies.volumes.iter().map(volumes::Volume::slot);
+        if !self.volumes.iter().map(|wanted| &*wanted.slot).eq(made) {
+            return Err(Error::try_again("the cloud's flavors have just changed"));
+        }
+        let root = supplies.volumes.first().filter(|volume| volume.slot() == BOOT);
         let networks = match self.networks.as_deref() {
             None => json!("auto"),
             Some([]) => json!("none"),
@@ -131,17 +127,33 @@ impl Plan {
             "flavorRef": self.flavor.id,
             "networks": networks,
             "tags": ["shoal", owner::tag(), format!("{}{}", owner::VM_TAG, vm.uid)],
-            "metadata": {
-                "shoal:cluster": context::cluster_id(),
-                "shoal:host": context::host_name(),
-                key::CPU: vm.cpu.to_string(),
-                key::MEMORY_MIB: vm.memory_mib.to_string(),
-            },
+            "metadata": server::size_metadata(vm, root.map(|volume| volume.size)),
         });
-        if let Some(first) = self.networks.iter().flatten().next() {
-            server["metadata"][key::NETWORK] = json!(first.name);
-        }
         let Options { security_groups, key_name, availability_zone, .. } = self.options;
+        let first = self.networks.iter().flatten().next();
+        let image = root.and_then(|volume| volume.image_id()).unwrap_or(&self.image.id);
+        let noted = [
+            ("shoal:cluster", Some(context::cluster_id())),
+            ("shoal:host", Some(context::host_name())),
+            (key::NETWORK, first.map(|network| network.name.clone())),
+            (key::NETWORK_ID, supplies.address.and(first).map(|network| network.id.clone())),
+            (key::FLOATING_IP, supplies.address.map(|ip| ip.to_string())),
+            (key::IMAGE, (!supplies.volumes.is_empty()).then(|| image.to_owned())),
+        ];
+        let noted = noted.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?)));
+        for (key, value) in self.options.metadata.into_iter().chain(noted) {
+            server["metadata"][key] = value.into();
+        }
+        if !supplies.volumes.is_empty() {
+            server["block_device_mapping_v2"] = block_devices(supplies, &self.image);
+        }
+        if root.is_some() {
+            server["imageRef"] = "".into();
+        }
+        if let Some(config_drive) = self.options.config_drive {
+            server["config_drive"] = config_drive.into();
+        }
+        let security_groups = security_groups.unwrap_or_default();
         if !security_groups.is_empty() {
             let each = security_groups.iter().map(|name| json!({ "name": name }));
             server["security_groups"] = each.collect();
@@ -154,10 +166,76 @@ impl Plan {
         for (field, value) in optional.into_iter().filter(|(_, value)| value.is_some()) {
             server[field] = value.into();
         }
-        let Some(group) = &vm.group else { return json!({ "server": server }) };
+        let Some(group) = &vm.group else { return Ok(json!({ "server": server })) };
         server["metadata"][key::GROUP] = json!(group);
-        json!({ "server": server, "os:scheduler_hints": { "group": group } })
+        Ok(json!({ "server": server, "os:scheduler_hints": { "group": group } }))
     }
+}
+
+/// What a flavor takes of the quota beyond the VM's own size.
+pub(crate) fn surplus(vm: &Vm, flavor: &Size, is_on_volume: bool) -> Vec<Amount> {
+    let disk_mib = vm.disk_mib.filter(|_| !is_on_volume);
+    let amounts = [
+        ("cpu", flavor.vcpus.saturating_sub(vm.cpu)),
+        ("memory_mib", flavor.ram.saturating_sub(vm.memory_mib)),
+        ("disk_mib", disk_mib.map_or(0, |asked| (flavor.disk * 1024).saturating_sub(asked))),
+        (quota::INSTANCES, 1),
+    ];
+    let some = amounts.into_iter().filter(|(_, count)| *count > 0);
+    some.map(|(name, count)| Amount::new(name, count)).collect()
+}
+
+fn wanted_volumes(
+    api: &Api,
+    lookups: Lookups,
+    options: &Options,
+    (flavor, need): (&Flavor, Need),
+) -> Result<Vec<Wanted>> {
+    let gib = |size: ByteSize| size.0.div_ceil(1 << 30);
+    let mut asked = Vec::new();
+    if flavor.takes_volume(need.root) {
+        let (size, kind) = match &options.boot_volume {
+            Some(Switch::On(Some(boot))) => (boot.size, boot.r#type.as_ref()),
+            _ => (None, None),
+        };
+        let size = match size.map_or(0, gib).max(need.disk_gib) {
+            0 => flavor.disk.max(DEFAULT_BOOT_GIB),
+            given => given,
+        };
+        asked.push((BOOT.to_owned(), size.max(need.image_gib), kind));
+    }
+    let data = options.volumes.iter().flatten().zip(1..);
+    asked.extend(data.map(|(one, slot)| (format!("{slot}"), gib(one.size), one.r#type.as_ref())));
+    let resolve = |(slot, gib, kind): (String, u64, Option<&String>)| {
+        let wanted = Wanted { slot, gib, type_id: None };
+        let field = wanted.field();
+        if !api.session().has_cinder() {
+            return Err(Error::invalid(field, "the cloud's catalog has no Cinder; leave this out"));
+        } else if gib == 0 {
+            return Err(Error::invalid(field, "a volume has at least 1GiB"));
+        }
+        // The list is read even where no type is named, so that a missing grant shows in `validate`.
+        let type_id = lookups.choose(api, "volume-types", volumes::types, |all| {
+            kind.map(|kind| volumes::type_id(all, kind, field)).transpose()
+        })?;
+        Ok(Wanted { type_id, ..wanted })
+    };
+    asked.into_iter().map(resolve).collect()
+}
+
+/// Nova deletes the volumes with the server, even if somebody else deletes that.
+fn block_devices(supplies: &Supplies, image: &Image) -> Value {
+    let device = |uuid: &str, (source, destination): (&str, &str), is_root: bool| {
+        json!({
+            "uuid": uuid, "source_type": source, "destination_type": destination,
+            "boot_index": if is_root { 0 } else { -1 }, "delete_on_termination": true,
+        })
+    };
+    let is_on_volume = supplies.volumes.iter().any(|volume| volume.slot() == BOOT);
+    let local = (!is_on_volume).then(|| device(&image.id, ("image", "local"), true));
+    let each = supplies.volumes.iter();
+    let volumes = each.map(|one| device(&one.id, ("volume", "volume"), one.slot() == BOOT));
+    local.into_iter().chain(volumes).collect()
 }
 
 fn user_data(vm: &Vm) -> Result<Option<String>> {
@@ -176,6 +254,30 @@ fn user_data(vm: &Vm) -> Result<Option<String>> {
 }
 
 impl Lookups {
+    /// The flavor that the VM names, or else the smallest that fits.
+    pub(crate) fn flavor(self, api: &Api, vm: &Vm, need: Need) -> Result<Flavor> {
+        let named = vm.options::<Options>()?.flavor;
+        self.choose(api, "flavors", flavors::list, |all| match &named {
+            Some(wanted) => flavors::named(all, wanted, need),
+            None => flavors::smallest(all, need),
+        })
+    }
+
+    /// Picks from a list, which is read again before a refusal, since it may have just grown.
+    fn choose<T: Serialize + DeserializeOwned, Choice>(
+        self,
+        api: &Api,
+        kind: &str,
+        list: fn(&Api) -> Result<Vec<T>>,
+        pick: impl Fn(&[T]) -> Result<Choice>,
+    ) -> Result<Choice> {
+        let attempt = |lookups: Self| pick(&lookups.get(api, (kind, ""), || list(api))?);
+        match attempt(self) {
+            Err(Error::Invalid(_)) if self == Self::Recent => attempt(Self::Fresh),
+            outcome => outcome,
+        }
+    }
+
     /// Only what is found is remembered.
     fn get<T: Serialize + DeserializeOwned>(
         self,

@@ -6,7 +6,7 @@ use serde_json::Value;
 use shoal_sdk::agent::cache;
 use shoal_sdk::provider::Result;
 
-use crate::api::Api;
+use crate::api::{Api, Service};
 use crate::listing;
 use crate::server::Server;
 
@@ -35,7 +35,7 @@ pub(crate) fn is_reached(message: &str) -> bool {
 /// Each limit, less what others use. The agent itself takes off what its own VMs use.
 pub(crate) fn capacity(api: &Api) -> Result<[(&'static str, u64); 3]> {
     let before = listing::recent(api, 0, listing::LIFETIME)?;
-    let limits: Value = api.nova("GET", "/limits")?.ok()?.field("limits")?;
+    let limits: Value = api.call(Service::Nova, "GET", "/limits")?.ok()?.field("limits")?;
     let after = listing::fresh(api)?;
     let is_steady = |one: &&Server| {
         !one.is_going() && before.iter().any(|old| old.id == one.id && old.status != "BUILD")

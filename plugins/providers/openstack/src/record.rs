@@ -6,8 +6,10 @@ use serde::{Deserialize, Serialize};
 use shoal_sdk::agent::{context, notes};
 use shoal_sdk::provider::{Error, Result, Vm};
 
+use crate::OpenStack;
 use crate::api::Api;
 use crate::session::Session;
+use crate::supplies::ADDRESS;
 
 const KEY: &str = "server";
 /// How long a create whose reply was lost may still take effect: twice Nova's own RPC timeout.
@@ -32,12 +34,36 @@ pub(crate) struct Record {
     pub(crate) is_settled: bool,
     /// Why `boot` came to nothing. It outlives the server that showed it.
     pub(crate) failure: Option<Failure>,
+    /// When the volume or server that is being built was asked for, or first seen.
+    pub(crate) began_ms: Option<u64>,
+    /// Whether the cloud may have volumes of this VM, and a floating address.
+    pub(crate) has_volumes: bool,
+    pub(crate) has_address: bool,
+    /// Whether that address has been bound to the server.
+    pub(crate) is_associated: bool,
+    /// The slot of a volume or address that was asked for and has not been seen, and when.
+    pub(crate) unanswered_supply: Option<(String, u64)>,
+    /// The last request of a resize, until it has taken effect.
+    pub(crate) resizing: Option<String>,
 }
 
 #[derive(Clone, PartialEq, Deserialize, Serialize)]
 pub(crate) enum Failure {
     NoRoom(String),
     Failed(String),
+    Invalid(String),
+}
+
+impl Failure {
+    /// None for an error that may pass.
+    pub(crate) fn of(error: &Error) -> Option<Self> {
+        match error.clone() {
+            Error::NoRoom(cause) => Some(Self::NoRoom(cause)),
+            Error::Failed(cause) => Some(Self::Failed(cause)),
+            Error::Invalid(cause) => Some(Self::Invalid(cause)),
+            _ => None,
+        }
+    }
 }
 
 impl From<Failure> for Error {
@@ -45,6 +71,7 @@ impl From<Failure> for Error {
         match failure {
             Failure::NoRoom(cause) => Self::NoRoom(cause),
             Failure::Failed(cause) => Self::Failed(cause),
+            Failure::Invalid(cause) => Self::Invalid(cause),
         }
     }
 }
@@ -60,7 +87,9 @@ impl Record {
         match notes::get::<Self>(vm, KEY)? {
             Some(record) if is_here(&record) => Ok(record),
             // From another project or region, the server would seem to have gone.
-            Some(record) if record.server_id.is_some() || record.is_in_doubt() => {
+            Some(record)
+                if record.server_id.is_some() || record.is_in_doubt() || record.has_supplies() =>
+            {
                 Err(Error::try_again(format!(
                     "the server is in the project {}{}, and this remote now leads elsewhere; put that back",
                     record.project,
@@ -87,6 +116,31 @@ impl Record {
             (record.acted_ms, record.is_settled) = (context::now_ms(), false);
             change(record);
         })
+    }
+
+    pub(crate) fn has_supplies(&self) -> bool {
+        self.has_volumes || self.has_address
+    }
+
+    pub(crate) fn expect_supply(&mut self, slot: &str) {
+        *(if slot == ADDRESS { &mut self.has_address } else { &mut self.has_volumes }) = true;
+    }
+
+    /// Call it for each volume or address that a list shows.
+    pub(crate) fn saw(&mut self, vm: &Vm, slot: &str) -> Result<()> {
+        self.update(vm, |record| {
+            record.expect_supply(slot);
+            record.began_ms.get_or_insert_with(context::now_ms);
+            record.unanswered_supply.take_if(|(asked, _)| asked == slot);
+        })
+    }
+
+    pub(crate) fn awaits_supply(&self) -> bool {
+        self.unanswered_supply.as_ref().is_some_and(|(_, sent)| since(*sent) < DOUBT)
+    }
+
+    pub(crate) fn is_overdue(&self, settings: &OpenStack) -> bool {
+        self.began_ms.is_some_and(|began| since(began) > settings.build_timeout())
     }
 
     pub(crate) fn is_in_doubt(&self) -> bool {

@@ -5,8 +5,8 @@ use std::fmt;
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
-use shoal_sdk::provider::{Owned, Report, State};
+use serde_json::{Value, json};
+use shoal_sdk::provider::{Owned, Report, State, Vm};
 
 use crate::{api, owner, quota};
 
@@ -16,6 +16,30 @@ pub(crate) mod key {
     pub(crate) const MEMORY_MIB: &str = "shoal:memory_mib";
     pub(crate) const GROUP: &str = "shoal:group";
     pub(crate) const NETWORK: &str = "shoal:network";
+    pub(crate) const NETWORK_ID: &str = "shoal:network_id";
+    pub(crate) const FLOATING_IP: &str = "shoal:floating_ip";
+    /// On each server that was made with volumes, since Nova shows no image for one that boots so.
+    pub(crate) const IMAGE: &str = "shoal:image";
+    pub(crate) const BOOT_VOLUME_GIB: &str = "shoal:boot_volume_gib";
+}
+
+/// What the hypervisor last said of the guest, which an ERROR in `status` does not change.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Power {
+    On,
+    Off,
+    /// Paused, suspended or not known.
+    Unclear,
+}
+
+/// The keys that note the size which a server was given for a VM.
+pub(crate) fn size_metadata(vm: &Vm, boot_volume_gib: Option<u64>) -> Value {
+    let mut metadata =
+        json!({ key::CPU: vm.cpu.to_string(), key::MEMORY_MIB: vm.memory_mib.to_string() });
+    if let Some(gib) = boot_volume_gib {
+        metadata[key::BOOT_VOLUME_GIB] = gib.to_string().into();
+    }
+    metadata
 }
 
 /// Only `id` is sure to be there: a server in a cell that is down has little else.
@@ -28,6 +52,8 @@ pub(crate) struct Server {
     /// What Nova is doing to it, while `status` still shows what it was.
     #[serde(rename = "OS-EXT-STS:task_state")]
     pub(crate) task: Option<String>,
+    #[serde(rename = "OS-EXT-STS:power_state")]
+    power_state: Option<u8>,
     /// None until it has booted.
     #[serde(rename = "OS-SRV-USG:launched_at")]
     pub(crate) launched_at: Option<String>,
@@ -42,6 +68,13 @@ pub(crate) struct Server {
     image: Value,
     addresses: BTreeMap<String, Vec<Address>>,
     fault: Option<Fault>,
+    #[serde(rename = "os-extended-volumes:volumes_attached")]
+    volumes: Vec<Attached>,
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+struct Attached {
+    id: String,
 }
 
 #[derive(Clone, Default, Deserialize, Serialize)]
@@ -49,8 +82,8 @@ pub(crate) struct Server {
 pub(crate) struct Size {
     pub(crate) vcpus: u64,
     pub(crate) ram: u64,
-    disk: u64,
-    original_name: String,
+    pub(crate) disk: u64,
+    pub(crate) original_name: String,
 }
 
 #[derive(Clone, Deserialize, Serialize)]
@@ -90,6 +123,53 @@ impl Server {
         self.metadata.get(key).map(String::as_str)
     }
 
+    fn noted_count(&self, key: &str) -> Option<u64> {
+        self.noted(key)?.parse().ok()
+    }
+
+    /// The CPUs and memory of the VM that it was last sized for.
+    pub(crate) fn admitted(&self) -> Option<(u64, u64)> {
+        self.noted_count(key::CPU).zip(self.noted_count(key::MEMORY_MIB))
+    }
+
+    pub(crate) fn is_on_volume(&self) -> bool {
+        self.noted(key::BOOT_VOLUME_GIB).is_some()
+    }
+
+    pub(crate) fn disk_gib(&self) -> u64 {
+        self.noted_count(key::BOOT_VOLUME_GIB).unwrap_or(self.flavor.disk)
+    }
+
+    pub(crate) fn has_volumes(&self) -> bool {
+        self.noted(key::IMAGE).is_some() && !self.volumes.is_empty()
+    }
+
+    pub(crate) fn has_volume(&self, id: &str) -> bool {
+        self.volumes.iter().any(|volume| volume.id == id)
+    }
+
+    /// The floating address that shoal allocated for it.
+    pub(crate) fn allocated_address(&self) -> Option<IpAddr> {
+        self.noted(key::FLOATING_IP)?.parse().ok()
+    }
+
+    pub(crate) fn has_address(&self, ip: IpAddr) -> bool {
+        self.addresses.values().flatten().any(|one| one.addr.parse() == Ok(ip))
+    }
+
+    pub(crate) fn power(&self) -> Power {
+        match self.power_state {
+            Some(1) => Power::On,
+            // Shut down, and crashed.
+            Some(4 | 6) | None => Power::Off,
+            Some(_) => Power::Unclear,
+        }
+    }
+
+    pub(crate) fn action_path(&self) -> String {
+        format!("/servers/{}/action", self.id)
+    }
+
     /// One that shows as DELETED still holds its quota, until Nova stops showing it.
     pub(crate) fn exists(&self) -> bool {
         self.status != "SOFT_DELETED"
@@ -119,22 +199,28 @@ impl Server {
 
     /// A VM with the host's default size may have been admitted with more than its flavor has.
     pub(crate) fn owned(&self, uid: &str) -> Owned {
-        let admitted = |key| self.noted(key).and_then(|count| count.parse().ok()).unwrap_or(0);
-        let Size { vcpus, ram, disk, .. } = self.flavor;
-        Owned::new(uid, vcpus.max(admitted(key::CPU)), ram.max(admitted(key::MEMORY_MIB)))
-            .resource("disk_mib", disk * 1024)
+        let (cpu, memory_mib) = self.admitted().unwrap_or_default();
+        Owned::new(uid, self.flavor.vcpus.max(cpu), self.flavor.ram.max(memory_mib))
+            .resource("disk_mib", self.disk_gib() * 1024)
             .resource(quota::INSTANCES, 1)
     }
 
     pub(crate) fn report(&self, state: State, message: &str, route: Option<AddressKind>) -> Report {
         let mut report = Report::new(state, message);
         let kinds = route.into_iter().chain([AddressKind::Floating, AddressKind::Fixed]);
-        report.ip = kinds.filter_map(|kind| self.address(kind)).next().map(|ip| ip.to_string());
-        report.image_fqn = self.image["id"].as_str().map(String::from);
+        let address = |kind| match kind {
+            AddressKind::Floating => self.address(kind).or(self.allocated_address()),
+            AddressKind::Fixed => self.address(kind),
+        };
+        report.ip = kinds.filter_map(address).next().map(|ip| ip.to_string());
+        report.image_fqn = self.image["id"].as_str().or(self.noted(key::IMAGE)).map(String::from);
+        let volumes = Vec::from_iter(self.volumes.iter().map(|volume| &*volume.id)).join(",");
         let details = [
             ("server_id", &*self.id),
             ("flavor", &self.flavor.original_name),
             ("host_id", &self.host_id),
+            ("volumes", &volumes),
+            ("floating_ip", self.noted(key::FLOATING_IP).unwrap_or_default()),
             ("availability_zone", self.zone.as_deref().unwrap_or_default()),
         ];
         let known = details.into_iter().filter(|(_, value)| !value.is_empty());

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use shoal_sdk::agent::http::Request;
 use shoal_sdk::agent::secrets::Secret;
-use shoal_sdk::agent::{Fault, cache};
+use shoal_sdk::agent::{Fault, cache, files};
 use shoal_sdk::provider::{Error, Result};
 
 use crate::OpenStack;
@@ -19,6 +19,10 @@ const OLDEST_MICROVERSION: u32 = 52;
 pub(crate) const NEWEST_MICROVERSION: u32 = 64;
 /// Clouds lock an account after a few bad logins, and every VM's step would make one.
 const REFUSAL_MEMORY: Duration = Duration::from_secs(60);
+/// As long as the plugin stays loaded. A password that is refused twice is not sent again.
+const LASTING_MEMORY: Duration = Duration::from_secs(30 * 24 * 3600);
+/// Calls that waited for a login which got no answer do not each try their own.
+const OUTAGE_MEMORY: Duration = Duration::from_secs(2);
 /// For a token that does not say. A 401 renews any token that ends early.
 const ASSUMED_LIFETIME: Duration = Duration::from_secs(600);
 
@@ -33,6 +37,8 @@ pub(crate) struct Session {
     compute: String,
     image: String,
     network: String,
+    /// None where the cloud has no Cinder.
+    volume: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -66,30 +72,47 @@ struct Endpoint {
 impl Session {
     /// The cached session, unless it has the token that was just `refused`.
     pub(crate) fn get(settings: &OpenStack, refused: Option<&Secret>) -> Result<Self> {
-        let files = Files::read()?;
-        let key = format!("session/{}", files.fingerprint());
-        match cache::get::<Result<Self, String>>(&key) {
-            Some(Ok(old)) if refused.is_some_and(|bad| bad.expose() == old.token.expose()) => {}
-            Some(outcome) => return outcome.map_err(Error::TryAgain),
-            None => {}
+        let secrets = Files::read()?;
+        let key = format!("session/{}", secrets.fingerprint());
+        let cached = || match cache::get::<Result<Self, String>>(&key)? {
+            Ok(old) if refused.is_some_and(|bad| bad.expose() == old.token.expose()) => None,
+            outcome => Some(outcome.map_err(Error::TryAgain)),
+        };
+        if let Some(outcome) = cached() {
+            return outcome;
         }
-        let cloud = files.cloud(settings)?;
-        let request = Request::post(cloud.tokens_url()?).json(&cloud.login()?)?;
-        let reply = Reply::to(request, "Keystone").map_err(|fault| unreachable(&cloud, fault))?;
+        // Steps run at once, and each wrong password counts towards a lockout.
+        let _alone = files::lock("login")?;
+        cached().unwrap_or_else(|| Self::log_in(&secrets.cloud(settings)?, &key))
+    }
+
+    fn log_in(cloud: &Cloud, key: &str) -> Result<Self> {
+        let fail = |cause: String, memory: Duration| {
+            cache::set(key, &Err::<(), _>(&cause), memory);
+            Error::TryAgain(cause)
+        };
+        let (login, refused_key) = (cloud.login()?, format!("{key}/refused"));
+        let request = Request::post(cloud.tokens_url()?).json(&login)?;
+        let reply = Reply::to(request, "Keystone")
+            .map_err(|fault| fail(unreachable(cloud, &fault), OUTAGE_MEMORY))?;
         // An unknown application credential is a 404.
         if reply.status() == 401 || reply.is_not_found("error") {
-            let cause = format!(
-                "{}; check the credentials and the project of the cloud {:?} in secrets.clouds",
-                reply.cause(),
-                cloud.name
-            );
-            cache::set(&key, &Err::<(), _>(&cause), REFUSAL_MEMORY);
-            return Err(Error::TryAgain(cause));
+            let cause =
+                format!("{}; check the credentials and the project of {cloud}", reply.cause());
+            let is_password = login["auth"]["identity"]["password"].is_object();
+            if is_password && cache::get::<bool>(&refused_key).is_some() {
+                let next = "so as not to lock the account, shoal tries again only when they \
+                            change, or at `shoal reload`";
+                return Err(fail(format!("{cause}; {next}"), LASTING_MEMORY));
+            }
+            cache::set(&refused_key, &true, LASTING_MEMORY);
+            return Err(fail(cause, REFUSAL_MEMORY));
         }
         let reply = reply.ok()?;
         let token: Token = reply.field("token")?;
-        let session = Self::discover(&cloud, &token, reply.token()?)?;
-        cache::set(&key, &Ok::<_, ()>(&session), token.lifetime().unwrap_or(ASSUMED_LIFETIME));
+        cache::remove(&refused_key);
+        let session = Self::discover(cloud, &token, reply.token()?)?;
+        cache::set(key, &Ok::<_, ()>(&session), token.lifetime().unwrap_or(ASSUMED_LIFETIME));
         Ok(session)
     }
 
@@ -103,6 +126,10 @@ impl Session {
         };
         let compute = versioned("compute", "/v2.1")?;
         let (image, network) = (versioned("image", "/v2")?, versioned("network", "/v2.0")?);
+        // Until Yoga, Cinder needed the project in its URLs.
+        let volume =
+            ["block-storage", "volumev3"].iter().find_map(|name| versioned(name, "/v3").ok());
+        let volume = volume.map(|root| format!("{root}/{}", token.project.id));
         let request = Request::get(format!("{compute}/")).header(api::TOKEN, secret.expose());
         let version: Value = Reply::to(request, "Nova")?.ok()?.field("version")?;
         let newest = version["version"].as_str().unwrap_or_default();
@@ -122,7 +149,12 @@ impl Session {
             compute,
             image,
             network,
+            volume,
         })
+    }
+
+    pub(crate) fn has_cinder(&self) -> bool {
+        self.volume.is_some()
     }
 
     pub(crate) fn url(&self, service: Service) -> &str {
@@ -130,16 +162,17 @@ impl Session {
             Service::Nova => &self.compute,
             Service::Glance => &self.image,
             Service::Neutron => &self.network,
+            Service::Cinder => self.volume.as_deref().unwrap_or_default(),
         }
     }
 }
 
-fn unreachable(cloud: &Cloud, fault: Fault) -> Error {
+fn unreachable(cloud: &Cloud, fault: &Fault) -> String {
     let hint = match cloud.has_tls_keys() && fault.to_string().contains("certificate") {
-        true => "; the TLS keys of a clouds.yaml are not read, so set this provider's `tls`",
+        true => "; the TLS keys beside the credentials are not read, so set this provider's `tls`",
         false => "",
     };
-    Error::try_again(format!("{fault}{hint}"))
+    format!("{fault}{hint}")
 }
 
 impl Token {
@@ -177,8 +210,8 @@ impl Token {
             let regions = Vec::from_iter(offered.iter().map(|(region, _)| *region)).join(", ");
             Error::TryAgain(match offered.is_empty() {
                 true => format!(
-                    "the catalog has no {interface} endpoint for {service}; check `interface` in \
-                     secrets.clouds, or give `{service}_endpoint_override`"
+                    "the catalog has no {interface} endpoint for {service}; check the `interface` \
+                     of {cloud}, or give `{service}_endpoint_override`"
                 ),
                 false => format!(
                     "the catalog has {service} in {regions}; set settings.region to one of those"

@@ -28,7 +28,9 @@ fn path(group: &str, vm: &Vm) -> String {
 /// Whether this VM may be made now. If so, [`give_up`] the turn once Nova has answered.
 pub(crate) fn take(api: &Api, group: &str, vm: &Vm) -> Result<bool> {
     let is_quiet = |servers: Vec<Server>| {
-        !servers.iter().any(|one| one.status == "BUILD" && one.noted(key::GROUP) == Some(group))
+        let mut members = servers.iter().filter(|one| one.noted(key::GROUP) == Some(group));
+        // A build that has hung may take as long to be deleted.
+        !members.any(|one| one.status == "BUILD" && !one.is_going())
     };
     if !is_quiet(listing::recent(api, 0, SOON)?) {
         return Ok(false);

@@ -1,8 +1,10 @@
 //! Why a provider's call did not succeed.
 
 use std::fmt::{self, Display};
+use std::time::Duration;
 
 use crate::agent::Fault;
+use crate::imports;
 
 /// The outcome of a provider's call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -23,6 +25,15 @@ pub enum Error {
     Failed(String),
 }
 
+/// How long the agent waits after a [`try_again_after`](Error::try_again_after), up to 15 minutes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Delay {
+    /// Before this VM's next step toward the same goal and boot.
+    Vm(Duration),
+    /// Before any call of this provider, as for a rate limit.
+    Backend(Duration),
+}
+
 impl Error {
     /// Refuses a field, such as `disk` or `options.kernel`. The user is shown its line.
     pub fn invalid(field: &str, why: impl Display) -> Self {
@@ -37,6 +48,13 @@ impl Error {
     /// Makes a [`TryAgain`](Self::TryAgain).
     pub fn try_again(why: impl Display) -> Self {
         Self::TryAgain(why.to_string())
+    }
+
+    /// Makes a [`TryAgain`](Self::TryAgain), and tells the agent to wait if this call ends with one.
+    /// Running VMs stay `running` meanwhile.
+    pub fn try_again_after(delay: Delay, why: impl Display) -> Self {
+        imports::retry_after(delay);
+        Self::try_again(why)
     }
 
     /// Makes a [`Failed`](Self::Failed).

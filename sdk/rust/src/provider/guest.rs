@@ -83,6 +83,13 @@ pub enum Route {
     Tcp(String),
     /// Connect to this Unix socket.
     Unix(String),
+    /// Connect to a vsock port of the guest, as Firecracker and Cloud Hypervisor offer it.
+    Vsock {
+        /// The hypervisor's Unix socket.
+        socket: String,
+        /// The guest's port.
+        port: u32,
+    },
     /// Run this granted program, and use its standard streams.
     Program(Command),
     /// Send this request to a granted origin, and use the upgraded connection.

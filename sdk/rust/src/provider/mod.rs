@@ -19,7 +19,7 @@ use serde_json::Value;
 
 pub use byte_size::ByteSize;
 pub use cloud_init::CloudInit;
-pub use error::{Error, Result};
+pub use error::{Delay, Error, Result};
 pub use guest::{Chunk, Guest, Invocation, Route, Target};
 pub use images::{CacheEntry, ImageCache, Images, Progress};
 pub use inventory::{Amount, Description, Owned};

@@ -9,8 +9,17 @@ use crate::agent::context::Machine;
 use crate::agent::http::{Request, Response};
 use crate::agent::{Command, Exit, Fault, Output};
 use crate::log::Level;
+use crate::provider::Delay;
 pub(crate) use raw::cache::get as cached;
 pub(crate) use raw::context::{cluster_id, host_name, now_ms, random};
+
+pub(crate) fn retry_after(delay: Delay) {
+    let (scope, length) = match delay {
+        Delay::Vm(length) => (raw::context::Scope::Vm, length),
+        Delay::Backend(length) => (raw::context::Scope::Backend, length),
+    };
+    raw::context::retry_after(scope, length.as_millis().try_into().unwrap_or(u32::MAX));
+}
 
 fn lift<T>(outcome: Result<T, raw::faults::Fault>) -> Result<T, Fault> {
     outcome.map_err(|fault| match fault {

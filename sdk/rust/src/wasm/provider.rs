@@ -138,6 +138,7 @@ impl<P: Guest> guest::Guest for Export<P> {
         Ok(call(|provider: &P| provider.route(&lift(vm), &target))?.map(|route| match route {
             Route::Tcp(address) => guest::Route::Tcp(address),
             Route::Unix(path) => guest::Route::Unix(path),
+            Route::Vsock { socket, port } => guest::Route::Unix(format!("{socket}?vsock={port}")),
             Route::Program(command) => guest::Route::Program(imports::lower_command(&command)),
             Route::Upgrade(request) => guest::Route::Upgrade(imports::lower_request(&request)),
         }))

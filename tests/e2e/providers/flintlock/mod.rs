@@ -2,6 +2,7 @@
 
 mod converted;
 mod faults;
+mod networks;
 mod specs;
 mod stand_in;
 mod transport;

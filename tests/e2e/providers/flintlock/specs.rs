@@ -27,7 +27,7 @@ fn it_passes_the_conformance_suite() {
     let plan = format!("[provider]\n{keys}[vm]\n{VM_KEYS}[failing_vm]\n{failing}");
     let report = shoal().input(plan).ok(&format!("plugin test {PLUGIN} -f -"));
     // Four checks need the feature `stop`.
-    assert_has(report, "13 passed, 0 failed, 5 skipped");
+    assert_has(report, "13 passed, 0 failed, 8 skipped");
     assert!(daemon.records().is_empty());
 }
 
@@ -40,6 +40,7 @@ fn every_option_reaches_the_daemon() {
         name = "Web_1"
         cpu = 4
         memory = "2GiB"
+        pull_policy = "always"
         user_data = "#!/bin/sh\necho hush-hush\n"
         login = { username = "ada", password = "hunter2" }
         [vm.options.flintlock]
@@ -86,7 +87,10 @@ fn every_option_reaches_the_daemon() {
     assert_eq!(spec["interfaces"][1], lan);
     assert_eq!(metadata(spec, "user-data"), "#!/bin/sh\necho hush-hush\n");
     assert_has(metadata(spec, "meta-data"), r#""local-hostname":"web-1-a93ef581""#);
+    assert_has(metadata(spec, "network-config"), "version: 2");
     assert_has(vendor_data(spec), "hunter2");
+    assert_has(vendor_data(spec), "servers='127.0.0.3'");
+    assert_has(vendor_data(spec), "ln -sf /run/systemd/resolve/stub-resolv.conf /etc/resolv.conf");
     assert_has(vendor_data(spec), r#"["/dev/vdb","/srv""#);
 
     let shown = ash.ok("describe vm Web_1") + &ash.ok("get events") + &cluster["ash"].log();
@@ -103,7 +107,8 @@ fn macvtap_runs_on_cloud_hypervisor_and_fails_where_that_is_not_enabled() {
     let daemon = Flintlockd::start();
     let (_cluster, ash) = host_of(&daemon);
     ash.apply(&vm);
-    ash.wait("db", "running");
+    // The daemon pulls for each VM, though this one has the default policy.
+    assert_eq!(ash.wait("db", "running")["details"]["pull_policy"], "always");
     assert_eq!(daemon.only_record()["spec"]["interfaces"][0]["type"], 0);
 
     let daemon = Flintlockd::with(false, &["-hypervisors", "firecracker"]);

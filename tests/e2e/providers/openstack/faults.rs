@@ -134,3 +134,38 @@ pub(super) fn credentials(scene: &mut Scene) {
     scene.shoal().wait("held", "running");
     assert!(!scene.cluster["ash"].log().contains(&secret));
 }
+
+pub(super) fn error_with_power(scene: &mut Scene) {
+    let id = text(&scene.run("hardy")["details"]["server_id"]);
+    // It is what a failed live migration leaves.
+    let reset = json!({ "os-resetState": { "state": "error" } });
+    scene.nova("admin", &format!("POST /servers/{id}/action"), reset);
+    scene.await_message(
+        "hardy",
+        "running",
+        "the guest runs on, though Nova put the server in ERROR",
+    );
+    scene.shoal().ok("stop hardy");
+    scene.shoal().wait("hardy", "stopped");
+    assert_eq!(scene.servers()[0]["status"], "SHUTOFF");
+}
+
+pub(super) fn openrc(scene: &mut Scene) {
+    let file = format!(
+        "export OS_AUTH_URL=http://127.0.0.1:{}/v3\nexport OS_PROJECT_NAME=\"other\"\n\
+         export OS_USERNAME=other\nread -sr TYPED\nexport OS_PASSWORD=$TYPED\n",
+        scene.lab.port(Service::Keystone)
+    );
+    let (file, password) = (
+        scene.cluster.write("openrc.sh", file),
+        scene.cluster.write("password", "other-password\n"),
+    );
+    scene.restart_with(&format!(
+        "[remotes.rc]\nplugin = 'openstack'\nallow.origins = ['http://127.0.0.1:*']\n\
+         secrets = {{ openrc.file = '{file}', password.file = '{password}' }}\n"
+    ));
+    eventually("the remote is ready", || {
+        scene.shoal().ok("describe host rc").contains("project other").then_some(())
+    });
+    scene.restart_with("");
+}

@@ -21,13 +21,14 @@ pub(super) enum Service {
     Glance = 1,
     Neutron = 3,
     Nova = 4,
+    Cinder = 5,
 }
 
-/// It takes 900 MB and half a minute to start. Nothing answers at its servers' addresses, so never
+/// It takes over 1 GB and most of a minute to start. Nothing answers at its servers' addresses, so never
 /// give it `settings.route`.
 pub(crate) struct Lab {
     process: Child,
-    ports: [Port; 5],
+    ports: [Port; 6],
     folder: TempDir,
 }
 
@@ -49,7 +50,7 @@ impl Lab {
             writeln!(std::io::stderr(), "SKIPPED: the OpenStack lab runs only on Linux").ok();
             return None;
         }
-        let (ports, folder) = (Port::reserve_adjacent::<5>(), tempfile::tempdir().unwrap());
+        let (ports, folder) = (Port::reserve_adjacent::<6>(), tempfile::tempdir().unwrap());
         let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/openstack-lab");
         let process = Command::new(source.join("openstack-lab"))
             .arg("run")
@@ -94,7 +95,8 @@ impl Lab {
         for header in [
             &format!("x-auth-token: {token}"),
             &format!("content-type: application/{kind}"),
-            "openstack-api-version: compute 2.64",
+            // Cinder refuses another service's version in the common header.
+            "x-openstack-nova-api-version: 2.64",
             "expect:",
         ] {
             curl.args(["--header", header]);
@@ -139,13 +141,17 @@ impl Lab {
 
     /// Every server of a user's project, whoever made it.
     pub(super) fn servers(&self, user: &str) -> Vec<Value> {
+        self.pages(user, Service::Nova, "/v2.1/servers/detail", "servers")
+    }
+
+    pub(super) fn pages(&self, user: &str, service: Service, path: &str, key: &str) -> Vec<Value> {
         let mut all: Vec<Value> = Vec::new();
         loop {
             let marker = all.last().map(|last| format!("?marker={}", text(&last["id"])));
-            let request = format!("GET /v2.1/servers/detail{}", marker.unwrap_or_default());
-            let page = self.call(user, Service::Nova, &request, Value::Null);
-            all.extend(page["servers"].as_array().unwrap().iter().cloned());
-            if page["servers_links"].is_null() {
+            let request = format!("GET {path}{}", marker.unwrap_or_default());
+            let page = self.call(user, service, &request, Value::Null);
+            all.extend(page[key].as_array().unwrap().iter().cloned());
+            if page[format!("{key}_links")].is_null() {
                 return all;
             }
         }

@@ -7,6 +7,7 @@ mod groups;
 mod lab;
 mod life;
 mod relay;
+mod supplies;
 
 use std::fs;
 use std::time::Instant;
@@ -24,9 +25,15 @@ const PASSWORD: &str = "username: shoal, password: shoal-password, project_name:
 /// It begins with no VMs.
 type Step = fn(&mut Scene);
 
-const STEPS: [(&str, Step); 9] = [
+const STEPS: [(&str, Step); 15] = [
     ("a VM gets all that it asks for, stops, starts and goes", life::whole_life),
     ("the quota is the capacity", life::quota_is_capacity),
+    ("volumes and an address are made, resized and removed", supplies::whole_life),
+    ("a flavor with no disk boots from a volume", supplies::flavor_with_no_disk),
+    ("a failure leaves no volume and no address", supplies::failures_leave_nothing),
+    ("a crash at any request leaks nothing, and spares others' things", supplies::crashes),
+    ("a guest that runs on in ERROR is running, and can be stopped", faults::error_with_power),
+    ("an openrc file logs in", faults::openrc),
     ("a wrong name fails with its cause", faults::wrong_names),
     ("a server in ERROR is deleted, and its cause is shown", faults::error_servers),
     ("a quota that is reached is no room", faults::quota_reached),
@@ -67,21 +74,35 @@ fn passes_the_conformance_suite(lab: &Lab) {
          [failing_vm]\n{vm}options.openstack.key_name = 'no-such-key'"
     );
     let report = shoal().input(plan).ok(&format!("plugin test {PLUGIN} -f - --timeout 2m"));
-    assert_has(report, "17 passed, 0 failed, 1 skipped");
+    assert_has(report, "20 passed, 0 failed, 1 skipped");
     assert_eq!(lab.servers("other"), [""; 0]);
 }
 
-/// The agent `ash`, whose remote `cloud` reaches Nova through a relay.
+/// The agent `ash`, whose remote `cloud` reaches Nova, Neutron and Cinder through a relay.
 struct Scene<'a> {
     lab: &'a Lab,
     relay: Relay,
+    /// The keys of a `clouds.yaml` that lead there.
+    overrides: String,
     cluster: Cluster,
 }
 
 impl<'a> Scene<'a> {
     fn new(lab: &'a Lab) -> Self {
-        let relay = Relay::to(lab.port(Service::Nova));
-        let mut scene = Self { lab, relay, cluster: Cluster::empty() };
+        let relay = Relay::default();
+        let relayed = [
+            ("compute", Service::Nova),
+            ("network", Service::Neutron),
+            ("block_storage", Service::Cinder),
+        ];
+        let overrides = relayed.map(|(name, service)| {
+            format!(
+                "    {name}_endpoint_override: http://127.0.0.1:{}\n",
+                relay.open(lab.port(service))
+            )
+        });
+        let mut scene =
+            Self { lab, relay, overrides: overrides.concat(), cluster: Cluster::empty() };
         scene.log_in_with(PASSWORD);
         scene.cluster.add("ash", &scene.remote());
         scene
@@ -93,10 +114,9 @@ impl<'a> Scene<'a> {
     }
 
     fn log_in_with(&self, credentials: &str) {
-        let (keystone, nova) = (self.lab.port(Service::Keystone), self.relay.port);
+        let (keystone, overrides) = (self.lab.port(Service::Keystone), &self.overrides);
         let text = format!(
-            "clouds:\n  lab:\n    auth: {{ auth_url: 'http://127.0.0.1:{keystone}', {credentials} }}\n    \
-             compute_endpoint_override: http://127.0.0.1:{nova}\n"
+            "clouds:\n  lab:\n    auth: {{ auth_url: 'http://127.0.0.1:{keystone}', {credentials} }}\n{overrides}"
         );
         // In one move, since the agent reads it at each call.
         fs::rename(self.cluster.write("clouds.new", text), self.cluster.path("clouds.yaml"))
@@ -108,6 +128,14 @@ impl<'a> Scene<'a> {
         self.cluster["ash"].configure(&(self.remote() + keys));
         self.cluster.restart("ash");
         self.await_provider(true);
+    }
+
+    /// Kills the agent while the cloud has acted on a request, and its reply is on the way.
+    fn crash_when_held(&mut self) {
+        self.relay.await_held();
+        self.cluster.kill("ash");
+        self.relay.release();
+        self.cluster.start("ash");
     }
 
     fn shoal(&self) -> Shoal {
@@ -162,7 +190,8 @@ impl<'a> Scene<'a> {
         names.iter().for_each(|name| drop(self.shoal().ok(&format!("delete vm {name}"))));
         eventually("the VMs go", || self.shoal().list("vms").is_empty().then_some(()));
         assert_eq!(self.servers(), [""; 0]);
-        let ports = self.lab.call("shoal", Service::Neutron, "GET /v2.0/ports", Value::Null);
-        assert_eq!(ports["ports"], serde_json::json!([]));
+        let mut ports = self.lab.pages("shoal", Service::Neutron, "/v2.0/ports", "ports");
+        ports.retain(|port| port["device_owner"] != "network:router_interface");
+        assert_eq!([ports, self.volumes(), self.addresses()], [[""; 0]; 3]);
     }
 }

@@ -1,28 +1,34 @@
-//! A way to Nova that a test can watch and break.
+//! Ways to the lab's services that a test can watch and break.
 
+use std::collections::VecDeque;
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::Duration;
+
+use crate::harness::eventually;
 
 #[derive(Default)]
 struct State {
     is_cut: AtomicBool,
     loses_a_reply: AtomicBool,
     creates: AtomicUsize,
+    /// How the next requests to be held begin.
+    to_hold: Mutex<VecDeque<String>>,
+    /// Counts holds up at each, and releases too, so that it is odd during one.
+    holds: AtomicUsize,
 }
 
-pub(super) struct Relay {
-    pub(super) port: u16,
-    state: Arc<State>,
-}
+#[derive(Default)]
+pub(super) struct Relay(Arc<State>);
 
 impl Relay {
-    pub(super) fn to(port: u16) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let relay = Self { port: listener.local_addr().unwrap().port(), state: Arc::default() };
-        let state = relay.state.clone();
+    /// Returns a port that leads to this one.
+    pub(super) fn open(&self, port: u16) -> u16 {
+        let (listener, state) = (TcpListener::bind("127.0.0.1:0").unwrap(), self.0.clone());
+        let own = listener.local_addr().unwrap().port();
         thread::spawn(move || {
             for near in listener.incoming().flatten() {
                 if let Ok(far) = TcpStream::connect(("127.0.0.1", port)) {
@@ -30,36 +36,67 @@ impl Relay {
                 }
             }
         });
-        relay
+        own
     }
 
     pub(super) fn cut(&self, is_cut: bool) {
-        self.state.is_cut.store(is_cut, SeqCst);
+        self.0.is_cut.store(is_cut, SeqCst);
     }
 
-    /// The next create reaches Nova, and its reply does not come back.
+    /// The next create of a server reaches Nova, and its reply does not come back.
     pub(super) fn lose_a_reply(&self) {
-        self.state.loses_a_reply.store(true, SeqCst);
+        self.0.loses_a_reply.store(true, SeqCst);
     }
 
     pub(super) fn creates(&self) -> usize {
-        self.state.creates.load(SeqCst)
+        self.0.creates.load(SeqCst)
+    }
+
+    /// Each of these requests in turn has its effect, and its reply is held until a release.
+    pub(super) fn hold_at(&self, requests: &[&str]) {
+        self.0.to_hold.lock().unwrap().extend(requests.iter().map(|&one| one.to_owned()));
+    }
+
+    pub(super) fn await_held(&self) {
+        eventually("a reply is held", || (self.0.holds.load(SeqCst) % 2 == 1).then_some(()));
+    }
+
+    /// The reply is lost.
+    pub(super) fn release(&self) {
+        self.0.holds.fetch_add(1, SeqCst);
     }
 }
 
 fn join(near: TcpStream, far: TcpStream, state: Arc<State>) {
-    let is_deaf = Arc::new(AtomicBool::new(false));
-    let (from, to, deafen) = (near.try_clone().unwrap(), far.try_clone().unwrap(), is_deaf.clone());
+    let fate = Arc::new([AtomicBool::new(false), AtomicBool::new(false)]);
+    let (from, to) = (near.try_clone().unwrap(), far.try_clone().unwrap());
+    let (shared, sealed) = (state.clone(), fate.clone());
     thread::spawn(move || {
+        let [is_lost, is_held] = &*sealed;
         copy(from, to, |bytes| {
             if bytes.starts_with(b"POST /v2.1/servers HTTP") {
-                state.creates.fetch_add(1, SeqCst);
-                deafen.store(state.loses_a_reply.swap(false, SeqCst), SeqCst);
+                shared.creates.fetch_add(1, SeqCst);
+                is_lost.store(shared.loses_a_reply.swap(false, SeqCst), SeqCst);
             }
-            !state.is_cut.load(SeqCst)
+            let mut to_hold = shared.to_hold.lock().unwrap();
+            if to_hold.pop_front_if(|start| bytes.starts_with(start.as_bytes())).is_some() {
+                is_held.store(true, SeqCst);
+            }
+            !shared.is_cut.load(SeqCst)
         })
     });
-    thread::spawn(move || copy(far, near, |_| !is_deaf.load(SeqCst)));
+    thread::spawn(move || {
+        let [is_lost, is_held] = &*fate;
+        copy(far, near, |_| {
+            if is_held.load(SeqCst) {
+                let hold = state.holds.fetch_add(1, SeqCst) + 1;
+                while state.holds.load(SeqCst) == hold {
+                    thread::sleep(Duration::from_millis(20));
+                }
+            }
+            !is_lost.load(SeqCst) && !is_held.load(SeqCst)
+        })
+    });
 }
 
 fn copy(mut from: TcpStream, mut to: TcpStream, may_pass: impl Fn(&[u8]) -> bool) {

@@ -92,7 +92,7 @@ fn it_passes_the_conformance_suite_with_an_image_from_a_url() {
     let lab = Lab::start();
     let image = lab.mirror.publish("os.img", mirror::disk("virgin!"));
     let plan = format!(
-        "[provider]\n{}[vm]\n{}image = '{image}'\noptions.qemu.ports = [80]\n\
+        "port = 80\n[provider]\n{}[vm]\n{}image = '{image}'\noptions.qemu.ports = [80]\n\
          [failing_vm]\n{}image = '{}#sha256={}'",
         lab.keys(),
         guest(""),
@@ -101,5 +101,5 @@ fn it_passes_the_conformance_suite_with_an_image_from_a_url() {
         "0".repeat(64)
     );
     let report = shoal().input(plan).ok(&format!("plugin test {PLUGIN} -f -"));
-    assert_has(report, " passed, 0 failed, 0 skipped");
+    assert_has(report, "20 passed, 0 failed, 1 skipped");
 }

@@ -63,7 +63,7 @@ fn slots_used(shoal: &Shoal) -> u64 {
 fn it_passes_the_conformance_suite() {
     let tart = StandIn::new();
     let report = shoal().input(tart.conformance_plan()).ok(&format!("plugin test {PLUGIN} -f -"));
-    assert_has(report, "18 passed, 0 failed, 0 skipped");
+    assert_has(report, "19 passed, 0 failed, 2 skipped");
     assert_eq!(tart.vms(), [""; 0]);
 }
 

@@ -21,6 +21,7 @@ pub(crate) enum Attempt {
     Job(Vec<String>),
     Fetch { url: String, sha256: String },
     Get(String),
+    Watch(String),
     Post(String),
     Hang(String),
     Connect(String),
@@ -58,7 +59,7 @@ impl Attempt {
                 let file = || files::read(&vm.uid).ok().as_deref().map(text);
                 return follow(&job, || format!("; file: {:?}", file()));
             }
-            Self::Get(url) => get(url, PATIENCE)?,
+            Self::Get(url) | Self::Watch(url) => get(url, PATIENCE)?,
             Self::Post(url) => http::Request::post(url).timeout(PATIENCE).send()?.text(),
             Self::Hang(url) => get(url, HOUR)?,
             Self::Connect(address) => {

@@ -3,10 +3,12 @@
 
 mod attempt;
 
+use std::time::Duration;
+
 use serde::Deserialize;
-use shoal_sdk::agent::Fault;
+use shoal_sdk::agent::{Fault, http};
 use shoal_sdk::provider::{
-    Amount, Description, Error, Goal, Owned, Provider, Report, Result, State, Vm,
+    Amount, Delay, Description, Error, Goal, Owned, Provider, Report, Result, State, Vm,
 };
 
 use attempt::Attempt;
@@ -22,6 +24,16 @@ fn explain(fault: Fault) -> String {
         Fault::Denied(cause) => format!("denied: {cause}"),
         fault => format!("fault: {fault}"),
     }
+}
+
+/// Runs for as long as the URL answers 200. A 409 means that this VM alone must wait.
+fn watch(url: String) -> Result<Report> {
+    let response = http::Request::get(url).send()?;
+    if response.status == 409 {
+        return Err(Error::try_again_after(Delay::Vm(Duration::from_secs(3)), "it is busy"));
+    }
+    let report = Report::new(State::Running, response.error_for_status()?.text());
+    Ok(report.again_in(Duration::from_millis(50)))
 }
 
 impl Provider for Probe {
@@ -43,7 +55,10 @@ impl Provider for Probe {
         if goal != Goal::Running {
             return Ok(Report::new(State::Absent, ""));
         }
-        let outcome = vm.options::<Attempt>()?.make(vm);
+        let outcome = match vm.options()? {
+            Attempt::Watch(url) => return watch(url),
+            attempt => attempt.make(vm),
+        };
         Ok(outcome.unwrap_or_else(|fault| Report::new(State::Running, explain(fault))))
     }
 

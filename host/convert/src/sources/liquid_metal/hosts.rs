@@ -1,4 +1,4 @@
-//! The daemons that a `MicrovmCluster` or a `Microvm` names, as remotes.
+//! The daemons that Liquid Metal's kinds name, as remotes.
 //!
 //! A Secret's values are never read. The remotes name files for the user to put them in.
 
@@ -30,23 +30,28 @@ pub(crate) fn cluster(cluster: &Object, scope: &Scope<'_>, out: &mut Output) -> 
         // Each host's token is under its address, without the port.
         let endpoint = host.get("endpoint").text()?;
         let key = endpoint.split(':').next().unwrap_or_default();
-        remote(&host, (&pool.get("basicAuthSecret"), key), scope, out)?;
+        remote((&host, &cluster.get("spec")), (&pool.get("basicAuthSecret"), key), scope, out)?;
     }
     Ok(())
 }
 
-pub(super) fn of_microvm(vm: &Object, scope: &Scope<'_>, out: &mut Output) -> Result<Name> {
-    remote(&vm.get("spec.host"), (&vm.get("spec.basicAuthSecret"), "token"), scope, out)
+pub(super) fn of_microvm(
+    host: &Field<'_>,
+    spec: &Field<'_>,
+    scope: &Scope<'_>,
+    out: &mut Output,
+) -> Result<Name> {
+    remote((host, spec), (&spec.get("basicAuthSecret"), "token"), scope, out)
 }
 
-/// `token` is the field that names a Secret, and the key in that.
+/// `spec` has the TLS and the proxy. `token` is the field that names a Secret, and the key in that.
 fn remote(
-    host: &Field<'_>,
+    (host, spec): (&Field<'_>, &Field<'_>),
     (token, token_key): (&Field<'_>, &str),
     scope: &Scope<'_>,
     out: &mut Output,
 ) -> Result<Name> {
-    let (endpoint, spec) = (host.get("endpoint").needed()?, host.object.get("spec"));
+    let endpoint = host.get("endpoint").needed()?;
     let (address, tls) = (endpoint.text()?, spec.get("tlsSecretRef"));
     if !is_address(&address) {
         // The text is not quoted, since it may have a password in it.

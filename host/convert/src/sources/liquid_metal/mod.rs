@@ -3,4 +3,5 @@
 pub(super) mod hosts;
 pub(super) mod machine;
 pub(super) mod pool;
+pub(super) mod replicas;
 mod spec;

@@ -21,12 +21,7 @@ pub(crate) fn control_plane(owner: &Object, scope: &Scope<'_>, out: &mut Output)
 
 /// A `MachineDeployment` or a `MachineSet`.
 pub(crate) fn workers(owner: &Object, scope: &Scope<'_>, out: &mut Output) -> Result<()> {
-    let is_here = |parent: &Field<'_>| {
-        let name = parent.get("name").look().unwrap_or_default();
-        parent.get("kind").value == "MachineDeployment"
-            && scope.find(owner, "MachineDeployment", &name).is_some()
-    };
-    if owner.get("metadata.ownerReferences").items()?.iter().any(is_here) {
+    if is_made_by(owner, "MachineDeployment", scope)? {
         out.decline(&owner.root(), "the pool of its MachineDeployment makes its machines");
         return Ok(());
     }
@@ -46,6 +41,29 @@ pub(crate) fn template(template: &Object, _: &Scope<'_>, out: &mut Output) -> Re
         out.decline(&template.root(), format!("nothing gives its replicas; {advice}"));
     }
     Ok(())
+}
+
+/// Whether its owner is of this kind, and is converted too.
+pub(super) fn is_made_by(object: &Object, kind: &str, scope: &Scope<'_>) -> Result<bool> {
+    let is_here = |parent: &Field<'_>| {
+        let name = parent.get("name").look().unwrap_or_default();
+        parent.get("kind").value == kind && scope.find(object, kind, &name).is_some()
+    };
+    Ok(object.get("metadata.ownerReferences").items()?.iter().any(is_here))
+}
+
+/// A pool with the name and the replicas of `owner`.
+pub(super) fn named(owner: &Object) -> Result<Draft> {
+    let mut pool = Draft::named(&owner.root(), owner.get("metadata.name"))?;
+    let replicas = owner.get("spec.replicas");
+    if replicas.value == "" {
+        return Err(replicas.fault("is empty; give a number"));
+    }
+    // One that an autoscaler owns has none, and applying it again must not undo a scale.
+    if let Some(count) = replicas.count()? {
+        pool.set("replicas", &replicas, count);
+    }
+    Ok(pool)
 }
 
 pub(super) fn is_pooled(template: &Object, scope: &Scope<'_>) -> bool {
@@ -81,15 +99,7 @@ fn pool(owner: &Object, scope: &Scope<'_>, out: &mut Output) -> Result<Option<Dr
     })?;
     reference.get("apiVersion").or(reference.get("apiGroup")).take();
 
-    let mut pool = Draft::named(&owner.root(), owner.get("metadata.name"))?;
-    let replicas = owner.get("spec.replicas");
-    if replicas.value == "" {
-        return Err(replicas.fault("is empty; give a number"));
-    }
-    // One that an autoscaler owns has none, and applying it again must not undo a scale.
-    if let Some(count) = replicas.count()? {
-        pool.set("replicas", &replicas, count);
-    }
+    let mut pool = named(owner)?;
     let from = template.get("spec.template");
     let mut vm = Draft::table(&from);
     spec::metadata(&mut vm, &from.get("metadata"))?;

@@ -2,13 +2,14 @@
 
 use std::os::unix::ffi::OsStringExt;
 use std::sync::LazyLock;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use shoal_model::Timestamp;
 
 use super::{Fault, Instance, on_disk};
 use crate::Secret;
-use crate::provider::bindings::shoal::plugin::context::{Host, Machine};
+use crate::provider::bindings::shoal::plugin::context::{Host, Machine, Scope};
+use crate::provider::delays::RetryAfter;
 
 const RANDOM_BYTES: u32 = 4096;
 
@@ -57,6 +58,14 @@ impl Host for Instance {
 
     async fn now_ms(&mut self) -> u64 {
         Timestamp::from(SystemTime::now()).0.cast_unsigned()
+    }
+
+    async fn retry_after(&mut self, scope: Scope, delay_ms: u32) {
+        let delay = Duration::from_millis(delay_ms.into());
+        self.imports.retry_after = Some(match scope {
+            Scope::Vm => RetryAfter::Vm(delay),
+            Scope::Backend => RetryAfter::Backend(delay),
+        });
     }
 
     async fn random(&mut self, count: u32) -> Vec<u8> {

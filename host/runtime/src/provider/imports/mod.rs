@@ -9,6 +9,7 @@ pub(super) mod network;
 mod programs;
 
 use std::io;
+use std::ops::Deref;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -17,11 +18,26 @@ use parking_lot::Mutex;
 use super::ProviderConfig;
 use super::bindings::shoal::plugin::faults::{self, Fault};
 use super::bindings::shoal::plugin::types;
+use super::delays::RetryAfter;
 use super::web::Web;
 use crate::log::Valve;
 use crate::sandbox::Sandbox;
 
-pub(crate) type Instance = Sandbox<Arc<Services>>;
+pub(crate) type Instance = Sandbox<Call>;
+
+/// What one call of a provider has.
+pub(crate) struct Call {
+    pub(super) services: Arc<Services>,
+    pub(super) retry_after: Option<RetryAfter>,
+}
+
+impl Deref for Call {
+    type Target = Arc<Services>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.services
+    }
+}
 
 /// What all calls of one provider share.
 pub(crate) struct Services {

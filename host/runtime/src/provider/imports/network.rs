@@ -1,18 +1,18 @@
 //! HTTP to granted origins, and streams to granted sockets.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use http::HeaderMap;
 use http_body_util::{BodyExt, Limited};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 use wasmtime::component::Resource;
 
-use super::{Fault, Instance, fault};
+use super::{Fault, Instance, Services, fault};
 use crate::Duplex;
 use crate::provider::bindings::shoal::plugin::{http as web, sockets};
-use crate::provider::route::connect_unix;
+use crate::provider::route::{connect_tcp, connect_unix};
 use crate::provider::web::Version;
 
 const BODY_BYTES: usize = 16 << 20;
@@ -66,19 +66,25 @@ impl web::Host for Instance {
 impl sockets::Host for Instance {
     async fn connect(&mut self, address: String) -> Result<Resource<Connection>, Fault> {
         let unreachable = |error| Fault::Unreachable(format!("{address}: {error}"));
-        let is_own = address.contains('/') && !address.starts_with('/');
-        let stream: Box<dyn Duplex> = if is_own {
-            Box::new(connect_unix(&self.imports.own_path(&address)?).await.map_err(unreachable)?)
+        let stream: Box<dyn Duplex> = if address.contains('/') {
+            Box::new(connect_unix(&self.imports.socket_path(&address)?).await.map_err(unreachable)?)
         } else {
             self.imports.config.access.socket(&address)?;
-            match address.starts_with('/') {
-                true => Box::new(connect_unix(address.as_ref()).await.map_err(unreachable)?),
-                false => Box::new(TcpStream::connect(&address).await.map_err(unreachable)?),
-            }
+            Box::new(connect_tcp(&address).await.map_err(unreachable)?)
         };
         self.table
             .push(Connection(stream))
             .map_err(|_| Fault::Io("too many connections are open".into()))
+    }
+}
+
+impl Services {
+    /// An absolute path needs a grant, and any other is in the provider's folder.
+    pub(in crate::provider) fn socket_path(&self, path: &str) -> Result<PathBuf, Fault> {
+        match path.starts_with('/') {
+            true => self.config.access.socket(path).map(|()| path.into()),
+            false => self.own_path(path),
+        }
     }
 }
 

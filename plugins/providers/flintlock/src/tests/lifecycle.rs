@@ -181,3 +181,31 @@ fn a_script_needs_an_address_to_dial() {
     let error = provider(&Agent::new()).validate(&vm).unwrap_err();
     assert!(matches!(&error, Error::Invalid(why) if why.starts_with("startup: ")), "{error}");
 }
+
+#[test]
+fn a_guest_that_has_answered_and_is_out_of_reach_is_not_shown_as_running() {
+    const NO_ROUTE: &str = "No route to host (os error 113)";
+    const REFUSED: &str = "Connection refused (os error 111)";
+    let rig = Rig::new();
+    let mut vm = microvm("db", json!({ "interfaces": [{ "address": "192.0.2.7/24" }] })).build();
+    rig.has(&[(&vm, "01", Stage::Created)]);
+    assert_eq!(rig.step(&mut vm, Goal::Running), Ok(State::Running));
+    for (discard, ssh, is_up) in [
+        // It is booting, or this agent has no route to it.
+        (NO_ROUTE, NO_ROUTE, true),
+        (REFUSED, REFUSED, true),
+        // A firewall that drops, and one that rejects.
+        ("timed out", "timed out", true),
+        (NO_ROUTE, REFUSED, true),
+        (NO_ROUTE, NO_ROUTE, false),
+        (REFUSED, REFUSED, true),
+    ] {
+        rig.agent.unreachable("192.0.2.7:9", discard);
+        rig.agent.unreachable("192.0.2.7:22", ssh);
+        rig.agent.advance(SECOND * 301);
+        match rig.step(&mut vm, Goal::Running) {
+            Err(Error::TryAgain(cause)) if !is_up => assert!(cause.contains("--resync-period")),
+            outcome => assert_eq!((outcome, is_up), (Ok(State::Running), true), "{discard}"),
+        }
+    }
+}

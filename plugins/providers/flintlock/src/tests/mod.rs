@@ -1,3 +1,4 @@
+mod addresses;
 mod framing;
 mod lifecycle;
 mod plan;

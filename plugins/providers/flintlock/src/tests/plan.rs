@@ -82,7 +82,6 @@ fn fields_that_it_cannot_honour_are_refused_by_name() {
         (vm().disk(1024), "disk"),
         (vm().field("image", Value::Null), "image"),
         (vm().image("registry.example/untagged"), "image"),
-        (vm().field("pull_policy", "always"), "pull_policy"),
         (vm().field("storage_class", "ssd"), "storage_class"),
         (vm().field("user_data", "&".repeat(9000)), "user_data"),
         (vm().field("host_dirs", json!([dir])), "host_dirs"),

@@ -191,3 +191,38 @@ fn the_region_fills_its_blank_in_a_url() {
         assert_eq!(url, "https://n.example/v3/auth/tokens");
     }
 }
+
+fn read_openrc(text: &str) -> Result<Value> {
+    let agent = Agent::new();
+    agent.secret("openrc", text);
+    Ok(Files::read()?.cloud(&agent.load(json!({}))?)?.login()?["auth"].take())
+}
+
+#[test]
+fn an_openrc_file_is_read_as_a_shell_would_or_refused() {
+    let head = "#!/usr/bin/env bash\r\n# It's for ci.\r\nexport OS_TENANT_ID=old\r\n\
+        export OS_PROJECT_NAME=ci # ours\r\nunset OS_TENANT_ID\r\n  OS_USERNAME=\"ann\";\r\n\
+        if [ -z \"$OS_REGION_NAME\" ]; then unset OS_REGION_NAME; fi\r\nexport OS_CACERT=$HOME/ca\r\n";
+    for (written, meant) in [
+        ("'a$b `c` #d'", "a$b `c` #d"),
+        (r#""a\$b\"c\d""#, r#"a$b"c\d"#),
+        (r"'it'\''s'\ x#y", "it's x#y"),
+    ] {
+        let auth = read_openrc(&format!("{head}export OS_PASSWORD={written}")).unwrap();
+        let user = &auth["identity"]["password"]["user"];
+        assert_eq!(
+            [&user["name"], &user["password"], &auth["scope"]["project"]["name"]],
+            ["ann", meant, "ci"]
+        );
+    }
+    for (line, cause) in [
+        (
+            "export OS_PASSWORD=$OS_PASSWORD_INPUT",
+            "has no OS_PASSWORD; the dashboard leaves it out",
+        ),
+        ("export OS_REGION_NAME=${REGION:-north}", "needs a shell to read line 9"),
+        ("export OS_USERNAME=bob OS_PASSWORD=x", "needs a shell to read line 9"),
+    ] {
+        assert_error(read_openrc(&format!("{head}{line}")), Error::TryAgain, cause);
+    }
+}

@@ -1,5 +1,5 @@
 use shoal_sdk::agent::Fault;
-use shoal_sdk::provider::{Guest, Provider, Route, Target};
+use shoal_sdk::provider::{Delay, Guest, Provider, Route, Target};
 
 use super::*;
 use crate::record::DOUBT;
@@ -216,4 +216,61 @@ fn a_server_in_rescue_is_not_sent_a_stop_that_nova_refuses() {
     cloud.set("s1", json!({ "status": "RESCUE" }));
     assert_error(cloud.step(&mut vm, Goal::Stopped), Error::TryAgain, "the server as RESCUE");
     assert_eq!(actions(&cloud), [""; 0]);
+}
+
+#[test]
+fn an_error_ends_a_vm_only_if_its_guest_is_off() {
+    for (power, state) in [(1, Some(State::Running)), (0, None), (4, Some(State::Failed))] {
+        let cloud = Cloud::new();
+        let mut vm = cloud.running("a");
+        cloud.set("s1", json!({ "status": "ERROR", "OS-EXT-STS:power_state": power }));
+        assert_eq!(cloud.step(&mut vm, Goal::Running).ok().map(|report| report.state), state);
+        cloud.state(&mut vm, Goal::Stopped);
+        assert_eq!(actions(&cloud).len(), usize::from(power != 4));
+    }
+}
+
+#[test]
+fn a_build_that_hangs_is_given_up_and_frees_its_groups_turn() {
+    let cloud = Cloud::new();
+    let [mut stuck, mut next] = ["a", "b"].map(small);
+    (stuck.group, next.group) = (Some("g1".into()), Some("g1".into()));
+    cloud.state(&mut stuck, Goal::Running);
+    cloud.agent.advance(Duration::from_secs(1700));
+    for vm in [&mut stuck, &mut next] {
+        assert_eq!(cloud.state(vm, Goal::Running), State::Starting);
+    }
+    assert_eq!((cloud.ids().len(), cloud.sent("DELETE", "/s1").len()), (1, 0));
+
+    cloud.agent.advance(Duration::from_secs(100));
+    cloud.agent.http("DELETE", &format!("{NOVA}/servers/s1"), 204, "");
+    cloud.state(&mut stuck, Goal::Running);
+    cloud.set("s1", json!({ "OS-EXT-STS:task_state": "deleting" }));
+    cloud.state(&mut next, Goal::Running);
+    assert_eq!(cloud.ids(), ["s1", "s2"]);
+    cloud.servers.borrow_mut().remove(0);
+    assert_error(
+        cloud.step(&mut stuck, Goal::Running),
+        Error::Failed,
+        "building the server after 30m",
+    );
+}
+
+#[test]
+fn a_resize_that_nova_drops_neither_boots_nor_fails_the_vm() {
+    let cloud = Cloud::new();
+    let mut vm = cloud.running("a");
+    cloud.set("s1", json!({ "status": "SHUTOFF" }));
+    (vm.boot, vm.cpu) = (1, 4);
+    assert_eq!(cloud.state(&mut vm, Goal::Running), State::Starting);
+    assert_error(
+        cloud.step(&mut vm, Goal::Running),
+        Error::TryAgain,
+        "did not resize the server to large",
+    );
+    assert_eq!(cloud.agent.take_delay(), Some(Delay::Vm(Duration::from_secs(60))));
+
+    (vm.boot, vm.cpu) = (2, 1);
+    cloud.state(&mut vm, Goal::Running);
+    assert_eq!(actions(&cloud), ["resize", "os-start"]);
 }

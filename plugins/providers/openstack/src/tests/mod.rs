@@ -6,6 +6,7 @@ mod groups;
 mod lifecycle;
 mod plan;
 mod session;
+mod supplies;
 
 use std::cell::RefCell;
 use std::fmt::Debug;
@@ -21,6 +22,7 @@ use crate::OpenStack;
 
 const KEYSTONE: &str = "https://id.example/v3/auth/tokens";
 const NOVA: &str = "https://nova.example/v2.1";
+const NEUTRON: &str = "https://neutron.example/v2.0";
 const CLOUDS: &str = "clouds: { prod: { auth: {
     auth_url: 'https://id.example/v3', username: ann, password: sesame, project_name: ci } } }";
 const GONE: &str = r#"{ "itemNotFound": { "code": 404, "message": "could not be found" } }"#;

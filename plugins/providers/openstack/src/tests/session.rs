@@ -1,4 +1,4 @@
-use shoal_sdk::provider::Provider;
+use shoal_sdk::provider::{Delay, Provider};
 
 use super::*;
 
@@ -27,13 +27,18 @@ fn a_revoked_token_is_replaced_within_the_call() {
 }
 
 #[test]
-fn a_wrong_password_is_not_tried_again_until_the_file_changes() {
+fn a_wrong_password_is_tried_twice_and_then_not_until_the_file_changes() {
     let cloud = Cloud::new();
     cloud.agent.http("POST", KEYSTONE, 401, r#"{ "error": { "message": "sesame is wrong" } }"#);
     for _ in 0..3 {
         assert_error(cloud.provider.list(), Error::TryAgain, "Keystone answered 401: [hidden] is");
     }
     assert_eq!(cloud.sent("POST", KEYSTONE).len(), 1);
+    for _ in 0..48 {
+        cloud.agent.advance(Duration::from_secs(3600));
+        assert_error(cloud.provider.list(), Error::TryAgain, "so as not to lock the account");
+    }
+    assert_eq!(cloud.sent("POST", KEYSTONE).len(), 2);
 
     cloud.offer_compute(json!([endpoint("north", "public", NOVA)]));
     cloud.agent.secret("clouds", CLOUDS.replace("sesame", "other"));
@@ -145,4 +150,17 @@ fn every_spelling_of_an_endpoint_leads_to_it() {
         cloud.agent.secret("clouds", CLOUDS.replacen("auth:", &format!("{keys}, auth:"), 1));
         assert_eq!(cloud.provider.list(), Ok(Vec::new()), "{keys}");
     }
+}
+
+#[test]
+fn a_rate_limit_pauses_the_whole_remote() {
+    let cloud = Cloud::new();
+    let mut vm = cloud.running("a");
+    cloud.agent.http_with("GET", &format!("{NOVA}/servers/*"), |_| {
+        let mut reply = response(429, "Slow down");
+        reply.headers.push(("retry-after".into(), "40".into()));
+        Ok(reply)
+    });
+    assert_error(cloud.step(&mut vm, Goal::Running), Error::TryAgain, "Nova answered 429");
+    assert_eq!(cloud.agent.take_delay(), Some(Delay::Backend(Duration::from_secs(40))));
 }

@@ -1,11 +1,16 @@
 //! Turns a response's status into a provider's error.
 
+use std::time::{Duration, UNIX_EPOCH};
+
 use super::{Request, Response};
+use crate::agent::context;
 use crate::agent::secrets::Secret;
-use crate::provider::Error;
+use crate::provider::{Delay, Error};
 
 /// How much of a refusal's body its error quotes.
 const QUOTED_CHARS: usize = 200;
+/// For a 429 that does not say how long to wait.
+const RATE_LIMIT_DELAY: Duration = Duration::from_secs(10);
 /// A header whose name has one of these is taken to hold a credential.
 const CREDENTIAL_WORDS: [&str; 5] = ["auth", "cookie", "key", "secret", "token"];
 
@@ -15,7 +20,8 @@ impl Response {
     /// a 404 for a VM that is already deleted.
     ///
     /// The error names the request and quotes the start of the body, less the credentials in the
-    /// request's headers. The body of a 401 or 407 is not quoted.
+    /// request's headers. The body of a 401 or 407 is not quoted. A [rate limit](Self::retry_after)
+    /// pauses the whole provider.
     pub fn error_for_status(self) -> Result<Self, Error> {
         self.error_as(Error::TryAgain)
     }
@@ -48,7 +54,29 @@ impl Response {
             401 | 407 => "; check the provider's credentials".to_owned(),
             _ => self.quote(),
         };
-        Err(kind(format!("{} returned {}{cause}", self.subject, self.status)))
+        let cause = format!("{} returned {}{cause}", self.subject, self.status);
+        Err(match self.retry_after() {
+            Some(delay) => Error::try_again_after(Delay::Backend(delay), cause),
+            None => kind(cause),
+        })
+    }
+
+    /// How long the server wants no requests for: the `Retry-After` of a 429 or 503, or 10 seconds
+    /// for a 429 without one.
+    pub fn retry_after(&self) -> Option<Duration> {
+        let read = |text: &str| match text.parse() {
+            Ok(seconds) => Some(Duration::from_secs(seconds)),
+            Err(_) => {
+                let then = httpdate::parse_http_date(text).ok()?.duration_since(UNIX_EPOCH).ok()?;
+                then.checked_sub(Duration::from_millis(context::now_ms()))
+            }
+        };
+        let asked = self.header("retry-after").and_then(read);
+        match self.status {
+            429 => asked.or(Some(RATE_LIMIT_DELAY)),
+            503 => asked,
+            _ => None,
+        }
     }
 
     fn quote(&self) -> String {

@@ -23,6 +23,7 @@ pub struct CloudInit {
     login: Option<Login>,
     login_config: Option<Secret>,
     user_data: Option<Secret>,
+    boothooks: Vec<String>,
 }
 
 impl CloudInit {
@@ -31,7 +32,15 @@ impl CloudInit {
         let login = vm.login()?;
         login.iter().try_for_each(|login| login::check(vm, login))?;
         let login_config = login.as_ref().map(|it| Secret::new(cloud_config(&login::config(it))));
-        Ok(Self { login, login_config, user_data: vm.user_data()? })
+        Ok(Self { login, login_config, user_data: vm.user_data()?, boothooks: Vec::new() })
+    }
+
+    /// Adds a script of the provider's own to the archive, to run early in each boot. Unlike a
+    /// `bootcmd`, it is not replaced by one in `user_data`.
+    #[must_use]
+    pub fn boothook(mut self, script: impl Into<String>) -> Self {
+        self.boothooks.push(script.into());
+        self
     }
 
     /// Whether the VM has neither.
@@ -50,6 +59,8 @@ impl CloudInit {
         let configs = self.vendor_data().map(str::to_owned).into_iter();
         let configs = configs.chain(config.map(cloud_config));
         let entries = configs.map(|text| json!({ "type": "text/cloud-config", "content": text }));
+        let hook = |text| json!({ "type": "text/cloud-boothook", "content": text });
+        let entries = entries.chain(self.boothooks.iter().map(hook));
         let entries = Vec::from_iter(entries.chain(self.login.iter().flat_map(login::scripts)));
         (!entries.is_empty())
             .then(|| format!("#cloud-config-archive\n{}\n", as_yaml(&json!(entries).to_string())))

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::imports::{self, World};
 use crate::agent::context::Machine;
-use crate::provider::{self, Goal, Provider, Report, State, Vm};
+use crate::provider::{self, Delay, Goal, Provider, Report, State, Vm};
 pub use scripts::{output, response};
 
 /// Enough for an hour's boot that is watched every second.
@@ -110,6 +110,11 @@ impl Agent {
             retry = report.again_in.map_or(LONGEST_RETRY.min(retry * 2), |_| FIRST_RETRY);
         }
         panic!("{} has not settled in {MAX_STEPS} steps; does it wait for `end_job`?", vm.name)
+    }
+
+    /// The delay that the provider last asked for with a `try-again`, which is then forgotten.
+    pub fn take_delay(&self) -> Option<Delay> {
+        self.world.borrow_mut().delay.take()
     }
 
     /// Moves the clock, which otherwise stands still, and lets signalled jobs end.

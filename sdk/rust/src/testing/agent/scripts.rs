@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::Agent;
 use crate::agent::http::{Request, Response};
 use crate::agent::{Command, Exit, Fault, Output};
-use crate::testing::imports::Script;
+use crate::testing::imports::{Listener, Script};
 
 /// What a scripted program leaves.
 pub fn output(code: i32, stdout: impl Into<Vec<u8>>, stderr: impl Into<Vec<u8>>) -> Output {
@@ -90,6 +90,13 @@ impl Agent {
     /// write. It returns what to send back, or none to close. A read with nothing to receive times
     /// out.
     pub fn socket(&self, address: &str, answer: impl FnMut(&[u8]) -> Option<Vec<u8>> + 'static) {
-        self.world.borrow_mut().sockets.insert(address.to_owned(), Rc::new(RefCell::new(answer)));
+        let listener: Listener = Rc::new(RefCell::new(answer));
+        self.world.borrow_mut().sockets.insert(address.to_owned(), Ok(listener));
+    }
+
+    /// Makes a connection to an address fail with the system's words, such as `Connection refused`.
+    pub fn unreachable(&self, address: &str, cause: &str) {
+        let fault = Fault::Unreachable(format!("{address}: {cause}"));
+        self.world.borrow_mut().sockets.insert(address.to_owned(), Err(fault));
     }
 }

@@ -81,7 +81,7 @@ impl Stream {
             files::own_path(address)?;
         }
         let listener = match with(|world| world.sockets.get(address).cloned()) {
-            Some(listener) => listener,
+            Some(listener) => listener?,
             // The provider's own sockets need no grant.
             None if is_own => {
                 return Err(Fault::Unreachable(format!("{address}: nothing listens")));

@@ -18,7 +18,8 @@ use crate::agent::context::Machine;
 use crate::agent::http::{Request, Response};
 use crate::agent::{Command, Fault, Output};
 use crate::log::Level;
-pub(super) use calls::Script;
+use crate::provider::Delay;
+pub(super) use calls::{Listener, Script};
 pub(crate) use calls::{Stream, run, send};
 pub(crate) use memory::{cached, note, set_cached, set_note};
 
@@ -39,6 +40,7 @@ pub(super) struct World {
     /// Since the Unix epoch.
     pub(super) now: Duration,
     random: u64,
+    pub(super) delay: Option<Delay>,
     pub(super) secrets: BTreeMap<String, Vec<u8>>,
     /// Each name, and its content.
     pub(super) images: BTreeMap<String, Vec<u8>>,
@@ -54,7 +56,7 @@ pub(super) struct World {
     pub(super) commands: Vec<Command>,
     pub(super) replies: Vec<Script<Request, Response>>,
     pub(super) requests: Vec<Request>,
-    pub(super) sockets: BTreeMap<String, calls::Listener>,
+    pub(super) sockets: BTreeMap<String, Result<Listener, Fault>>,
 }
 
 /// Makes an empty world this thread's, for as long as the caller keeps it.
@@ -65,6 +67,7 @@ pub(super) fn install() -> Rc<RefCell<World>> {
         machine: Machine { os: "linux".into(), arch: "x86_64".into(), virtualization: true },
         now: Duration::from_secs(1_700_000_000),
         random: 1,
+        delay: None,
         secrets: BTreeMap::new(),
         images: BTreeMap::new(),
         locks: BTreeMap::new(),
@@ -127,6 +130,10 @@ pub(crate) fn host_name() -> String {
 
 pub(crate) fn now_ms() -> u64 {
     with(|world| u64::try_from(world.now.as_millis()).unwrap_or(u64::MAX))
+}
+
+pub(crate) fn retry_after(delay: Delay) {
+    with(|world| world.delay = Some(delay));
 }
 
 /// The same bytes in every run, so that a failure can be repeated.

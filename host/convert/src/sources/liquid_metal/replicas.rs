@@ -1,0 +1,60 @@
+//! The microVM operator's `MicrovmDeployment`, `MicrovmReplicaSet` and `MicrovmTemplate`: pools.
+
+use super::{hosts, machine, pool, spec};
+use crate::draft::Draft;
+use crate::field::Field;
+use crate::object::Object;
+use crate::output::Output;
+use crate::place::Result;
+use crate::sources::Scope;
+
+/// Each host gets all of the replicas, so each has a pool of its own.
+pub(crate) fn deployment(object: &Object, scope: &Scope<'_>, out: &mut Output) -> Result<()> {
+    let (hosts, from) = (object.get("spec.hosts"), object.get("spec.template"));
+    let all = hosts.items()?;
+    if all.is_empty() {
+        return Err(hosts.fault("is missing or empty; list the hosts, each with its `endpoint`"));
+    }
+    for host in &all {
+        let (mut pool, name) = (pool(object, &from, out)?, object.get("metadata.name"));
+        let remote = hosts::of_microvm(host, &from.get("spec"), scope, out)?;
+        pool.set("name", &name, format!("{}-{remote}", name.text()?));
+        pool.set("template.host", host, &*remote);
+        out.add("pool", pool);
+    }
+    Ok(())
+}
+
+pub(crate) fn replica_set(object: &Object, scope: &Scope<'_>, out: &mut Output) -> Result<()> {
+    if pool::is_made_by(object, "MicrovmDeployment", scope)? {
+        out.decline(&object.root(), "the pools of its MicrovmDeployment make its microVMs");
+        return Ok(());
+    }
+    let from = object.get("spec.template");
+    let mut pool = pool(object, &from, out)?;
+    let (host, spec) = (object.get("spec.host"), from.get("spec"));
+    machine::host(pool.at("template"), (&host, &spec), scope, out)?;
+    out.add("pool", pool);
+    Ok(())
+}
+
+pub(crate) fn template(object: &Object, scope: &Scope<'_>, out: &mut Output) -> Result<()> {
+    let from = object.get("template").needed()?;
+    let (mut pool, spec) = (pool(object, &from, out)?, from.get("spec"));
+    machine::host(pool.at("template"), (&spec.get("host"), &spec), scope, out)?;
+    out.note(&object.root(), "its pool begins with one member; `shoal scale` sets another count");
+    out.add("pool", pool);
+    Ok(())
+}
+
+fn pool(object: &Object, from: &Field<'_>, out: &mut Output) -> Result<Draft> {
+    let mut pool = pool::named(object)?;
+    let mut vm = Draft::table(from);
+    spec::metadata(&mut vm, &from.get("metadata"))?;
+    spec::machine(&mut vm, &from.get("spec"), out)?;
+    machine::access(&mut vm, &from.get("spec"), out)?;
+    pool.put("template", vm);
+    // The operator never replaces a microVM that runs.
+    pool.set("update.strategy", from, "on-finish");
+    Ok(pool)
+}

@@ -1,0 +1,104 @@
+//! Static addresses: one that is written out, or a pool member's share of a range.
+//!
+//! Member N takes the range's Nth address. Numbers are unique in a pool and are reused, so hosts
+//! need not agree on anything, and a small range serves for ever.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use serde::Deserialize;
+use shoal_sdk::provider::Vm;
+
+use crate::options::Options;
+
+/// The address of an interface, as `FIRST/PREFIX` or `FIRST-LAST/PREFIX`.
+pub(crate) struct Span {
+    first: IpAddr,
+    last: Option<IpAddr>,
+    pub(crate) prefix: u8,
+}
+
+#[derive(Deserialize)]
+struct Membership {
+    replica: Option<u32>,
+}
+
+fn replica(vm: &Vm) -> Option<u32> {
+    vm.spec::<Membership>().ok()?.replica
+}
+
+fn bits(ip: IpAddr) -> u128 {
+    match ip {
+        IpAddr::V4(ip) => ip.to_bits().into(),
+        IpAddr::V6(ip) => ip.to_bits(),
+    }
+}
+
+impl Span {
+    pub(crate) fn read(text: &str) -> Option<Self> {
+        let (ips, prefix) = text.split_once('/')?;
+        let mut ips = ips.splitn(2, '-').map(|ip| ip.trim().parse::<IpAddr>());
+        let (first, last) = (ips.next()?.ok()?, ips.next().transpose().ok()?);
+        let span = Self { first, last, prefix: prefix.parse().ok()? };
+        (span.prefix <= span.width()).then_some(span)
+    }
+
+    fn width(&self) -> u8 {
+        if self.first.is_ipv4() { 32 } else { 128 }
+    }
+
+    /// The address of a VM that exists, which may be from before a pool needed a range.
+    pub(crate) fn of(&self, vm: &Vm) -> Option<IpAddr> {
+        let Some(last) = self.last else { return Some(self.first) };
+        let own =
+            bits(self.first).checked_add(replica(vm)?.into()).filter(|ip| *ip <= bits(last))?;
+        Some(match self.first {
+            IpAddr::V4(_) => Ipv4Addr::from_bits(own.try_into().ok()?).into(),
+            IpAddr::V6(_) => Ipv6Addr::from_bits(own).into(),
+        })
+    }
+
+    /// The address for a new VM, or why it can have none.
+    pub(crate) fn give(&self, vm: &Vm, gateway: Option<IpAddr>) -> Result<IpAddr, String> {
+        let Self { first, prefix, .. } = *self;
+        let (last, number) = match (self.last, replica(vm)) {
+            (None, None | Some(0)) => return Ok(first),
+            (None, Some(_)) => {
+                let why = "a pool's members cannot share one address; give a range";
+                return Err(format!("{why}, such as 192.0.2.10-192.0.2.50/24"));
+            }
+            (Some(_), None) => return Err("only a pool takes a range; give one address".into()),
+            (Some(last), Some(number)) => (last, number),
+        };
+        let host_mask = u128::MAX.checked_shr((128 - self.width() + prefix).into()).unwrap_or(0);
+        let (range, is_v4) = (bits(first)..=bits(last), first.is_ipv4());
+        if range.is_empty() || last.is_ipv4() != is_v4 || bits(last) > bits(first) | host_mask {
+            return Err(format!("the range must go upwards, within one /{prefix}"));
+        }
+        let ends = [bits(first) & !host_mask, bits(first) | host_mask];
+        if is_v4 && prefix < 31 && ends.iter().any(|end| range.contains(end)) {
+            return Err("the range has its subnet's first or last address; leave that out".into());
+        }
+        if let Some(gateway) = gateway.filter(|ip| range.contains(&bits(*ip))) {
+            return Err(format!("the range has the gateway, {gateway}; leave that out"));
+        }
+        self.of(vm).ok_or_else(|| {
+            let count = bits(last) - bits(first) + 1;
+            format!("member {number} is beyond the range's {count} addresses; widen it")
+        })
+    }
+}
+
+fn spans(vm: &Vm) -> impl Iterator<Item = Span> {
+    let interfaces = vm.options::<Options>().ok().and_then(|options| options.interfaces);
+    interfaces.into_iter().flatten().filter_map(|one| Span::read(&one.address?))
+}
+
+/// The first static address. The daemon never learns one that came by DHCP.
+pub(crate) fn static_ip(vm: &Vm) -> Option<IpAddr> {
+    spans(vm).find_map(|span| span.of(vm))
+}
+
+/// Those that the VM takes from ranges.
+pub(crate) fn drawn(vm: &Vm) -> Vec<IpAddr> {
+    spans(vm).filter(|span| span.last.is_some()).filter_map(|span| span.of(vm)).collect()
+}

@@ -1,0 +1,81 @@
+//! Notices a hypervisor that has ended, which the daemon goes on showing as CREATED.
+//!
+//! Firecracker ends when its guest reboots, and the daemon looks only at its next resync.
+//! Invariant: a guest is called down only by a sign that was seen to be otherwise, so a firewall or
+//! a missing route never makes it so.
+
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use shoal_sdk::agent::{Connection, Fault, cache, notes};
+use shoal_sdk::provider::{Error, Result, Vm};
+
+use crate::{SSH_PORT, addresses};
+
+const NOTE: &str = "answered";
+/// Nothing listens here, and a refusal shows as much as a connection would. sshd logs each
+/// connection that does not log in, and may shut out its source.
+const DISCARD_PORT: u16 = 9;
+const AFTER_ANSWER: Duration = Duration::from_secs(15);
+/// A probe that is dropped takes seconds, and tells nothing.
+const AFTER_SILENCE: Duration = Duration::from_secs(300);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Sign {
+    Up,
+    Down,
+    Silent,
+}
+
+/// An error if the guest is down. `vsock` is the hypervisor's socket, where it is on this machine.
+pub(crate) fn check(vm: &Vm, vsock: Option<&str>) -> Result<()> {
+    let key = format!("probed-{}", vm.uid);
+    let (sign, what) = match (vsock, addresses::static_ip(vm)) {
+        _ if cache::get(&key) == Some(true) => return Ok(()),
+        (Some(path), _) => (probe_socket(path), "its hypervisor has ended".to_owned()),
+        (None, Some(ip)) => (probe_address(ip), format!("nothing answers at {ip}")),
+        (None, None) => return Ok(()),
+    };
+    let has_answered = notes::get(vm, NOTE)? == Some(true);
+    match sign {
+        Sign::Up if !has_answered => notes::set(vm, NOTE, &true)?,
+        Sign::Down if has_answered => {
+            return Err(Error::try_again(format!(
+                "{what}, as after a guest's reboot or crash; flintlockd launches it again at its \
+                 next resync, which a shorter --resync-period brings sooner"
+            )));
+        }
+        _ => {}
+    }
+    // A guest that is still booting may drop a probe too.
+    let is_filtered = sign == Sign::Silent && has_answered;
+    cache::set(&key, &true, if is_filtered { AFTER_SILENCE } else { AFTER_ANSWER });
+    Ok(())
+}
+
+fn probe_socket(path: &str) -> Sign {
+    match Connection::open(path) {
+        Ok(_) => Sign::Up,
+        Err(fault) if says(&fault, &["refused", "No such file"]) => Sign::Down,
+        Err(_) => Sign::Silent,
+    }
+}
+
+fn probe_address(ip: IpAddr) -> Sign {
+    let probe = |port| match Connection::open(&SocketAddr::new(ip, port).to_string()) {
+        Ok(_) => Sign::Up,
+        Err(fault) if says(&fault, &["refused"]) => Sign::Up,
+        Err(fault) if says(&fault, &["No route to host", "Host is down"]) => Sign::Down,
+        Err(_) => Sign::Silent,
+    };
+    match probe(DISCARD_PORT) {
+        // firewalld rejects a closed port with the same error, and leaves SSH open.
+        Sign::Down if probe(SSH_PORT) == Sign::Down => Sign::Down,
+        Sign::Down => Sign::Silent,
+        sign => sign,
+    }
+}
+
+fn says(fault: &Fault, words: &[&str]) -> bool {
+    matches!(fault, Fault::Unreachable(cause) if words.iter().any(|word| cause.contains(word)))
+}

@@ -1,0 +1,45 @@
+use serde_json::json;
+use shoal_sdk::provider::Result;
+use shoal_sdk::testing::Agent;
+
+use super::{microvm, provider};
+use crate::plan;
+
+fn address(given: &str, replica: Option<u32>) -> Result<String> {
+    let gateway = if given.contains(':') { "2001:db8::1" } else { "192.0.2.100" };
+    let options = json!({ "interfaces": [{ "address": given, "gateway": gateway }] });
+    let vm = microvm("web", options).field("replica", replica).build();
+    let mut spec = plan::spec(&provider(&Agent::new()), &vm)?;
+    Ok(spec.interfaces.remove(0).address.expect("it is static").cidr)
+}
+
+#[test]
+fn a_member_takes_the_address_of_its_number() {
+    for (given, replica, expected) in [
+        ("192.0.2.10-192.0.2.19/24", 0, "192.0.2.10/24"),
+        ("192.0.2.10 - 192.0.2.19/24", 9, "192.0.2.19/24"),
+        ("192.0.2.250-192.0.3.9/23", 7, "192.0.3.1/23"),
+        ("2001:db8::10-2001:db8::ff/64", 17, "2001:db8::21/64"),
+        ("192.0.2.10/24", 0, "192.0.2.10/24"),
+    ] {
+        assert_eq!(address(given, Some(replica)).as_deref(), Ok(expected));
+    }
+}
+
+#[test]
+fn a_range_that_would_give_a_wrong_address_is_refused() {
+    for (given, replica, cause) in [
+        ("192.0.2.10/24", Some(1), "cannot share one address"),
+        ("192.0.2.10-192.0.2.19/24", None, "only a pool takes a range"),
+        ("192.0.2.10-192.0.2.19/24", Some(10), "beyond the range's 10 addresses"),
+        ("192.0.2.19-192.0.2.10/24", Some(0), "must go upwards"),
+        ("192.0.2.200-192.0.3.9/24", Some(0), "within one /24"),
+        ("192.0.2.200-192.0.2.255/24", Some(0), "first or last address"),
+        ("192.0.2.90-192.0.2.110/24", Some(0), "has the gateway, 192.0.2.100"),
+        ("192.0.2.10-19/24", Some(0), "192.0.2.10-192.0.2.50/24"),
+    ] {
+        let refusal = address(given, replica).expect_err(given).to_string();
+        assert!(refusal.starts_with("options.interfaces[0].address: "), "{refusal}");
+        assert!(refusal.contains(cause), "{refusal}");
+    }
+}

@@ -1,0 +1,125 @@
+//! Removes what a VM has in the cloud besides its server, once that has gone.
+//!
+//! Invariants: a VM is neither absent nor failed to start while shoal has a volume, a port or an
+//! address for it. What somebody has moved to another server is theirs from then on.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use shoal_sdk::agent::cache;
+use shoal_sdk::provider::{Result, Vm};
+
+use crate::api::{Api, NoReply, Service};
+use crate::record::Record;
+use crate::supplies::{ADDRESS, IN_DOUBT};
+use crate::volumes::{self, Volume};
+use crate::{floating, networks};
+
+/// How long `list` leaves out leftovers after a service failed to give them.
+const OUTAGE: (&str, Duration) = ("leftovers-outage", Duration::from_secs(300));
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Volumes {
+    Delete,
+    /// They may hold work, and nobody has asked for the VM to go.
+    Keep,
+}
+
+pub(crate) enum Swept {
+    Clean,
+    Waiting(&'static str),
+    /// The ids of the volumes.
+    Kept(Vec<String>),
+}
+
+pub(crate) fn sweep(api: &Api, vm: &Vm, record: &mut Record, what: Volumes) -> Result<Swept> {
+    // With no record, as after the agent's disk was lost, only the cloud can tell.
+    let is_blank = record.began_ms.is_none() && record.server_id.is_none();
+    let ports = match &record.server_id {
+        Some(id) => networks::ports_of(api, id).or_else(NoReply::unless_denied)?,
+        None => Vec::new(),
+    };
+    for ip in look(record.has_address, is_blank, || floating::own(api, Some(&vm.uid)))? {
+        record.saw(vm, ADDRESS)?;
+        match &ip.port_id {
+            Some(id) if ports.iter().all(|port| port.id != *id) => ip.disown(api)?,
+            _ => ip.release(api)?,
+        }
+    }
+    for port in ports.iter().filter(|port| port.is_novas()) {
+        if has_gone(api, &port.device_id)? {
+            api.call(Service::Neutron, "DELETE", &format!("/ports/{}", port.id))?.ok_or_gone()?;
+        }
+    }
+    let (mut kept, mut is_waiting) = (Vec::new(), false);
+    for volume in look(record.has_volumes, is_blank, || volumes::own(api, Some(&vm.uid)))? {
+        record.saw(vm, volume.slot())?;
+        if volume.is_changing() {
+            is_waiting = true;
+        } else if what == Volumes::Keep {
+            kept.push(volume.id);
+        } else {
+            is_waiting |= remove(api, record, &volume)?;
+        }
+    }
+    Ok(match () {
+        () if is_waiting => Swept::Waiting("deleting the volumes"),
+        () if record.awaits_supply() => Swept::Waiting(IN_DOUBT),
+        () if kept.is_empty() => Swept::Clean,
+        () => Swept::Kept(kept),
+    })
+}
+
+fn look<T>(
+    is_expected: bool,
+    is_possible: bool,
+    list: impl FnOnce() -> Result<Vec<T>, NoReply>,
+) -> Result<Vec<T>> {
+    match (is_expected, is_possible) {
+        (true, _) => Ok(list()?),
+        (false, true) => list().or_else(NoReply::unless_denied),
+        (false, false) => Ok(Vec::new()),
+    }
+}
+
+/// A server that is only soft-deleted can be restored, and Nova clears up after it in time.
+fn has_gone(api: &Api, server_id: &str) -> Result<bool> {
+    let reply = api.call(Service::Nova, "GET", &format!("/servers/{server_id}"))?;
+    Ok(reply.is_gone() || reply.ok().map(|_| false)?)
+}
+
+/// Takes one step, and returns whether the volume is still to be waited for.
+fn remove(api: &Api, record: &Record, volume: &Volume) -> Result<bool> {
+    let attachments =
+        if volume.is_attached() { volumes::attachments(api, volume)? } else { Vec::new() };
+    if attachments.is_empty() {
+        return volumes::delete(api, volume).map(|()| true);
+    }
+    for attachment in &attachments {
+        match &attachment.instance {
+            // Nova leaves these when a build is aborted, or a compute host is down.
+            Some(server) if has_gone(api, server)? => volumes::detach(api, attachment)?,
+            Some(_) if attachment.instance == record.server_id => return Ok(false),
+            _ => return volumes::disown(api, volume).map(|()| false),
+        }
+    }
+    Ok(true)
+}
+
+/// The uids of VMs that have a volume or an address which no server uses. The list of servers must
+/// not fail for want of these, since most VMs have neither.
+pub(crate) fn leftovers(api: &Api) -> BTreeSet<String> {
+    if cache::get::<bool>(OUTAGE.0).is_some() {
+        return BTreeSet::new();
+    }
+    let (volumes, addresses) =
+        (or_none(volumes::own(api, None)), or_none(floating::own(api, None)));
+    let volumes = volumes.iter().filter(|volume| !volume.is_attached()).filter_map(Volume::uid);
+    let addresses = addresses.iter().filter(|ip| ip.port_id.is_none()).filter_map(|ip| ip.uid());
+    volumes.chain(addresses).map(String::from).collect()
+}
+
+fn or_none<T>(listed: Result<Vec<T>, NoReply>) -> Vec<T> {
+    let listed = listed.or_else(NoReply::unless_denied);
+    listed.inspect_err(|_| cache::set(OUTAGE.0, &true, OUTAGE.1)).unwrap_or_default()
+}
