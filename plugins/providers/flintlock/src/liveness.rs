@@ -16,9 +16,11 @@ const NOTE: &str = "answered";
 /// Nothing listens here, and a refusal shows as much as a connection would. sshd logs each
 /// connection that does not log in, and may shut out its source.
 const DISCARD_PORT: u16 = 9;
-const AFTER_ANSWER: Duration = Duration::from_secs(15);
+const GAP: Duration = Duration::from_secs(10);
+/// A guest that has just gone is silent too, for up to a minute, until its ARP entry has expired.
+const SILENCES_OF_A_FIREWALL: u32 = 8;
 /// A probe that is dropped takes seconds, and tells nothing.
-const AFTER_SILENCE: Duration = Duration::from_secs(300);
+const GAP_BEHIND_A_FIREWALL: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Sign {
@@ -47,9 +49,14 @@ pub(crate) fn check(vm: &Vm, vsock: Option<&str>) -> Result<()> {
         }
         _ => {}
     }
-    // A guest that is still booting may drop a probe too.
-    let is_filtered = sign == Sign::Silent && has_answered;
-    cache::set(&key, &true, if is_filtered { AFTER_SILENCE } else { AFTER_ANSWER });
+    let streak_key = format!("silences-{}", vm.uid);
+    let streak = if sign == Sign::Silent { cache::get(&streak_key).unwrap_or(0) + 1 } else { 0 };
+    cache::set(&streak_key, &streak, 2 * GAP_BEHIND_A_FIREWALL);
+    cache::set(
+        &key,
+        &true,
+        if streak < SILENCES_OF_A_FIREWALL { GAP } else { GAP_BEHIND_A_FIREWALL },
+    );
     Ok(())
 }
 

@@ -61,14 +61,15 @@ struct Stated {
 }
 
 impl Need {
-    /// Without its image's part.
-    pub(crate) fn of(vm: &Vm, root: Root) -> Result<Self> {
+    /// `min_ram` is the image's, in MiB.
+    pub(crate) fn of(vm: &Vm, root: Root, min_ram: Option<u64>) -> Result<Self> {
         let (options, stated): (Options, Stated) = (vm.options()?, vm.spec()?);
         // A named flavor is the size, unless the manifest asks for one too.
         let binds = |stated: Option<IgnoredAny>| stated.is_some() || options.flavor.is_none();
+        let memory_mib = if binds(stated.memory) { vm.memory_mib } else { 0 };
         Ok(Self {
             cpu: if binds(stated.cpu) { vm.cpu } else { 1 },
-            memory_mib: if binds(stated.memory) { vm.memory_mib } else { 0 },
+            memory_mib: memory_mib.max(min_ram.unwrap_or(0)),
             disk_gib: vm.disk_mib.unwrap_or(0).div_ceil(1024),
             image_gib: 0,
             root,

@@ -2,18 +2,21 @@
 //! touched. A tag would take a second request, and a crash could come between the two.
 
 use std::net::IpAddr;
+use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
+use shoal_sdk::agent::cache;
 use shoal_sdk::agent::http::Request;
 use shoal_sdk::provider::{Error, Result, Vm};
 
 use crate::api::{Api, NoReply, Reply, Service};
 use crate::networks::{self, Network};
 use crate::owner;
-use crate::server::{Server, key};
+use crate::server::{AddressKind, Server, key};
 
 const PATH: &str = "/floatingips";
+const BOUND_LIFETIME: Duration = Duration::from_secs(60);
 
 #[derive(Deserialize)]
 pub(crate) struct FloatingIp {
@@ -91,7 +94,11 @@ pub(crate) fn associate(api: &Api, vm: &Vm, server: &Server) -> Result<()> {
         let reply = ip.update(api, &json!({ "port_id": port.id }))?;
         match reply.status() {
             400 | 404 => cause = reply.cause(),
-            _ => return reply.ok().map(drop),
+            _ => {
+                reply.ok()?;
+                cache::set(&bound_key(vm), &Some(ip.address), BOUND_LIFETIME);
+                return Ok(());
+            }
         }
     }
     // The guest runs by now, and may have begun its work, so this does not fail it.
@@ -101,12 +108,23 @@ pub(crate) fn associate(api: &Api, vm: &Vm, server: &Server) -> Result<()> {
     )))
 }
 
-/// The address that leads to the server now. Nova may take minutes to show a new one.
+/// The floating address that leads to the server now. Nova may take minutes to show a new one, and
+/// somebody may have moved the one that was allocated.
 pub(crate) fn leading_to(api: &Api, vm: &Vm, server: &Server) -> Result<Option<IpAddr>> {
-    if server.allocated_address().is_none() {
-        return Ok(None);
+    let shown = server.address(AddressKind::Floating);
+    if shown.is_some() || server.allocated_address().is_none() {
+        return Ok(shown);
+    }
+    if let Some(known) = cache::get(&bound_key(vm)) {
+        return Ok(known);
     }
     let leads_there =
         |ip: &FloatingIp| ip.fixed_ip_address.is_some_and(|to| server.has_address(to));
-    Ok(own(api, Some(&vm.uid))?.into_iter().find(leads_there).map(|ip| ip.address))
+    let found = own(api, Some(&vm.uid))?.into_iter().find(leads_there).map(|ip| ip.address);
+    cache::set(&bound_key(vm), &found, BOUND_LIFETIME);
+    Ok(found)
+}
+
+fn bound_key(vm: &Vm) -> String {
+    format!("bound/{}", vm.uid)
 }

@@ -134,9 +134,7 @@ impl Guest for OpenStack {
         let (Some(kind), Target::Port(port)) = (self.route, target) else { return Ok(None) };
         let api = Api::open(self)?;
         let address = match (self.server_of(&api, vm)?, kind) {
-            (Some(server), AddressKind::Floating) if server.address(kind).is_none() => {
-                floating::leading_to(&api, vm, &server)?
-            }
+            (Some(server), AddressKind::Floating) => floating::leading_to(&api, vm, &server)?,
             (server, _) => server.and_then(|server| server.address(kind)),
         };
         match address {

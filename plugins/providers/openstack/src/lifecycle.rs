@@ -12,7 +12,7 @@ use shoal_sdk::provider::{Error, Goal, Report, Result, State, Vm};
 
 use crate::api::{Api, Service};
 use crate::record::{self, Failure, Record};
-use crate::server::{Power, Server};
+use crate::server::{AddressKind, Power, Server};
 use crate::sweep::{self, Swept, Volumes};
 use crate::{OpenStack, create, floating, groups, listing, quota, resize, turn};
 
@@ -70,7 +70,7 @@ impl Step<'_> {
             self.delete(servers)?;
             return waiting(State::Stopping, "deleting the server");
         }
-        if !self.vm.has_run && self.record.failure.is_none() {
+        if !self.vm.has_run && !self.record.has_been_up && self.record.failure.is_none() {
             let failure = self.stillborn(server)?;
             self.record.update(self.vm, |record| record.failure = failure)?;
         }
@@ -79,13 +79,18 @@ impl Step<'_> {
             return waiting(on_the_way, "deleting a server that could not start");
         }
         self.delete(twins)?;
+        let needs_resize = resize::is_needed(self.vm, server, &self.record);
         let (state, message) = match goal {
-            _ if server.status == "VERIFY_RESIZE" && self.record.resizing.is_some() => {
+            _ if server.status == "VERIFY_RESIZE"
+                && (needs_resize || self.record.resizing.is_some()) =>
+            {
                 resize::confirm(&self.api, server)?;
                 self.record.acted(self.vm, |_| ())?;
                 busy(on_the_way, server)
             }
-            Goal::Running if self.record.boot < self.vm.boot => self.boot_again(server)?,
+            Goal::Running if self.record.boot < self.vm.boot => {
+                self.boot_again(server, needs_resize)?
+            }
             Goal::Running => watch(server)?,
             _ => self.stop(server)?,
         };
@@ -93,11 +98,18 @@ impl Step<'_> {
             && server.allocated_address().is_some()
             && !self.record.is_associated
         {
+            self.record.update(self.vm, |record| record.has_been_up = true)?;
             floating::associate(&self.api, self.vm, server)?;
             self.record.acted(self.vm, |record| record.is_associated = true)?;
         }
         self.record.update(self.vm, |record| record.is_settled = state == State::Running)?;
-        let report = server.report(state, &message, self.settings.route);
+        let floating = match self.record.is_associated {
+            true => floating::leading_to(&self.api, self.vm, server).unwrap_or_default(),
+            false => server.address(AddressKind::Floating),
+        };
+        let shortfall = resize::shortfall(self.vm, &self.record).filter(|_| message.is_empty());
+        let report =
+            server.report((state, shortfall.unwrap_or(&message)), self.settings.route, floating);
         Ok(match state {
             State::Running => report.again_in(WATCH),
             State::Starting | State::Stopping => report.again_in(SOON),
@@ -110,10 +122,10 @@ impl Step<'_> {
         let Self { settings, api, vm, record } = self;
         let has_ended = record.server_id.is_some() || record.failure.is_some();
         if goal != Goal::Running || vm.has_run || has_ended {
-            let may_hold_work = vm.has_run && goal != Goal::Deleted;
+            let may_hold_work = (vm.has_run || record.has_been_up) && goal != Goal::Deleted;
             let volumes = if may_hold_work { Volumes::Keep } else { Volumes::Delete };
-            match sweep::sweep(api, vm, record, volumes)? {
-                Swept::Waiting(message) => return waiting(on_the_way, message),
+            match sweep::sweep(settings, api, (vm, record), volumes)? {
+                Swept::Waiting(message) => return waiting(on_the_way, &message),
                 Swept::Kept(ids) => {
                     let rest = format!("the volumes {} go when the VM is deleted", ids.join(", "));
                     return Ok(Report::new(State::Failed, format!("{VANISHED}; {rest}")));
@@ -131,7 +143,7 @@ impl Step<'_> {
         }
         record.update(vm, |record| {
             (record.server_id, record.failure, record.deleted_ms) = (None, None, None);
-            (record.boot, record.is_associated) = (vm.boot, false);
+            (record.boot, record.is_associated, record.has_been_up) = (vm.boot, false, false);
         })?;
         let outcome = create::create(settings, api, vm, record);
         let failure = outcome.as_ref().err().and_then(Failure::of);
@@ -169,8 +181,8 @@ impl Step<'_> {
     }
 
     /// A server that is on is shut down first, since each value of `vm.boot` is a boot of its own.
-    fn boot_again(&mut self, server: &Server) -> Result<(State, String)> {
-        let (boot, needs_resize) = (self.vm.boot, resize::is_needed(self.vm, server));
+    fn boot_again(&mut self, server: &Server, needs_resize: bool) -> Result<(State, String)> {
+        let boot = self.vm.boot;
         let action = match &*server.status {
             _ if server.task.is_some() => return Ok(busy(State::Starting, server)),
             "ACTIVE" if self.record.starting == Some(boot) => {

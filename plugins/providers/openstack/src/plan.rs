@@ -76,8 +76,7 @@ impl Plan {
             None if api.session().has_cinder() => Root::Either,
             _ => Root::Flavor,
         };
-        let mut need = Need { image_gib: image.disk_gib(), ..Need::of(vm, root)? };
-        need.memory_mib = need.memory_mib.max(image.min_ram.unwrap_or(0));
+        let need = Need { image_gib: image.disk_gib(), ..Need::of(vm, root, image.min_ram)? };
         let flavor = lookups.flavor(&api, vm, need)?;
         let volumes = wanted_volumes(&api, lookups, &options, (&flavor, need))?;
         let find =
@@ -137,6 +136,7 @@ impl Plan {
             ("shoal:host", Some(context::host_name())),
             (key::NETWORK, first.map(|network| network.name.clone())),
             (key::NETWORK_ID, supplies.address.and(first).map(|network| network.id.clone())),
+            (key::MIN_RAM, self.image.min_ram.filter(|mib| *mib > 0).map(|mib| mib.to_string())),
             (key::FLOATING_IP, supplies.address.map(|ip| ip.to_string())),
             (key::IMAGE, (!supplies.volumes.is_empty()).then(|| image.to_owned())),
         ];

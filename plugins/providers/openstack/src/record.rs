@@ -43,8 +43,12 @@ pub(crate) struct Record {
     pub(crate) is_associated: bool,
     /// The slot of a volume or address that was asked for and has not been seen, and when.
     pub(crate) unanswered_supply: Option<(String, u64)>,
-    /// The last request of a resize, until it has taken effect.
+    /// Whether the guest ran while its address could not be bound, which `vm.has_run` does not show.
+    pub(crate) has_been_up: bool,
+    /// The last request of a resize that was accepted, until it has taken effect.
     pub(crate) resizing: Option<String>,
+    /// The boot that goes without its larger disk, and the message for that.
+    pub(crate) disk_refusal: Option<(u32, String)>,
 }
 
 #[derive(Clone, PartialEq, Deserialize, Serialize)]

@@ -12,61 +12,91 @@ use crate::api::{Api, Reply};
 use crate::flavors::{Flavor, Need, Root};
 use crate::plan::{self, Lookups};
 use crate::record::Record;
-use crate::server::{self, Server};
-use crate::volumes;
+use crate::server::{self, Server, key};
+use crate::volumes::{self, BOOT};
 
 /// Each try is a migration for the cloud, so one that failed is not repeated at once.
 const RETRY: Delay = Delay::Vm(Duration::from_secs(60));
 
-pub(crate) fn is_needed(vm: &Vm, server: &Server) -> bool {
+pub(crate) fn is_needed(vm: &Vm, server: &Server, record: &Record) -> bool {
+    has_other_shape(vm, server) || wanted_gib(vm, record) > server.disk_gib()
+}
+
+fn has_other_shape(vm: &Vm, server: &Server) -> bool {
     server.admitted().is_some_and(|size| size != (vm.cpu, vm.memory_mib))
-        || asked_gib(vm) > server.disk_gib()
 }
 
 fn asked_gib(vm: &Vm) -> u64 {
     vm.disk_mib.unwrap_or(0).div_ceil(1024)
 }
 
+/// Nothing, once the cloud has refused a larger disk for this boot.
+fn wanted_gib(vm: &Vm, record: &Record) -> u64 {
+    if shortfall(vm, record).is_some() { 0 } else { asked_gib(vm) }
+}
+
+/// The message for a boot whose disk could not be made larger.
+pub(crate) fn shortfall<'a>(vm: &Vm, record: &'a Record) -> Option<&'a str> {
+    record.disk_refusal.as_ref().filter(|(boot, _)| *boot == vm.boot).map(|(_, cause)| &**cause)
+}
+
 /// Refuses a size that the server cannot be given, or returns what that takes beyond the VM's own.
 pub(crate) fn validate(api: &Api, vm: &Vm, server: &Server) -> Result<Vec<Amount>> {
-    let new = is_needed(vm, server).then(|| other_flavor(api, vm, server, Lookups::Recent));
-    let size = new.transpose()?.flatten().map_or(server.flavor.clone(), |flavor| flavor.size());
+    let new = other_flavor(api, (vm, asked_gib(vm)), server, Lookups::Recent)?;
+    let size = new.map_or(server.flavor.clone(), |flavor| flavor.size());
     Ok(plan::surplus(vm, &size, server.is_on_volume()))
 }
 
 /// None if the server's own will do.
-fn other_flavor(api: &Api, vm: &Vm, server: &Server, lookups: Lookups) -> Result<Option<Flavor>> {
-    let own = &server.flavor;
-    let need = match server.is_on_volume() {
-        true => Need::of(vm, Root::Volume)?,
-        // Nova never makes a root disk smaller.
-        false => Need { disk_gib: asked_gib(vm).max(own.disk), ..Need::of(vm, Root::Flavor)? },
-    };
-    let best = lookups.flavor(api, vm, need)?;
-    let (new, has_disk) = (best.size(), server.is_on_volume() || own.disk >= need.disk_gib);
-    Ok((!has_disk || (new.vcpus, new.ram) != (own.vcpus, own.ram)).then_some(best))
+fn other_flavor(
+    api: &Api,
+    (vm, gib): (&Vm, u64),
+    server: &Server,
+    lookups: Lookups,
+) -> Result<Option<Flavor>> {
+    let (own, is_on_volume) = (&server.flavor, server.is_on_volume());
+    let has_disk = is_on_volume || own.disk >= gib;
+    if has_disk && !has_other_shape(vm, server) {
+        return Ok(None);
+    }
+    let root = if is_on_volume { Root::Volume } else { Root::Flavor };
+    let need = Need::of(vm, root, server.noted_count(key::MIN_RAM))?;
+    // Nova never makes a root disk smaller.
+    let best = lookups.flavor(api, vm, Need { disk_gib: gib.max(own.disk), ..need })?;
+    Ok((!has_disk || (best.vcpus, best.ram) != (own.vcpus, own.ram)).then_some(best))
 }
 
-/// Takes the next step, and returns the message for it.
+/// Takes the next step, and returns the message for it. The guest has a disk to lose, so no refusal
+/// fails it.
 pub(crate) fn step(api: &Api, vm: &Vm, server: &Server, record: &mut Record) -> Result<String> {
-    // The guest has a disk to lose, so no refusal here fails it.
-    let flavor = other_flavor(api, vm, server, Lookups::Fresh).map_err(|error| match error {
-        Error::Invalid(cause) => stuck(&cause),
-        other => other,
-    })?;
-    if let Some(flavor) = flavor {
+    let cause = match advance(api, vm, server, record) {
+        Err(Error::Invalid(cause)) => cause,
+        outcome => return outcome,
+    };
+    // A VM's `disk` cannot be lowered again, so waiting for it could keep the guest off for good.
+    if wanted_gib(vm, record) > server.disk_gib() {
+        let gib = server.disk_gib();
+        let message = format!("the disk is still {gib} GiB, until a later boot: {cause}");
+        record.update(vm, |record| record.disk_refusal = Some((vm.boot, message.clone())))?;
+        return Ok(message);
+    }
+    let next = "to go back, apply the old `cpu` and `memory`, and stop and start the VM";
+    Err(Error::try_again_after(RETRY, format!("{cause}; this is tried each minute; {next}")))
+}
+
+/// A refusal is `Invalid`.
+fn advance(api: &Api, vm: &Vm, server: &Server, record: &mut Record) -> Result<String> {
+    let gib = wanted_gib(vm, record).max(server.disk_gib());
+    if let Some(flavor) = other_flavor(api, (vm, gib), server, Lookups::Fresh)? {
         let resize = json!({ "resize": { "flavorRef": flavor.id } });
         let send = || Ok(api.post(&server.action_path(), &resize)?);
         return attempt(vm, record, format!("resize the server to {flavor}"), send);
     }
-    let mut gib = server.disk_gib();
-    if asked_gib(vm) > gib && server.is_on_volume() {
+    if gib > server.disk_gib() {
         let all = volumes::own(api, Some(&vm.uid))?;
-        let is_root =
-            |one: &&volumes::Volume| one.slot() == volumes::BOOT && server.has_volume(&one.id);
-        let volume = all.iter().find(is_root);
-        let volume = volume.ok_or_else(|| stuck("the boot volume no longer has shoal's marks"))?;
-        gib = asked_gib(vm);
+        let volume = all.iter().find(|one| one.slot() == BOOT && server.has_volume(&one.id));
+        let unmarked = || Error::invalid("disk", "the boot volume no longer has shoal's marks");
+        let volume = volume.ok_or_else(unmarked)?;
         if volume.is_changing() {
             return Ok(format!("Cinder: {}", volume.status));
         } else if volume.size < gib {
@@ -90,22 +120,15 @@ fn attempt(
 ) -> Result<String> {
     if record.resizing.as_ref() == Some(&what) {
         record.update(vm, |record| record.resizing = None)?;
-        return Err(stuck(&format!("the cloud did not {what}, as when it has no room")));
+        return Err(Error::Invalid(format!("the cloud did not {what}, as when it has no room")));
     }
-    record.update(vm, |record| record.resizing = Some(what.clone()))?;
     let outcome = send();
-    record.acted(vm, |_| ())?;
-    let reply = outcome?;
-    if matches!(reply.status(), 400 | 403 | 409 | 413) {
-        record.update(vm, |record| record.resizing = None)?;
-        return Err(stuck(&reply.cause()));
+    let is_accepted = outcome.as_ref().is_ok_and(|reply| reply.status() < 300);
+    record.acted(vm, |record| record.resizing = is_accepted.then(|| what.clone()))?;
+    match outcome? {
+        reply if matches!(reply.status(), 400 | 403 | 413) => Err(Error::Invalid(reply.cause())),
+        reply => reply.ok().map(|_| format!("asking the cloud to {what}")),
     }
-    reply.ok().map(|_| format!("asking the cloud to {what}"))
-}
-
-fn stuck(cause: &str) -> Error {
-    let next = "to go back, apply the old size, and stop and start the VM";
-    Error::try_again_after(RETRY, format!("{cause}; this is tried each minute; {next}"))
 }
 
 /// Ends a resize that Nova has finished. It shows the same status until it has done so.

@@ -20,6 +20,8 @@ pub(crate) mod key {
     pub(crate) const FLOATING_IP: &str = "shoal:floating_ip";
     /// On each server that was made with volumes, since Nova shows no image for one that boots so.
     pub(crate) const IMAGE: &str = "shoal:image";
+    /// The image's, which a resize must keep to even if the image has gone.
+    pub(crate) const MIN_RAM: &str = "shoal:min_ram";
     pub(crate) const BOOT_VOLUME_GIB: &str = "shoal:boot_volume_gib";
 }
 
@@ -123,7 +125,7 @@ impl Server {
         self.metadata.get(key).map(String::as_str)
     }
 
-    fn noted_count(&self, key: &str) -> Option<u64> {
+    pub(crate) fn noted_count(&self, key: &str) -> Option<u64> {
         self.noted(key)?.parse().ok()
     }
 
@@ -205,11 +207,16 @@ impl Server {
             .resource(quota::INSTANCES, 1)
     }
 
-    pub(crate) fn report(&self, state: State, message: &str, route: Option<AddressKind>) -> Report {
+    pub(crate) fn report(
+        &self,
+        (state, message): (State, &str),
+        route: Option<AddressKind>,
+        floating: Option<IpAddr>,
+    ) -> Report {
         let mut report = Report::new(state, message);
         let kinds = route.into_iter().chain([AddressKind::Floating, AddressKind::Fixed]);
         let address = |kind| match kind {
-            AddressKind::Floating => self.address(kind).or(self.allocated_address()),
+            AddressKind::Floating => floating,
             AddressKind::Fixed => self.address(kind),
         };
         report.ip = kinds.filter_map(address).next().map(|ip| ip.to_string());
@@ -220,7 +227,6 @@ impl Server {
             ("flavor", &self.flavor.original_name),
             ("host_id", &self.host_id),
             ("volumes", &volumes),
-            ("floating_ip", self.noted(key::FLOATING_IP).unwrap_or_default()),
             ("availability_zone", self.zone.as_deref().unwrap_or_default()),
         ];
         let known = details.into_iter().filter(|(_, value)| !value.is_empty());

@@ -1,7 +1,8 @@
 //! Removes what a VM has in the cloud besides its server, once that has gone.
 //!
 //! Invariants: a VM is neither absent nor failed to start while shoal has a volume, a port or an
-//! address for it. What somebody has moved to another server is theirs from then on.
+//! address for it, other than those of a soft-deleted server, which go when Nova reclaims that.
+//! What somebody has moved to another server is theirs from then on.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -13,10 +14,10 @@ use crate::api::{Api, NoReply, Service};
 use crate::record::Record;
 use crate::supplies::{ADDRESS, IN_DOUBT};
 use crate::volumes::{self, Volume};
-use crate::{floating, networks};
+use crate::{OpenStack, floating, networks};
 
-/// How long `list` leaves out leftovers after a service failed to give them.
-const OUTAGE: (&str, Duration) = ("leftovers-outage", Duration::from_secs(300));
+/// How long a service that failed is not asked for what it may not even have.
+const OUTAGE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Volumes {
@@ -27,19 +28,26 @@ pub(crate) enum Volumes {
 
 pub(crate) enum Swept {
     Clean,
-    Waiting(&'static str),
+    Waiting(String),
     /// The ids of the volumes.
     Kept(Vec<String>),
 }
 
-pub(crate) fn sweep(api: &Api, vm: &Vm, record: &mut Record, what: Volumes) -> Result<Swept> {
+pub(crate) fn sweep(
+    settings: &OpenStack,
+    api: &Api,
+    (vm, record): (&Vm, &mut Record),
+    what: Volumes,
+) -> Result<Swept> {
     // With no record, as after the agent's disk was lost, only the cloud can tell.
     let is_blank = record.began_ms.is_none() && record.server_id.is_none();
     let ports = match &record.server_id {
         Some(id) => networks::ports_of(api, id).or_else(NoReply::unless_denied)?,
         None => Vec::new(),
     };
-    for ip in look(record.has_address, is_blank, || floating::own(api, Some(&vm.uid)))? {
+    for ip in
+        look("addresses", (record.has_address, is_blank), || floating::own(api, Some(&vm.uid)))?
+    {
         record.saw(vm, ADDRESS)?;
         match &ip.port_id {
             Some(id) if ports.iter().all(|port| port.id != *id) => ip.disown(api)?,
@@ -51,35 +59,51 @@ pub(crate) fn sweep(api: &Api, vm: &Vm, record: &mut Record, what: Volumes) -> R
             api.call(Service::Neutron, "DELETE", &format!("/ports/{}", port.id))?.ok_or_gone()?;
         }
     }
-    let (mut kept, mut is_waiting) = (Vec::new(), false);
-    for volume in look(record.has_volumes, is_blank, || volumes::own(api, Some(&vm.uid)))? {
+    let (mut kept, mut awaited) = (Vec::new(), None);
+    for volume in
+        look("volumes", (record.has_volumes, is_blank), || volumes::own(api, Some(&vm.uid)))?
+    {
         record.saw(vm, volume.slot())?;
-        if volume.is_changing() {
-            is_waiting = true;
+        // Cinder does delete a volume that its scheduler never took up.
+        let has_hung = volume.is_being_made() && record.is_overdue(settings);
+        if volume.is_changing() && !has_hung {
+            awaited = Some(volume);
         } else if what == Volumes::Keep {
             kept.push(volume.id);
-        } else {
-            is_waiting |= remove(api, record, &volume)?;
+        } else if remove(api, record, &volume)? {
+            awaited = Some(volume);
         }
     }
-    Ok(match () {
-        () if is_waiting => Swept::Waiting("deleting the volumes"),
-        () if record.awaits_supply() => Swept::Waiting(IN_DOUBT),
-        () if kept.is_empty() => Swept::Clean,
-        () => Swept::Kept(kept),
+    Ok(match awaited {
+        Some(Volume { id, status, .. }) => {
+            Swept::Waiting(format!("deleting the volume {id}, which Cinder shows as {status}"))
+        }
+        None if record.awaits_supply() => Swept::Waiting(IN_DOUBT.into()),
+        None if kept.is_empty() => Swept::Clean,
+        None => Swept::Kept(kept),
     })
 }
 
 fn look<T>(
-    is_expected: bool,
-    is_possible: bool,
+    kind: &str,
+    (is_expected, is_possible): (bool, bool),
     list: impl FnOnce() -> Result<Vec<T>, NoReply>,
 ) -> Result<Vec<T>> {
     match (is_expected, is_possible) {
         (true, _) => Ok(list()?),
-        (false, true) => list().or_else(NoReply::unless_denied),
+        (false, true) => Ok(if_available(kind, list)),
         (false, false) => Ok(Vec::new()),
     }
+}
+
+/// Most VMs have no volume and no address, and some clouds have none at all, so nothing waits for
+/// this. What it misses shows in a later list of leftovers.
+fn if_available<T>(kind: &str, list: impl FnOnce() -> Result<Vec<T>, NoReply>) -> Vec<T> {
+    let key = format!("outage/{kind}");
+    if cache::get::<bool>(&key).is_some() {
+        return Vec::new();
+    }
+    list().inspect_err(|_| cache::set(&key, &true, OUTAGE)).unwrap_or_default()
 }
 
 /// A server that is only soft-deleted can be restored, and Nova clears up after it in time.
@@ -106,20 +130,11 @@ fn remove(api: &Api, record: &Record, volume: &Volume) -> Result<bool> {
     Ok(true)
 }
 
-/// The uids of VMs that have a volume or an address which no server uses. The list of servers must
-/// not fail for want of these, since most VMs have neither.
+/// The uids of VMs that have a volume or an address which no server uses.
 pub(crate) fn leftovers(api: &Api) -> BTreeSet<String> {
-    if cache::get::<bool>(OUTAGE.0).is_some() {
-        return BTreeSet::new();
-    }
-    let (volumes, addresses) =
-        (or_none(volumes::own(api, None)), or_none(floating::own(api, None)));
+    let volumes = if_available("volumes", || volumes::own(api, None));
+    let addresses = if_available("addresses", || floating::own(api, None));
     let volumes = volumes.iter().filter(|volume| !volume.is_attached()).filter_map(Volume::uid);
     let addresses = addresses.iter().filter(|ip| ip.port_id.is_none()).filter_map(|ip| ip.uid());
     volumes.chain(addresses).map(String::from).collect()
-}
-
-fn or_none<T>(listed: Result<Vec<T>, NoReply>) -> Vec<T> {
-    let listed = listed.or_else(NoReply::unless_denied);
-    listed.inspect_err(|_| cache::set(OUTAGE.0, &true, OUTAGE.1)).unwrap_or_default()
 }

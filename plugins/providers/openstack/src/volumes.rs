@@ -84,7 +84,11 @@ impl Volume {
 
     /// Whether Cinder is working on it, and would refuse a delete.
     pub(crate) fn is_changing(&self) -> bool {
-        ["creating", "downloading", "extending", "deleting"].contains(&&*self.status)
+        self.is_being_made() || ["extending", "deleting"].contains(&&*self.status)
+    }
+
+    pub(crate) fn is_being_made(&self) -> bool {
+        ["creating", "downloading"].contains(&&*self.status)
     }
 
     fn path(&self) -> String {

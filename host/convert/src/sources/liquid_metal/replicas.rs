@@ -11,6 +11,12 @@ use crate::sources::Scope;
 /// Each host gets all of the replicas, so each has a pool of its own.
 pub(crate) fn deployment(object: &Object, scope: &Scope<'_>, out: &mut Output) -> Result<()> {
     let (hosts, from) = (object.get("spec.hosts"), object.get("spec.template"));
+    if scope.is_task {
+        out.decline(&hosts, "a member runs on its task's host");
+        let pool = pool(object, &from, out)?;
+        out.add("pool", pool);
+        return Ok(());
+    }
     let all = hosts.items()?;
     if all.is_empty() {
         return Err(hosts.fault("is missing or empty; list the hosts, each with its `endpoint`"));

@@ -194,15 +194,17 @@ fn a_guest_that_has_answered_and_is_out_of_reach_is_not_shown_as_running() {
         // It is booting, or this agent has no route to it.
         (NO_ROUTE, NO_ROUTE, true),
         (REFUSED, REFUSED, true),
-        // A firewall that drops, and one that rejects.
-        ("timed out", "timed out", true),
+        // A firewall rejects the probe.
         (NO_ROUTE, REFUSED, true),
+        // It has gone, and its ARP entry lasts a while longer.
+        ("timed out", "timed out", true),
+        ("timed out", "timed out", true),
         (NO_ROUTE, NO_ROUTE, false),
         (REFUSED, REFUSED, true),
     ] {
         rig.agent.unreachable("192.0.2.7:9", discard);
         rig.agent.unreachable("192.0.2.7:22", ssh);
-        rig.agent.advance(SECOND * 301);
+        rig.agent.advance(SECOND * 11);
         match rig.step(&mut vm, Goal::Running) {
             Err(Error::TryAgain(cause)) if !is_up => assert!(cause.contains("--resync-period")),
             outcome => assert_eq!((outcome, is_up), (Ok(State::Running), true), "{discard}"),

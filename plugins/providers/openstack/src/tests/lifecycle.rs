@@ -274,3 +274,23 @@ fn a_resize_that_nova_drops_neither_boots_nor_fails_the_vm() {
     cloud.state(&mut vm, Goal::Running);
     assert_eq!(actions(&cloud), ["resize", "os-start"]);
 }
+
+#[test]
+fn a_resize_keeps_to_the_images_least_memory_and_is_confirmed_without_a_record() {
+    let cloud = Cloud::new();
+    let flavors = [flavor("lean", 2, 512, 1), flavor("ample", 2, 2048, 1)];
+    cloud.nova("GET", "/flavors/detail", 200, json!({ "flavors": flavors }));
+    cloud.offer_images(
+        json!([{ "id": "i1", "name": "debian", "status": "active", "min_ram": 2048 }]),
+    );
+    let mut vm = cloud.running("a");
+    cloud.set("s1", json!({ "status": "SHUTOFF" }));
+    (vm.boot, vm.cpu) = (1, 2);
+    cloud.state(&mut vm, Goal::Running);
+    assert_eq!(body(&cloud.sent("POST", "/action")[0])["resize"]["flavorRef"], "id-ample");
+
+    shoal_sdk::agent::notes::set(&vm, "server", &json!({})).unwrap();
+    cloud.set("s1", json!({ "status": "VERIFY_RESIZE" }));
+    cloud.state(&mut vm, Goal::Running);
+    assert_eq!(actions(&cloud), ["resize", "confirmResize"]);
+}

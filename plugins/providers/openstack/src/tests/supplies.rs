@@ -157,5 +157,57 @@ fn an_address_that_cannot_be_bound_holds_the_vm_back_and_destroys_nothing() {
 
     cloud.agent.http("PUT", &format!("{NEUTRON}/floatingips/f"), 200, "{}");
     assert_eq!(cloud.step(&mut vm, Goal::Running).unwrap().ip.as_deref(), Some("203.0.113.7"));
+    // Neutron does not show it as bound to this server, as when somebody has moved it.
+    cloud.agent.advance(Duration::from_secs(60));
+    assert_eq!(cloud.step(&mut vm, Goal::Running).unwrap().ip, None);
     assert_eq!(cloud.deletes(), [""; 0]);
+}
+
+#[test]
+fn a_volume_that_is_never_made_is_given_up() {
+    let (cloud, mut vm) = (Cloud::with_cinder(), on_volume());
+    cloud.offer_volumes(&[volume(&vm, "v1", "creating")]);
+    cloud.state(&mut vm, Goal::Running);
+    cloud.agent.advance(Duration::from_secs(1800));
+    for _ in 0..2 {
+        assert_eq!(cloud.state(&mut vm, Goal::Running), State::Starting);
+    }
+    assert_eq!(cloud.deletes(), ["/v3/p1/volumes/v1"]);
+    cloud.offer_volumes(&[]);
+    assert_error(cloud.step(&mut vm, Goal::Running), Error::Failed, "v1 as creating after 30m");
+}
+
+#[test]
+fn a_vm_that_made_nothing_goes_though_the_cloud_has_no_volumes_or_addresses_to_list() {
+    let cloud = Cloud::with_cinder();
+    cloud.agent.http("GET", &format!("{CINDER}/volumes/detail*"), 403, "{}");
+    cloud.agent.http("GET", &format!("{NEUTRON}/floatingips*"), 404, "{}");
+    assert_eq!(cloud.state(&mut small("a"), Goal::Deleted), State::Absent);
+}
+
+#[test]
+fn a_vm_boots_on_the_disk_that_it_has_if_the_cloud_refuses_a_larger_one() {
+    let (cloud, mut vm) = (Cloud::with_cinder(), on_volume());
+    cloud.offer_volumes(&[volume(&vm, "v1", "available")]);
+    cloud.state(&mut vm, Goal::Running);
+    let attached = json!([{ "id": "v1" }]);
+    cloud.set(
+        "s1",
+        json!({ "status": "SHUTOFF", "os-extended-volumes:volumes_attached": attached }),
+    );
+    cloud.agent.http("POST", &format!("{CINDER}/volumes/v1/action"), 413, "over the quota");
+    (vm.boot, vm.disk_mib) = (1, Some(99 << 10));
+    for _ in 0..2 {
+        assert_eq!(cloud.state(&mut vm, Goal::Running), State::Starting);
+    }
+    assert_eq!(body(&cloud.sent("POST", "/s1/action")[0]), json!({ "os-start": null }));
+    cloud.set("s1", json!({ "status": "ACTIVE" }));
+    let report = cloud.step(&mut vm, Goal::Running).unwrap();
+    assert_eq!(report.state, State::Running);
+    assert!(report.message.contains("still 10 GiB, until a later boot: Cinder answered 413"));
+
+    vm.boot = 2;
+    cloud.set("s1", json!({ "status": "SHUTOFF" }));
+    cloud.state(&mut vm, Goal::Running);
+    assert_eq!(cloud.sent("POST", "/v1/action").len(), 2);
 }
