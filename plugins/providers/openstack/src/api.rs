@@ -74,13 +74,18 @@ impl<'a> Api<'a> {
         self.session.borrow().clone()
     }
 
+    /// With no microversion.
+    pub(crate) fn bare_request(&self, service: Service, method: &str, path: &str) -> Request {
+        Request::new(method, format!("{}{path}", self.session.borrow().url(service)))
+    }
+
     pub(crate) fn request(&self, service: Service, method: &str, path: &str) -> Request {
-        let session = self.session.borrow();
-        let request = Request::new(method, format!("{}{path}", session.url(service)));
+        let request = self.bare_request(service, method, path);
         if service != Service::Nova {
             return request;
         }
-        request.header("openstack-api-version", format!("compute 2.{}", session.microversion))
+        let minor = self.session.borrow().microversion;
+        request.header("openstack-api-version", format!("compute 2.{minor}"))
     }
 
     /// A 401 comes before any effect, so the request can be sent again with a new token.

@@ -14,7 +14,7 @@ use crate::api::{Api, Service};
 use crate::record::{self, Failure, Record};
 use crate::server::{AddressKind, Power, Server};
 use crate::sweep::{self, Swept, Volumes};
-use crate::{OpenStack, create, floating, groups, listing, quota, resize, turn};
+use crate::{OpenStack, create, floating, groups, handover, listing, quota, resize, turn};
 
 pub(crate) const SOON: Duration = Duration::from_secs(1);
 pub(crate) const WATCH: Duration = Duration::from_secs(10);
@@ -66,7 +66,13 @@ impl Step<'_> {
             record.has_volumes |= server.has_volumes();
             record.has_address |= server.allocated_address().is_some();
         })?;
+        if self.record.has_volumes {
+            handover::disown_detached(&self.api, self.vm, server, &mut self.record)?;
+        }
         if goal == Goal::Deleted {
+            if server.has_volumes() && !server.is_going() {
+                handover::spare_unmarked(&self.api, self.vm, server)?;
+            }
             self.delete(servers)?;
             return waiting(State::Stopping, "deleting the server");
         }

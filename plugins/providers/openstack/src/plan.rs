@@ -17,7 +17,7 @@ use crate::options::{Options, Switch};
 use crate::server::{self, Size, key};
 use crate::supplies::Supplies;
 use crate::volumes::{self, BOOT, Wanted};
-use crate::{OpenStack, owner, quota};
+use crate::{OpenStack, names, owner, quota};
 
 const MAX_USER_DATA_CHARS: usize = 65_535;
 const LOOKUP_LIFETIME: Duration = Duration::from_secs(60);
@@ -83,6 +83,7 @@ impl Plan {
             |name: &String| lookups.get(&api, ("network", name), || networks::find(&api, name));
         let networks: Option<Vec<_>> =
             options.networks.as_ref().map(|names| names.iter().map(find).collect()).transpose()?;
+        names::check(&api, lookups, &options)?;
         let external_network = match &options.floating_ip {
             Some(Switch::On(_)) if networks.as_ref().is_some_and(Vec::is_empty) => {
                 let why = "a server with no network cannot have one; set it to false";
@@ -279,7 +280,7 @@ impl Lookups {
     }
 
     /// Only what is found is remembered.
-    fn get<T: Serialize + DeserializeOwned>(
+    pub(crate) fn get<T: Serialize + DeserializeOwned>(
         self,
         api: &Api,
         (kind, name): (&str, &str),

@@ -39,7 +39,9 @@ pub(crate) struct Record {
     /// Whether the cloud may have volumes of this VM, and a floating address.
     pub(crate) has_volumes: bool,
     pub(crate) has_address: bool,
-    /// Whether that address has been bound to the server.
+    /// The volumes that the server had when it was last seen at rest.
+    pub(crate) volume_ids: Vec<String>,
+    /// Whether the address has been bound to the server.
     pub(crate) is_associated: bool,
     /// The slot of a volume or address that was asked for and has not been seen, and when.
     pub(crate) unanswered_supply: Option<(String, u64)>,

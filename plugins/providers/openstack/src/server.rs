@@ -71,12 +71,14 @@ pub(crate) struct Server {
     addresses: BTreeMap<String, Vec<Address>>,
     fault: Option<Fault>,
     #[serde(rename = "os-extended-volumes:volumes_attached")]
-    volumes: Vec<Attached>,
+    pub(crate) volumes: Vec<Attached>,
 }
 
 #[derive(Clone, Deserialize, Serialize)]
-struct Attached {
-    id: String,
+pub(crate) struct Attached {
+    pub(crate) id: String,
+    #[serde(default)]
+    pub(crate) delete_on_termination: bool,
 }
 
 #[derive(Clone, Default, Deserialize, Serialize)]

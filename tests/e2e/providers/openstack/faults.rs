@@ -14,19 +14,18 @@ pub(super) fn wrong_names(scene: &mut Scene) {
         (Lab::VM.replace("lab-image", "lab-imgae"), "Glance has no image \"lab-imgae\""),
         (with_option("flavor = 'lab.smal'"), "Nova has no flavor \"lab.smal\""),
         (with_option("networks = ['lab-nte']"), "Neutron has no network \"lab-nte\""),
+        (with_option("key_name = 'x'"), "Nova has no key pair \"x\""),
+        (with_option("availability_zone = 'x'"), "Nova has no zone \"x\""),
+        (with_option("security_groups = ['x']"), "Neutron has no security group \"x\""),
     ] {
         let manifest = format!("[[vm]]\nname = 'typo'\n{keys}");
         scene.shoal().input(manifest).fails("apply -f -", cause);
     }
-    // Only Nova can judge these.
-    for (name, option, cause) in [
-        ("key", "key_name = 'x'", "options.key_name: Nova answered 400: Invalid key_name"),
-        ("zone", "availability_zone = 'x'", "options.availability_zone: Nova answered 400"),
-        ("rules", "security_groups = ['x']", "options.security_groups: Nova answered 400"),
-    ] {
-        scene.apply(name, &with_option(option));
-        assert_has(text(&scene.shoal().wait(name, "failed")["message"]), cause);
-    }
+    scene.apply("wordy", &with_option(&Lab::refused_option()));
+    assert_has(
+        text(&scene.shoal().wait("wordy", "failed")["message"]),
+        "Nova answered 403: Maximum number of metadata",
+    );
     assert_eq!(scene.servers(), [""; 0]);
 }
 

@@ -43,6 +43,14 @@ impl Lab {
     /// The manifest keys of a VM that runs there.
     pub(crate) const VM: &str = "image = 'lab-image'\ncpu = 1\nmemory = '512MiB'\n";
 
+    /// An option that passes `validate`, and that Nova refuses: more metadata than its quota.
+    pub(super) fn refused_option() -> String {
+        format!(
+            "metadata = {{ {} }}",
+            Vec::from_iter((0..129).map(|n| format!("k{n} = 'v'"))).join(", ")
+        )
+    }
+
     /// None, with a note, on a system that cannot run it.
     pub(crate) fn start() -> Option<Self> {
         if !cfg!(target_os = "linux") {

@@ -71,7 +71,8 @@ fn passes_the_conformance_suite(lab: &Lab) {
     let (keys, vm) = (Lab::keys(&lab.clouds(), "lab-other"), Lab::VM);
     let plan = format!(
         "[provider]\n{keys}settings.networks = []\n[vm]\n{vm}\
-         [failing_vm]\n{vm}options.openstack.key_name = 'no-such-key'"
+         [failing_vm]\n{vm}options.openstack.{}",
+        Lab::refused_option()
     );
     let report = shoal().input(plan).ok(&format!("plugin test {PLUGIN} -f - --timeout 2m"));
     assert_has(report, "20 passed, 0 failed, 1 skipped");

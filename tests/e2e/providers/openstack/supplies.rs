@@ -70,6 +70,17 @@ pub(super) fn whole_life(scene: &mut Scene) {
     assert_eq!(resized["flavor"]["original_name"], "lab.large");
     assert_eq!(scene.slots(), ["1 2", "2 1", "boot 5"]);
 
+    // A user keeps one data volume by detaching it, and the other by taking its mark off.
+    let data =
+        Vec::from_iter(volumes.iter().filter(|one| one != &root).map(|one| text(&one["id"])));
+    let attachment =
+        format!("DELETE /servers/{}/os-volume_attachments/{}", text(&server["id"]), data[0]);
+    scene.nova("shoal", &attachment, Value::Null);
+    scene.cinder("shoal", &format!("DELETE /volumes/{}/metadata/shoal:vm", data[1]), Value::Null);
+    eventually("it is detached", || {
+        scene.volumes().iter().any(|one| one["status"] == "available").then_some(())
+    });
+
     // Nova would silently leave a volume that has a snapshot.
     let snapshot = json!({ "snapshot": { "volume_id": root["id"], "force": true } });
     let snapshot = text(&scene.cinder("shoal", "POST /snapshots", snapshot)["snapshot"]["id"]);
@@ -80,7 +91,11 @@ pub(super) fn whole_life(scene: &mut Scene) {
     });
     assert_eq!(scene.addresses(), [""; 0]);
     scene.cinder("shoal", &format!("DELETE /snapshots/{snapshot}"), Value::Null);
-    scene.clear();
+    scene.shoal().ok("wait vm db --for deleted --timeout 2m");
+    assert_eq!(scene.slots(), ["1 2", "2 1"]);
+    data.iter()
+        .for_each(|id| drop(scene.cinder("shoal", &format!("DELETE /volumes/{id}"), Value::Null)));
+    eventually("they go", || scene.volumes().is_empty().then_some(()));
     scene.restart_with("");
 }
 
@@ -102,8 +117,8 @@ pub(super) fn failures_leave_nothing(scene: &mut Scene) {
         let manifest = format!("[[vm]]\nname = 'typo'\n{}options.openstack.{option}", Lab::VM);
         scene.shoal().input(manifest).fails("apply -f -", cause);
     }
-    scene.apply("key", &format!("{}{ALL}, key_name = 'x' }}", Lab::VM));
-    assert_has(text(&scene.shoal().wait("key", "failed")["message"]), "Invalid key_name");
+    scene.apply("wordy", &format!("{}{ALL}, {} }}", Lab::VM, Lab::refused_option()));
+    assert_has(text(&scene.shoal().wait("wordy", "failed")["message"]), "number of metadata");
     assert_eq!((scene.volumes().len(), scene.addresses().len()), (0, 0));
 
     // Within the quota, and larger than any hypervisor.
