@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
-use shoal_cluster::Record;
-use shoal_cluster::kinds::Intent;
+use shoal_cluster::kinds::{Intent, Note};
+use shoal_cluster::{Body, Record};
 use shoal_model::api::{Host, Vm};
 use shoal_model::derived::{Derived, Owner};
 use shoal_model::image::ImageSpec;
@@ -137,8 +137,10 @@ impl Judge {
         }
         let facts = self.facts.lock();
         for (owner, members) in crews {
+            // A note on an owner's progress may outlive the only disk that had the owner itself.
+            let records = self.running()[0].0.disk().bundle(owner);
             let is_lost =
-                !facts.disks_lost.is_empty() && self.running()[0].0.disk().bundle(owner).is_empty();
+                !facts.disks_lost.is_empty() && records.iter().all(|it| it.kind == Note::KIND);
             self.require(is_lost, "G7", format_args!("{} has outlived its owner", members[0].uid));
         }
         let all =
