@@ -22,13 +22,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use shoal_model::Resources;
 use shoal_model::offer::BORROWED;
 use shoal_model::plugin::{Kind, Shape};
 use shoal_model::provider::{
     Description, GROUPS_FEATURE, Goal, IMAGE_CACHE_FEATURE, IMAGES_FEATURE, Order, Owned,
     ProviderError, Report, State,
 };
+use shoal_model::{Resources, VmSpec};
 use tokio::sync::Semaphore;
 use wasmtime::Store;
 use wasmtime::component::{Component, HasSelf, Linker};
@@ -315,11 +315,7 @@ impl ProviderPlugin {
         if spec.derived.loan.is_some() {
             entry["lent"] = true.into();
         }
-        // A task's plain VM has the task for its owner too, and no pool.
-        if spec.derived.owner.as_ref().is_some_and(|it| !it.is_task || it.pool.is_some()) {
-            let number = spec.name.rsplit('-').next().and_then(|digits| digits.parse::<u32>().ok());
-            entry["replica"] = number.into();
-        }
+        replica(spec).into_iter().for_each(|number| entry["replica"] = number.into());
         types::Vm {
             uid: uid.to_string(),
             name: spec.name.to_string(),
@@ -334,4 +330,11 @@ impl ProviderPlugin {
             has_run: *has_run,
         }
     }
+}
+
+/// A pool member's number. A template that is only being tried out has none.
+fn replica(spec: &VmSpec) -> Option<u32> {
+    let owner = spec.derived.owner.as_ref()?;
+    let task = if owner.is_task { format!("{}.", owner.name) } else { String::new() };
+    spec.name.strip_prefix(&format!("{task}{}-", owner.pool.as_ref()?))?.parse().ok()
 }

@@ -22,8 +22,9 @@ struct Membership {
     replica: Option<u32>,
 }
 
-fn replica(vm: &Vm) -> Option<u32> {
-    vm.spec::<Membership>().ok()?.replica
+/// A VM that is in no pool, and a pool's template, count as member 0.
+fn replica(vm: &Vm) -> u32 {
+    vm.spec::<Membership>().ok().and_then(|it| it.replica).unwrap_or(0)
 }
 
 fn bits(ip: IpAddr) -> u128 {
@@ -50,7 +51,7 @@ impl Span {
     pub(crate) fn of(&self, vm: &Vm) -> Option<IpAddr> {
         let Some(last) = self.last else { return Some(self.first) };
         let own =
-            bits(self.first).checked_add(replica(vm)?.into()).filter(|ip| *ip <= bits(last))?;
+            bits(self.first).checked_add(replica(vm).into()).filter(|ip| *ip <= bits(last))?;
         Some(match self.first {
             IpAddr::V4(_) => Ipv4Addr::from_bits(own.try_into().ok()?).into(),
             IpAddr::V6(_) => Ipv6Addr::from_bits(own).into(),
@@ -61,13 +62,12 @@ impl Span {
     pub(crate) fn give(&self, vm: &Vm, gateway: Option<IpAddr>) -> Result<IpAddr, String> {
         let Self { first, prefix, .. } = *self;
         let (last, number) = match (self.last, replica(vm)) {
-            (None, None | Some(0)) => return Ok(first),
-            (None, Some(_)) => {
+            (None, 0) => return Ok(first),
+            (None, _) => {
                 let why = "a pool's members cannot share one address; give a range";
                 return Err(format!("{why}, such as 192.0.2.10-192.0.2.50/24"));
             }
-            (Some(_), None) => return Err("only a pool takes a range; give one address".into()),
-            (Some(last), Some(number)) => (last, number),
+            (Some(last), number) => (last, number),
         };
         let host_mask = u128::MAX.checked_shr((128 - self.width() + prefix).into()).unwrap_or(0);
         let (range, is_v4) = (bits(first)..=bits(last), first.is_ipv4());

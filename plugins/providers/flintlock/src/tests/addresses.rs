@@ -30,9 +30,8 @@ fn a_member_takes_the_address_of_its_number() {
 fn a_range_that_would_give_a_wrong_address_is_refused() {
     for (given, replica, cause) in [
         ("192.0.2.10/24", Some(1), "cannot share one address"),
-        ("192.0.2.10-192.0.2.19/24", None, "only a pool takes a range"),
+        ("192.0.2.19-192.0.2.10/24", None, "must go upwards"),
         ("192.0.2.10-192.0.2.19/24", Some(10), "beyond the range's 10 addresses"),
-        ("192.0.2.19-192.0.2.10/24", Some(0), "must go upwards"),
         ("192.0.2.200-192.0.3.9/24", Some(0), "within one /24"),
         ("192.0.2.200-192.0.2.255/24", Some(0), "first or last address"),
         ("192.0.2.90-192.0.2.110/24", Some(0), "has the gateway, 192.0.2.100"),
