@@ -1,7 +1,7 @@
 """A stand-in for the programs of macOS that shoal asks about a Mac's settings.
 
 Its first argument names the program. `$MAC` is a folder that holds the Mac's files under their own
-paths, and beside them `version`, `who` and `unlocked`. It takes only the arguments that shoal gives.
+paths, and beside them `version`, `who` and `unlocked`. It takes only shoal's own arguments.
 """
 
 import os
