@@ -31,7 +31,10 @@ impl Cluster {
     pub(crate) fn shut_down(&mut self, name: &str) {
         self.kill(name);
         self.end_guests_job(name, &self[name].dir.join("agent.toml"), as_launchd);
-        assert_eq!(live_jobs(&self[name].dir), [] as [PathBuf; 0]);
+        // A supervisor records its job's end a moment before it exits itself.
+        let mut running = live_jobs(&self[name].dir);
+        running.retain(|job| !job.join("exit").exists());
+        assert_eq!(running, [] as [PathBuf; 0]);
     }
 
     /// Runs launchd's job for guests, whose file this stands for, and has `terminate` signal it.

@@ -45,7 +45,8 @@ impl Node {
         check: &mut ImageCheck,
     ) -> bool {
         let new = &crew.part.spec;
-        let stays = crew.outdated[&old].as_ref().is_some_and(|room| room.host == *host);
+        let stays =
+            crew.outdated.get(&old).and_then(Option::as_ref).is_some_and(|room| room.host == *host);
         // An update need not wait for each host in turn, once one has shown that the image exists.
         if check.hosts_with_it.contains(host) || (stays && !check.hosts_with_it.is_empty()) {
             return true;

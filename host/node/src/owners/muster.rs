@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, btree_set};
 use std::time::Duration;
 
 use shoal_cluster::kinds::{Note, Target};
-use shoal_cluster::{Fronted, Standing, VmEntry};
+use shoal_cluster::{Fronted, Index, Standing, VmEntry};
 use shoal_model::api::HostState;
 use shoal_model::image::ImageSpec;
 use shoal_model::part::Part;
@@ -83,6 +83,15 @@ impl Crew {
         let (members, vms, groups, evicted, stray, resizing, outdated, lost, leaving) =
             Default::default();
         Self { part, members, vms, groups, evicted, stray, resizing, outdated, lost, leaving }
+    }
+
+    /// Call it again whenever more members have come to count as outdated.
+    pub(super) fn locate_outdated(&mut self, index: &Index) {
+        for member in self.members.iter().filter(|member| !member.is_current) {
+            self.outdated
+                .entry(member.uid)
+                .or_insert_with(|| index.vm(member.uid).and_then(room_of));
+        }
     }
 
     fn dismiss(&mut self, uids: BTreeSet<Uid>) -> btree_set::IntoIter<Uid> {
@@ -174,9 +183,8 @@ impl Node {
             crew.stray = stray(state, crew);
             for member in &mut crew.members {
                 member.is_current &= Some(member.uid) != crew.stray;
-                let outdated = index.vm(member.uid).filter(|_| !member.is_current);
-                crew.outdated.extend(outdated.map(|entry| (member.uid, room_of(entry))));
             }
+            crew.locate_outdated(index);
         }
         Muster {
             note: index.note(uid).cloned().unwrap_or_default(),

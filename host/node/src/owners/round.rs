@@ -55,6 +55,8 @@ impl Node {
         }
         self.spare_resizable(&mut muster).await?;
         memory.watch(&mut muster.crews);
+        // A member that refused a change in place is outdated from here on.
+        muster.crews.iter_mut().for_each(|crew| crew.locate_outdated(&self.state.lock().index));
         let (mut pauses, troubles) = (Vec::new(), self.read_failures(&muster).await?);
         let mut is_contested = muster.crews.iter().any(|crew| memory.is_about_to_make(crew));
         for crew in &muster.crews {

@@ -122,10 +122,13 @@ pub(super) fn failures_leave_nothing(scene: &mut Scene) {
     assert_eq!((scene.volumes().len(), scene.addresses().len()), (0, 0));
 
     // Within the quota, and larger than any hypervisor.
-    let flavor = json!({ "name": "too-wide", "vcpus": 1, "ram": 20_000, "disk": 1 });
+    let flavor = json!({ "name": "too-deep", "vcpus": 1, "ram": 512, "disk": 9000 });
     scene.nova("admin", "POST /flavors", json!({ "flavor": flavor }));
     for (options, cause) in [
-        (format!("{ALL}, flavor = 'too-wide' }}"), "No valid host was found"),
+        (
+            ALL.replace("boot_volume = true", "flavor = 'too-deep'") + " }",
+            "No valid host was found",
+        ),
         (ALL.replace("1GiB", "600GiB") + " }", "Could not find any available weighted backend"),
         (ALL.replace("1GiB", "2000GiB") + " }", "exceeds allowed gigabytes quota"),
     ] {
