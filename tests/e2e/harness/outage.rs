@@ -33,7 +33,7 @@ impl Cluster {
         self.end_guests_job(name, &self[name].dir.join("agent.toml"), as_launchd);
         // A supervisor records its job's end a moment before it exits itself.
         let mut running = live_jobs(&self[name].dir);
-        running.retain(|job| !job.join("exit").exists());
+        running.retain(|job| !job.join("exit.json").exists());
         assert_eq!(running, [] as [PathBuf; 0]);
     }
 
