@@ -43,6 +43,11 @@ impl Span {
         (span.prefix <= span.width()).then_some(span)
     }
 
+    /// None for a range.
+    pub(crate) fn single(&self) -> Option<IpAddr> {
+        self.last.is_none().then_some(self.first)
+    }
+
     fn width(&self) -> u8 {
         if self.first.is_ipv4() { 32 } else { 128 }
     }

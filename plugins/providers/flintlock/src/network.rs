@@ -74,8 +74,8 @@ fn address(
     let span = Span::read(address).ok_or_else(|| Error::invalid(&field("address"), why))?;
     let why = "give an IP address of the same family as `address`";
     let gateway = |text: &String| {
-        let ip = text.split_once('/').map_or(&**text, |(ip, _)| ip);
-        ip.parse::<IpAddr>().map_err(|_| Error::invalid(&field("gateway"), why))
+        let ip = text.parse().ok().or_else(|| Span::read(text)?.single());
+        ip.ok_or_else(|| Error::invalid(&field("gateway"), why))
     };
     let (gateway, prefix) = (one.gateway.as_ref().map(gateway).transpose()?, span.prefix);
     let ip = span.give(vm, gateway).map_err(|why| Error::invalid(&field("address"), why))?;

@@ -42,3 +42,19 @@ fn a_range_that_would_give_a_wrong_address_is_refused() {
         assert!(refusal.contains(cause), "{refusal}");
     }
 }
+
+#[test]
+fn a_gateway_is_one_address_with_or_without_a_valid_prefix() {
+    for (gateway, is_valid) in [
+        ("192.0.2.1", true),
+        ("192.0.2.1/24", true),
+        ("192.0.2.1/33", false),
+        ("192.0.2.1/junk", false),
+        ("192.0.2.1-192.0.2.2/24", false),
+    ] {
+        let options = json!({ "interfaces": [{ "address": "192.0.2.10/24", "gateway": gateway }] });
+        let spec = plan::spec(&provider(&Agent::new()), &microvm("web", options).build());
+        let sent = spec.ok().and_then(|mut spec| spec.interfaces.remove(0).address?.gateway_cidr);
+        assert_eq!(sent.as_deref(), is_valid.then_some("192.0.2.1/24"), "{gateway}");
+    }
+}
