@@ -328,6 +328,25 @@ fn a_tasks_members_merge_each_alone() {
 }
 
 #[test]
+fn a_member_that_is_added_again_keeps_its_fields_beside_edits_of_other_things() {
+    let first = unedited::<TaskSpec>(task(), 1);
+    let removal = edited::<TaskSpec>(&first, 2, |task| task["vm"] = json!([]));
+    let too_late = edited::<TaskSpec>(&first, 1, |task| task["vm"][0]["image"] = "old".into());
+    let (mut other, _) = merged([&removal, &too_late]);
+    for replicas in 2..5 {
+        other = edited::<TaskSpec>(&other, 4, |task| task["pool"][0]["replicas"] = replicas.into());
+    }
+    let member = json!([{ "name": "a", "image": "new" }]);
+    let again = edited::<TaskSpec>(&removal, 3, |task| task["vm"] = member);
+
+    for (record, events) in [merged([&other, &again]), merged([&again, &other])] {
+        let task = entry_of(&record);
+        assert_eq!(json!([task["vm"][0]["image"], task["pool"][0]["replicas"]]), json!(["new", 4]));
+        assert_eq!(events, [""; 0]);
+    }
+}
+
+#[test]
 fn an_edit_outlasts_an_update_that_the_last_release_had_not_yet_delivered() {
     let mut newer = pool();
     newer["template"]["image"] = "os2".into();

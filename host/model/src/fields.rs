@@ -232,9 +232,14 @@ impl Field {
         Self(self.0.iter().take(depth).cloned().collect())
     }
 
+    /// For a field of a task's member, the field that says that the member is there.
+    pub fn presence(&self) -> Option<Self> {
+        (self.is_in_list() && self.0.len() > 2).then(|| self.member().child("name"))
+    }
+
     /// Whether it says that a member of a task is there.
     pub fn is_presence(&self) -> bool {
-        *self == self.member().child("name")
+        self.presence().as_ref() == Some(self)
     }
 
     /// Whether it is shoal's own bookkeeping, which no user would miss.

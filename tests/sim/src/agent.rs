@@ -19,7 +19,7 @@ use crate::world::process::{Fate, Process, Spawner};
 use crate::{Mood, trace};
 
 /// The wall clock when a run begins.
-const EPOCH: Timestamp = Timestamp(1_800_000_000_000);
+pub(crate) const EPOCH: Timestamp = Timestamp(1_800_000_000_000);
 /// So many that only slots run out.
 pub(crate) const CPUS: u64 = 500;
 

@@ -128,10 +128,12 @@ pub(crate) async fn open_hosts(sim: &Sim, agent: &Name) {
     }
 }
 
-/// Does what the status of a VM that its provider no longer lists says to, if it is really gone.
+/// Does what the status of a VM that its provider no longer lists says to, if its host
+/// really lacks it.
 pub(crate) async fn delete_the_missing(sim: &Sim, agent: &Name) {
     for vm in sim.list(agent).await.unwrap_or_default() {
-        if vm.status.reason == "missing" && sim.hosts_keeping(vm.uid).is_empty() {
+        let is_there = |host: &String| vm.status.host.as_deref() == Some(&**host);
+        if vm.status.reason == "missing" && !sim.hosts_keeping(vm.uid).iter().any(is_there) {
             sim.delete(agent, &vm.spec.name).await.ok();
         }
     }

@@ -10,6 +10,7 @@ mod cluster;
 mod crowd;
 mod determinism;
 mod editors;
+mod evidence;
 mod faults;
 mod fleets;
 mod judge;

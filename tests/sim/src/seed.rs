@@ -82,6 +82,7 @@ pub fn run_seed(seed: u64) -> Report {
                 sim.judge.require(outcome.is_ok(), "G5", "a request or a start never ends");
             }
         }
+        sim.judge.verdict().inspect(|verdict| crate::evidence::show(&sim, verdict));
         let tally = sim.judge.tally().into_iter().map(|(what, count)| (what.into(), count));
         Report { violation: sim.judge.verdict(), digest: trace::digest(), tally: tally.collect() }
     })

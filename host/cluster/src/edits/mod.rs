@@ -78,12 +78,24 @@ pub fn edit<B: Body>(old: &B, new: &B, stored: &Record, writer: MemberId) -> Opt
     }
     let overruled = describe(&current, lost);
     // What a merge had to leave out is written too, or it could come back by itself later.
-    let mut written = difference(&current.merged, &next);
+    let mut merged = next.clone();
+    merged.extend(leftovers(&current.merged, &next));
+    let mut written = difference(&current.merged, &merged);
     written.extend(difference(&current.shown, &next));
     let mut history = current.history;
-    history.record(writer, written.into_keys().collect(), &next);
-    let record = Version::new(B::KIND, history, next.clone(), next).to_record(stored);
+    history.record(writer, written.into_keys().collect(), &merged);
+    let record = Version::new(B::KIND, history, merged, next).to_record(stored);
     Some(Merged { record, overruled })
+}
+
+/// What edits wrote to a task's member while another removed it, if the member stays out. An edit
+/// that removed these too would take them from the same member that a third is adding again.
+fn leftovers(merged: &fields::Fields, next: &fields::Fields) -> fields::Fields {
+    let is_left_over = |(field, _): &(&Field, &Value)| {
+        field.presence().is_some_and(|it| !merged.contains_key(&it) && !next.contains_key(&it))
+    };
+    let left = merged.iter().filter(is_left_over);
+    left.map(|(field, value)| (field.clone(), value.clone())).collect()
 }
 
 /// Merges two records of one object. None if either cannot be taken apart.

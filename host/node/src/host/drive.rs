@@ -221,7 +221,8 @@ impl Node {
         wish: &Wish,
     ) -> Result<()> {
         let Holding { host, spec, held, giving_up, needs_group, .. } = holding;
-        let write = match (wish.power.and(wish.answers), giving_up) {
+        let lives_on = wish.power.is_some() || wish.may_finish_elsewhere;
+        let write = match (wish.answers.filter(|_| lives_on), giving_up) {
             (Some(answers), Some(cause)) => {
                 let rejection =
                     Rejection::new(&host, Rule::NoRoom, format!("{}: {cause}", held.provider));

@@ -52,6 +52,9 @@ pub(super) struct Holding {
     /// The provider's code that last saw it run, while other code says that it has ended.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) ran_under: Option<Digest>,
+    /// It was allowed to finish, and has. So it is not busy, whatever is seen of it from here on.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) has_finished: bool,
 }
 
 impl Holding {
@@ -96,6 +99,7 @@ impl Holding {
 
     /// Takes in what the ledger wants.
     pub(super) fn heed(&mut self, wish: &Wish, now: Timestamp) {
+        self.has_finished |= wish.has_finished;
         let Some(power) = wish.power else { return };
         if std::mem::replace(&mut self.held.yielded, wish.yielded) != wish.yielded {
             self.held.ended = false;
@@ -270,6 +274,7 @@ impl Node {
             is_adopted: false,
             was_listed: false,
             ran_under: None,
+            has_finished: false,
         };
         holding.begin_boot();
         holding

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use shoal_cluster::Standing;
 use shoal_cluster::kinds::{AssignmentId, Yielded};
+use shoal_cluster::{Standing, VmEntry};
 use shoal_model::life::{Restart, Ttl};
 use shoal_model::{Name, OnHostLost, Power, Sizing, Uid};
 
 use super::holding::Holding;
 use crate::Node;
-use crate::busy::BusyRule;
+use crate::busy::{BusyRule, can_be_busy};
 use crate::node::State;
 
 #[derive(Default)]
@@ -34,6 +34,10 @@ pub(super) struct Wish {
     pub(super) is_busy: bool,
     /// It would be deleted or give way, were it not busy.
     pub(super) is_finishing: bool,
+    /// It is to be deleted now, and would not be if it were busy.
+    pub(super) has_finished: bool,
+    /// It is to be deleted, but another host may have it at work, which a mark would end.
+    pub(super) may_finish_elsewhere: bool,
     /// Its pool ends it once its `ttl` is up.
     pub(super) is_pooled: bool,
 }
@@ -77,8 +81,13 @@ impl Node {
             ..Wish::default()
         };
         match entry.standing() {
-            _ if entry.may_finish && is_busy => wish.is_finishing = true,
-            _ if entry.deleting => wish.power = None,
+            _ if entry.may_finish && is_busy && !holding.has_finished => wish.is_finishing = true,
+            _ if entry.deleting => {
+                wish.power = None;
+                wish.has_finished =
+                    entry.may_finish && head.is_some_and(|head| can_be_busy(&state.index, head));
+                wish.may_finish_elsewhere = wish.has_finished && self.is_elsewhere(&state, entry);
+            }
             _ if held.yielded == Some(Yielded::Leaving) => {}
             Standing::Unanswered(target) if target.agent == self.me && target.host == *host => {
                 (wish.answers, wish.yielded, wish.is_reinstated) = (entry.assignment, None, true);
@@ -106,6 +115,14 @@ impl Node {
             state.hosts.finishing.insert(uid);
         }
         wish
+    }
+
+    /// Whether another member's host has a copy of a VM, or is about to.
+    fn is_elsewhere(&self, state: &State, entry: &VmEntry) -> bool {
+        let fleet = &state.index.fleet;
+        let sent_to = entry.target.iter().filter(|_| entry.has_host(fleet)).map(|to| to.agent);
+        let mut agents = sent_to.chain(entry.replicas().map(|(claim, _)| claim.agent));
+        agents.any(|agent| agent != self.me && !fleet.has_departed(agent))
     }
 
     /// A pool's strategy may have changed, and with it whether its members are busy.

@@ -7,7 +7,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde_json::Value;
-use shoal_cluster::{Standing, VmEntry};
+use shoal_cluster::kinds::Yielded;
+use shoal_cluster::{Replica, Standing, VmEntry};
 use shoal_model::{Digest, Name, Uid};
 use shoal_node::NodeError;
 
@@ -148,7 +149,9 @@ impl Judge {
         });
         let is_placed = |uid: &Uid| {
             let entry = VmEntry::of(&disk.bundle(*uid));
-            entry.is_live() && matches!(entry.standing(), Standing::Admitted(..))
+            // A host that is giving a VM back no longer has it, and its age begins anew.
+            let stays = |copy: &Replica| copy.yielded != Some(Yielded::Leaving);
+            entry.is_live() && matches!(entry.standing(), Standing::Admitted(_, it) if stays(it))
         };
         let mut change = Change {
             kind,

@@ -8,8 +8,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use rusqlite::Connection;
 use rusqlite::backup::Backup;
-use shoal_cluster::{Database, Record, Write};
-use shoal_model::{Digest, Uid};
+use shoal_cluster::{Database, EventQuery, Record, Write};
+use shoal_model::{Digest, Event, Uid};
 use shoal_node::{Store, StoreJob};
 use tokio::sync::mpsc;
 
@@ -117,6 +117,13 @@ impl Disk {
         let mut own = events.filter(|event| event.subject.uid == Some(uid));
         own.find(|event| event.message.starts_with("deleted"))
             .map(|event| format!("{}: {}", event.agent, event.message))
+    }
+
+    pub(crate) fn events_of(&self, uid: Uid) -> Vec<Event> {
+        let all = EventQuery { limit: u32::MAX, ..EventQuery::default() };
+        let mut events = self.reader.lock().events(&all).unwrap();
+        events.retain(|event| event.subject.uid == Some(uid));
+        events
     }
 
     pub(crate) fn clear_events(&self) {

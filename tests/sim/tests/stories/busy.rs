@@ -362,3 +362,56 @@ fn after_healing_a_busy_second_copy_finishes_before_it_goes() {
         assert!(sim.hosts_running(web).len() == 1 && sim.count_on("cedar") == 0);
     });
 }
+
+#[test]
+fn the_end_of_a_dismissed_member_s_old_copy_leaves_its_busy_one_at_work() {
+    story(async |sim| {
+        sim.hosts(&TRIO, 1).await;
+        let mut entry = jobs(1, "os");
+        entry["template"]["startup"]["script"] = "sleep 300".into();
+        sim.set_policy("ash", "prefer:cedar").await.unwrap();
+        declare(&sim, entry.clone()).await;
+        let member = sim.get("ash", "ci-0").await.unwrap().uid;
+        sim.agent("cedar").kill();
+        sim.forget("ash", "cedar", true).await.unwrap();
+        sim.advance(seconds(10)).await;
+        entry["replicas"] = 0.into();
+        declare(&sim, entry).await;
+        assert_eq!(sim.hosts_running(member).len(), 2);
+
+        sim.agent("cedar").reboot();
+        sim.rejoin("cedar").await;
+        sim.advance(seconds(60)).await;
+        assert_eq!((sim.count_on("cedar"), sim.hosts_running(member).len()), (0, 1));
+        sim.advance(minutes(5)).await;
+        assert!(uids(&sim).await.is_empty() && sim.hosts_keeping(member).is_empty());
+    });
+}
+
+#[test]
+fn a_dismissed_member_whose_removal_has_begun_is_not_busy_after_a_crash() {
+    story(async |sim| {
+        sim.hosts(&["ash"], 0).await;
+        sim.hosts(&["cedar"], 1).await;
+        let mut entry = on_finish(1, "os");
+        entry["template"]["restart"] = "on-failure".into();
+        declare(&sim, entry.clone()).await;
+        let (member, cedar) = (sim.get("ash", "ci-0").await.unwrap().uid, sim.agent("cedar"));
+        cedar.kill();
+        cedar.reboot();
+        cedar.start().await.unwrap();
+        while shown(&sim, "ash", "ci-0").await != "starting: back-off" {
+            sim.advance(seconds(1) / 100).await;
+        }
+        cedar.set_mood(Mood::SlowToRemove);
+        entry["replicas"] = 0.into();
+        declare(&sim, entry).await;
+        cedar.kill();
+        sim.advance(seconds(70)).await;
+        assert!(sim.hosts_keeping(member).is_empty());
+
+        cedar.start().await.unwrap();
+        sim.run_until_quiet().await;
+        assert!(uids(&sim).await.is_empty());
+    });
+}
