@@ -59,9 +59,9 @@ soak count="5000" first="0":
 crowd members="500":
     @{{ sim }} crowd {{ quote(members) }} >/dev/null
 
-# Print the trace of one simulated seed
-replay seed:
-    @{{ sim }} replay {{ quote(seed) }}
+# Print the trace of one simulated seed; with a UID, each change to that object's records too
+replay seed *uid:
+    @{{ sim }} replay {{ quote(seed) }} {{ uid }}
 
 # Put five real agents in network namespaces through faults, for so many seconds
 chaos seconds="600":

@@ -130,10 +130,19 @@ impl Part {
     /// The names that its members may have, in the order in which they are given out.
     pub fn names(&self) -> impl Iterator<Item = Name> {
         let count = if self.update.is_some() { u32::MAX } else { 1 };
-        (0..count).map_while(|number| match self.update {
+        (0..count).map_while(|number| self.name_at(number))
+    }
+
+    /// The name of its last member, once it has them all.
+    pub fn last_name(&self) -> Option<Name> {
+        self.name_at(self.replicas.checked_sub(1)?.try_into().ok()?)
+    }
+
+    fn name_at(&self, number: u32) -> Option<Name> {
+        match self.update {
             Some(_) => format!("{}-{number}", self.spec.name).parse().ok(),
             None => Some(self.spec.name.clone()),
-        })
+        }
     }
 
     pub fn member(&self, name: Name, setbacks: u32) -> VmSpec {
@@ -184,4 +193,13 @@ fn fingerprint(value: &Value) -> u64 {
     let mut sorted = value.clone();
     sorted.sort_all_objects();
     (Digest::of(sorted.to_string()).short() >> 64) as u64
+}
+
+impl VmSpec {
+    /// The number that [`Part::names`] gave a pool's member.
+    pub fn replica(&self) -> Option<u32> {
+        let owner = self.derived.owner.as_ref()?;
+        let task = if owner.is_task { format!("{}.", owner.name) } else { String::new() };
+        self.name.strip_prefix(&format!("{task}{}-", owner.pool.as_ref()?))?.parse().ok()
+    }
 }

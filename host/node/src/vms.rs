@@ -257,7 +257,7 @@ impl Node {
             // It may just have been deleted or updated through another agent.
             self.refresh_vm(&spec.name).await?;
             if let Some(by) = self.live_uid_of(&spec.name) {
-                return Ok(Err(Taken { by }));
+                return Ok(Err(Taken::by(by)));
             }
         }
         if is_alias {

@@ -122,3 +122,15 @@ fn a_follower_fails_when_an_agent_on_its_way_dies_stops_or_freezes() {
         cluster.restart(agent);
     }
 }
+
+#[test]
+fn a_console_that_goes_with_its_guest_is_copied_before_a_stop_with_its_gap_marked() {
+    let scene = Scene::new();
+    let shoal = scene.cluster.at("birch");
+    shoal.apply("[[vm]]\nname = 'quiet'\nimage = 'disk'\noptions.tunnel.console = 'login:'\n");
+    shoal.ok("wait vm quiet --for running");
+    shoal.ok("stop quiet");
+    shoal.ok("wait vm quiet --for stopped");
+    let kept = "\nshoal: output is missing here: only its end is kept\nlogin:";
+    assert_eq!(shoal.ok("logs quiet"), kept);
+}

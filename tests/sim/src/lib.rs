@@ -27,6 +27,7 @@ pub use client::vm;
 pub use cluster::Sim;
 pub use crowd::run_crowd;
 pub use determinism::story;
+pub use evidence::follow;
 pub use seed::{Report, must_occur, run_seed};
 pub use world::backend::Mood;
 pub use world::flaw::Flaw;

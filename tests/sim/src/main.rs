@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use clap::Parser;
 use parking_lot::Mutex;
-use shoal_sim::{Report, must_occur, run_crowd, run_seed};
+use shoal_model::Uid;
+use shoal_sim::{Report, follow, must_occur, run_crowd, run_seed};
 
 /// Lines of a failed seed's trace that are shown. A replay prints all.
 const TAIL_LINES: usize = 40;
@@ -18,7 +19,11 @@ enum Job {
     /// Run COUNT seeds, and fail on a violation or if some kind of fault or recovery never occurred
     Soak { count: u64, first: Option<u64> },
     /// Print the trace of one seed, and then its report as JSON
-    Replay { seed: u64 },
+    Replay {
+        seed: u64,
+        /// Also print each change to this object's records, on each disk
+        uid: Option<Uid>,
+    },
     /// Print the trace of a large cluster, and what it costs each member on standard error
     Crowd { members: usize },
 }
@@ -26,7 +31,7 @@ enum Job {
 fn main() -> ExitCode {
     let passed = match Job::parse() {
         Job::Soak { count, first } => soak(first.unwrap_or(0), count),
-        Job::Replay { seed } => replay(seed),
+        Job::Replay { seed, uid } => replay(seed, uid),
         Job::Crowd { members } => {
             run_crowd(members).inspect(|cause| eprintln!("{cause}")).is_none()
         }
@@ -34,7 +39,8 @@ fn main() -> ExitCode {
     if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-fn replay(seed: u64) -> bool {
+fn replay(seed: u64, followed: Option<Uid>) -> bool {
+    followed.into_iter().for_each(follow);
     let report = run_seed(seed);
     println!("{}", serde_json::json!(report));
     report.violation.is_none()

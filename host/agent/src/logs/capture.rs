@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use shoal_model::provider::{Order, ProviderError};
 use shoal_runtime::Progress;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::Source;
 use super::spool::{Handle, Piece, loss_notice, on_disk};
@@ -16,6 +16,8 @@ const SCRIPT_READ_BYTES: u32 = 1 << 20;
 /// A guest that never stops printing is never caught up with. After this long, a read that is
 /// shorter than a console's usual piece counts as the end.
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(2);
+/// The longest that copying a console holds up a stop.
+const STOP_DELAY: Duration = Duration::from_secs(5);
 const FULL_READ_BYTES: usize = 64 << 10;
 /// More than any source keeps, so that a guest which prints faster than it is read ends a pass too.
 const PASS_BYTES: usize = 64 << 20;
@@ -46,11 +48,13 @@ impl WasmProvider {
             return Ok(self.read_script(order, cursor).await?);
         }
         let chunk = self.plugin().await?.console(order, cursor).await?;
-        Ok((!chunk.data.is_empty()).then(|| Piece {
-            data: chunk.data,
+        let mut data = chunk.data;
+        data.splice(..0, chunk.gap.iter().flat_map(loss_notice));
+        Ok((!data.is_empty()).then(|| Piece {
+            data,
             cursor: Some(chunk.cursor),
             begins_run: cursor.is_none(),
-            follows_loss: false,
+            follows_loss: chunk.gap.is_some(),
         }))
     }
 
@@ -113,6 +117,15 @@ impl WasmProvider {
             && let Ok(mut spool) = spool.lock().await
         {
             spool.note_loss(Source::Script);
+        }
+    }
+
+    /// Called before each step that may stop the guest, since a cloud gives no console once that is
+    /// off. A guest must be stoppable whatever else is wrong, so a failure is passed over.
+    pub(crate) async fn save_console(&self, order: &Order) {
+        if order.has_run && !self.is_simulated.load(Relaxed) {
+            let spool = self.spools.of(order.uid);
+            timeout(STOP_DELAY, self.capture(order, Source::Console, &spool)).await.ok();
         }
     }
 

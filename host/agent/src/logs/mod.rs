@@ -1,7 +1,7 @@
 //! A guest's console and its script's output, wherever it runs and after it is gone.
 //!
 //! A provider removes a console with its VM, and a boot removes the last boot's script. So the host
-//! copies both into a spool of its own: while somebody reads them, and before either is removed.
+//! copies both into a spool of its own: while somebody reads them, and before either can be lost.
 //! Readers read only the spool, so they lose nothing when the VM restarts or goes.
 
 mod capture;

@@ -110,6 +110,9 @@ impl Provider for WasmProvider {
             self.guests.access.of(order.uid);
         }
         let order = self.guests.prepare(order, goal == Goal::Running && !order.has_booted).await?;
+        if goal == Goal::Stopped {
+            self.save_console(&order).await;
+        }
         let saved = if goal == Goal::Deleted { Some(self.save_logs(&order).await) } else { None };
         let report = self.step_through_outages(&order, goal).await?;
         if let Some(saved) = saved.filter(|_| report.state == State::Absent) {

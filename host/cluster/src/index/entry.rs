@@ -98,6 +98,8 @@ pub struct Replica {
     pub was_interrupted: bool,
     /// It has ended, and waits to be restarted.
     pub is_backing_off: bool,
+    /// A VM of the same name would clash with it, as by taking its address.
+    pub has_exclusive_name: bool,
     pub outlived: Option<Ttl>,
     pub scheduled_at: Timestamp,
     pub provider: Name,
@@ -264,6 +266,10 @@ impl VmEntry {
                     was_stopped: held.reason == Held::STOPPED,
                     has_vanished: held.reason == Held::VANISHED,
                     is_backing_off: held.reason == Held::BACK_OFF,
+                    has_exclusive_name: held
+                        .details
+                        .get("exclusive_name")
+                        .is_some_and(|it| it == "true"),
                     outlived: held.outlived,
                     scheduled_at: held.scheduled_at,
                     provider: held.provider,

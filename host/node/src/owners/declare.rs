@@ -39,9 +39,14 @@ impl Node {
             earlier
         };
         for part in blueprint.parts(uid, [0; 2], &images) {
-            if !earlier.iter().any(|other| other.spec == part.spec) {
+            if !earlier
+                .iter()
+                .any(|other| other.spec == part.spec && other.replicas >= part.replicas)
+            {
+                // The last member is the one that a range of addresses may not reach.
+                let name = part.last_name().unwrap_or_else(|| part.spec.name.clone());
+                let mut spec = VmSpec { name, ..part.spec.clone() };
                 // Its group could keep it from the very hosts that would find a fault.
-                let mut spec = VmSpec::clone(&part.spec);
                 spec.derived.group = None;
                 self.try_out(&Arc::new(spec)).await.map_err(|fault| fault.under(&part.path))?;
             }

@@ -11,12 +11,15 @@ use shoal_model::{Name, Uid};
 use super::memory::{BRIEF, Memory, PartMemory};
 use super::{Charter, Crew, Role};
 use crate::error::{NodeError, Result};
+use crate::node::State;
 use crate::vms::changed_meanwhile;
 use crate::{Create, Node};
 
 /// So that a change to the pool is heeded soon, however large that is.
 pub(super) const WRITES_IN_A_ROUND: usize = 512;
 const WRITES_AT_ONCE: usize = 64;
+/// A name's last holder may be another owner's, whose end wakes no tender here.
+const NAME_RECHECK: Duration = Duration::from_secs(1);
 
 impl Node {
     /// Returns when to look again, if nothing changes.
@@ -92,7 +95,7 @@ impl Node {
             return Some(left);
         }
         let most = if memory.creates.is_failing() { 1 } else { WRITES_IN_A_ROUND };
-        let names: Vec<_> = {
+        let mut names: Vec<_> = {
             let index = &self.state.lock().index;
             let is_free = |name: &Name| index.vm_named(name).is_none_or(|(_, vm)| !vm.is_live());
             part.names().filter(is_free).take(setbacks.len().min(most)).collect()
@@ -101,6 +104,9 @@ impl Node {
             let cause = format!("another VM is named {}; delete that one", part.spec.name);
             return memory.creates.note(Some(NodeError::Denied(cause)));
         }
+        let wanted = names.len();
+        names.retain(|name| !is_still_in_use(&self.state.lock(), name));
+        let recheck = (names.len() < wanted).then_some(NAME_RECHECK);
         let create = async |(name, setbacks): (Name, u32)| {
             let spec = Arc::new(part.member(name, setbacks));
             self.create_unless_taken(&spec, Create::default())
@@ -111,7 +117,8 @@ impl Node {
         let at_once = if part.spec.derived.group.is_some() { 1 } else { WRITES_AT_ONCE };
         let creates: Vec<_> = names.into_iter().zip(setbacks.to_vec()).map(&create).collect();
         let outcomes: Vec<_> = futures::stream::iter(creates).buffered(at_once).collect().await;
-        memory.creates.note(outcomes.into_iter().find_map(Result::err))
+        let retry = memory.creates.note(outcomes.into_iter().find_map(Result::err));
+        retry.into_iter().chain(recheck).min()
     }
 
     /// Returns when to try again, if a change has failed.
@@ -146,4 +153,12 @@ impl Node {
         }
         again.into_iter().chain(memory.changes.note(fault)).min()
     }
+}
+
+/// Whether a VM that is being deleted would clash with a new one of its name. A lost host is not
+/// waited for.
+fn is_still_in_use(state: &State, name: &Name) -> bool {
+    state.index.vm_named(name).is_some_and(|(_, old)| {
+        old.replicas().any(|(claim, copy)| copy.has_exclusive_name && !state.is_gone(claim.agent))
+    })
 }

@@ -30,6 +30,15 @@ const OUTLAST_A_FAULT: [&str; 3] = [PoolSpec::KIND, TaskSpec::KIND, ImageSpec::K
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Taken {
     pub(crate) by: Uid,
+    /// The keeper has the create all the same, since it was delivered twice. Others may then have
+    /// heard of it, so it must be withdrawn and not merely discarded.
+    pub(crate) is_stored: bool,
+}
+
+impl Taken {
+    pub(crate) fn by(by: Uid) -> Self {
+        Self { by, is_stored: false }
+    }
 }
 
 /// A keeper's answer; none is silence.
@@ -100,7 +109,7 @@ impl Node {
         let mut ranked = keepers.iter().copied();
         let mut answers = Self::ask_first(&mut ranked, 1, ask).await;
         match answers.first() {
-            Some((first, Err(taken))) if keepers.first() == Some(first) => {
+            Some((first, Err(taken))) if keepers.first() == Some(first) && !taken.is_stored => {
                 self.discard(uid).await;
                 return Ok(Err(*taken));
             }
@@ -166,14 +175,15 @@ impl Node {
     async fn keep_at(self: &Arc<Self>, keeper: MemberId, records: &[Record]) -> Kept {
         let mut last_rival = None;
         loop {
-            let by =
+            let taken @ Taken { by, .. } =
                 match self.call(keeper, Request::Keep { records: records.to_vec() }).await.ok()? {
                     Response::Done => return Some(Ok(())),
-                    Response::Taken { by } => by,
+                    Response::Taken { by } => Taken::by(by),
+                    Response::Contested { by } => Taken { by, is_stored: true },
                     _ => return None,
                 };
             if last_rival.replace(by) == Some(by) {
-                return Some(Err(Taken { by }));
+                return Some(Err(taken));
             }
             // The keeper may have missed the rival's delete.
             let name = records[0].name.as_deref().unwrap_or_default();
@@ -182,7 +192,7 @@ impl Node {
             if !rival.iter().any(|record| {
                 [Deletion::KIND, Withdrawal::KIND, Marks::KIND].contains(&&*record.kind)
             }) {
-                return Some(Err(Taken { by }));
+                return Some(Err(taken));
             }
             self.call(keeper, Request::push(rival)).await.ok()?;
         }

@@ -176,6 +176,10 @@ pub(crate) enum Response {
     Taken {
         by: Uid,
     },
+    /// The same, from a keeper that has stored the refused create too.
+    Contested {
+        by: Uid,
+    },
     Held {
         size: Resources,
     },

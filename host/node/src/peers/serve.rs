@@ -81,9 +81,15 @@ impl Node {
                 Response::Done
             }
             Request::Keep { records } => {
-                let committed =
-                    self.commit(Write { exclusive: true, ..Write::of(records) }).await?;
-                committed.taken_by.map_or(Response::Done, |by| Response::Taken { by })
+                let uid = records.first().map(|record| record.uid);
+                let write = Write { exclusive: true, ..Write::of(records) };
+                match (self.commit(write).await?.taken_by, uid) {
+                    (None, _) => Response::Done,
+                    (Some(by), Some(uid)) if !self.bundle(uid).await?.is_empty() => {
+                        Response::Contested { by }
+                    }
+                    (Some(by), _) => Response::Taken { by },
+                }
             }
             Request::PushIfUnchanged { seen, records } => {
                 let (unless_withdrawn, unless_changed) = (Some(seen.uid), Some(seen));

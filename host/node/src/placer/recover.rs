@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use shoal_cluster::kinds::{Assignment, AssignmentId, Decision, Deletion};
+use shoal_cluster::kinds::{Assignment, AssignmentId, Decision, Vouch};
 use shoal_cluster::{Marks, Record, Write};
 use shoal_model::{Subject, Uid};
 
@@ -93,12 +93,13 @@ impl Node {
             if self.duty(&state, uid) != Some(Duty::Sweep) {
                 return Ok(());
             }
-            // A member that a host has started may have taken a job, though its pool never counted it.
-            let may_be_busy = state.index.vm(uid).is_some_and(|entry| {
+            // A member that a host has started may be better than the one that took its name, and may
+            // have a job. So it stands after all, and its tender chooses between the two.
+            let is_started = state.index.vm(uid).is_some_and(|entry| {
                 entry.owner().is_some() && !entry.deleting && entry.has_copy(&state.index.fleet)
             });
-            match may_be_busy {
-                true => Record::new(uid, &Deletion { at: self.now(), is_graceful: true }),
+            match is_started {
+                true => Record::new(uid, &Vouch {}),
                 false => Marks::of(uid),
             }
         };

@@ -22,13 +22,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use shoal_model::Resources;
 use shoal_model::offer::BORROWED;
 use shoal_model::plugin::{Kind, Shape};
 use shoal_model::provider::{
     Description, GROUPS_FEATURE, Goal, IMAGE_CACHE_FEATURE, IMAGES_FEATURE, Order, Owned,
     ProviderError, Report, State,
 };
-use shoal_model::{Resources, VmSpec};
 use tokio::sync::Semaphore;
 use wasmtime::Store;
 use wasmtime::component::{Component, HasSelf, Linker};
@@ -86,6 +86,8 @@ pub(crate) struct Exports {
 pub struct ConsoleChunk {
     pub data: Vec<u8>,
     pub cursor: String,
+    /// Why output before it is lost, if some is.
+    pub gap: Option<String>,
 }
 
 impl Runtime {
@@ -299,9 +301,11 @@ impl ProviderPlugin {
             let instance = guest.instantiate_async(&mut *store).await?;
             instance.shoal_plugin_guest().call_console(store, &vm, cursor, CONSOLE_BYTES).await
         };
-        self.call(CONSOLE_DEADLINE, console)
-            .await
-            .map(|chunk| ConsoleChunk { data: chunk.data, cursor: chunk.cursor })
+        let chunk = self.call(CONSOLE_DEADLINE, console).await?;
+        let marked =
+            chunk.cursor.strip_prefix("output-missing: ").and_then(|it| it.split_once('\n'));
+        let (gap, cursor) = marked.map_or((None, &*chunk.cursor), |(why, rest)| (Some(why), rest));
+        Ok(ConsoleChunk { data: chunk.data, cursor: cursor.into(), gap: gap.map(Into::into) })
     }
 
     fn vm(&self, order: &Order) -> types::Vm {
@@ -315,7 +319,7 @@ impl ProviderPlugin {
         if spec.derived.loan.is_some() {
             entry["lent"] = true.into();
         }
-        replica(spec).into_iter().for_each(|number| entry["replica"] = number.into());
+        spec.replica().into_iter().for_each(|number| entry["replica"] = number.into());
         types::Vm {
             uid: uid.to_string(),
             name: spec.name.to_string(),
@@ -330,11 +334,4 @@ impl ProviderPlugin {
             has_run: *has_run,
         }
     }
-}
-
-/// A pool member's number. A template that is only being tried out has none.
-fn replica(spec: &VmSpec) -> Option<u32> {
-    let owner = spec.derived.owner.as_ref()?;
-    let task = if owner.is_task { format!("{}.", owner.name) } else { String::new() };
-    spec.name.strip_prefix(&format!("{task}{}-", owner.pool.as_ref()?))?.parse().ok()
 }

@@ -9,6 +9,7 @@ use serde::Deserialize;
 use shoal_sdk::provider::Vm;
 
 use crate::options::Options;
+use crate::wire;
 
 /// The address of an interface, as `FIRST/PREFIX` or `FIRST-LAST/PREFIX`.
 pub(crate) struct Span {
@@ -23,7 +24,7 @@ struct Membership {
 }
 
 /// A VM that is in no pool, and a pool's template, count as member 0.
-fn replica(vm: &Vm) -> u32 {
+pub(crate) fn replica(vm: &Vm) -> u32 {
     vm.spec::<Membership>().ok().and_then(|it| it.replica).unwrap_or(0)
 }
 
@@ -69,8 +70,9 @@ impl Span {
         let (last, number) = match (self.last, replica(vm)) {
             (None, 0) => return Ok(first),
             (None, _) => {
-                let why = "a pool's members cannot share one address; give a range";
-                return Err(format!("{why}, such as 192.0.2.10-192.0.2.50/24"));
+                return Err("a pool's members cannot share one address; give a range, such as \
+                            192.0.2.10-192.0.2.50/24, or for a pool of one, `max_surge = 0`"
+                    .into());
             }
             (Some(last), number) => (last, number),
         };
@@ -88,7 +90,7 @@ impl Span {
         }
         self.of(vm).ok_or_else(|| {
             let count = bits(last) - bits(first) + 1;
-            format!("member {number} is beyond the range's {count} addresses; widen it")
+            format!("member {number} is beyond the range's {count} addresses; move its end up")
         })
     }
 }
@@ -103,7 +105,13 @@ pub(crate) fn static_ip(vm: &Vm) -> Option<IpAddr> {
     spans(vm).find_map(|span| span.of(vm))
 }
 
-/// Those that the VM takes from ranges.
-pub(crate) fn drawn(vm: &Vm) -> Vec<IpAddr> {
-    spans(vm).filter(|span| span.last.is_some()).filter_map(|span| span.of(vm)).collect()
+/// A static address, with the bridge that its interface names. One address may be on two bridges.
+pub(crate) type Bound = (IpAddr, Option<String>);
+
+pub(crate) fn bound(spec: &wire::Spec) -> Vec<Bound> {
+    let bound = |one: &wire::Interface| {
+        let ip = one.address.as_ref()?.cidr.split('/').next()?.parse().ok()?;
+        Some((ip, one.overrides.as_ref().map(|it| it.bridge.clone())))
+    };
+    spec.interfaces.iter().filter_map(bound).collect()
 }

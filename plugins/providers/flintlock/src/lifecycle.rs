@@ -154,14 +154,18 @@ pub(crate) fn vsock(endpoint: &Endpoint, vm: &Vm) -> Result<String> {
 }
 
 fn send_create(settings: &Flintlock, vm: &Vm) -> Result<Report> {
-    let request = wire::CreateRequest { spec: Some(plan::spec(settings, vm)?) };
-    // The ranges of two pools may overlap, and their members are made at the same time.
-    let drawn = addresses::drawn(vm);
-    let alone = (!drawn.is_empty()).then(|| files::lock("addresses")).transpose()?;
+    let spec = plan::spec(settings, vm)?;
+    let (wanted, request) = (addresses::bound(&spec), wire::CreateRequest { spec: Some(spec) });
+    // Two VMs that are given one address may be made at the same time.
+    let alone = (!wanted.is_empty()).then(|| files::lock("addresses")).transpose()?;
     if alone.is_some() {
         let all = records::all(&settings.endpoint)?;
-        if let Some(ip) = drawn.iter().find(|ip| all.iter().any(|one| one.addresses.contains(ip))) {
-            let message = format!("another VM here has {ip}; give this pool a range of its own");
+        let is_taken = |address: &&_| all.iter().any(|one| one.addresses.contains(address));
+        if let Some((ip, _)) = wanted.iter().find(is_taken) {
+            let message = format!(
+                "another VM here has {ip}; delete that one, or give this one another address. A \
+                 pool's range must overlap no other, nor its own earlier one at another start"
+            );
             return Ok(Report::new(State::Starting, message).again_in(WHILE_SETTLED));
         }
     }
@@ -217,6 +221,9 @@ fn report(vm: &Vm, record: &Record) -> Report {
     };
     report.ip = addresses::static_ip(vm).map(|ip| ip.to_string());
     report.image_fqn.clone_from(&record.exact_image);
+    if report.ip.is_some() {
+        report = report.detail("exclusive_name", "true");
+    }
     report
         // The daemon asks the registry for each new VM, whatever the VM's own policy says.
         .detail("pull_policy", "always")

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use shoal_sdk::provider::{Error, Result, Vm};
 
-use crate::addresses::Span;
+use crate::addresses::{self, Span};
 use crate::names;
 use crate::options::{Hypervisor, Interface};
 use crate::plan::require;
@@ -43,6 +43,8 @@ pub(crate) fn interfaces(
             require(is_bridge(bridge), &field("bridge"), "give a device's name, such as br0")?;
         }
 
+        let why = "a pool's members cannot share one; leave it out, and each gets its own";
+        require(one.mac.is_none() || addresses::replica(vm) == 0, &field("mac"), why)?;
         let mac = one.mac.as_deref().map_or(Some(names::mac(vm, &device)), unicast_mac);
         let why = "give a unicast address, such as 02:00:00:00:00:01";
         let mac = mac.ok_or_else(|| Error::invalid(&field("mac"), why))?;

@@ -2,7 +2,6 @@
 //!
 //! Invariant: a kept list may show that a VM exists, and never that it does not.
 
-use std::net::IpAddr;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -12,7 +11,7 @@ use shoal_sdk::provider::{Result, Vm};
 
 use crate::endpoint::Endpoint;
 use crate::wire::{self, Link, Mount, Stage};
-use crate::{grpc, names};
+use crate::{addresses, grpc, names};
 
 const LIST_KEY: &str = "list";
 /// Present while a call is listing, so that the others use the last list and do not all ask.
@@ -37,7 +36,7 @@ pub(crate) struct Record {
     pub(crate) exact_image: Option<String>,
     /// The first interface whose end on the host the daemon has not made, and whether it is a tap.
     pub(crate) awaited_interface: Option<(String, bool)>,
-    pub(crate) addresses: Vec<IpAddr>,
+    pub(crate) addresses: Vec<addresses::Bound>,
     /// The hypervisor's socket for the guest's vsock.
     pub(crate) vsock: Option<String>,
 }
@@ -60,8 +59,6 @@ impl Record {
             status.interfaces.get(&one.device).is_none_or(|end| end.index == 0)
         };
         let awaited = spec.interfaces.iter().find(is_missing);
-        let address =
-            |one: &wire::Interface| one.address.as_ref()?.cidr.split('/').next()?.parse().ok();
         Some(Self {
             uid: spec.uid.clone()?,
             vm: mark(names::UID_KEY)?,
@@ -72,7 +69,7 @@ impl Record {
             awaited_image: awaited_image(&spec, &status).cloned(),
             exact_image: root_image.filter(|image| image.contains('@')).cloned(),
             awaited_interface: awaited.map(|one| (one.device.clone(), one.link() == Link::Tap)),
-            addresses: spec.interfaces.iter().filter_map(address).collect(),
+            addresses: addresses::bound(&spec),
             vsock: Some(status.vsock_path).filter(|path| path.starts_with('/')),
         })
     }

@@ -1,24 +1,40 @@
 //! The console log. Nova gives only its end, so a position in it slides as the guest writes, and
-//! a cursor also holds a hash of the bytes before it.
+//! a cursor also holds hashes of the bytes before it.
 
 use std::hash::{DefaultHasher, Hasher};
 
 use serde_json::json;
-use shoal_sdk::provider::{Chunk, Error, Result};
+use shoal_sdk::provider::{Chunk, Error, Result, Vm};
 
 use crate::api::Api;
+use crate::server::Server;
 
-const ANCHOR_BYTES: usize = 256;
+/// What Nova's libvirt driver gives of a log.
+const WINDOW_BYTES: usize = 100 * 1024;
+/// The short anchor finds a place, and the long one tells it from others amid lines that repeat.
+const ANCHOR_BYTES: [usize; 2] = [256, 16 * 1024];
 
-pub(crate) fn fetch(api: &Api, id: &str) -> Result<String> {
-    let reply =
-        api.post(&format!("/servers/{id}/action"), &json!({ "os-getConsoleOutput": {} }))?;
-    match reply.status() {
+pub(crate) fn read(
+    api: &Api,
+    (vm, server): (&Vm, &Server),
+    cursor: Option<&str>,
+    max_bytes: u32,
+) -> Result<Chunk> {
+    let reply = api.post(&server.action_path(), &json!({ "os-getConsoleOutput": {} }))?;
+    let is_unread = cursor.is_none() && vm.has_run && server.status == "SHUTOFF";
+    let log = match reply.status() {
+        404 | 409 if is_unread => {
+            let cause = "the server is off, and Nova gives a console only while it is on";
+            return Ok(Chunk::new([], cursor_at(&[], 0)).after_gap(cause));
+        }
         // It has no host yet, or is not on.
-        status if status == 409 || reply.is_gone() => Ok(String::new()),
-        403 | 501 => Err(Error::Invalid(format!("there is no console log: {}", reply.cause()))),
-        _ => Ok(reply.ok()?.field::<Option<String>>("output")?.unwrap_or_default()),
-    }
+        status if status == 409 || reply.is_gone() => None,
+        403 | 501 => {
+            return Err(Error::Invalid(format!("there is no console log: {}", reply.cause())));
+        }
+        _ => reply.ok()?.field::<Option<String>>("output")?,
+    };
+    Ok(after(log.unwrap_or_default().as_bytes(), cursor, max_bytes))
 }
 
 /// What follows `cursor`, or all of a log that no longer has that place.
@@ -28,17 +44,33 @@ pub(crate) fn after(log: &[u8], cursor: Option<&str>, max_bytes: u32) -> Chunk {
     }
     let start = cursor.and_then(|cursor| find(log, cursor)).unwrap_or(0);
     let end = log.len().min(start.saturating_add(max_bytes as usize));
-    Chunk::new(&log[start..end], format!("{end}-{}", anchor(log, end)))
+    let chunk = Chunk::new(&log[start..end], cursor_at(log, end));
+    // A shorter log is whole, and is that of a new boot.
+    match start == 0 && log.len() >= WINDOW_BYTES {
+        true => chunk.after_gap("Nova gives only the last 100 KiB of a console"),
+        false => chunk,
+    }
+}
+
+fn cursor_at(log: &[u8], end: usize) -> String {
+    let [short, long] = ANCHOR_BYTES.map(|length| anchor(log, end, length));
+    format!("{end}-{short}-{long}")
 }
 
 fn find(log: &[u8], cursor: &str) -> Option<usize> {
-    let (position, hash) = cursor.split_once('-')?;
-    let (position, hash) = (position.parse::<usize>().ok()?, hash.parse::<u64>().ok()?);
-    (0..=position.min(log.len())).rev().find(|end| anchor(log, *end) == hash)
+    let mut parts = cursor.split('-').map(str::parse::<u64>);
+    let mut next = || parts.next()?.ok();
+    let (position, short, long) = (usize::try_from(next()?).ok()?, next()?, next()?);
+    let [short_bytes, long_bytes] = ANCHOR_BYTES.map(|length| length.min(position));
+    (0..=position.min(log.len())).rev().find(|end| {
+        // Near the log's start, part of the long anchor has slid out.
+        anchor(log, *end, short_bytes) == short
+            && (*end < long_bytes || anchor(log, *end, long_bytes) == long)
+    })
 }
 
-fn anchor(log: &[u8], end: usize) -> u64 {
+fn anchor(log: &[u8], end: usize, length: usize) -> u64 {
     let mut hasher = DefaultHasher::new();
-    hasher.write(&log[end.saturating_sub(ANCHOR_BYTES)..end]);
+    hasher.write(&log[end.saturating_sub(length)..end]);
     hasher.finish()
 }

@@ -60,6 +60,10 @@ struct Stated {
     memory: Option<IgnoredAny>,
 }
 
+pub(crate) fn asked_gib(vm: &Vm) -> u64 {
+    vm.disk_mib.unwrap_or(0).div_ceil(1024)
+}
+
 impl Need {
     /// `min_ram` is the image's, in MiB.
     pub(crate) fn of(vm: &Vm, root: Root, min_ram: Option<u64>) -> Result<Self> {
@@ -70,7 +74,7 @@ impl Need {
         Ok(Self {
             cpu: if binds(stated.cpu) { vm.cpu } else { 1 },
             memory_mib: memory_mib.max(min_ram.unwrap_or(0)),
-            disk_gib: vm.disk_mib.unwrap_or(0).div_ceil(1024),
+            disk_gib: asked_gib(vm),
             image_gib: 0,
             root,
         })

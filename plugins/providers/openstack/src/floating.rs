@@ -17,6 +17,8 @@ use crate::server::{AddressKind, Server, key};
 
 const PATH: &str = "/floatingips";
 const BOUND_LIFETIME: Duration = Duration::from_secs(60);
+/// How long the last answer stands in while Neutron gives none.
+const LAST_KNOWN_LIFETIME: Duration = Duration::from_secs(3600);
 
 #[derive(Deserialize)]
 pub(crate) struct FloatingIp {
@@ -96,7 +98,7 @@ pub(crate) fn associate(api: &Api, vm: &Vm, server: &Server) -> Result<()> {
             400 | 404 => cause = reply.cause(),
             _ => {
                 reply.ok()?;
-                cache::set(&bound_key(vm), &Some(ip.address), BOUND_LIFETIME);
+                remember(vm, Some(ip.address));
                 return Ok(());
             }
         }
@@ -121,8 +123,22 @@ pub(crate) fn leading_to(api: &Api, vm: &Vm, server: &Server) -> Result<Option<I
     let leads_there =
         |ip: &FloatingIp| ip.fixed_ip_address.is_some_and(|to| server.has_address(to));
     let found = own(api, Some(&vm.uid))?.into_iter().find(leads_there).map(|ip| ip.address);
-    cache::set(&bound_key(vm), &found, BOUND_LIFETIME);
+    remember(vm, found);
     Ok(found)
+}
+
+/// The same for a VM's status, which an outage of Neutron must not change. Nothing dials it.
+pub(crate) fn to_report(api: &Api, vm: &Vm, server: &Server) -> Option<IpAddr> {
+    leading_to(api, vm, server).unwrap_or_else(|_| cache::get(&last_known_key(vm)).flatten())
+}
+
+fn remember(vm: &Vm, address: Option<IpAddr>) {
+    cache::set(&bound_key(vm), &address, BOUND_LIFETIME);
+    cache::set(&last_known_key(vm), &address, LAST_KNOWN_LIFETIME);
+}
+
+fn last_known_key(vm: &Vm) -> String {
+    format!("last-known/{}", vm.uid)
 }
 
 fn bound_key(vm: &Vm) -> String {

@@ -10,6 +10,9 @@ use crate::volumes;
 
 /// The first that lets a volume's `delete_on_termination` change.
 const ATTACHMENT_UPDATES: &str = "compute 2.85";
+/// The statuses in which a user can detach a volume. In any other, that is Nova's own doing.
+const DETACHABLE: [&str; 6] =
+    ["ACTIVE", "SHUTOFF", "PAUSED", "VERIFY_RESIZE", "SHELVED", "SHELVED_OFFLOADED"];
 
 /// Takes the mark off each volume that has been detached from a server which is still there.
 pub(crate) fn disown_detached(
@@ -18,8 +21,7 @@ pub(crate) fn disown_detached(
     server: &Server,
     record: &mut Record,
 ) -> Result<()> {
-    // In any other state, Nova itself may be attaching or detaching them.
-    if !["ACTIVE", "SHUTOFF"].contains(&&*server.status) || server.task.is_some() {
+    if !DETACHABLE.contains(&&*server.status) || server.task.is_some() {
         return Ok(());
     }
     let has_left = |id: &String| !server.has_volume(id);

@@ -128,8 +128,10 @@ impl OpenStack {
 impl Guest for OpenStack {
     fn console(&self, vm: &Vm, cursor: Option<&str>, max_bytes: u32) -> Result<Chunk> {
         let api = Api::open(self)?;
-        let log = self.server_of(&api, vm)?.map(|server| console::fetch(&api, &server.id));
-        Ok(console::after(log.transpose()?.unwrap_or_default().as_bytes(), cursor, max_bytes))
+        match self.server_of(&api, vm)? {
+            Some(server) => console::read(&api, (vm, &server), cursor, max_bytes),
+            None => Ok(console::after(&[], cursor, max_bytes)),
+        }
     }
 
     fn route(&self, vm: &Vm, target: &Target) -> Result<Option<Route>> {

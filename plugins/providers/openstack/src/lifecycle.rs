@@ -110,7 +110,7 @@ impl Step<'_> {
         }
         self.record.update(self.vm, |record| record.is_settled = state == State::Running)?;
         let floating = match self.record.is_associated {
-            true => floating::leading_to(&self.api, self.vm, server).unwrap_or_default(),
+            true => floating::to_report(&self.api, self.vm, server),
             false => server.address(AddressKind::Floating),
         };
         let shortfall = resize::shortfall(self.vm, &self.record).filter(|_| message.is_empty());

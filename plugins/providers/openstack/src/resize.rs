@@ -9,7 +9,7 @@ use serde_json::json;
 use shoal_sdk::provider::{Amount, Delay, Error, Result, Vm};
 
 use crate::api::{Api, Reply};
-use crate::flavors::{Flavor, Need, Root};
+use crate::flavors::{Flavor, Need, Root, asked_gib};
 use crate::plan::{self, Lookups};
 use crate::record::Record;
 use crate::server::{self, Server, key};
@@ -24,10 +24,6 @@ pub(crate) fn is_needed(vm: &Vm, server: &Server, record: &Record) -> bool {
 
 fn has_other_shape(vm: &Vm, server: &Server) -> bool {
     server.admitted().is_some_and(|size| size != (vm.cpu, vm.memory_mib))
-}
-
-fn asked_gib(vm: &Vm) -> u64 {
-    vm.disk_mib.unwrap_or(0).div_ceil(1024)
 }
 
 /// Nothing, once the cloud has refused a larger disk for this boot.

@@ -30,6 +30,7 @@ pub(crate) fn run(settings: &Tart, vm: &Vm) -> Result<Report> {
     let mut report = match job.poll()? {
         Status::Absent => launch(settings, vm)?,
         Status::Running if is_up(vm, &job)? => {
+            inventory::confirm(vm)?;
             match ending::has_resumed(&job.tail(jobs::TAIL_BYTES)?) {
                 true => running(vm, WATCH)?.detail("resumed", "true"),
                 false => running(vm, WATCH)?,

@@ -1,20 +1,23 @@
 //! Which of tart's VMs are this host's.
 //!
 //! Invariant: tart is only ever told to change a VM whose name came from [`name`]. A VM's record
-//! is written before its first job and removed after its disk, so `list` misses no process.
+//! is written before its first job and removed after its disk, so `list` has a VM that is half made.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use shoal_sdk::agent::{Job, Status, context, files};
-use shoal_sdk::provider::{Owned, Result, Vm};
+use shoal_sdk::agent::{Job, Status, cache, context, files};
+use shoal_sdk::provider::{Error, Owned, Result, Vm};
 
 use crate::cli::{self, Os};
 use crate::plan::Plan;
-use crate::{DISK, SLOTS, disk, extra_disks};
+use crate::{DISK, SLOTS, disk, extra_disks, jobs};
 
 /// The uids in the last whole list.
 const LISTED: &str = "listed";
+/// A reload empties the cache, so this only bounds what is kept of VMs that have gone.
+const CONFIRMATION_LIFE: Duration = Duration::from_secs(3600);
 
 #[derive(Default, PartialEq, Deserialize, Serialize)]
 struct Size {
@@ -74,6 +77,20 @@ pub(crate) fn record_boot(vm: &Vm, plan: &Plan) -> Result<()> {
     Ok(())
 }
 
+/// Fails for a running guest that tart lacks. The agent would otherwise take this load of the
+/// provider for one that can see the VM, and believe it once it says that the disk is gone.
+pub(crate) fn confirm(vm: &Vm) -> Result<()> {
+    let key = format!("confirmed/{}", vm.uid);
+    if cache::get::<bool>(&key).is_none() {
+        if let Ok(None) = cli::get(&name(vm)) {
+            let next = "if `env.TART_HOME` was changed, put it back and run `shoal reload`";
+            return Err(Error::try_again(format!("its guest runs, but tart lacks it; {next}")));
+        }
+        cache::set(&key, &true, CONFIRMATION_LIFE);
+    }
+    Ok(())
+}
+
 pub(crate) fn forget(vm: &Vm) -> Result<()> {
     Ok(files::remove(&path(&vm.uid))?)
 }
@@ -124,11 +141,11 @@ pub(crate) fn list() -> Result<Vec<Owned>> {
     Ok(owned.collect())
 }
 
-/// Whether tart says that it lacks the VM, and no job of the VM runs.
+/// Whether tart says that it lacks the VM, and no job is at work on its disk. A guest that runs
+/// is no sign that tart has the VM, since it may be from before `TART_HOME` was changed.
 fn is_lost(prefix: &str, uid: &str) -> bool {
     let may_run = |job: &Job| {
-        job.key().starts_with(&format!("{uid}."))
-            && !matches!(job.poll(), Ok(Status::Absent | Status::Ended(_)))
+        jobs::is_stage_of(uid, job) && !matches!(job.poll(), Ok(Status::Absent | Status::Ended(_)))
     };
     Job::all().is_ok_and(|jobs| !jobs.iter().any(may_run))
         && matches!(cli::get(&format!("{prefix}{uid}")), Ok(None))

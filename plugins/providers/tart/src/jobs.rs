@@ -24,6 +24,12 @@ pub(crate) fn stage(vm: &Vm, stage: &str) -> Job {
     Job::new(format!("{}.{}.{stage}", vm.uid, vm.boot))
 }
 
+/// Whether a job prepares a boot of the VM of this uid.
+pub(crate) fn is_stage_of(uid: &str, job: &Job) -> bool {
+    let rest = job.key().strip_prefix(uid).and_then(|rest| rest.strip_prefix('.'));
+    rest.and_then(|rest| rest.split_once('.')).is_some_and(|(_, stage)| stage != "serial")
+}
+
 /// All that it has, each with its boot.
 pub(crate) fn all(vm: &Vm) -> Result<Vec<(u32, Job)>> {
     let prefix = format!("{}.", vm.uid);

@@ -26,12 +26,20 @@ pub struct Chunk {
     pub data: Vec<u8>,
     /// Where the next read starts. Only the provider knows what it means.
     pub cursor: String,
+    /// Why output before these bytes is lost, if some is.
+    pub gap: Option<String>,
 }
 
 impl Chunk {
     /// Some output, and where the next read starts.
     pub fn new(data: impl Into<Vec<u8>>, cursor: impl Into<String>) -> Self {
-        Self { data: data.into(), cursor: cursor.into() }
+        Self { data: data.into(), cursor: cursor.into(), gap: None }
+    }
+
+    /// Has the agent mark a gap before it, and tell those who follow the log.
+    #[must_use]
+    pub fn after_gap(self, cause: impl Into<String>) -> Self {
+        Self { gap: Some(cause.into()), ..self }
     }
 }
 

@@ -123,9 +123,10 @@ impl<P: Groups> groups::Guest for Export<P> {
 
 impl<P: Guest> guest::Guest for Export<P> {
     fn console(vm: types::Vm, cursor: Option<String>, max_bytes: u32) -> Outcome<guest::Chunk> {
-        let Chunk { data, cursor } =
+        let Chunk { data, cursor, gap } =
             call(|provider: &P| provider.console(&lift(vm), cursor.as_deref(), max_bytes))?;
-        Ok(guest::Chunk { data, cursor })
+        let gap = gap.map(|cause| format!("output-missing: {}\n", cause.replace('\n', " ")));
+        Ok(guest::Chunk { data, cursor: gap.unwrap_or_default() + &cursor })
     }
 
     fn find_route(vm: types::Vm, target: guest::Target) -> Outcome<Option<guest::Route>> {

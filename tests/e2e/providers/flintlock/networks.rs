@@ -43,12 +43,56 @@ fn a_pools_members_take_different_addresses_from_its_range_on_any_host() {
     let expected = ["192.0.2.10/24", "192.0.2.11/24", "192.0.2.12/24"];
     assert_eq!(addresses(&[&one, &other]), expected);
 
-    ash.ok("scale web 4");
-    eventually("the pool says that the range is used up", || {
-        let shown = ash.ok("describe pool web") + &ash.ok("get vms -o json");
-        shown.contains("member 3 is beyond the range's 3 addresses").then_some(())
-    });
+    ash.fails("scale web 4", "member 3 is beyond the range's 3 addresses");
+    for (address, cause) in [
+        ("192.0.2.10-192.0.2.11/24", "member 2 is beyond the range's 2 addresses"),
+        ("192.0.2.10/24", "cannot share one address"),
+    ] {
+        ash.clone().input(pool("web", 3, address)).fails("apply -f -", cause);
+    }
     assert_eq!(addresses(&[&one, &other]), expected);
+    assert_eq!(one.calls("DeleteMicroVM") + other.calls("DeleteMicroVM"), 0);
+}
+
+#[test]
+fn a_member_s_address_is_not_given_out_again_until_its_guest_is_gone() {
+    let (one, other) = (Flintlockd::start(), Flintlockd::start());
+    let remotes =
+        format!("[remotes.one]\n{ROOM}{}[remotes.other]\n{ROOM}{}", one.keys(), other.keys());
+    let cluster = Cluster::of(&["ash"], &remotes);
+    let ash = cluster.at("ash");
+    ash.ok("host cordon other");
+    ash.apply(&pool("web", 1, "192.0.2.10-192.0.2.12/24"));
+    ash.wait("web-0", "running");
+    ash.ok("host uncordon other");
+    ash.ok("host cordon one");
+
+    one.tell("stop");
+    ash.ok("delete vm web-0");
+    // A later pool's member shows that the first pool's tender has had its turn.
+    ash.apply(&pool("db", 1, "192.0.2.20/24"));
+    ash.wait("db-0", "running");
+    assert_eq!(addresses(&[&other]), ["192.0.2.20/24"]);
+    one.tell("start");
+    eventually("the successor is made", || (other.records().len() == 2).then_some(()));
+    assert_eq!(addresses(&[&one, &other]), ["192.0.2.10/24", "192.0.2.20/24"]);
+}
+
+#[test]
+fn a_vm_waits_for_an_address_that_another_has_on_the_same_bridge() {
+    let daemon = Flintlockd::start();
+    let (_cluster, ash) = host_of(&daemon);
+    let on = |name, bridge| {
+        let interface = format!("{{ address = '192.0.2.5/24', bridge = '{bridge}' }}");
+        manifest(name) + &format!("options.flintlock.interfaces = [{interface}]\n")
+    };
+    for (name, bridge) in [("first", "br0"), ("apart", "br1")] {
+        ash.apply(&on(name, bridge));
+        ash.wait(name, "running");
+    }
+    ash.apply(&on("second", "br0"));
+    says(&ash, "second", "another VM here has 192.0.2.5");
+    assert_eq!(daemon.records().len(), 2);
 }
 
 #[test]

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use super::{MACOS, ROOM, StandIn, failure, one_mac, running, vm};
-use crate::harness::{Shoal, assert_has};
+use super::{LINUX, MACOS, ROOM, StandIn, failure, one_mac, running, vm};
+use crate::harness::{Shoal, assert_has, eventually};
 
 fn reboot(shoal: &Shoal) {
     shoal.ok("stop db");
@@ -67,4 +67,27 @@ fn a_vm_waits_while_a_reload_has_tart_look_in_another_folder() {
     agent.locally().ok("reload");
     assert_eq!(running(&shoal, "db"), name);
     assert_eq!(tart.history(&name), ["booted", "booted"]);
+}
+
+#[test]
+fn a_guest_that_runs_on_does_not_vouch_for_another_folder() {
+    let ((tart, cluster, shoal), empty) = (one_mac(), StandIn::new());
+    shoal.apply(&format!(
+        "[[task]]\nname = 'cache'\nhost = 'ash'\n\
+         [[task.vm]]\nname = 'db'\nimage = '{LINUX}'\noptions.tart.os = 'linux'\nrestart = 'always'\n"
+    ));
+    let name = running(&shoal, "cache.db");
+    let agent = &cluster["ash"];
+    agent.configure(&format!("{ROOM}{}", empty.agent_keys()));
+    assert_has(agent.locally().run("reload").stderr, "does not list 1 VM");
+    agent.locally().ok("reload --force");
+    shoal.wait("cache.db", "unknown");
+    std::fs::write(tart.path(&format!("vms/{name}/event")), "poweroff").unwrap();
+    eventually("the guest is off", || (tart.state(&name) == "stopped").then_some(()));
+    shoal.wait_for_reason("cache.db", "missing");
+
+    agent.configure(&format!("{ROOM}{}", tart.agent_keys()));
+    agent.locally().ok("reload");
+    assert_eq!(running(&shoal, "cache.db"), name);
+    assert_eq!(empty.vms(), [""; 0]);
 }

@@ -19,6 +19,8 @@ enum Way {
     Unix(String),
     /// One address for every port. The login's keys are left in the file `NAME.keys`.
     Tcp(String),
+    /// No port, and the end of a console, which is there only while the VM runs.
+    Console(String),
 }
 
 impl Provider for Tunnel {
@@ -36,7 +38,7 @@ impl Provider for Tunnel {
         }
         let file = format!("vms/{}", vm.uid);
         let state = match goal {
-            Goal::Running => files::write(&file, "").map(|()| State::Running)?,
+            Goal::Running => files::write(&file, "on").map(|()| State::Running)?,
             Goal::Stopped => files::write(&file, "").map(|()| State::Stopped)?,
             Goal::Deleted => files::remove(&file).map(|()| State::Absent)?,
         };
@@ -48,10 +50,17 @@ impl Provider for Tunnel {
     }
 }
 
+fn is_on(vm: &Vm) -> Result<bool> {
+    Ok(files::read(&format!("vms/{}", vm.uid))? == b"on")
+}
+
 impl Guest for Tunnel {
     fn console(&self, vm: &Vm, cursor: Option<&str>, _: u32) -> Result<Chunk> {
         let greeting = match (vm.options()?, cursor) {
             (Way::Unix(path), None) => Connection::open(&path)?.read_line()?,
+            (Way::Console(end), None) if is_on(vm)? => {
+                return Ok(Chunk::new(end, "end").after_gap("only its end is kept"));
+            }
             _ => None,
         };
         Ok(Chunk::new(greeting.unwrap_or_default(), "end"))
@@ -60,6 +69,7 @@ impl Guest for Tunnel {
     fn route(&self, vm: &Vm, target: &Target) -> Result<Option<Route>> {
         let Target::Port(port) = target else { return Ok(None) };
         Ok(Some(match vm.options()? {
+            Way::Console(_) => return Ok(None),
             Way::Tcp(address) => Route::Tcp(address),
             Way::Unix(path) => Route::Unix(path),
             Way::Upgrade { url, headers } => {

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use serde_json::Value;
 use shoal_cluster::kinds::Yielded;
-use shoal_cluster::{Replica, Standing, VmEntry};
-use shoal_model::{Digest, Name, Uid};
+use shoal_cluster::{Record, Replica, Standing, VmEntry};
+use shoal_model::{Digest, MemberId, Name, Uid};
 use shoal_node::NodeError;
 
 use super::fields::{Fields, fields_of};
@@ -39,6 +39,7 @@ pub(super) struct Change {
     pub(super) kind: &'static str,
     pub(super) name: String,
     pub(super) agent: Name,
+    member: MemberId,
     pub(super) fields: Fields,
     scope: Scope,
     pub(super) is_create: bool,
@@ -56,10 +57,34 @@ pub(super) struct Change {
 pub(super) struct Version {
     pub(super) uid: Uid,
     rank: [u64; 3],
+    /// How many of the request's agent's edits it has taken in.
+    own_edits: u64,
     pub(super) fields: Fields,
     /// It was there before the request began.
     pub(super) is_prior: bool,
     pub(super) is_confirmed: bool,
+}
+
+/// A request's write, as its agent's disk first had it.
+#[derive(Clone, Copy)]
+pub(super) struct Written {
+    pub(super) generation: u64,
+    /// Its writer, and which of that one's edits it is. None if it changed nothing.
+    edit: Option<(MemberId, u64)>,
+}
+
+impl Written {
+    pub(super) const CREATE: Self = Self { generation: 1, edit: None };
+
+    /// Its agent may have merged it with a concurrent edit at once, which other disks need not have.
+    pub(super) fn is_in(&self, record: &Record) -> bool {
+        let body = serde_json::from_str(record.body.get()).unwrap();
+        self.edit.is_some_and(|(writer, count)| edits_by(writer, &body) >= count)
+    }
+}
+
+fn edits_by(writer: MemberId, body: &Value) -> u64 {
+    body["edits"]["history"]["writers"][writer.to_string()][0].as_u64().unwrap_or(0)
 }
 
 /// What an acknowledgement said.
@@ -105,8 +130,8 @@ impl Change {
         found.map(|(_, version)| version.fields.get(field)).collect()
     }
 
-    /// If it is this request's edit, the first generation on its agent's disk that has all it asked.
-    pub(super) fn generation_of(&self, request: &Request, uid: Uid) -> Option<u64> {
+    /// If it is this request's edit, the first version on its agent's disk that has all it asked.
+    pub(super) fn outcome_of(&self, request: &Request, uid: Uid) -> Option<Written> {
         let is_its = (&*self.agent, &self.name, self.began)
             == (&*request.agent, &request.name, request.began);
         let has_all = |version: &&Version| {
@@ -118,7 +143,10 @@ impl Change {
         let asked = request.spec().filter(|_| is_its && !self.is_create && self.ended.is_none())?;
         let sent = fields_of(&asked.to_value());
         let is_same = self.fields.iter().all(|(field, value)| sent.get(field) == Some(value));
-        self.held.iter().find(has_all).filter(|_| is_same).map(|version| version.rank[0].max(1))
+        let version = self.held.iter().find(has_all).filter(|_| is_same)?;
+        let before = self.held.iter().find(|it| it.uid == uid)?.own_edits;
+        let edit = (version.own_edits > before).then_some((self.member, version.own_edits));
+        Some(Written { generation: version.rank[0].max(1), edit })
     }
 
     fn look(&mut self, disk: &Disk, is_prior: bool) {
@@ -129,6 +157,7 @@ impl Change {
                 self.held.push(Version {
                     uid: record.uid,
                     rank: record.rank,
+                    own_edits: edits_by(self.member, &body),
                     fields: fields_of(&body["spec"]),
                     is_prior,
                     is_confirmed: record.rank[0] > 0,
@@ -157,6 +186,7 @@ impl Judge {
             kind,
             name: name.into(),
             agent: agent.name.clone(),
+            member: agent.member(),
             fields: fields_of(entry),
             scope,
             is_create,

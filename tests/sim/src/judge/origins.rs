@@ -147,10 +147,14 @@ impl Judge {
 }
 
 impl Origin {
-    /// A tender tries a pool's template under the pool's own name, with no number.
+    /// A tender tries a pool's template under the pool's own name, with no number. A request tries
+    /// it before it has a generation.
     fn is_trial(&self) -> bool {
-        let pool = self.spec.derived.owner.as_ref().and_then(|owner| owner.pool.as_ref());
-        pool.is_some_and(|pool| self.spec.name.ends_with(&**pool))
+        self.spec.derived.owner.as_ref().is_some_and(|owner| {
+            let is_template =
+                |pool: &Name| self.spec.name.ends_with(&**pool) || owner.rank == [0; 2];
+            owner.pool.as_ref().is_some_and(is_template)
+        })
     }
 
     /// A member that can never run makes no sound one surplus.

@@ -9,6 +9,7 @@ use shoal_model::swap::Policy;
 use shoal_model::{Digest, Name, Phase, Uid, VmSpec};
 use shoal_node::{NodeError, Stored};
 
+use super::changes::Written;
 use super::{Facts, Judge};
 use crate::trace;
 
@@ -136,10 +137,11 @@ impl Judge {
                     .changes
                     .iter()
                     .rev()
-                    .find_map(|change| change.generation_of(&facts.requests[number], *uid));
-                let (generation, request) = (own.unwrap_or(1), &mut facts.requests[number]);
+                    .find_map(|change| change.outcome_of(&facts.requests[number], *uid));
+                let written = own.unwrap_or(Written::CREATE);
+                let (generation, request) = (written.generation, &mut facts.requests[number]);
                 request.reply = Reply::Acknowledged { uid: *uid, generation, copies: *copies };
-                self.check_disks(&facts, number, (*uid, generation, *copies));
+                self.check_disks(&facts, number, (*uid, written, *copies));
                 self.check_name(&facts, number, *uid, *copies);
             }
             Err(error) => {
@@ -159,7 +161,7 @@ impl Judge {
         &self,
         facts: &Facts,
         number: usize,
-        (uid, generation, copies): (Uid, u64, usize),
+        (uid, written, copies): (Uid, Written, usize),
     ) {
         let is_delete = facts.requests[number].spec().is_none();
         let has_it = |records: Vec<Record>| {
@@ -172,8 +174,9 @@ impl Judge {
                     *asked == VmSpec { name, derived, ..VmSpec::clone(&one.spec) }
                 })
             };
-            let has_write = |one: Intent| one.generation >= generation || is_as_asked(&one);
-            is_deleted(&records) || (!is_delete && intent.is_some_and(has_write))
+            let has_write = |one: Intent| one.generation >= written.generation || is_as_asked(&one);
+            let has_edit = records.iter().any(|it| it.kind == Intent::KIND && written.is_in(it));
+            is_deleted(&records) || (!is_delete && (has_edit || intent.is_some_and(has_write)))
         };
         let disks = self.agents().iter().filter(|agent| has_it(agent.disk().bundle(uid))).count();
         let is_honest = copies > 0 && disks + facts.disks_lost.len() >= copies;

@@ -58,6 +58,7 @@ impl Disk {
         let (disk, mut database) = (self.clone(), Database::open(&self.uri).unwrap());
         let process = process.clone();
         tokio::spawn(async move {
+            let mut shown = Vec::new();
             while let Some(job) = queue.recv().await {
                 dawdle(disk.latency.load(Relaxed)).await;
                 if process.is_dead() {
@@ -65,6 +66,7 @@ impl Disk {
                 }
                 job(&mut database);
                 process.judge.note_write(&process.name, &disk);
+                crate::evidence::show_changes(&process.name, &disk, &mut shown);
             }
         });
         Arc::new(Queue(jobs))

@@ -6,7 +6,7 @@ use shoal_model::image::ImageSpec;
 use shoal_model::pool::PoolSpec;
 use shoal_model::task::TaskSpec;
 use shoal_node::NodeError;
-use shoal_sim::{HostPlan, Mood, minutes, seconds, story, vm};
+use shoal_sim::{HostPlan, Mood, Weather, minutes, seconds, story, vm};
 
 use crate::{TRIO, create, create_on, plain, replaceable, shown};
 
@@ -262,5 +262,31 @@ fn a_host_that_was_full_for_long_is_tried_again_within_a_minute() {
             sim.advance(seconds(62)).await;
             assert_eq!(sim.hosts_running(uid), ["ash"]);
         }
+    });
+}
+
+#[test]
+fn a_create_that_its_keeper_stores_and_then_refuses_is_not_acknowledged_as_gone() {
+    story(async |sim| {
+        sim.hosts(&TRIO, 100).await;
+        let [ash, birch] = ["ash", "birch"].map(|name| [name.parse().unwrap()]);
+        for number in 0..30 {
+            let spec = vm(&format!("vm{number}"), json!({ "host": "ash" }));
+            sim.isolate(&["cedar"]);
+            sim.advance(seconds(5)).await;
+            sim.create("cedar", vm(&spec.name, json!({ "host": "cedar" }))).await.unwrap();
+            // The keeper's reply is lost, and it has the rival when the call comes a second time.
+            sim.set_weather(Weather { repeated: 100, ..Weather::default() });
+            sim.set_cut(&birch, &ash, true);
+            let heal = async {
+                sim.advance(seconds(1) / 20).await;
+                sim.heal();
+            };
+            let (reply, ()) = tokio::join!(sim.create_once("ash", spec.clone(), &spec.name), heal);
+            sim.advance(seconds(10)).await;
+            let vms = sim.list("ash").await.unwrap();
+            assert!(reply.ok().is_none_or(|told| vms.iter().any(|vm| vm.uid == told.value.uid)));
+        }
+        sim.run_until_quiet().await;
     });
 }

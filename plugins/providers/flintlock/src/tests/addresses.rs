@@ -58,3 +58,15 @@ fn a_gateway_is_one_address_with_or_without_a_valid_prefix() {
         assert_eq!(sent.as_deref(), is_valid.then_some("192.0.2.1/24"), "{gateway}");
     }
 }
+
+#[test]
+fn a_pool_s_members_cannot_share_a_mac_address() {
+    let spec = |replica| {
+        let options = json!({ "interfaces": [{ "mac": "02:00:00:00:00:01" }] });
+        let vm = microvm("web", options).field("replica", replica).build();
+        plan::spec(&provider(&Agent::new()), &vm).map(|mut spec| spec.interfaces.remove(0).mac)
+    };
+    assert_eq!(spec(0).as_deref(), Ok("02:00:00:00:00:01"));
+    let refusal = spec(1).unwrap_err().to_string();
+    assert!(refusal.starts_with("options.interfaces[0].mac: a pool's members"), "{refusal}");
+}

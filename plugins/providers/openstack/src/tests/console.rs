@@ -1,3 +1,6 @@
+use shoal_sdk::provider::Guest;
+
+use super::*;
 use crate::console::after;
 
 fn lines(numbers: std::ops::Range<u32>) -> Vec<u8> {
@@ -26,6 +29,53 @@ fn a_cursor_keeps_its_place_as_the_start_of_the_log_is_dropped() {
 fn the_log_of_a_new_boot_is_read_from_its_start() {
     let cursor = after(&lines(0..200), None, u32::MAX).cursor;
     for cursor in [&*cursor, "nonsense"] {
-        assert_eq!(after(&lines(500..900), Some(cursor), u32::MAX).data, lines(500..900));
+        let chunk = after(&lines(500..900), Some(cursor), u32::MAX);
+        assert_eq!((chunk.data, chunk.gap), (lines(500..900), None));
     }
+}
+
+/// What Nova's libvirt driver gives of a log.
+fn window(log: &[u8]) -> &[u8] {
+    &log[log.len().saturating_sub(100 * 1024)..]
+}
+
+#[test]
+fn lines_that_repeat_are_all_read_once_the_log_slides() {
+    let (mut log, line) = (lines(0..20_000), b"waiting for the lock on the package cache\n");
+    let mut cursor = after(window(&log), None, u32::MAX).cursor;
+    for _ in 0..100 {
+        log.extend(line);
+        let chunk = after(window(&log), Some(&cursor), u32::MAX);
+        assert_eq!((&*chunk.data, chunk.gap), (&line[..], None));
+        cursor = chunk.cursor;
+    }
+}
+
+#[test]
+fn a_burst_that_outruns_the_window_is_marked_once() {
+    let cursor = after(&lines(0..200), None, u32::MAX).cursor;
+    let log = lines(0..20_000);
+    for cursor in [Some(&*cursor), None] {
+        let first = after(window(&log), cursor, 1000);
+        let rest = after(window(&log), Some(&first.cursor), u32::MAX);
+        assert!(first.gap.unwrap().contains("last 100 KiB") && rest.gap.is_none());
+        assert_eq!([first.data, rest.data].concat(), window(&log));
+    }
+}
+
+#[test]
+fn a_server_that_went_off_unread_says_once_that_its_console_is_lost() {
+    let cloud = Cloud::new();
+    let mut vm = cloud.running("a");
+    cloud.set("s1", json!({ "status": "SHUTOFF" }));
+    assert_eq!(cloud.state(&mut vm, Goal::Running), State::Stopped);
+    let cause = "Guest does not have a console available.";
+    let refusal = json!({ "itemNotFound": { "code": 404, "message": cause } });
+    cloud.nova("POST", "/servers/s1/action", 404, refusal);
+
+    let first = cloud.provider.console(&vm, None, 1000).unwrap();
+    assert!(first.gap.unwrap().contains("the server is off"));
+    assert_eq!(cloud.provider.console(&vm, Some(&first.cursor), 1000).unwrap().gap, None);
+    cloud.nova("POST", "/servers/s1/action", 200, json!({ "output": "booting\n" }));
+    assert_eq!(cloud.provider.console(&vm, Some(&first.cursor), 1000).unwrap().data, b"booting\n");
 }

@@ -98,6 +98,20 @@ fn a_volume_that_was_moved_or_restored_elsewhere_is_not_deleted() {
 }
 
 #[test]
+fn a_volume_that_is_detached_from_a_shelved_server_outlives_the_vm() {
+    let (cloud, mut vm) = (Cloud::with_cinder(), on_volume());
+    cloud.offer_volumes(&[volume(&vm, "v1", "available")]);
+    cloud.state(&mut vm, Goal::Running);
+    let server = |status, volumes| json!({ "status": status, "os-extended-volumes:volumes_attached": volumes });
+    cloud.set("s1", server("ACTIVE", json!([{ "id": "v1", "delete_on_termination": true }])));
+    assert_eq!(cloud.state(&mut vm, Goal::Running), State::Running);
+
+    cloud.set("s1", server("SHELVED_OFFLOADED", json!([])));
+    assert_eq!(cloud.state(&mut vm, Goal::Deleted), State::Stopping);
+    assert_eq!(cloud.deletes(), ["/v3/p1/volumes/v1/metadata/shoal:vm", "/v2.1/servers/s1"]);
+}
+
+#[test]
 fn a_volume_that_outlives_its_server_stays_until_the_vm_is_deleted() {
     let cloud = Cloud::with_cinder();
     let mut vm = cloud.bereft();
@@ -157,8 +171,12 @@ fn an_address_that_cannot_be_bound_holds_the_vm_back_and_destroys_nothing() {
 
     cloud.agent.http("PUT", &format!("{NEUTRON}/floatingips/f"), 200, "{}");
     assert_eq!(cloud.step(&mut vm, Goal::Running).unwrap().ip.as_deref(), Some("203.0.113.7"));
-    // Neutron does not show it as bound to this server, as when somebody has moved it.
+    let addresses = format!("{NEUTRON}/floatingips*");
+    cloud.agent.http("GET", &addresses, 500, "{}");
     cloud.agent.advance(Duration::from_secs(60));
+    assert_eq!(cloud.step(&mut vm, Goal::Running).unwrap().ip.as_deref(), Some("203.0.113.7"));
+    // Neutron does not show it as bound to this server, as when somebody has moved it.
+    cloud.agent.http("GET", &addresses, 200, json!({ "floatingips": [] }).to_string());
     assert_eq!(cloud.step(&mut vm, Goal::Running).unwrap().ip, None);
     assert_eq!(cloud.deletes(), [""; 0]);
 }
