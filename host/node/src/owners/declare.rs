@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use shoal_cluster::kinds::Declared;
+use shoal_model::Uid;
 use shoal_model::image::ImageSpec;
 use shoal_model::loss::Loss;
 use shoal_model::part::Blueprint;
 use shoal_model::pool::{PoolSpec, PoolStatus};
 use shoal_model::task::{TaskSpec, TaskStatus};
-use shoal_model::{Uid, VmSpec};
 
 use super::Charter;
 use crate::error::Result;
@@ -45,7 +45,7 @@ impl Node {
             {
                 // The last member is the one that a range of addresses may not reach.
                 let name = part.last_name().unwrap_or_else(|| part.spec.name.clone());
-                let mut spec = VmSpec { name, ..part.spec.clone() };
+                let mut spec = part.member(name, 0);
                 // Its group could keep it from the very hosts that would find a fault.
                 spec.derived.group = None;
                 self.try_out(&Arc::new(spec)).await.map_err(|fault| fault.under(&part.path))?;

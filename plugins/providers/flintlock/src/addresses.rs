@@ -6,10 +6,14 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use serde::Deserialize;
+use shoal_sdk::agent::notes;
 use shoal_sdk::provider::Vm;
 
 use crate::options::Options;
+use crate::records::Record;
 use crate::wire;
+
+const NOTE: &str = "addresses";
 
 /// The address of an interface, as `FIRST/PREFIX` or `FIRST-LAST/PREFIX`.
 pub(crate) struct Span {
@@ -107,6 +111,17 @@ pub(crate) fn static_ip(vm: &Vm) -> Option<IpAddr> {
 
 /// A static address, with the bridge that its interface names. One address may be on two bridges.
 pub(crate) type Bound = (IpAddr, Option<String>);
+
+/// Notes a new VM's addresses, since the daemon's records leave out the bridges.
+pub(crate) fn note(vm: &Vm, bound: &[Bound]) -> shoal_sdk::provider::Result<()> {
+    Ok(notes::set(vm, NOTE, bound)?)
+}
+
+/// One whose bridge is not known counts as being on every bridge.
+pub(crate) fn is_held_by(record: &Record, address: &Bound) -> bool {
+    let noted = || notes::get_by_uid::<Vec<Bound>>(&record.vm, NOTE).ok().flatten();
+    record.addresses.contains(&address.0) && noted().is_none_or(|all| all.contains(address))
+}
 
 pub(crate) fn bound(spec: &wire::Spec) -> Vec<Bound> {
     let bound = |one: &wire::Interface| {

@@ -160,7 +160,7 @@ fn send_create(settings: &Flintlock, vm: &Vm) -> Result<Report> {
     let alone = (!wanted.is_empty()).then(|| files::lock("addresses")).transpose()?;
     if alone.is_some() {
         let all = records::all(&settings.endpoint)?;
-        let is_taken = |address: &&_| all.iter().any(|one| one.addresses.contains(address));
+        let is_taken = |address: &&_| all.iter().any(|one| addresses::is_held_by(one, address));
         if let Some((ip, _)) = wanted.iter().find(is_taken) {
             let message = format!(
                 "another VM here has {ip}; delete that one, or give this one another address. A \
@@ -168,6 +168,7 @@ fn send_create(settings: &Flintlock, vm: &Vm) -> Result<Report> {
             );
             return Ok(Report::new(State::Starting, message).again_in(WHILE_SETTLED));
         }
+        addresses::note(vm, &wanted)?;
     }
     Create::SentAtMs(context::now_ms()).write(vm)?;
     let reply: wire::CreateReply = match grpc::call(&settings.endpoint, "CreateMicroVM", &request) {

@@ -2,6 +2,7 @@
 //!
 //! Invariant: a kept list may show that a VM exists, and never that it does not.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -36,7 +37,7 @@ pub(crate) struct Record {
     pub(crate) exact_image: Option<String>,
     /// The first interface whose end on the host the daemon has not made, and whether it is a tap.
     pub(crate) awaited_interface: Option<(String, bool)>,
-    pub(crate) addresses: Vec<addresses::Bound>,
+    pub(crate) addresses: Vec<IpAddr>,
     /// The hypervisor's socket for the guest's vsock.
     pub(crate) vsock: Option<String>,
 }
@@ -69,7 +70,7 @@ impl Record {
             awaited_image: awaited_image(&spec, &status).cloned(),
             exact_image: root_image.filter(|image| image.contains('@')).cloned(),
             awaited_interface: awaited.map(|one| (one.device.clone(), one.link() == Link::Tap)),
-            addresses: addresses::bound(&spec),
+            addresses: addresses::bound(&spec).into_iter().map(|(ip, _)| ip).collect(),
             vsock: Some(status.vsock_path).filter(|path| path.starts_with('/')),
         })
     }

@@ -130,21 +130,25 @@ impl Change {
         found.map(|(_, version)| version.fields.get(field)).collect()
     }
 
-    /// If it is this request's edit, the first version on its agent's disk that has all it asked.
+    /// If it is this request's edit, the first version on its agent's disk that has all in which it
+    /// differs from one that it may have read.
     pub(super) fn outcome_of(&self, request: &Request, uid: Uid) -> Option<Written> {
         let is_its = (&*self.agent, &self.name, self.began)
             == (&*request.agent, &request.name, request.began);
-        let has_all = |version: &&Version| {
-            let mut fields = self.fields.keys().chain(version.fields.keys());
-            version.uid == uid
-                && fields
-                    .all(|it| !self.covers(it) || self.fields.get(it) == version.fields.get(it))
+        let held = Vec::from_iter(self.held.iter().filter(|it| it.uid == uid));
+        let has_changes = |read: &Version, version: &Version| {
+            let mut fields = self.fields.keys().chain(read.fields.keys());
+            fields.all(|it| {
+                let values = [read.fields.get(it), version.fields.get(it)];
+                !self.covers(it) || values.contains(&self.fields.get(it))
+            })
         };
         let asked = request.spec().filter(|_| is_its && !self.is_create && self.ended.is_none())?;
         let sent = fields_of(&asked.to_value());
         let is_same = self.fields.iter().all(|(field, value)| sent.get(field) == Some(value));
-        let version = self.held.iter().find(has_all).filter(|_| is_same)?;
-        let before = self.held.iter().find(|it| it.uid == uid)?.own_edits;
+        let is_written = |at: &usize| held[..=*at].iter().any(|read| has_changes(read, held[*at]));
+        let version = held[(0..held.len()).find(is_written).filter(|_| is_same)?];
+        let before = held[0].own_edits;
         let edit = (version.own_edits > before).then_some((self.member, version.own_edits));
         Some(Written { generation: version.rank[0].max(1), edit })
     }

@@ -151,9 +151,8 @@ impl Origin {
     /// it before it has a generation.
     fn is_trial(&self) -> bool {
         self.spec.derived.owner.as_ref().is_some_and(|owner| {
-            let is_template =
-                |pool: &Name| self.spec.name.ends_with(&**pool) || owner.rank == [0; 2];
-            owner.pool.as_ref().is_some_and(is_template)
+            let is_template = |pool: &Name| self.spec.name.ends_with(&**pool);
+            owner.rank == [0; 2] || owner.pool.as_ref().is_some_and(is_template)
         })
     }
 
