@@ -61,6 +61,11 @@ pub(crate) fn can_be_busy(index: &Index, head: &Head) -> bool {
     BusyRule::of(index, head) != BusyRule::Never
 }
 
+/// Whether a VM has been deleted gracefully, and is of a kind that can be busy.
+pub(crate) fn is_allowed_to_finish(index: &Index, entry: &VmEntry) -> bool {
+    entry.may_finish && entry.head.as_ref().is_some_and(|head| can_be_busy(index, head))
+}
+
 /// Whether a VM has been deleted gracefully, and is still at work.
 pub(crate) fn is_finishing(index: &Index, entry: &VmEntry) -> bool {
     let head = entry.head.as_ref().filter(|_| entry.may_finish);

@@ -16,7 +16,7 @@ const SCRIPT_READ_BYTES: u32 = 1 << 20;
 /// A guest that never stops printing is never caught up with. After this long, a read that is
 /// shorter than a console's usual piece counts as the end.
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(2);
-/// The longest that copying a console holds up a stop.
+/// The longest that copying a console holds up each step of a stop.
 const STOP_DELAY: Duration = Duration::from_secs(5);
 const FULL_READ_BYTES: usize = 64 << 10;
 /// More than any source keeps, so that a guest which prints faster than it is read ends a pass too.

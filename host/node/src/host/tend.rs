@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
+use shoal_cluster::kinds::Answer;
 use shoal_cluster::{Marks, Standing, Write};
 use shoal_model::Uid;
 use shoal_placement::backoff;
@@ -179,7 +180,7 @@ impl Node {
 
     /// Deals with a VM that no host here holds.
     async fn consider(self: &Arc<Self>, uid: Uid, memory: &mut Memory) -> Result<Option<Duration>> {
-        let (deleting, unanswered, urged) = {
+        let (removal, unanswered, urged) = {
             let state = self.state.lock();
             let entry = state.index.vm(uid);
             let Some(entry) = entry.filter(|entry| {
@@ -192,10 +193,14 @@ impl Node {
                 return Ok(None);
             }
             let urged = state.hosts.tenders.get(&uid).is_some_and(|tender| tender.urged);
-            (entry.deleting, self.owes_answer(&state, uid), urged)
+            let release = entry.target.as_ref().zip(entry.assignment);
+            let release = release.filter(|_| self.may_finish_elsewhere(&state, entry));
+            let removal = entry.deleting.then(|| release.map(|(to, id)| (to.host.clone(), id)));
+            (removal, self.owes_answer(&state, uid), urged)
         };
-        if deleting {
-            self.publish(Write::of([Marks::of(uid)])).await?;
+        if let Some(release) = removal {
+            let release = release.map(|(host, id)| self.claim(uid, &host, id, Answer::Released));
+            self.publish(Write::of([release.unwrap_or_else(|| Marks::of(uid))])).await?;
         } else if unanswered {
             let waited =
                 memory.unasked_since.get_or_insert_with(tokio::time::Instant::now).elapsed();

@@ -9,7 +9,7 @@ use shoal_model::{Name, OnHostLost, Power, Sizing, Uid};
 
 use super::holding::Holding;
 use crate::Node;
-use crate::busy::{BusyRule, can_be_busy};
+use crate::busy::{BusyRule, is_allowed_to_finish};
 use crate::node::State;
 
 #[derive(Default)]
@@ -36,7 +36,7 @@ pub(super) struct Wish {
     pub(super) is_finishing: bool,
     /// It is to be deleted now, and would not be if it were busy.
     pub(super) has_finished: bool,
-    /// It is to be deleted, but another host may have it at work, which a mark would end.
+    /// Its removal here must write no mark.
     pub(super) may_finish_elsewhere: bool,
     /// Its pool ends it once its `ttl` is up.
     pub(super) is_pooled: bool,
@@ -84,9 +84,8 @@ impl Node {
             _ if entry.may_finish && is_busy && !holding.has_finished => wish.is_finishing = true,
             _ if entry.deleting => {
                 wish.power = None;
-                wish.has_finished =
-                    entry.may_finish && head.is_some_and(|head| can_be_busy(&state.index, head));
-                wish.may_finish_elsewhere = wish.has_finished && self.is_elsewhere(&state, entry);
+                wish.has_finished = is_allowed_to_finish(&state.index, entry);
+                wish.may_finish_elsewhere = self.may_finish_elsewhere(&state, entry);
             }
             _ if held.yielded == Some(Yielded::Leaving) => {}
             Standing::Unanswered(target) if target.agent == self.me && target.host == *host => {
@@ -117,12 +116,13 @@ impl Node {
         wish
     }
 
-    /// Whether another member's host has a copy of a VM, or is about to.
-    fn is_elsewhere(&self, state: &State, entry: &VmEntry) -> bool {
+    /// Whether another member's host may have a deleted VM at work, which a mark would end.
+    pub(super) fn may_finish_elsewhere(&self, state: &State, entry: &VmEntry) -> bool {
         let fleet = &state.index.fleet;
         let sent_to = entry.target.iter().filter(|_| entry.has_host(fleet)).map(|to| to.agent);
         let mut agents = sent_to.chain(entry.replicas().map(|(claim, _)| claim.agent));
-        agents.any(|agent| agent != self.me && !fleet.has_departed(agent))
+        is_allowed_to_finish(&state.index, entry)
+            && agents.any(|agent| agent != self.me && !fleet.has_departed(agent))
     }
 
     /// A pool's strategy may have changed, and with it whether its members are busy.

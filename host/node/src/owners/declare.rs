@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use shoal_cluster::kinds::Declared;
-use shoal_model::Uid;
 use shoal_model::image::ImageSpec;
 use shoal_model::loss::Loss;
 use shoal_model::part::Blueprint;
 use shoal_model::pool::{PoolSpec, PoolStatus};
 use shoal_model::task::{TaskSpec, TaskStatus};
+use shoal_model::{Name, Uid};
 
 use super::Charter;
 use crate::error::Result;
@@ -39,16 +39,22 @@ impl Node {
             earlier
         };
         for part in blueprint.parts(uid, [0; 2], &images) {
-            if !earlier
-                .iter()
-                .any(|other| other.spec == part.spec && other.replicas >= part.replicas)
-            {
-                // The last member is the one that a range of addresses may not reach.
-                let name = part.last_name().unwrap_or_else(|| part.spec.name.clone());
-                let mut spec = part.member(name, 0);
+            let same = earlier.iter().find(|other| other.spec == part.spec);
+            if same.is_some_and(|same| same.replicas >= part.replicas) {
+                continue;
+            }
+            let try_out = async |name: Option<Name>| {
+                let mut spec = part.member(name.unwrap_or_else(|| part.spec.name.clone()), 0);
                 // Its group could keep it from the very hosts that would find a fault.
                 spec.derived.group = None;
-                self.try_out(&Arc::new(spec)).await.map_err(|fault| fault.under(&part.path))?;
+                self.try_out(&Arc::new(spec)).await
+            };
+            // The last member is the one that a range of addresses may not reach. A template that
+            // stays as it was is held against a larger count only where the count is at fault.
+            if let Err(fault) = try_out(part.last_name()).await
+                && (same.is_none() || try_out(part.names().next()).await.is_ok())
+            {
+                return Err(fault.under(&part.path).into());
             }
         }
         Ok(images)

@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use shoal_cluster::kinds::Intent;
 use shoal_cluster::{Marks, Record, Write};
+use shoal_model::part::Part;
 use shoal_model::{Name, Uid};
 
 use super::memory::{BRIEF, Memory, PartMemory};
@@ -18,8 +19,6 @@ use crate::{Create, Node};
 /// So that a change to the pool is heeded soon, however large that is.
 pub(super) const WRITES_IN_A_ROUND: usize = 512;
 const WRITES_AT_ONCE: usize = 64;
-/// A name's last holder may be another owner's, whose end wakes no tender here.
-const NAME_RECHECK: Duration = Duration::from_secs(1);
 
 impl Node {
     /// Returns when to look again, if nothing changes.
@@ -95,18 +94,10 @@ impl Node {
             return Some(left);
         }
         let most = if memory.creates.is_failing() { 1 } else { WRITES_IN_A_ROUND };
-        let mut names: Vec<_> = {
-            let index = &self.state.lock().index;
-            let is_free = |name: &Name| index.vm_named(name).is_none_or(|(_, vm)| !vm.is_live());
-            part.names().filter(is_free).take(setbacks.len().min(most)).collect()
+        let names = match free_names(&self.state.lock(), part, setbacks.len().min(most)) {
+            Ok(names) => names,
+            Err(fault) => return memory.creates.note(Some(fault)),
         };
-        if names.is_empty() {
-            let cause = format!("another VM is named {}; delete that one", part.spec.name);
-            return memory.creates.note(Some(NodeError::Denied(cause)));
-        }
-        let wanted = names.len();
-        names.retain(|name| !is_still_in_use(&self.state.lock(), name));
-        let recheck = (names.len() < wanted).then_some(NAME_RECHECK);
         let create = async |(name, setbacks): (Name, u32)| {
             let spec = Arc::new(part.member(name, setbacks));
             self.create_unless_taken(&spec, Create::default())
@@ -117,8 +108,7 @@ impl Node {
         let at_once = if part.spec.derived.group.is_some() { 1 } else { WRITES_AT_ONCE };
         let creates: Vec<_> = names.into_iter().zip(setbacks.to_vec()).map(&create).collect();
         let outcomes: Vec<_> = futures::stream::iter(creates).buffered(at_once).collect().await;
-        let retry = memory.creates.note(outcomes.into_iter().find_map(Result::err));
-        retry.into_iter().chain(recheck).min()
+        memory.creates.note(outcomes.into_iter().find_map(Result::err))
     }
 
     /// Returns when to try again, if a change has failed.
@@ -153,6 +143,22 @@ impl Node {
         }
         again.into_iter().chain(memory.changes.note(fault)).min()
     }
+}
+
+/// Up to `count` names for new members. It fails if there is none.
+fn free_names(state: &State, part: &Part, count: usize) -> Result<Vec<Name>> {
+    let is_free = |name: &Name| state.index.vm_named(name).is_none_or(|(_, vm)| !vm.is_live());
+    let mut names: Vec<_> = part.names().filter(is_free).take(count).collect();
+    let mut cause = format!("another VM is named {}; delete that one", part.spec.name);
+    if let Some(awaited) = names.iter().find(|name| is_still_in_use(state, name)) {
+        cause = format!("the last {awaited} must be gone first, since the next takes its address");
+        // A range of addresses need have room for no higher number.
+        let surge = part.update.map_or(0, |update| update.max_surge.0.try_into().unwrap_or(0));
+        let within = part.names().take(part.replicas.saturating_add(surge));
+        let is_open = |name: &Name| is_free(name) && !is_still_in_use(state, name);
+        names = within.filter(is_open).take(count).collect();
+    }
+    if names.is_empty() { Err(NodeError::Denied(cause)) } else { Ok(names) }
 }
 
 /// Whether a VM that is being deleted would clash with a new one of its name. A lost host is not

@@ -8,7 +8,7 @@ use shoal_cluster::{ClaimHead, Replica, Standing, VmEntry, rank_keepers};
 use shoal_model::{MemberId, Name, OnHostLost, Uid};
 
 use crate::Node;
-use crate::busy::{can_be_busy, is_never_copied};
+use crate::busy::{is_allowed_to_finish, is_never_copied};
 use crate::node::State;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -70,8 +70,7 @@ impl Node {
     /// What a deleted VM needs. A mark ends any copy at once, even one that is busy.
     fn need_once_deleted(&self, state: &State, entry: &VmEntry) -> Option<Duty> {
         let index = &state.index;
-        let may_finish =
-            entry.may_finish && entry.head.as_ref().is_some_and(|head| can_be_busy(index, head));
+        let may_finish = is_allowed_to_finish(index, entry);
         if entry.has_host(&index.fleet) || (may_finish && entry.has_copy(&index.fleet)) {
             return None;
         }

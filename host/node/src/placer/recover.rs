@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use shoal_cluster::kinds::{Assignment, AssignmentId, Decision, Vouch};
-use shoal_cluster::{Marks, Record, Write};
+use shoal_cluster::kinds::{Assignment, AssignmentId, Decision, Deletion, Vouch};
+use shoal_cluster::{Marks, Record, VmEntry, Write};
 use shoal_model::{Subject, Uid};
 
 use super::duty::{Duty, rejoined_hosts};
@@ -93,18 +93,28 @@ impl Node {
             if self.duty(&state, uid) != Some(Duty::Sweep) {
                 return Ok(());
             }
-            // A member that a host has started may be better than the one that took its name, and may
-            // have a job. So it stands after all, and its tender chooses between the two.
-            let is_started = state.index.vm(uid).is_some_and(|entry| {
+            // A member that a host has started may have taken a job, though its pool never counted it.
+            let started = state.index.vm(uid).filter(|entry| {
                 entry.owner().is_some() && !entry.deleting && entry.has_copy(&state.index.fleet)
             });
-            match is_started {
-                true => Record::new(uid, &Vouch {}),
-                false => Marks::of(uid),
+            match started {
+                Some(entry) if may_stand(&state, entry) => Record::new(uid, &Vouch {}),
+                Some(_) => Record::new(uid, &Deletion { at: self.now(), is_graceful: true }),
+                None => Marks::of(uid),
             }
         };
         self.publish(Write::of([record])).await
     }
+}
+
+/// Whether a pool's member that has run, though its create was refused, may count after all. Its
+/// tender then keeps the better of it and its twin. It must take its name from no other VM.
+fn may_stand(state: &State, entry: &VmEntry) -> bool {
+    let Some((head, owner)) = entry.head.as_ref().zip(entry.owner()) else { return false };
+    let holder = state.index.vm_named(&head.name).filter(|(_, holder)| holder.is_live());
+    owner.pool.is_some()
+        && entry.replicas().any(|(_, copy)| copy.has_run && copy.yielded.is_none())
+        && holder.is_none_or(|(_, twin)| twin.owner().is_some_and(|its| its.uid == owner.uid))
 }
 
 /// Whether a host that has joined again may still find a VM that is to finish its work.

@@ -9,8 +9,9 @@ use shoal_sdk::provider::{Chunk, Error, Result, Vm};
 use crate::api::Api;
 use crate::server::Server;
 
-/// What Nova's libvirt driver gives of a log.
-const WINDOW_BYTES: usize = 100 * 1024;
+/// A log of this length may have lost its start. Nova's libvirt driver reads the last 100 KiB, and
+/// its API then takes out the control characters, such as each line's carriage return.
+const SLID_BYTES: usize = 70 * 1024;
 /// The short anchor finds a place, and the long one tells it from others amid lines that repeat.
 const ANCHOR_BYTES: [usize; 2] = [256, 16 * 1024];
 
@@ -46,8 +47,10 @@ pub(crate) fn after(log: &[u8], cursor: Option<&str>, max_bytes: u32) -> Chunk {
     let end = log.len().min(start.saturating_add(max_bytes as usize));
     let chunk = Chunk::new(&log[start..end], cursor_at(log, end));
     // A shorter log is whole, and is that of a new boot.
-    match start == 0 && log.len() >= WINDOW_BYTES {
-        true => chunk.after_gap("Nova gives only the last 100 KiB of a console"),
+    match start == 0 && log.len() >= SLID_BYTES {
+        true => chunk.after_gap(
+            "Nova gives only the last 100 KiB of a console, and this may be less than all",
+        ),
         false => chunk,
     }
 }
@@ -63,9 +66,9 @@ fn find(log: &[u8], cursor: &str) -> Option<usize> {
     let (position, short, long) = (usize::try_from(next()?).ok()?, next()?, next()?);
     let [short_bytes, long_bytes] = ANCHOR_BYTES.map(|length| length.min(position));
     (0..=position.min(log.len())).rev().find(|end| {
-        // Near the log's start, part of the long anchor has slid out.
-        anchor(log, *end, short_bytes) == short
-            && (*end < long_bytes || anchor(log, *end, long_bytes) == long)
+        // Near the start of a log that slides, part of the long anchor has gone.
+        let is_cut = *end < long_bytes && log.len() >= SLID_BYTES;
+        anchor(log, *end, short_bytes) == short && (is_cut || anchor(log, *end, long_bytes) == long)
     })
 }
 

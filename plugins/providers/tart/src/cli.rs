@@ -116,6 +116,14 @@ pub(crate) fn get(name: &str) -> Result<Option<Local>> {
     get_within(name, PATIENCE)
 }
 
+/// Any other complaint is about a VM that tart has found, and cannot describe.
+pub(crate) fn has(name: &str) -> Result<bool> {
+    match tart(["get", name, "--format", "json"]).text() {
+        Err(fault @ Fault::Unsuccessful(_)) => Ok(!is_missing(&fault)),
+        outcome => Ok(outcome.map(|_| true)?),
+    }
+}
+
 pub(crate) fn get_within(name: &str, patience: Duration) -> Result<Option<Local>> {
     match tart(["get", name, "--format", "json"]).timeout(patience).json() {
         Err(fault) if is_missing(&fault) => Ok(None),

@@ -82,7 +82,7 @@ pub(crate) fn record_boot(vm: &Vm, plan: &Plan) -> Result<()> {
 pub(crate) fn confirm(vm: &Vm) -> Result<()> {
     let key = format!("confirmed/{}", vm.uid);
     if cache::get::<bool>(&key).is_none() {
-        if let Ok(None) = cli::get(&name(vm)) {
+        if !cli::has(&name(vm))? {
             let next = "if `env.TART_HOME` was changed, put it back and run `shoal reload`";
             return Err(Error::try_again(format!("its guest runs, but tart lacks it; {next}")));
         }

@@ -62,20 +62,22 @@ fn a_member_s_address_is_not_given_out_again_until_its_guest_is_gone() {
     let cluster = Cluster::of(&["ash"], &remotes);
     let ash = cluster.at("ash");
     ash.ok("host cordon other");
-    ash.apply(&pool("web", 1, "192.0.2.10-192.0.2.12/24"));
+    ash.apply(
+        &(pool("web", 1, "192.0.2.10/24") + "[pool.update]\nmax_surge = 0\nmax_unavailable = 1"),
+    );
     ash.wait("web-0", "running");
     ash.ok("host uncordon other");
     ash.ok("host cordon one");
 
     one.tell("stop");
     ash.ok("delete vm web-0");
-    // A later pool's member shows that the first pool's tender has had its turn.
-    ash.apply(&pool("db", 1, "192.0.2.20/24"));
-    ash.wait("db-0", "running");
-    assert_eq!(addresses(&[&other]), ["192.0.2.20/24"]);
+    eventually("the pool says what it waits for", || {
+        ash.ok("describe pool web").contains("the last web-0 must be gone first").then_some(())
+    });
+    assert_eq!(addresses(&[&other]), [""; 0]);
     one.tell("start");
-    eventually("the successor is made", || (other.records().len() == 2).then_some(()));
-    assert_eq!(addresses(&[&one, &other]), ["192.0.2.10/24", "192.0.2.20/24"]);
+    eventually("the successor is made", || (other.records().len() == 1).then_some(()));
+    assert_eq!(addresses(&[&one, &other]), ["192.0.2.10/24"]);
 }
 
 #[test]

@@ -20,8 +20,13 @@ fn a_log_is_read_in_pieces_with_nothing_lost_or_repeated() {
 
 #[test]
 fn a_cursor_keeps_its_place_as_the_start_of_the_log_is_dropped() {
-    let cursor = after(&lines(0..200), None, u32::MAX).cursor;
-    assert_eq!(after(&lines(90..230), Some(&cursor), u32::MAX).data, lines(200..230));
+    let cursor = after(&window(&lines(0..20_000)), None, u32::MAX).cursor;
+    for end in [20_030, 28_000] {
+        assert_eq!(
+            after(&window(&lines(0..end)), Some(&cursor), u32::MAX).data,
+            lines(20_000..end)
+        );
+    }
     assert_eq!(after(&[], Some(&cursor), u32::MAX).cursor, cursor);
 }
 
@@ -34,18 +39,19 @@ fn the_log_of_a_new_boot_is_read_from_its_start() {
     }
 }
 
-/// What Nova's libvirt driver gives of a log.
-fn window(log: &[u8]) -> &[u8] {
-    &log[log.len().saturating_sub(100 * 1024)..]
+/// What Nova gives of a serial console, whose lines end in a carriage return too.
+fn window(log: &[u8]) -> Vec<u8> {
+    let serial = std::str::from_utf8(log).unwrap().replace('\n', "\r\n");
+    serial[serial.len().saturating_sub(100 * 1024)..].replace('\r', "").into_bytes()
 }
 
 #[test]
 fn lines_that_repeat_are_all_read_once_the_log_slides() {
     let (mut log, line) = (lines(0..20_000), b"waiting for the lock on the package cache\n");
-    let mut cursor = after(window(&log), None, u32::MAX).cursor;
+    let mut cursor = after(&window(&log), None, u32::MAX).cursor;
     for _ in 0..100 {
         log.extend(line);
-        let chunk = after(window(&log), Some(&cursor), u32::MAX);
+        let chunk = after(&window(&log), Some(&cursor), u32::MAX);
         assert_eq!((&*chunk.data, chunk.gap), (&line[..], None));
         cursor = chunk.cursor;
     }
@@ -56,8 +62,8 @@ fn a_burst_that_outruns_the_window_is_marked_once() {
     let cursor = after(&lines(0..200), None, u32::MAX).cursor;
     let log = lines(0..20_000);
     for cursor in [Some(&*cursor), None] {
-        let first = after(window(&log), cursor, 1000);
-        let rest = after(window(&log), Some(&first.cursor), u32::MAX);
+        let first = after(&window(&log), cursor, 1000);
+        let rest = after(&window(&log), Some(&first.cursor), u32::MAX);
         assert!(first.gap.unwrap().contains("last 100 KiB") && rest.gap.is_none());
         assert_eq!([first.data, rest.data].concat(), window(&log));
     }
