@@ -366,7 +366,8 @@ fn after_healing_a_busy_second_copy_finishes_before_it_goes() {
 #[test]
 fn the_end_of_a_dismissed_member_s_old_copy_leaves_its_busy_one_at_work() {
     story(async |sim| {
-        sim.hosts(&TRIO, 1).await;
+        sim.hosts(&["ash"], 0).await;
+        sim.hosts(&["birch", "cedar"], 1).await;
         let mut entry = jobs(1, "os");
         entry["template"]["startup"]["script"] = "sleep 300".into();
         sim.set_policy("ash", "prefer:cedar").await.unwrap();
@@ -374,9 +375,17 @@ fn the_end_of_a_dismissed_member_s_old_copy_leaves_its_busy_one_at_work() {
         let member = sim.get("ash", "ci-0").await.unwrap().uid;
         sim.agent("cedar").kill();
         sim.forget("ash", "cedar", true).await.unwrap();
+        while sim.count_on("birch") == 0 {
+            sim.advance(seconds(1) / 1000).await;
+        }
+        // Only a tender that has not heard of its work dismisses a busy member.
+        sim.isolate(&["birch"]);
         sim.advance(seconds(10)).await;
         entry["replicas"] = 0.into();
         declare(&sim, entry).await;
+        sim.heal();
+        sim.advance(seconds(10)).await;
+        assert_eq!(shown(&sim, "birch", "ci-0").await, "deleting: finishing");
         assert_eq!(sim.hosts_running(member).len(), 2);
 
         sim.agent("cedar").reboot();

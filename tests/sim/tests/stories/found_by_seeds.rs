@@ -270,16 +270,16 @@ fn a_create_that_its_keeper_stores_and_then_refuses_is_not_acknowledged_as_gone(
     story(async |sim| {
         sim.hosts(&TRIO, 100).await;
         let [ash, birch] = ["ash", "birch"].map(|name| [name.parse().unwrap()]);
-        for number in 0..30 {
+        for number in 0..60 {
             let spec = vm(&format!("vm{number}"), json!({ "host": "ash" }));
             sim.isolate(&["cedar"]);
-            sim.advance(seconds(5)).await;
+            sim.advance(seconds(15)).await;
             sim.create("cedar", vm(&spec.name, json!({ "host": "cedar" }))).await.unwrap();
             // The keeper's reply is lost, and it has the rival when the call comes a second time.
             sim.set_weather(Weather { repeated: 100, ..Weather::default() });
             sim.set_cut(&birch, &ash, true);
             let heal = async {
-                sim.advance(seconds(1) / 20).await;
+                sim.advance(seconds(1) / 50).await;
                 sim.heal();
             };
             let (reply, ()) = tokio::join!(sim.create_once("ash", spec.clone(), &spec.name), heal);
