@@ -322,6 +322,11 @@ impl Agent {
         self.disk().set_full(is_full);
     }
 
+    /// No guarantee holds on such a disk. It is for showing that the judge notices.
+    pub fn drop_writes(&self) {
+        self.disk().drop_writes();
+    }
+
     pub fn set_mood(&self, mood: Mood) {
         trace::say(&self.name, format_args!("provider: {mood:?}"));
         self.backends.iter().for_each(|backend| *backend.mood.lock() = mood);

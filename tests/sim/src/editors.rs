@@ -128,12 +128,14 @@ pub(crate) async fn open_hosts(sim: &Sim, agent: &Name) {
     }
 }
 
-/// Does what the status of a VM that its provider no longer lists says to, if its host
-/// really lacks it.
+/// Does what the status of a VM that its provider no longer lists says to, if no host has it.
+/// A restored directory may also claim a VM that has since moved to another host.
 pub(crate) async fn delete_the_missing(sim: &Sim, agent: &Name) {
     for vm in sim.list(agent).await.unwrap_or_default() {
-        let is_there = |host: &String| vm.status.host.as_deref() == Some(&**host);
-        if vm.status.reason == "missing" && !sim.hosts_keeping(vm.uid).iter().any(is_there) {
+        let keepers = sim.hosts_keeping(vm.uid);
+        let has_left = |host: &str| sim.judge.was_restored(host) && !keepers.contains(&host.into());
+        let is_gone = keepers.is_empty() || vm.status.host.as_deref().is_some_and(has_left);
+        if vm.status.reason == "missing" && is_gone {
             sim.delete(agent, &vm.spec.name).await.ok();
         }
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 use shoal_cluster::kinds::Yielded;
-use shoal_cluster::{Record, Replica, Standing, VmEntry};
+use shoal_cluster::{Record, Standing, VmEntry};
 use shoal_model::{Digest, MemberId, Name, Uid};
 use shoal_node::NodeError;
 
@@ -50,6 +50,8 @@ pub(super) struct Change {
     pub(super) held: Vec<Version>,
     /// The VMs, or their owner's members, that its agent knew to have a host when it began.
     pub(super) knew_placed: BTreeSet<Uid>,
+    /// Those of them that their host was giving back.
+    pub(super) knew_leaving: BTreeSet<Uid>,
     pub(super) is_refused: bool,
     pub(super) receipt: Option<Receipt>,
 }
@@ -180,12 +182,14 @@ impl Judge {
             let owner = life.spec.derived.owner.as_ref().filter(|_| kind != "vm");
             given(owner.map_or(&life.spec.name, |owner| &owner.name)) == name
         });
-        let is_placed = |uid: &Uid| {
+        let (mut knew_placed, mut knew_leaving) = (BTreeSet::new(), BTreeSet::new());
+        for (uid, _) in concerned {
             let entry = VmEntry::of(&disk.bundle(*uid));
-            // A host that is giving a VM back no longer has it, and its age begins anew.
-            let stays = |copy: &Replica| copy.yielded != Some(Yielded::Leaving);
-            entry.is_live() && matches!(entry.standing(), Standing::Admitted(_, it) if stays(it))
-        };
+            if let (true, Standing::Admitted(_, copy)) = (entry.is_live(), entry.standing()) {
+                knew_placed.insert(*uid);
+                knew_leaving.extend((copy.yielded == Some(Yielded::Leaving)).then_some(*uid));
+            }
+        }
         let mut change = Change {
             kind,
             name: name.into(),
@@ -198,7 +202,8 @@ impl Judge {
             began: trace::now(),
             ended: None,
             held: Vec::new(),
-            knew_placed: concerned.map(|(uid, _)| *uid).filter(is_placed).collect(),
+            knew_placed,
+            knew_leaving,
             is_refused: false,
             receipt: None,
         };

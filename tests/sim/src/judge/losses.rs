@@ -309,7 +309,8 @@ impl Judge {
     pub(super) fn check_ttl_edit(&self, facts: &Facts, change: &Change) {
         let is_edit = change.kind == "vm" && !change.is_create && change.covers("ttl");
         let Some(ttl) = duration(change.fields.get("ttl")).filter(|_| is_edit) else { return };
-        for uid in &change.knew_placed {
+        // The age of a VM that its host is giving back begins anew on the next host.
+        for uid in change.knew_placed.difference(&change.knew_leaving) {
             let life = &facts.lives[uid];
             // A member's owner may have given it that `ttl`, through another agent.
             let given = Entries::of(facts, life, *uid).map(|it| it.vm_values("ttl"));

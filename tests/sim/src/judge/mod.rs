@@ -220,6 +220,16 @@ impl Judge {
         facts.stale.insert(agent.clone());
     }
 
+    /// Whether the agent that fronts `host` has been started on a backup.
+    pub(crate) fn was_restored(&self, host: &str) -> bool {
+        let fronts_it = |agent: &&Arc<Agent>| agent.backends.iter().any(|it| *it.host == *host);
+        let agents = self.agents();
+        agents
+            .iter()
+            .find(fronts_it)
+            .is_some_and(|it| self.facts.lock().restored.contains(&it.name))
+    }
+
     /// A new member has none of its machine's excuses.
     pub(crate) fn note_rejoin(&self, agent: &Name) {
         let mut facts = self.facts.lock();

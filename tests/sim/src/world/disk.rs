@@ -87,6 +87,17 @@ impl Disk {
         }
     }
 
+    /// From now on it reports each write of a record as done, and keeps none.
+    pub(crate) fn drop_writes(&self) {
+        for change in ["INSERT", "UPDATE"] {
+            let sql = format!(
+                "CREATE TRIGGER drop{change} BEFORE {change} ON records
+                 BEGIN SELECT RAISE(IGNORE); END"
+            );
+            self.side.lock().execute_batch(&sql).unwrap();
+        }
+    }
+
     pub(crate) fn copy(&self) -> Arc<Self> {
         let copy = Self::with(Vec::new());
         let (from, mut to) = (self.side.lock(), copy.side.lock());

@@ -181,3 +181,19 @@ fn an_overruled_edit_that_no_event_names() {
         is_caught(&sim, "G9", "no event names");
     });
 }
+
+#[test]
+fn an_edit_that_is_on_fewer_disks_than_its_reply_says() {
+    story(async |sim| {
+        sim.hosts(&TRIO, 4).await;
+        create(&sim, "ash", "db", plain()).await;
+        sim.run_until_quiet().await;
+        ["birch", "cedar"].into_iter().for_each(|agent| sim.agent(agent).drop_writes());
+        // Each of two edits at once could be taken for the other, or for what was there before.
+        let edit = |keys| sim.apply("ash", vm("db", keys));
+        let (first, second) =
+            tokio::join!(edit(json!({ "priority": 1 })), edit(json!({ "priority": 2 })));
+        assert!(first.unwrap().0.copies > 1 && second.unwrap().0.copies > 1);
+        is_caught(&sim, "G2", "is on 1 disks");
+    });
+}
