@@ -60,8 +60,8 @@ crowd members="500":
     @{{ sim }} crowd {{ quote(members) }} >/dev/null
 
 # Print the trace of one simulated seed; with a UID, each change to that object's records too
-replay seed *uid:
-    @{{ sim }} replay {{ quote(seed) }} {{ uid }}
+replay seed uid="":
+    @{{ sim }} replay {{ quote(seed) }} {{ if uid == "" { "" } else { quote(uid) } }}
 
 # Put five real agents in network namespaces through faults, for so many seconds
 chaos seconds="600":

@@ -30,6 +30,13 @@ fn a_cursor_keeps_its_place_as_the_start_of_the_log_is_dropped() {
     assert_eq!(after(&[], Some(&cursor), u32::MAX).cursor, cursor);
 }
 
+/// It cannot be told from a new boot that ends in the same lines, whose output must not be skipped.
+#[test]
+fn a_small_log_that_loses_its_start_is_read_again_whole() {
+    let cursor = after(&lines(0..200), None, u32::MAX).cursor;
+    assert_eq!(after(&lines(50..230), Some(&cursor), u32::MAX).data, lines(50..230));
+}
+
 #[test]
 fn the_log_of_a_new_boot_is_read_from_its_start() {
     let cursor = after(&lines(0..200), None, u32::MAX).cursor;
