@@ -82,7 +82,7 @@ async fn run(agent: &Agent, uid: Uid, mut pipe: Pipe) -> Result<()> {
     match opening {
         Opening::Port(port) => {
             let route = provider.route(order, Target::Port(port)).await?;
-            access.ports.forward(&route.with_context(no_way)?, pipe).await;
+            access.ports.forward(port, &route.with_context(no_way)?, pipe).await;
         }
         Opening::Exec { args, terminal } => {
             // A provider's own way has no shell and no terminal.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
@@ -225,13 +225,13 @@ impl Pipe {
     pub async fn carry(self, stream: impl AsyncRead + AsyncWrite) -> Option<String> {
         let ((reader, mut writer), Self { send, mut receive, .. }) =
             (tokio::io::split(stream), self);
+        let read_error = OnceLock::new();
         let outward = async {
-            let last = pump(reader, &send, Frame::Data).await;
-            send.send(
-                last.map_or_else(|error| Frame::Failed(error.to_string()), |()| Frame::Eof {}),
-            )
-            .await
-            .ok();
+            let last = match pump(reader, &send, Frame::Data).await {
+                Ok(()) => Frame::Eof {},
+                Err(error) => Frame::Failed(read_error.get_or_init(|| error.to_string()).clone()),
+            };
+            send.send(last).await.ok();
         };
         let has_ended = Notify::new();
         let inward = async {
@@ -247,8 +247,9 @@ impl Pipe {
                     _ => {}
                 }
             }
-            (!is_whole)
-                .then(|| "it was cut off, because an agent on its way stopped answering".into())
+            // The far end hangs up when it is told of an error at this one.
+            let cut_off = "it was cut off, because an agent on its way stopped answering";
+            (!is_whole).then(|| read_error.get().map_or(cut_off, String::as_str).into())
         };
         tokio::select! {
             cause = inward => cause,

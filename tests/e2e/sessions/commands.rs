@@ -82,8 +82,14 @@ fn dropbear_carries_input_signals_and_a_hundred_sessions_or_connections() {
     assert_signals_become_exit_codes(&shoal, "vm");
     assert_many_sessions_succeed(&shoal, "vm", 100);
 
+    // A server that falls behind: it takes no connection at first, and then a few each second.
+    let slow_server = "httpd -f -p 8080 -h /www & server=$!
+        until netstat -ltn | grep -q :8080; do sleep 0.1; done; kill -STOP $server
+        { sleep 4; while kill -CONT $server; do sleep 0.01; kill -STOP $server; sleep 1; done; } &";
+    let detached = format!("exec >/dev/null 2>&1 </dev/null; {slow_server}");
+    assert_eq!(shoal.exec("vm", &["sh", "-c", &detached], b"").0, Some(0));
     let mut forwarder =
-        shoal.command("port-forward vm 0:80").stdout(Stdio::piped()).spawn().unwrap();
+        shoal.command("port-forward vm 0:8080").stdout(Stdio::piped()).spawn().unwrap();
     let line = BufReader::new(forwarder.stdout.take().unwrap()).lines().next().unwrap().unwrap();
     let ask = |_| {
         let mut socket = TcpStream::connect(line.split(' ').nth(1).unwrap())?;

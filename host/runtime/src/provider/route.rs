@@ -101,6 +101,11 @@ impl Route {
         UNROUTABLE.lock().clone()
     }
 
+    /// Whether it leads to a port of this machine, such as one that an emulator forwards.
+    pub fn is_loopback(&self) -> bool {
+        matches!(&self.0, Way::Tcp(address) if is_loopback(address))
+    }
+
     pub async fn connect(&self) -> io::Result<Box<dyn Duplex>> {
         match &self.0 {
             Way::Tcp(address) => {
@@ -142,9 +147,12 @@ impl Route {
     }
 }
 
+fn is_loopback(address: &str) -> bool {
+    address.parse::<SocketAddr>().is_ok_and(|it| it.ip().is_loopback())
+}
+
 pub(super) async fn connect_tcp(address: &str) -> io::Result<TcpStream> {
     let attempt = || TcpStream::connect(address);
-    let is_loopback = address.parse::<SocketAddr>().is_ok_and(|it| it.ip().is_loopback());
     // Loopback answers at once unless the listener's queue is full, and an emulator's forwarded
     // port queues a single connection. TCP itself would try again only after whole seconds.
     let insist = async {
@@ -154,7 +162,7 @@ pub(super) async fn connect_tcp(address: &str) -> io::Result<TcpStream> {
             }
         }
     };
-    let outcome = match is_loopback {
+    let outcome = match is_loopback(address) {
         true => timeout(LOOPBACK_TIMEOUT, insist).await,
         false => timeout(CONNECT_TIMEOUT, attempt()).await,
     };
