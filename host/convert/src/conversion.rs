@@ -11,7 +11,8 @@ use crate::draft::Draft;
 use crate::object::Object;
 use crate::output::Output;
 use crate::place::{Fault, Faults, Place};
-use crate::sources::{self, Scope};
+use crate::scope::Scope;
+use crate::sources::SOURCES;
 use crate::variables::Variables;
 
 /// The order that they are printed in.
@@ -32,7 +33,8 @@ pub fn convert(
     variable: impl Fn(&str) -> Option<String>,
 ) -> Result<Conversion, Faults> {
     let (objects, mut output) = (read(files, &variable)?, Output::default());
-    sources::convert_all(&Scope { objects: &objects, is_task: false, has_tart }, &mut output);
+    Scope { sources: SOURCES, objects: &objects, is_task: false, has_tart }
+        .convert_all(&mut output);
     if !output.faults.is_empty() {
         return Err(output.faults.into_iter().collect());
     }
@@ -45,7 +47,7 @@ pub fn convert(
     } else if conversion.output.remotes.names().is_empty() {
         let mut lines = conversion.output.notes;
         lines.truncate(Manifest::MAX_FAULTS);
-        lines.push(format!("nothing was converted; the kinds that are: {}", sources::kinds()));
+        lines.push(format!("nothing was converted; the kinds that are: {}", SOURCES.kinds()));
         return Err(Faults(lines));
     }
     Ok(conversion)
@@ -56,7 +58,7 @@ fn read(files: &[Foreign], lookup: &dyn Fn(&str) -> Option<String>) -> Result<Ve
     for Foreign(file) in files {
         for (document, value) in file.values().iter().enumerate() {
             let place = Place { file: file.clone(), document, path: Vec::new(), title: None };
-            faults.extend(Object::gather(variables.fill(value, &place), place, &mut objects).err());
+            faults.extend(SOURCES.gather(variables.fill(value, &place), place, &mut objects).err());
         }
     }
     faults.splice(..0, variables.into_faults());

@@ -6,12 +6,22 @@ use shoal_model::Count;
 use crate::object::Object;
 use crate::place::{Fault, Place, Result};
 
-/// One that the object lacks is null.
+/// A field that the object lacks has the value null.
 #[derive(Clone)]
 pub(crate) struct Field<'a> {
     pub(crate) object: &'a Object,
     pub(crate) value: &'a Value,
     pub(crate) place: Place,
+}
+
+impl Object {
+    pub(crate) fn root(&self) -> Field<'_> {
+        Field { object: self, value: &self.value, place: self.place.clone() }
+    }
+
+    pub(crate) fn get(&self, path: &str) -> Field<'_> {
+        self.root().get(path)
+    }
 }
 
 impl<'a> Field<'a> {

@@ -6,10 +6,8 @@ use std::sync::Arc;
 use serde_json::Value;
 use shoal_model::document::{Document, FileError, Invalid, decode};
 
-use crate::{sources, variables};
-
-/// The annotation in which kubectl keeps a copy of the whole object.
-pub(crate) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+use crate::sources::{self, SOURCES};
+use crate::variables;
 
 /// A file that has at least one document of another system.
 #[derive(Debug)]
@@ -24,7 +22,7 @@ impl Foreign {
         })?;
         // In any other format, that is more likely an entry of shoal's that lacks its heading.
         let is_doubtful = |value| sources::orchard::is_vm(value) && !document.is_json();
-        if document.values().iter().any(|value| is_foreign(value) && !is_doubtful(value)) {
+        if document.values().iter().any(|value| SOURCES.is_foreign(value) && !is_doubtful(value)) {
             return Ok(Self(Arc::new(document)));
         }
         if matches!(document.values(), [Value::Array(items)] if items.is_empty()) {
@@ -35,7 +33,7 @@ impl Foreign {
         let cause = format!(
             "it has none of the kinds that convert, which are {}; \
              give a manifest of shoal's own to `shoal apply` as it is",
-            sources::kinds()
+            SOURCES.kinds()
         );
         Err(document.blame(0, Invalid::whole(cause)))
     }
@@ -47,19 +45,4 @@ impl Foreign {
             values.flat_map(|it| it.as_array().map_or(slice::from_ref(it), Vec::as_slice));
         items.any(sources::orchard::is_vm)
     }
-}
-
-pub(crate) fn is_foreign(value: &Value) -> bool {
-    match value {
-        Value::Array(items) => items.iter().any(is_foreign),
-        _ => {
-            let is_kubernetes = value["apiVersion"].is_string() && value["kind"].is_string();
-            is_kubernetes || is_list(value) || sources::knows(value)
-        }
-    }
-}
-
-/// Kubernetes' `List`, or a typed one such as `WorkerList`.
-pub(crate) fn is_list(value: &Value) -> bool {
-    value["kind"].as_str().is_some_and(|kind| kind.ends_with("List")) && value["items"].is_array()
 }

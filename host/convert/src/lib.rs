@@ -7,11 +7,13 @@ mod conversion;
 mod draft;
 mod field;
 mod foreign;
+mod leftovers;
 mod object;
 mod output;
 mod place;
 mod quantity;
 mod remotes;
+mod scope;
 mod sources;
 mod variables;
 

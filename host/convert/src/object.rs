@@ -6,47 +6,37 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 use shoal_model::clip;
 
-use crate::field::Field;
-use crate::foreign::{is_foreign, is_list};
-use crate::place::{Place, Result, show};
+use crate::place::Place;
+
+/// The annotation in which kubectl keeps a copy of the whole object.
+pub(crate) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 pub(crate) struct Object {
     pub(crate) place: Place,
     pub(crate) value: Value,
-    /// Paths from the top of its document.
-    taken: RefCell<BTreeSet<Vec<String>>>,
+    /// The fields that have been converted, as paths from the top of the document.
+    pub(crate) taken: RefCell<BTreeSet<Vec<String>>>,
 }
 
 impl Object {
-    /// Adds the objects in a value: itself, or a list's items.
-    pub(crate) fn gather(mut value: Value, mut place: Place, into: &mut Vec<Self>) -> Result<()> {
-        if let Value::Array(items) = value {
-            let mut items = items.into_iter().enumerate();
-            return items.try_for_each(|(at, item)| Self::gather(item, place.join(at), into));
-        } else if value.is_null() {
-            return Ok(());
-        } else if !is_foreign(&value) {
-            let advice = "add them, or keep entries of shoal's own in another file";
-            return Err(place.fault(format!("it has no `apiVersion` and `kind`; {advice}")));
-        }
+    /// Messages about the object name it by its kind and name.
+    pub(crate) fn new(value: Value, mut place: Place) -> Self {
         let name = value["metadata"]["name"].as_str().or(value["name"].as_str());
         let title = Vec::from_iter(value["kind"].as_str().into_iter().chain(name)).join(" ");
         place.title =
             (!title.is_empty()).then(|| clip(title.escape_debug().to_string(), 200).into());
-        let items = is_list(&value).then(|| value["items"].take());
-        let object = Self { place: place.clone(), value, taken: RefCell::default() };
-        let place = Place { title: None, ..place.join("items") };
-        items.iter().for_each(|_| object.take(&place));
-        into.push(object);
-        items.map_or(Ok(()), |items| Self::gather(items, place, into))
+        Self { place, value, taken: RefCell::default() }
     }
 
-    pub(crate) fn root(&self) -> Field<'_> {
-        Field { object: self, value: &self.value, place: self.place.clone() }
+    /// Moves the items out of a list, which leaves nothing of them to report.
+    pub(crate) fn take_items(&mut self) -> (Value, Place) {
+        let place = Place { title: None, ..self.place.join("items") };
+        self.take(&place);
+        (self.value["items"].take(), place)
     }
 
-    pub(crate) fn get(&self, path: &str) -> Field<'_> {
-        self.root().get(path)
+    pub(crate) fn take(&self, place: &Place) {
+        self.taken.borrow_mut().insert(place.path.clone());
     }
 
     pub(crate) fn is(&self, kind: &str) -> bool {
@@ -63,55 +53,7 @@ impl Object {
         own.zip(other).is_none_or(|(own, other)| own == other)
     }
 
-    pub(crate) fn take(&self, place: &Place) {
-        self.taken.borrow_mut().insert(place.path.clone());
-    }
-
     pub(crate) fn is_used(&self) -> bool {
         !self.taken.borrow().is_empty()
-    }
-
-    /// A note on all that was not taken, if anything is left.
-    pub(crate) fn leftovers(&self) -> Option<String> {
-        if !self.is_used() {
-            return Some(self.place.note("not converted: it has no meaning in shoal"));
-        }
-        // They are how it was found.
-        for key in ["apiVersion", "kind", "metadata.name"] {
-            self.get(key).take();
-        }
-        let mut left = Vec::new();
-        self.find_left(&self.value, &self.place, &mut left);
-        let note = || format!("left out, with no meaning in shoal: {}", left.join(", "));
-        (!left.is_empty()).then(|| self.place.note(note()))
-    }
-
-    fn find_left(&self, value: &Value, place: &Place, left: &mut Vec<String>) {
-        let taken = self.taken.borrow();
-        // What was taken below a path comes right after it in the order.
-        match taken.range(place.path.clone()..).next().filter(|path| path.starts_with(&place.path))
-        {
-            Some(path) if *path == place.path => {}
-            Some(_) => {
-                for (at, item) in value.as_array().into_iter().flatten().enumerate() {
-                    self.find_left(item, &place.join(at), left);
-                }
-                for (key, item) in value.as_object().into_iter().flatten() {
-                    self.find_left(item, &place.join(key), left);
-                }
-            }
-            None if is_empty(value) => {}
-            None => left.push(show(&place.path[self.place.path.len()..])),
-        }
-    }
-}
-
-fn is_empty(value: &Value) -> bool {
-    match value {
-        Value::Null => true,
-        Value::String(text) => text.is_empty(),
-        Value::Array(items) => items.iter().all(is_empty),
-        Value::Object(entries) => entries.values().all(is_empty),
-        _ => false,
     }
 }

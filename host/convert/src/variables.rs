@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 use shoal_model::clip;
 
-use crate::foreign::LAST_APPLIED;
+use crate::object::LAST_APPLIED;
 use crate::place::{Fault, Place};
 
 /// Keys of a text for a guest, whose `${HOME}` is not that of whoever converts.

@@ -1,10 +1,10 @@
 //! KubeGems' `EdgeTask`: other objects, bundled for one edge.
 
-use super::{Scope, convert_all};
 use crate::draft::Draft;
 use crate::object::Object;
 use crate::output::Output;
 use crate::place::Result;
+use crate::scope::Scope;
 
 pub(super) fn task(object: &Object, scope: &Scope<'_>, out: &mut Output) -> Result<()> {
     if scope.is_task {
@@ -13,10 +13,10 @@ pub(super) fn task(object: &Object, scope: &Scope<'_>, out: &mut Output) -> Resu
     }
     let (resources, mut members) = (object.get("spec.resources"), Vec::new());
     for resource in resources.items()? {
-        Object::gather(resource.value.clone(), resource.place, &mut members)?;
+        scope.sources.gather(resource.value.clone(), resource.place, &mut members)?;
     }
     let earlier = out.entries.len();
-    convert_all(&Scope { objects: &members, is_task: true, has_tart: false }, out);
+    Scope { objects: &members, is_task: true, has_tart: false, ..*scope }.convert_all(out);
     // The catalogue is the whole cluster's.
     let (images, made): (Vec<_>, Vec<_>) =
         out.entries.drain(earlier..).partition(|(kind, _)| *kind == "image");

@@ -1,12 +1,12 @@
 //! Liqo's `ResourceOffer`, as the terms that its lender applies.
 
-use super::Scope;
 use crate::draft::Draft;
 use crate::field::Field;
 use crate::object::Object;
 use crate::output::Output;
 use crate::place::Result;
 use crate::quantity;
+use crate::scope::Scope;
 
 const DISK: &str = "ephemeral-storage";
 

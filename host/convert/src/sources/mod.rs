@@ -11,17 +11,14 @@ use serde_json::Value;
 
 use crate::object::Object;
 use crate::output::Output;
-use crate::place::{Fault, Result};
+use crate::place::Result;
+use crate::scope::{Scope, Sources};
 use gardener::{images, worker};
 use liquid_metal::{hosts, machine, pool, replicas};
 
-type Recognise = fn(&Value) -> bool;
-/// Takes what it can of an object. What it leaves is listed for it.
-type Convert = fn(&Object, &Scope<'_>, &mut Output) -> Result<()>;
-
-/// The name for users, which is empty for a kind that converts only as part of another.
-/// They run in this order, so those come last: by then it is known whether they were used.
-const SOURCES: &[(&str, Recognise, Convert)] = &[
+/// Kinds are converted in this order. Those with no name come last, because only then is it known
+/// whether another object has used them.
+pub(crate) const SOURCES: Sources = Sources(&[
     ("Microvm", |it| it["kind"] == "Microvm", machine::microvm),
     ("MicrovmDeployment", |it| it["kind"] == "MicrovmDeployment", replicas::deployment),
     ("MicrovmReplicaSet", |it| it["kind"] == "MicrovmReplicaSet", replicas::replica_set),
@@ -39,58 +36,7 @@ const SOURCES: &[(&str, Recognise, Convert)] = &[
     ("", |it| it["kind"] == "MicrovmMachineTemplate", pool::template),
     ("", |it| is_gardeners(it, "WorkerConfig"), worker::config),
     ("", |it| it["kind"] == "Secret", secret),
-];
-
-/// The objects that can refer to each other: those of all the files, or of one task.
-pub(crate) struct Scope<'a> {
-    pub(crate) objects: &'a [Object],
-    pub(crate) is_task: bool,
-    /// Whether Orchard's defaults, which name a Mac, bind.
-    pub(crate) has_tart: bool,
-}
-
-impl<'a> Scope<'a> {
-    /// Those of a kind that `from` can refer to.
-    fn beside(&self, from: &Object, kind: &str) -> Vec<&'a Object> {
-        self.objects.iter().filter(|one| one.is(kind) && one.is_beside(from)).collect()
-    }
-
-    fn find(&self, from: &Object, kind: &str, name: &str) -> Option<&'a Object> {
-        self.beside(from, kind).into_iter().find(|one| one.is_named(name))
-    }
-}
-
-pub(crate) fn knows(value: &Value) -> bool {
-    SOURCES.iter().any(|(_, recognise, _)| recognise(value))
-}
-
-pub(crate) fn kinds() -> String {
-    Vec::from_iter(names()).join(", ")
-}
-
-fn names() -> impl Iterator<Item = &'static str> {
-    SOURCES.iter().map(|(name, ..)| *name).filter(|name| !name.is_empty())
-}
-
-pub(crate) fn convert_all(scope: &Scope<'_>, out: &mut Output) {
-    for (_, recognise, convert) in SOURCES {
-        for object in scope.objects.iter().filter(|it| recognise(&it.value)) {
-            if let Err(fault) = convert(object, scope, out) {
-                out.faults.push(fault);
-            }
-        }
-    }
-    out.faults.extend(scope.objects.iter().filter_map(misspelt));
-    out.notes.extend(scope.objects.iter().filter_map(Object::leftovers));
-}
-
-/// A kind that is only written wrongly would else be passed over as one with no meaning.
-fn misspelt(object: &Object) -> Option<Fault> {
-    let kind = object.value["kind"].as_str()?;
-    let word = kind.trim_matches(|c: char| !c.is_alphanumeric());
-    let meant = names().find(|name| *name != kind && name.eq_ignore_ascii_case(word))?;
-    Some(object.get("kind").fault(format!("unknown kind; did you mean `{meant}`?")))
-}
+]);
 
 /// Other projects have kinds of these names too.
 fn is_gardeners(value: &Value, kind: &str) -> bool {

@@ -6,11 +6,11 @@ use shoal_model::document::Invalid;
 use shoal_model::life::Restart;
 use shoal_orchard::SentVm;
 
-use super::Scope;
 use crate::draft::Draft;
 use crate::object::Object;
 use crate::output::Output;
 use crate::place::Result;
+use crate::scope::Scope;
 
 /// An entry of shoal's own that lacks its heading must not pass for Orchard's, and lose these.
 const OWN_KEYS: [&str; 21] = [

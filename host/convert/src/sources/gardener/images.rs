@@ -7,7 +7,7 @@ use crate::field::Field;
 use crate::object::Object;
 use crate::output::Output;
 use crate::place::Result;
-use crate::sources::Scope;
+use crate::scope::Scope;
 
 const DEFAULT_ARCHITECTURE: &str = "amd64";
 

@@ -6,7 +6,7 @@ use crate::field::Field;
 use crate::object::Object;
 use crate::output::Output;
 use crate::place::Result;
-use crate::sources::Scope;
+use crate::scope::Scope;
 use crate::sources::rollout::{self, Part};
 
 pub(crate) fn worker(worker: &Object, scope: &Scope<'_>, out: &mut Output) -> Result<()> {

@@ -11,7 +11,7 @@ use crate::field::Field;
 use crate::object::Object;
 use crate::output::Output;
 use crate::place::Result;
-use crate::sources::Scope;
+use crate::scope::Scope;
 
 const TLS_FILES: [(&str, &str); 3] = [("ca", "ca.crt"), ("cert", "tls.crt"), ("key", "tls.key")];
 

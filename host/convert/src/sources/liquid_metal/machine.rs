@@ -1,12 +1,13 @@
 //! `Microvm` and `MicrovmMachine`: one VM each.
 
+use super::cluster_api::{label, users};
 use super::{hosts, pool, spec};
 use crate::draft::Draft;
 use crate::field::Field;
 use crate::object::Object;
 use crate::output::Output;
 use crate::place::Result;
-use crate::sources::Scope;
+use crate::scope::Scope;
 
 pub(crate) fn microvm(object: &Object, scope: &Scope<'_>, out: &mut Output) -> Result<()> {
     if pool::is_made_by(object, "MicrovmReplicaSet", scope)? {
@@ -63,24 +64,6 @@ pub(crate) fn machine(object: &Object, scope: &Scope<'_>, out: &mut Output) -> R
     spec::login(&mut vm, &users(object, &object.get("spec"), scope), out)?;
     out.add("vm", vm);
     Ok(())
-}
-
-/// The SSH users of `spec`, or else those of the `MicrovmCluster` that `owner` is part of.
-pub(super) fn users<'a>(owner: &Object, spec: &Field<'a>, scope: &Scope<'a>) -> Field<'a> {
-    let own = spec.get("sshPublicKeys");
-    if own.value.as_array().map_or(own.is_given(), |users| !users.is_empty()) {
-        return own;
-    }
-    let name = owner.get("spec.clusterName").or(label(owner, "cluster-name")).look();
-    let cluster = match scope.beside(owner, "MicrovmCluster")[..] {
-        [only] => Some(only),
-        _ => name.and_then(|name| scope.find(owner, "MicrovmCluster", &name)),
-    };
-    cluster.map_or(own, |cluster| cluster.get("spec.sshPublicKeys"))
-}
-
-fn label<'a>(object: &'a Object, name: &str) -> Field<'a> {
-    object.get("metadata.labels").key(&format!("cluster.x-k8s.io/{name}"))
 }
 
 fn vm(object: &Object, out: &mut Output) -> Result<Draft> {

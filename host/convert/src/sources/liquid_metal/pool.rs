@@ -1,12 +1,12 @@
 //! A `MicrovmMachineTemplate`, with what gives its replicas: a pool.
 
-use super::{machine, spec};
+use super::{cluster_api, spec};
 use crate::draft::Draft;
 use crate::field::Field;
 use crate::object::Object;
 use crate::output::Output;
 use crate::place::Result;
-use crate::sources::Scope;
+use crate::scope::Scope;
 use crate::sources::rollout::{self, Part};
 
 const TEMPLATE: &str = "MicrovmMachineTemplate";
@@ -105,7 +105,7 @@ fn pool(owner: &Object, scope: &Scope<'_>, out: &mut Output) -> Result<Option<Dr
     spec::metadata(&mut vm, &from.get("metadata"))?;
     spec::metadata(&mut vm, &machines(owner).get("metadata"))?;
     spec::machine(&mut vm, &from.get("spec"), out)?;
-    spec::login(&mut vm, &machine::users(owner, &from.get("spec"), scope), out)?;
+    spec::login(&mut vm, &cluster_api::users(owner, &from.get("spec"), scope), out)?;
     pool.put("template", vm);
     Ok(Some(pool))
 }

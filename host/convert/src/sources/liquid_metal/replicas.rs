@@ -6,7 +6,7 @@ use crate::field::Field;
 use crate::object::Object;
 use crate::output::Output;
 use crate::place::Result;
-use crate::sources::Scope;
+use crate::scope::Scope;
 
 /// Each host gets all of the replicas, so each has a pool of its own.
 pub(crate) fn deployment(object: &Object, scope: &Scope<'_>, out: &mut Output) -> Result<()> {

@@ -4,7 +4,7 @@ use shoal_model::Size;
 
 use crate::draft::Draft;
 use crate::field::Field;
-use crate::foreign::LAST_APPLIED;
+use crate::object::LAST_APPLIED;
 use crate::output::Output;
 use crate::place::Result;
 

@@ -1,0 +1,49 @@
+//! Lists the fields of an object that no converter took.
+
+use serde_json::Value;
+
+use crate::object::Object;
+use crate::place::{Place, show};
+
+/// None if every field was converted or is empty.
+pub(crate) fn note(object: &Object) -> Option<String> {
+    if !object.is_used() {
+        return Some(object.place.note("not converted: it has no meaning in shoal"));
+    }
+    // These fields identified the object, so they count as used.
+    for key in ["apiVersion", "kind", "metadata.name"] {
+        object.get(key).take();
+    }
+    let mut left = Vec::new();
+    find_left(object, &object.value, &object.place, &mut left);
+    let note = || format!("left out, with no meaning in shoal: {}", left.join(", "));
+    (!left.is_empty()).then(|| object.place.note(note()))
+}
+
+fn find_left(object: &Object, value: &Value, place: &Place, left: &mut Vec<String>) {
+    let taken = object.taken.borrow();
+    // What was taken below a path comes right after it in the order.
+    match taken.range(place.path.clone()..).next().filter(|path| path.starts_with(&place.path)) {
+        Some(path) if *path == place.path => {}
+        Some(_) => {
+            for (at, item) in value.as_array().into_iter().flatten().enumerate() {
+                find_left(object, item, &place.join(at), left);
+            }
+            for (key, item) in value.as_object().into_iter().flatten() {
+                find_left(object, item, &place.join(key), left);
+            }
+        }
+        None if is_empty(value) => {}
+        None => left.push(show(&place.path[object.place.path.len()..])),
+    }
+}
+
+fn is_empty(value: &Value) -> bool {
+    match value {
+        Value::Null => true,
+        Value::String(text) => text.is_empty(),
+        Value::Array(items) => items.iter().all(is_empty),
+        Value::Object(entries) => entries.values().all(is_empty),
+        _ => false,
+    }
+}
