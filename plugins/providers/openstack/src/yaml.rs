@@ -1,153 +1,151 @@
-//! Reads YAML into a tree whose scalars are all text, so that a password of `007` keeps its zeros.
+//! Reads YAML into a tree whose scalars are all text, so that a password of `1.10` keeps its zero.
 
-use std::collections::BTreeMap;
+use std::fmt;
 
+use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
-use yaml_rust2::parser::{Event, Parser, Tag};
-use yaml_rust2::scanner::{Marker, TScalarStyle};
+use serde_saphyr::budget::BudgetBreach;
+use serde_saphyr::{DuplicateKeyPolicy, Error, Location, NonFiniteFloatPolicy, Spanned};
 
 const MAX_DEPTH: usize = 32;
-/// What anchors and aliases may copy in all. A few lines of them can stand for gigabytes.
-const MAX_COPIED_BYTES: usize = 4 << 20;
-const BYTES_PER_NODE: usize = 64;
-const NULLS: [&str; 5] = ["", "~", "null", "Null", "NULL"];
+/// With aliases written out. A few lines of them can stand for gigabytes.
+const MAX_VALUES: usize = 65_536;
+const MAX_TEXT_BYTES: usize = 4 << 20;
 
-/// An error follows the file's name. It quotes nothing, since any of the text may be a password.
+/// What is wrong, and what to do about it. Neither quotes the file, which holds passwords.
+type Mistake = (&'static str, &'static str);
+
+const SYNTAX: Mistake =
+    ("is not valid YAML", "indent evenly with spaces, and put a password in quotes");
+const REPEATED_KEY: Mistake = ("repeats a key with another value", "keep one of the two");
+const SECOND_DOCUMENT: Mistake = ("has a second document", "put all clouds under one `clouds:`");
+
+/// Returns the one document that is not empty. An error is worded to follow the file's name.
 pub(crate) fn read(text: &str) -> Result<Value, String> {
-    let parser = Parser::new_from_str(text);
-    let mut reader = Reader { parser, anchors: BTreeMap::new(), copied_bytes: 0 };
-    reader.document().map_err(|(mistake, place)| {
-        let (what, advice) = mistake.words();
-        format!("{what} at line {}, column {}; {advice}", place.line(), place.col() + 1)
-    })
+    let options = serde_saphyr::options! {
+        duplicate_keys: DuplicateKeyPolicy::PassThrough,
+        non_finite_float_policy: NonFiniteFloatPolicy::PassThrough,
+        null_as_string: true,
+        reject_unsupported_tags: true,
+        with_snippet: false,
+        budget: serde_saphyr::budget! {
+            max_depth: MAX_DEPTH,
+            max_nodes: MAX_VALUES,
+            max_total_scalar_bytes: MAX_TEXT_BYTES,
+            enforce_alias_anchor_ratio: false,
+        },
+    };
+    let mut documents: Vec<Spanned<Node>> = serde_saphyr::from_multiple_with_options(text, options)
+        .map_err(|error| describe(explain(&error), error.location()))?;
+    documents.retain(|document| !matches!(document.value, Node::Null));
+    if let Some(second) = documents.get(1) {
+        return Err(describe(SECOND_DOCUMENT, Some(second.referenced)));
+    }
+    documents.pop().map_or(Ok(Value::Null), |document| to_json(document, text))
 }
 
-enum Mistake {
-    Syntax,
-    Tag,
-    Merge,
-    RepeatedKey,
-    SecondDocument,
-    TooDeep,
-    TooLarge,
+fn describe((what, advice): Mistake, location: Option<Location>) -> String {
+    let place = location.map(|at| format!(" at line {}, column {}", at.line(), at.column()));
+    format!("{what}{}; {advice}", place.unwrap_or_default())
 }
 
-impl Mistake {
-    fn words(&self) -> (&str, &str) {
-        match self {
-            Self::Syntax => {
-                ("is not valid YAML", "indent evenly with spaces, and put a password in quotes")
-            }
-            Self::Tag => ("has a YAML tag", "put a value that begins with ! in quotes"),
-            Self::Merge => ("merges what is not a mapping", "write `<<: *NAME`"),
-            Self::RepeatedKey => ("repeats a key with another value", "keep one of the two"),
-            Self::SecondDocument => ("has a second document", "put all clouds under one `clouds:`"),
-            Self::TooDeep => ("is nested too deeply", "give it a clouds.yaml"),
-            Self::TooLarge => ("grows too large through its aliases", "use fewer"),
+fn explain(error: &Error) -> Mistake {
+    match error {
+        Error::AliasError { error, .. } => explain(error),
+        Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => {
+            ("is nested too deeply", "give it a clouds.yaml")
         }
+        Error::Budget { .. } | Error::AliasReplayLimitExceeded { .. } => {
+            ("grows too large through its aliases", "use fewer")
+        }
+        Error::UnsupportedTag { .. } => {
+            ("has a YAML tag", "put a value that begins with ! in quotes")
+        }
+        Error::MergeValueNotMapOrSeqOfMaps { .. } => {
+            ("merges what is not a mapping", "write `<<: *NAME`")
+        }
+        _ => SYNTAX,
     }
 }
 
-type Outcome<T> = Result<T, (Mistake, Marker)>;
-
-struct Reader<'a> {
-    parser: Parser<std::str::Chars<'a>>,
-    anchors: BTreeMap<usize, Value>,
-    copied_bytes: usize,
+enum Node {
+    Null,
+    Text(String),
+    /// The parser took it for a number or a boolean, so its spelling is only in the file.
+    Literal,
+    List(Vec<Spanned<Node>>),
+    Mapping(Vec<(Spanned<String>, Spanned<Node>)>),
 }
 
-impl Reader<'_> {
-    fn event(&mut self) -> Outcome<(Event, Marker)> {
-        self.parser.next_token().map_err(|error| (Mistake::Syntax, *error.marker()))
-    }
-
-    /// The one that is not empty.
-    fn document(&mut self) -> Outcome<Value> {
-        let mut found = Value::Null;
-        loop {
-            match self.event()? {
-                (Event::StreamEnd, _) => return Ok(found),
-                (Event::DocumentStart, place) => match self.node(0)? {
-                    None | Some((Value::Null, _)) => {}
-                    Some((tree, _)) if found.is_null() => found = tree,
-                    Some(_) => return Err((Mistake::SecondDocument, place)),
-                },
-                _ => {}
-            }
-        }
-    }
-
-    /// None at the end of a list or a mapping.
-    fn node(&mut self, depth: usize) -> Outcome<Option<(Value, Marker)>> {
-        let (event, place) = self.event()?;
-        let here = |mistake| (mistake, place);
-        let (anchor, value) = match event {
-            _ if depth > MAX_DEPTH => return Err(here(Mistake::TooDeep)),
-            Event::Alias(anchor) => {
-                let value = self.anchors.get(&anchor).ok_or(here(Mistake::Syntax))?;
-                charge(value, depth, &mut self.copied_bytes).map_err(here)?;
-                (0, value.clone())
-            }
-            Event::Scalar(text, style, anchor, tag) => {
-                (anchor, scalar(text, style, tag).map_err(here)?)
-            }
-            Event::SequenceStart(anchor, _) => {
-                let items = std::iter::from_fn(|| self.node(depth + 1).transpose());
-                (anchor, items.map(|item| Ok(item?.0)).collect::<Outcome<_>>()?)
-            }
-            Event::MappingStart(anchor, _) => (anchor, self.mapping(depth + 1)?.into()),
-            _ => return Ok(None),
-        };
-        if anchor != 0 {
-            charge(&value, depth, &mut self.copied_bytes).map_err(here)?;
-            self.anchors.insert(anchor, value.clone());
-        }
-        Ok(Some((value, place)))
-    }
-
-    fn mapping(&mut self, depth: usize) -> Outcome<Map<String, Value>> {
-        let (mut own, mut inherited) = (Map::new(), Vec::new());
-        while let Some((key, place)) = self.node(depth)? {
-            let value = self.node(depth)?.map(|(value, _)| value).unwrap_or_default();
-            match (key.as_str().unwrap_or_default().trim(), value) {
-                ("<<", Value::Object(parent)) => inherited.push(parent.into()),
-                ("<<", Value::Array(parents)) if parents.iter().all(Value::is_object) => {
-                    inherited.extend(parents);
+fn to_json(node: Spanned<Node>, file: &str) -> Result<Value, String> {
+    match node.value {
+        Node::Null => Ok(Value::Null),
+        Node::Text(text) => Ok(text.into()),
+        Node::Literal => spelling(node.defined, file)
+            .map(Value::from)
+            .ok_or_else(|| describe(SYNTAX, Some(node.defined))),
+        Node::List(items) => items.into_iter().map(|item| to_json(item, file)).collect(),
+        Node::Mapping(entries) => {
+            let mut mapping = Map::new();
+            for (key, value) in entries {
+                let value = to_json(value, file)?;
+                if *mapping.entry(key.value.trim()).or_insert_with(|| value.clone()) != value {
+                    return Err(describe(REPEATED_KEY, Some(key.referenced)));
                 }
-                ("<<", _) => return Err((Mistake::Merge, place)),
-                (key, value) if own.get(key).is_some_and(|first| *first != value) => {
-                    return Err((Mistake::RepeatedKey, place));
-                }
-                (key, value) => drop(own.insert(key.to_owned(), value)),
             }
+            Ok(mapping.into())
         }
-        for (key, value) in inherited.iter().filter_map(Value::as_object).flatten() {
-            own.entry(key).or_insert_with(|| value.clone());
-        }
-        Ok(own)
     }
 }
 
-fn scalar(text: String, style: TScalarStyle, tag: Option<Tag>) -> Result<Value, Mistake> {
-    match tag.as_ref().map(|tag| (&*tag.handle, &*tag.suffix)) {
-        None if style == TScalarStyle::Plain && NULLS.contains(&&*text) => Ok(Value::Null),
-        Some(("tag:yaml.org,2002:", "null")) => Ok(Value::Null),
-        None | Some(("tag:yaml.org,2002:", "str" | "int" | "float" | "bool")) => Ok(text.into()),
-        Some(_) => Err(Mistake::Tag),
+fn spelling(at: Location, file: &str) -> Option<&str> {
+    let start = usize::try_from(at.span().byte_offset()?).ok()?;
+    file.get(start..start + usize::try_from(at.span().byte_len()?).ok()?)
+}
+
+impl<'de> Deserialize<'de> for Node {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(NodeVisitor)
     }
 }
 
-/// Counts a copy of `value` before it is made.
-fn charge(value: &Value, depth: usize, copied_bytes: &mut usize) -> Result<(), Mistake> {
-    *copied_bytes += BYTES_PER_NODE + value.as_str().map_or(0, str::len);
-    match value {
-        _ if *copied_bytes > MAX_COPIED_BYTES => Err(Mistake::TooLarge),
-        _ if depth > MAX_DEPTH => Err(Mistake::TooDeep),
-        Value::Array(all) => all.iter().try_for_each(|one| charge(one, depth + 1, copied_bytes)),
-        Value::Object(all) => all.iter().try_for_each(|(key, one)| {
-            *copied_bytes += key.len();
-            charge(one, depth + 1, copied_bytes)
-        }),
-        _ => Ok(()),
+struct NodeVisitor;
+
+macro_rules! visit_literals {
+    ($($method:ident($kind:ty))*) => {$(
+        fn $method<E>(self, _: $kind) -> Result<Node, E> {
+            Ok(Node::Literal)
+        }
+    )*};
+}
+
+impl<'de> Visitor<'de> for NodeVisitor {
+    type Value = Node;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("any value")
+    }
+
+    visit_literals! {
+        visit_bool(bool) visit_i64(i64) visit_u64(u64) visit_i128(i128) visit_u128(u128)
+        visit_f64(f64)
+    }
+
+    fn visit_unit<E>(self) -> Result<Node, E> {
+        Ok(Node::Null)
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Node, E> {
+        Ok(Node::Text(text.into()))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Node, A::Error> {
+        let items = std::iter::from_fn(|| items.next_element().transpose());
+        items.collect::<Result<_, _>>().map(Node::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Node, A::Error> {
+        let entries = std::iter::from_fn(|| entries.next_entry().transpose());
+        entries.collect::<Result<_, _>>().map(Node::Mapping)
     }
 }

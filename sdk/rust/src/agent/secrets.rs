@@ -67,20 +67,13 @@ pub(super) fn for_cache(value: &(impl Serialize + ?Sized)) -> serde_json::Result
 /// Reads a secret as editors and shells save it: UTF-8, or UTF-16 with a byte-order mark. It
 /// leaves out the line ending that a file usually has.
 pub fn text(name: &str) -> Result<Secret, Fault> {
-    // A crate for this would add its tables to every plugin.
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, []) = bytes.as_chunks() else { return None };
-        String::from_utf16(&Vec::from_iter(pairs.iter().copied().map(unit))).ok()
-    };
-    let text = match &*bytes(name)? {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
-    };
+    let bytes = bytes(name)?;
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
     // UTF-16 with no mark passes for UTF-8 that is full of zeros.
-    let text = text.filter(|text| !text.contains('\0')).ok_or_else(|| {
-        Fault::Malformed(format!("secrets.{name} is in an unknown encoding; save it as UTF-8"))
-    })?;
+    if is_malformed || text.contains('\0') {
+        let cause = format!("secrets.{name} is in an unknown encoding; save it as UTF-8");
+        return Err(Fault::Malformed(cause));
+    }
     Ok(Secret::new(text.trim_end_matches(['\r', '\n'])))
 }
 

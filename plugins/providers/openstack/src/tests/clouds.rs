@@ -49,10 +49,18 @@ fn the_dashboards_file_takes_its_password_from_secure_yaml() {
 
 #[test]
 fn a_password_is_sent_as_it_is_written() {
-    for password in ["007", "1e5", "1.10", "0x1F", "True", "no", "a#b", "pässwörd"] {
-        let auth = login(&format!("username: u, tenant-name: p, password: {password}")).unwrap();
-        assert_eq!(auth["identity"]["password"]["user"]["password"], password);
-        assert_eq!(auth["scope"]["project"], json!({ "name": "p", "domain": { "id": "default" } }));
+    let numbers = ["007", "1e5", "1.10", "0x1F", "1_000", "+1", ".nan", "1e999", &"9".repeat(30)];
+    for password in numbers.into_iter().chain(["True", "no", "a#b", "pässwörd"]) {
+        for keys in [
+            format!("password: {password}"),
+            format!("first: &secret {password}, password: *secret"),
+            format!("<<: {{ password: {password} }}"),
+        ] {
+            let auth = login(&format!("username: ü, tenant-name: p, {keys}")).unwrap();
+            assert_eq!(auth["identity"]["password"]["user"]["password"], password);
+            let project = json!({ "name": "p", "domain": { "id": "default" } });
+            assert_eq!(auth["scope"]["project"], project);
+        }
     }
 }
 
@@ -101,7 +109,7 @@ fn a_mistake_is_named_and_nothing_is_quoted() {
         ("password: !sesame x", "has a YAML tag at line 1"),
         ("a: { <<: sesame }", "merges what is not a mapping at line 1"),
         ("password: sesame\npassword: other", "repeats a key with another value at line 2"),
-        ("clouds: { a: {} }\n---\nclouds: { b: {} }", "a second document at line 2"),
+        ("clouds: { a: {} }\n---\nclouds: { b: {} }", "a second document at line 3"),
         ("clouds: { a: { auth_url: x, user_id: u, password: [sesame] } }", "not text; quote it"),
         ("clouds: { a: { auth_url: x, user_id: u, password: NULL } }", "no `auth.password`"),
         ("clouds: { a: { auth_url: 'https://{region_name}.example' } }", "set settings.region"),
