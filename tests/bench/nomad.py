@@ -11,7 +11,7 @@ from typing import Any
 
 from client import CONNECTIONS, HOST, Client, Endpoint, post_all, wait_for
 from measures import SIZES, Figures, idle, latency, outage, outages, throughput
-from processes import Processes, binary_mib, processes
+from processes import Processes, processes
 
 SERVERS = range(3)
 NEVER_PROBE = "env_aws,env_gce,env_azure,env_digitalocean,consul,vault"
@@ -201,7 +201,7 @@ def one_job() -> Figures:
 def footprint() -> Figures:
     with combined_cluster() as (group, leader):
         place(Client(endpoint(leader)), "first")
-        return idle(group) | {"binary_mib": binary_mib("nomad")}
+        return idle(group)
 
 
 def failover(fault: signal.Signals) -> tuple[float, int]:

@@ -81,7 +81,3 @@ def binary(program: str) -> str:
     return shutil.which(program) or sys.exit(
         f"cannot find `{program}`; run this through `./x bench`"
     )
-
-
-def binary_mib(program: str) -> float:
-    return Path(binary(program)).stat().st_size / 2**20

@@ -39,7 +39,6 @@ RACES = [
     Race("killed_s", "No placement after a kill (s)", 10),
     Race("frozen_s", "No placement after a freeze (s)", 10),
     Race("idle_mib", "Idle memory of an agent (MiB)", 4),
-    Race("binary_mib", "Binary (MiB)", 4),
     Race("idle_percent", "Idle CPU of an agent (% of a core)", 10),
 ]
 

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from agents import ROOMY, SIZE, Agents, cluster, place, place_all
 from client import wait_for
 from measures import SIZES, Figures, idle, latency, outage, outages, throughput
-from processes import binary_mib
 
 AGENTS = range(3)
 
@@ -79,7 +78,7 @@ def footprint() -> Figures:
     with cluster() as agents:
         for agent in AGENTS:
             place(agents.client(agent), f"first{agent}")
-        return idle(agents.group) | {"binary_mib": binary_mib("shoal")}
+        return idle(agents.group)
 
 
 def failover(fault: signal.Signals) -> tuple[float, int]:

@@ -10,8 +10,7 @@ pub(crate) struct Application {
     /// Made from the applicant's private key, so that only it can repeat its own application.
     pub(crate) receipt: String,
     pub(crate) member: JoinRequest,
-    /// Those that its release speaks with peers.
-    #[serde(default)]
+    /// The protocols that the applicant's release speaks with peers.
     pub(crate) protocols: Vec<u32>,
 }
 

@@ -1,7 +1,8 @@
-//! Bounds connections, so that those with no token cannot keep out users or peers.
+//! Bounds connections, so that clients with no token cannot keep out users or peers.
 //!
-//! Each begins in the lobby, where its time is short and a newcomer pushes out the oldest. A peer's
-//! certificate takes it out, and a good token gives it one of a counted number of seats.
+//! A connection begins as anonymous. Its time is short, and when there are too many the oldest is
+//! closed. A peer's certificate takes it out of these limits. A good token admits it for as long as
+//! it lasts, and it then counts against that token's share.
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
@@ -13,117 +14,123 @@ use shoal_model::Digest;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
-const STRANGERS: usize = 2048;
-const SEATS: usize = 2048;
-const SEATS_OF_A_HOLDER: usize = SEATS / 2;
-/// Since it came, or since it last had a good answer on a route that needs no token.
-const STAY: Duration = Duration::from_secs(30);
+const MAX_ANONYMOUS: usize = 2048;
+const MAX_ADMITTED: usize = 2048;
+const MAX_ADMITTED_PER_CLIENT: usize = MAX_ADMITTED / 2;
+/// Counted from its start, or from its last successful request to a route that needs no token.
+const ANONYMOUS_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// When a stranger must leave, and a number that tells it from others.
-type Turn = (Instant, u64);
+/// When an anonymous connection must close, and a serial number that makes the key unique.
+type Deadline = (Instant, u64);
 
-pub(crate) struct Lobby {
-    /// The last number given out, and how to push out each stranger.
-    strangers: Mutex<(u64, BTreeMap<Turn, Arc<Notify>>)>,
-    seats: Mutex<HashMap<Holder, usize>>,
+#[derive(Default)]
+pub(crate) struct ConnectionLimiter {
+    anonymous: Mutex<Anonymous>,
+    admitted: Mutex<HashMap<ClientKey, usize>>,
 }
 
-/// Whose seats are counted together.
+#[derive(Default)]
+struct Anonymous {
+    last_serial: u64,
+    /// How to close each connection, oldest first.
+    evictions: BTreeMap<Deadline, Arc<Notify>>,
+}
+
+/// Whose connections are counted together.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Holder {
+pub(crate) enum ClientKey {
     Token(Digest),
     Borrowers,
-    /// Has the agent's own token, and always gets in.
+    /// Has the agent's own token, and is always admitted.
     Operator,
 }
 
-/// One connection.
-pub(crate) struct Visit {
+/// Counts one connection against the limits, until it is dropped.
+pub(crate) struct ConnectionPermit {
     pub(crate) from: IpAddr,
-    lobby: Arc<Lobby>,
-    standing: Mutex<Standing>,
-    pushed_out: Arc<Notify>,
+    limiter: Arc<ConnectionLimiter>,
+    state: Mutex<PermitState>,
+    evicted: Arc<Notify>,
 }
 
-enum Standing {
-    Stranger(Turn),
-    Seated(Holder),
+enum PermitState {
+    Anonymous(Deadline),
+    Admitted(ClientKey),
 }
 
-impl Lobby {
-    pub(crate) fn new() -> Arc<Self> {
-        Arc::new(Self { strangers: Mutex::default(), seats: Mutex::default() })
+impl ConnectionLimiter {
+    pub(crate) fn register(self: &Arc<Self>, from: IpAddr) -> Arc<ConnectionPermit> {
+        let evicted = Arc::new(Notify::new());
+        let state = Mutex::new(PermitState::Anonymous(self.add_anonymous(&evicted)));
+        Arc::new(ConnectionPermit { from, limiter: self.clone(), state, evicted })
     }
 
-    pub(crate) fn enter(self: &Arc<Self>, from: IpAddr) -> Arc<Visit> {
-        let pushed_out = Arc::new(Notify::new());
-        let standing = Mutex::new(Standing::Stranger(self.queue(&pushed_out)));
-        Arc::new(Visit { from, lobby: self.clone(), standing, pushed_out })
-    }
-
-    fn queue(&self, pushed_out: &Arc<Notify>) -> Turn {
-        let (number, strangers) = &mut *self.strangers.lock();
-        if strangers.len() >= STRANGERS {
-            strangers.pop_first().into_iter().for_each(|(_, oldest)| oldest.notify_one());
+    fn add_anonymous(&self, evicted: &Arc<Notify>) -> Deadline {
+        let Anonymous { last_serial, evictions } = &mut *self.anonymous.lock();
+        if evictions.len() >= MAX_ANONYMOUS {
+            evictions.pop_first().into_iter().for_each(|(_, oldest)| oldest.notify_one());
         }
-        *number += 1;
-        let turn = (Instant::now() + STAY, *number);
-        strangers.insert(turn, pushed_out.clone());
-        turn
+        *last_serial += 1;
+        let deadline = (Instant::now() + ANONYMOUS_TIMEOUT, *last_serial);
+        evictions.insert(deadline, evicted.clone());
+        deadline
     }
 
-    fn leave(&self, standing: &Standing) {
-        match standing {
-            Standing::Stranger(turn) => drop(self.strangers.lock().1.remove(turn)),
-            Standing::Seated(holder) => self.seats.lock().retain(|other, count| {
-                *count -= usize::from(other == holder);
+    fn release(&self, state: &PermitState) {
+        match state {
+            PermitState::Anonymous(deadline) => {
+                self.anonymous.lock().evictions.remove(deadline);
+            }
+            PermitState::Admitted(client) => self.admitted.lock().retain(|other, count| {
+                *count -= usize::from(other == client);
                 *count > 0
             }),
         }
     }
 
-    fn take_seat(&self, holder: Holder) -> bool {
-        let mut seats = self.seats.lock();
-        let has_room = seats.values().sum::<usize>() < SEATS
-            && seats.get(&holder).is_none_or(|count| *count < SEATS_OF_A_HOLDER);
-        let is_taken = has_room || holder == Holder::Operator;
-        if is_taken {
-            *seats.entry(holder).or_default() += 1;
+    fn try_admit(&self, client: ClientKey) -> bool {
+        let mut admitted = self.admitted.lock();
+        let has_room = admitted.values().sum::<usize>() < MAX_ADMITTED
+            && admitted.get(&client).is_none_or(|count| *count < MAX_ADMITTED_PER_CLIENT);
+        let is_admitted = has_room || client == ClientKey::Operator;
+        if is_admitted {
+            *admitted.entry(client).or_default() += 1;
         }
-        is_taken
+        is_admitted
     }
 }
 
-impl Visit {
-    /// Returns whether it has a seat.
-    pub(crate) fn seat(&self, holder: Holder) -> bool {
-        let mut standing = self.standing.lock();
-        if matches!(*standing, Standing::Stranger(_)) {
-            if !self.lobby.take_seat(holder) {
+impl ConnectionPermit {
+    /// Call it once the connection has shown a good token. Returns false if there is no room.
+    pub(crate) fn admit(&self, client: ClientKey) -> bool {
+        let mut state = self.state.lock();
+        if matches!(*state, PermitState::Anonymous(_)) {
+            if !self.limiter.try_admit(client) {
                 return false;
             }
-            self.lobby.leave(&std::mem::replace(&mut standing, Standing::Seated(holder)));
+            self.limiter.release(&std::mem::replace(&mut state, PermitState::Admitted(client)));
         }
         true
     }
 
-    pub(crate) fn prolong(&self) {
-        let mut standing = self.standing.lock();
-        if matches!(*standing, Standing::Stranger(_)) {
-            self.lobby.leave(&standing);
-            *standing = Standing::Stranger(self.lobby.queue(&self.pushed_out));
+    /// Starts an anonymous connection's time again.
+    pub(crate) fn renew(&self) {
+        let mut state = self.state.lock();
+        if matches!(*state, PermitState::Anonymous(_)) {
+            self.limiter.release(&state);
+            *state = PermitState::Anonymous(self.limiter.add_anonymous(&self.evicted));
         }
     }
 
-    /// Returns when the connection must be closed, which for one with a seat is never.
-    pub(crate) async fn overstayed(&self) {
-        let deadline = || match *self.standing.lock() {
-            Standing::Stranger((deadline, _)) => Some(deadline),
-            Standing::Seated(_) => None,
+    /// Returns when the connection must be closed. For an admitted connection, that is never.
+    pub(crate) async fn expired(&self) {
+        let deadline = || match *self.state.lock() {
+            PermitState::Anonymous((deadline, _)) => Some(deadline),
+            PermitState::Admitted(_) => None,
         };
         while let Some(until) = deadline() {
-            let is_pushed_out = timeout_at(until, self.pushed_out.notified()).await.is_ok();
-            if deadline().is_some_and(|now| is_pushed_out || now == until) {
+            let is_evicted = timeout_at(until, self.evicted.notified()).await.is_ok();
+            if deadline().is_some_and(|now| is_evicted || now == until) {
                 return;
             }
         }
@@ -131,8 +138,8 @@ impl Visit {
     }
 }
 
-impl Drop for Visit {
+impl Drop for ConnectionPermit {
     fn drop(&mut self) {
-        self.lobby.leave(self.standing.get_mut());
+        self.limiter.release(self.state.get_mut());
     }
 }

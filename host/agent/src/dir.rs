@@ -8,8 +8,6 @@ use shoal_model::document::decode;
 use shoal_model::{Digest, Name};
 use shoal_os::files::{create_private_dir, is_locked, try_lock, write_durably};
 
-use crate::config::Settings;
-
 pub(crate) const CONFIG: &str = "agent.toml";
 pub(crate) const CA_CERT: &str = "ca.pem";
 pub(crate) const CA_KEY: &str = "ca.key";
@@ -131,19 +129,6 @@ impl Dir {
     /// It works at this directory's agent whatever has become of the accounts.
     pub fn local_token_path(&self) -> PathBuf {
         self.join(LOCAL_TOKEN)
-    }
-
-    /// Where this directory's agent is reached from its own machine, by `agent.toml`.
-    pub fn local_url(&self) -> Result<String> {
-        Ok(Settings::load(self)?.local_url())
-    }
-
-    /// The same, after where it last listened. The file may have changed or broken since.
-    pub fn local_urls(&self) -> Result<Vec<String>> {
-        let next = self.local_url();
-        let Ok(last) = self.read(URL) else { return Ok(vec![next?]) };
-        let next = next.ok().filter(|next| *next != last);
-        Ok([last].into_iter().chain(next).collect())
     }
 
     pub(crate) fn joined_name(&self) -> Result<Name> {

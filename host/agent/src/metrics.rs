@@ -9,8 +9,7 @@ use prometheus::{
 };
 use shoal_model::api::{Host, HostState};
 use shoal_model::{Event, Resources, Severity};
-
-use crate::run::Agent;
+use shoal_node::Node;
 
 const SECONDS: [f64; 8] = [0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0];
 
@@ -49,13 +48,13 @@ impl Metrics {
         self.events.with_label_values(&[severity, &event.reason]).inc();
     }
 
-    pub(crate) fn render(&self, agent: &Agent) -> Result<String> {
+    pub(crate) fn render(&self, node: &Node, cluster_id: &str, version: &str) -> Result<String> {
         let scrape = Scrape(Registry::new_custom(Some("shoal".into()), None)?);
         scrape.0.register(Box::new(self.requests.clone()))?;
         scrape.0.register(Box::new(self.durations.clone()))?;
         scrape.0.register(Box::new(self.events.clone()))?;
-        scrape.agent(agent)?;
-        scrape.hosts(&agent.node.list_hosts(None, usize::MAX).items)?;
+        scrape.agent(node, cluster_id, version)?;
+        scrape.hosts(&node.list_hosts(None, usize::MAX).items)?;
         Ok(TextEncoder::new().encode_to_string(&scrape.0.gather())?)
     }
 }
@@ -73,12 +72,10 @@ impl Scrape {
         Ok(self.0.register(Box::new(gauge))?)
     }
 
-    fn agent(&self, agent: &Agent) -> Result<()> {
-        let (node, release) = (&agent.node, agent.release);
+    fn agent(&self, node: &Node, cluster_id: &str, version: &str) -> Result<()> {
         let (cluster, census, policy) =
             (node.get_cluster().status, node.census(), node.get_policy());
-        let info =
-            [node.name(), &*agent.authority.cluster_id(), release.version, &policy.choice.name];
+        let info = [node.name(), cluster_id, version, &policy.choice.name];
         let labels = ["agent", "cluster", "version", "policy"];
         self.gauge("agent_info", "Always 1.", labels, [(info.map(String::from), 1.0)])?;
         for (name, help, value) in [

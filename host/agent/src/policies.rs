@@ -7,13 +7,18 @@ use shoal_model::Digest;
 use shoal_model::plugin::Kind;
 use shoal_model::policy::{PolicyChoice, Question, Ranking};
 use shoal_node::{Policies, Policy};
-use shoal_runtime::{LoadError, PolicyPlugin};
+use shoal_runtime::{LoadError, PolicyPlugin, Runtime};
 use tokio::runtime::Handle;
 
-use super::{Builtin, Loader};
+use crate::release::Builtin;
+
+pub(crate) struct PolicyLoader {
+    pub(crate) runtime: Runtime,
+    pub(crate) builtins: &'static [Builtin],
+}
 
 #[async_trait]
-impl Policies for Loader {
+impl Policies for PolicyLoader {
     async fn load(
         &self,
         choice: &PolicyChoice,

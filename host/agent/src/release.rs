@@ -1,21 +1,18 @@
-//! The plugins that the binary carries, and loading plugins for the node.
-
-mod access;
-mod guests;
-mod outages;
-mod policies;
-mod providers;
+//! What the binary brings to an agent: its version, and the plugins that it carries.
 
 use std::path::Path;
 
 use shoal_model::plugin::Kind;
 use shoal_os::macos::shared_subnets;
-use shoal_runtime::Runtime;
-
-pub(crate) use guests::script_key;
-pub(crate) use providers::{Code, Hosts, WasmProvider};
 
 const VMNET: &str = "{vmnet}";
+
+#[derive(Clone, Copy, Debug)]
+pub struct Release {
+    pub version: &'static str,
+    pub commit: &'static str,
+    pub builtins: &'static [Builtin],
+}
 
 /// A plugin that the binary carries. It is loaded, limited and granted like any other.
 #[derive(Debug)]
@@ -54,7 +51,7 @@ impl Builtin {
         miniz_oxide::inflate::decompress_to_vec(self.deflated).expect("the build deflated it")
     }
 
-    /// Each by the first of its names that is installed, or else by its usual one.
+    /// The programs that it needs. A program with several names has the first that is installed.
     pub fn programs(&self) -> impl Iterator<Item = String> {
         self.programs.iter().map(|names| {
             let names = names.replace("{arch}", std::env::consts::ARCH);
@@ -63,7 +60,7 @@ impl Builtin {
         })
     }
 
-    /// It blocks.
+    /// May run a program to find macOS's shared subnets, so call it where blocking is allowed.
     pub(crate) fn sockets(&self) -> Vec<String> {
         let expand = |socket: &&str| match socket.strip_prefix(VMNET) {
             Some(ports) => shared_subnets().iter().map(|it| format!("{it}{ports}")).collect(),
@@ -84,10 +81,4 @@ impl Builtin {
 
 fn is_installed(program: &str) -> bool {
     shoal_os::process::find_program(Path::new(program)).is_some()
-}
-
-#[derive(Clone)]
-pub(crate) struct Loader {
-    pub(crate) runtime: Runtime,
-    pub(crate) builtins: &'static [Builtin],
 }

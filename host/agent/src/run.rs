@@ -1,66 +1,40 @@
 //! Puts an agent together and runs it.
 
 use std::io;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use futures::future::BoxFuture;
 use shoal_cluster::{Database, StoreError};
-use shoal_model::{Digest, Event, MemberId};
+use shoal_model::{Digest, Event, MemberId, Name};
 use shoal_node::{Config, Halt, Node, NodeError, Tasks, World};
 use shoal_runtime::Runtime;
 use tokio::net::TcpListener;
 use tokio::sync::broadcast::Receiver;
 use tokio::sync::broadcast::error::RecvError;
-use tokio::sync::{Mutex, Semaphore};
+use tokio::task::JoinSet;
 
+use crate::api::{self, AppState};
 use crate::certificate::Certificate;
-use crate::config::{Identity, Settings};
-use crate::dir::{DATABASE, HALTED, JOINING_KEY, KEY, LOCAL_TOKEN, URL};
-use crate::link::Links;
-use crate::logs::{Spools, retention_loop};
+use crate::config::Settings;
+use crate::dir::{DATABASE, Dir, HALTED, JOINING_KEY, KEY, LOCAL_TOKEN, URL, read_secret};
+use crate::doctor::Doctor;
+use crate::link::{Links, StreamRouter};
 use crate::metrics::Metrics;
-use crate::pki::{Authority, KeySeal, digest_of_key};
-use crate::plugins::{Hosts, Loader};
+use crate::pki::{KeySeal, digest_of_key};
+use crate::policies::PolicyLoader;
+use crate::providers::{CurrentHosts, HostLoader, PluginLoader, Reloader};
+use crate::reach::{GuestClient, LocalGuests};
+use crate::release::Release;
+use crate::server::{self, Server};
 use crate::setup::{read_authority, read_key};
+use crate::spool::{Spools, retention_loop};
 use crate::store::ThreadStore;
-use crate::{Builtin, Dir, read_secret, server};
 
-/// Commands and forwarded connections that clients may have open through one agent.
-const SESSIONS: usize = 512;
 const TRIM_GAP: Duration = Duration::from_secs(60);
-/// For the replies to the last changes to go out.
+/// How long a stopping agent waits, so that the replies to its last changes go out.
 const LINGER: Duration = Duration::from_millis(100);
-
-/// What the binary brings.
-#[derive(Clone, Copy, Debug)]
-pub struct Release {
-    pub version: &'static str,
-    pub commit: &'static str,
-    pub builtins: &'static [Builtin],
-}
-
-/// What the API and the links share.
-pub(crate) struct Agent {
-    pub(crate) node: Arc<Node>,
-    pub(crate) links: Arc<Links>,
-    pub(crate) dir: Dir,
-    /// As it was at the start.
-    pub(crate) identity: Identity,
-    pub(crate) loader: Loader,
-    pub(crate) hosts: parking_lot::Mutex<Arc<Hosts>>,
-    pub(crate) reloading: Mutex<()>,
-    pub(crate) simulating: Mutex<()>,
-    pub(crate) sessions: Arc<Semaphore>,
-    pub(crate) spools: Arc<Spools>,
-    pub(crate) guest_key_root: Digest,
-    pub(crate) authority: Authority,
-    pub(crate) certificate: Arc<Certificate>,
-    pub(crate) local_token: Digest,
-    pub(crate) release: Release,
-    pub(crate) metrics: Metrics,
-}
 
 struct Tokio;
 
@@ -103,8 +77,7 @@ pub async fn run(dir: &Dir, release: Release, stop: impl Future<Output = ()>) ->
         outcome => outcome.with_context(|| format!("cannot open {path}/{DATABASE}"))?,
     };
 
-    let loader =
-        Loader { runtime: Runtime::new(dir.join("compiled"))?, builtins: release.builtins };
+    let (runtime, builtins) = (Runtime::new(dir.join("compiled"))?, release.builtins);
     let config = Config {
         member: MemberId::of_key(&digest_of_key(&key)),
         name: settings.identity.name.clone(),
@@ -118,84 +91,107 @@ pub async fn run(dir: &Dir, release: Release, stop: impl Future<Output = ()>) ->
     shoal_os::files::write_atomically(&dir.join(URL), local_url.as_bytes()).ok();
     // Guests that release 0.1.0 made have keys from this, and no seed of their own.
     let guest_key_root = Digest::of_parts(&[b"guest keys", authority.key_pem.trim().as_bytes()]);
-    let links = Arc::new(Links::new(certificate.clone()));
+    let (links, inbound_streams) = Links::new(certificate.clone());
+    let links = Arc::new(links);
     let store = Arc::new(ThreadStore::start(database)?);
     let world = World {
         clock: Arc::new(crate::clock::SystemClock::new()),
         network: links.clone(),
         store,
-        policies: Arc::new(loader.clone()),
+        policies: Arc::new(PolicyLoader { runtime: runtime.clone(), builtins }),
         tasks: Arc::new(Tokio),
         seal: Arc::new(KeySeal(key)),
     };
     let node = Node::open(config, world).await?;
-    let local_token = Digest::of(read_secret(&dir.join(LOCAL_TOKEN))?);
-    let agent = Arc::new(Agent {
-        node,
-        links,
-        dir: dir.clone(),
-        identity: settings.identity,
-        loader,
-        hosts: Default::default(),
-        reloading: Mutex::default(),
-        simulating: Mutex::default(),
-        sessions: Arc::new(Semaphore::new(SESSIONS)),
-        spools: Arc::new(Spools::new(dir.join("logs"))),
-        guest_key_root,
-        authority,
-        certificate,
-        local_token,
-        release,
-        metrics: Metrics::new()?,
-    });
-    tokio::spawn(note_events(agent.node.subscribe_events(), Arc::downgrade(&agent)));
-    agent.links.deliver_to(&agent);
+    links.deliver_to(&node);
 
+    let spools = Arc::new(Spools::new(dir.join("logs")));
+    let hosts = Arc::new(CurrentHosts::new(node.clone()));
+    let loader = HostLoader {
+        dir: dir.clone(),
+        plugins: PluginLoader {
+            runtime: runtime.clone(),
+            builtins,
+            cluster_id: authority.cluster_id(),
+            node: Arc::downgrade(&node),
+        },
+        spools: spools.clone(),
+        guest_key_root,
+    };
+    let reloader =
+        Arc::new(Reloader::new(node.clone(), hosts.clone(), loader.clone(), settings.identity));
+    let router = StreamRouter { node: node.clone(), links: links.clone() };
+    let local =
+        LocalGuests { agent: joined_as.clone(), hosts: hosts.clone(), spools: spools.clone() };
+    let metrics = Arc::new(Metrics::new()?);
+    let doctor = Doctor {
+        node: node.clone(),
+        dir: dir.clone(),
+        release,
+        certificate: certificate.clone(),
+        hosts: hosts.clone(),
+        reloader: reloader.clone(),
+    };
+    let state = AppState {
+        node: node.clone(),
+        guests: GuestClient { node: node.clone(), router: router.clone(), local: local.clone() },
+        authority: Arc::new(authority),
+        runtime,
+        reloader,
+        doctor: Arc::new(doctor),
+        metrics: metrics.clone(),
+        release,
+        sessions: Default::default(),
+        simulations: Default::default(),
+    };
+    let api = api::router(state, Digest::of(read_secret(&dir.join(LOCAL_TOKEN))?));
+
+    // Dropping the set ends these tasks when the agent stops.
+    let mut tasks = JoinSet::new();
+    tasks.spawn(note_events(node.subscribe_events(), joined_as.clone(), metrics));
+    tasks.spawn(local.serve_peers(router, inbound_streams));
     let start = async {
-        let hosts = Arc::new(agent.load_hosts(settings.hosts, settings.hooks).await?);
-        let setups = hosts.setups.clone();
-        *agent.hosts.lock() = hosts;
-        agent.node.start(setups).await.map_err(|error| match error {
+        hosts.set(loader.load(settings.hosts, settings.hooks).await?);
+        node.start(hosts.get().setups.clone()).await.map_err(|error| match error {
             NodeError::Halted(cause) => explain_halt(dir, cause),
             error => error.into(),
         })?;
         std::fs::remove_file(dir.join(HALTED)).ok();
-        tokio::spawn(retention_loop(Arc::downgrade(&agent)));
+        tasks.spawn(retention_loop(node.clone(), spools, dir.clone()));
         match &settings.address {
             Some(address) => tracing::info!("{joined_as} is ready at https://{address}"),
             None => tracing::info!("{joined_as} is ready at {local_url}, and is outbound only"),
         }
-        shoal_os::process::release_start_up_code().ok();
         loop {
             shoal_os::process::trim_heap();
             tokio::time::sleep(TRIM_GAP).await;
         }
     };
+    let server = Server { node: node.clone(), certificate, links, api };
     let finish = async {
         stop.await;
-        agent.node.finish_changes().await;
+        node.finish_changes().await;
         tokio::time::sleep(LINGER).await;
     };
     tokio::select! {
         biased;
-        cause = agent.node.halted() => Err(explain_halt(dir, cause)),
+        cause = node.halted() => Err(explain_halt(dir, cause)),
         outcome = start => outcome,
-        never = server::serve(listener, agent.clone()) => match never {},
+        never = server::serve(listener, server) => match never {},
         () = finish => Ok(()),
     }
 }
 
 /// Counts this agent's own events, and logs who changed what, since the cluster keeps only the latest.
-async fn note_events(mut events: Receiver<Event>, agent: Weak<Agent>) -> Option<()> {
+async fn note_events(mut events: Receiver<Event>, agent: Name, metrics: Arc<Metrics>) {
     loop {
         let event = match events.recv().await {
             Ok(event) => event,
             Err(RecvError::Lagged(_)) => continue,
-            Err(RecvError::Closed) => return None,
+            Err(RecvError::Closed) => return,
         };
-        let agent = agent.upgrade()?;
-        if event.agent == *agent.node.name() {
-            agent.metrics.count_event(&event);
+        if event.agent == agent {
+            metrics.count_event(&event);
             if let Event { account: Some(account), subject, reason, message, .. } = event {
                 let object = format!("{}/{}", subject.kind, subject.name);
                 tracing::info!(%account, %object, %reason, "{message}");

@@ -13,25 +13,34 @@ use hyper_util::server::conn::auto;
 use hyper_util::service::TowerToHyperService;
 use rustls::server::Acceptor;
 use shoal_model::{Digest, MemberId};
+use shoal_node::Node;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 use tokio_rustls::LazyConfigAcceptor;
 use tokio_rustls::server::TlsStream;
 
-use crate::api;
-use crate::lobby::{Lobby, Visit};
+use crate::certificate::Certificate;
+use crate::connections::{ConnectionLimiter, ConnectionPermit};
+use crate::link::Links;
 use crate::pki::{PEER_PROTOCOL, TlsConfigs, digest_of_peer};
 use crate::protocol::{self, Warning};
-use crate::run::Agent;
 
-const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// What a connection with no token can make the agent hold.
 const HEAD_BYTES: usize = 64 << 10;
 const TLS_HANDSHAKE_BYTE: u8 = 0x16;
 
-pub(crate) async fn serve(listener: TcpListener, agent: Arc<Agent>) -> Infallible {
-    let (router, lobby) = (api::router(agent.clone()), Lobby::new());
+/// Where the port's connections go.
+pub(crate) struct Server {
+    pub(crate) node: Arc<Node>,
+    pub(crate) certificate: Arc<Certificate>,
+    pub(crate) links: Arc<Links>,
+    pub(crate) api: axum::Router,
+}
+
+pub(crate) async fn serve(listener: TcpListener, server: Server) -> Infallible {
+    let (server, limiter) = (Arc::new(server), Arc::new(ConnectionLimiter::default()));
     loop {
         let (socket, from) = match listener.accept().await {
             Ok(accepted) => accepted,
@@ -42,49 +51,54 @@ pub(crate) async fn serve(listener: TcpListener, agent: Arc<Agent>) -> Infallibl
                 continue;
             }
         };
-        let (tls, agent, router) = (agent.certificate.current(), agent.clone(), router.clone());
-        let visit = lobby.enter(from.ip());
+        let (tls, server) = (server.certificate.current(), server.clone());
+        let permit = limiter.register(from.ip());
         tokio::spawn(async move {
             let serve = async {
-                let stream = timeout(HANDSHAKE_TIME, handshake(socket, &tls)).await.ok()?.ok()?;
+                let stream =
+                    timeout(HANDSHAKE_TIMEOUT, handshake(socket, &tls)).await.ok()?.ok()?;
                 let (_, connection) = stream.get_ref();
                 match (connection.alpn_protocol(), digest_of_peer(connection)) {
-                    (Some(PEER_PROTOCOL), _) => serve_peer(stream, &agent),
-                    (_, Some(key)) if agent.node.is_member(&key) => {
-                        agent.node.note_other_protocol(MemberId::of_key(&key));
+                    (Some(PEER_PROTOCOL), _) => serve_peer(stream, &server),
+                    (_, Some(key)) if server.node.is_member(&key) => {
+                        server.node.note_other_protocol(MemberId::of_key(&key));
                     }
                     (_, Some(_)) => {}
-                    (_, None) => serve_http(stream, router, &visit).await,
+                    (_, None) => serve_http(stream, server.api.clone(), &permit).await,
                 }
                 Some(())
             };
             tokio::select! {
                 _ = serve => {}
-                () = visit.overstayed() => {}
+                () = permit.expired() => {}
             }
         });
     }
 }
 
-fn serve_peer(stream: TlsStream<TcpStream>, agent: &Agent) {
+fn serve_peer(stream: TlsStream<TcpStream>, server: &Server) {
     // The node checks the member list at each call, so that a forgotten key loses its open links
     // too. It goes by id, which is short enough for a forged key to match.
     let is_own_id =
-        |key: &Digest| agent.node.is_member(key) || !agent.node.is_listed(MemberId::of_key(key));
+        |key: &Digest| server.node.is_member(key) || !server.node.is_listed(MemberId::of_key(key));
     if let Some(key) = digest_of_peer(stream.get_ref().1).filter(is_own_id)
-        && !agent.node.is_outbound_only()
+        && !server.node.is_outbound_only()
     {
-        agent.links.accept(&key, stream);
+        server.links.accept(&key, stream);
     }
 }
 
-async fn serve_http(stream: TlsStream<TcpStream>, router: axum::Router, visit: &Arc<Visit>) {
+async fn serve_http(
+    stream: TlsStream<TcpStream>,
+    router: axum::Router,
+    permit: &Arc<ConnectionPermit>,
+) {
     let mut http = auto::Builder::new(TokioExecutor::new());
     http.http1().timer(TokioTimer::new()).max_buf_size(HEAD_BYTES);
     http.http2().timer(TokioTimer::new()).keep_alive_interval(Duration::from_secs(60));
     let router = TowerToHyperService::new(router);
     let service = service_fn(|mut request: Request<Incoming>| {
-        request.extensions_mut().insert(visit.clone());
+        request.extensions_mut().insert(permit.clone());
         router.call(request)
     });
     http.serve_connection_with_upgrades(TokioIo::new(stream), service).await.ok();

@@ -109,39 +109,6 @@ pub fn limit_memory(bytes: u64) {
     .ok();
 }
 
-/// Unmaps this program's own code and constants, which the kernel maps again as they are used.
-///
-/// Starting touches most of the binary once. Those pages are then the kernel's to reclaim first.
-#[cfg(target_os = "linux")]
-#[expect(unsafe_code, reason = "madvise")]
-pub fn release_start_up_code() -> io::Result<()> {
-    use rustix::mm::{Advice, madvise};
-    let (maps, program) = (std::fs::read_to_string("/proc/self/maps")?, std::env::current_exe()?);
-    for line in maps.lines().filter(|line| line.ends_with(&*program.to_string_lossy())) {
-        let mut fields = line.split([' ', '-'].as_slice());
-        let mut address = || usize::from_str_radix(fields.next()?, 16).ok();
-        // A later read-only mapping holds relocations, which the file does not have.
-        let is_pristine = line.contains(" r-xp ") || line.contains(" r--p 00000000 ");
-        if let (true, Some(start), Some(end)) = (is_pristine, address(), address()) {
-            // SAFETY: these pages were never written, so they read back from the file unchanged.
-            unsafe {
-                madvise(
-                    std::ptr::without_provenance_mut(start),
-                    end - start,
-                    Advice::LinuxDontNeed,
-                )?
-            };
-        }
-    }
-    Ok(())
-}
-
-/// Left to the system on macOS.
-#[cfg(target_os = "macos")]
-pub fn release_start_up_code() -> io::Result<()> {
-    Ok(())
-}
-
 /// Gives freed memory back. glibc by itself returns only what lies at the end of its heap.
 #[cfg(target_env = "gnu")]
 #[expect(unsafe_code, reason = "malloc_trim")]

@@ -1,5 +1,6 @@
 //! `/api/v1/accounts`.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Json;
@@ -15,72 +16,75 @@ use shoal_model::account::{Account, AccountRequest};
 use shoal_model::api::{IDEMPOTENCY_HEADER, Page};
 use shoal_model::document::{Invalid, typed};
 use shoal_model::object::strip;
-use shoal_node::{Outcome, Stored};
+use shoal_node::{Node, Outcome, Stored};
 
 use super::extract::{BODY_BYTES, Named, NoParams, Paging, Params, check_route, json};
 use super::precondition::{Precondition, etag};
-use super::reply::{outcome_header, status_of, written};
+use super::reply::{Reply, outcome_header, status_of, written};
 use super::seed::Seed;
-use super::{App, Reply};
-use crate::run::Agent;
+use crate::pki::Authority;
 
 /// 128 bits in hex, or a UUID.
 const UNGUESSABLE_KEY_BYTES: usize = 32;
 const OWN_ROTATION_TIMEOUT: Duration = Duration::from_secs(600);
 
 pub(super) async fn list(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
     Params(paging): Params<Paging>,
 ) -> Reply<Json<Page<Account>>> {
-    Ok(Json(agent.node.list_accounts(paging.named()?, paging.limit()?.into())))
+    Ok(Json(node.list_accounts(paging.named()?, paging.limit()?.into())))
 }
 
 pub(super) async fn get(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
     Named(name): Named,
     _: Params<NoParams>,
 ) -> Reply<Response> {
-    let account = agent.node.get_account(&name).await?;
+    let account = node.get_account(&name).await?;
     Ok((etag(account.generation), Json(account)).into_response())
 }
 
 pub(super) async fn create(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
+    State(authority): State<Arc<Authority>>,
     _: Params<NoParams>,
     headers: HeaderMap,
     body: Body,
 ) -> Reply<Response> {
-    issue(&agent, None, &headers, body).await
+    issue(&node, &authority, None, &headers, body).await
 }
 
 pub(super) async fn ensure(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
+    State(authority): State<Arc<Authority>>,
     Named(name): Named,
     _: Params<NoParams>,
     headers: HeaderMap,
     body: Body,
 ) -> Reply<Response> {
-    issue(&agent, Some(name), &headers, body).await
+    issue(&node, &authority, Some(name), &headers, body).await
 }
 
 async fn issue(
-    agent: &Agent,
+    node: &Arc<Node>,
+    authority: &Authority,
     route: Option<Name>,
     headers: &HeaderMap,
     body: Body,
 ) -> Reply<Response> {
     let (name, request, entry) = read(route.as_ref(), body).await?;
-    let seed = Seed::new(agent, headers, &format!("create {name}"))?;
+    let seed = Seed::new(authority, headers, &format!("create {name}"))?;
     let location = [(LOCATION, format!("/api/v1/accounts/{name}"))];
     let (mut stored, outcome) =
-        agent.node.create_account(name, request, seed.new_token(&entry), route.is_none()).await?;
+        node.create_account(name, request, seed.new_token(&entry), route.is_none()).await?;
     stored.value.token = (outcome == Outcome::Created).then(|| seed.token(stored.value.uid));
     Ok((location, outcome_header(outcome), written(status_of(outcome, false), stored))
         .into_response())
 }
 
 pub(super) async fn rotate(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
+    State(authority): State<Arc<Authority>>,
     Named(name): Named,
     _: Params<NoParams>,
     Precondition(if_match): Precondition,
@@ -88,13 +92,13 @@ pub(super) async fn rotate(
     body: Body,
 ) -> Reply<Response> {
     let (name, request, entry) = read(Some(&name), body).await?;
-    let seed = rotation_seed(&agent, &headers, &name)?;
-    let stored = agent.node.rotate_account(name, request, seed.new_token(&entry), if_match).await?;
+    let seed = rotation_seed(&authority, &headers, &name)?;
+    let stored = node.rotate_account(name, request, seed.new_token(&entry), if_match).await?;
     Ok(rotated(seed, stored))
 }
 
-fn rotation_seed(agent: &Agent, headers: &HeaderMap, name: &Name) -> Reply<Seed> {
-    Seed::new(agent, headers, &format!("rotate {name}"))
+fn rotation_seed(authority: &Authority, headers: &HeaderMap, name: &Name) -> Reply<Seed> {
+    Seed::new(authority, headers, &format!("rotate {name}"))
 }
 
 fn rotated(seed: Seed, mut stored: Stored<Account>) -> Response {
@@ -104,25 +108,29 @@ fn rotated(seed: Seed, mut stored: Stored<Account>) -> Response {
 
 /// An account that rotates its own token can repeat that only with the token that it revoked. So
 /// the key stands in for a token here, if it is too long to guess, and only for a short while.
-pub(super) async fn repeat_own_rotation(agent: &Agent, request: Request) -> Option<Response> {
+pub(super) async fn repeat_own_rotation(
+    node: &Arc<Node>,
+    authority: &Authority,
+    request: Request,
+) -> Option<Response> {
     let (Parts { uri, method, headers, .. }, _) = request.into_parts();
     let name =
         uri.path().strip_prefix("/api/v1/accounts/")?.strip_suffix("/rotate")?.parse().ok()?;
     if method != Method::POST || headers.get(IDEMPOTENCY_HEADER)?.len() < UNGUESSABLE_KEY_BYTES {
         return None;
     }
-    let seed = rotation_seed(agent, &headers, &name).ok()?;
-    let found = agent.node.find_rotated(&name, &seed.new_token(&()), OWN_ROTATION_TIMEOUT).await;
+    let seed = rotation_seed(authority, &headers, &name).ok()?;
+    let found = node.find_rotated(&name, &seed.new_token(&()), OWN_ROTATION_TIMEOUT).await;
     Some(rotated(seed, found.ok()??))
 }
 
 pub(super) async fn delete(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
     Named(name): Named,
     _: Params<NoParams>,
     Precondition(if_match): Precondition,
 ) -> Reply<Response> {
-    Ok(written(StatusCode::OK, agent.node.delete_account(name, if_match).await?))
+    Ok(written(StatusCode::OK, node.delete_account(name, if_match).await?))
 }
 
 async fn read(route: Option<&Name>, body: Body) -> Reply<(Name, AccountRequest, Value)> {

@@ -1,5 +1,6 @@
 //! `/api/v1/info`, `/api/v1/cluster`, and the routes by which a cluster grows.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Json;
@@ -14,13 +15,15 @@ use shoal_model::document::{Invalid, typed};
 use shoal_model::life::Ttl;
 use shoal_model::ticket::JoinTicket;
 use shoal_model::{Count, parse_duration};
-use shoal_node::Stored;
+use shoal_node::{Node, Stored};
 
+use super::caller::Caller;
 use super::extract::{BODY_BYTES, NoParams, Params, json};
-use super::reply::written;
+use super::reply::{Failure, Reply, written};
 use super::seed::Seed;
-use super::{App, Caller, Failure, Reply};
 use crate::application::{Acceptance, Application};
+use crate::pki::Authority;
+use crate::release::Release;
 
 const DEFAULT_TTL: Duration = Duration::from_secs(3600);
 const SMALL_BODY_BYTES: usize = 64 << 10;
@@ -38,30 +41,40 @@ pub(super) struct Settings {
     keep_ended_size: Option<shoal_model::Size>,
 }
 
-pub(super) async fn info(State(agent): App, Caller { account, roles, .. }: Caller) -> Json<Info> {
+pub(super) async fn info(
+    State(node): State<Arc<Node>>,
+    State(authority): State<Arc<Authority>>,
+    State(release): State<Release>,
+    Caller { account, roles, .. }: Caller,
+) -> Json<Info> {
     Json(Info {
-        version: agent.release.version.into(),
-        commit: agent.release.commit.into(),
+        version: release.version.into(),
+        commit: release.commit.into(),
         capabilities: CAPABILITIES.iter().map(ToString::to_string).collect(),
-        cluster_id: agent.authority.cluster_id(),
-        agent: agent.node.name().clone(),
+        cluster_id: authority.cluster_id(),
+        agent: node.name().clone(),
         account,
         roles,
     })
 }
 
-pub(super) async fn get(State(agent): App, _: Params<NoParams>) -> Json<Cluster> {
-    Json(agent.node.get_cluster())
+pub(super) async fn get(State(node): State<Arc<Node>>, _: Params<NoParams>) -> Json<Cluster> {
+    Json(node.get_cluster())
 }
 
-pub(super) async fn set(State(agent): App, _: Params<NoParams>, body: Body) -> Reply<Response> {
+pub(super) async fn set(
+    State(node): State<Arc<Node>>,
+    _: Params<NoParams>,
+    body: Body,
+) -> Reply<Response> {
     let mut keys: Map<String, Value> = typed(json(body, SMALL_BODY_BYTES).await?)?;
     keys.retain(|key, _| !READ_ONLY_KEYS.contains(&key.as_str()));
-    Ok(written(StatusCode::OK, agent.node.set_cluster(keys).await?))
+    Ok(written(StatusCode::OK, node.set_cluster(keys).await?))
 }
 
 pub(super) async fn invite(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
+    State(authority): State<Arc<Authority>>,
     _: Params<NoParams>,
     headers: HeaderMap,
     body: Body,
@@ -75,9 +88,9 @@ pub(super) async fn invite(
     if !(1..=MAX_USES).contains(&uses) {
         return Err(Invalid::at(["uses"], format!("must be from 1 to {MAX_USES}")).into());
     }
-    let secret = Seed::new(&agent, &headers, "invite")?.secret("", &(uses, ttl));
-    let Stored { value: expires_at, copies } = agent.node.invite(&secret, uses, ttl).await?;
-    let (ca, addresses) = (agent.authority.digest(), agent.node.some_addresses());
+    let secret = Seed::new(&authority, &headers, "invite")?.secret("", &(uses, ttl));
+    let Stored { value: expires_at, copies } = node.invite(&secret, uses, ttl).await?;
+    let (ca, addresses) = (authority.digest(), node.some_addresses());
     let token = JoinTicket { ca, secret, addresses }.to_string();
     Ok(written(
         StatusCode::CREATED,
@@ -86,17 +99,21 @@ pub(super) async fn invite(
 }
 
 /// Needs no token: the invitation's secret is in the body.
-pub(super) async fn join(State(agent): App, body: Body) -> Reply<Json<Acceptance>> {
+pub(super) async fn join(
+    State(node): State<Arc<Node>>,
+    State(authority): State<Arc<Authority>>,
+    body: Body,
+) -> Reply<Json<Acceptance>> {
     let Application { secret, receipt, member, protocols } =
         typed(json(body, SMALL_BODY_BYTES).await?)?;
     if let Some(cause) = crate::protocol::mismatch(&protocols) {
         let detail = format!("{} {cause}", member.name);
         return Err(Failure::new(StatusCode::CONFLICT, "conflict", detail));
     }
-    let welcome = agent.node.admit_member(&secret, &receipt, member).await?;
+    let welcome = node.admit_member(&secret, &receipt, member).await?;
     Ok(Json(Acceptance {
-        ca_cert: agent.authority.cert_pem.clone(),
-        ca_key: agent.authority.key_pem.clone(),
+        ca_cert: authority.cert_pem.clone(),
+        ca_key: authority.key_pem.clone(),
         welcome,
     }))
 }

@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use super::extract::BODY_BYTES;
 
 /// With [`BODY_BYTES`], this bounds what a refused request can cost.
-const PATIENCE: Duration = Duration::from_secs(2);
+const DISCARD_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) async fn unread_body(request: Request, next: Next) -> Response {
     if request.body().is_end_stream() {
@@ -38,6 +38,6 @@ pub(super) async fn unread_body(request: Request, next: Next) -> Response {
             bytes += data.len();
         }
     };
-    tokio::time::timeout(PATIENCE, discard).await.ok();
+    tokio::time::timeout(DISCARD_TIMEOUT, discard).await.ok();
     response
 }

@@ -1,5 +1,7 @@
 //! `/api/v1/events`, as pages or as a stream.
 
+use std::sync::Arc;
+
 use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
@@ -10,11 +12,12 @@ use serde::Deserialize;
 use shoal_cluster::EventQuery;
 use shoal_model::api::Page;
 use shoal_model::{Event, Subject, Timestamp};
+use shoal_node::Node;
 use tokio::sync::broadcast::Receiver;
 use tokio::sync::broadcast::error::RecvError;
 
 use super::extract::{Paging, Params};
-use super::{App, Failure, Reply};
+use super::reply::{Failure, Reply};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -28,7 +31,7 @@ pub(super) struct EventParams {
 }
 
 pub(super) async fn list(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
     Params(params): Params<EventParams>,
 ) -> Reply<Response> {
     let EventParams { kind, name, cursor, limit, watch } = params;
@@ -39,7 +42,7 @@ pub(super) async fn list(
         )));
     }
     if watch {
-        return Ok(stream(agent.node.subscribe_events(), kind, name));
+        return Ok(stream(node.subscribe_events(), kind, name));
     }
     let paging = Paging { cursor, limit };
     let after = paging.position(|cursor| {
@@ -47,10 +50,8 @@ pub(super) async fn list(
         Some((Timestamp(time.parse().ok()?), id.to_owned()))
     })?;
     let limit = paging.limit()?;
-    let mut items = agent
-        .node
-        .list_events(EventQuery { kind, name, after, limit: u32::from(limit) + 1 })
-        .await?;
+    let mut items =
+        node.list_events(EventQuery { kind, name, after, limit: u32::from(limit) + 1 }).await?;
     let has_more = items.len() > limit.into();
     items.truncate(limit.into());
     let next =

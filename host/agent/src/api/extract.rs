@@ -19,7 +19,8 @@ use shoal_model::image::ImageSpec;
 use shoal_model::object::{ASSUMED_IMAGES_KEY, Spec};
 use shoal_model::{Digest, Name, Uid};
 
-use super::{Caller, Failure, Reply};
+use super::caller::Caller;
+use super::reply::{Failure, Reply};
 
 pub(super) const BODY_BYTES: usize = 1 << 20;
 pub(super) const PLUGIN_BODY_BYTES: usize = MAX_PLUGIN_BYTES / 3 * 4 + BODY_BYTES;

@@ -1,6 +1,7 @@
 //! `/api/v1/vms/NAME/logs`, `/session` and `/host-key`.
 
 use std::future::ready;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Json;
@@ -13,20 +14,23 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use shoal_guest::Pipe;
 use shoal_model::api::Vm;
+use shoal_node::Node;
 use tokio::time::sleep;
 
+use super::caller::Caller;
 use super::extract::{Named, NoParams, Params};
+use super::reply::Reply;
+use super::state::SessionLimit;
 use super::upgrade::Upgrade;
-use super::{App, Caller, Reply};
-use crate::logs::{self, Source, Wanted};
-use crate::session;
+use crate::reach::{GuestClient, LogQuery, read_logs};
+use crate::spool::Source;
 
 /// Lets the output that came before an error go out, since cutting a reply drops what is unsent.
 const FLUSH_TIME: Duration = Duration::from_millis(100);
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct LogQuery {
+pub(super) struct LogParams {
     #[serde(default)]
     follow: bool,
     only: Option<Source>,
@@ -36,12 +40,13 @@ pub(super) struct LogQuery {
 }
 
 pub(super) async fn logs(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
+    State(guests): State<GuestClient>,
     Named(name): Named,
-    Params(LogQuery { follow, only, previous }): Params<LogQuery>,
+    Params(LogParams { follow, only, previous }): Params<LogParams>,
 ) -> Reply<Response> {
-    let vm = agent.node.find_vm(&name, previous).await?;
-    let output = logs::of(agent, &vm, Wanted { follow, only }).await?;
+    let vm = node.find_vm(&name, previous).await?;
+    let output = read_logs(guests, &vm, LogQuery { follow, only }).await?;
     let mut output = output.try_filter(move |data| ready(follow || !data.is_empty())).boxed();
     // Read here, so that a console which cannot be read is a problem document, not a cut reply.
     let first = output.try_next().await?;
@@ -53,28 +58,31 @@ pub(super) async fn logs(
 }
 
 pub(super) async fn reset_host_key(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
+    State(guests): State<GuestClient>,
     caller: Caller,
     Named(name): Named,
     _: Params<NoParams>,
 ) -> Reply<Json<Vm>> {
-    let mut vm = agent.node.get_placed_vm(&name).await?;
-    session::reset_host_key(&agent, &vm).await?;
+    let mut vm = node.get_placed_vm(&name).await?;
+    guests.reset_host_key(&vm).await?;
     caller.screen(&mut vm.spec);
     Ok(Json(vm))
 }
 
 pub(super) async fn session(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
+    State(guests): State<GuestClient>,
+    State(sessions): State<SessionLimit>,
     caller: Caller,
     Named(name): Named,
     _: Params<NoParams>,
     request: Request,
 ) -> Reply<Response> {
-    let upgrade = Upgrade::of(&agent, request)?;
-    let vm = agent.node.get_placed_vm(&name).await?;
-    let far = session::open(&agent, &vm).await?;
-    Ok(upgrade.accept(caller.ended(agent), move |socket| async move {
+    let upgrade = Upgrade::of(&sessions, request)?;
+    let vm = node.get_placed_vm(&name).await?;
+    let far = guests.open_session(&vm).await?;
+    Ok(upgrade.accept(caller.ended(node), move |socket| async move {
         Pipe::over_websocket(socket, true).await.splice(far).await;
     }))
 }

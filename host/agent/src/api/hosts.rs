@@ -1,5 +1,7 @@
 //! `/api/v1/hosts`. A host is changed in its agent's own `agent.toml`.
 
+use std::sync::Arc;
+
 use axum::Json;
 use axum::extract::State;
 use axum::response::Response;
@@ -7,10 +9,10 @@ use http::StatusCode;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use shoal_model::api::{Host, Page};
+use shoal_node::Node;
 
 use super::extract::{Named, NoParams, Paging, Params};
-use super::reply::written;
-use super::{App, Reply};
+use super::reply::{Reply, written};
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -20,26 +22,24 @@ pub(super) struct ForgetParams {
 }
 
 pub(super) async fn list(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
     Params(paging): Params<Paging>,
 ) -> Reply<Json<Page<Host>>> {
-    Ok(Json(
-        agent.node.list_hosts(paging.position(|name| name.parse().ok())?, paging.limit()?.into()),
-    ))
+    Ok(Json(node.list_hosts(paging.position(|name| name.parse().ok())?, paging.limit()?.into())))
 }
 
 pub(super) async fn get(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
     Named(name): Named,
     _: Params<NoParams>,
 ) -> Reply<Json<Host>> {
-    Ok(Json(agent.node.get_host(&name)?))
+    Ok(Json(node.get_host(&name)?))
 }
 
 pub(super) async fn forget(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
     Named(name): Named,
     Params(ForgetParams { force, dry_run }): Params<ForgetParams>,
 ) -> Reply<Response> {
-    Ok(written(StatusCode::OK, agent.node.forget_host(name, force, dry_run).await?))
+    Ok(written(StatusCode::OK, node.forget_host(name, force, dry_run).await?))
 }

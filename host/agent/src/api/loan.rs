@@ -1,6 +1,7 @@
 //! `/api/v1/loan`: the only routes that a borrower's token opens, and the only token that opens them.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use axum::body::Body;
 use axum::extract::{FromRequestParts, Path, Request, State};
@@ -18,27 +19,26 @@ use shoal_guest::{Frame, Opening};
 use shoal_model::document::{Invalid, typed};
 use shoal_model::offer::{Lent, LoanAnswer, LoanOrder, Terms};
 use shoal_model::{Name, Uid};
-use shoal_node::{Borrower, NodeError};
+use shoal_node::{Borrower, Node, NodeError};
 
 use super::extract::{BODY_BYTES, NoParams, Params, json};
-use super::guard::{bearer, refuse, seat};
+use super::guard::{admit_connection, bearer};
+use super::reply::{Failure, Reply};
 use super::route::Guard::Loan;
 use super::route::{Content, Route, route};
-use super::{App, Failure, Reply};
-use crate::lobby::Holder;
-use crate::{chunk, session};
+use super::state::SessionLimit;
+use crate::connections::ClientKey;
+use crate::reach::GuestClient;
 
 const CURSOR_HEADER: &str = "shoal-cursor";
 const PORT_PROTOCOL: &str = "shoal-port";
 const TENANT_BYTES: usize = 256;
-/// Of an agent's sessions, so many are kept for its own cluster's users.
-const OWN_SESSIONS: usize = 256;
 
 #[derive(Clone, Copy)]
 struct Offer(Uid);
 
-/// The parts of a route.
-struct Place {
+/// The borrower that a route names, and the other parts of its path.
+struct LoanPath {
     borrower: Borrower,
     parts: HashMap<String, String>,
 }
@@ -82,20 +82,22 @@ pub(super) fn routes() -> Vec<Route> {
 }
 
 pub(super) async fn authenticate(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
     mut request: Request,
     next: Next,
 ) -> Reply<Response> {
     let token = bearer(request.headers())?;
-    let offer = agent.node.offer_of(token).await?.ok_or_else(|| {
-        refuse("this agent knows no offer with the token; ask the lender for a new ticket")
+    let offer = node.offer_of(token).await?.ok_or_else(|| {
+        Failure::unauthorized(
+            "this agent knows no offer with the token; ask the lender for a new ticket",
+        )
     })?;
-    seat(&request, Holder::Borrowers)?;
+    admit_connection(&request, ClientKey::Borrowers)?;
     request.extensions_mut().insert(Offer(offer));
     Ok(next.run(request).await)
 }
 
-impl<S: Send + Sync> FromRequestParts<S> for Place {
+impl<S: Send + Sync> FromRequestParts<S> for LoanPath {
     type Rejection = Failure;
 
     async fn from_request_parts(request: &mut Parts, state: &S) -> Reply<Self> {
@@ -110,7 +112,7 @@ impl<S: Send + Sync> FromRequestParts<S> for Place {
     }
 }
 
-impl Place {
+impl LoanPath {
     fn part<T: std::str::FromStr<Err: ToString>>(&self, key: &str) -> Reply<T> {
         let text = self.parts.get(key).map_or("", String::as_str);
         text.parse()
@@ -122,78 +124,98 @@ impl Place {
     }
 }
 
-async fn terms(State(agent): App, Extension(Offer(offer)): Extension<Offer>) -> Reply<Json<Terms>> {
-    Ok(Json(agent.node.state_terms(offer).await?))
+async fn terms(
+    State(node): State<Arc<Node>>,
+    Extension(Offer(offer)): Extension<Offer>,
+) -> Reply<Json<Terms>> {
+    Ok(Json(node.state_terms(offer).await?))
 }
 
-async fn exchange(State(agent): App, place: Place, body: Body) -> Reply<Json<Terms>> {
-    let (offer, answer) = (place.borrower.offer, typed(json(body, BODY_BYTES).await?)?);
-    agent.node.note_answer(place.borrower, answer).await?;
-    Ok(Json(agent.node.state_terms(offer).await?))
+async fn exchange(State(node): State<Arc<Node>>, path: LoanPath, body: Body) -> Reply<Json<Terms>> {
+    let (offer, answer) = (path.borrower.offer, typed(json(body, BODY_BYTES).await?)?);
+    node.note_answer(path.borrower, answer).await?;
+    Ok(Json(node.state_terms(offer).await?))
 }
 
-async fn list(State(agent): App, place: Place, _: Params<NoParams>) -> Reply<Json<Value>> {
-    let loans = agent.node.list_loans(&place.borrower).await?;
+async fn list(
+    State(node): State<Arc<Node>>,
+    path: LoanPath,
+    _: Params<NoParams>,
+) -> Reply<Json<Value>> {
+    let loans = node.list_loans(&path.borrower).await?;
     let items: Vec<_> = loans.iter().map(|(id, size)| json!({ "id": id, "size": size })).collect();
     Ok(Json(json!({ "items": items })))
 }
 
-async fn show(State(agent): App, place: Place, _: Params<NoParams>) -> Reply<Json<Lent>> {
-    Ok(Json(agent.node.get_loan(&place.borrower, &place.id()?).await?.1))
+async fn show(
+    State(node): State<Arc<Node>>,
+    path: LoanPath,
+    _: Params<NoParams>,
+) -> Reply<Json<Lent>> {
+    Ok(Json(node.get_loan(&path.borrower, &path.id()?).await?.1))
 }
 
 async fn quote(
-    State(agent): App,
-    place: Place,
+    State(node): State<Arc<Node>>,
+    path: LoanPath,
     _: Params<NoParams>,
     body: Body,
 ) -> Reply<Json<Value>> {
-    let (id, order) = (place.id()?, typed(json(body, BODY_BYTES).await?)?);
-    Ok(Json(json!({ "extra": agent.node.quote_loan(place.borrower, id, order).await? })))
+    let (id, order) = (path.id()?, typed(json(body, BODY_BYTES).await?)?);
+    Ok(Json(json!({ "extra": node.quote_loan(path.borrower, id, order).await? })))
 }
 
 async fn create(
-    State(agent): App,
-    place: Place,
+    State(node): State<Arc<Node>>,
+    path: LoanPath,
     _: Params<NoParams>,
     body: Body,
 ) -> Reply<Json<Lent>> {
-    let (id, order) = (place.id()?, typed(json(body, BODY_BYTES).await?)?);
-    Ok(Json(agent.node.lend(place.borrower, id, order).await?))
+    let (id, order) = (path.id()?, typed(json(body, BODY_BYTES).await?)?);
+    Ok(Json(node.lend(path.borrower, id, order).await?))
 }
 
 async fn start(
-    State(agent): App,
-    place: Place,
+    State(node): State<Arc<Node>>,
+    path: LoanPath,
     Params(Boot { boot }): Params<Boot>,
 ) -> Reply<Json<Lent>> {
-    Ok(Json(agent.node.switch_loan(&place.borrower, &place.id()?, Some(boot)).await?))
+    Ok(Json(node.switch_loan(&path.borrower, &path.id()?, Some(boot)).await?))
 }
 
-async fn stop(State(agent): App, place: Place, _: Params<NoParams>) -> Reply<Json<Lent>> {
-    Ok(Json(agent.node.switch_loan(&place.borrower, &place.id()?, None).await?))
+async fn stop(
+    State(node): State<Arc<Node>>,
+    path: LoanPath,
+    _: Params<NoParams>,
+) -> Reply<Json<Lent>> {
+    Ok(Json(node.switch_loan(&path.borrower, &path.id()?, None).await?))
 }
 
-async fn delete(State(agent): App, place: Place, _: Params<NoParams>) -> Reply<Json<Lent>> {
-    Ok(Json(agent.node.return_loan(&place.borrower, &place.id()?).await?))
+async fn delete(
+    State(node): State<Arc<Node>>,
+    path: LoanPath,
+    _: Params<NoParams>,
+) -> Reply<Json<Lent>> {
+    Ok(Json(node.return_loan(&path.borrower, &path.id()?).await?))
 }
 
-/// The cause may name a host.
+/// Hides the cause from the borrower, since it may name one of the lender's hosts.
 fn out_of_reach(_: NodeError) -> NodeError {
     NodeError::Unavailable("the lender cannot reach the VM's host now; try again".into())
 }
 
 async fn read_console(
-    State(agent): App,
-    place: Place,
+    State(node): State<Arc<Node>>,
+    State(guests): State<GuestClient>,
+    path: LoanPath,
     Params(Cursor { cursor }): Params<Cursor>,
 ) -> Reply<Response> {
-    let (vm, _) = agent.node.get_loan(&place.borrower, &place.id()?).await?;
+    let (vm, _) = node.get_loan(&path.borrower, &path.id()?).await?;
     if vm.status.host.is_none() {
         return Ok(([(CURSOR_HEADER, cursor.unwrap_or_default())], ()).into_response());
     }
-    let at = agent.node.agent_of(&vm).map_err(out_of_reach)?;
-    match chunk::read(&agent, at.as_ref(), vm.uid, cursor).await {
+    let at = node.agent_of(&vm).map_err(out_of_reach)?;
+    match guests.console_chunk(at.as_ref(), vm.uid, cursor).await {
         Ok((cursor, data)) => Ok(([(CURSOR_HEADER, cursor)], data).into_response()),
         Err(NodeError::Conflict(_)) => {
             Err(Invalid::whole("the lender keeps no console of it").into())
@@ -202,18 +224,22 @@ async fn read_console(
     }
 }
 
-async fn open_port(State(agent): App, place: Place, request: Request) -> Reply<Response> {
+async fn open_port(
+    State(node): State<Arc<Node>>,
+    State(guests): State<GuestClient>,
+    State(sessions): State<SessionLimit>,
+    path: LoanPath,
+    request: Request,
+) -> Reply<Response> {
     if request.headers().get(UPGRADE).is_none_or(|protocol| protocol != PORT_PROTOCOL) {
         return Err(Failure::bad_request(format!(
             "this route upgrades HTTP/1.1 to {PORT_PROTOCOL}"
         )));
     }
-    let port: std::num::NonZeroU16 = place.part("port")?;
-    let permit = agent.sessions.clone().try_acquire_owned().ok();
-    let permit = permit.filter(|_| agent.sessions.available_permits() >= OWN_SESSIONS);
-    let permit = permit.ok_or_else(|| super::busy("sessions"))?;
-    let (vm, _) = agent.node.get_loan(&place.borrower, &place.id()?).await?;
-    let guest = session::open(&agent, &vm).await.map_err(out_of_reach)?;
+    let port: std::num::NonZeroU16 = path.part("port")?;
+    let permit = sessions.acquire_for_borrower()?;
+    let (vm, _) = node.get_loan(&path.borrower, &path.id()?).await?;
+    let guest = guests.open_session(&vm).await.map_err(out_of_reach)?;
     tokio::spawn(async move {
         let (_permit, Ok(socket)) = (permit, hyper::upgrade::on(request).await) else { return };
         if guest.send.send(Frame::Open(Opening::Port(port.get()))).await.is_ok() {

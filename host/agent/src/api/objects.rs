@@ -1,5 +1,7 @@
 //! `/api/v1/pools`, `/tasks` and `/images`, and `/pulls` and `/image-caches`.
 
+use std::sync::Arc;
+
 use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
@@ -14,17 +16,16 @@ use shoal_model::document::typed;
 use shoal_model::image_cache::ImageCaches;
 use shoal_model::object::Object;
 use shoal_model::pull::Pull;
-use shoal_node::{Declare, Delete, Kind, Outcome};
+use shoal_node::{Declare, Delete, Kind, Node, Outcome};
 
+use super::caller::Caller;
 use super::extract::{
     BODY_BYTES, Deleting, DryRun, Named, NoParams, Paging, Params, check_route, json, request_key,
     take_assumed_images,
 };
 use super::precondition::{Precondition, etag};
-use super::reply::{outcome_header, status_of, written};
-use super::route::{Guard, Route, route};
-use super::table::READ;
-use super::{App, Caller, Reply};
+use super::reply::{Reply, outcome_header, status_of, written};
+use super::route::{Guard, READ, Route, route};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -66,29 +67,28 @@ pub(super) fn routes<S: Kind<Status: JsonSchema> + JsonSchema>(write: Guard) -> 
 }
 
 async fn list<S: Kind>(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
     caller: Caller,
     Params(paging): Params<Paging>,
 ) -> Reply<Response> {
-    let (mut items, next) =
-        agent.node.list_objects::<S>(paging.named()?, paging.limit()?.into()).await?;
+    let (mut items, next) = node.list_objects::<S>(paging.named()?, paging.limit()?.into()).await?;
     items.iter_mut().for_each(|item| caller.screen(&mut item.spec));
     Ok(Json(Page { items, next: next.map(|(name, uid)| format!("{name}~{uid}")) }).into_response())
 }
 
 async fn show<S: Kind>(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
     caller: Caller,
     Named(name): Named,
     _: Params<NoParams>,
 ) -> Reply<Response> {
-    let mut object = agent.node.get_object::<S>(&name).await?;
+    let mut object = node.get_object::<S>(&name).await?;
     caller.screen(&mut object.spec);
     Ok((etag(object.generation), Json(object)).into_response())
 }
 
 async fn create<S: Kind>(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
     caller: Caller,
     Params(DryRun { dry_run }): Params<DryRun>,
     headers: HeaderMap,
@@ -100,7 +100,7 @@ async fn create<S: Kind>(
     let location = [(LOCATION, format!("/api/v1/{}s/{}", S::KIND, spec.name()))];
     let request = request_key(&headers, &caller, &spec);
     let how = Declare { dry_run, must_be_new: true, request, assumed, ..Declare::default() };
-    let (mut stored, _) = agent.node.declare(spec, how).await?;
+    let (mut stored, _) = node.declare(spec, how).await?;
     caller.screen(&mut stored.value.spec);
     Ok((
         location,
@@ -111,7 +111,7 @@ async fn create<S: Kind>(
 }
 
 async fn apply<S: Kind>(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
     caller: Caller,
     Named(name): Named,
     Params(DryRun { dry_run }): Params<DryRun>,
@@ -127,7 +127,7 @@ async fn apply<S: Kind>(
     let spec = S::from_value(entry)?;
     check_route(&spec.name(), &name)?;
     let how = Declare { request: request_key(&headers, &caller, &spec), ..how };
-    let (mut stored, outcome) = agent.node.declare(spec, how).await?;
+    let (mut stored, outcome) = node.declare(spec, how).await?;
     caller.screen(&mut stored.value.spec);
     Ok((
         outcome_header(outcome),
@@ -138,19 +138,19 @@ async fn apply<S: Kind>(
 }
 
 async fn delete<S: Kind>(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
     caller: Caller,
     Named(name): Named,
     Params(Deleting { uid, force, dry_run }): Params<Deleting>,
     Precondition(if_match): Precondition,
 ) -> Reply<Response> {
-    let mut stored = agent.node.retire::<S>(name, Delete { force, dry_run, if_match, uid }).await?;
+    let mut stored = node.retire::<S>(name, Delete { force, dry_run, if_match, uid }).await?;
     caller.screen(&mut stored.value.spec);
     Ok(written(StatusCode::OK, stored))
 }
 
 pub(super) async fn scale(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
     caller: Caller,
     Named(name): Named,
     Params(Scaling { force, dry_run }): Params<Scaling>,
@@ -159,27 +159,31 @@ pub(super) async fn scale(
 ) -> Reply<Response> {
     let Scale { replicas } = typed(json(body, BODY_BYTES).await?)?;
     let how = Declare { dry_run, if_match, ..Declare::default() };
-    let (mut stored, outcome) = agent.node.scale_pool(name, replicas, force, how).await?;
+    let (mut stored, outcome) = node.scale_pool(name, replicas, force, how).await?;
     caller.screen(&mut stored.value.spec);
     Ok((outcome_header(outcome), etag(stored.value.generation), written(StatusCode::OK, stored))
         .into_response())
 }
 
-pub(super) async fn pull(State(agent): App, _: Params<NoParams>, body: Body) -> Reply<Json<Pull>> {
-    Ok(Json(agent.node.pull_image(typed(json(body, BODY_BYTES).await?)?).await?))
+pub(super) async fn pull(
+    State(node): State<Arc<Node>>,
+    _: Params<NoParams>,
+    body: Body,
+) -> Reply<Json<Pull>> {
+    Ok(Json(node.pull_image(typed(json(body, BODY_BYTES).await?)?).await?))
 }
 
 pub(super) async fn image_caches(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
     _: Params<NoParams>,
 ) -> Reply<Json<ImageCaches>> {
-    Ok(Json(agent.node.image_caches().await?))
+    Ok(Json(node.image_caches().await?))
 }
 
 pub(super) async fn prune(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
     _: Params<NoParams>,
     body: Body,
 ) -> Reply<Json<ImageCaches>> {
-    Ok(Json(agent.node.prune_images(typed(json(body, BODY_BYTES).await?)?).await?))
+    Ok(Json(node.prune_images(typed(json(body, BODY_BYTES).await?)?).await?))
 }

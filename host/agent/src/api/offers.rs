@@ -1,5 +1,6 @@
 //! What users do with an offer beyond declaring it: `/api/v1/offers/NAME/…`.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
@@ -12,12 +13,12 @@ use shoal_model::document::{Invalid, typed};
 use shoal_model::offer::OfferSpec;
 use shoal_model::parse_duration;
 use shoal_model::ticket::{OfferTicket, is_plain_address};
-use shoal_node::Stored;
+use shoal_node::{Node, Stored};
 
 use super::extract::{BODY_BYTES, Named, NoParams, Params, json};
-use super::reply::written;
+use super::reply::{Reply, written};
 use super::seed::Seed;
-use super::{App, Reply};
+use crate::pki::Authority;
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -40,7 +41,8 @@ pub(super) struct Issued {
 }
 
 pub(super) async fn ticket(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
+    State(authority): State<Arc<Authority>>,
     Named(name): Named,
     _: Params<NoParams>,
     headers: HeaderMap,
@@ -51,46 +53,46 @@ pub(super) async fn ticket(
         return Err(Invalid::at(["addresses", &at.to_string()], "write it as HOST:PORT").into());
     }
     if addresses.is_empty() {
-        addresses = agent.node.some_addresses();
+        addresses = node.some_addresses();
         addresses.sort();
     }
     if addresses.is_empty() {
         let cause = "no agent in sight can be dialled; give one's HOST:PORT with --address";
         return Err(Invalid::at(["addresses"], cause).into());
     }
-    let uid = agent.node.get_object::<OfferSpec>(&name).await?.uid;
-    let token = Seed::new(&agent, &headers, "ticket")?.secret("shoal-loan-", &uid);
-    let Stored { value: offer, copies } = agent.node.issue_pass(&name, &token).await?;
-    let (cluster_id, ca) = (agent.authority.cluster_id(), agent.authority.cert_pem.clone());
+    let uid = node.get_object::<OfferSpec>(&name).await?.uid;
+    let token = Seed::new(&authority, &headers, "ticket")?.secret("shoal-loan-", &uid);
+    let Stored { value: offer, copies } = node.issue_pass(&name, &token).await?;
+    let (cluster_id, ca) = (authority.cluster_id(), authority.cert_pem.clone());
     let ticket =
         OfferTicket { name: offer.spec.name, cluster_id, addresses, ca, token }.to_string();
     Ok(written(StatusCode::CREATED, Stored { value: Issued { ticket }, copies }))
 }
 
 pub(super) async fn accept(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
     Named(name): Named,
     _: Params<NoParams>,
 ) -> Reply<Response> {
-    Ok(written(StatusCode::OK, agent.node.accept_offer(&name).await?))
+    Ok(written(StatusCode::OK, node.accept_offer(&name).await?))
 }
 
 pub(super) async fn refuse(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
     Named(name): Named,
     _: Params<NoParams>,
     body: Body,
 ) -> Reply<Response> {
-    Ok(written(StatusCode::OK, agent.node.refuse_offer(&name, deadline(body).await?).await?))
+    Ok(written(StatusCode::OK, node.refuse_offer(&name, deadline(body).await?).await?))
 }
 
 pub(super) async fn withdraw(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
     Named(name): Named,
     _: Params<NoParams>,
     body: Body,
 ) -> Reply<Response> {
-    Ok(written(StatusCode::OK, agent.node.withdraw_offer(&name, deadline(body).await?).await?))
+    Ok(written(StatusCode::OK, node.withdraw_offer(&name, deadline(body).await?).await?))
 }
 
 async fn deadline(body: Body) -> Reply<Option<Duration>> {

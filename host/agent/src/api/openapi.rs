@@ -1,21 +1,18 @@
 //! `/api/v1/openapi.json`, made from the table of routes and the types that they carry.
 
-use axum::Json;
-use axum::extract::State;
 use schemars::SchemaGenerator;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 use shoal_model::api::{Problem, READ_ONLY_KEYS};
 
 use super::route::{Content, Guard, Route};
-use super::{App, table};
 
-pub(super) async fn show(State(agent): App) -> Json<Value> {
+pub(super) fn document(routes: Vec<Route>, version: &str) -> Value {
     let mut generator = SchemaSettings::draft2020_12()
         .with(|settings| settings.definitions_path = "/components/schemas".into())
         .into_generator();
     let mut paths = json!({});
-    for route in table::routes() {
+    for route in routes {
         paths[&route.path][route.method.as_str().to_lowercase()] =
             operation(&route, &mut generator);
     }
@@ -27,9 +24,9 @@ pub(super) async fn show(State(agent): App) -> Json<Value> {
     }
     let bearer =
         |description| json!({ "type": "http", "scheme": "bearer", "description": description });
-    Json(json!({
+    json!({
         "openapi": "3.1.0",
-        "info": { "title": "shoal", "version": agent.release.version },
+        "info": { "title": "shoal", "version": version },
         "paths": paths,
         "components": {
             "schemas": schemas,
@@ -38,7 +35,7 @@ pub(super) async fn show(State(agent): App) -> Json<Value> {
                 "loan": bearer("The token in an offer's ticket."),
             },
         },
-    }))
+    })
 }
 
 fn operation(route: &Route, generator: &mut SchemaGenerator) -> Value {

@@ -4,9 +4,9 @@ use axum::body::Body;
 use axum::response::Response;
 use http::Uri;
 
+use super::reply::{Failure, Reply};
 use super::route::Content::Other;
 use super::route::{Guard, Route, route};
-use super::{Reply, no_route};
 use crate::page::page_file;
 
 pub(super) fn routes() -> Vec<Route> {
@@ -25,6 +25,6 @@ pub(super) fn routes() -> Vec<Route> {
 async fn show(uri: Uri) -> Reply<Response> {
     match page_file(uri.path()) {
         Some(file) => Ok(file.map(Body::from)),
-        None => Err(no_route(uri).await),
+        None => Err(Failure::no_route(uri.path())),
     }
 }

@@ -1,8 +1,10 @@
 //! `/api/v1/plugins` and `/api/v1/reload`.
 
+use std::sync::Arc;
+
 use axum::Json;
 use axum::body::Body;
-use axum::extract::State;
+use axum::extract::{FromRef, State};
 use axum::response::{IntoResponse, Response};
 use http::{HeaderMap, StatusCode};
 use schemars::JsonSchema;
@@ -11,15 +13,18 @@ use shoal_model::Name;
 use shoal_model::api::{Page, Reloaded};
 use shoal_model::document::{Invalid, typed};
 use shoal_model::plugin::{Plugin, PluginRequest};
-use shoal_node::{IfMatch, Outcome, Push, acting_as};
+use shoal_node::{IfMatch, Node, Outcome, Push, acting_as};
+use shoal_runtime::Runtime;
 
+use super::caller::Caller;
 use super::extract::{
     Named, NoParams, PLUGIN_BODY_BYTES, Paging, Params, check_route, decode_code, json, request_key,
 };
 use super::precondition::{Precondition, etag};
-use super::reply::{outcome_header, written};
-use super::{App, Caller, Failure, Reply};
-use crate::run::Agent;
+use super::reply::{Failure, Reply, outcome_header, written};
+use super::state::AppState;
+use crate::providers::Reloader;
+use crate::release::Release;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -28,35 +33,48 @@ pub(super) struct ReloadParams {
     force: bool,
 }
 
+/// What it takes to check a plugin and store it.
+pub(super) struct Registry {
+    node: Arc<Node>,
+    runtime: Runtime,
+    release: Release,
+}
+
+impl FromRef<AppState> for Registry {
+    fn from_ref(state: &AppState) -> Self {
+        Self { node: state.node.clone(), runtime: state.runtime.clone(), release: state.release }
+    }
+}
+
 pub(super) async fn list(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
     Params(paging): Params<Paging>,
 ) -> Reply<Json<Page<Plugin>>> {
     let cursor = paging.position(|cursor| cursor.parse().ok())?;
-    Ok(Json(agent.node.list_plugins(cursor, paging.limit()?.into())))
+    Ok(Json(node.list_plugins(cursor, paging.limit()?.into())))
 }
 
 pub(super) async fn get(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
     Named(name): Named,
     _: Params<NoParams>,
 ) -> Reply<Response> {
-    let plugin = agent.node.get_plugin(&name).await?;
+    let plugin = node.get_plugin(&name).await?;
     Ok((etag(plugin.generation), Json(plugin)).into_response())
 }
 
 pub(super) async fn create(
-    State(agent): App,
+    State(registry): State<Registry>,
     caller: Caller,
     _: Params<NoParams>,
     headers: HeaderMap,
     body: Body,
 ) -> Reply<Response> {
-    push(&agent, None, caller, None, &headers, body).await
+    push(registry, None, caller, None, &headers, body).await
 }
 
 pub(super) async fn replace(
-    State(agent): App,
+    State(registry): State<Registry>,
     Named(name): Named,
     caller: Caller,
     _: Params<NoParams>,
@@ -64,11 +82,11 @@ pub(super) async fn replace(
     headers: HeaderMap,
     body: Body,
 ) -> Reply<Response> {
-    push(&agent, Some(name), caller, if_match, &headers, body).await
+    push(registry, Some(name), caller, if_match, &headers, body).await
 }
 
 async fn push(
-    agent: &Agent,
+    Registry { node, runtime, release }: Registry,
     route: Option<Name>,
     caller: Caller,
     if_match: Option<IfMatch>,
@@ -79,7 +97,7 @@ async fn push(
     let replaces = route.is_some();
     name.iter().zip(&route).try_for_each(|(name, route)| check_route(name, route))?;
     let name = route.or(name).ok_or_else(|| Invalid::at(["name"], "is missing"))?;
-    if agent.release.builtins.iter().any(|builtin| builtin.name == &*name) {
+    if release.builtins.iter().any(|builtin| builtin.name == &*name) {
         return Err(Invalid::at(
             ["name"],
             format!("{name} is a built-in plugin; choose another name"),
@@ -87,33 +105,33 @@ async fn push(
         .into());
     }
     let code = decode_code(code)?;
-    let shape = agent.loader.runtime.inspect(&code).await;
+    let shape = runtime.inspect(&code).await;
     let shape = shape.map_err(|error| Invalid::whole(format!("the plugin {name} {error}")))?;
     let (request, account) =
         (request_key(headers, &caller, &(&name, shape.digest)), caller.account);
     let push = Push { name, shape, code, account, replaces, request, if_match };
-    let (stored, outcome) = agent.node.push_plugin(push).await?;
+    let (stored, outcome) = node.push_plugin(push).await?;
     let status = if outcome == Outcome::Created { StatusCode::CREATED } else { StatusCode::OK };
     Ok((outcome_header(outcome), written(status, stored)).into_response())
 }
 
 pub(super) async fn delete(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
     Named(name): Named,
     Caller { account, .. }: Caller,
     _: Params<NoParams>,
     Precondition(if_match): Precondition,
 ) -> Reply<Response> {
-    Ok(written(StatusCode::OK, agent.node.delete_plugin(name, account, if_match).await?))
+    Ok(written(StatusCode::OK, node.delete_plugin(name, account, if_match).await?))
 }
 
 pub(super) async fn reload(
-    State(agent): App,
+    State(reloader): State<Arc<Reloader>>,
     Caller { account, .. }: Caller,
     Params(params): Params<ReloadParams>,
 ) -> Reply<Json<Reloaded>> {
     // A task of its own, so that a client which hangs up leaves nothing half applied.
-    let reload = async move { agent.reload(params.force).await };
+    let reload = async move { reloader.reload(params.force).await };
     let outcome = tokio::spawn(acting_as(Some(account), reload)).await;
     Ok(Json(outcome.map_err(|error| Failure::internal(error.into()))??))
 }

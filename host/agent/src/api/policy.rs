@@ -1,5 +1,7 @@
 //! `/api/v1/policy` and what is beneath it, and `/api/v1/decisions`.
 
+use std::sync::Arc;
+
 use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
@@ -15,15 +17,15 @@ use shoal_model::document::{Invalid, typed};
 use shoal_model::plugin::Kind;
 use shoal_model::policy::PolicyChoice;
 use shoal_model::swap::{Policy, PolicyRequest, Revision, RollbackRequest, Shadow, Simulation};
-use shoal_node::{NodeError, Stored};
+use shoal_node::{Node, NodeError, Stored};
 
+use super::caller::Caller;
 use super::extract::{
     BODY_BYTES, DryRun, NoParams, PLUGIN_BODY_BYTES, Paging, Params, decode_code, json,
 };
-use super::reply::written;
-use super::{App, Caller, Failure, Reply};
-use crate::Builtin;
-use crate::run::Agent;
+use super::reply::{Failure, Reply, written};
+use super::state::SimulationLock;
+use crate::release::{Builtin, Release};
 
 const DEFAULT_SIMULATED: u16 = 200;
 
@@ -42,7 +44,11 @@ pub(super) enum RolledBack {
 }
 
 /// The policy that a body names, and its code if the body brings that.
-async fn candidate(agent: &Agent, body: Body) -> Reply<(PolicyChoice, Option<Vec<u8>>)> {
+async fn candidate(
+    node: &Arc<Node>,
+    release: Release,
+    body: Body,
+) -> Reply<(PolicyChoice, Option<Vec<u8>>)> {
     let mut request = json(body, PLUGIN_BODY_BYTES).await?;
     if let Some(keys) = request.as_object_mut() {
         keys.retain(|key, _| !READ_ONLY_KEYS.contains(&key.as_str()));
@@ -54,10 +60,8 @@ async fn candidate(agent: &Agent, body: Body) -> Reply<(PolicyChoice, Option<Vec
         return Err(Invalid::at(["digest"], "is not the digest of `code`").into());
     }
     let mut digest = found.or(digest);
-    if let (None, Err(unknown)) =
-        (digest, Builtin::find(agent.release.builtins, Kind::Policy, &name))
-    {
-        digest = match agent.node.get_plugin(&name).await {
+    if let (None, Err(unknown)) = (digest, Builtin::find(release.builtins, Kind::Policy, &name)) {
+        digest = match node.get_plugin(&name).await {
             Err(NodeError::NotFound(_)) => return Err(Invalid::whole(unknown).into()),
             outcome => Some(outcome?.shape.digest),
         };
@@ -65,26 +69,27 @@ async fn candidate(agent: &Agent, body: Body) -> Reply<(PolicyChoice, Option<Vec
     Ok((PolicyChoice { name, digest, settings }, code))
 }
 
-pub(super) async fn get(State(agent): App, _: Params<NoParams>) -> Json<Policy> {
-    Json(agent.node.get_policy())
+pub(super) async fn get(State(node): State<Arc<Node>>, _: Params<NoParams>) -> Json<Policy> {
+    Json(node.get_policy())
 }
 
 pub(super) async fn set(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
+    State(release): State<Release>,
     Caller { account, .. }: Caller,
     _: Params<NoParams>,
     body: Body,
 ) -> Reply<Response> {
-    let (choice, code) = candidate(&agent, body).await?;
-    Ok(written(StatusCode::OK, agent.node.set_policy(choice, code, account).await?))
+    let (choice, code) = candidate(&node, release, body).await?;
+    Ok(written(StatusCode::OK, node.set_policy(choice, code, account).await?))
 }
 
 pub(super) async fn history(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
     Params(paging): Params<Paging>,
 ) -> Reply<Json<Page<Revision>>> {
     let (below, limit) = (paging.position(|cursor| cursor.parse().ok())?, paging.limit()?.into());
-    let mut items = agent.node.policy_history().await?;
+    let mut items = node.policy_history().await?;
     items.retain(|revision| below.is_none_or(|below| revision.generation < below));
     let next = (items.len() > limit).then(|| items[limit - 1].generation.to_string());
     items.truncate(limit);
@@ -92,22 +97,24 @@ pub(super) async fn history(
 }
 
 pub(super) async fn roll_back(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
     Caller { account, .. }: Caller,
     Params(params): Params<DryRun>,
     body: Body,
 ) -> Reply<Response> {
     let RollbackRequest { to } = typed(json(body, BODY_BYTES).await?)?;
     if params.dry_run {
-        let (to, _) = agent.node.plan_rollback(to).await?;
+        let (to, _) = node.plan_rollback(to).await?;
         return Ok(Json(RolledBack::Planned(RollbackRequest { to: Some(to) })).into_response());
     }
-    let Stored { value, copies } = agent.node.roll_back_policy(to, account).await?;
+    let Stored { value, copies } = node.roll_back_policy(to, account).await?;
     Ok(written(StatusCode::OK, Stored { value: RolledBack::Done(value.into()), copies }))
 }
 
 pub(super) async fn simulate(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
+    State(release): State<Release>,
+    State(simulations): State<SimulationLock>,
     Params(params): Params<Latest>,
     body: Body,
 ) -> Reply<Json<Simulation>> {
@@ -116,37 +123,40 @@ pub(super) async fn simulate(
     if !(1..=RECENT_DECISIONS).contains(&limit) {
         return Err(Failure::bad_request(format!("`limit` must be from 1 to {RECENT_DECISIONS}")));
     }
-    // Each takes a thread that files need too.
-    let _turn = agent.simulating.lock().await;
-    let (choice, code) = candidate(&agent, body).await?;
-    Ok(Json(agent.node.simulate_policy(choice, code, limit).await?))
+    let _turn = simulations.0.lock().await;
+    let (choice, code) = candidate(&node, release, body).await?;
+    Ok(Json(node.simulate_policy(choice, code, limit).await?))
 }
 
-pub(super) async fn get_shadow(State(agent): App, _: Params<NoParams>) -> Reply<Json<Shadow>> {
-    Ok(Json(agent.node.get_shadow().await?))
+pub(super) async fn get_shadow(
+    State(node): State<Arc<Node>>,
+    _: Params<NoParams>,
+) -> Reply<Json<Shadow>> {
+    Ok(Json(node.get_shadow().await?))
 }
 
 pub(super) async fn start_shadow(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
+    State(release): State<Release>,
     Caller { account, .. }: Caller,
     _: Params<NoParams>,
     body: Body,
 ) -> Reply<Response> {
-    let (choice, code) = candidate(&agent, body).await?;
-    Ok(written(StatusCode::OK, agent.node.start_shadow(choice, code, account).await?))
+    let (choice, code) = candidate(&node, release, body).await?;
+    Ok(written(StatusCode::OK, node.start_shadow(choice, code, account).await?))
 }
 
 pub(super) async fn stop_shadow(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
     Caller { account, .. }: Caller,
     _: Params<NoParams>,
 ) -> Reply<Response> {
-    Ok(written(StatusCode::OK, agent.node.stop_shadow(account).await?))
+    Ok(written(StatusCode::OK, node.stop_shadow(account).await?))
 }
 
 pub(super) async fn decisions(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
     Params(Latest { limit }): Params<Latest>,
 ) -> Reply<Json<Decisions>> {
-    Ok(Json(agent.node.recent_decisions(Paging { cursor: None, limit }.limit()?).await))
+    Ok(Json(node.recent_decisions(Paging { cursor: None, limit }.limit()?).await))
 }

@@ -8,7 +8,7 @@ use http::header::{ETAG, IF_MATCH};
 use http::request::Parts;
 use shoal_node::IfMatch;
 
-use super::{Failure, Reply};
+use super::reply::{Failure, Reply};
 
 pub(super) fn etag(generation: u64) -> [(HeaderName, String); 1] {
     [(ETAG, format!("\"{generation}\""))]

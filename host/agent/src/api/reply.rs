@@ -48,6 +48,20 @@ impl Failure {
         Self::new(StatusCode::BAD_REQUEST, "bad-request", detail)
     }
 
+    pub(super) fn unauthorized(detail: impl Into<String>) -> Self {
+        Self::new(StatusCode::UNAUTHORIZED, "unauthorized", detail)
+    }
+
+    pub(super) fn no_route(path: &str) -> Self {
+        let detail = format!("there is no route {path}; the API is under /api/v1");
+        Self::new(StatusCode::NOT_FOUND, "no-route", detail)
+    }
+
+    pub(super) fn busy(things: &str) -> Self {
+        let detail = format!("the agent has too many {things}; try again shortly");
+        Self::new(StatusCode::TOO_MANY_REQUESTS, "busy", detail)
+    }
+
     pub(super) fn internal(error: anyhow::Error) -> Self {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", format!("{error:#}"))
     }
@@ -105,7 +119,7 @@ impl IntoResponse for Failure {
             _ => None,
         };
         let media = [(CONTENT_TYPE, "application/problem+json")];
-        // For a layer that puts it in other words.
+        // The extension lets Orchard's routes put the problem in their own format.
         (status, hint, media, Extension(problem.clone()), Json(problem)).into_response()
     }
 }

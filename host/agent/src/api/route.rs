@@ -1,14 +1,17 @@
 //! One route: its handler, who may call it, and what the OpenAPI document says of it.
 
-use std::sync::Arc;
-
 use axum::handler::Handler;
 use axum::routing::{MethodRouter, on};
 use http::Method;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use shoal_model::account::Role;
 
-use crate::run::Agent;
+use super::state::AppState;
+
+pub(super) const READ: Guard = Guard::Account(Role::Read);
+pub(super) const WRITE: Guard = Guard::Account(Role::Write);
+pub(super) const CONNECT: Guard = Guard::Account(Role::Connect);
+pub(super) const ADMIN: Guard = Guard::Account(Role::Admin);
 
 pub(super) type Describe = fn(&mut SchemaGenerator) -> Schema;
 
@@ -34,7 +37,7 @@ pub(super) struct Route {
     pub(super) method: Method,
     pub(super) path: String,
     pub(super) guard: Guard,
-    pub(super) handler: MethodRouter<Arc<Agent>>,
+    pub(super) handler: MethodRouter<AppState>,
     pub(super) summary: String,
     pub(super) query: Option<Describe>,
     pub(super) body: Option<Describe>,
@@ -49,7 +52,7 @@ pub(super) struct Route {
 pub(super) fn route<T: 'static>(
     guard: Guard,
     line: &str,
-    handler: impl Handler<T, Arc<Agent>>,
+    handler: impl Handler<T, AppState>,
     summary: impl Into<String>,
 ) -> Route {
     let (method, path) = line.split_once(' ').expect("a method and a path");

@@ -11,9 +11,8 @@ use shoal_model::api::IDEMPOTENCY_HEADER;
 use shoal_model::{Digest, Uid};
 use shoal_node::NewToken;
 
-use super::{Failure, Reply};
-use crate::pki::new_secret;
-use crate::run::Agent;
+use super::reply::{Failure, Reply};
+use crate::pki::{Authority, new_secret};
 use crate::setup::TOKEN_PREFIX;
 
 #[derive(Clone, Copy)]
@@ -25,13 +24,13 @@ pub(super) struct Seed {
 impl Seed {
     /// With an `Idempotency-Key`, it follows from that, the caller's token and the CA's key. So
     /// neither a guess at the key nor a copy of an agent's directory is enough to work it out.
-    pub(super) fn new(agent: &Agent, headers: &HeaderMap, purpose: &str) -> Reply<Self> {
+    pub(super) fn new(authority: &Authority, headers: &HeaderMap, purpose: &str) -> Reply<Self> {
         let Some((key, caller)) = headers.get(IDEMPOTENCY_HEADER).zip(headers.get(AUTHORIZATION))
         else {
             let digest = Digest::of(new_secret("").map_err(Failure::internal)?);
             return Ok(Self { digest, is_keyed: false });
         };
-        let cluster = agent.authority.key_pem.split_whitespace().collect::<String>();
+        let cluster = authority.key_pem.split_whitespace().collect::<String>();
         let parts = [cluster.as_bytes(), caller.as_bytes(), key.as_bytes(), purpose.as_bytes()];
         Ok(Self { digest: Digest::of_parts(&parts), is_keyed: true })
     }

@@ -1,6 +1,9 @@
 //! Every route of shoal's own. The router, the roles and the OpenAPI document are all made from this.
 
-use shoal_model::account::{Account, AccountRequest, Role};
+use axum::Json;
+use axum::extract::State;
+use serde_json::Value;
+use shoal_model::account::{Account, AccountRequest};
 use shoal_model::api::{
     Cluster, Forgotten, Host, Info, Invitation, InvitationRequest, Page, Reloaded, Vm,
 };
@@ -20,16 +23,13 @@ use shoal_model::{Event, VmSpec};
 
 use super::extract::{Deleting, DryRun, Paging};
 use super::route::Content::{Other, Upgrade};
-use super::route::{Guard, Route, route};
+use super::route::{ADMIN, CONNECT, Guard, READ, Route, WRITE, route};
 use super::{
     accounts, cluster, doctor, events, guests, hosts, loan, metrics, objects, offers, openapi,
-    page, plugins, policy, upkeep, vms,
+    page, plugins, policy, readiness, upkeep, vms,
 };
+use crate::release::Release;
 
-pub(super) const READ: Guard = Guard::Account(Role::Read);
-pub(super) const WRITE: Guard = Guard::Account(Role::Write);
-pub(super) const CONNECT: Guard = Guard::Account(Role::Connect);
-pub(super) const ADMIN: Guard = Guard::Account(Role::Admin);
 const TEXT: &str = "text/plain";
 
 pub(super) fn routes() -> Vec<Route> {
@@ -52,15 +52,18 @@ pub(super) fn routes() -> Vec<Route> {
     groups.into_iter().flatten().collect()
 }
 
+async fn describe_api(State(release): State<Release>) -> Json<Value> {
+    Json(openapi::document(routes(), release.version))
+}
+
 fn of_the_agent() -> Vec<Route> {
     vec![
         route(Guard::Open, "GET /healthz", async || "ok\n", "Answers while the agent is alive")
             .sends(Other(TEXT)),
-        route(Guard::Open, "GET /readyz", super::readiness, "Answers once the agent takes work")
+        route(Guard::Open, "GET /readyz", readiness::show, "Answers once the agent takes work")
             .sends(Other(TEXT)),
         route(READ, "GET /metrics", metrics::show, "Prometheus metrics").sends(Other(TEXT)),
-        route(READ, "GET openapi.json", openapi::show, "This document")
-            .returns::<serde_json::Value>(),
+        route(READ, "GET openapi.json", describe_api, "This document").returns::<Value>(),
         route(READ, "GET info", cluster::info, "The agent's release, and the caller's roles")
             .returns::<Info>(),
         route(ADMIN, "POST reload", plugins::reload, "Has this agent read its agent.toml again")
@@ -85,7 +88,7 @@ fn of_the_cluster() -> Vec<Route> {
             .takes::<InvitationRequest>()
             .creates::<Invitation>(),
         route(Guard::Invitation, "POST join", cluster::join, "For `shoal join` alone")
-            .returns::<serde_json::Value>(),
+            .returns::<Value>(),
         route(READ, "GET events", events::list, "Lists events, or streams new ones")
             .query::<events::EventParams>()
             .returns::<Page<Event>>()
@@ -187,7 +190,7 @@ fn of_vms() -> Vec<Route> {
         route(READ, "GET vms/{name}/decision", vms::explain, "Why a VM is where it is")
             .returns::<Explanation>(),
         route(CONNECT, "GET vms/{name}/logs", guests::logs, "The console and the script's output")
-            .query::<guests::LogQuery>()
+            .query::<guests::LogParams>()
             .sends(Other(TEXT)),
         route(
             CONNECT,

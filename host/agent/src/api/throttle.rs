@@ -12,8 +12,8 @@ use http::StatusCode;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use super::Failure;
-use crate::lobby::Visit;
+use super::reply::Failure;
+use crate::connections::ConnectionPermit;
 
 const WINDOW: Duration = Duration::from_secs(10);
 const FAILURES_IN_A_WINDOW: u32 = 200;
@@ -58,15 +58,15 @@ pub(super) async fn watch(
     request: Request,
     next: Next,
 ) -> Response {
-    let visit = request.extensions().get::<Arc<Visit>>().cloned();
-    // A wrong invitation is refused so.
+    let connection = request.extensions().get::<Arc<ConnectionPermit>>().cloned();
+    // A wrong invitation gets 403, and a wrong token 401.
     let is_join = request.uri().path().ends_with("/v1/join");
     let refusal = if is_join { StatusCode::FORBIDDEN } else { StatusCode::UNAUTHORIZED };
     let response = next.run(request).await;
-    let Some(visit) = visit else { return response };
+    let Some(connection) = connection else { return response };
     if response.status().is_success() {
-        visit.prolong();
-    } else if response.status() == refusal && throttle.count(visit.from) {
+        connection.renew();
+    } else if response.status() == refusal && throttle.count(connection.from) {
         if let Ok(_pause) = throttle.pauses.try_acquire() {
             tokio::time::sleep(PAUSE).await;
         }

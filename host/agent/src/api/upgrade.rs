@@ -9,25 +9,25 @@ use hyper_util::rt::TokioIo;
 use shoal_guest::websocket_accept;
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::{Failure, Reply, busy};
-use crate::run::Agent;
+use super::reply::{Failure, Reply};
+use super::state::SessionLimit;
 
 pub(super) type Socket = TokioIo<Upgraded>;
 
 pub(super) struct Upgrade {
     key: String,
-    place: OwnedSemaphorePermit,
+    permit: OwnedSemaphorePermit,
     socket: OnUpgrade,
 }
 
 impl Upgrade {
-    pub(super) fn of(agent: &Agent, request: Request) -> Reply<Self> {
+    pub(super) fn of(sessions: &SessionLimit, request: Request) -> Reply<Self> {
         let key =
             request.headers().get(SEC_WEBSOCKET_KEY).map(|key| websocket_accept(key.as_bytes()));
         let key =
             key.ok_or_else(|| Failure::bad_request("this route is a WebSocket, over HTTP/1.1"))?;
-        let place = agent.sessions.clone().try_acquire_owned().map_err(|_| busy("sessions"))?;
-        Ok(Self { key, place, socket: hyper::upgrade::on(request) })
+        let permit = sessions.acquire()?;
+        Ok(Self { key, permit, socket: hyper::upgrade::on(request) })
     }
 
     /// Has `serve` carry the session, unless `cut` comes first.
@@ -36,9 +36,9 @@ impl Upgrade {
         cut: impl Future<Output = ()> + Send + 'static,
         serve: impl FnOnce(Socket) -> F + Send + 'static,
     ) -> Response {
-        let Self { key, place, socket } = self;
+        let Self { key, permit, socket } = self;
         tokio::spawn(async move {
-            let (_place, Ok(socket)) = (place, socket.await) else { return };
+            let (_permit, Ok(socket)) = (permit, socket.await) else { return };
             tokio::select! {
                 () = serve(TokioIo::new(socket)) => {}
                 () = cut => {}

@@ -1,5 +1,6 @@
 //! Cordons, drains and `/api/v1/backup`.
 
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use axum::Json;
@@ -8,50 +9,56 @@ use axum::response::{IntoResponse, Response};
 use http::StatusCode;
 use http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use shoal_model::upkeep::{Drain, Service};
-use shoal_node::Stored;
+use shoal_node::{Node, Stored};
 
 use super::extract::{Named, NoParams, Params};
-use super::reply::written;
-use super::{App, Failure, Reply};
+use super::reply::{Failure, Reply, written};
 use crate::Backup;
+use crate::pki::Authority;
+use crate::release::Release;
 
 pub(super) async fn cordon(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
     Named(host): Named,
     _: Params<NoParams>,
 ) -> Reply<Response> {
-    Ok(written(StatusCode::OK, agent.node.set_service(host, Service::Cordoned).await?))
+    Ok(written(StatusCode::OK, node.set_service(host, Service::Cordoned).await?))
 }
 
 pub(super) async fn uncordon(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
     Named(host): Named,
     _: Params<NoParams>,
 ) -> Reply<Response> {
-    Ok(written(StatusCode::OK, agent.node.set_service(host, Service::Open).await?))
+    Ok(written(StatusCode::OK, node.set_service(host, Service::Open).await?))
 }
 
 pub(super) async fn drain(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
     Named(host): Named,
     _: Params<NoParams>,
 ) -> Reply<Response> {
-    let Stored { copies, .. } = agent.node.set_service(host.clone(), Service::Draining).await?;
-    Ok(written(StatusCode::OK, Stored { value: agent.node.drain_of(&host).await?, copies }))
+    let Stored { copies, .. } = node.set_service(host.clone(), Service::Draining).await?;
+    Ok(written(StatusCode::OK, Stored { value: node.drain_of(&host).await?, copies }))
 }
 
 pub(super) async fn progress(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
     Named(host): Named,
     _: Params<NoParams>,
 ) -> Reply<Json<Drain>> {
-    Ok(Json(agent.node.drain_of(&host).await?))
+    Ok(Json(node.drain_of(&host).await?))
 }
 
-pub(super) async fn backup(State(agent): App, _: Params<NoParams>) -> Reply<Response> {
-    let (snapshot, now) = (agent.node.snapshot().await?, SystemTime::now().into());
+pub(super) async fn backup(
+    State(node): State<Arc<Node>>,
+    State(authority): State<Arc<Authority>>,
+    State(release): State<Release>,
+    _: Params<NoParams>,
+) -> Reply<Response> {
+    let (snapshot, now) = (node.snapshot().await?, SystemTime::now().into());
     // Hashing large plugins would hold up peers.
-    let encode = move || Backup::encode(snapshot, &agent.authority, agent.release.version, now);
+    let encode = move || Backup::encode(snapshot, &authority, release.version, now);
     let outcome = tokio::task::spawn_blocking(encode).await;
     let bytes = outcome.unwrap_or_else(|error| Err(error.into())).map_err(Failure::internal)?;
     Ok(([(CONTENT_TYPE, "application/octet-stream"), (CACHE_CONTROL, "no-store")], bytes)

@@ -17,13 +17,13 @@ use shoal_model::ended::VmPage;
 use shoal_model::{Digest, Name, Power, Timestamp, VmSpec};
 use shoal_node::{Create, Delete, Node, Outcome, Stored};
 
+use super::caller::Caller;
 use super::extract::{
     BODY_BYTES, Deleting, Named, NoParams, Paging, Params, check_route, json, request_key,
     take_assumed_images,
 };
 use super::precondition::{Precondition, etag};
-use super::reply::{outcome_header, status_of, written};
-use super::{App, Caller, Failure, Reply};
+use super::reply::{Failure, Reply, outcome_header, status_of, written};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -67,7 +67,7 @@ pub(super) struct ListParams {
 }
 
 pub(super) async fn list(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
     caller: Caller,
     Params(ListParams { cursor, limit, ended, name }): Params<ListParams>,
 ) -> Reply<Json<VmPage>> {
@@ -77,12 +77,12 @@ pub(super) async fn list(
             let (time, uid) = cursor.split_once('~')?;
             Some((Timestamp(time.parse().ok()?), uid.parse().ok()?))
         })?;
-        return Ok(Json(agent.node.list_ended(name, before, paging.limit()?.into()).await));
+        return Ok(Json(node.list_ended(name, before, paging.limit()?.into()).await));
     }
     if name.is_some() {
         return Err(Failure::bad_request("`name` needs `ended=true`; a live VM is at /vms/NAME"));
     }
-    let (mut items, next) = agent.node.list_vms(paging.named()?, paging.limit()?.into()).await?;
+    let (mut items, next) = node.list_vms(paging.named()?, paging.limit()?.into()).await?;
     items.iter_mut().for_each(|vm| caller.screen(&mut vm.spec));
     let next = next.map(|(name, uid)| format!("{name}~{uid}"));
     Ok(Json(VmPage { items, next, silent_agents: Vec::new() }))
@@ -90,35 +90,35 @@ pub(super) async fn list(
 
 /// Its record has no secrets, so every caller sees the same.
 pub(super) async fn get_ended(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
     Named(name): Named,
     _: Params<NoParams>,
 ) -> Reply<Json<Vm>> {
-    Ok(Json(agent.node.get_ended_vm(&name).await?))
+    Ok(Json(node.get_ended_vm(&name).await?))
 }
 
 pub(super) async fn get(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
     caller: Caller,
     Named(name): Named,
     _: Params<NoParams>,
 ) -> Reply<Response> {
-    let mut vm = agent.node.get_vm(&name).await?;
+    let mut vm = node.get_vm(&name).await?;
     caller.screen(&mut vm.spec);
     Ok((etag(vm.generation), Json(vm)).into_response())
 }
 
 pub(super) async fn create(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
     caller: Caller,
     Params(params): Params<WriteParams>,
     headers: HeaderMap,
     body: Body,
 ) -> Reply<Response> {
-    let spec = params.read(&agent.node, json(body, BODY_BYTES).await?)?;
+    let spec = params.read(&node, json(body, BODY_BYTES).await?)?;
     let location = format!("/api/v1/vms/{}", spec.name);
     let request = request_key(&headers, &caller, &spec);
-    let mut stored = agent.node.create_vm(spec, params.how(request)).await?;
+    let mut stored = node.create_vm(spec, params.how(request)).await?;
     caller.screen(&mut stored.value.spec);
     Ok((
         [(LOCATION, location)],
@@ -129,7 +129,7 @@ pub(super) async fn create(
 }
 
 pub(super) async fn apply(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
     caller: Caller,
     Named(name): Named,
     Params(params): Params<WriteParams>,
@@ -141,11 +141,11 @@ pub(super) async fn apply(
     entry
         .as_object_mut()
         .map(|entry| entry.entry("name").or_insert_with(|| name.to_string().into()));
-    let spec = params.read(&agent.node, entry)?;
+    let spec = params.read(&node, entry)?;
     check_route(&spec.name, &name)?;
     let request = request_key(&headers, &caller, &spec);
     let (mut stored, outcome) =
-        agent.node.apply_vm(spec, Create { if_match, ..params.how(request) }).await?;
+        node.apply_vm(spec, Create { if_match, ..params.how(request) }).await?;
     caller.screen(&mut stored.value.spec);
     Ok((
         outcome_header(outcome),
@@ -156,43 +156,43 @@ pub(super) async fn apply(
 }
 
 pub(super) async fn delete(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
     caller: Caller,
     Named(name): Named,
     Params(Deleting { uid, force, dry_run }): Params<Deleting>,
     Precondition(if_match): Precondition,
 ) -> Reply<Response> {
-    let mut stored = agent.node.delete_vm(name, Delete { force, dry_run, if_match, uid }).await?;
+    let mut stored = node.delete_vm(name, Delete { force, dry_run, if_match, uid }).await?;
     caller.screen(&mut stored.value.spec);
     Ok(written(StatusCode::OK, stored))
 }
 
 pub(super) async fn explain(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
     Named(name): Named,
     _: Params<NoParams>,
 ) -> Reply<Json<Explanation>> {
-    Ok(Json(agent.node.explain_vm(&name).await?))
+    Ok(Json(node.explain_vm(&name).await?))
 }
 
 pub(super) async fn stop(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
     caller: Caller,
     Named(name): Named,
     _: Params<NoParams>,
     Precondition(if_match): Precondition,
 ) -> Reply<Response> {
-    Ok(switched(&caller, agent.node.set_power(name, Power::Stopped, if_match).await?))
+    Ok(switched(&caller, node.set_power(name, Power::Stopped, if_match).await?))
 }
 
 pub(super) async fn start(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
     caller: Caller,
     Named(name): Named,
     _: Params<NoParams>,
     Precondition(if_match): Precondition,
 ) -> Reply<Response> {
-    Ok(switched(&caller, agent.node.set_power(name, Power::Running, if_match).await?))
+    Ok(switched(&caller, node.set_power(name, Power::Running, if_match).await?))
 }
 
 fn switched(caller: &Caller, (mut stored, outcome): (Stored<Vm>, Outcome)) -> Response {

@@ -1,11 +1,9 @@
 //! Where an agent listens, and where it tells others to find it.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
 
 use http::uri::Authority;
 use rustls::pki_types::ServerName;
-
-use super::Settings;
 
 pub(super) const DEFAULT_LISTEN: &str = "0.0.0.0:7440";
 /// For an outbound-only agent, whose port serves just its own machine's commands.
@@ -56,43 +54,9 @@ pub(super) fn advertised(text: Option<&str>, listen: SocketAddr) -> Result<Strin
 }
 
 /// Without the port, or the brackets of an IPv6 address.
-fn host_of(address: &str) -> &str {
+pub(super) fn host_of(address: &str) -> &str {
     match address.strip_prefix('[') {
         Some(rest) => rest.split(']').next().unwrap_or(rest),
         None => address.split(':').next().unwrap_or(address),
-    }
-}
-
-impl Settings {
-    pub(crate) fn local_url(&self) -> String {
-        let ip = match self.identity.listen.ip() {
-            IpAddr::V4(ip) if ip.is_unspecified() => Ipv4Addr::LOCALHOST.into(),
-            IpAddr::V6(ip) if ip.is_unspecified() => Ipv6Addr::LOCALHOST.into(),
-            ip => ip,
-        };
-        format!("https://{}", SocketAddr::new(ip, self.identity.listen.port()))
-    }
-
-    /// Every name and address by which a client may reach this agent, for its certificate.
-    pub(crate) fn reachable_as(&self) -> Vec<String> {
-        let mut ips =
-            vec![self.identity.listen.ip(), Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
-        if self.identity.listen.ip().is_unspecified() {
-            ips.extend(shoal_os::machine::addresses());
-        }
-        let names = [
-            host_of(
-                self.address.as_ref().or(self.identity.advertise.as_ref()).map_or("", |one| one),
-            ),
-            "localhost",
-            &self.identity.name,
-            &shoal_os::machine::hostname(),
-        ]
-        .map(str::to_owned);
-        let mut all: Vec<_> = names.into_iter().chain(ips.iter().map(IpAddr::to_string)).collect();
-        all.retain(|name| ServerName::try_from(name.as_str()).is_ok());
-        all.sort_unstable();
-        all.dedup();
-        all
     }
 }

@@ -8,8 +8,6 @@ use serde::Deserialize;
 use shoal_model::{Count, Defaults, Memory, Size};
 use shoal_os::machine::{cpus, disk_mib, memory_mib};
 
-use super::HostConfig;
-
 const GIB: u64 = 1024;
 
 /// The `[defaults]` table as it is written, where a key that is left out depends on the host.
@@ -36,22 +34,12 @@ impl GivenDefaults {
     }
 }
 
-impl HostConfig {
-    /// Fills in what `agent.toml` leaves out for the agent's own machine, whose disks go in `dir`.
-    pub(crate) fn detect_capacity(&mut self, dir: &Path) -> Result<()> {
-        let memory = memory_mib().context("cannot detect the machine's memory")?;
-        let disk = disk_mib(dir).context("cannot detect the size of the disk")?;
-        // CPUs are shared in time, so the system needs none set aside.
-        for (resource, detected) in [
-            ("cpu", cpus()),
-            ("memory_mib", usable_memory(memory)),
-            ("disk_mib", usable_disk(disk)),
-        ] {
-            self.capacity.entry(resource.into()).or_insert(detected);
-        }
-        self.settings.defaults = self.given_defaults.within(&self.capacity);
-        Ok(())
-    }
+/// What the agent's own machine can hand out, when its VMs' disks go in `dir`.
+pub(super) fn detect(dir: &Path) -> Result<[(&'static str, u64); 3]> {
+    let memory = memory_mib().context("cannot detect the machine's memory")?;
+    let disk = disk_mib(dir).context("cannot detect the size of the disk")?;
+    // CPUs are shared in time, so the system needs none set aside.
+    Ok([("cpu", cpus()), ("memory_mib", usable_memory(memory)), ("disk_mib", usable_disk(disk))])
 }
 
 /// The rest is for the system, the agent, and what each hypervisor takes beside its guest.

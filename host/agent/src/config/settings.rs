@@ -1,28 +1,20 @@
-//! Reads `agent.toml` and checks it whole. Relative paths in it start from its directory.
-
-mod address;
-mod capacity;
-mod file;
-mod provider;
-mod starter;
+//! The whole of `agent.toml`, checked.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use anyhow::{Context, Result};
+use rustls::pki_types::ServerName;
+use shoal_model::Name;
 use shoal_model::document::{Document, Invalid};
 use shoal_model::plugin::Kind;
-use shoal_model::{HostSettings, Name, read_amounts};
-use shoal_runtime::ProviderConfig;
 
-use crate::Dir;
-use capacity::GivenDefaults;
-use file::{AgentFile, HostKeys};
-pub(crate) use provider::Source;
-use provider::provider;
-pub use provider::provider_from;
-pub(crate) use starter::starter;
-pub use starter::{Choices, provider_section};
+use super::address::{self, host_of};
+use super::file::AgentFile;
+use super::host::{HostConfig, host};
+use super::provider::{Source, provider};
+use crate::dir::{Dir, URL};
+use crate::release::Builtin;
 
 #[derive(Debug)]
 pub(crate) struct Settings {
@@ -40,7 +32,7 @@ pub(crate) struct Identity {
     pub(crate) name: Name,
     pub(crate) listen: SocketAddr,
     advertise: Option<String>,
-    outbound_only: bool,
+    pub(super) outbound_only: bool,
 }
 
 impl Identity {
@@ -53,16 +45,6 @@ impl Identity {
         ];
         keys.into_iter().find_map(|(key, differs)| differs.then_some(key))
     }
-}
-
-#[derive(Debug)]
-pub(crate) struct HostConfig {
-    pub(crate) name: Name,
-    pub(crate) remote: bool,
-    pub(crate) settings: HostSettings,
-    pub(crate) capacity: BTreeMap<String, u64>,
-    pub(crate) providers: Vec<(Source, ProviderConfig)>,
-    given_defaults: GivenDefaults,
 }
 
 impl Settings {
@@ -80,9 +62,8 @@ impl Settings {
     fn check(dir: &Dir, mut file: AgentFile) -> Result<Self, Invalid> {
         // A machine's own name may change, and a member's may not.
         let name = file.name.take().or_else(|| dir.joined_name().ok().filter(|_| dir.is_member()));
-        let name = name
-            .map_or_else(starter::machine_name, Ok)
-            .map_err(|cause| Invalid::at(["name"], cause))?;
+        let name =
+            name.map_or_else(machine_name, Ok).map_err(|cause| Invalid::at(["name"], cause))?;
         let listen = address::listen(file.listen.as_deref())
             .map_err(|cause| Invalid::at(["listen"], cause))?;
         let outbound_only = file.outbound_only;
@@ -137,55 +118,70 @@ impl Settings {
     }
 
     /// Refuses a provider that names no built-in. One whose file is missing only fails to load.
-    pub(crate) fn check_plugins(&self, dir: &Dir, builtins: &[crate::Builtin]) -> Result<()> {
+    pub(crate) fn check_plugins(&self, dir: &Dir, builtins: &[Builtin]) -> Result<()> {
         for (source, config) in self.hosts.iter().flat_map(|host| &host.providers) {
             if let Source::Builtin = source {
-                crate::Builtin::find(builtins, Kind::Provider, &config.plugin).map_err(
-                    |cause| {
-                        anyhow::anyhow!(
-                            "{}: {}: {cause}",
-                            dir.root().display(),
-                            config.access.section
-                        )
-                    },
-                )?;
+                Builtin::find(builtins, Kind::Provider, &config.plugin).map_err(|cause| {
+                    anyhow::anyhow!("{}: {}: {cause}", dir.root().display(), config.access.section)
+                })?;
             }
         }
         Ok(())
     }
+
+    pub(crate) fn local_url(&self) -> String {
+        let ip = match self.identity.listen.ip() {
+            IpAddr::V4(ip) if ip.is_unspecified() => Ipv4Addr::LOCALHOST.into(),
+            IpAddr::V6(ip) if ip.is_unspecified() => Ipv6Addr::LOCALHOST.into(),
+            ip => ip,
+        };
+        format!("https://{}", SocketAddr::new(ip, self.identity.listen.port()))
+    }
+
+    /// Every name and address by which a client may reach this agent, for its certificate.
+    pub(crate) fn reachable_as(&self) -> Vec<String> {
+        let mut ips =
+            vec![self.identity.listen.ip(), Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
+        if self.identity.listen.ip().is_unspecified() {
+            ips.extend(shoal_os::machine::addresses());
+        }
+        let names = [
+            host_of(
+                self.address.as_ref().or(self.identity.advertise.as_ref()).map_or("", |one| one),
+            ),
+            "localhost",
+            &self.identity.name,
+            &shoal_os::machine::hostname(),
+        ]
+        .map(str::to_owned);
+        let mut all: Vec<_> = names.into_iter().chain(ips.iter().map(IpAddr::to_string)).collect();
+        all.retain(|name| ServerName::try_from(name.as_str()).is_ok());
+        all.sort_unstable();
+        all.dedup();
+        all
+    }
 }
 
-fn host(name: Name, remote: bool, keys: HostKeys) -> Result<HostConfig, Invalid> {
-    let HostKeys {
-        arch,
-        control_plane_allowed,
-        storage_classes,
-        labels,
-        capacity,
-        defaults,
-        prices,
-    } = keys;
-    let control_plane_allowed = control_plane_allowed.unwrap_or(true);
-    let prices = prices.into_iter().map(|(resource, price)| (resource, price.0)).collect();
-    let settings = HostSettings {
-        arch: arch.or_else(|| std::env::consts::ARCH.parse().ok().filter(|_| !remote)),
-        labels,
-        defaults: defaults.within(&BTreeMap::new()),
-        prices,
-        storage_classes,
-        control_plane_allowed,
-        ..HostSettings::default()
-    };
-    settings.check()?;
-    let capacity = read_amounts("capacity", capacity)?;
-    Ok(HostConfig {
-        name,
-        remote,
-        settings,
-        capacity,
-        providers: Vec::new(),
-        given_defaults: defaults,
-    })
+impl Dir {
+    /// Where this directory's agent is reached from its own machine, by `agent.toml`.
+    pub fn local_url(&self) -> Result<String> {
+        Ok(Settings::load(self)?.local_url())
+    }
+
+    /// Where its agent last listened, and then [`Self::local_url`]. Both are tried, because
+    /// `agent.toml` may have been changed or broken since the agent started.
+    pub fn local_urls(&self) -> Result<Vec<String>> {
+        let next = self.local_url();
+        let Ok(last) = self.read(URL) else { return Ok(vec![next?]) };
+        let next = next.ok().filter(|next| *next != last);
+        Ok([last].into_iter().chain(next).collect())
+    }
+}
+
+pub(super) fn machine_name() -> Result<Name, String> {
+    let hostname = shoal_os::machine::hostname();
+    let short = hostname.split('.').next().unwrap_or_default();
+    short.parse().map_err(|cause| format!("the machine's name will not do: {cause}"))
 }
 
 /// Why a hook's program cannot be run.

@@ -9,9 +9,9 @@ use shoal_os::process::find_program;
 use shoal_runtime::Grants;
 use toml::Value;
 
-use super::Settings;
 use super::address::{DEFAULT_LISTEN, LOCAL_LISTEN, advertised, listen};
-use crate::Builtin;
+use super::settings::{Settings, machine_name};
+use crate::release::Builtin;
 
 /// What the command line says of a new agent.
 #[derive(Clone, Debug, Default)]
@@ -49,12 +49,6 @@ impl Choices {
         }
         Ok(())
     }
-}
-
-pub(super) fn machine_name() -> Result<Name, String> {
-    let hostname = shoal_os::machine::hostname();
-    let short = hostname.split('.').next().unwrap_or_default();
-    short.parse().map_err(|cause| format!("the machine's name will not do: {cause}"))
 }
 
 pub(crate) fn starter(choices: &Choices, builtins: &[Builtin]) -> Result<String> {

@@ -12,6 +12,7 @@ use crate::dir::{ADMIN_TOKEN, CA_CERT, CA_KEY, DATABASE, KEY, LOCAL_TOKEN};
 use crate::setup::{read_authority, read_key};
 use crate::{Dir, read_secret};
 
+pub(super) const RESTART: &str = "restart the agent, which stops no VM";
 const CERTIFICATES: &str = "certificates";
 const NOTICE: Duration = Duration::from_secs(90 * 24 * 3600);
 
@@ -73,7 +74,7 @@ fn check_dates([from, until]: [Timestamp; 2], own: Option<Timestamp>) -> Check {
         _ if now.plus(NOTICE) > until => Check::warning(CERTIFICATES, dated, found_anew),
         Some(own) if now.plus(NOTICE) > own => {
             let message = format!("this agent's certificate ends on {}, unrenewed", day(own));
-            Check::fault(CERTIFICATES, message, super::RESTART)
+            Check::fault(CERTIFICATES, message, RESTART)
         }
         Some(own) => Check::ok(
             CERTIFICATES,

@@ -11,23 +11,35 @@ mod scopes;
 
 use std::io;
 use std::net::TcpListener;
+use std::sync::Arc;
 
 use shoal_cluster::{Change, Database, Index, StoreError};
 use shoal_model::checkup::{Check, Checkup};
-use shoal_node::Contact;
+use shoal_node::{Contact, Node};
 use shoal_os::users::User;
 
+use crate::certificate::Certificate;
 use crate::config::Settings;
 use crate::dir::{DATABASE, HALTED, KEY};
-use crate::run::Agent;
+use crate::providers::{CurrentHosts, Reloader};
 use crate::setup::{read_authority, read_key};
 use crate::{Dir, Release};
+use keys::RESTART;
 pub use macos::check_mac_set_up;
 
 const AGENT: &str = "agent";
-const RESTART: &str = "restart the agent, which stops no VM";
 
-impl Agent {
+/// Checks the host of an agent that is running.
+pub(crate) struct Doctor {
+    pub(crate) node: Arc<Node>,
+    pub(crate) dir: Dir,
+    pub(crate) release: Release,
+    pub(crate) certificate: Arc<Certificate>,
+    pub(crate) hosts: Arc<CurrentHosts>,
+    pub(crate) reloader: Arc<Reloader>,
+}
+
+impl Doctor {
     pub(crate) async fn examine(&self) -> Checkup {
         let (name, version) = (self.node.name(), self.release.version);
         let mut checks = vec![Check::ok(AGENT, format!("{name} is running shoal {version}"))];
@@ -43,17 +55,17 @@ impl Agent {
         checks.push(policy::check(&self.node).await);
         let (peers, providers) = tokio::join!(
             peers::check(&tls, name, self.node.contacts(), Some(&self.node)),
-            providers::check_loaded(self)
+            providers::check_loaded(&self.node, &self.hosts)
         );
         with_macos(&self.dir, self.release, [checks, peers, providers].concat()).await
     }
 
     async fn check_in_force(&self, settings: &Settings) -> Check {
         let pending = |what: String, mend| Check::warning(files::CONFIGURATION, what, mend);
-        if let Some(key) = settings.identity.differs_from(&self.identity) {
+        if let Some(key) = self.reloader.key_needing_restart(settings) {
             return pending(format!("`{key}` has changed since the agent started"), RESTART);
         }
-        match self.pending_changes().await {
+        match self.reloader.pending_changes().await {
             Ok(changes) if changes.is_empty() => files::sound_configuration(&self.dir),
             Ok(changes) => {
                 let changes = Vec::from_iter(changes.iter().map(ToString::to_string)).join("; ");

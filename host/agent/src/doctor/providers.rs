@@ -4,12 +4,11 @@ use futures::future::join_all;
 use shoal_model::checkup::Check;
 use shoal_model::plural;
 use shoal_model::provider::{Description, ProviderError};
-use shoal_node::Doubt;
+use shoal_node::{Doubt, Node};
 use shoal_runtime::{ProviderConfig, ProviderPlugin, Runtime};
 
 use crate::config::{Settings, Source};
-use crate::plugins::{Code, WasmProvider};
-use crate::run::Agent;
+use crate::providers::{Code, CurrentHosts, WasmProvider};
 use crate::setup::read_authority;
 use crate::{Dir, Release};
 
@@ -17,14 +16,18 @@ const PROVIDER: &str = "provider";
 /// The feature of a provider whose guests run at the CPU's own speed.
 const ACCELERATED: &str = "accelerated";
 
-pub(super) async fn check_loaded(agent: &Agent) -> Vec<Check> {
+pub(super) async fn check_loaded(node: &Node, hosts: &CurrentHosts) -> Vec<Check> {
     async fn check_one(provider: &WasmProvider) -> Check {
-        check(&provider.config, provider.plugin().await.map_err(|fault| fault.to_string())).await
+        check(
+            &provider.plugin.config,
+            provider.plugin.get().await.map_err(|fault| fault.to_string()),
+        )
+        .await
     }
-    let hosts = agent.hosts.lock().clone();
+    let hosts = hosts.get();
     let checks = Vec::from_iter(hosts.providers.values().map(|provider| check_one(provider)));
     let mut checks = or_none(join_all(checks).await);
-    checks.extend(agent.node.doubts().into_iter().map(|Doubt { host, provider, message }| {
+    checks.extend(node.doubts().into_iter().map(|Doubt { host, provider, message }| {
         let mend = "mend the provider or its settings, and run `shoal reload`; \
                     `shoal get vms` shows those VMs as unknown, and nothing replaces them";
         Check::fault(PROVIDER, message, mend).about(format!("{host}/{provider}"))

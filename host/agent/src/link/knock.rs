@@ -15,7 +15,7 @@ use tokio_rustls::TlsConnector;
 
 use crate::pki::{MEMBER_NAME, TlsConfigs, digest_of_peer};
 
-const PATIENCE: Duration = Duration::from_secs(8);
+const TIMEOUT: Duration = Duration::from_secs(8);
 
 pub(crate) struct Knock {
     /// By the member's clock, in whole seconds.
@@ -24,9 +24,9 @@ pub(crate) struct Knock {
 
 pub(crate) async fn knock(tls: &TlsConfigs, at: &Contact) -> Result<Knock, Silence> {
     let address = at.address.as_ref().ok_or_else(|| Silence("it is outbound only".into()))?;
-    let outcome = tokio::time::timeout(PATIENCE, ask(tls, at, address)).await;
+    let outcome = tokio::time::timeout(TIMEOUT, ask(tls, at, address)).await;
     let outcome =
-        outcome.unwrap_or_else(|_| Err(anyhow!("no answer within {} s", PATIENCE.as_secs())));
+        outcome.unwrap_or_else(|_| Err(anyhow!("no answer within {} s", TIMEOUT.as_secs())));
     outcome.map_err(|error| Silence(format!("{address}: {error:#}")))
 }
 

@@ -13,7 +13,7 @@ use shoal_node::{Node, Silence};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use super::Stream;
+use super::stream::Stream;
 
 const CALL: u8 = 1;
 const REPLY: u8 = 2;

@@ -1,9 +1,4 @@
-//! This agent's links to its peers. One serves both sides, whichever dialled.
-
-mod knock;
-mod lane;
-mod mux;
-mod relay;
+//! The table of links, which dials a peer when it has none.
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock, Weak};
@@ -13,28 +8,29 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
 use shoal_model::{Digest, MemberId};
-use shoal_node::{Contact, Network, Silence};
+use shoal_node::{Contact, Network, Node, Silence};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio_rustls::TlsConnector;
 use yamux::Mode;
 
+use super::knock::knock;
+use super::mux::Link;
+use super::stream::Stream;
 use crate::certificate::Certificate;
 use crate::pki::{MEMBER_NAME, digest_of_peer};
 use crate::protocol::{self, Warning};
-use crate::run::Agent;
-pub(crate) use knock::{Knock, knock};
-use mux::Link;
-pub(crate) use mux::Stream;
-pub(crate) use relay::open;
 
 /// Two agents may dial each other at once, and a restarted one leaves a dead link behind.
 const LINKS_PER_PEER: usize = 3;
 
 pub(crate) struct Links {
     certificate: Arc<Certificate>,
-    agent: OnceLock<Weak<Agent>>,
-    peers: Mutex<HashMap<MemberId, Peer>>,
+    /// Set after the node is made, and weak, because the node owns its network.
+    node: OnceLock<Weak<Node>>,
+    inbound: UnboundedSender<Stream>,
+    peers: Arc<Mutex<HashMap<MemberId, Peer>>>,
 }
 
 #[derive(Default)]
@@ -46,12 +42,15 @@ struct Peer {
 }
 
 impl Links {
-    pub(crate) fn new(certificate: Arc<Certificate>) -> Self {
-        Self { certificate, agent: OnceLock::new(), peers: Mutex::default() }
+    /// Also returns the streams that peers open. Each link bounds how many of them there can be.
+    pub(crate) fn new(certificate: Arc<Certificate>) -> (Self, UnboundedReceiver<Stream>) {
+        let (inbound, streams) = mpsc::unbounded_channel();
+        (Self { certificate, node: OnceLock::new(), inbound, peers: Arc::default() }, streams)
     }
 
-    pub(crate) fn deliver_to(&self, agent: &Arc<Agent>) {
-        self.agent.get_or_init(|| Arc::downgrade(agent));
+    /// Names the node that answers peers' calls. No link is made before this.
+    pub(crate) fn deliver_to(&self, node: &Arc<Node>) {
+        self.node.get_or_init(|| Arc::downgrade(node));
     }
 
     /// Takes a connection that a member dialled.
@@ -69,10 +68,10 @@ impl Links {
         socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         mode: Mode,
     ) -> Option<Arc<Link>> {
-        let agent = self.agent.get()?.upgrade()?;
-        let (link, work) = Link::new(agent.clone(), member, socket, mode);
+        let node = self.node.get()?.upgrade()?;
+        let (link, work) = Link::new(node.clone(), self.inbound.clone(), member, socket, mode);
         // An outbound-only peer dials again only when its link is dead, which this side may not see.
-        let is_redial = agent.node.is_outbound_peer(member);
+        let is_redial = node.is_outbound_peer(member);
         let mut peers = self.peers.lock();
         let links = &mut peers.entry(member).or_default().links;
         links.push(link.clone());
@@ -81,15 +80,15 @@ impl Links {
             .rev()
             .skip(if is_redial { 1 } else { LINKS_PER_PEER })
             .for_each(|old| old.close());
-        let this = link.clone();
+        let (this, peers) = (link.clone(), self.peers.clone());
         tokio::spawn(async move {
             work.await;
-            let was_last = agent.links.peers.lock().get_mut(&member).is_some_and(|peer| {
+            let was_last = peers.lock().get_mut(&member).is_some_and(|peer| {
                 peer.links.retain(|link| !Arc::ptr_eq(link, &this));
                 peer.links.is_empty()
             });
             if was_last {
-                agent.node.handle_disconnect(member);
+                node.handle_disconnect(member);
             }
         });
         Some(link)
@@ -99,7 +98,7 @@ impl Links {
         self.peers.lock().get(&member)?.links.iter().rev().find(|link| link.is_usable()).cloned()
     }
 
-    async fn link(&self, to: &Contact) -> Result<Arc<Link>, Silence> {
+    pub(super) async fn link(&self, to: &Contact) -> Result<Arc<Link>, Silence> {
         if let Some(link) = self.existing(to.member) {
             return Ok(link);
         }
@@ -114,7 +113,8 @@ impl Links {
         }
     }
 
-    /// A refusal comes before any certificate, so the member is asked for its key as a client would.
+    /// A peer of another protocol refuses the handshake before it shows its certificate. So it is
+    /// dialled again as an API client, to learn that it is the member and is alive.
     async fn meet_other_protocol(&self, to: &Contact, address: &str) -> anyhow::Error {
         let cause = format!(
             "does not speak protocol {}, so it has another release; upgrade the older of the two",
@@ -123,9 +123,9 @@ impl Links {
         let warning = format!("the agent at {address} {cause}");
         self.peers.lock().entry(to.member).or_default().mismatch.give(&warning);
         if knock(&self.certificate.current(), to).await.is_ok()
-            && let Some(agent) = self.agent.get().and_then(Weak::upgrade)
+            && let Some(node) = self.node.get().and_then(Weak::upgrade)
         {
-            agent.node.note_other_protocol(to.member);
+            node.note_other_protocol(to.member);
         }
         anyhow::anyhow!("it {cause}")
     }

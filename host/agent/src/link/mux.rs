@@ -5,68 +5,40 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use futures::StreamExt;
-use shoal_guest::Pipe;
 use shoal_model::MemberId;
-use shoal_node::Silence;
+use shoal_node::{Node, Silence};
 use tokio::io::{AsyncRead, AsyncWrite, BufWriter};
 use tokio::sync::{mpsc, oneshot};
-use tokio_util::codec::{Framed, LengthDelimitedCodec};
-use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt, TokioAsyncReadCompatExt};
+use tokio_util::compat::{Compat, TokioAsyncReadCompatExt};
 use tokio_util::io::InspectReader;
 use tokio_util::sync::CancellationToken;
 use yamux::{Config, Connection, ConnectionError, Mode};
 
 use super::lane::Lane;
-use super::relay;
-use crate::run::Agent;
+use super::stream::Stream;
 
-/// A longer frame ends the link.
-const FRAME_BYTES: usize = 16 << 20;
 /// yamux ends the connection past its own limit, so each side stays below half of that.
 const OPEN_STREAMS: usize = 200;
-
-/// A two-way stream of length-prefixed frames.
-pub(crate) struct Stream {
-    pub(crate) frames: Framed<Compat<yamux::Stream>, LengthDelimitedCodec>,
-    _place: Option<tokio::sync::OwnedSemaphorePermit>,
-}
 
 pub(super) struct Link {
     pub(super) lane: Lane,
     opens: mpsc::Sender<oneshot::Sender<yamux::Stream>>,
-    places: Arc<tokio::sync::Semaphore>,
+    permits: Arc<tokio::sync::Semaphore>,
     closed: CancellationToken,
 }
 
-impl Stream {
-    pub(crate) fn into_pipe(self) -> Pipe {
-        let Self { frames, _place } = self;
-        // The place is held for as long as the stream is.
-        Pipe::over(frames.inspect(move |_| _ = &_place))
-    }
-}
-
-impl From<yamux::Stream> for Stream {
-    fn from(stream: yamux::Stream) -> Self {
-        let frames = LengthDelimitedCodec::builder()
-            .max_frame_length(FRAME_BYTES)
-            .new_framed(stream.compat());
-        Self { frames, _place: None }
-    }
-}
-
 impl Link {
-    /// The link lives for as long as the future runs.
+    /// The link lives for as long as the future runs. Streams that the peer opens go to `inbound`.
     pub(super) fn new<S: AsyncRead + AsyncWrite + Unpin + Send + 'static>(
-        agent: Arc<Agent>,
+        node: Arc<Node>,
+        inbound: mpsc::UnboundedSender<Stream>,
         peer: MemberId,
         socket: S,
         mode: Mode,
     ) -> (Arc<Self>, impl Future<Output = ()> + Send + use<S>) {
         let ((lane, outgoing), (opens, requests)) = (Lane::new(), mpsc::channel(OPEN_STREAMS));
-        let places = Arc::new(tokio::sync::Semaphore::new(OPEN_STREAMS));
-        let link = Arc::new(Self { lane, opens, places, closed: CancellationToken::new() });
+        let permits = Arc::new(tokio::sync::Semaphore::new(OPEN_STREAMS));
+        let link = Arc::new(Self { lane, opens, permits, closed: CancellationToken::new() });
         let listener = link.clone();
         let socket = InspectReader::new(socket, move |_| listener.lane.note_bytes());
         // Buffered, or each frame's head and body would be a TLS record and a write apiece.
@@ -84,13 +56,13 @@ impl Link {
                 let streams = async {
                     loop {
                         let stream = poll_fn(|context| mux.poll_inbound(context)).await?;
-                        if agent.node.is_listed(peer) {
-                            tokio::spawn(relay::serve(agent.clone(), stream.into()));
+                        if node.is_listed(peer) {
+                            inbound.send(stream.into()).ok();
                         }
                     }
                 };
                 tokio::select! {
-                    outcome = this.lane.run(&agent.node, peer, first.into(), outgoing) => outcome,
+                    outcome = this.lane.run(&node, peer, first.into(), outgoing) => outcome,
                     outcome = streams => outcome,
                 }
             };
@@ -117,11 +89,11 @@ impl Link {
 
     pub(super) async fn open(&self) -> Result<Stream, Silence> {
         let busy = |_| Silence(format!("{OPEN_STREAMS} streams to it are already open"));
-        let place = self.places.clone().try_acquire_owned().map_err(busy)?;
+        let permit = self.permits.clone().try_acquire_owned().map_err(busy)?;
         let (reply, stream) = oneshot::channel();
         self.opens.send(reply).await.ok();
         let stream = stream.await.map_err(|_| Silence("its link closed".into()))?;
-        Ok(Stream { _place: Some(place), ..stream.into() })
+        Ok(Stream { permit: Some(permit), ..stream.into() })
     }
 }
 

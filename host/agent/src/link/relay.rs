@@ -1,6 +1,6 @@
 //! Streams to and from members that are outbound only, by way of those that listen.
 //!
-//! Such a stream begins with a [`Passage`]. The relay answers with an empty frame, or with why it
+//! Such a stream begins with a [`RelayRequest`]. The relay answers with an empty frame, or with why it
 //! cannot go on, and then copies frames both ways without reading them.
 
 use std::sync::Arc;
@@ -10,61 +10,75 @@ use bytes::Bytes;
 use futures::{Sink, SinkExt, StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
 use shoal_model::MemberId;
-use shoal_node::Silence;
+use shoal_node::{Node, Silence};
 use tokio::time::timeout;
 
-use super::Stream;
-use crate::run::Agent;
-use crate::streams;
+use super::links::Links;
+use super::stream::Stream;
 
-const PATIENCE: Duration = Duration::from_secs(15);
+const OPEN_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Serialize, Deserialize)]
-struct Passage {
+struct RelayRequest {
     relay_to: MemberId,
-    /// Whether the relay may use another.
+    /// Whether the relay may use another relay.
     may_pass: bool,
 }
 
-/// Opens a stream to a peer's [`streams::serve`].
-pub(crate) async fn open(agent: &Agent, to: MemberId) -> Result<Stream, Silence> {
-    open_by(agent, Passage { relay_to: to, may_pass: true }).await
+/// Opens streams to any member, and passes on those that are meant for another.
+#[derive(Clone)]
+pub(crate) struct StreamRouter {
+    pub(crate) node: Arc<Node>,
+    pub(crate) links: Arc<Links>,
 }
 
-async fn open_by(agent: &Agent, passage: Passage) -> Result<Stream, Silence> {
-    let way = agent.node.way_to(passage.relay_to, passage.may_pass).await?;
-    let mut stream = agent.links.link(&way).await?.open().await?;
-    if way.member == passage.relay_to {
-        return Ok(stream);
+impl StreamRouter {
+    pub(crate) async fn open(&self, to: MemberId) -> Result<Stream, Silence> {
+        self.open_for(RelayRequest { relay_to: to, may_pass: true }).await
     }
-    let closed = || Silence("the link to its relay closed".into());
-    let onward = serde_json::json!(Passage { may_pass: agent.node.is_outbound_only(), ..passage });
-    stream.frames.send(Bytes::from(onward.to_string())).await.map_err(|_| closed())?;
-    match stream.frames.next().await {
-        Some(Ok(cause)) if cause.is_empty() => Ok(stream),
-        Some(Ok(cause)) => Err(Silence(String::from_utf8_lossy(&cause).into())),
-        _ => Err(closed()),
-    }
-}
 
-/// Serves a stream that a peer opened, or passes it on.
-pub(super) async fn serve(agent: Arc<Agent>, mut near: Stream) -> Option<()> {
-    let first = timeout(PATIENCE, near.frames.next()).await.ok()??.ok()?;
-    let Ok(passage) = serde_json::from_slice(&first) else {
-        return streams::serve(agent, &first, near).await;
-    };
-    let mut far = match timeout(PATIENCE, open_by(&agent, passage)).await.ok()? {
-        Ok(far) => far,
-        Err(Silence(cause)) => {
-            near.frames.send(Bytes::from(cause)).await.ok()?;
-            return SinkExt::<Bytes>::close(&mut near.frames).await.ok();
+    async fn open_for(&self, request: RelayRequest) -> Result<Stream, Silence> {
+        let next_hop = self.node.way_to(request.relay_to, request.may_pass).await?;
+        let mut stream = self.links.link(&next_hop).await?.open().await?;
+        if next_hop.member == request.relay_to {
+            return Ok(stream);
         }
-    };
-    near.frames.send(Bytes::new()).await.ok()?;
-    let (near, far) = ((&mut near.frames).split(), (&mut far.frames).split());
-    // Each way runs to its own end: a host that has stopped reading may still have last words.
-    tokio::join!(copy(near.1, far.0), copy(far.1, near.0));
-    Some(())
+        let closed = || Silence("the link to its relay closed".into());
+        let onward = RelayRequest { may_pass: self.node.is_outbound_only(), ..request };
+        let onward = Bytes::from(serde_json::json!(onward).to_string());
+        stream.frames.send(onward).await.map_err(|_| closed())?;
+        match stream.frames.next().await {
+            Some(Ok(cause)) if cause.is_empty() => Ok(stream),
+            Some(Ok(cause)) => Err(Silence(String::from_utf8_lossy(&cause).into())),
+            _ => Err(closed()),
+        }
+    }
+
+    /// Returns a stream that is meant for this agent, with its first frame. A stream that is meant
+    /// for another member is relayed to its end, and then None is returned.
+    pub(crate) async fn accept(&self, mut stream: Stream) -> Option<(Bytes, Stream)> {
+        let first = timeout(OPEN_TIMEOUT, stream.frames.next()).await.ok()??.ok()?;
+        let Ok(request) = serde_json::from_slice(&first) else {
+            return Some((first.freeze(), stream));
+        };
+        self.relay(request, stream).await;
+        None
+    }
+
+    async fn relay(&self, request: RelayRequest, mut near: Stream) -> Option<()> {
+        let mut far = match timeout(OPEN_TIMEOUT, self.open_for(request)).await.ok()? {
+            Ok(far) => far,
+            Err(Silence(cause)) => {
+                near.frames.send(Bytes::from(cause)).await.ok()?;
+                return near.close().await;
+            }
+        };
+        near.frames.send(Bytes::new()).await.ok()?;
+        let (near, far) = ((&mut near.frames).split(), (&mut far.frames).split());
+        // Each direction runs to its own end, since a host that has stopped reading may still send.
+        tokio::join!(copy(near.1, far.0), copy(far.1, near.0));
+        Some(())
+    }
 }
 
 async fn copy(

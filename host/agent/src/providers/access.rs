@@ -21,7 +21,7 @@ pub(crate) struct Access {
 }
 
 /// The [`Access`] of each VM of a host that has been dialled.
-pub(crate) struct AccessTable {
+pub(super) struct AccessTable {
     /// Has a file of host keys for each VM.
     folder: PathBuf,
     by_vm: Mutex<HashMap<Uid, Arc<Access>>>,
@@ -32,7 +32,7 @@ impl AccessTable {
         Self { folder, by_vm: Mutex::default() }
     }
 
-    pub(crate) fn of(&self, uid: Uid) -> Arc<Access> {
+    pub(super) fn of(&self, uid: Uid) -> Arc<Access> {
         let new = || {
             let host_keys = HostKeys::kept_in(self.folder.join(uid.to_string()));
             Arc::new(Access {
@@ -45,7 +45,8 @@ impl AccessTable {
         self.by_vm.lock().entry(uid).or_insert_with(new).clone()
     }
 
-    /// They are kept only for a VM that is in the table, since one that is only checked never leaves it.
+    /// The keys are cached only for a VM that is in the table already. A VM that is only validated
+    /// is never deleted, so its entry would stay for ever.
     pub(super) fn public_keys(&self, uid: Uid, credentials: &Credentials) -> PublicKeys {
         let access = self.by_vm.lock().get(&uid).cloned();
         let Some(access) = access else { return credentials.public_keys() };

@@ -6,35 +6,48 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use shoal_guest::{Credentials, Entrance, HostKeys, Quoted, SCRIPT_TASK, SHELL, Script, Server};
-use shoal_model::life::{DEFAULT_LOGIN, HostDir, HostDirRule, HostKeyLife, Reach, Secret, Startup};
+use shoal_model::life::{DEFAULT_LOGIN, HostDirRule, HostKeyLife, Reach, Secret, Startup};
 use shoal_model::provider::{Goal, Order, ProviderError};
 use shoal_model::{Digest, Name, Uid};
 use shoal_runtime::{Jobs, Progress, Route, Target};
 
-use super::WasmProvider;
-use super::access::AccessTable;
+use super::access::{Access, AccessTable};
+use super::host_dirs::resolve;
+use super::plugin::Plugin;
+use super::recorder::{Recorder, script_key};
 
 const SSH_PORT: u16 = 22;
 
-/// What a host's `agent.toml` says of guests.
+/// What all providers of one host share.
 #[derive(Clone)]
-pub(crate) struct Guests {
-    pub(crate) host_dirs: Vec<HostDirRule>,
-    pub(crate) hooks: Arc<BTreeMap<Name, Vec<String>>>,
-    pub(crate) scripts: Jobs,
-    pub(crate) access: Arc<AccessTable>,
+pub(super) struct GuestSettings {
+    pub(super) host_dirs: Vec<HostDirRule>,
+    pub(super) hooks: Arc<BTreeMap<Name, Vec<String>>>,
+    pub(super) scripts: Jobs,
+    pub(super) access: Arc<AccessTable>,
     /// The keys of a guest that has no seed of its own come from this.
-    pub(crate) key_root: Digest,
+    pub(super) key_root: Digest,
 }
 
-pub(crate) fn script_key(order: &Order) -> String {
-    format!("{}.{}", order.uid, order.boot)
+pub(crate) struct Guests {
+    settings: GuestSettings,
+    plugin: Arc<Plugin>,
+    recorder: Recorder,
 }
 
 impl Guests {
+    pub(super) fn new(settings: GuestSettings, plugin: Arc<Plugin>, recorder: Recorder) -> Self {
+        Self { settings, plugin, recorder }
+    }
+
+    pub(crate) fn access(&self, uid: Uid) -> Arc<Access> {
+        self.settings.access.of(uid)
+    }
+
     fn credentials(&self, Order { uid, spec, key_seed, .. }: &Order) -> Credentials {
         let login = spec.login.clone();
-        let root = key_seed.as_ref().map_or(self.key_root, |Secret(seed)| Digest::of(seed));
+        let root =
+            key_seed.as_ref().map_or(self.settings.key_root, |Secret(seed)| Digest::of(seed));
         Credentials {
             seed: Digest::of_parts(&[&root.0, &uid.to_bytes()]).0,
             password: login
@@ -46,7 +59,7 @@ impl Guests {
 
     /// Working out a P-256 key takes longer than most steps do, so each VM's are kept.
     fn public_keys(&self, order: &Order) -> [Option<String>; 2] {
-        self.access.public_keys(order.uid, &self.credentials(order))
+        self.settings.access.public_keys(order.uid, &self.credentials(order))
     }
 
     fn server(&self, order: &Order, route: Route) -> Server {
@@ -74,7 +87,7 @@ impl Guests {
             [login.agent_key, login.agent_ecdsa_key] = self.public_keys(order);
         }
         if is_about_to_boot && !order.spec.host_dirs.is_empty() {
-            let (rules, dirs) = (self.host_dirs.clone(), order.spec.host_dirs.clone());
+            let (rules, dirs) = (self.settings.host_dirs.clone(), order.spec.host_dirs.clone());
             let resolve = move || dirs.into_iter().map(|dir| resolve(&rules, dir)).collect();
             let resolved = tokio::task::spawn_blocking(resolve).await;
             let resolved: Result<_, String> =
@@ -87,7 +100,7 @@ impl Guests {
 
     /// Removes what is kept of a VM that is gone.
     pub(super) async fn forget(&self, order: &Order) -> Result<(), ProviderError> {
-        let removed = self.access.remove(order.uid).await;
+        let removed = self.settings.access.remove(order.uid).await;
         removed.map_err(|error| ProviderError::TryAgain(format!("{error:#}")))?;
         match order.spec.startup {
             Some(_) => self.forget_scripts(order.uid).await,
@@ -96,7 +109,7 @@ impl Guests {
     }
 
     async fn forget_scripts(&self, uid: Uid) -> Result<(), ProviderError> {
-        let cleared = self.scripts.clear(format!("{uid}.")).await;
+        let cleared = self.settings.scripts.clear(format!("{uid}.")).await;
         cleared.map_err(|error| {
             ProviderError::TryAgain(format!("cannot remove its script's output: {error}"))
         })
@@ -113,19 +126,21 @@ impl Guests {
             return Ok(());
         }
         let spared = (goal == Goal::Running).then(|| script_key(order));
-        let killed = self.scripts.kill(format!("{}.", order.uid), spared).await;
+        let killed = self.settings.scripts.kill(format!("{}.", order.uid), spared).await;
         killed.map_err(|error| ProviderError::TryAgain(format!("cannot end its script: {error}")))
     }
 
     pub(super) async fn outcome(&self, order: &Order) -> Option<Reach> {
         let key = script_key(order);
-        let Ok(Progress::Ended(code)) = self.scripts.progress(&key).await else { return None };
+        let Ok(Progress::Ended(code)) = self.settings.scripts.progress(&key).await else {
+            return None;
+        };
         Some(self.ending(&key, code).await)
     }
 
-    /// It is in the job's folder, and so goes with the job.
+    /// Says why a script could not run. It is in the job's folder, so that it is removed with the job.
     fn fault_file(&self, key: &str) -> PathBuf {
-        self.scripts.0.join(key).join("fault")
+        self.settings.scripts.0.join(key).join("fault")
     }
 
     async fn ending(&self, key: &str, code: Option<i32>) -> Reach {
@@ -140,42 +155,16 @@ impl Guests {
         };
         Reach::ScriptEnded { code, message }
     }
-}
 
-/// The real path, if the rules allow that too. A VM may have put a symlink in a folder that it could write.
-fn resolve(rules: &[HostDirRule], dir: HostDir) -> Result<HostDir, String> {
-    let real = |path: &str| {
-        std::fs::canonicalize(path)
-            .ok()
-            .filter(|path| path.is_dir())?
-            .into_os_string()
-            .into_string()
-            .ok()
-    };
-    let given = dir.path.clone();
-    let dir = HostDir {
-        path: real(&given).ok_or_else(|| format!("host_dirs: there is no folder {given}"))?,
-        ..dir
-    };
-    let admits = |rule: &HostDirRule| {
-        real(&rule.prefix).is_some_and(|prefix| HostDirRule { prefix, ..*rule }.admits(&dir))
-    };
-    match rules.iter().any(admits) {
-        true => Ok(dir),
-        false => Err(format!("host_dirs: {given} leads out of what the host's `host_dirs` allow")),
-    }
-}
-
-impl WasmProvider {
-    /// Asked one at a time for each VM, since a provider may have to set the route up.
+    /// The plugin is asked for one route of a VM at a time, since it may have to set the route up.
     pub(crate) async fn route(
         &self,
         order: &Order,
         target: Target,
     ) -> Result<Option<Route>, ProviderError> {
-        let access = self.guests.access.of(order.uid);
+        let access = self.access(order.uid);
         let _turn = access.routing.lock().await;
-        self.plugin().await?.route(order, target).await
+        self.plugin.get().await?.route(order, target).await
     }
 
     /// SSH where there is a route to it, else the provider's own way to run `args`.
@@ -185,7 +174,7 @@ impl WasmProvider {
         args: Option<&[String]>,
     ) -> Result<Option<Entrance>> {
         if let Some(route) = self.route(order, Target::Port(SSH_PORT)).await? {
-            return Ok(Some(Entrance::Ssh(self.guests.server(order, route))));
+            return Ok(Some(Entrance::Ssh(self.server(order, route))));
         }
         let Some(args) = args else { return Ok(None) };
         // The provider may have tried the guest's own agent, and be quoting it.
@@ -194,15 +183,15 @@ impl WasmProvider {
         Ok(route.map(Entrance::Program))
     }
 
-    pub(super) async fn reach_guest(&self, order: &Order, before: &Reach) -> Result<Reach> {
-        let (guests, key) = (&self.guests, script_key(order));
+    pub(super) async fn reach(&self, order: &Order, before: &Reach) -> Result<Reach> {
+        let key = script_key(order);
         if order.spec.startup.is_some() {
-            match (guests.scripts.progress(&key).await?, before) {
+            match (self.settings.scripts.progress(&key).await?, before) {
                 (Progress::Running, _) => return Ok(Reach::ScriptRuns),
-                (Progress::Ended(code), _) => return Ok(guests.ending(&key, code).await),
+                (Progress::Ended(code), _) => return Ok(self.ending(&key, code).await),
                 // Its folder is gone, and it must not run twice.
                 (Progress::Absent, Reach::ScriptRuns) => {
-                    return Ok(guests.ending(&key, None).await);
+                    return Ok(self.ending(&key, None).await);
                 }
                 (Progress::Absent, _) => {}
             }
@@ -210,7 +199,7 @@ impl WasmProvider {
         let Some(entrance) = self.entrance(order, Some(&["true".into()])).await? else {
             let message = format!(
                 "the provider {} has no way into this guest, so its script cannot run",
-                self.config.name
+                self.plugin.config.name
             );
             return Ok(order
                 .spec
@@ -218,7 +207,7 @@ impl WasmProvider {
                 .as_ref()
                 .map_or(Reach::Unwatched, |_| Reach::ScriptEnded { code: None, message }));
         };
-        let logins = &guests.access.of(order.uid).logins;
+        let logins = &self.access(order.uid).logins;
         entrance.knock(logins).await?;
         let Some(startup) = &order.spec.startup else { return Ok(Reach::Ready) };
         let entrance = match entrance {
@@ -227,9 +216,9 @@ impl WasmProvider {
         };
         let entrance = entrance.context("its route has gone")?;
         let script = self.script(order, startup, entrance, logins.host_keys().await)?;
-        self.save_script(order).await;
-        guests.forget_scripts(order.uid).await?;
-        guests.scripts.start(&key, SCRIPT_TASK, serde_json::to_vec(&script)?).await?;
+        self.recorder.save_script(order).await;
+        self.forget_scripts(order.uid).await?;
+        self.settings.scripts.start(&key, SCRIPT_TASK, serde_json::to_vec(&script)?).await?;
         Ok(Reach::ScriptRuns)
     }
 
@@ -241,7 +230,7 @@ impl WasmProvider {
         host_keys: HostKeys,
     ) -> Result<Script> {
         let hook = |name: &Name| {
-            let argv = self.guests.hooks.get(name).with_context(|| {
+            let argv = self.settings.hooks.get(name).with_context(|| {
                 format!("the host no longer has the hook {name}; put it back in agent.toml")
             });
             argv.map(|argv| (name.clone(), argv.clone()))
@@ -249,7 +238,7 @@ impl WasmProvider {
         let facts = [
             ("SHOAL_VM_NAME", order.spec.name.to_string()),
             ("SHOAL_VM_UID", order.uid.to_string()),
-            ("SHOAL_HOST", self.config.host.to_string()),
+            ("SHOAL_HOST", self.plugin.config.host.to_string()),
         ];
         Ok(Script {
             entrance,
@@ -259,7 +248,7 @@ impl WasmProvider {
             facts: facts.map(|(name, value)| (name.into(), value)).into(),
             env: startup.env.clone(),
             hook: startup.env_from.as_ref().map(hook).transpose()?,
-            fault_file: self.guests.fault_file(&script_key(order)),
+            fault_file: self.fault_file(&script_key(order)),
             log_command: format!("shoal logs {}", order.spec.name),
         })
     }

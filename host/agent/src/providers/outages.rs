@@ -14,7 +14,7 @@ use shoal_runtime::LONGEST_DELAY;
 const GRACE: Duration = Duration::from_secs(30);
 const RETRY_GAP: Duration = Duration::from_secs(3);
 
-struct Sighting {
+struct LastReport {
     boot: u32,
     report: Report,
     /// When steps began to fail, and until when that is overlooked.
@@ -23,15 +23,15 @@ struct Sighting {
 
 /// The last report of each VM that was running then.
 #[derive(Default)]
-pub(super) struct Outages(HashMap<Uid, Sighting>);
+pub(super) struct Outages(HashMap<Uid, LastReport>);
 
 impl Outages {
     /// Call it for each step that is not [`bridged`](Self::bridge).
     pub(super) fn note(&mut self, order: &Order, goal: Goal, report: Option<&Report>) {
         match report.filter(|report| (goal, report.state) == (Goal::Running, State::Running)) {
             Some(report) => {
-                let sighting = Sighting { boot: order.boot, report: report.clone(), outage: None };
-                self.0.insert(order.uid, sighting)
+                let last = LastReport { boot: order.boot, report: report.clone(), outage: None };
+                self.0.insert(order.uid, last)
             }
             None => self.0.remove(&order.uid),
         };
@@ -44,13 +44,13 @@ impl Outages {
         delayed_until: Option<Instant>,
         now: Instant,
     ) -> Option<Report> {
-        let sighting = self.0.get_mut(&order.uid);
-        let sighting = sighting.filter(|seen| goal == Goal::Running && seen.boot == order.boot)?;
-        let (began, ends) = sighting.outage.get_or_insert((now, now + GRACE));
+        let last = self.0.get_mut(&order.uid);
+        let last = last.filter(|seen| goal == Goal::Running && seen.boot == order.boot)?;
+        let (began, ends) = last.outage.get_or_insert((now, now + GRACE));
         if let Some(until) = delayed_until {
             *ends = (until + GRACE).clamp(*ends, *began + LONGEST_DELAY + GRACE);
         }
         let again = delayed_until.map_or(RETRY_GAP, |until| until.saturating_duration_since(now));
-        (now < *ends).then(|| Report { again: Some(again), ..sighting.report.clone() })
+        (now < *ends).then(|| Report { again: Some(again), ..last.report.clone() })
     }
 }

@@ -1,16 +1,16 @@
 //! Copies a VM's output from its provider and its script into its spool.
 
 use std::io;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
 use shoal_model::provider::{Order, ProviderError};
-use shoal_runtime::Progress;
+use shoal_runtime::{Jobs, Progress};
 use tokio::time::{Instant, timeout};
 
-use super::Source;
-use super::spool::{Handle, Piece, loss_notice, on_disk};
-use crate::plugins::{WasmProvider, script_key};
+use super::plugin::Plugin;
+use crate::spool::{Handle, Piece, Source, Spools, loss_notice, on_disk};
 
 const SCRIPT_READ_BYTES: u32 = 1 << 20;
 /// A guest that never stops printing is never caught up with. After this long, a read that is
@@ -23,7 +23,7 @@ const FULL_READ_BYTES: usize = 64 << 10;
 const PASS_BYTES: usize = 64 << 20;
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum CaptureError {
+pub(crate) enum CaptureError {
     #[error(transparent)]
     Provider(#[from] ProviderError),
     #[error("its host cannot store the log: {0}")]
@@ -31,14 +31,30 @@ pub(super) enum CaptureError {
 }
 
 /// What has been saved of a VM that is about to be removed.
-pub(crate) struct Saved {
+pub(super) struct Saved {
     spool: Handle,
     failures: Vec<(Source, CaptureError)>,
 }
 
-impl WasmProvider {
+#[derive(Clone)]
+pub(crate) struct Recorder {
+    plugin: Arc<Plugin>,
+    scripts: Jobs,
+    spools: Arc<Spools>,
+}
+
+/// The name of the job that runs this boot's script.
+pub(super) fn script_key(order: &Order) -> String {
+    format!("{}.{}", order.uid, order.boot)
+}
+
+impl Recorder {
+    pub(super) fn new(plugin: Arc<Plugin>, scripts: Jobs, spools: Arc<Spools>) -> Self {
+        Self { plugin, scripts, spools }
+    }
+
     /// None if the source has nothing new.
-    pub(super) async fn read_source(
+    pub(crate) async fn read_source(
         &self,
         order: &Order,
         source: Source,
@@ -47,7 +63,7 @@ impl WasmProvider {
         if source == Source::Script {
             return Ok(self.read_script(order, cursor).await?);
         }
-        let chunk = self.plugin().await?.console(order, cursor).await?;
+        let chunk = self.plugin.get().await?.console(order, cursor).await?;
         let mut data = chunk.data;
         data.splice(..0, chunk.gap.iter().flat_map(loss_notice));
         Ok((!data.is_empty()).then(|| Piece {
@@ -61,7 +77,7 @@ impl WasmProvider {
     /// A VM has one script's job at most, which is an earlier boot's until this boot's begins. The
     /// cursor is that job's key, and an offset.
     async fn read_script(&self, order: &Order, cursor: Option<&str>) -> io::Result<Option<Piece>> {
-        let (scripts, current) = (&self.guests.scripts, script_key(order));
+        let (scripts, current) = (&self.scripts, script_key(order));
         let key = match scripts.progress(&current).await? {
             Progress::Absent if order.boot == 0 => None,
             Progress::Absent => scripts.find(format!("{}.", order.uid)).await?,
@@ -88,7 +104,7 @@ impl WasmProvider {
     }
 
     /// Copies all that a source has now, and returns whether it had any.
-    pub(super) async fn capture(
+    pub(crate) async fn capture(
         &self,
         order: &Order,
         source: Source,
@@ -110,7 +126,7 @@ impl WasmProvider {
     }
 
     /// Gives those who follow the VM the rest of its last script, which the next one replaces.
-    pub(crate) async fn save_script(&self, order: &Order) {
+    pub(super) async fn save_script(&self, order: &Order) {
         let spool = self.spools.of(order.uid);
         if spool.is_shared()
             && self.capture(order, Source::Script, &spool).await.is_err()
@@ -122,8 +138,8 @@ impl WasmProvider {
 
     /// Called before each step that may stop the guest, since a cloud gives no console once that is
     /// off. A guest must be stoppable whatever else is wrong, so a failure is passed over.
-    pub(crate) async fn save_console(&self, order: &Order) {
-        if order.has_run && !self.is_simulated.load(Relaxed) {
+    pub(super) async fn save_console(&self, order: &Order) {
+        if order.has_run && !self.plugin.is_simulated() {
             let spool = self.spools.of(order.uid);
             timeout(STOP_DELAY, self.capture(order, Source::Console, &spool)).await.ok();
         }
@@ -131,10 +147,10 @@ impl WasmProvider {
 
     /// Called before each step that may remove the VM. A failure holds up no delete, since deleting
     /// is how a full disk or a broken back end is cleared.
-    pub(crate) async fn save_logs(&self, order: &Order) -> Saved {
+    pub(super) async fn save_logs(&self, order: &Order) -> Saved {
         let mut saved = Saved { spool: self.spools.of(order.uid), failures: Vec::new() };
         // A simulated VM has no output, and thousands of them may go in a second.
-        for source in Source::ALL.into_iter().filter(|_| !self.is_simulated.load(Relaxed)) {
+        for source in Source::ALL.into_iter().filter(|_| !self.plugin.is_simulated()) {
             match self.capture(order, source, &saved.spool).await {
                 Ok(_) | Err(CaptureError::Provider(ProviderError::Invalid(_))) => {}
                 Err(error) if order.has_run => saved.failures.push((source, error)),
@@ -145,7 +161,7 @@ impl WasmProvider {
     }
 
     /// The provider has removed the VM, so the spool is all that is left of its output.
-    pub(crate) async fn seal_logs(&self, order: &Order, Saved { spool, failures }: Saved) {
+    pub(super) async fn seal_logs(&self, order: &Order, Saved { spool, failures }: Saved) {
         let owner = order.spec.derived.owner.as_ref().map(|owner| owner.name.clone());
         let seal = async {
             let mut spool = spool.lock().await?;

@@ -8,25 +8,50 @@ use shoal_model::api::{Change, Reloaded};
 use shoal_model::document::Invalid;
 use shoal_model::provider::ProviderError;
 use shoal_model::{Name, clip, plural};
-use shoal_node::{NodeError, Provider};
+use shoal_node::{Node, NodeError, Provider};
 use shoal_runtime::Tls;
+use tokio::sync::Mutex;
 
-use crate::config::{Settings, hook_fault};
-use crate::plugins::{Hosts, WasmProvider};
-use crate::run::Agent;
+use super::adapter::WasmProvider;
+use super::hosts::{CurrentHosts, HostLoader, Hosts};
+use crate::config::{Identity, Settings, hook_fault};
 
-impl Agent {
+pub(crate) struct Reloader {
+    node: Arc<Node>,
+    hosts: Arc<CurrentHosts>,
+    loader: HostLoader,
+    /// As it was when the agent started.
+    identity: Identity,
+    /// Held during a reload, so that two reloads never interleave.
+    reloading: Mutex<()>,
+}
+
+impl Reloader {
+    pub(crate) fn new(
+        node: Arc<Node>,
+        hosts: Arc<CurrentHosts>,
+        loader: HostLoader,
+        identity: Identity,
+    ) -> Self {
+        Self { node, hosts, loader, identity, reloading: Mutex::default() }
+    }
+
+    /// The first key of `settings` that has changed, and that only a restart can put in force.
+    pub(crate) fn key_needing_restart(&self, settings: &Settings) -> Option<&'static str> {
+        settings.identity.differs_from(&self.identity)
+    }
+
     /// With `force`, a provider need only load: it may be unready, or blind to its VMs. And a
     /// hook need not be able to run.
     pub(crate) async fn reload(&self, force: bool) -> Result<Reloaded, NodeError> {
         let _turn = self.reloading.lock().await;
         let refuse = |cause: String| Invalid::whole(format!("{cause}\nNothing was changed."));
         let new = self.read_hosts().await.map_err(|error| refuse(format!("{error:#}")))?;
-        let old = self.hosts.lock().clone();
+        let old = self.hosts.get();
         let checks = new.providers.iter().map(async |(key, provider)| {
             let fault =
                 self.check(provider, old.providers.get(key).map(Arc::as_ref), force).await.err()?;
-            Some(format!("{}: {fault}", provider.config.access.section))
+            Some(format!("{}: {fault}", provider.plugin.config.access.section))
         });
         let mut faults: Vec<_> = join_all(checks).await.into_iter().flatten().collect();
         let hooks = new.hooks.iter().filter(|(name, argv)| old.hooks.get(*name) != Some(argv));
@@ -46,25 +71,25 @@ impl Agent {
             error => error,
         })?;
         tracing::info!("{news}");
-        *self.hosts.lock() = Arc::new(new);
+        self.hosts.set(new);
         Ok(Reloaded { agent: self.node.name().clone(), changes })
     }
 
     /// What a reload would change.
     pub(crate) async fn pending_changes(&self) -> anyhow::Result<Vec<Change>> {
         let new = self.read_hosts().await?;
-        Ok(changes(&self.hosts.lock(), &new))
+        Ok(changes(&self.hosts.get(), &new))
     }
 
     async fn read_hosts(&self) -> anyhow::Result<Hosts> {
-        let settings = Settings::load(&self.dir)?;
-        settings.check_plugins(&self.dir, self.release.builtins)?;
-        if let Some(key) = settings.identity.differs_from(&self.identity) {
+        let settings = Settings::load(&self.loader.dir)?;
+        settings.check_plugins(&self.loader.dir, self.loader.plugins.builtins)?;
+        if let Some(key) = self.key_needing_restart(&settings) {
             anyhow::bail!(
                 "`{key}` cannot change while the agent runs; put it back, or restart the agent"
             );
         }
-        self.load_hosts(settings.hosts, settings.hooks).await
+        self.loader.load(settings.hosts, settings.hooks).await
     }
 
     async fn check(
@@ -73,15 +98,18 @@ impl Agent {
         old: Option<&WasmProvider>,
         force: bool,
     ) -> Result<(), String> {
-        let same = old.filter(|old| (&old.config, old.digest) == (&new.config, new.digest));
-        match (new.plugin().await, same) {
+        let same = old.filter(|old| {
+            (&old.plugin.config, old.plugin.digest) == (&new.plugin.config, new.plugin.digest)
+        });
+        match (new.plugin.get().await, same) {
             // A fault that is there already stands in the way of no other change.
-            (Err(_), Some(old)) if old.plugin().await.is_err() => return Ok(()),
+            (Err(_), Some(old)) if old.plugin.get().await.is_err() => return Ok(()),
             (Err(fault), _) => return Err(fault.to_string()),
             _ if force => return Ok(()),
             // Its certificates are read afresh, and may have changed where they lie.
             (_, Some(old))
-                if new.config.access.tls != Tls::default() && old.describe().await.is_ok() => {}
+                if new.plugin.config.access.tls != Tls::default()
+                    && old.describe().await.is_ok() => {}
             (_, Some(_)) => return Ok(()),
             (_, None) => {}
         }
@@ -105,11 +133,12 @@ impl Agent {
         }
     }
 
-    /// By its own word, or by the ledger's where it cannot say.
+    /// The VMs that a provider lists, or those that the ledger gives it if it cannot list them.
     async fn vms_of(&self, provider: Option<&WasmProvider>) -> BTreeSet<String> {
         let Some(provider) = provider else { return BTreeSet::new() };
         uids(provider).await.unwrap_or_else(|_| {
-            let running = self.node.running_vms(&provider.config.host, &provider.config.name);
+            let running =
+                self.node.running_vms(&provider.plugin.config.host, &provider.plugin.config.name);
             running.iter().map(ToString::to_string).collect()
         })
     }
@@ -145,9 +174,9 @@ fn changes(old: &Hosts, new: &Hosts) -> Vec<Change> {
             note(host, Some(name), &[("added", before.is_none()), ("removed", after.is_none())]);
             continue;
         };
-        let (was, now) = (&before.config, &after.config);
+        let (was, now) = (&before.plugin.config, &after.plugin.config);
         let parts = [
-            ("code", before.digest != after.digest),
+            ("code", before.plugin.digest != after.plugin.digest),
             ("plugin-name", was.plugin != now.plugin),
             ("settings", was.settings != now.settings),
             ("env", was.env != now.env),

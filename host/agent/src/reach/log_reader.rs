@@ -16,10 +16,9 @@ use shoal_node::NodeError;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::capture::CaptureError;
-use super::spool::{Handle, Position, loss_notice, on_disk};
-use super::{Output, Source, Wanted};
-use crate::run::Agent;
+use super::wire::{LogQuery, Output};
+use crate::providers::{CaptureError, CurrentHosts};
+use crate::spool::{Handle, Position, Source, loss_notice, on_disk};
 
 const FOLLOW_GAP: Duration = Duration::from_millis(250);
 /// A cloud sends its whole log at each read.
@@ -43,9 +42,9 @@ enum Filling {
 }
 
 struct Filler {
-    agent: Arc<Agent>,
+    hosts: Arc<CurrentHosts>,
     uid: Uid,
-    wanted: Wanted,
+    wanted: LogQuery,
     spool: Handle,
     console_gap: Duration,
     console_due: Instant,
@@ -81,7 +80,7 @@ impl Filler {
 
     /// The VM's state is read before its output, so all that it printed before it ended is copied.
     async fn pass(&mut self) -> Result<Filling, NodeError> {
-        let Some((tenancy, provider)) = self.agent.tenant(self.uid).await? else {
+        let Some((tenancy, provider)) = self.hosts.find_vm(self.uid).await? else {
             return Ok(Filling::Left);
         };
         let (order, follow) = (&tenancy.order, self.wanted.follow);
@@ -103,7 +102,7 @@ impl Filler {
             {
                 continue;
             }
-            let outcome = provider.capture(order, source, &self.spool).await;
+            let outcome = provider.recorder.capture(order, source, &self.spool).await;
             if source == Source::Console {
                 self.console_gap = match outcome {
                     Ok(true) => Duration::ZERO,
@@ -131,7 +130,7 @@ impl Filler {
 
 struct Reader {
     spool: Handle,
-    wanted: Wanted,
+    wanted: LogQuery,
     filling: watch::Receiver<Filling>,
     position: Arc<Position>,
     /// The spool's count of losses when the reader began.
@@ -148,7 +147,7 @@ impl Reader {
     /// Returns the reader, and a notice of any output that was dropped before it began.
     async fn open(
         spool: Handle,
-        wanted: Wanted,
+        wanted: LogQuery,
         filling: watch::Receiver<Filling>,
     ) -> Result<(Self, Option<Bytes>), NodeError> {
         let mut locked = spool.lock().await.map_err(unreadable)?;
@@ -212,12 +211,17 @@ impl Reader {
     }
 }
 
-/// The output of a VM that one of this agent's hosts holds, or once held. With `expects_output`, to
-/// find nothing of one that is gone is an error.
-pub(crate) fn local(agent: Arc<Agent>, uid: Uid, wanted: Wanted, expects_output: bool) -> Output {
-    let (spool, (progress, filling)) = (agent.spools.of(uid), watch::channel(Filling::CatchingUp));
+/// The output of a VM that one of this agent's hosts holds, or once held. If the VM is gone and has
+/// left no output, it fails with `if_empty`, where that is given.
+pub(super) fn read(
+    hosts: Arc<CurrentHosts>,
+    (uid, spool): (Uid, Handle),
+    wanted: LogQuery,
+    if_empty: Option<NodeError>,
+) -> Output {
+    let (progress, filling) = watch::channel(Filling::CatchingUp);
     let filler = Filler {
-        agent: agent.clone(),
+        hosts: hosts.clone(),
         uid,
         wanted,
         spool: spool.clone(),
@@ -236,14 +240,13 @@ pub(crate) fn local(agent: Arc<Agent>, uid: Uid, wanted: Wanted, expects_output:
         let first = filling.borrow().clone();
         match first {
             Filling::Failed(error) => return Err(error),
-            Filling::Unwritable(_) if !wanted.follow => return Ok(unspooled(agent, uid, wanted)),
-            Filling::Left
-                if expects_output && spool.lock().await.map_err(unreadable)?.is_empty() =>
-            {
-                return Err(NodeError::Conflict(format!(
-                    "{} keeps no output of this VM: it had none, the disk was full, or it was dropped to stay within `keep_ended_size`",
-                    agent.node.name()
-                )));
+            Filling::Unwritable(_) if !wanted.follow => return Ok(unspooled(hosts, uid, wanted)),
+            Filling::Left => {
+                if let Some(error) = if_empty
+                    && spool.lock().await.map_err(unreadable)?.is_empty()
+                {
+                    return Err(error);
+                }
             }
             _ => {}
         }
@@ -255,14 +258,14 @@ pub(crate) fn local(agent: Arc<Agent>, uid: Uid, wanted: Wanted, expects_output:
 }
 
 /// Reads straight from the sources, so that a host whose disk is full can still show why.
-fn unspooled(agent: Arc<Agent>, uid: Uid, wanted: Wanted) -> Output {
+fn unspooled(hosts: Arc<CurrentHosts>, uid: Uid, wanted: LogQuery) -> Output {
     let read = move |source: Source| {
-        try_unfold((agent.clone(), None), move |(agent, cursor): (_, Option<String>)| async move {
+        try_unfold((hosts.clone(), None), move |(hosts, cursor): (_, Option<String>)| async move {
             let gone = || NodeError::Unavailable("the VM left its host as it was read".into());
-            let (tenancy, provider) = agent.tenant(uid).await?.ok_or_else(gone)?;
+            let (tenancy, provider) = hosts.find_vm(uid).await?.ok_or_else(gone)?;
             let has_script = tenancy.order.spec.startup.is_some() && wanted.has(Source::Script);
-            match provider.read_source(&tenancy.order, source, cursor.as_deref()).await {
-                Ok(piece) => Ok(piece.map(|piece| (piece.data.into(), (agent, piece.cursor)))),
+            match provider.recorder.read_source(&tenancy.order, source, cursor.as_deref()).await {
+                Ok(piece) => Ok(piece.map(|piece| (piece.data.into(), (hosts, piece.cursor)))),
                 Err(CaptureError::Provider(ProviderError::Invalid(_))) if has_script => Ok(None),
                 Err(error) => Err(NodeError::from(error)),
             }

@@ -1,74 +1,30 @@
-//! A guest's console and its script's output, wherever it runs and after it is gone.
-//!
-//! A provider removes a console with its VM, and a boot removes the last boot's script. So the host
-//! copies both into a spool of its own: while somebody reads them, and before either can be lost.
-//! Readers read only the spool, so they lose nothing when the VM restarts or goes.
+//! A VM's output from start to end, through its moves from host to host.
 
-mod capture;
-mod reader;
-mod retention;
-mod spool;
-
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::stream::{self, BoxStream, try_unfold};
+use futures::stream::try_unfold;
 use futures::{StreamExt, TryStreamExt};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 use shoal_model::api::Vm;
 use shoal_model::{Timestamp, Uid};
 use shoal_node::NodeError;
 
-use crate::run::Agent;
-use crate::streams::{Opening, open, pieces};
-pub(crate) use reader::local;
-pub(crate) use retention::retention_loop;
-pub(crate) use spool::Spools;
+use super::client::GuestClient;
+use super::wire::{LogQuery, Output};
 
 /// How often a follower looks for a VM's host, while it has none.
 const PLACEMENT_GAP: Duration = Duration::from_millis(250);
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct Wanted {
-    pub(crate) follow: bool,
-    pub(crate) only: Option<Source>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Source {
-    Console,
-    Script,
-}
-
-impl Source {
-    const ALL: [Self; 2] = [Self::Console, Self::Script];
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::Console => "console",
-            Self::Script => "script",
-        }
-    }
-}
-
-impl Wanted {
-    fn has(self, source: Source) -> bool {
-        self.only.is_none_or(|only| only == source)
-    }
-}
-
-/// Pieces of output. While a follower has nothing to read, it gets empty ones.
-pub(crate) type Output = BoxStream<'static, Result<Bytes, NodeError>>;
-
 /// The output of a VM that is live or has ended. With `follow`, it ends when the VM does.
-pub(crate) async fn of(agent: Arc<Agent>, vm: &Vm, wanted: Wanted) -> Result<Output, NodeError> {
+pub(crate) async fn read_logs(
+    client: GuestClient,
+    vm: &Vm,
+    wanted: LogQuery,
+) -> Result<Output, NodeError> {
     if !wanted.follow || vm.status.ended.is_some() {
-        return of_copy(&agent, vm, Wanted { follow: false, ..wanted }).await;
+        return client.logs_on_host(vm, LogQuery { follow: false, ..wanted }).await;
     }
-    let mut follower = Follower { agent, uid: vm.uid, wanted, copy: None, placed_at: None };
+    let mut follower = Follower { client, uid: vm.uid, wanted, copy: None, placed_at: None };
     if vm.status.host.is_some() {
         follower.open(vm).await?;
     }
@@ -76,39 +32,11 @@ pub(crate) async fn of(agent: Arc<Agent>, vm: &Vm, wanted: Wanted) -> Result<Out
     Ok(try_unfold(follower, next).boxed())
 }
 
-/// The output on one host. When followed, it fails with `Gone` once the VM has left that host.
-async fn of_copy(agent: &Arc<Agent>, vm: &Vm, wanted: Wanted) -> Result<Output, NodeError> {
-    let (name, status) = (&vm.spec.name, &vm.status);
-    let at = match (status.ended.as_ref().map(|ending| &ending.agent), &status.host) {
-        (None, _) => match agent.node.agent_of(vm) {
-            // It may have gone since it was looked up.
-            Err(error) if agent.node.view_of(vm.uid).await?.is_none() => {
-                let ended = agent.node.ended_vm(vm.uid).await.ok_or(error)?;
-                return Box::pin(of_copy(agent, &ended, wanted)).await;
-            }
-            at => at?,
-        },
-        (Some(Some(keeper)), _) => agent.node.log_agent(name, keeper)?,
-        (Some(None), None) => return Ok(stream::empty().boxed()),
-        (Some(None), Some(host)) => {
-            let cause = format!("the logs of {name} were on {host}, which was forgotten");
-            return Err(NodeError::Conflict(cause));
-        }
-    };
-    let (uid, expects_output) = (vm.uid, status.started_at.is_some() && !status.simulated);
-    match at {
-        None => Ok(local(agent.clone(), uid, wanted, expects_output)),
-        Some(at) => {
-            open(agent, &at, Opening::Console { uid, wanted, expects_output }).await.map(pieces)
-        }
-    }
-}
-
 /// Follows one VM from host to host.
 struct Follower {
-    agent: Arc<Agent>,
+    client: GuestClient,
     uid: Uid,
-    wanted: Wanted,
+    wanted: LogQuery,
     copy: Option<Output>,
     /// When the host that was read last took the VM, which tells that copy from the next.
     placed_at: Option<Timestamp>,
@@ -116,7 +44,7 @@ struct Follower {
 
 impl Follower {
     async fn open(&mut self, vm: &Vm) -> Result<(), NodeError> {
-        self.copy = Some(of_copy(&self.agent, vm, self.wanted).await?);
+        self.copy = Some(self.client.logs_on_host(vm, self.wanted).await?);
         self.placed_at = vm.status.scheduled_at;
         Ok(())
     }
@@ -132,7 +60,7 @@ impl Follower {
                 outcome => return outcome,
             }
         }
-        let node = self.agent.node.clone();
+        let node = self.client.node.clone();
         match node.view_of(self.uid).await? {
             Some(vm) if self.is_unread(&vm) => self.open(&vm).await?,
             Some(_) => tokio::time::sleep(PLACEMENT_GAP).await,

@@ -1,23 +1,20 @@
-//! The streams on which one agent reaches another's guests: consoles, chunks of them, and sessions.
+//! What two agents send on a stream when one reaches a guest of the other.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
-use futures::stream::try_unfold;
+use futures::stream::{BoxStream, try_unfold};
 use futures::{SinkExt, StreamExt};
 use serde::{Deserialize, Serialize};
 use shoal_model::Uid;
 use shoal_node::{Contact, NodeError};
 use tokio::time::timeout;
 
-use crate::link::{self, Stream};
-use crate::logs::{self, Output, Wanted};
-use crate::run::Agent;
-use crate::session;
+use crate::link::{Stream, StreamRouter};
+use crate::spool::Source;
 
 /// Above a provider's deadline for one read. A quiet console still sends empty pieces.
-const FRAME_PATIENCE: Duration = Duration::from_secs(15);
+const FRAME_TIMEOUT: Duration = Duration::from_secs(15);
 
 const DATA: u8 = 0;
 /// The output is whole. With a payload, it ended because the VM left this host.
@@ -25,50 +22,54 @@ const END: u8 = 1;
 const UNAVAILABLE: u8 = 2;
 const REFUSED: u8 = 3;
 
+/// Which of a VM's output a reader asks for.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct LogQuery {
+    pub(crate) follow: bool,
+    pub(crate) only: Option<Source>,
+}
+
+impl LogQuery {
+    pub(super) fn has(self, source: Source) -> bool {
+        self.only.is_none_or(|only| only == source)
+    }
+}
+
+/// Pieces of output. While a follower has nothing to read, it gets empty ones.
+pub(crate) type Output = BoxStream<'static, Result<Bytes, NodeError>>;
+
 /// The first frame of a stream.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Opening {
-    Chunk {
-        uid: Uid,
-        cursor: Option<String>,
-    },
-    Console {
-        uid: Uid,
-        wanted: Wanted,
-        #[serde(default)]
-        expects_output: bool,
-    },
-    Session {
-        uid: Uid,
-    },
-    ResetHostKey {
-        uid: Uid,
-    },
+pub(super) enum StreamRequest {
+    Chunk { uid: Uid, cursor: Option<String> },
+    Console { uid: Uid, wanted: LogQuery, expects_output: bool },
+    Session { uid: Uid },
+    ResetHostKey { uid: Uid },
 }
 
-pub(crate) fn lost() -> NodeError {
+pub(crate) fn host_lost() -> NodeError {
     NodeError::Unavailable("the VM's host stopped answering; try again when it is back".into())
 }
 
-pub(crate) async fn open(
-    agent: &Agent,
+pub(super) async fn open(
+    router: &StreamRouter,
     at: &Contact,
-    opening: Opening,
+    request: StreamRequest,
 ) -> Result<Stream, NodeError> {
-    let opened = timeout(FRAME_PATIENCE, link::open(agent, at.member)).await.map_err(|_| lost())?;
+    let opened = timeout(FRAME_TIMEOUT, router.open(at.member)).await.map_err(|_| host_lost())?;
     let mut stream = opened.map_err(|cause| {
         NodeError::Unavailable(format!("the VM's host cannot be reached: {cause}"))
     })?;
-    let opening = serde_json::json!(opening).to_string();
-    stream.frames.send(Bytes::from(opening)).await.map_err(|_| lost())?;
+    let request = serde_json::json!(request).to_string();
+    stream.frames.send(Bytes::from(request)).await.map_err(|_| host_lost())?;
     Ok(stream)
 }
 
-pub(crate) fn pieces(stream: Stream) -> Output {
+pub(super) fn receive_output(stream: Stream) -> Output {
     let next = move |mut stream: Stream| async move {
-        let Ok(Some(Ok(mut frame))) = timeout(FRAME_PATIENCE, stream.frames.next()).await else {
-            return Err(lost());
+        let Ok(Some(Ok(mut frame))) = timeout(FRAME_TIMEOUT, stream.frames.next()).await else {
+            return Err(host_lost());
         };
         match frame.try_get_u8() {
             Ok(DATA) => Ok(Some((frame.freeze(), stream))),
@@ -81,24 +82,10 @@ pub(crate) fn pieces(stream: Stream) -> Output {
     try_unfold(stream, next).boxed()
 }
 
-/// Serves a stream that a peer opened with this frame.
-pub(crate) async fn serve(agent: Arc<Agent>, opening: &[u8], mut stream: Stream) -> Option<()> {
-    let mut console = match serde_json::from_slice(opening).ok()? {
-        Opening::Console { uid, wanted, expects_output } => {
-            logs::local(agent, uid, wanted, expects_output)
-        }
-        Opening::Chunk { uid, cursor } => crate::chunk::local(agent, uid, cursor),
-        Opening::Session { uid } => {
-            session::serve(agent, uid, stream.into_pipe()).await;
-            return Some(());
-        }
-        Opening::ResetHostKey { uid } => {
-            let outcome = session::reset_host_key_here(&agent, uid).await;
-            return stream.into_pipe().send.send(outcome).await.ok();
-        }
-    };
+/// The other end of [`receive_output`].
+pub(super) async fn send_output(mut output: Output, mut stream: Stream) -> Option<()> {
     loop {
-        let (kind, payload) = match console.next().await {
+        let (kind, payload) = match output.next().await {
             Some(Ok(data)) => (DATA, data),
             Some(Err(NodeError::Conflict(cause))) => (REFUSED, cause.into()),
             Some(Err(NodeError::Gone(cause))) => (END, cause.into()),
@@ -107,7 +94,7 @@ pub(crate) async fn serve(agent: Arc<Agent>, opening: &[u8], mut stream: Stream)
         };
         stream.frames.send(Bytes::from([&[kind], &payload[..]].concat())).await.ok()?;
         if kind != DATA {
-            return SinkExt::<Bytes>::close(&mut stream.frames).await.ok();
+            return stream.close().await;
         }
     }
 }

@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use shoal_model::{Name, Timestamp, Uid};
 use shoal_os::files::{
@@ -19,76 +20,93 @@ use shoal_os::files::{
 };
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
-use super::Source;
-
 const INDEX: &str = "index.json";
-/// Of each source.
+/// How much of each source is kept.
 const KEPT_BYTES: u64 = 16 << 20;
-/// So much is held back for a reader that is slow.
+/// How much of each source is held back for a reader that is slow.
 const BACKLOG_BYTES: u64 = 256 << 20;
 const READ_BYTES: u64 = 64 << 10;
 /// What the folder and the index take.
 const FOLDER_BYTES: u64 = 8 << 10;
 
+/// The two kinds of output that a VM has.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Source {
+    Console,
+    Script,
+}
+
+impl Source {
+    pub(crate) const ALL: [Self; 2] = [Self::Console, Self::Script];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Console => "console",
+            Self::Script => "script",
+        }
+    }
+}
+
 /// Every spool of one agent.
 pub(crate) struct Spools {
     pub(super) root: PathBuf,
-    /// Those in use, so that all who use one share its lock.
+    /// The spools in use, so that all users of a spool share one lock.
     open: parking_lot::Mutex<HashMap<Uid, Weak<Mutex<Spool>>>>,
     /// How much has been sealed since spools were last pruned.
-    pub(super) unpruned_bytes: AtomicU64,
+    pub(crate) unpruned_bytes: AtomicU64,
 }
 
 #[derive(Clone)]
-pub(super) struct Handle(Arc<Mutex<Spool>>);
+pub(crate) struct Handle(Arc<Mutex<Spool>>);
 
 /// Where a reader is in each source.
-pub(super) type Position = [AtomicU64; 2];
+pub(crate) type Position = [AtomicU64; 2];
 
-pub(super) struct Spool {
+pub(crate) struct Spool {
     folder: PathBuf,
     is_loaded: bool,
-    pub(super) index: Index,
+    pub(crate) index: Index,
     readers: Vec<Weak<Position>>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Index {
+pub(crate) struct Index {
     tracks: [Track; 2],
-    pub(super) seal: Option<Seal>,
+    pub(crate) seal: Option<Seal>,
 }
 
 /// How much there is of one source.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Track {
+pub(crate) struct Track {
     /// The bytes before this have been dropped.
-    pub(super) start: u64,
+    pub(crate) start: u64,
     /// Where a new reader begins: at the latest boot's script, or the console of this stay on the host.
-    pub(super) run_start: u64,
-    pub(super) end: u64,
+    pub(crate) run_start: u64,
+    pub(crate) end: u64,
     /// Where the next read of the source starts.
-    pub(super) cursor: Option<String>,
+    pub(crate) cursor: Option<String>,
     /// How often some of the source's output could not be copied.
     #[serde(skip)]
-    pub(super) losses: u32,
+    pub(crate) losses: u32,
 }
 
-/// The VM has left this host.
+/// Written once the VM has left this host, when the spool is the only copy of its output.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Seal {
-    pub(super) at: Timestamp,
+pub(crate) struct Seal {
+    pub(crate) at: Timestamp,
     /// Its pool or task.
-    pub(super) owner: Option<Name>,
-    pub(super) bytes: u64,
+    pub(crate) owner: Option<Name>,
+    pub(crate) bytes: u64,
 }
 
 /// What one read of a source gave.
-pub(super) struct Piece {
-    pub(super) data: Vec<u8>,
-    pub(super) cursor: Option<String>,
-    pub(super) begins_run: bool,
+pub(crate) struct Piece {
+    pub(crate) data: Vec<u8>,
+    pub(crate) cursor: Option<String>,
+    pub(crate) begins_run: bool,
     /// The data begins with a line that tells of output which is missing.
-    pub(super) follows_loss: bool,
+    pub(crate) follows_loss: bool,
 }
 
 impl Spools {
@@ -96,7 +114,7 @@ impl Spools {
         Self { root, open: Default::default(), unpruned_bytes: AtomicU64::new(0) }
     }
 
-    pub(super) fn of(&self, uid: Uid) -> Handle {
+    pub(crate) fn of(&self, uid: Uid) -> Handle {
         let mut open = self.open.lock();
         open.retain(|_, spool| spool.strong_count() > 0);
         Handle(open.get(&uid).and_then(Weak::upgrade).unwrap_or_else(|| {
@@ -110,7 +128,7 @@ impl Spools {
 }
 
 impl Handle {
-    pub(super) async fn lock(&self) -> io::Result<OwnedMutexGuard<Spool>> {
+    pub(crate) async fn lock(&self) -> io::Result<OwnedMutexGuard<Spool>> {
         let mut spool = self.0.clone().lock_owned().await;
         if spool.is_loaded {
             return Ok(spool);
@@ -123,13 +141,13 @@ impl Handle {
     }
 
     /// Whether anybody else uses the spool.
-    pub(super) fn is_shared(&self) -> bool {
+    pub(crate) fn is_shared(&self) -> bool {
         Arc::strong_count(&self.0) > 1
     }
 }
 
 /// Work that takes a spool's lock with it runs to its end, even if its caller goes away.
-pub(super) async fn on_disk<T: Send + 'static>(
+pub(crate) async fn on_disk<T: Send + 'static>(
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
     tokio::task::spawn_blocking(work).await?
@@ -147,35 +165,35 @@ impl Index {
 }
 
 impl Spool {
-    pub(super) fn track(&self, source: Source) -> &Track {
+    pub(crate) fn track(&self, source: Source) -> &Track {
         &self.index.tracks[source as usize]
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         let is_unused = |track: &Track| track.end == 0 && track.cursor.is_none();
         self.index.seal.is_none() && self.index.tracks.iter().all(is_unused)
     }
 
     /// Output is held back for the reader until it drops the position.
-    pub(super) fn add_reader(&mut self) -> Arc<Position> {
+    pub(crate) fn add_reader(&mut self) -> Arc<Position> {
         let position = Arc::new(Source::ALL.map(|source| self.track(source).run_start.into()));
         self.readers.retain(|reader| reader.strong_count() > 0);
         self.readers.push(Arc::downgrade(&position));
         position
     }
 
-    pub(super) fn read(&self, source: Source, offset: u64) -> io::Result<Vec<u8>> {
+    pub(crate) fn read(&self, source: Source, offset: u64) -> io::Result<Vec<u8>> {
         let length = (self.track(source).end - offset).min(READ_BYTES);
         let mut data = vec![0; length.try_into().map_err(io::Error::other)?];
         File::open(self.folder.join(source.name()))?.read_exact_at(&mut data, offset)?;
         Ok(data)
     }
 
-    pub(super) fn note_loss(&mut self, source: Source) {
+    pub(crate) fn note_loss(&mut self, source: Source) {
         self.index.tracks[source as usize].losses += 1;
     }
 
-    pub(super) fn append(&mut self, source: Source, piece: Piece) -> io::Result<()> {
+    pub(crate) fn append(&mut self, source: Source, piece: Piece) -> io::Result<()> {
         create_private_dir(&self.folder)?;
         let file = open_private(&self.folder.join(source.name()))?;
         let readers = self.readers.iter().filter_map(Weak::upgrade);
@@ -200,7 +218,7 @@ impl Spool {
     }
 
     /// Makes the output last through a power cut, now that it is the only copy. Returns its size.
-    pub(super) fn seal(&mut self, at: Timestamp, owner: Option<Name>) -> io::Result<u64> {
+    pub(crate) fn seal(&mut self, at: Timestamp, owner: Option<Name>) -> io::Result<u64> {
         let mut bytes = FOLDER_BYTES;
         for source in Source::ALL.into_iter().filter(|source| self.track(*source).end > 0) {
             let file = File::open(self.folder.join(source.name()))?;
@@ -220,6 +238,6 @@ impl Spool {
 }
 
 /// A line of shoal's own, which stands in a log for output that is not there.
-pub(super) fn loss_notice(what: impl std::fmt::Display) -> Vec<u8> {
+pub(crate) fn loss_notice(what: impl std::fmt::Display) -> Vec<u8> {
     format!("\nshoal: output is missing here: {what}\n").into_bytes()
 }

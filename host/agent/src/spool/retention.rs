@@ -1,18 +1,19 @@
 //! Keeps what ended VMs have left within `keep_ended` and `keep_ended_size`.
 
+use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
 use anyhow::Result;
 use shoal_model::ended::{Usage, choose_evictions};
 use shoal_model::{Timestamp, Uid};
-use shoal_node::Retention;
+use shoal_node::{Node, Retention};
 use tokio::time::{Instant, sleep};
 
-use super::spool::{Index, Seal, on_disk};
-use crate::run::Agent;
+use super::files::{Index, Seal, Spools, on_disk};
+use crate::dir::Dir;
 
 /// How often the counters are looked at, which touches no disk.
 const CHECK_GAP: Duration = Duration::from_secs(1);
@@ -22,40 +23,43 @@ const SLACK: u64 = 16;
 /// Logs take at most one part in so many of the space that would be free without them.
 const FREE_SPACE_SHARE: u64 = 4;
 
-pub(crate) async fn retention_loop(agent: Weak<Agent>) {
+pub(crate) async fn retention_loop(node: Arc<Node>, spools: Arc<Spools>, dir: Dir) {
     let (mut last, mut log_limit) = (None::<(Retention, Instant)>, 0);
-    while let Some(agent) = agent.upgrade() {
-        let retention = agent.node.retention();
+    loop {
+        let retention = node.retention();
         let gap = retention.time.clamp(CHECK_GAP, PRUNE_GAP);
         let is_due = last.is_none_or(|(was, at)| was != retention || at.elapsed() >= gap);
         if is_due {
             last = Some((retention, Instant::now()));
         }
         let limit = retention.record_bytes;
-        if (is_due || agent.node.unpruned_ended_bytes() > limit / SLACK)
-            && let Err(error) = agent.node.prune_ended(limit - limit / SLACK).await
+        if (is_due || node.unpruned_ended_bytes() > limit / SLACK)
+            && let Err(error) = node.prune_ended(limit - limit / SLACK).await
         {
             tracing::debug!("the records of ended VMs were not pruned: {error}");
         }
-        if is_due || agent.spools.unpruned_bytes.load(Relaxed) > log_limit / SLACK {
-            match prune_logs(&agent, retention).await {
+        if is_due || spools.unpruned_bytes.load(Relaxed) > log_limit / SLACK {
+            match prune_logs(&node, &spools, &dir, retention).await {
                 Ok(limit) => log_limit = limit,
                 Err(error) => tracing::warn!("the logs of ended VMs were not pruned: {error}"),
             }
         }
-        drop(agent);
         sleep(CHECK_GAP).await;
     }
 }
 
 /// Returns how many bytes the logs may take.
-async fn prune_logs(agent: &Arc<Agent>, retention: Retention) -> Result<u64> {
-    agent.spools.unpruned_bytes.store(0, Relaxed);
-    let (scanner, now) = (agent.clone(), Timestamp::from(SystemTime::now()));
-    let (seals, free_mib) = on_disk(move || {
-        Ok((read_seals(&scanner)?, shoal_os::machine::free_disk_mib(scanner.dir.root())?))
-    })
-    .await?;
+async fn prune_logs(
+    node: &Arc<Node>,
+    spools: &Spools,
+    dir: &Dir,
+    retention: Retention,
+) -> Result<u64> {
+    spools.unpruned_bytes.store(0, Relaxed);
+    let (root, dir, now) = (spools.root.clone(), dir.clone(), Timestamp::from(SystemTime::now()));
+    let (seals, free_mib) =
+        on_disk(move || Ok((read_seals(&root)?, shoal_os::machine::free_disk_mib(dir.root())?)))
+            .await?;
     let (mut kept, mut doomed) = (Vec::new(), Vec::new());
     for (uid, seal) in seals {
         match seal {
@@ -63,10 +67,10 @@ async fn prune_logs(agent: &Arc<Agent>, retention: Retention) -> Result<u64> {
             Some(Seal { at, owner, bytes }) => {
                 kept.push((at, Usage { uid, owner: owner.map(|name| name.to_string()), bytes }));
             }
-            None if agent.node.tenancy(uid).await?.is_some() => {}
+            None if node.tenancy(uid).await?.is_some() => {}
             // Its host gave it up without its provider's word, or the disk was too full for a seal.
             None => {
-                let mut spool = agent.spools.of(uid).lock().await?;
+                let mut spool = spools.of(uid).lock().await?;
                 if spool.index.seal.is_none() {
                     match on_disk(move || spool.seal(now, None)).await {
                         Ok(bytes) => kept.push((now, Usage { uid, owner: None, bytes })),
@@ -82,8 +86,8 @@ async fn prune_logs(agent: &Arc<Agent>, retention: Retention) -> Result<u64> {
     let usage = kept.into_iter().map(|(_, usage)| usage).collect();
     doomed.extend(choose_evictions(usage, limit - limit / SLACK));
     for uid in doomed {
-        let spool = agent.spools.of(uid);
-        // One that is being read goes the next time.
+        let spool = spools.of(uid);
+        // A spool that is being read is removed by a later pass.
         if !spool.is_shared() {
             let mut spool = spool.lock().await?;
             on_disk(move || spool.remove()).await?;
@@ -92,8 +96,8 @@ async fn prune_logs(agent: &Arc<Agent>, retention: Retention) -> Result<u64> {
     Ok(limit)
 }
 
-fn read_seals(agent: &Agent) -> io::Result<Vec<(Uid, Option<Seal>)>> {
-    let entries = match fs::read_dir(&agent.spools.root) {
+fn read_seals(root: &Path) -> io::Result<Vec<(Uid, Option<Seal>)>> {
+    let entries = match fs::read_dir(root) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
         entries => entries?,
     };

@@ -10,14 +10,15 @@ use serde_json::Value;
 use shoal_model::Digest;
 use shoal_model::account::{Account, AccountRequest};
 use shoal_model::document::Invalid;
-use shoal_node::{Access, NewToken, NodeError};
+use shoal_node::{Access, NewToken, Node, NodeError};
 use shoal_orchard::{ServiceAccount, show_account};
 
-use super::{Named, read};
+use super::extract::{Named, read};
 use crate::api::extract::check_route;
 use crate::api::guard::hash_for;
+use crate::api::reply::Reply;
 use crate::api::seed::Seed;
-use crate::api::{App, Reply};
+use crate::pki::Authority;
 
 fn request(given: &ServiceAccount) -> Result<AccountRequest, Invalid> {
     Ok(AccountRequest { roles: Some(given.roles()?), ..AccountRequest::default() })
@@ -27,12 +28,12 @@ fn issued(account: Account, token: String) -> Json<Value> {
     Json(show_account(&Account { token: Some(token), ..account }))
 }
 
-pub(super) async fn list(State(agent): App) -> Json<Value> {
-    Json(agent.node.list_accounts(None, usize::MAX).items.iter().map(show_account).collect())
+pub(super) async fn list(State(node): State<Arc<Node>>) -> Json<Value> {
+    Json(node.list_accounts(None, usize::MAX).items.iter().map(show_account).collect())
 }
 
-pub(super) async fn get(State(agent): App, Named(name): Named) -> Reply<Json<Value>> {
-    Ok(Json(show_account(&agent.node.get_account(&name).await?)))
+pub(super) async fn get(State(node): State<Arc<Node>>, Named(name): Named) -> Reply<Json<Value>> {
+    Ok(Json(show_account(&node.get_account(&name).await?)))
 }
 
 /// A token that its user chose.
@@ -41,49 +42,50 @@ fn chosen(hash: Digest, request: Option<Digest>) -> NewToken {
 }
 
 pub(super) async fn create(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
+    State(authority): State<Arc<Authority>>,
     headers: HeaderMap,
     body: Body,
 ) -> Reply<Json<Value>> {
     let given = read(body, ServiceAccount::read).await?;
     let (name, request) = (given.name()?, request(&given)?);
-    let seed = Seed::new(&agent, &headers, &format!("create {name}"))?;
+    let seed = Seed::new(&authority, &headers, &format!("create {name}"))?;
     let mut new = seed.new_token(&(&request.roles, &given.token));
     if !given.token.is_empty() {
         given.check_token()?;
-        new = chosen(hash_for(&agent, &name, &given.token), new.request);
+        new = chosen(hash_for(&node, &name, &given.token), new.request);
     }
-    let account = agent.node.create_account(name, request, new, true).await?.0.value;
+    let account = node.create_account(name, request, new, true).await?.0.value;
     let token = if given.token.is_empty() { seed.token(account.uid) } else { given.token };
     Ok(issued(account, token))
 }
 
 pub(super) async fn update(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
     Named(name): Named,
     body: Body,
 ) -> Reply<Json<Value>> {
     let given = read(body, ServiceAccount::read).await?;
     check_route(&given.name()?, &name)?;
-    let (mut request, hash) = (request(&given)?, hash_for(&agent, &name, &given.token));
+    let (mut request, hash) = (request(&given)?, hash_for(&node, &name, &given.token));
     if given.token.is_empty() {
         return Err(Invalid::at(["token"], "is empty; give the present one, or a new one").into());
     }
     // What is only written back must not gain roles or time.
-    let old = agent.node.get_account(&name).await?;
+    let old = node.get_account(&name).await?;
     request.roles.take_if(|_| given.repeats_roles_of(&old));
-    match agent.node.access(&hash) {
+    match node.access(&hash) {
         Access::Unknown => given.check_token()?,
         _ => request.expires_at = old.expires_at,
     }
     Ok(issued(
-        agent.node.rotate_account(name, request, chosen(hash, None), None).await?.value,
+        node.rotate_account(name, request, chosen(hash, None), None).await?.value,
         given.token,
     ))
 }
 
-pub(super) async fn delete(State(agent): App, Named(name): Named) -> Reply<()> {
-    match agent.node.delete_account(name, None).await {
+pub(super) async fn delete(State(node): State<Arc<Node>>, Named(name): Named) -> Reply<()> {
+    match node.delete_account(name, None).await {
         Ok(_) | Err(NodeError::NotFound(_)) => Ok(()),
         Err(error) => Err(error.into()),
     }

@@ -1,26 +1,35 @@
 //! `/v1/vms/NAME/exec`: a command, with its streams as JSON messages.
 
+use std::sync::Arc;
+
 use axum::extract::{Request, State};
 use axum::response::Response;
 use bytes::Bytes;
 use shoal_guest::{Frame, Opening, Terminal};
+use shoal_node::Node;
 use shoal_orchard::{Exec, Input, Output};
 use tokio_tungstenite::tungstenite::Message;
 
+use super::extract::{Named, Query, malformed};
 use super::guests::{Wait, enter};
 use super::relay::relay;
-use super::{Named, Query, malformed};
-use crate::api::{App, Caller, Reply};
+use crate::api::caller::Caller;
+use crate::api::reply::Reply;
+use crate::api::state::SessionLimit;
+use crate::reach::GuestClient;
 
 pub(super) async fn run(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
+    State(guests): State<GuestClient>,
+    State(sessions): State<SessionLimit>,
     caller: Caller,
     Named(name): Named,
     query: Query,
     request: Request,
 ) -> Reply<Response> {
     let Exec { args, takes_input, terminal } = Exec::read(&query.0).map_err(malformed)?;
-    let (wait, upgrade) = (Wait::read(&query, 10)?, Wait::upgrade(&agent, &name, request).await?);
+    let (wait, upgrade) =
+        (Wait::read(&query, 10)?, Wait::upgrade(&node, &sessions, &name, request).await?);
     let attempt = |vm| {
         let terminal = terminal.map(|(columns, rows)| Terminal {
             term: "xterm".into(),
@@ -28,11 +37,11 @@ pub(super) async fn run(
             rows,
             piped: false,
         });
-        let (agent, opening) = (&agent, Opening::Exec { args: args.clone(), terminal });
-        async move { enter(agent, &vm, opening).await }
+        let (guests, opening) = (&guests, Opening::Exec { args: args.clone(), terminal });
+        async move { enter(guests, &vm, opening).await }
     };
-    let guest = wait.on(&agent, &name, attempt).await?;
-    Ok(upgrade.accept(caller.ended(agent), move |socket| async move {
+    let guest = wait.on(&node, &name, attempt).await?;
+    Ok(upgrade.accept(caller.ended(node), move |socket| async move {
         // On a terminal the end of input is a Ctrl-D, which would close a shell at once.
         if !takes_input && terminal.is_none() {
             guest.send.send(Frame::Eof {}).await.ok();

@@ -13,29 +13,34 @@ use serde_json::{Value, json};
 use shoal_guest::{Frame, Opening, Pipe};
 use shoal_model::api::Vm;
 use shoal_model::{Name, Phase};
-use shoal_node::NodeError;
+use shoal_node::{Node, NodeError};
 use shoal_orchard::{LogPage, Status};
 use tokio::time::{Instant, sleep, timeout_at};
 
+use super::extract::{Named, Query, malformed};
 use super::vms::live;
-use super::{Named, Query, malformed};
+use crate::api::reply::{Failure, Reply};
+use crate::api::state::SessionLimit;
 use crate::api::upgrade::Upgrade;
-use crate::api::{App, Failure, Reply};
-use crate::logs::{self, Source, Wanted};
-use crate::run::Agent;
-use crate::session;
+use crate::reach::{GuestClient, LogQuery, host_lost, read_logs};
+use crate::spool::Source;
 
 const RETRY_GAP: Duration = Duration::from_millis(500);
 /// However little time is left.
 const SHORTEST_ATTEMPT: Duration = Duration::from_secs(8);
 
 /// A script's output, as in Orchard. A VM that has none shows its console.
-pub(super) async fn events(State(agent): App, Named(name): Named, query: Query) -> Reply<Response> {
+pub(super) async fn events(
+    State(node): State<Arc<Node>>,
+    State(guests): State<GuestClient>,
+    Named(name): Named,
+    query: Query,
+) -> Reply<Response> {
     let page = LogPage::read(|key| query.get(key)).map_err(malformed)?;
-    let vm = live(&agent.node, &name).await?;
+    let vm = live(&node, &name).await?;
     let only = Some(if vm.spec.startup.is_some() { Source::Script } else { Source::Console });
     let read = async {
-        let console = logs::of(agent, &vm, Wanted { follow: false, only }).await?;
+        let console = read_logs(guests, &vm, LogQuery { follow: false, only }).await?;
         console.try_collect::<Vec<_>>().await
     };
     let output = match read.await {
@@ -48,11 +53,15 @@ pub(super) async fn events(State(agent): App, Named(name): Named, query: Query) 
     Ok((next.map(|cursor| [("x-next-cursor", cursor)]), Json(events)).into_response())
 }
 
-pub(super) async fn ip(State(agent): App, Named(name): Named, query: Query) -> Reply<Json<Value>> {
+pub(super) async fn ip(
+    State(node): State<Arc<Node>>,
+    Named(name): Named,
+    query: Query,
+) -> Reply<Json<Value>> {
     let look = |vm: Vm| async move {
         vm.status.ip.ok_or_else(|| "its provider knows no address of it".to_owned())
     };
-    Ok(Json(json!({ "ip": Wait::read(&query, 0)?.on(&agent, &name, look).await? })))
+    Ok(Json(json!({ "ip": Wait::read(&query, 0)?.on(&node, &name, look).await? })))
 }
 
 /// How long a request may wait for its VM.
@@ -71,10 +80,15 @@ impl Wait {
     }
 
     /// A request that is no WebSocket's is first told what else is in its way, as in Orchard.
-    pub(super) async fn upgrade(agent: &Agent, name: &Name, request: Request) -> Reply<Upgrade> {
-        let upgrade = Upgrade::of(agent, request);
+    pub(super) async fn upgrade(
+        node: &Arc<Node>,
+        sessions: &SessionLimit,
+        name: &Name,
+        request: Request,
+    ) -> Reply<Upgrade> {
+        let upgrade = Upgrade::of(sessions, request);
         if upgrade.is_err() {
-            Self(Instant::now()).on(agent, name, |_| ready(Ok(()))).await?;
+            Self(Instant::now()).on(node, name, |_| ready(Ok(()))).await?;
         }
         upgrade
     }
@@ -87,12 +101,12 @@ impl Wait {
     /// Tries until the VM runs and `attempt` succeeds, and once at least.
     pub(super) async fn on<T, F: Future<Output = Result<T, String>>>(
         self,
-        agent: &Agent,
+        node: &Arc<Node>,
         name: &Name,
         attempt: impl Fn(Vm) -> F,
     ) -> Reply<T> {
         loop {
-            let vm = live(&agent.node, name).await?;
+            let vm = live(node, name).await?;
             let (phase, message) = (vm.status.phase, vm.status.message.clone());
             let state = format!("{name} is {phase}: {message}").trim_end_matches(": ").to_owned();
             let (status, cause) = match (Status::of(&vm), phase) {
@@ -115,12 +129,12 @@ impl Wait {
 }
 
 /// Returns once the host has got through to the guest.
-pub(super) async fn enter(agent: &Arc<Agent>, vm: &Vm, opening: Opening) -> Result<Pipe, String> {
-    let mut pipe = session::open(agent, vm).await.map_err(|error| error.to_string())?;
+pub(super) async fn enter(guests: &GuestClient, vm: &Vm, opening: Opening) -> Result<Pipe, String> {
+    let mut pipe = guests.open_session(vm).await.map_err(|error| error.to_string())?;
     pipe.send.send(Frame::Open(opening)).await.ok();
     match pipe.receive.recv().await {
         Some(Frame::Connected {}) => Ok(pipe),
         Some(Frame::Failed(cause)) => Err(cause),
-        _ => Err(crate::streams::lost().to_string()),
+        _ => Err(host_lost().to_string()),
     }
 }

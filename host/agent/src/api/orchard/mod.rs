@@ -2,6 +2,7 @@
 
 mod accounts;
 mod exec;
+mod extract;
 mod guests;
 mod port;
 mod relay;
@@ -9,22 +10,15 @@ mod vms;
 mod workers;
 
 use axum::Json;
-use axum::body::Body;
-use axum::extract::{FromRequestParts, Path, Request};
+use axum::extract::Request;
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use http::StatusCode;
 use http::header::RETRY_AFTER;
-use http::request::Parts;
-use serde_json::{Value, json};
-use shoal_model::Name;
+use serde_json::json;
 use shoal_model::api::Problem;
-use shoal_model::document::Invalid;
 
-use super::extract::{BODY_BYTES, Params, json};
-use super::route::{Guard, Route, route};
-use super::table::{ADMIN, CONNECT, READ, WRITE};
-use super::{Failure, Reply};
+use super::route::{ADMIN, CONNECT, Guard, READ, Route, WRITE, route};
 
 pub(super) fn routes() -> Vec<Route> {
     vec![
@@ -72,49 +66,4 @@ pub(super) async fn reword(request: Request, next: Next) -> Response {
     };
     let retry = response.headers_mut().remove(RETRY_AFTER).map(|time| [(RETRY_AFTER, time)]);
     (status, retry, Json(json!({ "message": message }))).into_response()
-}
-
-fn malformed(fault: Invalid) -> Failure {
-    Failure::bad_request(fault.to_string())
-}
-
-async fn read<T>(body: Body, reader: impl FnOnce(Value) -> Result<T, Invalid>) -> Reply<T> {
-    reader(json(body, BODY_BYTES).await?).map_err(malformed)
-}
-
-fn not_found(detail: String) -> Failure {
-    Failure::new(StatusCode::NOT_FOUND, "not-found", detail)
-}
-
-/// The name in a route. Nothing has one that is not valid.
-struct Named(Name);
-
-impl<S: Send + Sync> FromRequestParts<S> for Named {
-    type Rejection = Failure;
-
-    async fn from_request_parts(parts: &mut Parts, state: &S) -> Reply<Self> {
-        let name = Path::<String>::from_request_parts(parts, state).await;
-        name.map_err(|error| error.body_text())
-            .and_then(|Path(name)| name.parse())
-            .map(Self)
-            .map_err(not_found)
-    }
-}
-
-/// A query, whose unknown keys are ignored and whose empty values are not given.
-struct Query(Vec<(String, String)>);
-
-impl Query {
-    fn get(&self, key: &str) -> Option<&str> {
-        let value = self.0.iter().find(|(other, _)| other == key).map(|(_, value)| &**value);
-        value.filter(|value| !value.is_empty())
-    }
-}
-
-impl<S: Send + Sync> FromRequestParts<S> for Query {
-    type Rejection = Failure;
-
-    async fn from_request_parts(parts: &mut Parts, state: &S) -> Reply<Self> {
-        Params::from_request_parts(parts, state).await.map(|Params(pairs)| Self(pairs))
-    }
 }

@@ -8,20 +8,25 @@ use axum::extract::{Request, State};
 use axum::response::Response;
 use shoal_guest::{Frame, Opening, Pipe};
 use shoal_model::api::Vm;
+use shoal_node::Node;
 use tokio::time::timeout;
 use tokio_tungstenite::tungstenite::Message;
 
+use super::extract::{Named, Query};
 use super::guests::{Wait, enter};
 use super::relay::relay;
-use super::{Named, Query};
-use crate::api::{App, Caller, Failure, Reply};
-use crate::run::Agent;
+use crate::api::caller::Caller;
+use crate::api::reply::{Failure, Reply};
+use crate::api::state::SessionLimit;
+use crate::reach::GuestClient;
 
 const SSH_PORT: u16 = 22;
-const GREETING_PATIENCE: Duration = Duration::from_secs(5);
+const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) async fn forward(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
+    State(guests): State<GuestClient>,
+    State(sessions): State<SessionLimit>,
     caller: Caller,
     Named(name): Named,
     query: Query,
@@ -29,9 +34,10 @@ pub(super) async fn forward(
 ) -> Reply<Response> {
     let port = query.get("port").and_then(|port| port.parse::<NonZeroU16>().ok());
     let port = port.ok_or_else(|| Failure::bad_request("give `port`, from 1 to 65535"))?.get();
-    let (wait, upgrade) = (Wait::read(&query, 10)?, Wait::upgrade(&agent, &name, request).await?);
-    let (guest, greeting) = wait.on(&agent, &name, |vm| connect(&agent, vm, port, wait)).await?;
-    Ok(upgrade.accept(caller.ended(agent), move |socket| {
+    let (wait, upgrade) =
+        (Wait::read(&query, 10)?, Wait::upgrade(&node, &sessions, &name, request).await?);
+    let (guest, greeting) = wait.on(&node, &name, |vm| connect(&guests, vm, port, wait)).await?;
+    Ok(upgrade.accept(caller.ended(node), move |socket| {
         let translate = |frame| match frame {
             Frame::Data(data) => (vec![Message::Binary(data)], true),
             _ => (Vec::new(), false),
@@ -43,16 +49,16 @@ pub(super) async fn forward(
 /// An emulator's network accepts a connection before the guest listens, and Orchard's `ssh` tries
 /// only once. An SSH server speaks first, so that is waited for.
 async fn connect(
-    agent: &Arc<Agent>,
+    guests: &GuestClient,
     vm: Vm,
     port: u16,
     wait: Wait,
 ) -> Result<(Pipe, Option<Frame>), String> {
-    let mut guest = enter(agent, &vm, Opening::Port(port)).await?;
+    let mut guest = enter(guests, &vm, Opening::Port(port)).await?;
     if port != SSH_PORT {
         return Ok((guest, None));
     }
-    match timeout(GREETING_PATIENCE, guest.receive.recv()).await {
+    match timeout(GREETING_TIMEOUT, guest.receive.recv()).await {
         Ok(Some(greeting @ Frame::Data(_))) => Ok((guest, Some(greeting))),
         Err(_) if wait.is_over() => Ok((guest, None)),
         _ => Err("its SSH server does not answer".into()),

@@ -85,5 +85,5 @@ pub(super) async fn relay(
 /// None if the guest has been quiet for so long that a ping is due.
 async fn next_or_ping(receive: &mut Receiver<Frame>) -> Option<Frame> {
     let frame = timeout(PING_GAP, receive.recv()).await.ok()?;
-    Some(frame.unwrap_or_else(|| Frame::Failed(crate::streams::lost().to_string())))
+    Some(frame.unwrap_or_else(|| Frame::Failed(crate::reach::host_lost().to_string())))
 }

@@ -18,10 +18,11 @@ use shoal_node::{Create, Delete, Node, NodeError};
 use shoal_orchard::{SentVm, has_tart, in_orchards_words, show_vm};
 use tokio::time::{sleep, timeout};
 
-use super::{Named, Query, malformed, not_found, read, workers};
+use super::extract::{Named, Query, malformed, not_found, read};
+use super::workers;
+use crate::api::caller::Caller;
 use crate::api::extract::request_key;
-use crate::api::{App, Caller, Failure, Reply};
-use crate::run::Agent;
+use crate::api::reply::{Failure, Reply};
 
 const PAGE: usize = 500;
 /// A watch looks this often at most, and at least, since a host falls silent without a commit.
@@ -38,7 +39,11 @@ pub(super) async fn live(node: &Arc<Node>, name: &Name) -> Reply<Vm> {
     vm.ok_or_else(|| not_found(format!("{name} has been deleted")))
 }
 
-pub(super) async fn list(State(agent): App, caller: Caller, query: Query) -> Reply<Response> {
+pub(super) async fn list(
+    State(node): State<Arc<Node>>,
+    caller: Caller,
+    query: Query,
+) -> Reply<Response> {
     let filters = query.get("filter").into_iter().flat_map(|all| all.split(','));
     let filters = filters.map(|filter| filter.split_once('=').filter(|(path, _)| !path.is_empty()));
     let filters = filters.collect::<Option<Vec<_>>>();
@@ -50,7 +55,7 @@ pub(super) async fn list(State(agent): App, caller: Caller, query: Query) -> Rep
     // As text, page by page, since the list has no paging of its own.
     let (mut items, mut cursor) = (Vec::new(), None);
     loop {
-        let (page, next) = agent.node.list_vms(cursor, PAGE).await?;
+        let (page, next) = node.list_vms(cursor, PAGE).await?;
         items.extend(page.into_iter().filter(is_wanted).map(|vm| show(&caller, vm).to_string()));
         cursor = next;
         if cursor.is_none() {
@@ -61,26 +66,26 @@ pub(super) async fn list(State(agent): App, caller: Caller, query: Query) -> Rep
 }
 
 pub(super) async fn get(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
     caller: Caller,
     Named(name): Named,
     query: Query,
 ) -> Reply<Response> {
     // Also before a watch, which would not ask the keepers.
-    let found = live(&agent.node, &name).await;
+    let found = live(&node, &name).await;
     match query.get("watch") {
-        Some("true") => Ok(watch(agent, caller, name)),
+        Some("true") => Ok(watch(node, caller, name)),
         _ => Ok(Json(show(&caller, found?)).into_response()),
     }
 }
 
-fn watch(agent: Arc<Agent>, caller: Caller, name: Name) -> Response {
+fn watch(node: Arc<Node>, caller: Caller, name: Name) -> Response {
     let next = move |last: Option<Value>| {
-        let (agent, caller, name) = (agent.clone(), caller.clone(), name.clone());
+        let (node, caller, name) = (node.clone(), caller.clone(), name.clone());
         async move {
-            let mut commits = agent.node.subscribe_commits();
+            let mut commits = node.subscribe_commits();
             loop {
-                let now = agent.node.known_vm(&name).await?.map(|vm| show(&caller, vm));
+                let now = node.known_vm(&name).await?.map(|vm| show(&caller, vm));
                 let (kind, now) = match (&last, now) {
                     (None, Some(now)) => ("ADDED", Some(now)),
                     (Some(last), Some(now)) if last["uid"] == now["uid"] && *last != now => {
@@ -104,19 +109,19 @@ fn watch(agent: Arc<Agent>, caller: Caller, name: Name) -> Response {
 }
 
 pub(super) async fn create(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
     caller: Caller,
     headers: HeaderMap,
     body: Body,
 ) -> Reply<Json<Value>> {
-    let (order, hosts) = (read(body, SentVm::read).await?, workers::hosts(&agent.node));
+    let (order, hosts) = (read(body, SentVm::read).await?, workers::hosts(&node));
     let spec = order.to_noted_spec(hosts.iter().any(has_tart)).map_err(|fault| {
         let is_of_a_folder = fault.path.len() > 1 && fault.path[0] == "hostDirs";
         if is_of_a_folder { malformed(fault) } else { Failure::from(fault) }
     })?;
     check_host_dirs(&spec, &hosts)?;
     let how = Create { request: request_key(&headers, &caller, &spec), ..Create::default() };
-    Ok(Json(show(&caller, agent.node.create_vm(spec, how).await?.value)))
+    Ok(Json(show(&caller, node.create_vm(spec, how).await?.value)))
 }
 
 /// Orchard refuses these at once, where shoal would queue the VM.
@@ -133,24 +138,24 @@ fn check_host_dirs(spec: &VmSpec, hosts: &[Host]) -> Reply<()> {
 }
 
 pub(super) async fn update(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
     caller: Caller,
     Named(name): Named,
     body: Body,
 ) -> Reply<Json<Value>> {
     let order = read(body, SentVm::read).await?;
-    let vm = live(&agent.node, &name).await?;
+    let vm = live(&node, &name).await?;
     let power = order.power_for(&vm)?;
     if let Some(change) = order.resize_for(&vm)? {
-        agent.node.resize_vm(name.clone(), change).await.map_err(|error| match error {
+        node.resize_vm(name.clone(), change).await.map_err(|error| match error {
             NodeError::Invalid(fault) => in_orchards_words(fault).into(),
             error => error,
         })?;
     }
-    Ok(Json(show(&caller, agent.node.set_power(name, power, None).await?.0.value)))
+    Ok(Json(show(&caller, node.set_power(name, power, None).await?.0.value)))
 }
 
-pub(super) async fn delete(State(agent): App, Named(name): Named) -> Reply<()> {
-    live(&agent.node, &name).await?;
-    Ok(agent.node.delete_vm(name, Delete::default()).await.map(drop)?)
+pub(super) async fn delete(State(node): State<Arc<Node>>, Named(name): Named) -> Reply<()> {
+    live(&node, &name).await?;
+    Ok(node.delete_vm(name, Delete::default()).await.map(drop)?)
 }

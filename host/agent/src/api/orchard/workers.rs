@@ -1,5 +1,7 @@
 //! `/v1/workers`, `/v1/cluster-settings` and `/v1/controller/info`.
 
+use std::sync::Arc;
+
 use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
@@ -10,8 +12,10 @@ use shoal_model::upkeep::Service;
 use shoal_node::Node;
 use shoal_orchard::{Fields, policy_for, show_settings, show_worker};
 
-use super::{Named, malformed, not_found, read};
-use crate::api::{App, Caller, Reply};
+use super::extract::{Named, malformed, not_found, read};
+use crate::api::caller::Caller;
+use crate::api::reply::Reply;
+use crate::release::Release;
 
 pub(super) fn hosts(node: &Node) -> Vec<Host> {
     node.list_hosts(None, usize::MAX).items
@@ -22,21 +26,21 @@ fn show(node: &Node, host: &Host) -> Value {
 }
 
 /// Each of Orchard's capabilities is a part of its workers' protocol.
-pub(super) async fn info(State(agent): App) -> Json<Value> {
-    let (version, commit) = (agent.release.version, agent.release.commit);
+pub(super) async fn info(State(release): State<Release>) -> Json<Value> {
+    let (version, commit) = (release.version, release.commit);
     Json(json!({ "version": version, "commit": commit, "capabilities": [] }))
 }
 
-pub(super) async fn list(State(agent): App) -> Json<Value> {
-    Json(hosts(&agent.node).iter().map(|host| show(&agent.node, host)).collect())
+pub(super) async fn list(State(node): State<Arc<Node>>) -> Json<Value> {
+    Json(hosts(&node).iter().map(|host| show(&node, host)).collect())
 }
 
-pub(super) async fn get(State(agent): App, Named(name): Named) -> Reply<Json<Value>> {
-    Ok(Json(show(&agent.node, &agent.node.get_host(&name)?)))
+pub(super) async fn get(State(node): State<Arc<Node>>, Named(name): Named) -> Reply<Json<Value>> {
+    Ok(Json(show(&node, &node.get_host(&name)?)))
 }
 
 pub(super) async fn update(
-    State(agent): App,
+    State(node): State<Arc<Node>>,
     Named(name): Named,
     body: Body,
 ) -> Reply<Json<Value>> {
@@ -47,26 +51,30 @@ pub(super) async fn update(
     }
     let service = match is_paused {
         false => Service::Open,
-        true if agent.node.get_host(&name)?.status.draining => Service::Draining,
+        true if node.get_host(&name)?.status.draining => Service::Draining,
         true => Service::Cordoned,
     };
-    Ok(Json(show(&agent.node, &agent.node.set_service(name, service).await?.value)))
+    Ok(Json(show(&node, &node.set_service(name, service).await?.value)))
 }
 
 /// A deleted worker comes back by itself, and a forgotten host does not.
-pub(super) async fn delete(State(agent): App, Named(name): Named) -> Reply<()> {
+pub(super) async fn delete(State(node): State<Arc<Node>>, Named(name): Named) -> Reply<()> {
     let cause = format!("that would be for good; if it is meant, run `shoal host forget {name}`");
-    agent.node.get_host(&name).map_or(Ok(()), |_| Err(Invalid::whole(cause).into()))
+    node.get_host(&name).map_or(Ok(()), |_| Err(Invalid::whole(cause).into()))
 }
 
-pub(super) async fn settings(State(agent): App) -> Json<Value> {
-    Json(show_settings(&agent.node.get_policy().choice))
+pub(super) async fn settings(State(node): State<Arc<Node>>) -> Json<Value> {
+    Json(show_settings(&node.get_policy().choice))
 }
 
-pub(super) async fn set(State(agent): App, caller: Caller, body: Body) -> Reply<Json<Value>> {
-    let asked = read(body, |settings| policy_for(settings, &agent.node.get_policy().choice));
+pub(super) async fn set(
+    State(node): State<Arc<Node>>,
+    caller: Caller,
+    body: Body,
+) -> Reply<Json<Value>> {
+    let asked = read(body, |settings| policy_for(settings, &node.get_policy().choice));
     if let Some(choice) = asked.await? {
-        agent.node.set_policy(choice, None, caller.account).await?;
+        node.set_policy(choice, None, caller.account).await?;
     }
-    Ok(settings(State(agent)).await)
+    Ok(settings(State(node)).await)
 }
