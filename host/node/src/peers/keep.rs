@@ -132,7 +132,12 @@ impl Node {
         let mut have: Vec<_> = answers.into_iter().map(|(keeper, _)| keeper).collect();
         let has_own_copy = have.contains(&self.me);
         if matches!(outcome, Ok(Ok(()))) && (is_provisional || !has_own_copy) {
-            outcome = self.commit(Write::of(confirmed.clone())).await.map(|_| Ok(()));
+            // A keeper whose own disk failed when it was asked has yet to look there for a rival.
+            let was_asked = keepers.contains(&self.me) && ranked.all(|keeper| keeper != self.me);
+            let write =
+                Write { exclusive: was_asked && !has_own_copy, ..Write::of(confirmed.clone()) };
+            let committed = self.commit(write).await;
+            outcome = committed.map(|it| it.taken_by.map_or(Ok(()), |by| Err(Taken::by(by))));
             have.extend((!has_own_copy).then_some(self.me));
         }
         if matches!(outcome, Ok(Ok(()))) && is_provisional {

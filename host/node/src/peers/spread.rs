@@ -5,7 +5,7 @@
 //!
 //! Pushes that tell only of VMs' progress are spaced, so that under load many share a peer's sync.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -22,12 +22,21 @@ use crate::node::{State, instant, nap};
 /// Beyond this the oldest writes are left to repair. Outboxes share what they hold.
 const OUTBOX_BYTES: usize = 4 << 20;
 const PROGRESS_GAP: Duration = Duration::from_millis(20);
+/// An edit that has waited this long is read again from the disk before it is sent.
+const STALE_AFTER: Duration = Duration::from_millis(100);
 
 struct Parcel {
     records: Vec<Record>,
     events: Vec<Event>,
     bytes: usize,
     is_progress: bool,
+    queued_at: Instant,
+}
+
+struct Batch {
+    records: Vec<Record>,
+    events: Vec<Event>,
+    is_stale: bool,
 }
 
 #[derive(Default)]
@@ -68,7 +77,9 @@ impl Outbox {
     }
 
     /// The next push. None ends the drain.
-    fn next_push(&mut self, in_sight: bool) -> Option<Request> {
+    fn next_push(&mut self, in_sight: bool) -> Option<Batch> {
+        let is_stale =
+            self.parcels.front().is_some_and(|it| instant() > it.queued_at + STALE_AFTER);
         self.draining = in_sight && !self.parcels.is_empty();
         let (mut records, mut events, mut bytes) = (Vec::<Record>::new(), Vec::new(), 0);
         while self.draining
@@ -83,7 +94,7 @@ impl Outbox {
         if self.draining {
             self.progress_at = Some(instant() + PROGRESS_GAP);
         }
-        self.draining.then_some(Request::Push { records, events })
+        self.draining.then_some(Batch { records, events, is_stale })
     }
 }
 
@@ -98,7 +109,7 @@ impl Node {
         let texts = events.iter().map(|event| event.message.len() + 400);
         let bytes = records.iter().map(Record::weight).chain(texts).sum();
         let is_progress = records.iter().all(|record| record.kind == Claim::KIND);
-        let parcel = Arc::new(Parcel { records, events, bytes, is_progress });
+        let parcel = Arc::new(Parcel { records, events, bytes, is_progress, queued_at: instant() });
         let mut state = self.state.lock();
         for member in self.other_members(&state).into_iter().filter(|member| !have.contains(member))
         {
@@ -126,8 +137,30 @@ impl Node {
             while let left @ Some(_) = slack() {
                 nap(&hurry, left).await;
             }
-            let Some(push) = next_push() else { return };
-            self.call(member, push).await.ok();
+            let Some(Batch { mut records, events, is_stale }) = next_push() else { return };
+            if is_stale {
+                self.bring_edits_up_to_date(&mut records).await;
+            }
+            self.call(member, Request::Push { records, events }).await.ok();
         }
+    }
+
+    /// Puts this agent's latest version in place of each edited object. An edit may have been taken
+    /// back through another agent while it waited, and a peer that got it alone would act on it.
+    async fn bring_edits_up_to_date(&self, records: &mut Vec<Record>) {
+        let edited: BTreeSet<_> =
+            records.iter().filter(|record| record.is_edited()).map(|record| record.uid).collect();
+        if edited.is_empty() {
+            return;
+        }
+        let read = self.store(move |database| {
+            let bundles = edited.into_iter().map(|uid| database.bundle(uid));
+            Ok(bundles.collect::<Result<Vec<_>, _>>()?.concat())
+        });
+        let mut latest = read.await.unwrap_or_default();
+        latest.retain(Record::is_edited);
+        let found: BTreeSet<_> = latest.iter().map(|record| record.uid).collect();
+        records.retain(|record| !record.is_edited() || !found.contains(&record.uid));
+        records.extend(latest);
     }
 }

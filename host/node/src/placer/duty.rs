@@ -21,6 +21,9 @@ pub(super) enum Duty {
     Replace,
     /// Queue it in a new term, since its placer is gone.
     TakeOver,
+    /// Delete it gracefully, so that its pool makes another member. This is in place of `Replace`
+    /// and `TakeOver` for a member that is [never copied](is_never_copied).
+    Dismiss,
     /// Assign it to a host that has a copy already.
     Reinstate(Target),
     /// Mark it: it is deleted, and no host will.
@@ -32,6 +35,18 @@ pub(super) enum Duty {
 impl Node {
     pub(super) fn duty(&self, state: &State, uid: Uid) -> Option<Duty> {
         let entry = state.index.vm(uid)?;
+        match self.duty_of_any_vm(state, uid, entry)? {
+            // Even on a forgotten host it may have finished, which agents out of sight may know.
+            Duty::Replace | Duty::TakeOver
+                if is_never_copied(&state.index, entry.head.as_ref()?) =>
+            {
+                Some(Duty::Dismiss)
+            }
+            duty => Some(duty),
+        }
+    }
+
+    fn duty_of_any_vm(&self, state: &State, uid: Uid, entry: &VmEntry) -> Option<Duty> {
         let (head, placer) = (entry.head.as_ref()?, entry.assignment?.placer);
         if let Some(own) = self.inherited(state, entry) {
             return Some(Duty::Reinstate(own.target()));

@@ -22,7 +22,7 @@ impl Node {
             match &duty {
                 Duty::Bury => self.publish(Write::of([Marks::of(uid)])).await,
                 Duty::Sweep => self.sweep(uid).await,
-                _ => self.open_term(uid, &duty).await,
+                _ => self.take_over(uid, &duty).await,
             }
         };
         if let Err(error) = outcome {
@@ -34,7 +34,8 @@ impl Node {
         }
     }
 
-    async fn open_term(self: &Arc<Self>, uid: Uid, duty: &Duty) -> Result<()> {
+    /// Decides anew for a VM whose host or placer is gone.
+    async fn take_over(self: &Arc<Self>, uid: Uid, duty: &Duty) -> Result<()> {
         let name = self
             .state
             .lock()
@@ -52,12 +53,20 @@ impl Node {
                 return Ok(());
             };
             let target = state.index.vm(uid).and_then(|entry| entry.target.as_ref());
-            let host = target.filter(|_| matches!(duty, Duty::Replace)).map(|target| target.agent);
+            let host = target
+                .filter(|_| matches!(duty, Duty::Replace | Duty::Dismiss))
+                .map(|target| target.agent);
             let member = host.unwrap_or(last.placer);
             let fate =
                 if state.index.fleet.is_forgotten(member) { "was forgotten" } else { "is lost" };
             (last, format!("{} {fate}", self.name_of(&state, member)))
         };
+        if *duty == Duty::Dismiss {
+            let record = Record::new(uid, &Deletion { at: self.now(), is_graceful: true });
+            let message = format!("deleted: {gone}, so another member takes its place");
+            let event = self.warning(Subject::vm(&name, uid), "deleted", message);
+            return self.replicate(&name, Write::of([record]).with_event(event)).await.map(drop);
+        }
         let (reason, message) = match duty {
             Duty::Reinstate(target) => ("reinstated", format!("stays on {}", target.host)),
             Duty::Replace => ("replaced", format!("{gone}, so it is placed again")),

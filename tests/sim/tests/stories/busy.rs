@@ -305,6 +305,39 @@ fn a_new_tender_gives_up_no_sound_member_for_one_on_a_dead_host() {
     });
 }
 
+fn forgets_a_host_whose_job_has_ended(at_most_once: bool) {
+    story(async |sim| {
+        sim.hosts(&["ash", "birch", "cedar", "elm", "fir"], 4).await;
+        sim.set("ash", "lost_after", "1h".into()).await.unwrap();
+        sim.set_policy("ash", "prefer:cedar").await.unwrap();
+        let mut entry = jobs(1, "os");
+        entry["template"]["at_most_once"] = at_most_once.into();
+        declare(&sim, entry).await;
+        let first = sim.get("ash", "ci-0").await.unwrap().uid;
+        // Only fir hears that the job has ended.
+        sim.isolate(&["cedar", "fir"]);
+        sim.advance(seconds(70)).await;
+        sim.destroy("cedar");
+        sim.forget("ash", "cedar", false).await.unwrap();
+        sim.advance(seconds(15)).await;
+        let next = running(&sim).await;
+        assert!(next.len() == 1 && !next.contains(&first), "{next:?}");
+        sim.heal();
+        sim.advance(seconds(15)).await;
+        assert!(all_run(&sim, &next));
+    });
+}
+
+#[test]
+fn a_job_that_ended_on_a_forgotten_host_ends_none_that_takes_its_place() {
+    forgets_a_host_whose_job_has_ended(false);
+}
+
+#[test]
+fn a_forgotten_at_most_once_member_is_replaced_while_another_host_is_away() {
+    forgets_a_host_whose_job_has_ended(true);
+}
+
 #[test]
 fn a_scale_down_keeps_an_idle_member_rather_than_a_busy_one_on_a_dead_host() {
     story(async |sim| {
@@ -368,10 +401,9 @@ fn the_end_of_a_dismissed_member_s_old_copy_leaves_its_busy_one_at_work() {
     story(async |sim| {
         sim.hosts(&["ash"], 0).await;
         sim.hosts(&["birch", "cedar"], 1).await;
-        let mut entry = jobs(1, "os");
-        entry["template"]["startup"]["script"] = "sleep 300".into();
+        // A member gets a second copy only while its pool's members cannot be busy.
         sim.set_policy("ash", "prefer:cedar").await.unwrap();
-        declare(&sim, entry.clone()).await;
+        declare(&sim, pool(1, "os", plain())).await;
         let member = sim.get("ash", "ci-0").await.unwrap().uid;
         sim.agent("cedar").kill();
         sim.forget("ash", "cedar", true).await.unwrap();
@@ -381,8 +413,7 @@ fn the_end_of_a_dismissed_member_s_old_copy_leaves_its_busy_one_at_work() {
         // Only a tender that has not heard of its work dismisses a busy member.
         sim.isolate(&["birch"]);
         sim.advance(seconds(10)).await;
-        entry["replicas"] = 0.into();
-        declare(&sim, entry).await;
+        declare(&sim, on_finish(0, "os")).await;
         sim.heal();
         sim.advance(seconds(10)).await;
         assert_eq!(shown(&sim, "birch", "ci-0").await, "deleting: finishing");
@@ -392,6 +423,7 @@ fn the_end_of_a_dismissed_member_s_old_copy_leaves_its_busy_one_at_work() {
         sim.rejoin("cedar").await;
         sim.advance(seconds(60)).await;
         assert_eq!((sim.count_on("cedar"), sim.hosts_running(member).len()), (0, 1));
+        sim.delete("ash", "ci-0").await.unwrap();
         sim.advance(minutes(5)).await;
         assert!(uids(&sim).await.is_empty() && sim.hosts_keeping(member).is_empty());
     });

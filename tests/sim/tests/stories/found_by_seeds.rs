@@ -290,3 +290,53 @@ fn a_create_that_its_keeper_stores_and_then_refuses_is_not_acknowledged_as_gone(
         sim.run_until_quiet().await;
     });
 }
+
+#[test]
+fn an_agent_whose_disk_was_full_for_a_moment_gives_a_name_out_once() {
+    story(async |sim| {
+        sim.hosts(&["ash", "birch"], 100).await;
+        // For about half of these names, ash is the first keeper.
+        for number in 0..8 {
+            let spec = vm(&format!("vm{number}"), json!({ "host": "ash" }));
+            sim.agent("birch").freeze();
+            sim.agent("ash").set_disk_full(true);
+            let second = async {
+                sim.advance(seconds(1) / 10).await;
+                sim.agent("ash").set_disk_full(false);
+                sim.create("ash", spec.clone()).await
+            };
+            let (first, second) = tokio::join!(sim.create("ash", spec.clone()), second);
+            assert_ne!(first.is_ok(), second.is_ok());
+            sim.agent("birch").thaw();
+            sim.run_until_quiet().await;
+        }
+    });
+}
+
+#[test]
+fn an_edit_that_was_taken_back_during_a_partition_is_not_sent_alone_after_it() {
+    story(async |sim| {
+        sim.hosts(&TRIO, 4).await;
+        let task = |image| json!({ "name": "shop", "host": "cedar", "vm": [{ "name": "till", "image": image }] });
+        sim.declare::<TaskSpec>("ash", task("os")).await.unwrap();
+        sim.run_until_quiet().await;
+        let uid = sim.get("ash", "shop.till").await.unwrap().uid;
+        for _ in 0..5 {
+            sim.isolate(&["cedar"]);
+            sim.advance(seconds(10)).await;
+            sim.declare::<TaskSpec>("ash", task("newer")).await.unwrap();
+            sim.declare::<TaskSpec>("birch", task("os")).await.unwrap();
+            // cedar hears first from ash, which took only the edit that was taken back.
+            sim.heal();
+            sim.part(&["birch"], &["cedar"]);
+            for _ in 0..5000 {
+                sim.advance(seconds(1) / 1000).await;
+                let seen = sim.objects::<TaskSpec>("cedar").await.unwrap();
+                assert_eq!(json!(seen[0].spec)["vm"][0]["image"], "os");
+            }
+            sim.heal();
+            sim.run_until_quiet().await;
+            assert_eq!(sim.hosts_running(uid), ["cedar"]);
+        }
+    });
+}
