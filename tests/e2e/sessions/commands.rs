@@ -9,7 +9,7 @@ use rustix::process::Signal;
 use super::behaviour::*;
 use super::{OpenSsh, host_of_servers, start_guest};
 use crate::access::{guest, qemu};
-use crate::harness::{Cluster, Terminal, assert_has, eventually};
+use crate::harness::{Cluster, Shoal, Terminal, assert_has, eventually};
 
 fn real_guest(user: &str) -> Cluster {
     let cluster = Cluster::of(&["ash"], &qemu(""));
@@ -88,18 +88,32 @@ fn dropbear_carries_input_signals_and_a_hundred_sessions_or_connections() {
         { sleep 4; while kill -CONT $server; do sleep 0.01; kill -STOP $server; sleep 1; done; } &";
     let detached = format!("exec >/dev/null 2>&1 </dev/null; {slow_server}");
     assert_eq!(shoal.exec("vm", &["sh", "-c", &detached], b"").0, Some(0));
+    fetch_pages(&shoal, 8080, 0, 100);
+    // Requests that a server has taken and leaves unanswered keep no other out for good.
+    fetch_pages(&shoal, 80, 9, 20);
+}
+
+/// Through one `port-forward`, leaves some requests unfinished and then makes `count` at once.
+fn fetch_pages(shoal: &Shoal, port: u16, unfinished: usize, count: usize) {
     let mut forwarder =
-        shoal.command("port-forward vm 0:8080").stdout(Stdio::piped()).spawn().unwrap();
+        shoal.command(&format!("port-forward vm 0:{port}")).stdout(Stdio::piped()).spawn().unwrap();
     let line = BufReader::new(forwarder.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-    let ask = |_| {
+    let send = |request: &str| {
         let mut socket = TcpStream::connect(line.split(' ').nth(1).unwrap())?;
-        socket.write_all(b"GET / HTTP/1.0\r\n\r\n").map(|()| socket)
+        socket.write_all(request.as_bytes()).map(|()| socket)
     };
     let read = |socket: std::io::Result<TcpStream>| {
         let mut page = String::new();
         socket?.read_to_string(&mut page).map(|_| page)
     };
-    let pages = Vec::from_iter(Vec::from_iter((0..100).map(ask)).into_iter().map(read));
+    let held = Vec::from_iter((0..unfinished).map(|_| send("GET / HTTP/1.0\r\n")));
+    let asked = Vec::from_iter((0..count).map(|_| send("GET / HTTP/1.0\r\n\r\n")));
+    let mut pages = Vec::from_iter(asked.into_iter().map(read));
+    // The server gives up on a request after a minute, so these show that nothing waited for that.
+    let finish = |socket: std::io::Result<TcpStream>| {
+        socket.and_then(|mut socket| socket.write_all(b"\r\n").map(|()| socket))
+    };
+    pages.extend(Vec::from_iter(held.into_iter().map(finish)).into_iter().map(read));
     forwarder.kill().and_then(|()| forwarder.wait()).unwrap();
     pages.into_iter().for_each(|page| assert_has(page.unwrap(), "hello"));
 }
