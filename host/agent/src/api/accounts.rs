@@ -106,8 +106,8 @@ fn rotated(seed: Seed, mut stored: Stored<Account>) -> Response {
     written(StatusCode::OK, stored)
 }
 
-/// An account that rotates its own token can repeat that only with the token that it revoked. So
-/// the key stands in for a token here, if it is too long to guess, and only for a short while.
+/// When an account retries the rotation of its own token, the retry carries the token that was just
+/// revoked. So for a short while, an `Idempotency-Key` that is too long to guess authenticates it.
 pub(super) async fn repeat_own_rotation(
     node: &Arc<Node>,
     authority: &Authority,

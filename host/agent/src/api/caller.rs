@@ -21,7 +21,7 @@ pub(super) struct Caller {
 
 impl Caller {
     /// Hides what this caller may not read.
-    pub(super) fn screen(&self, entry: &mut impl Secrets) {
+    pub(super) fn hide_secrets(&self, entry: &mut impl Secrets) {
         match self.roles.allow(Role::Connect) {
             true => entry.hide_custody(),
             false => entry.redact(),
@@ -29,7 +29,7 @@ impl Caller {
     }
 
     /// Keeps a repeated create from confirming a guess at the secrets of another account's request.
-    pub(super) fn own_request(&self, key: Digest) -> Digest {
+    pub(super) fn scope_request_key(&self, key: Digest) -> Digest {
         match self.roles.allow(Role::Connect) {
             true => key,
             false => Digest::of_parts(&[self.account.as_bytes(), &key.0]),

@@ -59,7 +59,8 @@ pub(super) fn decode_code(code: String) -> Result<Vec<u8>, Invalid> {
         .map_err(|error| Invalid::at(["code"], format!("is not base64: {error}")))
 }
 
-/// With the entry, so that a key used again for another object of this name is a conflict.
+/// Hashes the `Idempotency-Key` with the entry, so that a key which is used again with another body
+/// is not taken for a retry.
 pub(super) fn request_key(
     headers: &HeaderMap,
     caller: &Caller,
@@ -67,10 +68,11 @@ pub(super) fn request_key(
 ) -> Option<Digest> {
     let key = headers.get(IDEMPOTENCY_HEADER)?;
     let entry = serde_json::json!(entry).to_string();
-    Some(caller.own_request(Digest::of_parts(&[key.as_bytes(), entry.as_bytes()])))
+    Some(caller.scope_request_key(Digest::of_parts(&[key.as_bytes(), entry.as_bytes()])))
 }
 
-/// Outside a dry run the key stays, and is refused as unknown.
+/// In a dry run, takes out the images that the entry asks to be assumed. In any other request that
+/// field is left in, so that parsing refuses it.
 pub(super) fn take_assumed_images(
     entry: &mut Value,
     dry_run: bool,

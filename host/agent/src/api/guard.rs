@@ -51,8 +51,8 @@ fn basic(headers: &HeaderMap) -> Option<(String, String)> {
     text.split_once(':').map(|(account, token)| (account.into(), token.into()))
 }
 
-/// A token that shoal made is known by itself. One that a user chose is known only together with
-/// its account's name, since two accounts may have chosen alike.
+/// A token that shoal made is hashed alone. A token that a user chose is hashed with its account's
+/// name, since two users may choose the same one.
 pub(super) fn hash_for(node: &Node, account: &str, token: &str) -> Digest {
     let alone = Digest::of(token);
     match node.access(&alone) {

@@ -66,7 +66,7 @@ pub(super) async fn reset_host_key(
 ) -> Reply<Json<Vm>> {
     let mut vm = node.get_placed_vm(&name).await?;
     guests.reset_host_key(&vm).await?;
-    caller.screen(&mut vm.spec);
+    caller.hide_secrets(&mut vm.spec);
     Ok(Json(vm))
 }
 

@@ -72,7 +72,7 @@ async fn list<S: Kind>(
     Params(paging): Params<Paging>,
 ) -> Reply<Response> {
     let (mut items, next) = node.list_objects::<S>(paging.named()?, paging.limit()?.into()).await?;
-    items.iter_mut().for_each(|item| caller.screen(&mut item.spec));
+    items.iter_mut().for_each(|item| caller.hide_secrets(&mut item.spec));
     Ok(Json(Page { items, next: next.map(|(name, uid)| format!("{name}~{uid}")) }).into_response())
 }
 
@@ -83,7 +83,7 @@ async fn show<S: Kind>(
     _: Params<NoParams>,
 ) -> Reply<Response> {
     let mut object = node.get_object::<S>(&name).await?;
-    caller.screen(&mut object.spec);
+    caller.hide_secrets(&mut object.spec);
     Ok((etag(object.generation), Json(object)).into_response())
 }
 
@@ -101,7 +101,7 @@ async fn create<S: Kind>(
     let request = request_key(&headers, &caller, &spec);
     let how = Declare { dry_run, must_be_new: true, request, assumed, ..Declare::default() };
     let (mut stored, _) = node.declare(spec, how).await?;
-    caller.screen(&mut stored.value.spec);
+    caller.hide_secrets(&mut stored.value.spec);
     Ok((
         location,
         etag(stored.value.generation),
@@ -128,7 +128,7 @@ async fn apply<S: Kind>(
     check_route(&spec.name(), &name)?;
     let how = Declare { request: request_key(&headers, &caller, &spec), ..how };
     let (mut stored, outcome) = node.declare(spec, how).await?;
-    caller.screen(&mut stored.value.spec);
+    caller.hide_secrets(&mut stored.value.spec);
     Ok((
         outcome_header(outcome),
         etag(stored.value.generation),
@@ -145,7 +145,7 @@ async fn delete<S: Kind>(
     Precondition(if_match): Precondition,
 ) -> Reply<Response> {
     let mut stored = node.retire::<S>(name, Delete { force, dry_run, if_match, uid }).await?;
-    caller.screen(&mut stored.value.spec);
+    caller.hide_secrets(&mut stored.value.spec);
     Ok(written(StatusCode::OK, stored))
 }
 
@@ -160,7 +160,7 @@ pub(super) async fn scale(
     let Scale { replicas } = typed(json(body, BODY_BYTES).await?)?;
     let how = Declare { dry_run, if_match, ..Declare::default() };
     let (mut stored, outcome) = node.scale_pool(name, replicas, force, how).await?;
-    caller.screen(&mut stored.value.spec);
+    caller.hide_secrets(&mut stored.value.spec);
     Ok((outcome_header(outcome), etag(stored.value.generation), written(StatusCode::OK, stored))
         .into_response())
 }

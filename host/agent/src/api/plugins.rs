@@ -34,13 +34,13 @@ pub(super) struct ReloadParams {
 }
 
 /// What it takes to check a plugin and store it.
-pub(super) struct Registry {
+pub(super) struct PushState {
     node: Arc<Node>,
     runtime: Runtime,
     release: Release,
 }
 
-impl FromRef<AppState> for Registry {
+impl FromRef<AppState> for PushState {
     fn from_ref(state: &AppState) -> Self {
         Self { node: state.node.clone(), runtime: state.runtime.clone(), release: state.release }
     }
@@ -64,17 +64,17 @@ pub(super) async fn get(
 }
 
 pub(super) async fn create(
-    State(registry): State<Registry>,
+    State(state): State<PushState>,
     caller: Caller,
     _: Params<NoParams>,
     headers: HeaderMap,
     body: Body,
 ) -> Reply<Response> {
-    push(registry, None, caller, None, &headers, body).await
+    push(state, None, caller, None, &headers, body).await
 }
 
 pub(super) async fn replace(
-    State(registry): State<Registry>,
+    State(state): State<PushState>,
     Named(name): Named,
     caller: Caller,
     _: Params<NoParams>,
@@ -82,11 +82,11 @@ pub(super) async fn replace(
     headers: HeaderMap,
     body: Body,
 ) -> Reply<Response> {
-    push(registry, Some(name), caller, if_match, &headers, body).await
+    push(state, Some(name), caller, if_match, &headers, body).await
 }
 
 async fn push(
-    Registry { node, runtime, release }: Registry,
+    PushState { node, runtime, release }: PushState,
     route: Option<Name>,
     caller: Caller,
     if_match: Option<IfMatch>,

@@ -17,7 +17,7 @@ use crate::connections::ConnectionPermit;
 
 const WINDOW: Duration = Duration::from_secs(10);
 const FAILURES_IN_A_WINDOW: u32 = 200;
-/// Any further address counts as over the limit.
+/// The most addresses that are counted in a window. Failures from any others are slowed at once.
 const ADDRESSES: usize = 4096;
 const PAUSE: Duration = Duration::from_secs(1);
 /// A paused request takes memory, so those beyond this are refused at once.

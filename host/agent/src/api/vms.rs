@@ -83,7 +83,7 @@ pub(super) async fn list(
         return Err(Failure::bad_request("`name` needs `ended=true`; a live VM is at /vms/NAME"));
     }
     let (mut items, next) = node.list_vms(paging.named()?, paging.limit()?.into()).await?;
-    items.iter_mut().for_each(|vm| caller.screen(&mut vm.spec));
+    items.iter_mut().for_each(|vm| caller.hide_secrets(&mut vm.spec));
     let next = next.map(|(name, uid)| format!("{name}~{uid}"));
     Ok(Json(VmPage { items, next, silent_agents: Vec::new() }))
 }
@@ -104,7 +104,7 @@ pub(super) async fn get(
     _: Params<NoParams>,
 ) -> Reply<Response> {
     let mut vm = node.get_vm(&name).await?;
-    caller.screen(&mut vm.spec);
+    caller.hide_secrets(&mut vm.spec);
     Ok((etag(vm.generation), Json(vm)).into_response())
 }
 
@@ -119,7 +119,7 @@ pub(super) async fn create(
     let location = format!("/api/v1/vms/{}", spec.name);
     let request = request_key(&headers, &caller, &spec);
     let mut stored = node.create_vm(spec, params.how(request)).await?;
-    caller.screen(&mut stored.value.spec);
+    caller.hide_secrets(&mut stored.value.spec);
     Ok((
         [(LOCATION, location)],
         etag(stored.value.generation),
@@ -146,7 +146,7 @@ pub(super) async fn apply(
     let request = request_key(&headers, &caller, &spec);
     let (mut stored, outcome) =
         node.apply_vm(spec, Create { if_match, ..params.how(request) }).await?;
-    caller.screen(&mut stored.value.spec);
+    caller.hide_secrets(&mut stored.value.spec);
     Ok((
         outcome_header(outcome),
         etag(stored.value.generation),
@@ -163,7 +163,7 @@ pub(super) async fn delete(
     Precondition(if_match): Precondition,
 ) -> Reply<Response> {
     let mut stored = node.delete_vm(name, Delete { force, dry_run, if_match, uid }).await?;
-    caller.screen(&mut stored.value.spec);
+    caller.hide_secrets(&mut stored.value.spec);
     Ok(written(StatusCode::OK, stored))
 }
 
@@ -196,7 +196,7 @@ pub(super) async fn start(
 }
 
 fn switched(caller: &Caller, (mut stored, outcome): (Stored<Vm>, Outcome)) -> Response {
-    caller.screen(&mut stored.value.spec);
+    caller.hide_secrets(&mut stored.value.spec);
     (outcome_header(outcome), etag(stored.value.generation), written(StatusCode::OK, stored))
         .into_response()
 }

@@ -76,14 +76,14 @@ impl Doctor {
     }
 }
 
-/// For a directory whose agent cannot be asked. `silence` says why, if one is running there.
-pub async fn examine(dir: &Dir, release: Release, silence: Option<String>) -> Checkup {
+/// For a directory whose agent cannot be asked. `unreachable_cause` says why, if one is running there.
+pub async fn examine(dir: &Dir, release: Release, unreachable_cause: Option<String>) -> Checkup {
     if let Some(obstacle) = obstacle(dir) {
         return vec![obstacle].into();
     }
-    let is_stopped = silence.is_none();
+    let is_stopped = unreachable_cause.is_none();
     let settings = files::configuration(dir, release);
-    let mut checks = vec![match silence {
+    let mut checks = vec![match unreachable_cause {
         Some(cause) => Check::fault(
             AGENT,
             format!("it is running, but cannot be asked: {cause}"),

@@ -84,7 +84,7 @@ async fn try_peer<'a>(
 }
 
 impl Trial<'_> {
-    /// A closed way is a fault only between two that listen: a relay serves for the others.
+    /// A failed dial is a fault only if both agents listen. Any other pair can use a relay.
     fn judge(&self, listens: bool) -> Check {
         let name = self.name;
         let closed = |message: String, mend: String| match listens && self.knock.is_some() {

@@ -177,7 +177,7 @@ impl Guests {
             return Ok(Some(Entrance::Ssh(self.server(order, route))));
         }
         let Some(args) = args else { return Ok(None) };
-        // The provider may have tried the guest's own agent, and be quoting it.
+        // The provider's error may hold text from the guest, so it is marked as quoted.
         let quoted = |error: ProviderError| Quoted::new(Entrance::NO_COMMAND, error.to_string());
         let route = self.route(order, Target::Exec(args.into())).await.map_err(quoted)?;
         Ok(route.map(Entrance::Program))

@@ -106,7 +106,7 @@ impl Reloader {
             (Err(_), Some(old)) if old.plugin.get().await.is_err() => return Ok(()),
             (Err(fault), _) => return Err(fault.to_string()),
             _ if force => return Ok(()),
-            // Its certificates are read afresh, and may have changed where they lie.
+            // Its certificate files may have changed on disk, so it is checked again.
             (_, Some(old))
                 if new.plugin.config.access.tls != Tls::default()
                     && old.describe().await.is_ok() => {}

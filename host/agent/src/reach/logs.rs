@@ -24,7 +24,7 @@ pub(crate) async fn read_logs(
     if !wanted.follow || vm.status.ended.is_some() {
         return client.logs_on_host(vm, LogQuery { follow: false, ..wanted }).await;
     }
-    let mut follower = Follower { client, uid: vm.uid, wanted, copy: None, placed_at: None };
+    let mut follower = Follower { client, uid: vm.uid, wanted, host_output: None, placed_at: None };
     if vm.status.host.is_some() {
         follower.open(vm).await?;
     }
@@ -37,14 +37,14 @@ struct Follower {
     client: GuestClient,
     uid: Uid,
     wanted: LogQuery,
-    copy: Option<Output>,
-    /// When the host that was read last took the VM, which tells that copy from the next.
+    host_output: Option<Output>,
+    /// When the host that was read last took the VM, which tells that stay on a host from the next.
     placed_at: Option<Timestamp>,
 }
 
 impl Follower {
     async fn open(&mut self, vm: &Vm) -> Result<(), NodeError> {
-        self.copy = Some(self.client.logs_on_host(vm, self.wanted).await?);
+        self.host_output = Some(self.client.logs_on_host(vm, self.wanted).await?);
         self.placed_at = vm.status.scheduled_at;
         Ok(())
     }
@@ -54,9 +54,9 @@ impl Follower {
     }
 
     async fn next(&mut self) -> Result<Option<Bytes>, NodeError> {
-        if let Some(copy) = &mut self.copy {
-            match copy.try_next().await {
-                Err(NodeError::Gone(_)) => self.copy = None,
+        if let Some(output) = &mut self.host_output {
+            match output.try_next().await {
+                Err(NodeError::Gone(_)) => self.host_output = None,
                 outcome => return outcome,
             }
         }

@@ -18,9 +18,9 @@ use crate::dir::Dir;
 /// How often the counters are looked at, which touches no disk.
 const CHECK_GAP: Duration = Duration::from_secs(1);
 const PRUNE_GAP: Duration = Duration::from_secs(600);
-/// Pruning reads every entry, so it leaves one part in so many free, and waits until that is used.
+/// Pruning reads every entry. So it frees 1/SLACK of the limit, and waits until that is used.
 const SLACK: u64 = 16;
-/// Logs take at most one part in so many of the space that would be free without them.
+/// Logs take at most 1/FREE_SPACE_SHARE of the space that would be free without them.
 const FREE_SPACE_SHARE: u64 = 4;
 
 pub(crate) async fn retention_loop(node: Arc<Node>, spools: Arc<Spools>, dir: Dir) {

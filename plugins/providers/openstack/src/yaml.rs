@@ -100,7 +100,9 @@ fn to_json(node: Spanned<Node>, file: &str) -> Result<Value, String> {
 
 fn spelling(at: Location, file: &str) -> Option<&str> {
     let start = usize::try_from(at.span().byte_offset()?).ok()?;
-    file.get(start..start + usize::try_from(at.span().byte_len()?).ok()?)
+    let written = file.get(start..start + usize::try_from(at.span().byte_len()?).ok()?)?;
+    // A tag such as `!!int` makes a number of text in quotes.
+    Some(written.trim_matches(['"', '\'']))
 }
 
 impl<'de> Deserialize<'de> for Node {

@@ -71,7 +71,7 @@ pub(super) async fn update(
     if given.token.is_empty() {
         return Err(Invalid::at(["token"], "is empty; give the present one, or a new one").into());
     }
-    // What is only written back must not gain roles or time.
+    // Writing back an account just as it was read must not add roles or put off its expiry.
     let old = node.get_account(&name).await?;
     request.roles.take_if(|_| given.repeats_roles_of(&old));
     match node.access(&hash) {

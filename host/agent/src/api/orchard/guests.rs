@@ -26,7 +26,7 @@ use crate::reach::{GuestClient, LogQuery, host_lost, read_logs};
 use crate::spool::Source;
 
 const RETRY_GAP: Duration = Duration::from_millis(500);
-/// However little time is left.
+/// Each attempt to reach a guest gets at least this long, even past the request's `wait`.
 const SHORTEST_ATTEMPT: Duration = Duration::from_secs(8);
 
 /// A script's output, as in Orchard. A VM that has none shows its console.
@@ -79,7 +79,7 @@ impl Wait {
         Instant::now() >= self.0
     }
 
-    /// A request that is no WebSocket's is first told what else is in its way, as in Orchard.
+    /// If the upgrade is refused, a VM that is missing or stopped is reported first, as in Orchard.
     pub(super) async fn upgrade(
         node: &Arc<Node>,
         sessions: &SessionLimit,

@@ -25,11 +25,12 @@ use crate::api::extract::request_key;
 use crate::api::reply::{Failure, Reply};
 
 const PAGE: usize = 500;
-/// A watch looks this often at most, and at least, since a host falls silent without a commit.
+/// The shortest and the longest gap between a watch's checks. It must poll, since a host can fall
+/// silent without any commit.
 const WATCH_GAPS: [Duration; 2] = [Duration::from_millis(50), Duration::from_secs(1)];
 
 fn show(caller: &Caller, mut vm: Vm) -> Value {
-    caller.screen(&mut vm.spec);
+    caller.hide_secrets(&mut vm.spec);
     show_vm(&vm)
 }
 

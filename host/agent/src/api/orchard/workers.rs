@@ -25,7 +25,7 @@ fn show(node: &Node, host: &Host) -> Value {
     show_worker(host, node.last_seen(&host.name))
 }
 
-/// Each of Orchard's capabilities is a part of its workers' protocol.
+/// Lists no capabilities. They all concern Orchard's protocol for workers, which is not served.
 pub(super) async fn info(State(release): State<Release>) -> Json<Value> {
     let (version, commit) = (release.version, release.commit);
     Json(json!({ "version": version, "commit": commit, "capabilities": [] }))

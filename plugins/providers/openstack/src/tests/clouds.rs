@@ -65,6 +65,12 @@ fn a_password_is_sent_as_it_is_written() {
 }
 
 #[test]
+fn the_quotes_around_a_tagged_number_are_not_part_of_it() {
+    let auth = login("username: u, password: x, project_id: !!int '42'").unwrap();
+    assert_eq!(auth["scope"]["project"]["id"], "42");
+}
+
+#[test]
 fn an_application_credential_asks_for_no_scope() {
     let secret = "application_credential_secret: s, project_name: p";
     let by_id = login(&format!("application_credential_id: c1, {secret}")).unwrap();
