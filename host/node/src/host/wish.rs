@@ -57,11 +57,16 @@ impl Node {
         // What was last read of it may be out of date.
         let current = head.filter(|_| !entry.is_unread());
         let own = entry.claim_of(host, self.me);
+        // A script begins only once its boot is on disk as having run. Before that there is no work
+        // to wait for, and a step to find out would boot a copy that ought to give way.
+        let may_have_begun =
+            holding.spec.startup.is_none() || held.started_at.is_some() || holding.is_adopted;
         let is_busy =
             head.zip(own.and_then(|it| it.replica.as_ref())).is_some_and(|(head, copy)| {
                 let rule = BusyRule::of(&state.index, head);
                 let is_coming_up = head.power == Power::Running && !copy.ended && !copy.is_ready;
-                let is_in_doubt = !has_looked && is_coming_up && copy.yielded.is_none();
+                let is_in_doubt =
+                    !has_looked && may_have_begun && is_coming_up && copy.yielded.is_none();
                 rule.is_met(head, copy) || (is_in_doubt && rule != BusyRule::Never)
             });
         let mut wish = Wish {

@@ -340,3 +340,26 @@ fn an_edit_that_was_taken_back_during_a_partition_is_not_sent_alone_after_it() {
         }
     });
 }
+
+#[test]
+fn a_host_that_crashed_before_it_made_a_scripted_vm_does_not_boot_it_once_another_has() {
+    story(async |sim| {
+        sim.hosts(&["ash"], 1).await;
+        sim.hosts(&["birch", "cedar"], 0).await;
+        let startup = json!({ "script": "sleep 2000", "then": "stop" });
+        let keys = json!({ "on_host_lost": "replace", "startup": startup, "power": "stopped" });
+        let uid = create(&sim, "birch", "job", keys).await;
+        sim.agent("ash").set_mood(Mood::Down);
+        sim.set_power("birch", "job", Power::Running).await.unwrap();
+        sim.advance(seconds(1)).await;
+        sim.agent("ash").kill();
+        sim.hosts(&["elm"], 1).await;
+        sim.advance(minutes(4)).await;
+        assert_eq!(sim.hosts_running(uid), ["elm"]);
+
+        sim.agent("ash").set_mood(Mood::Well);
+        sim.agent("ash").start().await.unwrap();
+        sim.advance(seconds(30)).await;
+        assert_eq!((sim.hosts_keeping(uid), sim.times_booted(uid)), (vec!["elm".into()], 1));
+    });
+}
