@@ -54,7 +54,7 @@ impl Metrics {
         scrape.0.register(Box::new(self.durations.clone()))?;
         scrape.0.register(Box::new(self.events.clone()))?;
         scrape.agent(node, cluster_id, version)?;
-        scrape.hosts(&node.list_hosts(None, usize::MAX).items)?;
+        scrape.hosts(&node.queries.hosts.list(None, usize::MAX).items)?;
         Ok(TextEncoder::new().encode_to_string(&scrape.0.gather())?)
     }
 }
@@ -73,8 +73,11 @@ impl Scrape {
     }
 
     fn agent(&self, node: &Node, cluster_id: &str, version: &str) -> Result<()> {
-        let (cluster, census, policy) =
-            (node.get_cluster().status, node.census(), node.get_policy());
+        let (cluster, census, policy) = (
+            node.queries.cluster.get().status,
+            node.queries.cluster.census(),
+            node.queries.policy.get(),
+        );
         let info = [node.name(), cluster_id, version, &policy.choice.name];
         let labels = ["agent", "cluster", "version", "policy"];
         self.gauge("agent_info", "Always 1.", labels, [(info.map(String::from), 1.0)])?;
@@ -108,7 +111,7 @@ impl Scrape {
         self.gauge("pool_replicas", "Members that a pool asks for.", ["pool"], wanted)?;
         let ready = census.pools.iter().map(|(name, _, count)| ([name.to_string()], *count as f64));
         self.gauge("pool_ready", "Members of a pool that are ready.", ["pool"], ready)?;
-        let accounts = node.list_accounts(None, usize::MAX).items.into_iter();
+        let accounts = node.admission.accounts.list(None, usize::MAX).items.into_iter();
         let expiry = accounts.filter_map(|account| Some(account.expires_at?.0 / 1000)).min();
         let help = "When the first account expires, or did.";
         self.gauge("account_expiry_timestamp_seconds", help, [], expiry.map(|at| ([], at as f64)))

@@ -148,7 +148,7 @@ pub async fn run(dir: &Dir, release: Release, stop: impl Future<Output = ()>) ->
 
     // Dropping the set ends these tasks when the agent stops.
     let mut tasks = JoinSet::new();
-    tasks.spawn(note_events(node.subscribe_events(), joined_as.clone(), metrics));
+    tasks.spawn(note_events(node.ledger.subscribe_events(), joined_as.clone(), metrics));
     tasks.spawn(local.serve_peers(router, inbound_streams));
     let start = async {
         hosts.set(loader.load(settings.hosts, settings.hooks).await?);

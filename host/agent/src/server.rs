@@ -60,8 +60,8 @@ pub(crate) async fn serve(listener: TcpListener, server: Server) -> Infallible {
                 let (_, connection) = stream.get_ref();
                 match (connection.alpn_protocol(), digest_of_peer(connection)) {
                     (Some(PEER_PROTOCOL), _) => serve_peer(stream, &server),
-                    (_, Some(key)) if server.node.is_member(&key) => {
-                        server.node.note_other_protocol(MemberId::of_key(&key));
+                    (_, Some(key)) if server.node.peers.is_member(&key) => {
+                        server.node.peers.handle_other_protocol(MemberId::of_key(&key));
                     }
                     (_, Some(_)) => {}
                     (_, None) => serve_http(stream, server.api.clone(), &permit).await,
@@ -79,10 +79,11 @@ pub(crate) async fn serve(listener: TcpListener, server: Server) -> Infallible {
 fn serve_peer(stream: TlsStream<TcpStream>, server: &Server) {
     // The node checks the member list at each call, so that a forgotten key loses its open links
     // too. It goes by id, which is short enough for a forged key to match.
-    let is_own_id =
-        |key: &Digest| server.node.is_member(key) || !server.node.is_listed(MemberId::of_key(key));
+    let is_own_id = |key: &Digest| {
+        server.node.peers.is_member(key) || !server.node.peers.is_listed(MemberId::of_key(key))
+    };
     if let Some(key) = digest_of_peer(stream.get_ref().1).filter(is_own_id)
-        && !server.node.is_outbound_only()
+        && !server.node.peers.is_outbound_only()
     {
         server.links.accept(&key, stream);
     }

@@ -22,7 +22,7 @@ use crate::dir::{
 use crate::pki::{Authority, digest_of_key, new_key, new_secret};
 use crate::{Builtin, Choices, Client, Dir, protocol};
 
-const JOIN_PATIENCE: Duration = Duration::from_secs(15);
+const JOIN_TIMEOUT: Duration = Duration::from_secs(15);
 pub(crate) const TOKEN_PREFIX: &str = "shoal-";
 
 /// What a directory is, after `init` or `join`.
@@ -223,8 +223,8 @@ async fn apply(ticket: &JoinTicket, application: &Application) -> Result<Accepta
         let request = http::Request::post(format!("https://{address}/api/v1/join"))
             .body(Full::from(serde_json::to_vec(application)?))?;
         let exchange = async {
-            let (head, body) = client.send(request, JOIN_PATIENCE).await?.into_parts();
-            let body = tokio::time::timeout(JOIN_PATIENCE, body.collect()).await??.to_bytes();
+            let (head, body) = client.send(request, JOIN_TIMEOUT).await?.into_parts();
+            let body = tokio::time::timeout(JOIN_TIMEOUT, body.collect()).await??.to_bytes();
             anyhow::Ok(match head.status.is_success() {
                 true => Ok(serde_json::from_slice(&body)?),
                 false => Err(serde_json::from_slice::<Problem>(&body)?),

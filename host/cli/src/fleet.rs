@@ -20,11 +20,11 @@ use crate::args::Global;
 use crate::contexts;
 
 /// How soon an agent must show that it is alive, when there are others to try.
-const PROBE_PATIENCE: Duration = Duration::from_secs(2);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 /// A request is given as long as it needs, so long as its agent answers a probe this often.
 const WATCH_GAP: Duration = Duration::from_secs(3);
-const LAST_PROBE_PATIENCE: Duration = Duration::from_secs(15);
-const REQUEST_PATIENCE: Duration = Duration::from_secs(900);
+const LAST_PROBE_TIMEOUT: Duration = Duration::from_secs(15);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(900);
 
 pub(crate) struct Fleet {
     client: Client,
@@ -102,7 +102,7 @@ impl Fleet {
             tokio::time::sleep(WATCH_GAP).await;
             let probe = async {
                 let request = Request::get(&url).body(Full::default())?;
-                let reply = self.client.send(request, LAST_PROBE_PATIENCE).await?;
+                let reply = self.client.send(request, LAST_PROBE_TIMEOUT).await?;
                 anyhow::Ok(reply.into_body().collect().await?)
             };
             if let Err(error) = probe.await {
@@ -217,7 +217,7 @@ impl Fleet {
                 }
                 Err(_) if step == count => {}
                 Err(cause) => {
-                    slow = slow.or((has_others && began.elapsed() >= PROBE_PATIENCE).then_some(at));
+                    slow = slow.or((has_others && began.elapsed() >= PROBE_TIMEOUT).then_some(at));
                     failures.push(format!("{url}: {cause}"));
                 }
             }
@@ -239,17 +239,17 @@ impl Fleet {
             anyhow::Ok(self.client.send(request, patience).await?)
         };
         if has_others && is_untried {
-            probe(PROBE_PATIENCE).await?.into_body().collect().await?;
+            probe(PROBE_TIMEOUT).await?.into_body().collect().await?;
         }
         let watch = async {
             loop {
                 tokio::time::sleep(WATCH_GAP).await;
-                probe(if has_others { PROBE_PATIENCE } else { LAST_PROBE_PATIENCE }).await?;
+                probe(if has_others { PROBE_TIMEOUT } else { LAST_PROBE_TIMEOUT }).await?;
             }
         };
         tokio::select! {
             biased;
-            reply = self.client.send(request, REQUEST_PATIENCE) => Ok(reply?),
+            reply = self.client.send(request, REQUEST_TIMEOUT) => Ok(reply?),
             failure = watch => failure,
         }
     }

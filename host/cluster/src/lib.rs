@@ -1,10 +1,9 @@
-//! What agents share: the ledger on disk, its summary in memory, membership and repair.
+//! What agents share: the ledger on disk, its summary in memory, gossip and repair.
 
 mod database;
 mod edits;
 mod gossip;
 mod index;
-mod keepers;
 pub mod kinds;
 mod marks;
 mod record;
@@ -17,9 +16,8 @@ pub use database::{
 pub use edits::{Merged, Overruled, edit};
 pub use gossip::{Gossip, Pulse};
 pub use index::{
-    ClaimHead, Fleet, Fronted, Head, Index, Plugins, Replica, Shelf, Shelved, Standing, Touched,
-    VmEntry,
+    AdvertisedHost, Affected, ClaimHead, Fleet, Head, Index, Indexed, ObjectIndex, PlacementState,
+    Plugins, VmChange, VmCopy, VmEntry,
 };
-pub use keepers::rank_keepers;
 pub use marks::Marks;
 pub use record::{Author, Body, Record};

@@ -11,7 +11,7 @@ use shoal_model::document::decode;
 use shoal_model::life::is_variable;
 use shoal_os::process::obstacle_to;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 type Variables = BTreeMap<String, String>;
 
@@ -23,7 +23,7 @@ pub(crate) async fn run_hook(argv: &[String], facts: &Variables) -> Result<Varia
     let mut command = tokio::process::Command::new(program);
     let running = command.args(args).envs(facts).stdin(Stdio::null()).kill_on_drop(true).output();
     let output =
-        tokio::time::timeout(PATIENCE, running).await.ok().context("it took over a minute")?;
+        tokio::time::timeout(TIMEOUT, running).await.ok().context("it took over a minute")?;
     let output = output.with_context(|| format!("cannot run {program}"))?;
     let read = || {
         ensure!(output.status.success(), "it ended with {}", output.status);

@@ -58,7 +58,8 @@ pub struct Vm {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct VmStatus {
     pub phase: Phase,
-    pub reason: String,
+    #[schemars(with = "String")]
+    pub reason: crate::Reason,
     pub message: String,
     pub host: Option<Name>,
     pub provider: Option<Name>,

@@ -19,6 +19,11 @@ impl Uid {
     pub const MIN: Self = Self { origin: 0, counter: 0 };
     pub const MAX: Self = Self { origin: u64::MAX, counter: u64::MAX };
 
+    /// The uid as a name, for what has no name of its own.
+    pub fn to_name(self) -> crate::Name {
+        self.to_string().parse().expect("a uid is a valid name")
+    }
+
     /// The uid that a name spells exactly as it is shown. So `db-1` is only a name.
     pub fn from_name(name: &str) -> Option<Self> {
         name.parse().ok().filter(|uid: &Self| uid.to_string() == name)

@@ -1,4 +1,4 @@
-//! What a pool or a task asks for, in the one form in which both are tended.
+//! What a pool or a task asks for, in the one form in which both are reconciled.
 
 use std::sync::Arc;
 

@@ -84,3 +84,8 @@ pub(crate) mod duration_as_text {
             .map_err(serde::de::Error::custom)
     }
 }
+
+/// Doubles from `first` with each failure, up to `longest`.
+pub fn backoff(first: Duration, failures: u64, longest: Duration) -> Duration {
+    first.saturating_mul(1 << failures.min(20)).min(longest)
+}

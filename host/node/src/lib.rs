@@ -1,58 +1,59 @@
-//! The loop of an agent: it takes requests, places VMs, runs its hosts and keeps its ledger whole.
+//! The core of an agent: it takes requests, places VMs, runs its hosts and keeps its ledger whole.
 //!
-//! It sees the world only through the traits in [`World`], and once open uses no threads and no
-//! system clock, so that tests can run many of them on a paused clock.
+//! [`Node`] only wires components together. Each component owns its state, and holds handles to
+//! components on the layers below it:
+//!
+//! | Layer | Folders |
+//! |---|---|
+//! | Acting on the ledger | `controllers` |
+//! | Taking users' changes | `admission` |
+//! | Answering users' reads | `queries` |
+//! | Choosing hosts | `scheduler`, `plugins`, `images` |
+//! | Interpreting the ledger | `owners`, `rules` |
+//! | Sharing the ledger | `replication`, `rpc`, `ledger` |
+//! | Tasks, time and signals | `runtime` |
+//!
+//! News travels upward through signals, which `subscriptions.rs` connects. `docs/architecture.md`
+//! has a tour.
+//!
+//! A node sees the world only through the traits in [`World`], and once open it uses no threads
+//! and no system clock. So a test can run many nodes on a paused clock. All tasks of one node must
+//! run on one thread: code between two awaits relies on no other task running meanwhile.
 
-mod accounts;
-mod busy;
-mod catalogue;
-mod code;
-mod commit;
-mod custody;
-mod deadlines;
-mod decisions;
-mod edit;
-mod ended;
+mod actor;
+mod admission;
+mod controllers;
 mod error;
-mod forget;
-mod halt;
-mod host;
-mod image_cache;
-mod join;
+mod images;
+mod ledger;
 mod node;
-mod objects;
-mod offers;
 mod owners;
-mod peers;
-mod placer;
 mod plugins;
-mod policy;
-mod pull;
-mod repeats;
-mod resize;
-mod settings;
-mod start;
-mod update;
-mod upkeep;
+mod queries;
+mod replication;
+mod rpc;
+mod rules;
+mod runtime;
+mod scheduler;
+mod services;
 mod view;
-mod vms;
 mod world;
 
-pub use accounts::{Access, NewToken, acting_as};
-pub use edit::IfMatch;
-pub use ended::Retention;
-pub use error::NodeError;
-pub use halt::Halt;
-pub use host::{Doubt, Tenancy};
-pub use join::{JoinRequest, Welcome, founding_records};
-pub use node::{Node, Stored};
-pub use objects::{Declare, Delete, Kind};
-pub use offers::Borrower;
-pub use peers::{DialBack, Echo};
-pub use plugins::Push;
-pub use upkeep::{Snapshot, refounding_records};
-pub use view::Census;
-pub use vms::{Create, Outcome};
+pub use actor::Actor;
+pub use admission::{
+    Create, Declare, Delete, IfMatch, JoinRequest, Kind, NewToken, Outcome, Push, Stored,
+    VmAdmission, Welcome, founding_records, refounding_records,
+};
+pub use controllers::hosts::{Doubt, Tenancy, VmController};
+pub use controllers::tokens::Access;
+pub use error::{Halt, NodeError};
+pub use node::Node;
+pub use plugins::CodeStore;
+pub use queries::{
+    Census, ClusterQueries, EndedVms, HasStatus, HostQueries, ObjectQueries, PolicyQueries,
+    Retention, Snapshot, VmQueries,
+};
+pub use rpc::{Borrower, DialBack, Echo};
 pub use world::{
     Clock, Config, Contact, HostSetup, Network, Policies, Policy, Provider, ProviderSetup, Seal,
     Silence, Store, StoreJob, Tasks, World,

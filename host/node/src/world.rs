@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use futures::future::BoxFuture;
-use shoal_cluster::Database;
+use shoal_cluster::{Database, Fleet};
 use shoal_model::derived::Group;
 use shoal_model::image_cache::CachedImage;
 use shoal_model::life::Reach;
@@ -15,6 +15,8 @@ use shoal_model::policy::{PolicyChoice, Question, Ranking};
 use shoal_model::provider::{Description, Goal, Order, Owned, ProviderError, Report};
 use shoal_model::pull::PullProgress;
 use shoal_model::{Digest, HostSettings, MemberId, Name, Resources, Timestamp, Uptime};
+
+use crate::error::Result;
 
 pub struct Config {
     pub member: MemberId,
@@ -41,7 +43,7 @@ pub struct HostSetup {
 pub struct ProviderSetup {
     pub name: Name,
     pub plugin: Name,
-    /// Of its code. If the cluster stores that, this agent keeps its copy.
+    /// The digest of the plugin's code. If the cluster stores that code, this agent keeps its copy.
     pub digest: Option<Digest>,
     pub provider: Arc<dyn Provider>,
 }
@@ -69,7 +71,7 @@ pub trait Tasks: Send + Sync {
     fn spawn(&self, task: BoxFuture<'static, ()>);
 }
 
-/// Timeouts within one run of the agent use tokio's clock instead.
+/// The clocks that outlast one run of the agent. Timeouts within a run use tokio's clock.
 pub trait Clock: Send + Sync {
     /// The wall clock, for what users read. It may jump.
     fn now(&self) -> Timestamp;
@@ -82,8 +84,25 @@ pub trait Clock: Send + Sync {
 pub struct Contact {
     pub member: MemberId,
     pub key: Digest,
-    /// With none it is not dialled, and only a link that is already there will do.
+    /// With no address the member is not dialled, and only an existing link will do.
     pub address: Option<String>,
+}
+
+impl Contact {
+    pub(crate) fn of(fleet: &Fleet, member: MemberId) -> Option<Self> {
+        let address = fleet.advert(member).and_then(|advert| advert.address.clone());
+        Some(Self { member, key: fleet.member(member)?.1.key, address })
+    }
+
+    /// Every member, by name.
+    pub fn of_all(fleet: &Fleet) -> Vec<(Name, Self)> {
+        let named = fleet
+            .members()
+            .filter_map(|(id, member)| Some((member.name.clone(), Self::of(fleet, id)?)));
+        let mut all = Vec::from_iter(named);
+        all.sort_by(|(one, _), (other, _)| one.cmp(other));
+        all
+    }
 }
 
 /// No answer came. The request may still have been carried out.
@@ -93,10 +112,9 @@ pub struct Silence(pub String);
 
 #[async_trait]
 pub trait Network: Send + Sync {
-    /// Delivers to the peer's [`Node::handle_call`](crate::Node::handle_call). It may wait for
-    /// ever: the node keeps the time.
+    /// Delivers to the peer's `Peers::handle_call`. It may wait for ever, since the node sets the timeout.
     async fn call(&self, to: &Contact, request: Vec<u8>) -> Result<Vec<u8>, Silence>;
-    /// Delivers to the peer's [`Node::handle_gossip`](crate::Node::handle_gossip), or drops.
+    /// Delivers to the peer's `Peers::handle_gossip`, or drops.
     fn gossip(&self, to: MemberId, message: Vec<u8>);
     /// When any bytes last came from the peer. On a slow link, a ping waits behind large messages.
     fn heard_at(&self, peer: MemberId) -> Option<Instant>;
@@ -104,8 +122,8 @@ pub trait Network: Send + Sync {
     fn is_linked(&self, peer: MemberId) -> bool;
     /// Closes any link. It must not call the node before it returns.
     fn hang_up(&self, peer: MemberId);
-    /// Whether a new connection would reach the peer. It makes no link, and keeps its own time.
-    async fn knock(&self, _at: &Contact) -> Result<(), Silence> {
+    /// Whether a new connection would reach the peer. It makes no link, and has its own timeout.
+    async fn test_dial(&self, _at: &Contact) -> Result<(), Silence> {
         Err(Silence("this network cannot be tested".into()))
     }
 }
@@ -131,7 +149,7 @@ pub trait Policies: Send + Sync {
 pub trait Policy: Send + Sync {
     fn digest(&self) -> Digest;
     async fn rank(&self, question: Question) -> Ranking;
-    /// For an answer that places nothing. However long it takes, it must delay no other work.
+    /// Ranks for a shadow or a simulation. However long it takes, it must delay no other work.
     async fn rank_aside(&self, question: Question) -> Ranking;
 }
 
@@ -164,10 +182,11 @@ pub trait Provider: Send + Sync {
     }
     /// Finds a server group by its name or makes it, and returns its id.
     async fn ensure_group(&self, group: &Group) -> Result<String, ProviderError>;
-    /// It refuses while the group has members.
+    /// The provider refuses while the group has VMs.
     async fn remove_group(&self, name: &str) -> Result<(), ProviderError>;
     async fn list_groups(&self) -> Result<Vec<String>, ProviderError>;
-    /// Known without its back end, which may be gone.
+    /// Whether the provider leads to another cluster's offer. This is known without its back end,
+    /// which may be gone.
     fn fronts_offer(&self) -> bool {
         false
     }

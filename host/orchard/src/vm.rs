@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use shoal_model::api::Vm;
 use shoal_model::life::{PullPolicy, Restart};
 use shoal_model::secrets::REDACTED;
-use shoal_model::{Count, Phase, Power, Uid, VmSpec};
+use shoal_model::{Count, Phase, Power, Reason, Uid, VmSpec};
 
 use crate::fields::{pruned, time};
 use crate::order::TART_KEYS;
@@ -28,9 +28,9 @@ impl Status {
             Phase::Running => Self::Running,
             Phase::Stopped if spec.power == Power::Stopped => Self::Running,
             // Its host has yet to start it again.
-            Phase::Stopped if status.reason == "stopped" => Self::Pending,
+            Phase::Stopped if status.reason == Reason::Stopped => Self::Pending,
             // Orchard too gives a silent worker some minutes.
-            Phase::Unknown if !["host-lost", "host-rejoined"].contains(&&*status.reason) => {
+            Phase::Unknown if !matches!(status.reason, Reason::HostLost | Reason::HostRejoined) => {
                 if has_run {
                     Self::Running
                 } else {

@@ -8,7 +8,7 @@ use shoal_model::{HostAdvert, ProviderStatus, Rejection, Resources, Rule, VmSpec
 use crate::group;
 
 /// A host as a placer knows it.
-pub struct Prospect<'a> {
+pub struct HostCandidate<'a> {
     pub host: &'a Arc<HostAdvert>,
     pub reachable: bool,
     pub lost: bool,
@@ -25,11 +25,11 @@ pub struct Filtered {
 }
 
 /// Sorts hosts into those that could take the VM now, and the reasons of the rest.
-pub fn filter(vm: &VmSpec, prospects: Vec<Prospect<'_>>) -> Filtered {
+pub fn filter(vm: &VmSpec, prospects: Vec<HostCandidate<'_>>) -> Filtered {
     let mut filtered =
         Filtered { candidates: Vec::with_capacity(prospects.len()), rejections: Vec::new() };
     let home = group::home(vm, &prospects);
-    for Prospect { host, reachable, mut load, aside, .. } in prospects {
+    for HostCandidate { host, reachable, mut load, aside, .. } in prospects {
         // A VM that names its host needs no word from each of the others.
         if vm.host.as_ref().is_some_and(|name| *name != host.name) {
             continue;

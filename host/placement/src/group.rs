@@ -7,7 +7,7 @@ use shoal_model::policy::{Candidate, Load};
 use shoal_model::pool::GroupPolicy;
 use shoal_model::{HostAdvert, Name, Rejection, Rule, VmSpec};
 
-use crate::Prospect;
+use crate::HostCandidate;
 
 fn members(vm: &VmSpec, load: &Load) -> u32 {
     vm.derived.group.as_ref().map_or(0, |group| load.tenants.with_label(&group.label()))
@@ -18,7 +18,7 @@ fn policy(vm: &VmSpec) -> Option<GroupPolicy> {
 }
 
 /// The host that an affinity group must stay on. One that is lost or drains holds it no longer.
-pub(crate) fn home(vm: &VmSpec, prospects: &[Prospect<'_>]) -> Option<Name> {
+pub(crate) fn home(vm: &VmSpec, prospects: &[HostCandidate<'_>]) -> Option<Name> {
     policy(vm).filter(|policy| *policy == GroupPolicy::Affinity)?;
     let homes = prospects
         .iter()

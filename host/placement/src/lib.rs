@@ -13,10 +13,10 @@ mod report;
 
 pub use admission::{Book, Grant, Shortage};
 pub use compare::{compare, first_choice, outcomes};
-pub use filter::{Filtered, Prospect, check_room, check_rules, check_turn, filter, fits};
+pub use filter::{Filtered, HostCandidate, check_room, check_rules, check_turn, filter, fits};
 pub use group::{heed_group, must_be_alone};
 pub use line::{Line, Plan, Room, Shape, Waiter};
-pub use pool::{Bounds, Health, Member, Removal, Steps, in_removal_order, plan_pool};
-pub use queue::{Epoch, Queue, Retry, Turn, backoff};
+pub use pool::{Bounds, Health, Removal, Replica, Steps, in_removal_order, plan_pool};
+pub use queue::{Epoch, Queue, Retry, Turn};
 pub use ranking::best_first;
-pub use report::{POLICY_FAILED, Unplaced};
+pub use report::Unplaced;

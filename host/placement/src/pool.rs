@@ -10,7 +10,7 @@ use std::time::Duration;
 use shoal_model::pool::{MAX_REPLICAS, Strategy, Update};
 use shoal_model::{Name, Uid};
 
-use crate::backoff;
+use shoal_model::backoff;
 
 const FIRST_REPLACEMENT: Duration = Duration::from_secs(1);
 const LONGEST_REPLACEMENT: Duration = Duration::from_secs(300);
@@ -29,7 +29,7 @@ pub enum Health {
 }
 
 #[derive(Clone, Debug)]
-pub struct Member {
+pub struct Replica {
     pub uid: Uid,
     pub name: Name,
     pub health: Health,
@@ -83,7 +83,7 @@ pub struct Steps {
     pub again: Option<Duration>,
 }
 
-impl Member {
+impl Replica {
     /// A failed member stays that long, so that its logs can be read.
     fn replacement_delay(&self) -> Duration {
         backoff(FIRST_REPLACEMENT, self.setbacks.into(), LONGEST_REPLACEMENT)
@@ -95,7 +95,7 @@ impl Member {
 }
 
 /// The least use first, and of equals the highest number.
-pub fn in_removal_order(members: &[Member]) -> Vec<&Member> {
+pub fn in_removal_order(members: &[Replica]) -> Vec<&Replica> {
     let mut members: Vec<_> = members.iter().collect();
     members.sort_by_key(|one| {
         (one.is_busy, one.health, one.is_current, Reverse((one.name.len(), &one.name)))
@@ -106,9 +106,9 @@ pub fn in_removal_order(members: &[Member]) -> Vec<&Member> {
 /// `can_replace` is asked of each outdated member that is about to go before its replacement is
 /// ready. A member goes if, and only if, the answer is yes.
 pub fn plan_pool(
-    members: &[Member],
+    members: &[Replica],
     bounds: &Bounds,
-    can_replace: impl FnMut(&Member) -> bool,
+    can_replace: impl FnMut(&Replica) -> bool,
 ) -> Steps {
     let Bounds { replicas, ref update, .. } = *bounds;
     let (mut steps, mut kept) = (Steps::default(), in_removal_order(members));
@@ -120,8 +120,8 @@ pub fn plan_pool(
         steps.remove.extend(removal.map(|why| (one.uid, why)));
         removal.is_none()
     });
-    let current = |kept: &[&Member]| kept.iter().filter(|one| one.is_current).count();
-    let limit = |kept: &[&Member]| {
+    let current = |kept: &[&Replica]| kept.iter().filter(|one| one.is_current).count();
+    let limit = |kept: &[&Replica]| {
         let rolls = update.strategy == Strategy::Rolling && current(kept) < kept.len();
         let surge = if rolls { update.max_surge.0.try_into().unwrap_or(replicas) } else { 0 };
         replicas + surge.min(replicas)
@@ -141,7 +141,7 @@ pub fn plan_pool(
     steps.create.resize(wanted.saturating_sub(current(&kept)).min(room), 0);
     steps.change = kept.iter().filter(|one| !one.is_in_step).map(|one| one.uid).collect();
     let is_rolling = current(&kept) < kept.len();
-    let wait = |one: &&Member| match one.health {
+    let wait = |one: &&Replica| match one.health {
         Health::Failed => one.replacement_delay().checked_sub(one.age),
         Health::Ready if !one.is_proven(update) && (is_rolling || one.setbacks > 0) => {
             update.min_ready.checked_sub(one.age)
@@ -153,7 +153,7 @@ pub fn plan_pool(
 }
 
 /// Why a member goes, whatever the others do.
-fn end_of(one: &Member) -> Option<Removal> {
+fn end_of(one: &Replica) -> Option<Removal> {
     match one.health {
         Health::Finished => Some(Removal::Finished),
         Health::Queued if one.may_have_disk => None,
@@ -164,31 +164,31 @@ fn end_of(one: &Member) -> Option<Removal> {
 }
 
 /// Removes idle members from those that `counts` picks, until `most` are left.
-fn trim(kept: &mut Vec<&Member>, steps: &mut Steps, most: usize, counts: fn(&Member) -> bool) {
+fn trim(kept: &mut Vec<&Replica>, steps: &mut Steps, most: usize, counts: fn(&Replica) -> bool) {
     // A busy member on a silent host may be dead, so no sound one goes on its account.
-    let counts = |one: &Member| counts(one) && !(one.is_busy && one.health == Health::Unseen);
+    let counts = |one: &Replica| counts(one) && !(one.is_busy && one.health == Health::Unseen);
     let mut extra = kept.iter().filter(|one| counts(one)).count().saturating_sub(most);
     take(kept, steps, Removal::Surplus, |one| counts(one) && !one.is_busy && spend(&mut extra));
 }
 
 fn replace_outdated(
-    kept: &mut Vec<&Member>,
+    kept: &mut Vec<&Replica>,
     steps: &mut Steps,
     &Bounds { replicas, ref update, is_expiry_overdue, .. }: &Bounds,
-    mut can_replace: impl FnMut(&Member) -> bool,
+    mut can_replace: impl FnMut(&Replica) -> bool,
 ) {
     let rolls = update.strategy == Strategy::Rolling;
     // With no surge, an `on-finish` pool can only renew an expired member by taking it down.
     let unavailable = update.max_unavailable.0.max((!rolls).into());
     let floor = replicas.saturating_sub(unavailable.try_into().unwrap_or(replicas));
-    let count = |counts: &dyn Fn(&Member) -> bool| kept.iter().filter(|one| counts(one)).count();
+    let count = |counts: &dyn Fn(&Replica) -> bool| kept.iter().filter(|one| counts(one)).count();
     let unproven = count(&|one| one.is_current && !one.is_proven(update));
     let mut budget = kept.len().saturating_sub(floor + unproven);
     let mut spare = count(&|one| one.is_proven(update)).saturating_sub(floor);
     let mut ready = count(&|one| one.health == Health::Ready);
     let mut overdue = usize::from(is_expiry_overdue);
     take(kept, steps, Removal::Outdated, |one| {
-        // A tender on the other side of a partition may be counting on one that is unseen here.
+        // A controller on the other side of a partition may be counting on one that is unseen here.
         if one.is_current || one.is_busy || one.health == Health::Unseen {
             return false;
         }
@@ -212,10 +212,10 @@ fn replace_outdated(
 }
 
 fn take(
-    kept: &mut Vec<&Member>,
+    kept: &mut Vec<&Replica>,
     steps: &mut Steps,
     why: Removal,
-    mut goes: impl FnMut(&Member) -> bool,
+    mut goes: impl FnMut(&Replica) -> bool,
 ) {
     steps.remove.extend(kept.extract_if(.., |one| goes(one)).map(|one| (one.uid, why)));
 }

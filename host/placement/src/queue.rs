@@ -4,14 +4,9 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Bound;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use shoal_model::{Name, Timestamp, Uid, VmSpec};
-
-/// Doubles from `first` with each failure, up to `longest`.
-pub fn backoff(first: Duration, failures: u64, longest: Duration) -> Duration {
-    first.saturating_mul(1 << failures.min(20)).min(longest)
-}
 
 /// Counts the changes that a queue has been told of.
 #[derive(Clone, Copy, Debug, Default)]

@@ -5,7 +5,7 @@ use shoal_model::{Rejection, Rule, VmSpec, clip};
 
 /// Keeps the record small in a large cluster. The nearest misses are the ones kept.
 const MAX_REJECTIONS: usize = 64;
-pub const POLICY_FAILED: &str = "policy-failed";
+const POLICY_FAILED: &str = "policy-failed";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Unplaced {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use shoal_model::pool::{Strategy, Update};
 use shoal_model::{Count, Uid};
-use shoal_placement::{Bounds, Health, Member, Removal, Steps, plan_pool};
+use shoal_placement::{Bounds, Health, Removal, Replica, Steps, plan_pool};
 
 const HEALTHS: [Health; 6] = [
     Health::Finished,
@@ -16,8 +16,8 @@ const HEALTHS: [Health; 6] = [
     Health::Ready,
 ];
 
-fn sound(counter: u64) -> Member {
-    Member {
+fn sound(counter: u64) -> Replica {
+    Replica {
         uid: Uid { origin: 1, counter },
         name: format!("ci-{counter}").parse().unwrap(),
         health: Health::Ready,
@@ -31,7 +31,7 @@ fn sound(counter: u64) -> Member {
     }
 }
 
-fn plan(members: &[Member], replicas: usize, update: &Update) -> Steps {
+fn plan(members: &[Replica], replicas: usize, update: &Update) -> Steps {
     plan_pool(members, &Bounds { replicas, update: *update, ..Bounds::default() }, |_| true)
 }
 
@@ -48,7 +48,7 @@ fn any_pool_settles_and_no_update_goes_below_its_floor() {
             ..Update::default()
         };
         let mut members: Vec<_> = (0..rng.u64(..10))
-            .map(|counter| Member {
+            .map(|counter| Replica {
                 health: HEALTHS[rng.usize(..10).min(5)],
                 age: Duration::from_secs(rng.u64(..10)),
                 may_have_disk: rng.bool(),
@@ -60,10 +60,10 @@ fn any_pool_settles_and_no_update_goes_below_its_floor() {
         let mut counters = 100..;
         for _ in 0..12 {
             let steps = plan(&members, replicas, &update);
-            let fate = |one: &Member| {
+            let fate = |one: &Replica| {
                 steps.remove.iter().find(|(uid, _)| *uid == one.uid).map(|(_, why)| *why)
             };
-            let is_rolled = |one: &Member| fate(one) == Some(Removal::Outdated);
+            let is_rolled = |one: &Replica| fate(one) == Some(Removal::Outdated);
             let rolls_ready =
                 members.iter().any(|one| is_rolled(one) && one.health == Health::Ready);
             assert!(
@@ -77,7 +77,7 @@ fn any_pool_settles_and_no_update_goes_below_its_floor() {
             assert!((replicas..=replicas + surge).contains(&members.len()), "seed {seed}");
             for one in &mut members {
                 let is_in_step = one.is_in_step || steps.change.contains(&one.uid);
-                *one = Member { is_current: one.is_current, is_in_step, ..sound(one.uid.counter) };
+                *one = Replica { is_current: one.is_current, is_in_step, ..sound(one.uid.counter) };
             }
         }
         assert_eq!(plan(&members, replicas, &update), Steps::default(), "seed {seed}");
@@ -108,17 +108,17 @@ fn no_plan_removes_a_busy_member_or_one_that_nothing_can_replace() {
         let member = |counter| {
             let health = HEALTHS[rng.usize(..10).min(5)];
             let is_busy = health > Health::Queued && rng.bool();
-            Member { health, is_busy, is_current: rng.bool(), ..sound(counter) }
+            Replica { health, is_busy, is_current: rng.bool(), ..sound(counter) }
         };
         let members: Vec<_> = (0..seed % 10).map(member).collect();
         let steps = plan_pool(&members, &bounds, |_| false);
-        let fate = |one: &Member| steps.remove.iter().find(|(uid, _)| *uid == one.uid);
+        let fate = |one: &Replica| steps.remove.iter().find(|(uid, _)| *uid == one.uid);
         assert!(members.iter().all(|one| !one.is_busy || fate(one).is_none()), "seed {seed}");
 
-        let is_replaced = |one: &Member| {
+        let is_replaced = |one: &Replica| {
             one.health > Health::Queued && fate(one).is_some_and(|it| it.1 == Removal::Outdated)
         };
-        let stays_ready = |one: &&Member| one.health == Health::Ready && fate(one).is_none();
+        let stays_ready = |one: &&Replica| one.health == Health::Ready && fate(one).is_none();
         let left = members.iter().filter(stays_ready).count();
         assert!(left >= bounds.replicas || !members.iter().any(is_replaced), "seed {seed}");
     }
@@ -126,19 +126,19 @@ fn no_plan_removes_a_busy_member_or_one_that_nothing_can_replace() {
 
 #[test]
 fn an_outdated_member_that_only_reads_as_queued_stays_while_the_pool_may_need_it() {
-    let queued = |may_have_disk| Member {
+    let queued = |may_have_disk| Replica {
         health: Health::Queued,
         may_have_disk,
         is_current: false,
         ..sound(0)
     };
-    let goes = |members: &[Member], is_possible| {
+    let goes = |members: &[Replica], is_possible| {
         let bounds = Bounds { replicas: 1, ..Bounds::default() };
         !plan_pool(members, &bounds, |_| is_possible).remove.is_empty()
     };
     assert!(!goes(&[queued(true)], false));
     assert!(goes(&[queued(true)], true));
-    assert!(goes(&[queued(true), Member { health: Health::Queued, ..sound(1) }], true));
+    assert!(goes(&[queued(true), Replica { health: Health::Queued, ..sound(1) }], true));
     assert!(goes(&[queued(true), sound(1)], false));
     assert!(goes(&[queued(false)], false));
 }

@@ -14,7 +14,7 @@ use crate::harness::Cluster;
 
 /// Bounds the load at 25 requests a second for each client.
 const GAP: Duration = Duration::from_millis(40);
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 /// With the four clients, this fills the fleet when a host or two are away.
 const VMS_EACH: usize = 7;
 
@@ -79,7 +79,7 @@ impl User<'_> {
             .header("authorization", format!("Bearer {}", self.api.token))
             .header("idempotency-key", key)
             .body(Full::from(body.to_string()));
-        let (head, body) = self.client.send(request.unwrap(), PATIENCE).await.ok()?.into_parts();
+        let (head, body) = self.client.send(request.unwrap(), TIMEOUT).await.ok()?.into_parts();
         let copies =
             head.headers.get("shoal-copies").and_then(|count| count.to_str().ok()?.parse().ok());
         let reply = serde_json::from_slice(&body.collect().await.ok()?.to_bytes()).ok()?;

@@ -148,7 +148,7 @@ fn a_vm_with_a_later_releases_key_is_not_called_absent() {
 }
 
 #[test]
-fn a_vm_is_tended_again_once_its_record_can_be_read() {
+fn a_vm_is_reconciled_again_once_its_record_can_be_read() {
     let mut cluster = Cluster::of(&["ash", "birch"], SIM);
     cluster.kill("birch");
     let ash = cluster.at("ash");

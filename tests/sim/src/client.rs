@@ -5,11 +5,11 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use shoal_model::api::Vm;
 use shoal_model::{Digest, Power, VmSpec};
-use shoal_node::{Create, Delete, Node, NodeError, Outcome, Stored};
+use shoal_node::{Actor, Create, Delete, Node, NodeError, Outcome, Stored};
 
 use crate::Sim;
 use crate::cluster::name;
-use crate::judge::{Ask, Receipt, Scope, Wish};
+use crate::judge::{Ask, HostState, Receipt, Scope};
 
 type Reply<T> = Result<T, NodeError>;
 
@@ -50,7 +50,7 @@ impl Sim {
         how: Create,
     ) -> Reply<Stored<Vm>> {
         let request =
-            self.judge.begin(through, &spec.name, Wish::Create(spec.clone(), how.request));
+            self.judge.begin(through, &spec.name, HostState::Create(spec.clone(), how.request));
         let ask = Ask {
             kind: "vm",
             name: &spec.name,
@@ -60,16 +60,20 @@ impl Sim {
             key: how.request,
         };
         let change = self.judge.begin_change(through, ask);
-        let reply = self.ask(through, async |node| node.create_vm(spec, how).await).await;
+        let reply = self
+            .ask(through, async |node| node.admission.vms.create(Actor::Agent, spec, how).await)
+            .await;
         self.judge.end(request, reply.as_ref());
         self.judge.end_change(change, reply.as_ref().map(receipt));
         reply
     }
 
     pub async fn apply(&self, through: &str, spec: VmSpec) -> Reply<(Stored<Vm>, Outcome)> {
-        let request = self.judge.begin(through, &spec.name, Wish::Apply(spec.clone()));
+        let request = self.judge.begin(through, &spec.name, HostState::Apply(spec.clone()));
         let change = self.begin_edit(through, &spec.name, &spec.to_value(), Scope::All);
-        let apply = async |node: Arc<Node>| node.apply_vm(spec, Create::default()).await;
+        let apply = async |node: Arc<Node>| {
+            node.admission.vms.apply(Actor::Agent, spec, Create::default()).await
+        };
         let reply = self.ask(through, apply).await;
         self.judge.end(request, reply.as_ref().map(|(stored, _)| stored));
         self.judge.end_change(change, reply.as_ref().map(|(stored, _)| receipt(stored)));
@@ -78,13 +82,18 @@ impl Sim {
 
     /// The judge hears of it as an update that asks for the VM as this agent has it, but for `power`.
     pub async fn set_power(&self, through: &str, vm: &str, power: Power) -> Reply<Stored<Vm>> {
-        let known = self.ask(through, async |node| node.known_vm(&name(vm)).await).await?;
+        let known =
+            self.ask(through, async |node| node.queries.vms.get_known(&name(vm)).await).await?;
         let known = known.ok_or_else(|| NodeError::NotFound(vm.into()))?.spec;
-        let request = self.judge.begin(through, &name(vm), Wish::Apply(VmSpec { power, ..known }));
+        let request =
+            self.judge.begin(through, &name(vm), HostState::Apply(VmSpec { power, ..known }));
         let change = self.begin_edit(through, vm, &json!({ "power": power }), Scope::Only("power"));
         self.judge.note_switch(vm);
-        let reply =
-            self.ask(through, async |node| node.set_power(name(vm), power, None).await).await;
+        let reply = self
+            .ask(through, async |node| {
+                node.admission.vms.set_power(Actor::Agent, name(vm), power, None).await
+            })
+            .await;
         self.judge.end(request, reply.as_ref().map(|(stored, _)| stored));
         self.judge.end_change(change, reply.as_ref().map(|(stored, _)| receipt(stored)));
         Ok(reply?.0)
@@ -95,10 +104,13 @@ impl Sim {
     }
 
     pub async fn delete_with(&self, through: &str, vm: &str, force: bool) -> Reply<Stored<Vm>> {
-        let request = self.judge.begin(through, &name(vm), Wish::Delete);
+        let request = self.judge.begin(through, &name(vm), HostState::Delete);
         let reply = self
             .ask(through, async |node| {
-                node.delete_vm(name(vm), Delete { force, ..Delete::default() }).await
+                node.admission
+                    .vms
+                    .delete(Actor::Agent, name(vm), Delete { force, ..Delete::default() })
+                    .await
             })
             .await;
         self.judge.end(request, reply.as_ref());
@@ -107,11 +119,11 @@ impl Sim {
 
     pub async fn get(&self, through: &str, vm: &str) -> Reply<Vm> {
         let began = crate::trace::now();
-        let reply = self.ask(through, async |node| node.get_vm(&name(vm)).await).await;
+        let reply = self.ask(through, async |node| node.queries.vms.get(&name(vm)).await).await;
         reply.inspect(|vm| self.judge.check_read(through, began, vm))
     }
 
     pub async fn list(&self, through: &str) -> Reply<Vec<Vm>> {
-        Ok(self.ask(through, async |node| node.list_vms(None, 100_000).await).await?.0)
+        Ok(self.ask(through, async |node| node.queries.vms.list(None, 100_000).await).await?.0)
     }
 }

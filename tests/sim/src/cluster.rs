@@ -8,7 +8,7 @@ use serde_json::Value;
 use shoal_cluster::EventQuery;
 use shoal_model::api::HostState;
 use shoal_model::{Name, Timestamp, Uid, parse_duration};
-use shoal_node::{Node, NodeError, founding_records};
+use shoal_node::{Actor, Node, NodeError, founding_records};
 use tokio::time::sleep;
 
 use crate::agent::Directory;
@@ -95,8 +95,8 @@ impl Sim {
             let (secret, applicant) = (fastrand::u64(..).to_string(), request.clone());
             let through = fastrand::choice(self.agents()).unwrap().name.clone();
             let join = async move |node: Arc<Node>| {
-                node.invite(&secret, 1, seconds(3600)).await?;
-                node.admit_member(&secret, &secret, applicant).await
+                node.admission.members.invite(Actor::Agent, &secret, 1, seconds(3600)).await?;
+                node.admission.members.join(&secret, &secret, applicant).await
             };
             if replace {
                 self.judge.note_departure(&agent.name, false);
@@ -118,8 +118,8 @@ impl Sim {
     pub async fn enlist_absent(&self, name: &str) -> Result<(), NodeError> {
         let absent = Agent::new(name, vec![HostPlan::slots(1)], &self.wires, &self.judge);
         let join = async move |node: Arc<Node>| {
-            node.invite(name, 1, seconds(3600)).await?;
-            node.admit_member(name, name, absent.application(false)).await.map(drop)
+            node.admission.members.invite(Actor::Agent, name, 1, seconds(3600)).await?;
+            node.admission.members.join(name, name, absent.application(false)).await.map(drop)
         };
         self.ask(&self.agents()[0].name, join).await
     }
@@ -157,15 +157,23 @@ impl Sim {
             self.judge.note_lost_after(parse_duration(time).unwrap());
         }
         let keys = [(key.to_owned(), value)].into_iter().collect();
-        self.ask(through, async |node| node.set_cluster(keys).await).await.map(drop)
+        self.ask(through, async |node| {
+            node.admission.settings.set_cluster(Actor::Agent, keys).await
+        })
+        .await
+        .map(drop)
     }
 
     pub async fn forget(&self, through: &str, host: &str, force: bool) -> Result<(), NodeError> {
         trace::say("operator", format_args!("forgets {host} through {through}"));
-        let plan = async |node: Arc<Node>| node.forget_host(name(host), force, true).await;
+        let plan = async |node: Arc<Node>| {
+            node.admission.members.forget(Actor::Agent, name(host), force, true).await
+        };
         self.ask(through, plan).await?;
         self.judge.note_departure(&name(host), true);
-        let forget = async |node: Arc<Node>| node.forget_host(name(host), force, false).await;
+        let forget = async |node: Arc<Node>| {
+            node.admission.members.forget(Actor::Agent, name(host), force, false).await
+        };
         self.ask(through, forget).await.map(drop)
     }
 
@@ -248,13 +256,13 @@ impl Sim {
     }
 
     pub fn state_of(&self, host: &str, seen_by: &str) -> HostState {
-        self.agent(seen_by).node().get_host(&name(host)).unwrap().status.state
+        self.agent(seen_by).node().queries.hosts.get(&name(host)).unwrap().status.state
     }
 
     /// The message of each event with this reason, once for each time that it happened.
     pub async fn events(&self, through: &str, reason: &str) -> Vec<String> {
         let all = EventQuery { limit: u32::MAX, ..EventQuery::default() };
-        let events = self.agent(through).node().list_events(all).await.unwrap();
+        let events = self.agent(through).node().ledger.list_events(all).await.unwrap();
         let matching = events.into_iter().filter(|event| event.reason == reason);
         matching.flat_map(|event| (0..event.count).map(move |_| event.message.clone())).collect()
     }

@@ -68,7 +68,9 @@ async fn await_each(agents: &[Arc<Agent>], gap: Duration, holds: impl Fn(&Agent)
 async fn await_full_sight(sim: &Sim) {
     let agents = sim.agents();
     let sees_all = |agent: &Agent| {
-        agent.serving().is_some_and(|(_, node)| node.get_cluster().status.in_sight == agents.len())
+        agent
+            .serving()
+            .is_some_and(|(_, node)| node.queries.cluster.get().status.in_sight == agents.len())
     };
     await_each(&agents, LOOK_GAP, sees_all).await;
 }
@@ -117,7 +119,8 @@ async fn fill(sim: &Sim) -> f64 {
 async fn detect(sim: &Sim, victim: usize, fate: Fate) -> Duration {
     let (agents, began) = (sim.agents(), trace::now());
     agents[victim].meet(fate);
-    let state = |node: Arc<Node>| node.get_host(&agents[victim].name).unwrap().status.state;
+    let state =
+        |node: Arc<Node>| node.queries.hosts.get(&agents[victim].name).unwrap().status.state;
     let is_told =
         |agent: &Agent| agent.serving().is_none_or(|(_, node)| state(node) != HostState::Up);
     await_each(&agents, DETECTION_LOOK_GAP, is_told).await;

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use shoal_model::pool::PoolSpec;
 use shoal_model::task::TaskSpec;
 use shoal_model::upkeep::Service;
-use shoal_model::{Name, Power, VmSpec};
+use shoal_model::{Name, Power, Reason, VmSpec};
 
 use crate::agent::CPUS;
 use crate::world::backend::MISTYPED_IMAGE;
@@ -122,7 +122,7 @@ pub(crate) async fn drain(sim: &Sim, agent: &Name) {
 }
 
 pub(crate) async fn open_hosts(sim: &Sim, agent: &Name) {
-    let hosts = sim.ask(agent, async |node| Ok(node.list_hosts(None, 1000).items)).await;
+    let hosts = sim.ask(agent, async |node| Ok(node.queries.hosts.list(None, 1000).items)).await;
     for host in hosts.unwrap_or_default().iter().filter(|host| host.status.cordoned) {
         sim.try_set_service(agent, &host.name, Service::Open).await.ok();
     }
@@ -135,7 +135,7 @@ pub(crate) async fn delete_the_missing(sim: &Sim, agent: &Name) {
         let keepers = sim.hosts_keeping(vm.uid);
         let has_left = |host: &str| sim.judge.was_restored(host) && !keepers.contains(&host.into());
         let is_gone = keepers.is_empty() || vm.status.host.as_deref().is_some_and(has_left);
-        if vm.status.reason == "missing" && is_gone {
+        if vm.status.reason == Reason::Missing && is_gone {
             sim.delete(agent, &vm.spec.name).await.ok();
         }
     }

@@ -1,16 +1,16 @@
 //! What an operator does with policies and plugins.
 
+use shoal_model::Digest;
 use shoal_model::plugin::{Kind, Shape};
 use shoal_model::policy::PolicyChoice;
 use shoal_model::swap::Simulation;
-use shoal_model::{Digest, Name};
-use shoal_node::{NodeError, Push};
+use shoal_node::{Actor, NodeError, Push};
 
 use crate::cluster::name;
 use crate::{Sim, trace};
 
-pub(crate) fn account() -> Name {
-    name("admin")
+pub(crate) fn operator() -> Actor {
+    Actor::Account(name("admin"))
 }
 
 /// `prefer` and `avoid` take a host after a colon. All but the built-in two have code.
@@ -26,30 +26,34 @@ fn candidate(policy: &str) -> (PolicyChoice, Option<Vec<u8>>) {
 impl Sim {
     pub async fn set_policy(&self, through: &str, policy: &str) -> Result<(), NodeError> {
         let (choice, code) = candidate(policy);
-        let stored =
-            self.ask(through, async |node| node.set_policy(choice, code, account()).await).await?;
+        let stored = self
+            .ask(through, async |node| node.admission.policy.set(operator(), choice, code).await)
+            .await?;
         trace::say("operator", format_args!("set the policy {policy} through {through}"));
         self.judge.check_policy(&stored);
         Ok(())
     }
 
     pub async fn roll_back(&self, through: &str, to: Option<u64>) -> Result<(), NodeError> {
-        let stored =
-            self.ask(through, async |node| node.roll_back_policy(to, account()).await).await?;
+        let stored = self
+            .ask(through, async |node| node.admission.policy.roll_back(operator(), to).await)
+            .await?;
         self.judge.check_policy(&stored);
         Ok(())
     }
 
     pub async fn shadow(&self, through: &str, policy: &str) -> Result<(), NodeError> {
         let (choice, code) = candidate(policy);
-        self.ask(through, async |node| node.start_shadow(choice, code, account()).await)
-            .await
-            .map(drop)
+        self.ask(through, async |node| {
+            node.admission.policy.start_shadow(operator(), choice, code).await
+        })
+        .await
+        .map(drop)
     }
 
     pub async fn simulate(&self, through: &str, policy: &str) -> Result<Simulation, NodeError> {
         let (choice, code) = candidate(policy);
-        self.ask(through, async |node| node.simulate_policy(choice, code, 200).await).await
+        self.ask(through, async |node| node.queries.policy.simulate(choice, code, 200).await).await
     }
 
     /// Pushes new code, and returns its digest.
@@ -58,22 +62,20 @@ impl Sim {
         let (interface, exports, imports) = Default::default();
         let (digest, size_bytes) = (Digest::of(&code), code.len());
         let shape = Shape { kind: Kind::Policy, digest, size_bytes, interface, exports, imports };
-        let push = Push {
-            name: name(plugin),
-            shape,
-            code,
-            account: account(),
-            replaces: true,
-            request: None,
-            if_match: None,
-        };
-        self.ask(through, async |node| node.push_plugin(push).await).await.map(|_| digest)
+        let push =
+            Push { name: name(plugin), shape, code, replaces: true, request: None, if_match: None };
+        self.ask(through, async |node| node.admission.plugins.push(operator(), push).await)
+            .await
+            .map(|_| digest)
     }
 
     /// Gives an agent its hosts again, as they now are.
     pub async fn reload(&self, agent: &str) -> Result<(), NodeError> {
         let hosts = self.agent(agent).hosts();
-        self.ask(agent, async |node| node.reconfigure(hosts, "reloaded".into()).await).await
+        self.ask(agent, async |node| {
+            node.controllers.hosts.reconfigure(Actor::Agent, hosts, "reloaded".into()).await
+        })
+        .await
     }
 
     /// The agents that have this code on disk.

@@ -5,14 +5,14 @@ use shoal_model::object::Object;
 use shoal_model::pool::{Pool, PoolSpec};
 use shoal_model::task::{Task, TaskSpec};
 use shoal_model::{Count, Digest};
-use shoal_node::{Declare, Delete, Kind, NodeError, Outcome, Stored};
+use shoal_node::{Actor, Declare, Delete, HasStatus, Kind, NodeError, Outcome, Stored};
 
 use crate::cluster::name;
 use crate::judge::{Ask, Receipt, Scope};
 use crate::{Sim, trace};
 
 type Reply<T> = Result<T, NodeError>;
-type Shown<S> = Object<S, <S as Kind>::Status>;
+type Shown<S> = Object<S, <S as HasStatus>::Status>;
 
 impl Sim {
     pub async fn declare<S: Kind>(
@@ -42,7 +42,9 @@ impl Sim {
             Ask { kind: S::KIND, name: &spec.name(), entry: &json!(spec), scope, is_create, key };
         let change = self.judge.begin_change(through, ask);
         self.judge.note_declaring(S::KIND, &spec.name(), json!(spec));
-        let declare = async |node: std::sync::Arc<shoal_node::Node>| node.declare(spec, how).await;
+        let declare = async |node: std::sync::Arc<shoal_node::Node>| {
+            node.admission.objects.apply(Actor::Agent, spec, how).await
+        };
         self.end_declaring(change, self.ask(through, declare).await)
     }
 
@@ -56,7 +58,12 @@ impl Sim {
             Ok(())
         };
         let reply = self
-            .ask(through, async |node| node.amend(name(pool), scale, Declare::default()).await)
+            .ask(through, async |node| {
+                node.admission
+                    .objects
+                    .patch(Actor::Agent, name(pool), scale, Declare::default())
+                    .await
+            })
             .await;
         self.end_declaring(change, reply).map(drop)
     }
@@ -93,7 +100,10 @@ impl Sim {
         self.judge.note_declaring(S::KIND, &name(given), Value::Null);
         let stored = self
             .ask(through, async |node| {
-                node.retire::<S>(name(given), Delete { force, ..Delete::default() }).await
+                node.admission
+                    .objects
+                    .delete::<S>(Actor::Agent, name(given), Delete { force, ..Delete::default() })
+                    .await
             })
             .await?;
         self.judge.note_declared(stored.value.uid, None, stored.copies);
@@ -101,15 +111,18 @@ impl Sim {
     }
 
     pub async fn objects<S: Kind>(&self, through: &str) -> Reply<Vec<Object<S, S::Status>>> {
-        self.ask(through, async |node| Ok(node.list_objects::<S>(None, 1000).await?.0)).await
+        self.ask(through, async |node| Ok(node.queries.objects.list::<S>(None, 1000).await?.0))
+            .await
     }
 
     pub async fn pool(&self, through: &str, given: &str) -> Reply<Pool> {
-        self.ask(through, async |node| node.get_object::<PoolSpec>(&name(given)).await).await
+        self.ask(through, async |node| node.queries.objects.get::<PoolSpec>(&name(given)).await)
+            .await
     }
 
     pub async fn task(&self, through: &str, given: &str) -> Reply<Task> {
-        self.ask(through, async |node| node.get_object::<TaskSpec>(&name(given)).await).await
+        self.ask(through, async |node| node.queries.objects.get::<TaskSpec>(&name(given)).await)
+            .await
     }
 
     /// The server groups that a host's back end has.

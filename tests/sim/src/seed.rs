@@ -19,7 +19,7 @@ use crate::{HostPlan, Sim, chance, dawdle, minutes, seconds, trace, vm};
 const NAMES: [&str; 9] = ["ash", "birch", "cedar", "elm", "fir", "hazel", "larch", "oak", "pine"];
 const STORM_MILLIS: u64 = 90_000;
 /// A silent agent costs 1.2 s as a host and as much as a keeper, and nothing once it is noticed.
-const PLACEMENT_PATIENCE: Duration = seconds(3);
+const PLACEMENT_TIMEOUT: Duration = seconds(3);
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Report {
@@ -188,7 +188,7 @@ async fn thin_out(sim: &Sim) {
         }
         let through = &fastrand::choice(&agents[..alive]).unwrap().name;
         let placed =
-            timeout(PLACEMENT_PATIENCE, sim.create(through, tiny(format!("canary{alive}")))).await;
+            timeout(PLACEMENT_TIMEOUT, sim.create(through, tiny(format!("canary{alive}")))).await;
         let copies = placed.ok().and_then(Result::ok).filter(|vm| vm.value.status.host.is_some());
         judge.require(
             copies.is_some(),
@@ -200,7 +200,7 @@ async fn thin_out(sim: &Sim) {
 
         while agents[..alive]
             .iter()
-            .any(|agent| agent.node().get_cluster().status.in_sight != alive)
+            .any(|agent| agent.node().queries.cluster.get().status.in_sight != alive)
         {
             sleep(seconds(1)).await;
         }

@@ -2,7 +2,7 @@
 
 use shoal_model::Timestamp;
 use shoal_model::upkeep::Service;
-use shoal_node::{NodeError, Snapshot, refounding_records};
+use shoal_node::{Actor, NodeError, Snapshot, refounding_records};
 
 use crate::agent::Directory;
 use crate::cluster::name;
@@ -23,17 +23,24 @@ impl Sim {
         if service == Service::Draining {
             self.judge.note_drain(name(host));
         }
-        self.ask(through, async |node| node.set_service(name(host), service).await).await.map(drop)
+        self.ask(through, async |node| {
+            node.admission.settings.set_service(Actor::Agent, name(host), service).await
+        })
+        .await
+        .map(drop)
     }
 
     /// Each VM that is left on a host, as `NAME FATE: WHY`.
     pub async fn remaining(&self, through: &str, host: &str) -> Vec<String> {
-        let drain = self.ask(through, async |node| node.drain_of(&name(host)).await).await.unwrap();
+        let drain = self
+            .ask(through, async |node| node.queries.hosts.drain_progress(&name(host)).await)
+            .await
+            .unwrap();
         drain.vms.iter().map(|vm| format!("{} {}: {}", vm.name, vm.fate, vm.message)).collect()
     }
 
     pub async fn snapshot(&self, through: &str) -> Snapshot {
-        self.ask(through, async |node| node.snapshot().await).await.unwrap()
+        self.ask(through, async |node| node.queries.cluster.snapshot().await).await.unwrap()
     }
 
     /// Loses every directory, though no VM, and founds the cluster again on one machine.

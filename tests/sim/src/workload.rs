@@ -11,11 +11,11 @@ use shoal_node::{Create, NodeError};
 use tokio::time::timeout;
 
 use crate::cluster::name;
-use crate::operator::account;
+use crate::operator::operator;
 use crate::{Sim, chance, dawdle, editors, fleets, seconds, vm};
 
 /// Then a client asks another agent, and the first may still carry it out.
-const CLIENT_PATIENCE: Duration = seconds(5);
+const CLIENT_TIMEOUT: Duration = seconds(5);
 
 #[derive(Clone)]
 pub(crate) struct Workload {
@@ -110,8 +110,10 @@ impl Workload {
             2 => drop(sim.roll_back(agent, None).await),
             3 => drop(sim.push(agent, &plugin).await),
             4 => drop(
-                sim.ask(agent, async |node| node.delete_plugin(plugin, account(), None).await)
-                    .await,
+                sim.ask(agent, async |node| {
+                    node.admission.plugins.delete(operator(), plugin, None).await
+                })
+                .await,
             ),
             _ => drop(sim.reload(agent).await),
         }
@@ -125,7 +127,7 @@ impl Workload {
             let how = Create { wait_placed: chance(50), request, ..Create::default() };
             let (sim, spec) = (self.sim.clone(), spec.clone());
             let attempt = tokio::spawn(async move { sim.create_with(&agent, spec, how).await });
-            match timeout(CLIENT_PATIENCE, attempt).await {
+            match timeout(CLIENT_TIMEOUT, attempt).await {
                 // Its reply was lost on the way, and the user tries again later.
                 Ok(Ok(Ok(_))) if chance(12) => {
                     dawdle(15_000).await;

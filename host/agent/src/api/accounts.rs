@@ -18,6 +18,7 @@ use shoal_model::document::{Invalid, typed};
 use shoal_model::object::strip;
 use shoal_node::{Node, Outcome, Stored};
 
+use super::caller::Caller;
 use super::extract::{BODY_BYTES, Named, NoParams, Paging, Params, check_route, json};
 use super::precondition::{Precondition, etag};
 use super::reply::{Reply, outcome_header, status_of, written};
@@ -32,7 +33,7 @@ pub(super) async fn list(
     State(node): State<Arc<Node>>,
     Params(paging): Params<Paging>,
 ) -> Reply<Json<Page<Account>>> {
-    Ok(Json(node.list_accounts(paging.named()?, paging.limit()?.into())))
+    Ok(Json(node.admission.accounts.list(paging.named()?, paging.limit()?.into())))
 }
 
 pub(super) async fn get(
@@ -40,21 +41,23 @@ pub(super) async fn get(
     Named(name): Named,
     _: Params<NoParams>,
 ) -> Reply<Response> {
-    let account = node.get_account(&name).await?;
+    let account = node.admission.accounts.get(&name).await?;
     Ok((etag(account.generation), Json(account)).into_response())
 }
 
 pub(super) async fn create(
+    caller: Caller,
     State(node): State<Arc<Node>>,
     State(authority): State<Arc<Authority>>,
     _: Params<NoParams>,
     headers: HeaderMap,
     body: Body,
 ) -> Reply<Response> {
-    issue(&node, &authority, None, &headers, body).await
+    issue(caller, &node, &authority, None, &headers, body).await
 }
 
 pub(super) async fn ensure(
+    caller: Caller,
     State(node): State<Arc<Node>>,
     State(authority): State<Arc<Authority>>,
     Named(name): Named,
@@ -62,10 +65,11 @@ pub(super) async fn ensure(
     headers: HeaderMap,
     body: Body,
 ) -> Reply<Response> {
-    issue(&node, &authority, Some(name), &headers, body).await
+    issue(caller, &node, &authority, Some(name), &headers, body).await
 }
 
 async fn issue(
+    caller: Caller,
     node: &Arc<Node>,
     authority: &Authority,
     route: Option<Name>,
@@ -75,25 +79,32 @@ async fn issue(
     let (name, request, entry) = read(route.as_ref(), body).await?;
     let seed = Seed::new(authority, headers, &format!("create {name}"))?;
     let location = [(LOCATION, format!("/api/v1/accounts/{name}"))];
-    let (mut stored, outcome) =
-        node.create_account(name, request, seed.new_token(&entry), route.is_none()).await?;
+    let (mut stored, outcome) = node
+        .admission
+        .accounts
+        .create(caller.actor(), name, request, seed.new_token(&entry), route.is_none())
+        .await?;
     stored.value.token = (outcome == Outcome::Created).then(|| seed.token(stored.value.uid));
     Ok((location, outcome_header(outcome), written(status_of(outcome, false), stored))
         .into_response())
 }
 
 pub(super) async fn rotate(
+    caller: Caller,
     State(node): State<Arc<Node>>,
     State(authority): State<Arc<Authority>>,
     Named(name): Named,
     _: Params<NoParams>,
     Precondition(if_match): Precondition,
-    headers: HeaderMap,
-    body: Body,
+    (headers, body): (HeaderMap, Body),
 ) -> Reply<Response> {
     let (name, request, entry) = read(Some(&name), body).await?;
     let seed = rotation_seed(&authority, &headers, &name)?;
-    let stored = node.rotate_account(name, request, seed.new_token(&entry), if_match).await?;
+    let stored = node
+        .admission
+        .accounts
+        .rotate(caller.actor(), name, request, seed.new_token(&entry), if_match)
+        .await?;
     Ok(rotated(seed, stored))
 }
 
@@ -120,17 +131,25 @@ pub(super) async fn repeat_own_rotation(
         return None;
     }
     let seed = rotation_seed(authority, &headers, &name).ok()?;
-    let found = node.find_rotated(&name, &seed.new_token(&()), OWN_ROTATION_TIMEOUT).await;
+    let found = node
+        .admission
+        .accounts
+        .find_rotated(&name, &seed.new_token(&()), OWN_ROTATION_TIMEOUT)
+        .await;
     Some(rotated(seed, found.ok()??))
 }
 
 pub(super) async fn delete(
+    caller: Caller,
     State(node): State<Arc<Node>>,
     Named(name): Named,
     _: Params<NoParams>,
     Precondition(if_match): Precondition,
 ) -> Reply<Response> {
-    Ok(written(StatusCode::OK, node.delete_account(name, if_match).await?))
+    Ok(written(
+        StatusCode::OK,
+        node.admission.accounts.delete(caller.actor(), name, if_match).await?,
+    ))
 }
 
 async fn read(route: Option<&Name>, body: Body) -> Reply<(Name, AccountRequest, Value)> {

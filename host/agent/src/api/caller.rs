@@ -7,7 +7,7 @@ use http::request::Parts;
 use shoal_model::account::{Role, Roles};
 use shoal_model::secrets::Secrets;
 use shoal_model::{Digest, Name};
-use shoal_node::Node;
+use shoal_node::{Actor, Node};
 
 use super::reply::{Failure, Reply};
 
@@ -20,6 +20,10 @@ pub(super) struct Caller {
 }
 
 impl Caller {
+    pub(super) fn actor(&self) -> Actor {
+        Actor::Account(self.account.clone())
+    }
+
     /// Hides what this caller may not read.
     pub(super) fn hide_secrets(&self, entry: &mut impl Secrets) {
         match self.roles.allow(Role::Connect) {
@@ -39,7 +43,7 @@ impl Caller {
     /// Returns once its token has been revoked or has expired.
     pub(super) async fn ended(self, node: Arc<Node>) {
         match self.token {
-            Some(hash) => node.await_end_of(hash, self.roles).await,
+            Some(hash) => node.controllers.tokens.wait_until_ended(hash, self.roles).await,
             None => std::future::pending().await,
         }
     }

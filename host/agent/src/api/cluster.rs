@@ -59,20 +59,22 @@ pub(super) async fn info(
 }
 
 pub(super) async fn get(State(node): State<Arc<Node>>, _: Params<NoParams>) -> Json<Cluster> {
-    Json(node.get_cluster())
+    Json(node.queries.cluster.get())
 }
 
 pub(super) async fn set(
+    caller: Caller,
     State(node): State<Arc<Node>>,
     _: Params<NoParams>,
     body: Body,
 ) -> Reply<Response> {
     let mut keys: Map<String, Value> = typed(json(body, SMALL_BODY_BYTES).await?)?;
     keys.retain(|key, _| !READ_ONLY_KEYS.contains(&key.as_str()));
-    Ok(written(StatusCode::OK, node.set_cluster(keys).await?))
+    Ok(written(StatusCode::OK, node.admission.settings.set_cluster(caller.actor(), keys).await?))
 }
 
 pub(super) async fn invite(
+    caller: Caller,
     State(node): State<Arc<Node>>,
     State(authority): State<Arc<Authority>>,
     _: Params<NoParams>,
@@ -89,8 +91,9 @@ pub(super) async fn invite(
         return Err(Invalid::at(["uses"], format!("must be from 1 to {MAX_USES}")).into());
     }
     let secret = Seed::new(&authority, &headers, "invite")?.secret("", &(uses, ttl));
-    let Stored { value: expires_at, copies } = node.invite(&secret, uses, ttl).await?;
-    let (ca, addresses) = (authority.digest(), node.some_addresses());
+    let Stored { value: expires_at, copies } =
+        node.admission.members.invite(caller.actor(), &secret, uses, ttl).await?;
+    let (ca, addresses) = (authority.digest(), node.peers.some_addresses());
     let token = JoinTicket { ca, secret, addresses }.to_string();
     Ok(written(
         StatusCode::CREATED,
@@ -110,7 +113,7 @@ pub(super) async fn join(
         let detail = format!("{} {cause}", member.name);
         return Err(Failure::new(StatusCode::CONFLICT, "conflict", detail));
     }
-    let welcome = node.admit_member(&secret, &receipt, member).await?;
+    let welcome = node.admission.members.join(&secret, &receipt, member).await?;
     Ok(Json(Acceptance {
         ca_cert: authority.cert_pem.clone(),
         ca_key: authority.key_pem.clone(),

@@ -42,7 +42,7 @@ pub(super) async fn list(
         )));
     }
     if watch {
-        return Ok(stream(node.subscribe_events(), kind, name));
+        return Ok(stream(node.ledger.subscribe_events(), kind, name));
     }
     let paging = Paging { cursor, limit };
     let after = paging.position(|cursor| {
@@ -50,8 +50,10 @@ pub(super) async fn list(
         Some((Timestamp(time.parse().ok()?), id.to_owned()))
     })?;
     let limit = paging.limit()?;
-    let mut items =
-        node.list_events(EventQuery { kind, name, after, limit: u32::from(limit) + 1 }).await?;
+    let mut items = node
+        .ledger
+        .list_events(EventQuery { kind, name, after, limit: u32::from(limit) + 1 })
+        .await?;
     let has_more = items.len() > limit.into();
     items.truncate(limit.into());
     let next =

@@ -1,6 +1,7 @@
 //! Finds who made a request, and lets it through only with the role that its route needs.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use axum::body::{Body, HttpBody};
 use axum::extract::{Request, State};
@@ -13,7 +14,8 @@ use http::header::AUTHORIZATION;
 use http::{HeaderMap, StatusCode};
 use shoal_model::Digest;
 use shoal_model::account::{LOCAL_ACCOUNT, Role, Roles};
-use shoal_node::{Access, Node, acting_as};
+use shoal_node::{Access, Node};
+use tracing::{Instrument, debug_span};
 
 use super::accounts::repeat_own_rotation;
 use super::caller::Caller;
@@ -55,7 +57,7 @@ fn basic(headers: &HeaderMap) -> Option<(String, String)> {
 /// name, since two users may choose the same one.
 pub(super) fn hash_for(node: &Node, account: &str, token: &str) -> Digest {
     let alone = Digest::of(token);
-    match node.access(&alone) {
+    match node.controllers.tokens.access(&alone) {
         Access::Granted { account: owner, .. } | Access::Expired { account: owner, .. }
             if *owner == *account =>
         {
@@ -70,7 +72,7 @@ fn identify(node: &Node, local_token: Digest, hash: Digest) -> Reply<Caller> {
         let account = LOCAL_ACCOUNT.parse().map_err(Failure::unauthorized)?;
         return Ok(Caller { account, roles: Roles::admin(), token: None });
     }
-    match node.access(&hash) {
+    match node.controllers.tokens.access(&hash) {
         Access::Granted { account, roles } => Ok(Caller { account, roles, token: Some(hash) }),
         Access::Expired { account, at } => Err(Failure::unauthorized(format!(
             "the token expired at {at}; an admin can issue another with `shoal account rotate {account}`"
@@ -93,7 +95,7 @@ pub(super) async fn check(
     // An agent that was away learns of new and revoked tokens as it catches up.
     await_ready(node).await?;
     if hash != local_token {
-        node.await_level().await;
+        node.peers.wait_until_caught_up().await;
     }
     let hash = basic.as_ref().map_or(hash, |(account, token)| hash_for(node, account, token));
     let caller = match identify(node, local_token, hash) {
@@ -113,11 +115,22 @@ pub(super) async fn check(
         true => body,
         false => cut_at(body, caller.clone().ended(node.clone())),
     });
-    let response = acting_as(Some(caller.account.clone()), next.run(request)).await;
+    // The query is left out of the span, since it may hold a command or a secret.
+    let (method, path) = (request.method(), request.uri().path());
+    let span =
+        debug_span!("request", id = next_request_id(), %method, path, account = %caller.account);
+    let response = next.run(request).instrument(span.clone()).await;
+    tracing::debug!(parent: &span, status = response.status().as_u16(), "answered");
     Ok(response.map(|body| match body.size_hint().exact() {
         Some(_) => body,
         None => cut_at(body, caller.ended(node.clone())),
     }))
+}
+
+/// Tells the log lines of one request from those of others like it.
+fn next_request_id() -> u64 {
+    static LAST: AtomicU64 = AtomicU64::new(0);
+    LAST.fetch_add(1, Relaxed) + 1
 }
 
 /// Cuts a body off when `end` comes. It ends with an error, so that no reader takes it as whole.

@@ -45,7 +45,7 @@ pub(super) async fn logs(
     Named(name): Named,
     Params(LogParams { follow, only, previous }): Params<LogParams>,
 ) -> Reply<Response> {
-    let vm = node.find_vm(&name, previous).await?;
+    let vm = node.queries.ended.find_current_or_ended(&name, previous).await?;
     let output = read_logs(guests, &vm, LogQuery { follow, only }).await?;
     let mut output = output.try_filter(move |data| ready(follow || !data.is_empty())).boxed();
     // Read here, so that a console which cannot be read is a problem document, not a cut reply.
@@ -64,7 +64,7 @@ pub(super) async fn reset_host_key(
     Named(name): Named,
     _: Params<NoParams>,
 ) -> Reply<Json<Vm>> {
-    let mut vm = node.get_placed_vm(&name).await?;
+    let mut vm = node.queries.vms.get_placed(&name).await?;
     guests.reset_host_key(&vm).await?;
     caller.hide_secrets(&mut vm.spec);
     Ok(Json(vm))
@@ -80,7 +80,7 @@ pub(super) async fn session(
     request: Request,
 ) -> Reply<Response> {
     let upgrade = Upgrade::of(&sessions, request)?;
-    let vm = node.get_placed_vm(&name).await?;
+    let vm = node.queries.vms.get_placed(&name).await?;
     let far = guests.open_session(&vm).await?;
     Ok(upgrade.accept(caller.ended(node), move |socket| async move {
         Pipe::over_websocket(socket, true).await.splice(far).await;

@@ -11,6 +11,7 @@ use serde::Deserialize;
 use shoal_model::api::{Host, Page};
 use shoal_node::Node;
 
+use super::caller::Caller;
 use super::extract::{Named, NoParams, Paging, Params};
 use super::reply::{Reply, written};
 
@@ -25,7 +26,9 @@ pub(super) async fn list(
     State(node): State<Arc<Node>>,
     Params(paging): Params<Paging>,
 ) -> Reply<Json<Page<Host>>> {
-    Ok(Json(node.list_hosts(paging.position(|name| name.parse().ok())?, paging.limit()?.into())))
+    Ok(Json(
+        node.queries.hosts.list(paging.position(|name| name.parse().ok())?, paging.limit()?.into()),
+    ))
 }
 
 pub(super) async fn get(
@@ -33,13 +36,17 @@ pub(super) async fn get(
     Named(name): Named,
     _: Params<NoParams>,
 ) -> Reply<Json<Host>> {
-    Ok(Json(node.get_host(&name)?))
+    Ok(Json(node.queries.hosts.get(&name)?))
 }
 
 pub(super) async fn forget(
+    caller: Caller,
     State(node): State<Arc<Node>>,
     Named(name): Named,
     Params(ForgetParams { force, dry_run }): Params<ForgetParams>,
 ) -> Reply<Response> {
-    Ok(written(StatusCode::OK, node.forget_host(name, force, dry_run).await?))
+    Ok(written(
+        StatusCode::OK,
+        node.admission.members.forget(caller.actor(), name, force, dry_run).await?,
+    ))
 }

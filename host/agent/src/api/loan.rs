@@ -87,7 +87,7 @@ pub(super) async fn authenticate(
     next: Next,
 ) -> Reply<Response> {
     let token = bearer(request.headers())?;
-    let offer = node.offer_of(token).await?.ok_or_else(|| {
+    let offer = node.controllers.loans.offer_of(token).await?.ok_or_else(|| {
         Failure::unauthorized(
             "this agent knows no offer with the token; ask the lender for a new ticket",
         )
@@ -128,13 +128,13 @@ async fn terms(
     State(node): State<Arc<Node>>,
     Extension(Offer(offer)): Extension<Offer>,
 ) -> Reply<Json<Terms>> {
-    Ok(Json(node.state_terms(offer).await?))
+    Ok(Json(node.controllers.loans.terms(offer).await?))
 }
 
 async fn exchange(State(node): State<Arc<Node>>, path: LoanPath, body: Body) -> Reply<Json<Terms>> {
     let (offer, answer) = (path.borrower.offer, typed(json(body, BODY_BYTES).await?)?);
-    node.note_answer(path.borrower, answer).await?;
-    Ok(Json(node.state_terms(offer).await?))
+    node.controllers.loans.store_answer(path.borrower, answer).await?;
+    Ok(Json(node.controllers.loans.terms(offer).await?))
 }
 
 async fn list(
@@ -142,7 +142,7 @@ async fn list(
     path: LoanPath,
     _: Params<NoParams>,
 ) -> Reply<Json<Value>> {
-    let loans = node.list_loans(&path.borrower).await?;
+    let loans = node.controllers.loans.list(&path.borrower).await?;
     let items: Vec<_> = loans.iter().map(|(id, size)| json!({ "id": id, "size": size })).collect();
     Ok(Json(json!({ "items": items })))
 }
@@ -152,7 +152,7 @@ async fn show(
     path: LoanPath,
     _: Params<NoParams>,
 ) -> Reply<Json<Lent>> {
-    Ok(Json(node.get_loan(&path.borrower, &path.id()?).await?.1))
+    Ok(Json(node.controllers.loans.get(&path.borrower, &path.id()?).await?.1))
 }
 
 async fn quote(
@@ -162,7 +162,7 @@ async fn quote(
     body: Body,
 ) -> Reply<Json<Value>> {
     let (id, order) = (path.id()?, typed(json(body, BODY_BYTES).await?)?);
-    Ok(Json(json!({ "extra": node.quote_loan(path.borrower, id, order).await? })))
+    Ok(Json(json!({ "extra": node.controllers.loans.quote(path.borrower, id, order).await? })))
 }
 
 async fn create(
@@ -172,7 +172,7 @@ async fn create(
     body: Body,
 ) -> Reply<Json<Lent>> {
     let (id, order) = (path.id()?, typed(json(body, BODY_BYTES).await?)?);
-    Ok(Json(node.lend(path.borrower, id, order).await?))
+    Ok(Json(node.controllers.loans.create(path.borrower, id, order).await?))
 }
 
 async fn start(
@@ -180,7 +180,7 @@ async fn start(
     path: LoanPath,
     Params(Boot { boot }): Params<Boot>,
 ) -> Reply<Json<Lent>> {
-    Ok(Json(node.switch_loan(&path.borrower, &path.id()?, Some(boot)).await?))
+    Ok(Json(node.controllers.loans.switch_power(&path.borrower, &path.id()?, Some(boot)).await?))
 }
 
 async fn stop(
@@ -188,7 +188,7 @@ async fn stop(
     path: LoanPath,
     _: Params<NoParams>,
 ) -> Reply<Json<Lent>> {
-    Ok(Json(node.switch_loan(&path.borrower, &path.id()?, None).await?))
+    Ok(Json(node.controllers.loans.switch_power(&path.borrower, &path.id()?, None).await?))
 }
 
 async fn delete(
@@ -196,7 +196,7 @@ async fn delete(
     path: LoanPath,
     _: Params<NoParams>,
 ) -> Reply<Json<Lent>> {
-    Ok(Json(node.return_loan(&path.borrower, &path.id()?).await?))
+    Ok(Json(node.controllers.loans.delete(&path.borrower, &path.id()?).await?))
 }
 
 /// Hides the cause from the borrower, since it may name one of the lender's hosts.
@@ -210,11 +210,11 @@ async fn read_console(
     path: LoanPath,
     Params(Cursor { cursor }): Params<Cursor>,
 ) -> Reply<Response> {
-    let (vm, _) = node.get_loan(&path.borrower, &path.id()?).await?;
+    let (vm, _) = node.controllers.loans.get(&path.borrower, &path.id()?).await?;
     if vm.status.host.is_none() {
         return Ok(([(CURSOR_HEADER, cursor.unwrap_or_default())], ()).into_response());
     }
-    let at = node.agent_of(&vm).map_err(out_of_reach)?;
+    let at = node.queries.vms.agent_of(&vm).map_err(out_of_reach)?;
     match guests.console_chunk(at.as_ref(), vm.uid, cursor).await {
         Ok((cursor, data)) => Ok(([(CURSOR_HEADER, cursor)], data).into_response()),
         Err(NodeError::Conflict(_)) => {
@@ -238,7 +238,7 @@ async fn open_port(
     }
     let port: std::num::NonZeroU16 = path.part("port")?;
     let permit = sessions.acquire_for_borrower()?;
-    let (vm, _) = node.get_loan(&path.borrower, &path.id()?).await?;
+    let (vm, _) = node.controllers.loans.get(&path.borrower, &path.id()?).await?;
     let guest = guests.open_session(&vm).await.map_err(out_of_reach)?;
     tokio::spawn(async move {
         let (_permit, Ok(socket)) = (permit, hyper::upgrade::on(request).await) else { return };

@@ -16,7 +16,7 @@ use shoal_model::document::typed;
 use shoal_model::image_cache::ImageCaches;
 use shoal_model::object::Object;
 use shoal_model::pull::Pull;
-use shoal_node::{Declare, Delete, Kind, Node, Outcome};
+use shoal_node::{Declare, Delete, HasStatus, Kind, Node, Outcome};
 
 use super::caller::Caller;
 use super::extract::{
@@ -41,7 +41,7 @@ pub(super) struct Scaling {
     dry_run: bool,
 }
 
-type Shown<S> = Object<S, <S as Kind>::Status>;
+type Shown<S> = Object<S, <S as HasStatus>::Status>;
 
 /// `write` is what it takes to change one.
 pub(super) fn routes<S: Kind<Status: JsonSchema> + JsonSchema>(write: Guard) -> Vec<Route> {
@@ -71,7 +71,8 @@ async fn list<S: Kind>(
     caller: Caller,
     Params(paging): Params<Paging>,
 ) -> Reply<Response> {
-    let (mut items, next) = node.list_objects::<S>(paging.named()?, paging.limit()?.into()).await?;
+    let (mut items, next) =
+        node.queries.objects.list::<S>(paging.named()?, paging.limit()?.into()).await?;
     items.iter_mut().for_each(|item| caller.hide_secrets(&mut item.spec));
     Ok(Json(Page { items, next: next.map(|(name, uid)| format!("{name}~{uid}")) }).into_response())
 }
@@ -82,7 +83,7 @@ async fn show<S: Kind>(
     Named(name): Named,
     _: Params<NoParams>,
 ) -> Reply<Response> {
-    let mut object = node.get_object::<S>(&name).await?;
+    let mut object = node.queries.objects.get::<S>(&name).await?;
     caller.hide_secrets(&mut object.spec);
     Ok((etag(object.generation), Json(object)).into_response())
 }
@@ -100,7 +101,7 @@ async fn create<S: Kind>(
     let location = [(LOCATION, format!("/api/v1/{}s/{}", S::KIND, spec.name()))];
     let request = request_key(&headers, &caller, &spec);
     let how = Declare { dry_run, must_be_new: true, request, assumed, ..Declare::default() };
-    let (mut stored, _) = node.declare(spec, how).await?;
+    let (mut stored, _) = node.admission.objects.apply(caller.actor(), spec, how).await?;
     caller.hide_secrets(&mut stored.value.spec);
     Ok((
         location,
@@ -127,7 +128,7 @@ async fn apply<S: Kind>(
     let spec = S::from_value(entry)?;
     check_route(&spec.name(), &name)?;
     let how = Declare { request: request_key(&headers, &caller, &spec), ..how };
-    let (mut stored, outcome) = node.declare(spec, how).await?;
+    let (mut stored, outcome) = node.admission.objects.apply(caller.actor(), spec, how).await?;
     caller.hide_secrets(&mut stored.value.spec);
     Ok((
         outcome_header(outcome),
@@ -144,7 +145,11 @@ async fn delete<S: Kind>(
     Params(Deleting { uid, force, dry_run }): Params<Deleting>,
     Precondition(if_match): Precondition,
 ) -> Reply<Response> {
-    let mut stored = node.retire::<S>(name, Delete { force, dry_run, if_match, uid }).await?;
+    let mut stored = node
+        .admission
+        .objects
+        .delete::<S>(caller.actor(), name, Delete { force, dry_run, if_match, uid })
+        .await?;
     caller.hide_secrets(&mut stored.value.spec);
     Ok(written(StatusCode::OK, stored))
 }
@@ -159,7 +164,8 @@ pub(super) async fn scale(
 ) -> Reply<Response> {
     let Scale { replicas } = typed(json(body, BODY_BYTES).await?)?;
     let how = Declare { dry_run, if_match, ..Declare::default() };
-    let (mut stored, outcome) = node.scale_pool(name, replicas, force, how).await?;
+    let (mut stored, outcome) =
+        node.admission.objects.scale(caller.actor(), name, replicas, force, how).await?;
     caller.hide_secrets(&mut stored.value.spec);
     Ok((outcome_header(outcome), etag(stored.value.generation), written(StatusCode::OK, stored))
         .into_response())
@@ -170,20 +176,21 @@ pub(super) async fn pull(
     _: Params<NoParams>,
     body: Body,
 ) -> Reply<Json<Pull>> {
-    Ok(Json(node.pull_image(typed(json(body, BODY_BYTES).await?)?).await?))
+    Ok(Json(node.images.pull(typed(json(body, BODY_BYTES).await?)?).await?))
 }
 
 pub(super) async fn image_caches(
     State(node): State<Arc<Node>>,
     _: Params<NoParams>,
 ) -> Reply<Json<ImageCaches>> {
-    Ok(Json(node.image_caches().await?))
+    Ok(Json(node.images.list_caches().await?))
 }
 
 pub(super) async fn prune(
+    caller: Caller,
     State(node): State<Arc<Node>>,
     _: Params<NoParams>,
     body: Body,
 ) -> Reply<Json<ImageCaches>> {
-    Ok(Json(node.prune_images(typed(json(body, BODY_BYTES).await?)?).await?))
+    Ok(Json(node.images.prune(&caller.actor(), typed(json(body, BODY_BYTES).await?)?).await?))
 }

@@ -15,6 +15,7 @@ use shoal_model::parse_duration;
 use shoal_model::ticket::{OfferTicket, is_plain_address};
 use shoal_node::{Node, Stored};
 
+use super::caller::Caller;
 use super::extract::{BODY_BYTES, Named, NoParams, Params, json};
 use super::reply::{Reply, written};
 use super::seed::Seed;
@@ -41,6 +42,7 @@ pub(super) struct Issued {
 }
 
 pub(super) async fn ticket(
+    caller: Caller,
     State(node): State<Arc<Node>>,
     State(authority): State<Arc<Authority>>,
     Named(name): Named,
@@ -53,16 +55,17 @@ pub(super) async fn ticket(
         return Err(Invalid::at(["addresses", &at.to_string()], "write it as HOST:PORT").into());
     }
     if addresses.is_empty() {
-        addresses = node.some_addresses();
+        addresses = node.peers.some_addresses();
         addresses.sort();
     }
     if addresses.is_empty() {
         let cause = "no agent in sight can be dialled; give one's HOST:PORT with --address";
         return Err(Invalid::at(["addresses"], cause).into());
     }
-    let uid = node.get_object::<OfferSpec>(&name).await?.uid;
+    let uid = node.queries.objects.get::<OfferSpec>(&name).await?.uid;
     let token = Seed::new(&authority, &headers, "ticket")?.secret("shoal-loan-", &uid);
-    let Stored { value: offer, copies } = node.issue_pass(&name, &token).await?;
+    let Stored { value: offer, copies } =
+        node.admission.offers.issue_pass(caller.actor(), &name, &token).await?;
     let (cluster_id, ca) = (authority.cluster_id(), authority.cert_pem.clone());
     let ticket =
         OfferTicket { name: offer.spec.name, cluster_id, addresses, ca, token }.to_string();
@@ -70,29 +73,38 @@ pub(super) async fn ticket(
 }
 
 pub(super) async fn accept(
+    caller: Caller,
     State(node): State<Arc<Node>>,
     Named(name): Named,
     _: Params<NoParams>,
 ) -> Reply<Response> {
-    Ok(written(StatusCode::OK, node.accept_offer(&name).await?))
+    Ok(written(StatusCode::OK, node.admission.offers.accept(caller.actor(), &name).await?))
 }
 
 pub(super) async fn refuse(
+    caller: Caller,
     State(node): State<Arc<Node>>,
     Named(name): Named,
     _: Params<NoParams>,
     body: Body,
 ) -> Reply<Response> {
-    Ok(written(StatusCode::OK, node.refuse_offer(&name, deadline(body).await?).await?))
+    Ok(written(
+        StatusCode::OK,
+        node.admission.offers.refuse(caller.actor(), &name, deadline(body).await?).await?,
+    ))
 }
 
 pub(super) async fn withdraw(
+    caller: Caller,
     State(node): State<Arc<Node>>,
     Named(name): Named,
     _: Params<NoParams>,
     body: Body,
 ) -> Reply<Response> {
-    Ok(written(StatusCode::OK, node.withdraw_offer(&name, deadline(body).await?).await?))
+    Ok(written(
+        StatusCode::OK,
+        node.admission.offers.withdraw(caller.actor(), &name, deadline(body).await?).await?,
+    ))
 }
 
 async fn deadline(body: Body) -> Reply<Option<Duration>> {

@@ -13,8 +13,9 @@ use shoal_model::Name;
 use shoal_model::api::{Page, Reloaded};
 use shoal_model::document::{Invalid, typed};
 use shoal_model::plugin::{Plugin, PluginRequest};
-use shoal_node::{IfMatch, Node, Outcome, Push, acting_as};
+use shoal_node::{IfMatch, Node, Outcome, Push};
 use shoal_runtime::Runtime;
+use tracing::Instrument;
 
 use super::caller::Caller;
 use super::extract::{
@@ -51,7 +52,7 @@ pub(super) async fn list(
     Params(paging): Params<Paging>,
 ) -> Reply<Json<Page<Plugin>>> {
     let cursor = paging.position(|cursor| cursor.parse().ok())?;
-    Ok(Json(node.list_plugins(cursor, paging.limit()?.into())))
+    Ok(Json(node.admission.plugins.list(cursor, paging.limit()?.into())))
 }
 
 pub(super) async fn get(
@@ -59,7 +60,7 @@ pub(super) async fn get(
     Named(name): Named,
     _: Params<NoParams>,
 ) -> Reply<Response> {
-    let plugin = node.get_plugin(&name).await?;
+    let plugin = node.admission.plugins.get(&name).await?;
     Ok((etag(plugin.generation), Json(plugin)).into_response())
 }
 
@@ -107,10 +108,9 @@ async fn push(
     let code = decode_code(code)?;
     let shape = runtime.inspect(&code).await;
     let shape = shape.map_err(|error| Invalid::whole(format!("the plugin {name} {error}")))?;
-    let (request, account) =
-        (request_key(headers, &caller, &(&name, shape.digest)), caller.account);
-    let push = Push { name, shape, code, account, replaces, request, if_match };
-    let (stored, outcome) = node.push_plugin(push).await?;
+    let request = request_key(headers, &caller, &(&name, shape.digest));
+    let push = Push { name, shape, code, replaces, request, if_match };
+    let (stored, outcome) = node.admission.plugins.push(caller.actor(), push).await?;
     let status = if outcome == Outcome::Created { StatusCode::CREATED } else { StatusCode::OK };
     Ok((outcome_header(outcome), written(status, stored)).into_response())
 }
@@ -118,20 +118,23 @@ async fn push(
 pub(super) async fn delete(
     State(node): State<Arc<Node>>,
     Named(name): Named,
-    Caller { account, .. }: Caller,
+    caller: Caller,
     _: Params<NoParams>,
     Precondition(if_match): Precondition,
 ) -> Reply<Response> {
-    Ok(written(StatusCode::OK, node.delete_plugin(name, account, if_match).await?))
+    Ok(written(
+        StatusCode::OK,
+        node.admission.plugins.delete(caller.actor(), name, if_match).await?,
+    ))
 }
 
 pub(super) async fn reload(
     State(reloader): State<Arc<Reloader>>,
-    Caller { account, .. }: Caller,
+    caller: Caller,
     Params(params): Params<ReloadParams>,
 ) -> Reply<Json<Reloaded>> {
     // A task of its own, so that a client which hangs up leaves nothing half applied.
-    let reload = async move { reloader.reload(params.force).await };
-    let outcome = tokio::spawn(acting_as(Some(account), reload)).await;
+    let reload = async move { reloader.reload(caller.actor(), params.force).await };
+    let outcome = tokio::spawn(reload.in_current_span()).await;
     Ok(Json(outcome.map_err(|error| Failure::internal(error.into()))??))
 }

@@ -61,7 +61,7 @@ async fn candidate(
     }
     let mut digest = found.or(digest);
     if let (None, Err(unknown)) = (digest, Builtin::find(release.builtins, Kind::Policy, &name)) {
-        digest = match node.get_plugin(&name).await {
+        digest = match node.admission.plugins.get(&name).await {
             Err(NodeError::NotFound(_)) => return Err(Invalid::whole(unknown).into()),
             outcome => Some(outcome?.shape.digest),
         };
@@ -70,18 +70,18 @@ async fn candidate(
 }
 
 pub(super) async fn get(State(node): State<Arc<Node>>, _: Params<NoParams>) -> Json<Policy> {
-    Json(node.get_policy())
+    Json(node.queries.policy.get())
 }
 
 pub(super) async fn set(
     State(node): State<Arc<Node>>,
     State(release): State<Release>,
-    Caller { account, .. }: Caller,
+    caller: Caller,
     _: Params<NoParams>,
     body: Body,
 ) -> Reply<Response> {
     let (choice, code) = candidate(&node, release, body).await?;
-    Ok(written(StatusCode::OK, node.set_policy(choice, code, account).await?))
+    Ok(written(StatusCode::OK, node.admission.policy.set(caller.actor(), choice, code).await?))
 }
 
 pub(super) async fn history(
@@ -89,7 +89,7 @@ pub(super) async fn history(
     Params(paging): Params<Paging>,
 ) -> Reply<Json<Page<Revision>>> {
     let (below, limit) = (paging.position(|cursor| cursor.parse().ok())?, paging.limit()?.into());
-    let mut items = node.policy_history().await?;
+    let mut items = node.queries.policy.history().await?;
     items.retain(|revision| below.is_none_or(|below| revision.generation < below));
     let next = (items.len() > limit).then(|| items[limit - 1].generation.to_string());
     items.truncate(limit);
@@ -98,16 +98,16 @@ pub(super) async fn history(
 
 pub(super) async fn roll_back(
     State(node): State<Arc<Node>>,
-    Caller { account, .. }: Caller,
+    caller: Caller,
     Params(params): Params<DryRun>,
     body: Body,
 ) -> Reply<Response> {
     let RollbackRequest { to } = typed(json(body, BODY_BYTES).await?)?;
     if params.dry_run {
-        let (to, _) = node.plan_rollback(to).await?;
+        let (to, _) = node.admission.policy.plan_rollback(to).await?;
         return Ok(Json(RolledBack::Planned(RollbackRequest { to: Some(to) })).into_response());
     }
-    let Stored { value, copies } = node.roll_back_policy(to, account).await?;
+    let Stored { value, copies } = node.admission.policy.roll_back(caller.actor(), to).await?;
     Ok(written(StatusCode::OK, Stored { value: RolledBack::Done(value.into()), copies }))
 }
 
@@ -125,38 +125,41 @@ pub(super) async fn simulate(
     }
     let _turn = simulations.0.lock().await;
     let (choice, code) = candidate(&node, release, body).await?;
-    Ok(Json(node.simulate_policy(choice, code, limit).await?))
+    Ok(Json(node.queries.policy.simulate(choice, code, limit).await?))
 }
 
 pub(super) async fn get_shadow(
     State(node): State<Arc<Node>>,
     _: Params<NoParams>,
 ) -> Reply<Json<Shadow>> {
-    Ok(Json(node.get_shadow().await?))
+    Ok(Json(node.queries.policy.shadow().await?))
 }
 
 pub(super) async fn start_shadow(
     State(node): State<Arc<Node>>,
     State(release): State<Release>,
-    Caller { account, .. }: Caller,
+    caller: Caller,
     _: Params<NoParams>,
     body: Body,
 ) -> Reply<Response> {
     let (choice, code) = candidate(&node, release, body).await?;
-    Ok(written(StatusCode::OK, node.start_shadow(choice, code, account).await?))
+    Ok(written(
+        StatusCode::OK,
+        node.admission.policy.start_shadow(caller.actor(), choice, code).await?,
+    ))
 }
 
 pub(super) async fn stop_shadow(
     State(node): State<Arc<Node>>,
-    Caller { account, .. }: Caller,
+    caller: Caller,
     _: Params<NoParams>,
 ) -> Reply<Response> {
-    Ok(written(StatusCode::OK, node.stop_shadow(account).await?))
+    Ok(written(StatusCode::OK, node.admission.policy.stop_shadow(caller.actor()).await?))
 }
 
 pub(super) async fn decisions(
     State(node): State<Arc<Node>>,
     Params(Latest { limit }): Params<Latest>,
 ) -> Reply<Json<Decisions>> {
-    Ok(Json(node.recent_decisions(Paging { cursor: None, limit }.limit()?).await))
+    Ok(Json(node.queries.policy.recent_decisions(Paging { cursor: None, limit }.limit()?).await))
 }

@@ -17,7 +17,7 @@ pub(super) async fn show(State(node): State<Arc<Node>>) -> Reply<&'static str> {
 }
 
 pub(super) async fn await_ready(node: &Node) -> Reply<()> {
-    if node.await_ready(READY_TIMEOUT).await { Ok(()) } else { Err(starting()) }
+    if node.wait_until_ready(READY_TIMEOUT).await { Ok(()) } else { Err(starting()) }
 }
 
 fn starting() -> Failure {

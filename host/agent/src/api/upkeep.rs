@@ -11,6 +11,7 @@ use http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use shoal_model::upkeep::{Drain, Service};
 use shoal_node::{Node, Stored};
 
+use super::caller::Caller;
 use super::extract::{Named, NoParams, Params};
 use super::reply::{Failure, Reply, written};
 use crate::Backup;
@@ -18,28 +19,44 @@ use crate::pki::Authority;
 use crate::release::Release;
 
 pub(super) async fn cordon(
+    caller: Caller,
     State(node): State<Arc<Node>>,
     Named(host): Named,
     _: Params<NoParams>,
 ) -> Reply<Response> {
-    Ok(written(StatusCode::OK, node.set_service(host, Service::Cordoned).await?))
+    Ok(written(
+        StatusCode::OK,
+        node.admission.settings.set_service(caller.actor(), host, Service::Cordoned).await?,
+    ))
 }
 
 pub(super) async fn uncordon(
+    caller: Caller,
     State(node): State<Arc<Node>>,
     Named(host): Named,
     _: Params<NoParams>,
 ) -> Reply<Response> {
-    Ok(written(StatusCode::OK, node.set_service(host, Service::Open).await?))
+    Ok(written(
+        StatusCode::OK,
+        node.admission.settings.set_service(caller.actor(), host, Service::Open).await?,
+    ))
 }
 
 pub(super) async fn drain(
+    caller: Caller,
     State(node): State<Arc<Node>>,
     Named(host): Named,
     _: Params<NoParams>,
 ) -> Reply<Response> {
-    let Stored { copies, .. } = node.set_service(host.clone(), Service::Draining).await?;
-    Ok(written(StatusCode::OK, Stored { value: node.drain_of(&host).await?, copies }))
+    let Stored { copies, .. } = node
+        .admission
+        .settings
+        .set_service(caller.actor(), host.clone(), Service::Draining)
+        .await?;
+    Ok(written(
+        StatusCode::OK,
+        Stored { value: node.queries.hosts.drain_progress(&host).await?, copies },
+    ))
 }
 
 pub(super) async fn progress(
@@ -47,7 +64,7 @@ pub(super) async fn progress(
     Named(host): Named,
     _: Params<NoParams>,
 ) -> Reply<Json<Drain>> {
-    Ok(Json(node.drain_of(&host).await?))
+    Ok(Json(node.queries.hosts.drain_progress(&host).await?))
 }
 
 pub(super) async fn backup(
@@ -56,7 +73,7 @@ pub(super) async fn backup(
     State(release): State<Release>,
     _: Params<NoParams>,
 ) -> Reply<Response> {
-    let (snapshot, now) = (node.snapshot().await?, SystemTime::now().into());
+    let (snapshot, now) = (node.queries.cluster.snapshot().await?, SystemTime::now().into());
     // Hashing large plugins would hold up peers.
     let encode = move || Backup::encode(snapshot, &authority, release.version, now);
     let outcome = tokio::task::spawn_blocking(encode).await;

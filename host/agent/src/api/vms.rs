@@ -49,7 +49,9 @@ impl WriteParams {
         let spec = VmSpec::from_value(entry)?;
         Ok(match assumed.is_empty() {
             true => spec,
-            false => Arc::unwrap_or_clone(node.with_refs(&Arc::new(spec), &assumed)?),
+            false => {
+                Arc::unwrap_or_clone(node.queries.vms.with_image_refs(&Arc::new(spec), &assumed)?)
+            }
         })
     }
 }
@@ -77,12 +79,12 @@ pub(super) async fn list(
             let (time, uid) = cursor.split_once('~')?;
             Some((Timestamp(time.parse().ok()?), uid.parse().ok()?))
         })?;
-        return Ok(Json(node.list_ended(name, before, paging.limit()?.into()).await));
+        return Ok(Json(node.queries.ended.list(name, before, paging.limit()?.into()).await));
     }
     if name.is_some() {
         return Err(Failure::bad_request("`name` needs `ended=true`; a live VM is at /vms/NAME"));
     }
-    let (mut items, next) = node.list_vms(paging.named()?, paging.limit()?.into()).await?;
+    let (mut items, next) = node.queries.vms.list(paging.named()?, paging.limit()?.into()).await?;
     items.iter_mut().for_each(|vm| caller.hide_secrets(&mut vm.spec));
     let next = next.map(|(name, uid)| format!("{name}~{uid}"));
     Ok(Json(VmPage { items, next, silent_agents: Vec::new() }))
@@ -94,7 +96,7 @@ pub(super) async fn get_ended(
     Named(name): Named,
     _: Params<NoParams>,
 ) -> Reply<Json<Vm>> {
-    Ok(Json(node.get_ended_vm(&name).await?))
+    Ok(Json(node.queries.ended.get(&name).await?))
 }
 
 pub(super) async fn get(
@@ -103,7 +105,7 @@ pub(super) async fn get(
     Named(name): Named,
     _: Params<NoParams>,
 ) -> Reply<Response> {
-    let mut vm = node.get_vm(&name).await?;
+    let mut vm = node.queries.vms.get(&name).await?;
     caller.hide_secrets(&mut vm.spec);
     Ok((etag(vm.generation), Json(vm)).into_response())
 }
@@ -118,7 +120,7 @@ pub(super) async fn create(
     let spec = params.read(&node, json(body, BODY_BYTES).await?)?;
     let location = format!("/api/v1/vms/{}", spec.name);
     let request = request_key(&headers, &caller, &spec);
-    let mut stored = node.create_vm(spec, params.how(request)).await?;
+    let mut stored = node.admission.vms.create(caller.actor(), spec, params.how(request)).await?;
     caller.hide_secrets(&mut stored.value.spec);
     Ok((
         [(LOCATION, location)],
@@ -144,8 +146,11 @@ pub(super) async fn apply(
     let spec = params.read(&node, entry)?;
     check_route(&spec.name, &name)?;
     let request = request_key(&headers, &caller, &spec);
-    let (mut stored, outcome) =
-        node.apply_vm(spec, Create { if_match, ..params.how(request) }).await?;
+    let (mut stored, outcome) = node
+        .admission
+        .vms
+        .apply(caller.actor(), spec, Create { if_match, ..params.how(request) })
+        .await?;
     caller.hide_secrets(&mut stored.value.spec);
     Ok((
         outcome_header(outcome),
@@ -162,7 +167,11 @@ pub(super) async fn delete(
     Params(Deleting { uid, force, dry_run }): Params<Deleting>,
     Precondition(if_match): Precondition,
 ) -> Reply<Response> {
-    let mut stored = node.delete_vm(name, Delete { force, dry_run, if_match, uid }).await?;
+    let mut stored = node
+        .admission
+        .vms
+        .delete(caller.actor(), name, Delete { force, dry_run, if_match, uid })
+        .await?;
     caller.hide_secrets(&mut stored.value.spec);
     Ok(written(StatusCode::OK, stored))
 }
@@ -172,7 +181,7 @@ pub(super) async fn explain(
     Named(name): Named,
     _: Params<NoParams>,
 ) -> Reply<Json<Explanation>> {
-    Ok(Json(node.explain_vm(&name).await?))
+    Ok(Json(node.queries.policy.explain(&name).await?))
 }
 
 pub(super) async fn stop(
@@ -182,7 +191,10 @@ pub(super) async fn stop(
     _: Params<NoParams>,
     Precondition(if_match): Precondition,
 ) -> Reply<Response> {
-    Ok(switched(&caller, node.set_power(name, Power::Stopped, if_match).await?))
+    Ok(switched(
+        &caller,
+        node.admission.vms.set_power(caller.actor(), name, Power::Stopped, if_match).await?,
+    ))
 }
 
 pub(super) async fn start(
@@ -192,7 +204,10 @@ pub(super) async fn start(
     _: Params<NoParams>,
     Precondition(if_match): Precondition,
 ) -> Reply<Response> {
-    Ok(switched(&caller, node.set_power(name, Power::Running, if_match).await?))
+    Ok(switched(
+        &caller,
+        node.admission.vms.set_power(caller.actor(), name, Power::Running, if_match).await?,
+    ))
 }
 
 fn switched(caller: &Caller, (mut stored, outcome): (Stored<Vm>, Outcome)) -> Response {

@@ -7,7 +7,7 @@ use std::io::{BufRead, BufReader, Read};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
-use shoal_cluster::{Change, Index, Record, Shelf, Shelved};
+use shoal_cluster::{Change, Index, Indexed, ObjectIndex, Record};
 use shoal_model::{Digest, Name, Timestamp};
 use shoal_node::Snapshot;
 
@@ -135,8 +135,8 @@ impl Backup {
     }
 
     pub fn contents(&self) -> Contents {
-        fn live<S: Shelved>(shelf: &Shelf<S>) -> usize {
-            shelf.uids().filter(|uid| shelf.deleted_at(*uid).is_none()).count()
+        fn live<S: Indexed>(objects: &ObjectIndex<S>) -> usize {
+            objects.uids().filter(|uid| objects.deleted_at(*uid).is_none()).count()
         }
         let (index, head) = (self.index(), &self.head);
         let mut members: Vec<_> = index.fleet.members().map(|(_, one)| one.name.clone()).collect();
@@ -152,7 +152,7 @@ impl Backup {
             pools: live(&index.pools),
             tasks: live(&index.tasks),
             images: live(&index.images),
-            offers: live(&index.offers.shelf),
+            offers: live(&index.offers.objects),
             plugins: index.plugins.pushed().count(),
             policy: choice.unwrap_or_default().name,
         }

@@ -13,7 +13,7 @@ use super::Backup;
 use crate::setup::{Applicant, read_authority};
 use crate::{Builtin, Choices, Client, Dir, Enrolment, pinned};
 
-const PROBE_PATIENCE: Duration = Duration::from_secs(3);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Makes this directory the first member of the backup's cluster. With `replace`, a database that
 /// it has of that cluster is set aside.
@@ -55,7 +55,7 @@ async fn check_none_answers(backup: &Backup) -> Result<()> {
     let probe = async |member| {
         let address = fleet.advert(member)?.address.as_ref()?;
         let request = http::Request::get(format!("https://{address}/healthz"));
-        client.send(request.body(Full::default()).ok()?, PROBE_PATIENCE).await.ok().map(|_| address)
+        client.send(request.body(Full::default()).ok()?, PROBE_TIMEOUT).await.ok().map(|_| address)
     };
     match join_all(fleet.listeners().map(&probe)).await.into_iter().flatten().next() {
         Some(address) => bail!(

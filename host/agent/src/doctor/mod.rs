@@ -54,7 +54,7 @@ impl Doctor {
         checks.extend(keys::check(&self.dir, Some(tls.expires_at)));
         checks.push(policy::check(&self.node).await);
         let (peers, providers) = tokio::join!(
-            peers::check(&tls, name, self.node.contacts(), Some(&self.node)),
+            peers::check(&tls, name, self.node.peers.contacts(), Some(&self.node)),
             providers::check_loaded(&self.node, &self.hosts)
         );
         with_macos(&self.dir, self.release, [checks, peers, providers].concat()).await

@@ -9,7 +9,7 @@ use shoal_model::{Name, Timestamp};
 use shoal_node::{Contact, DialBack, Echo, Node, Silence};
 
 use super::clock::{self, Lead};
-use crate::link::{Knock, knock};
+use crate::link::{Probe, knock};
 use crate::pki::TlsConfigs;
 
 const PEER: &str = "peer";
@@ -21,7 +21,7 @@ const OPEN_THIS_HOST: &str = "open this host's port to the other members; or if 
 struct Trial<'a> {
     name: &'a Name,
     /// None if it is outbound only.
-    knock: Option<Result<Knock, Silence>>,
+    knock: Option<Result<Probe, Silence>>,
     /// None if this host's agent is not running.
     echo: Option<Echo>,
     lead: Option<Lead>,
@@ -73,11 +73,11 @@ async fn try_peer<'a>(
             contact.address.as_ref()?;
             Some(knock(tls, contact).await)
         },
-        async { Some(node?.ask_to_dial_back(contact.member).await) }
+        async { Some(node?.peers.ask_to_dial_back(contact.member).await) }
     );
     let theirs = match (&echo, &knock) {
         (Some(Echo::Answered(found)), _) => Some(found.now),
-        (_, Some(Ok(Knock { date }))) => date.map(Timestamp::from),
+        (_, Some(Ok(Probe { date }))) => date.map(Timestamp::from),
         _ => None,
     };
     Trial { name, knock, echo, lead: theirs.map(|theirs| Lead::of(theirs, asked_at)) }

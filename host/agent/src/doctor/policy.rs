@@ -6,11 +6,11 @@ use shoal_node::Node;
 const POLICY: &str = "policy";
 
 pub(super) async fn check(node: &Node) -> Check {
-    let name = match node.policy_name() {
+    let name = match node.queries.policy.name_in_use() {
         Ok(name) => name,
         Err(cause) => return Check::fault(POLICY, cause, "see `shoal policy status`"),
     };
-    match node.queued_by_policy().await {
+    match node.queries.policy.vm_queued_by_policy().await {
         Some(vm) => {
             let (vm, why) = (vm.spec.name, vm.status.message);
             let mend = format!("see `shoal explain {vm}`; `shoal policy rollback` undoes a swap");

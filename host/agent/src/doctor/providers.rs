@@ -27,11 +27,13 @@ pub(super) async fn check_loaded(node: &Node, hosts: &CurrentHosts) -> Vec<Check
     let hosts = hosts.get();
     let checks = Vec::from_iter(hosts.providers.values().map(|provider| check_one(provider)));
     let mut checks = or_none(join_all(checks).await);
-    checks.extend(node.doubts().into_iter().map(|Doubt { host, provider, message }| {
-        let mend = "mend the provider or its settings, and run `shoal reload`; \
+    checks.extend(node.controllers.hosts.vms.doubts().into_iter().map(
+        |Doubt { host, provider, message }| {
+            let mend = "mend the provider or its settings, and run `shoal reload`; \
                     `shoal get vms` shows those VMs as unknown, and nothing replaces them";
-        Check::fault(PROVIDER, message, mend).about(format!("{host}/{provider}"))
-    }));
+            Check::fault(PROVIDER, message, mend).about(format!("{host}/{provider}"))
+        },
+    ));
     checks
 }
 

@@ -17,12 +17,12 @@ use crate::pki::{MEMBER_NAME, TlsConfigs, digest_of_peer};
 
 const TIMEOUT: Duration = Duration::from_secs(8);
 
-pub(crate) struct Knock {
+pub(crate) struct Probe {
     /// By the member's clock, in whole seconds.
     pub(crate) date: Option<SystemTime>,
 }
 
-pub(crate) async fn knock(tls: &TlsConfigs, at: &Contact) -> Result<Knock, Silence> {
+pub(crate) async fn knock(tls: &TlsConfigs, at: &Contact) -> Result<Probe, Silence> {
     let address = at.address.as_ref().ok_or_else(|| Silence("it is outbound only".into()))?;
     let outcome = tokio::time::timeout(TIMEOUT, ask(tls, at, address)).await;
     let outcome =
@@ -30,7 +30,7 @@ pub(crate) async fn knock(tls: &TlsConfigs, at: &Contact) -> Result<Knock, Silen
     outcome.map_err(|error| Silence(format!("{address}: {error:#}")))
 }
 
-async fn ask(tls: &TlsConfigs, at: &Contact, address: &str) -> Result<Knock> {
+async fn ask(tls: &TlsConfigs, at: &Contact, address: &str) -> Result<Probe> {
     let socket = TcpStream::connect(address).await?;
     let connector = TlsConnector::from(tls.api_client.clone());
     let stream = connector.connect(ServerName::try_from(MEMBER_NAME)?, socket).await;
@@ -47,5 +47,5 @@ async fn ask(tls: &TlsConfigs, at: &Contact, address: &str) -> Result<Knock> {
     let request = Request::get("/healthz").header(HOST, address).body(Empty::<Bytes>::new())?;
     let reply = sender.send_request(request).await?;
     let date = reply.headers().get(DATE).and_then(|date| date.to_str().ok());
-    Ok(Knock { date: date.and_then(|date| httpdate::parse_http_date(date).ok()) })
+    Ok(Probe { date: date.and_then(|date| httpdate::parse_http_date(date).ok()) })
 }

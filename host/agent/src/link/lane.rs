@@ -144,7 +144,7 @@ impl Lane {
                     let (node, outgoing) = (node.clone(), self.outgoing.clone());
                     let malformed = self.malformed.clone();
                     tokio::spawn(async move {
-                        match node.handle_call(peer, &payload).await {
+                        match node.peers.handle_call(peer, &payload).await {
                             Some(reply) => drop(outgoing.send(frame(REPLY, number, &reply)).await),
                             None => malformed.cancel(),
                         }
@@ -158,7 +158,7 @@ impl Lane {
                 caller.map(|caller| caller.send((kind == REPLY).then(|| payload.into())));
             }
             GOSSIP if payload.is_empty() => {}
-            GOSSIP => ensure!(node.handle_gossip(peer, &payload), "its gossip is malformed"),
+            GOSSIP => ensure!(node.peers.handle_gossip(peer, &payload), "its gossip is malformed"),
             // A later release may add kinds.
             _ => {}
         }

@@ -71,7 +71,7 @@ impl Links {
         let node = self.node.get()?.upgrade()?;
         let (link, work) = Link::new(node.clone(), self.inbound.clone(), member, socket, mode);
         // An outbound-only peer dials again only when its link is dead, which this side may not see.
-        let is_redial = node.is_outbound_peer(member);
+        let is_redial = node.peers.is_outbound_peer(member);
         let mut peers = self.peers.lock();
         let links = &mut peers.entry(member).or_default().links;
         links.push(link.clone());
@@ -88,7 +88,7 @@ impl Links {
                 peer.links.is_empty()
             });
             if was_last {
-                node.handle_disconnect(member);
+                node.peers.handle_disconnect(member);
             }
         });
         Some(link)
@@ -125,7 +125,7 @@ impl Links {
         if knock(&self.certificate.current(), to).await.is_ok()
             && let Some(node) = self.node.get().and_then(Weak::upgrade)
         {
-            node.note_other_protocol(to.member);
+            node.peers.handle_other_protocol(to.member);
         }
         anyhow::anyhow!("it {cause}")
     }
@@ -171,7 +171,7 @@ impl Network for Links {
         peers.get(&peer).iter().flat_map(|peer| &peer.links).for_each(|link| link.close());
     }
 
-    async fn knock(&self, at: &Contact) -> Result<(), Silence> {
+    async fn test_dial(&self, at: &Contact) -> Result<(), Silence> {
         knock(&self.certificate.current(), at).await.map(drop)
     }
 

@@ -7,7 +7,7 @@ mod mux;
 mod relay;
 mod stream;
 
-pub(crate) use knock::{Knock, knock};
+pub(crate) use knock::{Probe, knock};
 pub(crate) use links::Links;
 pub(crate) use relay::StreamRouter;
 pub(crate) use stream::Stream;

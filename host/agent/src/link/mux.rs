@@ -56,7 +56,7 @@ impl Link {
                 let streams = async {
                     loop {
                         let stream = poll_fn(|context| mux.poll_inbound(context)).await?;
-                        if node.is_listed(peer) {
+                        if node.peers.is_listed(peer) {
                             inbound.send(stream.into()).ok();
                         }
                     }

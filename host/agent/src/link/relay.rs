@@ -38,13 +38,13 @@ impl StreamRouter {
     }
 
     async fn open_for(&self, request: RelayRequest) -> Result<Stream, Silence> {
-        let next_hop = self.node.way_to(request.relay_to, request.may_pass).await?;
+        let next_hop = self.node.peers.next_hop_to(request.relay_to, request.may_pass).await?;
         let mut stream = self.links.link(&next_hop).await?.open().await?;
         if next_hop.member == request.relay_to {
             return Ok(stream);
         }
         let closed = || Silence("the link to its relay closed".into());
-        let onward = RelayRequest { may_pass: self.node.is_outbound_only(), ..request };
+        let onward = RelayRequest { may_pass: self.node.peers.is_outbound_only(), ..request };
         let onward = Bytes::from(serde_json::json!(onward).to_string());
         stream.frames.send(onward).await.map_err(|_| closed())?;
         match stream.frames.next().await {

@@ -58,7 +58,9 @@ impl CurrentHosts {
         &self,
         uid: Uid,
     ) -> Result<Option<(Tenancy, Arc<WasmProvider>)>, NodeError> {
-        let Some(tenancy) = self.node.tenancy(uid).await? else { return Ok(None) };
+        let Some(tenancy) = self.node.controllers.hosts.vms.tenancy(uid).await? else {
+            return Ok(None);
+        };
         let key = (tenancy.host.clone(), tenancy.provider.clone());
         let missing =
             || NodeError::Unavailable(format!("{} no longer has the provider {}", key.0, key.1));

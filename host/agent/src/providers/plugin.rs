@@ -64,7 +64,7 @@ impl Plugin {
         let fetch = async || {
             let (node, digest) =
                 self.loader.node.upgrade().zip(self.digest).ok_or("the agent is stopping")?;
-            let code = node.code(digest).await.map_err(|error| error.to_string())?;
+            let code = node.code.get(digest).await.map_err(|error| error.to_string())?;
             Ok::<_, String>(self.loader.instantiate(&self.config, &code, &digest.to_string()).await)
         };
         let loaded = self.loaded.get_or_try_init(fetch).await.map_err(ProviderError::TryAgain)?;

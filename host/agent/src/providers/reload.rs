@@ -8,7 +8,7 @@ use shoal_model::api::{Change, Reloaded};
 use shoal_model::document::Invalid;
 use shoal_model::provider::ProviderError;
 use shoal_model::{Name, clip, plural};
-use shoal_node::{Node, NodeError, Provider};
+use shoal_node::{Actor, Node, NodeError, Provider};
 use shoal_runtime::Tls;
 use tokio::sync::Mutex;
 
@@ -43,7 +43,7 @@ impl Reloader {
 
     /// With `force`, a provider need only load: it may be unready, or blind to its VMs. And a
     /// hook need not be able to run.
-    pub(crate) async fn reload(&self, force: bool) -> Result<Reloaded, NodeError> {
+    pub(crate) async fn reload(&self, actor: Actor, force: bool) -> Result<Reloaded, NodeError> {
         let _turn = self.reloading.lock().await;
         let refuse = |cause: String| Invalid::whole(format!("{cause}\nNothing was changed."));
         let new = self.read_hosts().await.map_err(|error| refuse(format!("{error:#}")))?;
@@ -65,7 +65,8 @@ impl Reloader {
             true => "reloaded agent.toml, with no change".into(),
             false => clip(Vec::from_iter(changes.iter().map(Change::to_string)).join("; "), 1024),
         };
-        let outcome = self.node.reconfigure(new.setups.clone(), news.clone()).await;
+        let outcome =
+            self.node.controllers.hosts.reconfigure(actor, new.setups.clone(), news.clone()).await;
         outcome.map_err(|error| match error {
             NodeError::Conflict(cause) => NodeError::Conflict(refuse(cause).message),
             error => error,
@@ -137,8 +138,12 @@ impl Reloader {
     async fn vms_of(&self, provider: Option<&WasmProvider>) -> BTreeSet<String> {
         let Some(provider) = provider else { return BTreeSet::new() };
         uids(provider).await.unwrap_or_else(|_| {
-            let running =
-                self.node.running_vms(&provider.plugin.config.host, &provider.plugin.config.name);
+            let running = self
+                .node
+                .controllers
+                .hosts
+                .vms
+                .running(&provider.plugin.config.host, &provider.plugin.config.name);
             running.iter().map(ToString::to_string).collect()
         })
     }

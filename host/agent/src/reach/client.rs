@@ -27,7 +27,7 @@ pub(crate) struct GuestClient {
 impl GuestClient {
     /// The caller's first frame says which command to run, or which port to join.
     pub(crate) async fn open_session(&self, vm: &Vm) -> Result<Pipe, NodeError> {
-        match self.node.agent_of(vm)? {
+        match self.node.queries.vms.agent_of(vm)? {
             Some(peer) => {
                 let request = StreamRequest::Session { uid: vm.uid };
                 open(&self.router, &peer, request).await.map(Stream::into_pipe)
@@ -42,7 +42,7 @@ impl GuestClient {
 
     /// Has a VM's host forget the SSH host keys that it pinned.
     pub(crate) async fn reset_host_key(&self, vm: &Vm) -> Result<(), NodeError> {
-        let answer = match self.node.agent_of(vm)? {
+        let answer = match self.node.queries.vms.agent_of(vm)? {
             Some(peer) => {
                 let request = StreamRequest::ResetHostKey { uid: vm.uid };
                 let mut pipe = open(&self.router, &peer, request).await?.into_pipe();
@@ -85,15 +85,15 @@ impl GuestClient {
     ) -> Result<Output, NodeError> {
         let (name, status) = (&vm.spec.name, &vm.status);
         let at = match (status.ended.as_ref().map(|ending| &ending.agent), &status.host) {
-            (None, _) => match self.node.agent_of(vm) {
+            (None, _) => match self.node.queries.vms.agent_of(vm) {
                 // It may have gone since it was looked up.
-                Err(error) if self.node.view_of(vm.uid).await?.is_none() => {
-                    let ended = self.node.ended_vm(vm.uid).await.ok_or(error)?;
+                Err(error) if self.node.queries.vms.by_uid(vm.uid).await?.is_none() => {
+                    let ended = self.node.queries.ended.by_uid(vm.uid).await.ok_or(error)?;
                     return Box::pin(self.logs_on_host(&ended, wanted)).await;
                 }
                 at => at?,
             },
-            (Some(Some(keeper)), _) => self.node.log_agent(name, keeper)?,
+            (Some(Some(keeper)), _) => self.node.queries.ended.agent_with_logs(name, keeper)?,
             (Some(None), None) => return Ok(stream::empty().boxed()),
             (Some(None), Some(host)) => {
                 let cause = format!("the logs of {name} were on {host}, which was forgotten");

@@ -61,10 +61,10 @@ impl Follower {
             }
         }
         let node = self.client.node.clone();
-        match node.view_of(self.uid).await? {
+        match node.queries.vms.by_uid(self.uid).await? {
             Some(vm) if self.is_unread(&vm) => self.open(&vm).await?,
             Some(_) => tokio::time::sleep(PLACEMENT_GAP).await,
-            None => match node.ended_vm(self.uid).await {
+            None => match node.queries.ended.by_uid(self.uid).await {
                 // A short job may come and go between two looks.
                 Some(vm) if self.is_unread(&vm) => self.open(&vm).await?,
                 None if self.placed_at.is_none() => {

@@ -26,15 +26,15 @@ const FREE_SPACE_SHARE: u64 = 4;
 pub(crate) async fn retention_loop(node: Arc<Node>, spools: Arc<Spools>, dir: Dir) {
     let (mut last, mut log_limit) = (None::<(Retention, Instant)>, 0);
     loop {
-        let retention = node.retention();
+        let retention = node.queries.ended.retention();
         let gap = retention.time.clamp(CHECK_GAP, PRUNE_GAP);
         let is_due = last.is_none_or(|(was, at)| was != retention || at.elapsed() >= gap);
         if is_due {
             last = Some((retention, Instant::now()));
         }
         let limit = retention.record_bytes;
-        if (is_due || node.unpruned_ended_bytes() > limit / SLACK)
-            && let Err(error) = node.prune_ended(limit - limit / SLACK).await
+        if (is_due || node.ledger.unpruned_ended_bytes() > limit / SLACK)
+            && let Err(error) = node.queries.ended.prune(limit - limit / SLACK).await
         {
             tracing::debug!("the records of ended VMs were not pruned: {error}");
         }
@@ -67,7 +67,7 @@ async fn prune_logs(
             Some(Seal { at, owner, bytes }) => {
                 kept.push((at, Usage { uid, owner: owner.map(|name| name.to_string()), bytes }));
             }
-            None if node.tenancy(uid).await?.is_some() => {}
+            None if node.controllers.hosts.vms.tenancy(uid).await?.is_some() => {}
             // Its host gave it up without its provider's word, or the disk was too full for a seal.
             None => {
                 let mut spool = spools.of(uid).lock().await?;

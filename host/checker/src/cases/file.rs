@@ -13,7 +13,7 @@ use shoal_model::{
     Count, Defaults, HostAdvert, HostSettings, Labels, Name, Price, ProviderStatus, Resources,
     StorageClass, Timestamp, Uid, VmSpec, read_amounts,
 };
-use shoal_placement::{Prospect, filter};
+use shoal_placement::{HostCandidate, filter};
 
 use super::{Case, Cases, Expect, Wanted};
 
@@ -123,7 +123,7 @@ fn written(at: usize, keys: CaseKeys, mut settings: Map<String, Value>) -> Resul
         return Err(Invalid::at(["hosts"], format!("two are named {}; rename one", pair[0])));
     }
     expect.check(&names).map_err(|fault| fault.under(&["expect"]))?;
-    let prospects = hosts.iter().map(|(host, load)| Prospect {
+    let prospects = hosts.iter().map(|(host, load)| HostCandidate {
         host,
         reachable: true,
         lost: false,

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use shoal_model::backoff;
 use shoal_model::provider::{Description, Goal, Order, Owned, ProviderError, Report, State};
 use shoal_model::{HostSettings, Uid, VmSpec, format_duration};
-use shoal_placement::backoff;
 use shoal_runtime::{LoadError, ProviderPlugin, Runtime};
 use tempfile::TempDir;
 

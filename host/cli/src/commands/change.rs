@@ -8,7 +8,7 @@ use http::Method;
 use serde_json::{Map, Value, json};
 use shoal_model::api::{OUTCOME_HEADER, Vm};
 use shoal_model::document::{MAX_DOCUMENT_BYTES, decode};
-use shoal_model::{Name, VmSpec, format_duration, plural};
+use shoal_model::{Name, Reason, VmSpec, format_duration, plural};
 
 use crate::args::{Format, Global, Run, Scale, Usage};
 use crate::fleet::{Fleet, Reply};
@@ -160,7 +160,7 @@ impl Results {
             "created" if self.dry_run => format!("vm {name} would be created: {}", situation(vm)),
             "created" => format!("vm {name} created: {}", situation(vm)),
             _ if self.dry_run => format!("vm {name} would be {verb}{resize}"),
-            "deleted" if ["host-unreachable", "host-lost"].contains(&&*status.reason) => {
+            "deleted" if matches!(status.reason, Reason::HostUnreachable | Reason::HostLost) => {
                 format!("vm {name} deleted; its host is unreachable, and removes it on return")
             }
             _ => format!("vm {name} {verb}{resize}"),

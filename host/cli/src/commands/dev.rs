@@ -24,8 +24,8 @@ use crate::args::{Dev, Global, Usage};
 use crate::fleet::{Fleet, read};
 use crate::output::{Progress, note, print};
 
-const START_PATIENCE: Duration = Duration::from_secs(60);
-const CLEAN_UP_PATIENCE: Duration = Duration::from_secs(60);
+const START_TIMEOUT: Duration = Duration::from_secs(60);
+const CLEAN_UP_TIMEOUT: Duration = Duration::from_secs(60);
 const POLL_GAP: Duration = Duration::from_millis(50);
 /// The hosts share one machine, so these are for trying placement, not what it has.
 const SIZES: &str = "[capacity]\ncpu = 64\nmemory = \"256GiB\"\n";
@@ -53,7 +53,7 @@ pub(super) async fn run(options: Dev) -> Result<()> {
         _ = hung_up.recv() => Ok(()),
     };
     let cleaned = match outcome {
-        Ok(()) => timeout(CLEAN_UP_PATIENCE, cluster.remove_vms())
+        Ok(()) => timeout(CLEAN_UP_TIMEOUT, cluster.remove_vms())
             .await
             .unwrap_or_else(|_| Err(anyhow!("it took too long"))),
         Err(_) => Ok(()),
@@ -126,7 +126,7 @@ impl Cluster {
             None => shoal_agent::init(&dir, &Choices::default(), RELEASE.builtins)?,
             Some(first) => {
                 let invitation: Invitation =
-                    request_invitation(&connect(&first.dir)?, 1, START_PATIENCE).await?.read()?;
+                    request_invitation(&connect(&first.dir)?, 1, START_TIMEOUT).await?.read()?;
                 shoal_agent::join(
                     &dir,
                     &invitation.token,
@@ -191,11 +191,9 @@ impl Member {
             }
             match fleet.get(&format!("hosts/{}", self.name)).await {
                 Ok(answer) => return answer.read(),
-                Err(error) => ensure!(
-                    began.elapsed() < START_PATIENCE,
-                    "{} did not start: {error}",
-                    self.name
-                ),
+                Err(error) => {
+                    ensure!(began.elapsed() < START_TIMEOUT, "{} did not start: {error}", self.name)
+                }
             }
             sleep(POLL_GAP).await;
         }

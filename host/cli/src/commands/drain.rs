@@ -19,9 +19,9 @@ use crate::output::{
 const FIRST_GAP: Duration = Duration::from_millis(50);
 const LONGEST_GAP: Duration = Duration::from_secs(1);
 /// A placement in flight can take the last room, or give it back.
-const BLOCKED_PATIENCE: Duration = Duration::from_secs(3);
+const BLOCKED_TIMEOUT: Duration = Duration::from_secs(3);
 /// A drain can take hours, and outlasts a restart of the agent that is asked.
-const SILENCE_PATIENCE: Duration = Duration::from_secs(60);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// `verb` is `cordon` or `uncordon`.
 pub(super) async fn switch(global: &Global, names: &[Name], verb: &str) -> Result<()> {
@@ -131,7 +131,7 @@ async fn follow(
         let is_blocked = vms.iter().any(|vm| vm.fate == Fate::Blocked);
         if lively().next().is_some() {
             lively_at = Instant::now();
-        } else if !is_blocked || lively_at.elapsed() >= BLOCKED_PATIENCE {
+        } else if !is_blocked || lively_at.elapsed() >= BLOCKED_TIMEOUT {
             return Ok((answer, false));
         }
         if timeout.is_some_and(|limit| began.elapsed() >= limit) {
@@ -141,7 +141,7 @@ async fn follow(
         gap = (gap * 2).min(LONGEST_GAP);
         match fleet.get(path).await {
             Ok(next) => (answer, heard_at) = (next, Instant::now()),
-            Err(error) if error.is::<Unanswered>() && heard_at.elapsed() < SILENCE_PATIENCE => {}
+            Err(error) if error.is::<Unanswered>() && heard_at.elapsed() < SILENCE_TIMEOUT => {}
             Err(error) => return Err(error),
         }
     }

@@ -16,7 +16,7 @@ use crate::fleet::{Fleet, Reply, is_not_found};
 use crate::output::{self, Progress, note, offers, print, print_json};
 
 /// The agent has just reached the lender, so its terms are a moment away.
-const TERMS_PATIENCE: Duration = Duration::from_secs(20);
+const TERMS_TIMEOUT: Duration = Duration::from_secs(20);
 const TERMS_GAP: Duration = Duration::from_millis(50);
 
 pub(super) async fn run(global: Global, command: OfferCommand) -> Result<()> {
@@ -156,7 +156,7 @@ async fn import(mut global: Global, options: Import) -> Result<()> {
         if !is_coming
             || options.no_reload
             || status.deadline.is_some()
-            || began.elapsed() > TERMS_PATIENCE
+            || began.elapsed() > TERMS_TIMEOUT
         {
             drop(progress);
             return report(&global, &answer);

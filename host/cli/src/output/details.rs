@@ -61,7 +61,8 @@ pub(crate) fn vm(Vm { spec, status, uid, created_at, .. }: &Vm, events: &[Event]
     };
     let ending = status.ended.as_ref();
     let conflict = status.conditions.iter().find(|condition| condition.kind == "name-conflict");
-    let reason = Some(&status.reason).filter(|reason| **reason != status.phase.to_string());
+    let reason =
+        Some(status.reason.to_string()).filter(|reason| *reason != status.phase.to_string());
     Sheet::default()
         .add("Name", [&spec.name])
         .add("Uid", [uid])

@@ -8,13 +8,13 @@ use shoal_model::life::{Reach, Restart, Then, Ttl};
 use shoal_model::offer::Loan;
 use shoal_model::policy::LabelList;
 use shoal_model::{
-    Count, Labels, MemberId, Memory, Name, OnHostLost, Phase, Power, ProviderStatus, Rejection,
-    Resources, Size, Sizing, Timestamp, Want,
+    Count, Labels, MemberId, Memory, Name, OnHostLost, Phase, Power, ProviderStatus, Reason,
+    Rejection, Resources, Size, Sizing, Timestamp, Want,
 };
 
 use super::Fleet;
 use crate::kinds::{
-    Answer, Assignment, AssignmentId, Claim, Decision, Deletion, Held, Intent, Target, Vouch,
+    Acknowledgement, Answer, Assignment, AssignmentId, Claim, Decision, Deletion, Intent, Target,
     Withdrawal, Yielded,
 };
 use crate::{Body, Record};
@@ -73,13 +73,13 @@ pub struct ClaimHead {
     pub answers: AssignmentId,
     pub sequence: u64,
     /// None if the host has nothing of the VM.
-    pub replica: Option<Replica>,
+    pub replica: Option<VmCopy>,
     pub refusal: Option<Box<Rejection>>,
 }
 
 /// One host's copy of a VM.
 #[derive(Debug)]
-pub struct Replica {
+pub struct VmCopy {
     pub size: Resources,
     pub boot: u32,
     pub has_run: bool,
@@ -109,14 +109,14 @@ pub struct Replica {
 
 /// How far a VM's placement has come.
 #[derive(Clone, Copy, Debug)]
-pub enum Standing<'a> {
+pub enum PlacementState<'a> {
     /// Its intent or its latest assignment has not arrived yet, or a record cannot be read.
     Incomplete,
     Withdrawn,
     Queued,
     Unanswered(&'a Target),
     Refused,
-    Admitted(&'a ClaimHead, &'a Replica),
+    Admitted(&'a ClaimHead, &'a VmCopy),
 }
 
 /// The fields of an intent that are needed here, so that a spec with new keys still reads.
@@ -174,7 +174,7 @@ impl VmEntry {
         Claim::KIND,
         Deletion::KIND,
         Withdrawal::KIND,
-        Vouch::KIND,
+        Acknowledgement::KIND,
     ];
 
     /// From one uid's records.
@@ -224,7 +224,7 @@ impl VmEntry {
                 self.deleting = true;
             }
             Withdrawal::KIND => self.withdrawal = true,
-            Vouch::KIND => self.vouch = true,
+            Acknowledgement::KIND => self.vouch = true,
             _ => {}
         }
         Some(())
@@ -248,7 +248,7 @@ impl VmEntry {
         let mut claim = ClaimHead { host, agent, answers, sequence, replica: None, refusal: None };
         match answer {
             Answer::Held(held) => {
-                claim.replica = Some(Replica {
+                claim.replica = Some(VmCopy {
                     was_interrupted: held.was_interrupted(),
                     size: held.size,
                     boot: held.boot,
@@ -263,9 +263,9 @@ impl VmEntry {
                         Reach::ScriptRuns | Reach::ScriptEnded { .. }
                     ),
                     is_scripting: held.reach == Reach::ScriptRuns,
-                    was_stopped: held.reason == Held::STOPPED,
-                    has_vanished: held.reason == Held::VANISHED,
-                    is_backing_off: held.reason == Held::BACK_OFF,
+                    was_stopped: held.reason == Reason::Stopped,
+                    has_vanished: held.reason == Reason::Vanished,
+                    is_backing_off: held.reason == Reason::BackOff,
                     has_exclusive_name: held
                         .details
                         .get("exclusive_name")
@@ -336,50 +336,53 @@ impl VmEntry {
         self.claims.iter().find(|claim| claim.host == *host && claim.agent == agent)
     }
 
-    pub fn replicas(&self) -> impl Iterator<Item = (&ClaimHead, &Replica)> + Clone {
+    pub fn copies(&self) -> impl Iterator<Item = (&ClaimHead, &VmCopy)> + Clone {
         self.claims.iter().filter_map(|claim| Some((claim, claim.replica.as_ref()?)))
     }
 
-    pub fn standing(&self) -> Standing<'_> {
+    pub fn placement_state(&self) -> PlacementState<'_> {
         let (Some(_), Some(id), false) = (&self.head, self.assignment, self.is_unread()) else {
-            return Standing::Incomplete;
+            return PlacementState::Incomplete;
         };
         if self.is_withdrawn() {
-            return Standing::Withdrawn;
+            return PlacementState::Withdrawn;
         }
-        let Some(target) = &self.target else { return Standing::Queued };
+        let Some(target) = &self.target else { return PlacementState::Queued };
         match self.claims.iter().find(|claim| claim.is_at(target) && claim.answers == id) {
-            None => Standing::Unanswered(target),
+            None => PlacementState::Unanswered(target),
             Some(claim @ ClaimHead { replica: Some(replica), .. }) => {
-                Standing::Admitted(claim, replica)
+                PlacementState::Admitted(claim, replica)
             }
-            Some(_) => Standing::Refused,
+            Some(_) => PlacementState::Refused,
         }
     }
 
     /// What its host last said of the provider that has it.
     pub fn provider<'a>(&self, fleet: &'a Fleet) -> Option<&'a ProviderStatus> {
-        let Standing::Admitted(claim, copy) = self.standing() else { return None };
+        let PlacementState::Admitted(claim, copy) = self.placement_state() else { return None };
         fleet.hosts().get(&claim.host)?.host.providers.iter().find(|one| one.name == copy.provider)
     }
 
     /// Whether some member of the cluster holds a copy of it.
     pub fn has_copy(&self, fleet: &Fleet) -> bool {
-        self.replicas().any(|(claim, _)| !fleet.has_departed(claim.agent))
+        self.copies().any(|(claim, _)| !fleet.has_departed(claim.agent))
     }
 
     /// Whether a member's host is there to remove it, and write its mark.
     pub fn has_host(&self, fleet: &Fleet) -> bool {
         (self.is_unread()
-            || matches!(self.standing(), Standing::Unanswered(_) | Standing::Admitted(..)))
+            || matches!(
+                self.placement_state(),
+                PlacementState::Unanswered(_) | PlacementState::Admitted(..)
+            ))
             && self.target.as_ref().is_some_and(|target| !fleet.has_departed(target.agent))
     }
 
     /// False once it is stopped or has ended by itself, since a new copy would then run it again.
     pub fn should_run(&self) -> bool {
-        self.head.as_ref().is_some_and(|head| match self.standing() {
+        self.head.as_ref().is_some_and(|head| match self.placement_state() {
             _ if head.power == Power::Stopped => false,
-            Standing::Admitted(_, replica) => !replica.ended || replica.boot < head.boot,
+            PlacementState::Admitted(_, replica) => !replica.ended || replica.boot < head.boot,
             _ => true,
         })
     }
@@ -420,9 +423,9 @@ impl VmEntry {
         &'a self,
         fleet: &'a Fleet,
     ) -> impl Iterator<Item = (&'a Name, &'a Resources)> {
-        let held = self.replicas().filter(|(claim, _)| !fleet.has_departed(claim.agent));
-        let coming = match self.standing() {
-            Standing::Unanswered(target)
+        let held = self.copies().filter(|(claim, _)| !fleet.has_departed(claim.agent));
+        let coming = match self.placement_state() {
+            PlacementState::Unanswered(target)
                 if !fleet.has_departed(target.agent)
                     && !held.clone().any(|(claim, _)| claim.host == target.host) =>
             {

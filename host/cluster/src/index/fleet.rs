@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use shoal_membership::Roster;
 use shoal_model::upkeep::Service;
 use shoal_model::{HostAdvert, MemberId, Name, Uid};
 
 use crate::kinds::{Advert, Cordon, Departure, Member};
 
 #[derive(Clone, Debug)]
-pub struct Fronted {
+pub struct AdvertisedHost {
     pub agent: MemberId,
     pub host: Arc<HostAdvert>,
 }
@@ -21,7 +22,7 @@ pub struct Fleet {
     listeners: BTreeSet<MemberId>,
     /// Each member's hosts, since two may claim one name.
     advertised: BTreeMap<(Name, MemberId), Arc<HostAdvert>>,
-    hosts: BTreeMap<Name, Fronted>,
+    hosts: BTreeMap<Name, AdvertisedHost>,
     departed: BTreeMap<MemberId, (Uid, Departure)>,
     cordons: BTreeMap<Name, Cordon>,
 }
@@ -89,12 +90,12 @@ impl Fleet {
         let rivals = self.advertised.range(bound(0)..=bound(u8::MAX));
         let winner = rivals.min_by_key(|((_, agent), host)| (host.remote, host.since, *agent));
         let Some(((_, agent), host)) = winner else { return drop(self.hosts.remove(name)) };
-        let mut fronted = Fronted { agent: *agent, host: host.clone() };
+        let mut advertised = AdvertisedHost { agent: *agent, host: host.clone() };
         // An offer's deadline comes whatever an operator says.
         if let Some(closure) = self.service(name).closure().filter(|_| !host.is_draining()) {
-            Arc::make_mut(&mut fronted.host).closure = Some(closure);
+            Arc::make_mut(&mut advertised.host).closure = Some(closure);
         }
-        self.hosts.insert(name.clone(), fronted);
+        self.hosts.insert(name.clone(), advertised);
     }
 
     pub fn members(&self) -> impl ExactSizeIterator<Item = (MemberId, &Member)> {
@@ -146,11 +147,6 @@ impl Fleet {
         self.listeners.iter().copied()
     }
 
-    /// The member whose half of an even split replaces VMs.
-    pub fn oldest_listener(&self) -> Option<MemberId> {
-        self.listeners().min_by_key(|id| self.member(*id).map(|(_, member)| member.joined_at))
-    }
-
     pub fn cordon(&self, host: &Name) -> Option<&Cordon> {
         self.cordons.get(host)
     }
@@ -160,7 +156,7 @@ impl Fleet {
     }
 
     /// As their agents advertise them, with any cordon as their closure.
-    pub fn hosts(&self) -> &BTreeMap<Name, Fronted> {
+    pub fn hosts(&self) -> &BTreeMap<Name, AdvertisedHost> {
         &self.hosts
     }
 
@@ -171,5 +167,31 @@ impl Fleet {
             Some((agent, self.member(agent)?.1))
         };
         self.members().find(|(_, member)| member.name == *name).or_else(fronting)
+    }
+}
+
+impl Roster for Fleet {
+    fn member_ids(&self) -> impl Iterator<Item = MemberId> {
+        self.members.keys().copied()
+    }
+
+    fn listeners(&self) -> impl Iterator<Item = MemberId> {
+        self.listeners()
+    }
+
+    fn listens(&self, member: MemberId) -> bool {
+        self.listens(member)
+    }
+
+    fn oldest_listener(&self) -> Option<MemberId> {
+        self.listeners().min_by_key(|id| self.member(*id).map(|(_, member)| member.joined_at))
+    }
+
+    fn replaced(&self) -> impl Iterator<Item = MemberId> {
+        self.departures().filter(|(_, left)| !left.forgotten).map(|(id, _)| id)
+    }
+
+    fn is_forgotten(&self, member: MemberId) -> bool {
+        self.is_forgotten(member)
     }
 }

@@ -6,11 +6,11 @@
 mod entry;
 mod fleet;
 mod names;
+mod objects;
 mod offers;
 mod plugins;
 mod recent;
 mod shared;
-mod shelf;
 mod tokens;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -29,32 +29,21 @@ use crate::kinds::{
     AccountDeletion, Advert, Claim, Cordon, Deletion, Departure, Member, Note, Setting, Token,
 };
 use crate::{Body, Change, Database, Record, StoreError};
-pub use entry::{ClaimHead, Head, Replica, Standing, VmEntry};
-pub use fleet::{Fleet, Fronted};
+pub use entry::{ClaimHead, Head, PlacementState, VmCopy, VmEntry};
+pub use fleet::{AdvertisedHost, Fleet};
+pub use objects::{Indexed, ObjectIndex};
 use offers::Offers;
 pub use plugins::Plugins;
 use recent::Recent;
 use shared::Shared;
-pub use shelf::{Shelf, Shelved};
 use tokens::Tokens;
 
 const LOADED_AT_ONCE: usize = 256;
 
 /// What a change concerns.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Touched {
-    Vm {
-        uid: Uid,
-        /// The hosts that it has left.
-        freed: Vec<Name>,
-        /// Whether it has come to a host.
-        arrived: bool,
-        /// Whether its entry asks for another size than before.
-        resized: bool,
-        /// The agent whose own report this is, and which so has nothing new to do.
-        claim_by: Option<MemberId>,
-        owner: Option<Uid>,
-    },
+pub enum Affected {
+    Vm(VmChange),
     /// A pool or a task.
     Owner(Uid),
     Catalogue,
@@ -69,6 +58,23 @@ pub enum Touched {
     Nothing,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct VmChange {
+    pub uid: Uid,
+    /// The hosts on which the VM has freed room.
+    pub freed: Vec<Name>,
+    /// The VM has come to a host.
+    pub arrived: bool,
+    /// The VM is assigned to a host that has yet to answer.
+    pub is_assigned: bool,
+    /// The VM's spec asks for another size than before.
+    pub resized: bool,
+    /// If the change is a claim, the agent that wrote it.
+    pub claim_by: Option<MemberId>,
+    /// The VM's pool or task.
+    pub owner: Option<Uid>,
+}
+
 #[derive(Debug, Default)]
 pub struct Index {
     pub fleet: Fleet,
@@ -77,13 +83,11 @@ pub struct Index {
     names: BTreeSet<(Name, Uid)>,
     /// A decision looks up every host, and only members choose the names.
     loads: HashMap<Name, Load, FixedState>,
-    /// This agent's own choices that are not yet on disk as assignments.
-    in_flight: HashMap<Uid, (Name, Resources, LabelList)>,
     pub tokens: Tokens,
     pub plugins: Plugins,
-    pub pools: Shelf<PoolSpec>,
-    pub tasks: Shelf<TaskSpec>,
-    pub images: Shelf<ImageSpec>,
+    pub pools: ObjectIndex<PoolSpec>,
+    pub tasks: ObjectIndex<TaskSpec>,
+    pub images: ObjectIndex<ImageSpec>,
     pub offers: Offers,
     notes: BTreeMap<Uid, Note>,
     /// The uid of each pool or task, with each of its members'.
@@ -119,24 +123,24 @@ impl Index {
         Ok(index)
     }
 
-    pub fn apply(&mut self, change: &Change) -> Touched {
+    pub fn apply(&mut self, change: &Change) -> Affected {
         if let Change::Purged(uid) = change {
             self.provisional.remove(uid);
         }
         match change {
-            Change::Put(record) => self.put(record).unwrap_or(Touched::Nothing),
+            Change::Put(record) => self.put(record).unwrap_or(Affected::Nothing),
             Change::Purged(uid) if self.vms.contains_key(uid) => self.purge_vm(*uid),
-            Change::Purged(uid) if self.plugins.remove(*uid) => Touched::Plugins,
-            Change::Purged(uid) if self.offers.remove(*uid) => Touched::Offer,
-            Change::Purged(uid) if self.images.remove(*uid) => Touched::Catalogue,
-            Change::Purged(uid) if self.purge_owner(*uid) => Touched::Owner(*uid),
-            Change::Purged(uid) if self.tokens.remove(*uid) => Touched::Revocation,
-            Change::Purged(uid) if self.fleet.remove(*uid) => Touched::Fleet,
-            Change::Purged(_) => Touched::Nothing,
+            Change::Purged(uid) if self.plugins.remove(*uid) => Affected::Plugins,
+            Change::Purged(uid) if self.offers.remove(*uid) => Affected::Offer,
+            Change::Purged(uid) if self.images.remove(*uid) => Affected::Catalogue,
+            Change::Purged(uid) if self.purge_owner(*uid) => Affected::Owner(*uid),
+            Change::Purged(uid) if self.tokens.remove(*uid) => Affected::Revocation,
+            Change::Purged(uid) if self.fleet.remove(*uid) => Affected::Fleet,
+            Change::Purged(_) => Affected::Nothing,
         }
     }
 
-    fn put(&mut self, record: &Record) -> Option<Touched> {
+    fn put(&mut self, record: &Record) -> Option<Affected> {
         if record.is_provisional() {
             self.provisional.insert(record.uid, record.clone());
         } else if record.name.is_some() {
@@ -151,42 +155,42 @@ impl Index {
                     .tokens
                     .leftovers()
                     .contains(&record.uid)
-                    .then_some(Touched::Revocation);
+                    .then_some(Affected::Revocation);
             }
             AccountDeletion::KIND => {
                 self.tokens.put_deletion(record.read()?);
-                return Some(Touched::Revocation);
+                return Some(Affected::Revocation);
             }
             Setting::KIND => {
                 let Setting { key, value, .. } = record.read()?;
                 // A later release may have more keys.
                 self.settings.set(&key, &value).ok()?;
-                return Some(Touched::Cluster);
+                return Some(Affected::Cluster);
             }
             Departure::KIND => {
                 self.put_departure(record.uid, record.read()?);
-                return Some(Touched::Cluster);
+                return Some(Affected::Cluster);
             }
             Cordon::KIND => {
                 self.fleet.put_cordon(record.read()?);
-                return Some(Touched::Cordon);
+                return Some(Affected::Cordon);
             }
             Note::KIND => {
                 self.notes.insert(record.uid, record.read()?);
-                return Some(Touched::Owner(record.uid));
+                return Some(Affected::Owner(record.uid));
             }
             _ if self.pools.put(record) || self.tasks.put(record) => {
-                return Some(Touched::Owner(record.uid));
+                return Some(Affected::Owner(record.uid));
             }
-            _ if self.offers.put(record) => return Some(Touched::Offer),
-            _ if self.images.put(record) => return Some(Touched::Catalogue),
+            _ if self.offers.put(record) => return Some(Affected::Offer),
+            _ if self.images.put(record) => return Some(Affected::Catalogue),
             // A later release's kind of object.
             Deletion::KIND if !record.part.is_empty() => return None,
             kind if Plugins::KINDS.contains(&kind) => return self.plugins.put(record),
             kind if VmEntry::KINDS.contains(&kind) => return Some(self.put_vm(record)),
             _ => return None,
         }
-        Some(Touched::Fleet)
+        Some(Affected::Fleet)
     }
 
     /// Its claims no longer count, since a new member may come to have its hosts' names.
@@ -198,7 +202,7 @@ impl Index {
         self.vms = vms;
     }
 
-    fn put_vm(&mut self, record: &Record) -> Touched {
+    fn put_vm(&mut self, record: &Record) -> Affected {
         let uid = record.uid;
         let known = self.vms.remove(&uid);
         self.recent.put(record, known.is_none());
@@ -216,9 +220,7 @@ impl Index {
         let owner = entry.owner().map(|owner| owner.uid);
         self.members.extend(owner.map(|owner| (owner, uid)));
         self.offers.note_vm(uid, &entry);
-        if matches!(entry.standing(), Standing::Unanswered(_)) {
-            self.land(uid);
-        }
+        let is_assigned = matches!(entry.placement_state(), PlacementState::Unanswered(_));
         self.vms.insert(uid, entry);
         let arrived = after.iter().any(|(host, _)| before.iter().all(|(other, _)| other != host));
         let is_freed = |(host, size): &(Name, Resources)| {
@@ -227,10 +229,10 @@ impl Index {
         let freed = before.into_iter().filter(is_freed).map(|(host, _)| host).collect();
         let author = record.part.split_once('/').filter(|_| record.kind == Claim::KIND);
         let claim_by = author.and_then(|(agent, _)| agent.parse().ok());
-        Touched::Vm { uid, freed, arrived, resized, claim_by, owner }
+        Affected::Vm(VmChange { uid, freed, arrived, is_assigned, resized, claim_by, owner })
     }
 
-    fn purge_vm(&mut self, uid: Uid) -> Touched {
+    fn purge_vm(&mut self, uid: Uid) -> Affected {
         let entry = self.vms.remove(&uid).unwrap_or_default();
         self.recent.remove(uid);
         let hosts = Vec::from_iter(self.count(&entry, Load::remove).into_iter().map(|(it, _)| it));
@@ -244,7 +246,8 @@ impl Index {
             }
             self.names.remove(&(head.name, uid));
         }
-        Touched::Vm { uid, freed: hosts, arrived: false, resized: false, claim_by: None, owner }
+        let (arrived, is_assigned, resized, claim_by) = Default::default();
+        Affected::Vm(VmChange { uid, freed: hosts, arrived, is_assigned, resized, claim_by, owner })
     }
 
     fn purge_owner(&mut self, uid: Uid) -> bool {
@@ -265,35 +268,9 @@ impl Index {
         entry.occupies(&self.fleet).map(count).collect()
     }
 
-    /// Counts a VM against a host until its assignment arrives, or until [`land`](Self::land).
-    pub fn launch(&mut self, uid: Uid, host: &Name, size: Resources, labels: LabelList) {
-        self.land(uid);
-        self.loads.entry(host.clone()).or_default().add(&size, &labels);
-        self.in_flight.insert(uid, (host.clone(), size, labels));
-    }
-
-    /// Returns the host that the VM was counted against, if it still was.
-    pub fn land(&mut self, uid: Uid) -> Option<Name> {
-        let (host, size, labels) = self.in_flight.remove(&uid)?;
-        self.loads.entry(host.clone()).or_default().remove(&size, &labels);
-        Some(host)
-    }
-
-    pub fn has_in_flight(&self) -> bool {
-        !self.in_flight.is_empty()
-    }
-
     pub fn load(&self, host: &Name) -> Load {
         static EMPTY: std::sync::LazyLock<Load> = std::sync::LazyLock::new(Load::default);
         self.loads.get(host).unwrap_or(&EMPTY).clone()
-    }
-
-    /// A host's load without the VMs that this agent has only begun to ask it about.
-    pub fn assigned_load(&self, host: &Name) -> Load {
-        let mut load = self.load(host);
-        let asked = self.in_flight.values().filter(|(at, ..)| at == host);
-        asked.for_each(|(_, size, labels)| load.remove(size, labels));
-        load
     }
 
     /// A host's load as it would be once a VM had gone.

@@ -47,7 +47,7 @@ impl Index {
     /// What deleting a VM destroys: a disk on each host that has a copy, so none while it is queued.
     pub fn losses_of(&self, uid: Uid, reason: &str, busy: bool) -> Vec<Loss> {
         let Some((entry, vm)) = self.vm(uid).zip(self.shown_name(uid)) else { return Vec::new() };
-        let copies = entry.replicas().filter(|(claim, _)| !self.fleet.is_forgotten(claim.agent));
+        let copies = entry.copies().filter(|(claim, _)| !self.fleet.is_forgotten(claim.agent));
         let hosts: BTreeSet<_> = copies.map(|(claim, _)| claim.host.clone()).collect();
         let loss = |host| Loss { vm: vm.clone(), host, reason: reason.into(), busy };
         hosts.into_iter().map(loss).collect()

@@ -6,21 +6,21 @@ use std::sync::Arc;
 use shoal_model::offer::{Link, Loan, LoanAnswer, OfferPhase, OfferSpec, Terms};
 use shoal_model::{Digest, Uid};
 
-use super::{Index, Shelf, Shelved, VmEntry};
-use crate::kinds::{Consent, Notice, Pass, Said, Word};
+use super::{Index, Indexed, ObjectIndex, VmEntry};
+use crate::kinds::{Consent, Notice, OfferField, Pass, Word};
 use crate::{Body, Record};
 
 #[derive(Debug, Default)]
 pub struct Offers {
-    pub shelf: Shelf<OfferSpec>,
-    dealings: BTreeMap<Uid, Dealings>,
+    pub objects: ObjectIndex<OfferSpec>,
+    dealings: BTreeMap<Uid, OfferState>,
     passes: BTreeMap<Digest, Uid>,
     /// The uid of each offer, with each of its VMs'.
     loans: BTreeSet<(Uid, Uid)>,
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Dealings {
+pub struct OfferState {
     /// The highest of any word.
     pub generation: u64,
     pub notice: Option<Notice>,
@@ -30,7 +30,7 @@ pub struct Dealings {
     pub verdict: Option<Consent>,
 }
 
-impl Dealings {
+impl OfferState {
     /// The answer of the tenant that makes the most use of the offer.
     pub fn answer(&self) -> LoanAnswer {
         let keenness = |LoanAnswer { phase, link }: &&LoanAnswer| {
@@ -50,9 +50,9 @@ impl Dealings {
     }
 }
 
-impl Shelved for OfferSpec {
-    fn shelf(index: &Index) -> &Shelf<Self> {
-        &index.offers.shelf
+impl Indexed for OfferSpec {
+    fn objects(index: &Index) -> &ObjectIndex<Self> {
+        &index.offers.objects
     }
 }
 
@@ -69,18 +69,20 @@ impl Offers {
                 dealings.generation = dealings.generation.max(record.rank[0]);
                 let Some(Word { said, .. }) = record.read() else { return true };
                 match said {
-                    Said::Answer { tenant, answer } => _ = dealings.answers.insert(tenant, answer),
-                    Said::Terms(terms) => dealings.terms = Some(terms),
-                    Said::Verdict(verdict) => dealings.verdict = Some(verdict),
+                    OfferField::Answer { tenant, answer } => {
+                        _ = dealings.answers.insert(tenant, answer)
+                    }
+                    OfferField::Terms(terms) => dealings.terms = Some(terms),
+                    OfferField::Verdict(verdict) => dealings.verdict = Some(verdict),
                 }
             }
-            _ => return self.shelf.put(record),
+            _ => return self.objects.put(record),
         }
         true
     }
 
     pub(super) fn remove(&mut self, uid: Uid) -> bool {
-        self.dealings.remove(&uid).is_some() | self.shelf.remove(uid)
+        self.dealings.remove(&uid).is_some() | self.objects.remove(uid)
     }
 
     pub(super) fn note_vm(&mut self, uid: Uid, entry: &VmEntry) {
@@ -91,7 +93,7 @@ impl Offers {
         entry.loan().map(|loan| self.loans.remove(&(loan.offer, uid)));
     }
 
-    pub fn dealings(&self, offer: Uid) -> Dealings {
+    pub fn dealings(&self, offer: Uid) -> OfferState {
         self.dealings.get(&offer).cloned().unwrap_or_default()
     }
 
@@ -104,7 +106,7 @@ impl Offers {
     pub fn uids(&self) -> BTreeSet<Uid> {
         let after = |offer| self.loans.range((offer, Uid::MAX)..).next().map(|(offer, _)| *offer);
         let lent = std::iter::successors(after(Uid::MIN), |offer| after(*offer));
-        lent.chain(self.shelf.uids()).collect()
+        lent.chain(self.objects.uids()).collect()
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use shoal_model::{Name, Uid};
 
-use super::Touched;
+use super::Affected;
 use crate::kinds::{PolicySetting, Pushed, ShadowSetting};
 use crate::{Body, Record};
 
@@ -21,7 +21,7 @@ pub struct Plugins {
 impl Plugins {
     pub(super) const KINDS: [&str; 3] = [PolicySetting::KIND, ShadowSetting::KIND, Pushed::KIND];
 
-    pub(super) fn put(&mut self, record: &Record) -> Option<Touched> {
+    pub(super) fn put(&mut self, record: &Record) -> Option<Affected> {
         match &*record.kind {
             PolicySetting::KIND => {
                 self.policy_generation = self.policy_generation.max(record.rank[0]);
@@ -37,7 +37,7 @@ impl Plugins {
             }
             _ => drop(self.pushed.insert(record.uid, record.read()?)),
         }
-        Some(Touched::Plugins)
+        Some(Affected::Plugins)
     }
 
     pub(super) fn remove(&mut self, uid: Uid) -> bool {

@@ -170,14 +170,14 @@ impl Body for Invitation {
 
 /// One use of an invitation. It is a name, so that keepers give each use out once.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Seat {
+pub struct InvitationUse {
     pub invitation: Uid,
     pub number: u32,
     /// The hash of a secret that only the host that took it has.
     pub holder: Digest,
 }
 
-impl Body for Seat {
+impl Body for InvitationUse {
     const KIND: &'static str = "seat";
 
     fn name(&self) -> Option<String> {

@@ -9,15 +9,15 @@ mod resize;
 mod vm;
 
 pub use cluster::{
-    AccountDeletion, Advert, Departure, Invitation, Member, PolicyTag, Seat, Setting, Sponsor,
-    Token,
+    AccountDeletion, Advert, Departure, Invitation, InvitationUse, Member, PolicyTag, Setting,
+    Sponsor, Token,
 };
 pub use host::Cordon;
-pub use object::{Declared, Note, Retirement, Trouble};
-pub use offer::{Consent, Notice, Pass, Said, Word};
+pub use object::{Declared, Note, ObjectDeletion, Trouble};
+pub use offer::{Consent, Notice, OfferField, Pass, Word};
 pub use plugin::{PolicySetting, Pushed, ShadowSetting};
-pub use resize::{NextSize, Outlook, Resize};
+pub use resize::{NextSize, Resize, ResizeState};
 pub use vm::{
-    Answer, Assignment, AssignmentId, Claim, Decision, Deletion, Held, Intent, Target, Vouch,
-    Withdrawal, Yielded,
+    Acknowledgement, Answer, Assignment, AssignmentId, Claim, Decision, Deletion, Held, Intent,
+    Target, Withdrawal, Yielded,
 };

@@ -42,13 +42,13 @@ impl<S: Spec> Body for Declared<S> {
 
 /// An object's [`Deletion`]. It frees the name at once; the mark follows once its members are gone.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Retirement {
+pub struct ObjectDeletion {
     /// The object's kind.
     pub of: String,
     pub at: Timestamp,
 }
 
-impl Body for Retirement {
+impl Body for ObjectDeletion {
     const KIND: &'static str = Deletion::KIND;
 
     fn part(&self) -> String {
@@ -56,7 +56,7 @@ impl Body for Retirement {
     }
 }
 
-/// What only its tender knows of a pool or a task. The rest of its status is worked out on read.
+/// What only its controller knows of a pool or a task. The rest of its status is worked out on read.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Note {
     pub sequence: u64,

@@ -45,12 +45,12 @@ impl Body for Notice {
 pub struct Word {
     pub generation: u64,
     pub writer: MemberId,
-    pub said: Said,
+    pub said: OfferField,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Said {
+pub enum OfferField {
     /// At the lender, by one of the hosts that the offer was imported as.
     Answer { tenant: String, answer: LoanAnswer },
     /// At the borrower, by the lender.
@@ -77,9 +77,9 @@ impl Body for Word {
 
     fn part(&self) -> String {
         match &self.said {
-            Said::Answer { tenant, .. } => format!("answer {tenant}"),
-            Said::Terms(_) => "terms".into(),
-            Said::Verdict(_) => "verdict".into(),
+            OfferField::Answer { tenant, .. } => format!("answer {tenant}"),
+            OfferField::Terms(_) => "terms".into(),
+            OfferField::Verdict(_) => "verdict".into(),
         }
     }
 

@@ -16,12 +16,12 @@ pub struct Resize {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct NextSize {
     pub sizing: Sizing,
-    pub outlook: Outlook,
+    pub outlook: ResizeState,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Outlook {
+pub enum ResizeState {
     /// The host has booked this much for the next boot.
     Booked(Resources),
     /// The host books this much once it is free.
@@ -36,9 +36,9 @@ impl NextSize {
     /// Why the next boot would not have it.
     pub fn obstacle(&self, host: &Name) -> Option<String> {
         match &self.outlook {
-            Outlook::Booked(_) => None,
-            Outlook::NoRoom(_) => Some(format!("{host} has no room for it yet")),
-            Outlook::Refused(cause) | Outlook::Unanswered(cause) => Some(cause.clone()),
+            ResizeState::Booked(_) => None,
+            ResizeState::NoRoom(_) => Some(format!("{host} has no room for it yet")),
+            ResizeState::Refused(cause) | ResizeState::Unanswered(cause) => Some(cause.clone()),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use shoal_model::life::{Reach, Secret, Ttl};
 use shoal_model::{
-    Digest, Labels, MemberId, Name, Phase, Rejection, Resources, Size, Sizing, Stopwatch,
+    Digest, Labels, MemberId, Name, Phase, Reason, Rejection, Resources, Size, Sizing, Stopwatch,
     Timestamp, VmSpec, Want, is_default,
 };
 
@@ -178,7 +178,7 @@ pub struct Held {
     #[serde(default, skip_serializing_if = "is_default")]
     pub yielded: Option<Yielded>,
     pub phase: Phase,
-    pub reason: String,
+    pub reason: Reason,
     #[serde(default, skip_serializing_if = "is_default")]
     pub message: String,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -197,17 +197,7 @@ pub struct Held {
     pub ready_changed_at: Timestamp,
 }
 
-/// The reasons that agents act on, whichever release gave them.
 impl Held {
-    pub const BACK_OFF: &str = "back-off";
-    pub const HOST_SHUT_DOWN: &str = "host-shut-down";
-    pub const INCONSISTENT: &str = "provider-inconsistent";
-    pub const MISSING: &str = "missing";
-    pub const OVERDUE: &str = "guest-overdue";
-    pub const SCRIPT_FAILED: &str = "script-failed";
-    pub const STOPPED: &str = "stopped";
-    pub const VANISHED: &str = "vanished";
-
     /// What its provider is given in this boot.
     pub fn current_size(&self) -> &Resources {
         self.resize.as_ref().map_or(&self.size, |resize| &resize.current)
@@ -229,7 +219,7 @@ impl Held {
 
     /// Whether this boot was cut short, which `restart = "on-failure"` makes good.
     pub fn was_interrupted(&self) -> bool {
-        self.phase == Phase::Failed || self.reason == Self::HOST_SHUT_DOWN
+        self.phase == Phase::Failed || self.reason == Reason::HostShutDown
     }
 }
 
@@ -281,8 +271,8 @@ impl Body for Withdrawal {
 
 /// An agent has acknowledged a repeat or an update of this VM, which beats a [`Withdrawal`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Vouch {}
+pub struct Acknowledgement {}
 
-impl Body for Vouch {
+impl Body for Acknowledgement {
     const KIND: &'static str = "vouch";
 }

@@ -1,24 +1,26 @@
-//! The conditions of a pool or a task. Any agent works them out, so none goes stale with its tender.
+//! The conditions of a pool or a task. Every agent works them out for itself, so none goes stale
+//! while the owner's controller is away.
 
 use std::collections::BTreeSet;
 
 use shoal_cluster::kinds::Trouble;
 use shoal_model::api::HostState;
 use shoal_model::{Condition, plural};
-use shoal_placement::Member;
+use shoal_placement::Replica;
 
-use super::{Crew, Muster};
+use super::inventory::OwnerInventory;
+use super::replica_set::ReplicaSet;
 
-/// A reason, and a message.
+/// Why a condition is false: a reason, and a message.
 type Cause = (String, String);
 
 fn cause(reason: &str, message: impl Into<String>) -> Option<Cause> {
     Some((reason.into(), message.into()))
 }
 
-impl Muster {
+impl OwnerInventory {
     pub(crate) fn conditions(&self) -> Vec<Condition> {
-        let obstacles = match self.charter.blueprint.host() {
+        let obstacles = match self.spec.blueprint.host() {
             None => vec![
                 ("ready", self.why_not_ready()),
                 ("updated", self.why_not_made().or_else(|| self.why_not_ready())),
@@ -32,14 +34,14 @@ impl Muster {
                 ("cleaned", self.why_not_cleaned()),
             ],
         };
-        let updated_at = self.note.at.max(self.charter.at);
+        let updated_at = self.note.at.max(self.spec.changed_at);
         let condition = |kind: &str, status, (reason, message)| {
             let since = self.note.since.get(kind).filter(|(then, _)| *then == status);
             let changed_at = since.map_or(updated_at, |(_, at)| *at);
             Condition { kind: kind.into(), status, reason, message, changed_at, updated_at }
         };
-        let conflict = (self.alias.is_some() && !self.charter.is_deleting).then(|| {
-            let (kind, name) = (self.charter.blueprint.kind(), self.charter.blueprint.name());
+        let conflict = (self.alias.is_some() && !self.spec.is_deleting).then(|| {
+            let (kind, name) = (self.spec.blueprint.kind(), self.spec.blueprint.name());
             let message =
                 format!("an older {kind} has its name, {name}; delete the one that is not wanted");
             condition("name-conflict", true, ("created-apart".into(), message))
@@ -50,18 +52,18 @@ impl Muster {
         each.chain(conflict).collect()
     }
 
-    /// A note of an earlier generation says nothing of this one.
-    pub(crate) fn trouble_of(&self, crew: &Crew) -> Option<&Trouble> {
-        self.note.troubles.get(&crew.part.name).filter(|_| self.note.observed == self.charter.rank)
+    /// What the controller has noted against a set. A note of an earlier generation does not count.
+    pub(crate) fn trouble_of(&self, set: &ReplicaSet) -> Option<&Trouble> {
+        self.note.troubles.get(&set.part.name).filter(|_| self.note.observed == self.spec.rank)
     }
 
     fn trouble(&self, counts: impl Fn(&Trouble) -> bool) -> Option<Cause> {
-        let mut troubles = self.crews.iter().filter_map(|crew| self.trouble_of(crew));
-        troubles.find(|one| counts(one)).and_then(|one| cause(&one.reason, &one.message))
+        let mut troubles = self.sets.iter().filter_map(|set| self.trouble_of(set));
+        troubles.find(|it| counts(it)).and_then(|it| cause(&it.reason, &it.message))
     }
 
-    fn why_offline(&self) -> Option<Cause> {
-        let host = self.charter.blueprint.host()?;
+    pub(crate) fn why_offline(&self) -> Option<Cause> {
+        let host = self.spec.blueprint.host()?;
         match self.host_state {
             None => cause("no-host", format!("there is no host named {host} yet")),
             Some(HostState::Up) => None,
@@ -70,10 +72,10 @@ impl Muster {
     }
 
     fn why_deleting(&self) -> Option<Cause> {
-        cause("deleting", "it is being deleted").filter(|_| self.charter.is_deleting)
+        cause("deleting", "it is being deleted").filter(|_| self.spec.is_deleting)
     }
 
-    /// Members that it no longer wants, and that are still there.
+    /// Tells of replicas that the owner no longer wants, and that are still there.
     fn why_not_gone(&self) -> Option<Cause> {
         let hosts = BTreeSet::from_iter(self.leaving.iter().flatten().map(|host| &**host));
         let from = if hosts.is_empty() { "" } else { " from " };
@@ -84,15 +86,13 @@ impl Muster {
     }
 
     pub(crate) fn why_not_made(&self) -> Option<Cause> {
-        let wanted: usize = self.crews.iter().map(|crew| crew.part.replicas).sum();
-        let updated: usize =
-            self.crews.iter().map(|crew| crew.updated().min(crew.part.replicas)).sum();
-        let is_seen =
-            self.charter.blueprint.host().is_none() || self.note.observed == self.charter.rank;
-        let any_busy = |counts: fn(&Member) -> bool| {
-            self.crews.iter().flat_map(|crew| &crew.members).any(|one| one.is_busy && counts(one))
+        let wanted: usize = self.sets.iter().map(|set| set.part.replicas).sum();
+        let updated: usize = self.sets.iter().map(|set| set.updated().min(set.part.replicas)).sum();
+        let is_seen = self.spec.blueprint.host().is_none() || self.note.observed == self.spec.rank;
+        let any_busy = |counts: fn(&Replica) -> bool| {
+            self.sets.iter().flat_map(|set| &set.replicas).any(|it| it.is_busy && counts(it))
         };
-        let lag = match (is_seen, self.crews.iter().all(Crew::is_made)) {
+        let lag = match (is_seen, self.sets.iter().all(ReplicaSet::is_made)) {
             (false, _) => cause("not-seen", "its host has not seen this generation"),
             (true, false) if updated == wanted => {
                 let rest = if any_busy(|_| true) { "; busy ones finish first" } else { "" };
@@ -101,7 +101,7 @@ impl Muster {
             (true, false) => {
                 let rest = match self.trouble(Trouble::is_delay) {
                     Some((_, obstacle)) => format!("; {obstacle}"),
-                    None if any_busy(|one| !one.is_current) => {
+                    None if any_busy(|it| !it.is_current) => {
                         "; busy ones are replaced as they end".into()
                     }
                     None => String::new(),
@@ -113,9 +113,9 @@ impl Muster {
         self.why_deleting().or(lag)
     }
 
-    fn why_not_ready(&self) -> Option<Cause> {
-        let wanted: usize = self.crews.iter().map(|crew| crew.part.replicas).sum();
-        let ready: usize = self.crews.iter().map(|crew| crew.ready().min(crew.part.replicas)).sum();
+    pub(crate) fn why_not_ready(&self) -> Option<Cause> {
+        let wanted: usize = self.sets.iter().map(|set| set.part.replicas).sum();
+        let ready: usize = self.sets.iter().map(|set| set.ready().min(set.part.replicas)).sum();
         let reason =
             self.trouble(|it| !it.is_delay()).map_or("waiting".into(), |(reason, _)| reason);
         let lack =
@@ -123,13 +123,13 @@ impl Muster {
         self.why_deleting().or_else(|| self.why_offline()).or(lack)
     }
 
-    fn why_not_cleaned(&self) -> Option<Cause> {
+    pub(crate) fn why_not_cleaned(&self) -> Option<Cause> {
         match self.host_state {
-            _ if !self.charter.is_deleting => cause("in-use", ""),
-            // It may have made members that nobody else has heard of.
+            _ if !self.spec.is_deleting => cause("in-use", ""),
+            // The task's host may have made VMs that nobody else has heard of.
             Some(HostState::Unreachable | HostState::Lost) => {
                 self.why_offline().map(|(reason, message)| {
-                    let name = self.alias.as_ref().unwrap_or(self.charter.blueprint.name());
+                    let name = self.alias.as_ref().unwrap_or(self.spec.blueprint.name());
                     (
                         reason,
                         format!(

@@ -20,8 +20,8 @@ use super::bindings::shoal::plugin::http::Request;
 use super::web::{Version, Web};
 
 /// The server may itself have to reach the guest before it answers.
-const PATIENCE: Duration = Duration::from_secs(15);
-const REFUSAL_PATIENCE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(15);
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(1);
 const REFUSAL_BYTES: usize = 200;
 
 /// It holds its provider's TLS and proxy settings, so that a script's process can follow it.
@@ -56,8 +56,8 @@ impl Upgrade {
     }
 
     pub(super) async fn connect(&self) -> io::Result<TokioIo<Upgraded>> {
-        let outcome = tokio::time::timeout(PATIENCE, self.ask()).await;
-        let outcome = outcome.unwrap_or_else(|_| Err(anyhow!("no answer came in {PATIENCE:?}")));
+        let outcome = tokio::time::timeout(TIMEOUT, self.ask()).await;
+        let outcome = outcome.unwrap_or_else(|_| Err(anyhow!("no answer came in {TIMEOUT:?}")));
         outcome.map(TokioIo::new).map_err(|error| {
             io::Error::other(format!("the route of {}: {error:#}", self.access.section))
         })
@@ -82,7 +82,7 @@ impl Upgrade {
 
 /// How a refusal begins, after a colon.
 async fn first_line(mut body: Incoming) -> Option<String> {
-    let frame = tokio::time::timeout(REFUSAL_PATIENCE, body.frame()).await.ok()??.ok()?;
+    let frame = tokio::time::timeout(REFUSAL_TIMEOUT, body.frame()).await.ok()??.ok()?;
     let text = String::from_utf8_lossy(frame.data_ref()?);
     let line = text.split(char::is_control).find(|line| !line.is_empty())?;
     Some(format!(": {}", clip(line.into(), REFUSAL_BYTES)))

@@ -76,7 +76,7 @@ fn running(settings: &Qemu, vm: &Vm) -> Report {
         Err(error) => report.message = error.to_string(),
     }
     if vm.has_run
-        && let Some(why) = pause::tend(vm)
+        && let Some(why) = pause::check(vm)
     {
         report.message = why;
     }

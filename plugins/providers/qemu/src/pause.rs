@@ -14,7 +14,7 @@ use crate::monitor::Monitor;
 const GAP: Duration = Duration::from_secs(10);
 
 /// What is wrong with the guest, if anything. One that waits for space tries its write again.
-pub(crate) fn tend(vm: &Vm) -> Option<String> {
+pub(crate) fn check(vm: &Vm) -> Option<String> {
     let key = format!("pause:{}", job(&vm.uid, vm.boot).key());
     cache::get(&key).unwrap_or_else(|| {
         // A busy monitor says nothing about the guest.

@@ -10,7 +10,7 @@ use shoal_sdk::agent::{
 use shoal_sdk::info;
 use shoal_sdk::provider::{Report, State, Vm};
 
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 const HOUR: Duration = Duration::from_secs(3600);
 
 #[derive(Deserialize)]
@@ -59,11 +59,11 @@ impl Attempt {
                 let file = || files::read(&vm.uid).ok().as_deref().map(text);
                 return follow(&job, || format!("; file: {:?}", file()));
             }
-            Self::Get(url) | Self::Watch(url) => get(url, PATIENCE)?,
-            Self::Post(url) => http::Request::post(url).timeout(PATIENCE).send()?.text(),
+            Self::Get(url) | Self::Watch(url) => get(url, TIMEOUT)?,
+            Self::Post(url) => http::Request::post(url).timeout(TIMEOUT).send()?.text(),
             Self::Hang(url) => get(url, HOUR)?,
             Self::Connect(address) => {
-                let mut connection = Connection::open(&address)?.timeout(PATIENCE);
+                let mut connection = Connection::open(&address)?.timeout(TIMEOUT);
                 connection.write("GET /hello HTTP/1.0\r\n\r\n")?;
                 text(&connection.read(12)?)
             }
@@ -114,7 +114,7 @@ fn text(bytes: &[u8]) -> String {
 }
 
 fn command(argv: &[String]) -> Command {
-    Command::new(&argv[0]).args(&argv[1..]).timeout(PATIENCE)
+    Command::new(&argv[0]).args(&argv[1..]).timeout(TIMEOUT)
 }
 
 fn get(url: String, timeout: Duration) -> Result<String, Fault> {

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 use shoal_cluster::kinds::Yielded;
-use shoal_cluster::{Record, Standing, VmEntry};
+use shoal_cluster::{PlacementState, Record, VmEntry};
 use shoal_model::{Digest, MemberId, Name, Uid};
 use shoal_node::NodeError;
 
@@ -185,7 +185,9 @@ impl Judge {
         let (mut knew_placed, mut knew_leaving) = (BTreeSet::new(), BTreeSet::new());
         for (uid, _) in concerned {
             let entry = VmEntry::of(&disk.bundle(*uid));
-            if let (true, Standing::Admitted(_, copy)) = (entry.is_live(), entry.standing()) {
+            if let (true, PlacementState::Admitted(_, copy)) =
+                (entry.is_live(), entry.placement_state())
+            {
                 knew_placed.insert(*uid);
                 knew_leaving.extend((copy.yielded == Some(Yielded::Leaving)).then_some(*uid));
             }

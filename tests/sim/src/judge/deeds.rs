@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use shoal_cluster::kinds::Intent;
-use shoal_cluster::{Record, Standing, VmEntry};
+use shoal_cluster::{PlacementState, Record, VmEntry};
 use shoal_model::life::{Restart, Then};
 use shoal_model::pool::GroupPolicy;
 use shoal_model::provider::Order;
@@ -79,9 +79,9 @@ impl Facts {
         let creates = requests.clone().filter(|_| life.spec.derived.owner.is_none());
         let born = creates.map(|request| request.began).min().unwrap_or_default();
         let placers = requests.map(|request| (request.agent.parse::<Name>().unwrap(), true));
-        // Any agent may have been a member's tender, and so its placer.
-        let tenders = self.names.values().filter(|_| life.spec.derived.owner.is_some());
-        let placers = placers.chain(tenders.map(|agent| (agent.clone(), true)));
+        // Any agent may have been a member's controller, and so its placer.
+        let controllers = self.names.values().filter(|_| life.spec.derived.owner.is_some());
+        let placers = placers.chain(controllers.map(|agent| (agent.clone(), true)));
         // A remote's VMs run on when its agent is lost.
         let hosts = places.map(|(host, agent)| (agent.clone(), host == agent));
         placers.chain(hosts).any(|(agent, loss_counts)| {
@@ -295,7 +295,7 @@ impl Judge {
                 let is_alone = life.ordered_on.len() == 1 && machine.is_on();
                 let knows = |agent: &Arc<crate::Agent>| {
                     let entry = VmEntry::of(&agent.disk().bundle(uid));
-                    matches!(entry.standing(), Standing::Admitted(claim, copy) if copy.has_run && claim.host == backend.host)
+                    matches!(entry.placement_state(), PlacementState::Admitted(claim, copy) if copy.has_run && claim.host == backend.host)
                 };
                 if life.spec.on_host_lost == OnHostLost::Wait
                     && life.known_on.is_none()

@@ -62,7 +62,7 @@ impl Judge {
         let mut events = Vec::new();
         for (_, node) in self.running() {
             let all = EventQuery { limit: 10_000, ..EventQuery::default() };
-            events.extend(node.list_events(all).await.unwrap());
+            events.extend(node.ledger.list_events(all).await.unwrap());
             events.retain(|event| event.reason == "edit-overruled");
         }
         events

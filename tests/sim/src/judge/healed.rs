@@ -9,7 +9,7 @@ use shoal_cluster::{EventQuery, Record};
 use shoal_model::api::{Host, HostState, Vm};
 use shoal_model::life::Restart;
 use shoal_model::task::TaskSpec;
-use shoal_model::{OnHostLost, Phase, Power, Uid};
+use shoal_model::{OnHostLost, Phase, Power, Reason, Uid};
 use shoal_node::Node;
 
 use super::deeds::Deed;
@@ -21,7 +21,7 @@ use crate::{Agent, minutes, seconds, trace};
 
 /// Longer than any pause between a node's retries.
 const QUIET: Duration = seconds(65);
-const PATIENCE: Duration = minutes(10);
+const TIMEOUT: Duration = minutes(10);
 
 impl Judge {
     pub(super) fn running(&self) -> Vec<(Arc<Agent>, Arc<Node>)> {
@@ -41,16 +41,16 @@ impl Judge {
             if std::mem::replace(&mut last, activity()) != last {
                 since = trace::now();
             }
-            self.require(since < began + PATIENCE, "G7", "the cluster never comes to rest");
+            self.require(since < began + TIMEOUT, "G7", "the cluster never comes to rest");
         }
     }
 
     pub(crate) async fn check_healed(&self) {
         let running = self.running();
         let ((first, node), others) = running.split_first().unwrap();
-        let list = async |node: &Node| node.list_vms(None, 100_000).await.unwrap().0;
+        let list = async |node: &Node| node.queries.vms.list(None, 100_000).await.unwrap().0;
         let (vms, hosts, ledger) =
-            (list(node).await, node.list_hosts(None, 1000).items, first.ledger());
+            (list(node).await, node.queries.hosts.list(None, 1000).items, first.ledger());
         for Host { name, status, .. } in &hosts {
             let [used, all] = [&status.used, &status.capacity].map(|some| some.get("slots"));
             trace::say("at rest", format_args!("host {name} uses {used} of {all} slots"));
@@ -87,7 +87,9 @@ impl Judge {
                 .filter(|_| vm.status.phase == Phase::Deleting);
             let alias = alias.and_then(|(_, rest)| rest.split('`').next()?.parse().ok());
             let found = node
-                .get_vm(alias.as_ref().unwrap_or(&vm.spec.name))
+                .queries
+                .vms
+                .get(alias.as_ref().unwrap_or(&vm.spec.name))
                 .await
                 .ok()
                 .map(|found| found.uid);
@@ -109,7 +111,7 @@ impl Judge {
     fn check_members(&self, running: &[(Arc<Agent>, Arc<Node>)]) {
         let names: BTreeSet<_> = running.iter().map(|(agent, _)| &agent.name).collect();
         for (agent, node) in running {
-            let (policy, at) = (node.get_policy(), &agent.name);
+            let (policy, at) = (node.queries.policy.get(), &agent.name);
             let agents = &policy.status.agents;
             let is_whole = agents.iter().all(|one| one.state == HostState::Up)
                 && agents.iter().map(|one| &one.agent).eq(names.iter().copied());
@@ -123,7 +125,7 @@ impl Judge {
     }
 
     pub(super) fn has_policy(&self) -> bool {
-        self.has_code(&self.running()[0].1.get_policy().choice)
+        self.has_code(&self.running()[0].1.queries.policy.get().choice)
     }
 
     fn has_code(&self, choice: &shoal_model::policy::PolicyChoice) -> bool {
@@ -131,7 +133,7 @@ impl Judge {
         choice.digest.is_none_or(on_disk)
     }
 
-    /// Only a task's host tends it, so members stay as they are while it names one that is not there.
+    /// Only a task's host reconciles it, so members stay as they are while it names one that is not there.
     fn awaits_tasks_host(&self, uid: Uid, hosts: &[Host]) -> bool {
         let Some(owner) = self.derived(uid).owner else { return false };
         let records = self.running()[0].0.disk().bundle(owner.uid);
@@ -150,7 +152,7 @@ impl Judge {
         copies.retain(|(at, machine)| Some(&at.host) == status.host.as_ref() || !is_busy(machine));
         let on: Vec<_> =
             copies.iter().filter(|(_, one)| one.is_on()).map(|(at, _)| &at.host).collect();
-        let (phase, reason, host) = (status.phase, &*status.reason, &status.host);
+        let (phase, reason, host) = (status.phase, &*status.reason.to_string(), &status.host);
         let told = format_args!("{uid} is {phase} ({reason}) on {host:?}, and runs on {on:?}");
         self.require(on.len() <= 1, "G3", told);
         let expected = Vec::from_iter(host.iter().filter(|_| phase == Phase::Running));
@@ -225,7 +227,7 @@ impl Judge {
         // Each of those ahead may have one host emptied for it.
         let blockers =
             ahead.filter(|other| open.clone().any(|host| suits(&other.spec, host))).count();
-        let is_stranded = vm.spec.at_most_once && vm.status.reason == "placer-unreachable";
+        let is_stranded = vm.spec.at_most_once && vm.status.reason == Reason::PlacerUnreachable;
         open.count() > blockers && self.has_policy() && !is_stranded
     }
 
@@ -278,7 +280,11 @@ impl Judge {
             );
             let placed = vms.iter().filter(|vm| {
                 let copies = vm.status.other_copies.iter().map(|copy| &copy.host);
-                let own = vm.status.host.iter().filter(|_| !vm.status.reason.starts_with("host-"));
+                let own = vm
+                    .status
+                    .host
+                    .iter()
+                    .filter(|_| !vm.status.reason.to_string().starts_with("host-"));
                 copies.chain(own).any(|host| host == name)
             });
             let leak =
@@ -294,7 +300,8 @@ impl Judge {
     }
 
     async fn count_recoveries(&self, node: &Node, vms: &[Vm]) {
-        let events = node.list_events(EventQuery { limit: 10_000, ..EventQuery::default() }).await;
+        let events =
+            node.ledger.list_events(EventQuery { limit: 10_000, ..EventQuery::default() }).await;
         for event in events.unwrap() {
             match &*event.reason {
                 "taken-over" => self.count("take-over"),

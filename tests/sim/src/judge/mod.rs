@@ -31,8 +31,8 @@ use crate::{Agent, trace};
 pub(crate) use changes::{Ask, Receipt, Scope};
 pub(crate) use deeds::Deed;
 use deeds::Life;
+pub(crate) use requests::HostState;
 use requests::Request;
-pub(crate) use requests::Wish;
 
 #[derive(Default)]
 pub(crate) struct Judge {

@@ -1,6 +1,6 @@
 //! What the judge notes when it first hears of a VM, and of hosts' room, for judging the VM's end.
 //!
-//! A tender acts on what it has heard, which may be old. So an end is judged against every entry
+//! A controller acts on what it has heard, which may be old. So an end is judged against every entry
 //! that any agent can have held during the VM's life, and against the most room that there was.
 
 use std::collections::BTreeMap;
@@ -147,7 +147,7 @@ impl Judge {
 }
 
 impl Origin {
-    /// A tender tries a pool's template under the pool's own name, with no number. A request tries
+    /// A controller tries a pool's template under the pool's own name, with no number. A request tries
     /// it before it has a generation.
     fn is_trial(&self) -> bool {
         self.spec.derived.owner.as_ref().is_some_and(|owner| {

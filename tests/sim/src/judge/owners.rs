@@ -76,7 +76,7 @@ impl Judge {
     async fn check_kind<S: Kind>(&self, events: &[Event]) -> Vec<(Uid, u64, S, S::Status)> {
         let mut lists = Vec::new();
         for (_, node) in self.running() {
-            lists.push(node.list_objects::<S>(None, 1000).await.unwrap().0);
+            lists.push(node.queries.objects.list::<S>(None, 1000).await.unwrap().0);
         }
         let differ = format_args!("agents show different {}s", S::KIND);
         self.require(lists.iter().all(|list| agreed(list) == agreed(&lists[0])), "G7", differ);
@@ -118,7 +118,7 @@ impl Judge {
                 format_args!("the task {uid} is still being deleted"),
             );
             let members = crews.remove(uid).unwrap_or_default();
-            // Only its host tends it.
+            // Only its host reconciles it.
             if hosts.iter().any(|host| host.name == task.host) {
                 if self.check_task(task, members.clone(), rest) {
                     hold_back(&members);

@@ -15,7 +15,7 @@ use crate::trace;
 
 const KEEPERS: usize = 3;
 
-pub(crate) enum Wish {
+pub(crate) enum HostState {
     Create(VmSpec, Option<Digest>),
     Apply(VmSpec),
     Delete,
@@ -25,7 +25,7 @@ pub(super) struct Request {
     pub(super) agent: String,
     /// Without any suffix from a conflict.
     pub(super) name: String,
-    pub(super) wish: Wish,
+    pub(super) wish: HostState,
     pub(super) began: Duration,
     pub(super) ended: Option<Duration>,
     pub(super) reply: Reply,
@@ -46,8 +46,8 @@ pub(super) enum Reply {
 impl Request {
     pub(super) fn spec(&self) -> Option<&VmSpec> {
         match &self.wish {
-            Wish::Create(spec, _) | Wish::Apply(spec) => Some(spec),
-            Wish::Delete => None,
+            HostState::Create(spec, _) | HostState::Apply(spec) => Some(spec),
+            HostState::Delete => None,
         }
     }
 
@@ -110,12 +110,12 @@ pub(super) fn is_deleted(records: &[Record]) -> bool {
 }
 
 impl Judge {
-    pub(crate) fn begin(&self, agent: &str, name: &Name, wish: Wish) -> usize {
+    pub(crate) fn begin(&self, agent: &str, name: &Name, wish: HostState) -> usize {
         let requests = &mut self.facts.lock().requests;
         let what = match &wish {
-            Wish::Create(spec, _) => format!("create {}", spec.to_value()),
-            Wish::Apply(spec) => format!("apply {}", spec.to_value()),
-            Wish::Delete => format!("delete {name}"),
+            HostState::Create(spec, _) => format!("create {}", spec.to_value()),
+            HostState::Apply(spec) => format!("apply {}", spec.to_value()),
+            HostState::Delete => format!("delete {name}"),
         };
         trace::say("client", format_args!("#{} at {agent}: {what}", requests.len()));
         let (agent, name, began) = (agent.into(), given(name).into(), trace::now());
@@ -187,11 +187,11 @@ impl Judge {
     fn check_name(&self, facts: &Facts, number: usize, uid: Uid, copies: usize) {
         // A repeat stores what is there, and asks no keeper.
         let is_first_try = |request: &Request| match request.wish {
-            Wish::Create(_, key) => {
+            HostState::Create(_, key) => {
                 let tries = facts
                     .requests
                     .iter()
-                    .filter(|one| matches!(one.wish, Wish::Create(_, other) if other == key));
+                    .filter(|one| matches!(one.wish, HostState::Create(_, other) if other == key));
                 key.is_none() || tries.count() == 1
             }
             _ => false,

@@ -8,6 +8,7 @@ use shoal_model::derived::Group;
 use shoal_model::provider::{Description, Goal, Order, Owned, ProviderError, Report, State};
 use shoal_model::pull::PullProgress;
 use shoal_model::{Digest, Resources};
+use shoal_node::Actor;
 use shoal_node::Provider;
 
 use crate::{Sim, trace};
@@ -113,6 +114,10 @@ impl Sim {
                 setup.provider = Arc::new(Flawed(setup.provider.clone(), flaw));
             }
         }
-        self.ask(agent, async |node| node.reconfigure(hosts, String::new()).await).await.unwrap();
+        self.ask(agent, async |node| {
+            node.controllers.hosts.reconfigure(Actor::Agent, hosts, String::new()).await
+        })
+        .await
+        .unwrap();
     }
 }

@@ -183,7 +183,7 @@ impl Wires {
         let is_open = |process| link.as_ref().is_none_or(|link| link.is_open_at(process));
         let reply = match peer.node.get().filter(|_| peer.key == to.key && is_open(&peer)) {
             Some(node) => {
-                peer.clone().run(node.handle_call(from.member(), request)).await.flatten()
+                peer.clone().run(node.peers.handle_call(from.member(), request)).await.flatten()
             }
             None => None,
         };
@@ -207,7 +207,7 @@ fn closed() -> Silence {
 
 async fn tell_of_disconnect(process: Arc<Process>, peer: MemberId) -> Option<()> {
     let node = process.node.get()?.clone();
-    process.run(async move { node.handle_disconnect(peer) }).await
+    process.run(async move { node.peers.handle_disconnect(peer) }).await
 }
 
 /// The member whose answer a relay has passed back, if that is what this reply is.
@@ -269,7 +269,7 @@ impl Network for Port {
                 wires.cross(link.as_ref(), &from, &peer).await?;
                 let is_open = link.is_none_or(|link| link.is_open_at(&peer));
                 let node = peer.node.get().filter(|_| peer.fate() == Fate::Running && is_open)?;
-                assert!(node.handle_gossip(from.member(), &message));
+                assert!(node.peers.handle_gossip(from.member(), &message));
                 Some(())
             });
         }

@@ -42,7 +42,7 @@ fn hosts_adopt_what_they_still_run_and_the_pool_refills_the_rest() {
         assert_eq!([db, web, later].map(|uid| sim.times_booted(uid)), [1; 3]);
         assert_eq!(shown(&sim, "cedar", "gone").await, "unknown: host-rejoined");
         let host = sim.hosts_running(later).remove(0).parse().unwrap();
-        let listed = sim.agent("ash").node().get_host(&host).unwrap().status.unknown_vms;
+        let listed = sim.agent("ash").node().queries.hosts.get(&host).unwrap().status.unknown_vms;
         assert_eq!(listed, [later.to_string()]);
     });
 }

@@ -36,7 +36,15 @@ async fn switch(sim: &Sim, name: &str, power: Power) {
 }
 
 fn doubts(sim: &Sim) -> Vec<String> {
-    sim.agent("ash").node().doubts().into_iter().map(|doubt| doubt.message).collect()
+    sim.agent("ash")
+        .node()
+        .controllers
+        .hosts
+        .vms
+        .doubts()
+        .into_iter()
+        .map(|doubt| doubt.message)
+        .collect()
 }
 
 /// Every VM waits as `unknown` under the flaw, and runs on as before once that is mended.

@@ -271,7 +271,7 @@ fn a_job_that_ends_on_one_side_of_a_partition_ends_none_on_the_other() {
             .await
             .unwrap()
             .iter()
-            .filter(|vm| vm.status.reason == "script-running")
+            .filter(|vm| vm.status.reason == shoal_model::Reason::ScriptRunning)
             .map(|vm| vm.uid)
             .collect();
         assert_eq!(busy.len(), 3);
@@ -284,7 +284,7 @@ fn a_job_that_ends_on_one_side_of_a_partition_ends_none_on_the_other() {
 }
 
 #[test]
-fn a_new_tender_gives_up_no_sound_member_for_one_on_a_dead_host() {
+fn a_new_controller_gives_up_no_sound_member_for_one_on_a_dead_host() {
     story(async |sim| {
         sim.hosts(&["ash", "birch", "cedar", "damson", "elm"], 4).await;
         let mut entry = jobs(5, "os");
@@ -370,7 +370,14 @@ fn a_drain_does_not_claim_the_disk_of_a_job_that_stops() {
             json!({ "on_host_lost": "replace", "startup": { "script": "work", "then": "stop" } });
         let job = create_on(&sim, "ash", "cedar", "job", keys).await;
         sim.set_service("ash", "cedar", Service::Draining).await;
-        let drain = sim.agent("ash").node().drain_of(&"cedar".parse().unwrap()).await.unwrap();
+        let drain = sim
+            .agent("ash")
+            .node()
+            .queries
+            .hosts
+            .drain_progress(&"cedar".parse().unwrap())
+            .await
+            .unwrap();
         assert_eq!((drain.vms[0].fate, drain.destroys), (Fate::Busy, vec![]));
         sim.run_until_quiet().await;
         assert_eq!(sim.hosts_keeping(job), ["cedar"]);
@@ -410,7 +417,7 @@ fn the_end_of_a_dismissed_member_s_old_copy_leaves_its_busy_one_at_work() {
         while sim.count_on("birch") == 0 {
             sim.advance(seconds(1) / 1000).await;
         }
-        // Only a tender that has not heard of its work dismisses a busy member.
+        // Only a controller that has not heard of its work dismisses a busy member.
         sim.isolate(&["birch"]);
         sim.advance(seconds(10)).await;
         declare(&sim, on_finish(0, "os")).await;

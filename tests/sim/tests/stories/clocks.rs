@@ -76,8 +76,9 @@ fn any_agent_learns_a_vm_s_age_from_its_host() {
         sim.agent("ash").set_skew(-TWO_HOURS);
         sim.agent("cedar").set_skew(TWO_HOURS);
         sim.advance(seconds(58)).await;
-        let age =
-            async |agent| sim.agent(agent).node().vm_age(uid).await.unwrap().unwrap().as_secs();
+        let age = async |agent| {
+            sim.agent(agent).node().queries.vms.age(uid).await.unwrap().unwrap().as_secs()
+        };
         for agent in TRIO {
             assert_eq!(age(agent).await, 60);
         }

@@ -10,7 +10,7 @@ use crate::pools::{declare, pool, range, uids};
 use crate::{TRIO, create, create_on, losses, plain, replaceable, shown, status};
 
 fn is_cordoned(sim: &Sim, through: &str, host: &str) -> bool {
-    sim.agent(through).node().get_host(&host.parse().unwrap()).unwrap().status.cordoned
+    sim.agent(through).node().queries.hosts.get(&host.parse().unwrap()).unwrap().status.cordoned
 }
 
 async fn assert_remaining(sim: &Sim, host: &str, starts: &[&str]) {

@@ -9,7 +9,7 @@ use shoal_model::offer::OfferSpec;
 use shoal_model::pool::PoolSpec;
 use shoal_model::task::TaskSpec;
 use shoal_model::{Count, Phase, Power};
-use shoal_node::{Create, Declare, Delete, IfMatch, Kind, NodeError};
+use shoal_node::{Actor, Create, Declare, Delete, IfMatch, Kind, NodeError};
 use shoal_sim::{Sim, minutes, seconds, story, vm};
 
 use crate::{TRIO, create, plain};
@@ -27,7 +27,10 @@ async fn scale(sim: &Sim, through: &str, count: u64) {
         Ok(())
     };
     sim.ask(through, async |node| {
-        node.amend("web".parse().unwrap(), set, Default::default()).await
+        node.admission
+            .objects
+            .patch(Actor::Agent, "web".parse().unwrap(), set, Default::default())
+            .await
     })
     .await
     .unwrap();
@@ -286,22 +289,39 @@ fn of_requests_that_race_with_one_if_match_exactly_one_succeeds() {
                 let race = (1..).zip(agents).map(|(number, agent)| {
                     sim.ask(agent, async move |node| match (is_vm, (number + round) % 3) {
                         (true, 0) => node
-                            .delete_vm(
+                            .admission
+                            .vms
+                            .delete(
+                                Actor::Agent,
                                 name.parse().unwrap(),
                                 Delete { if_match, ..Delete::default() },
                             )
                             .await
                             .map(drop),
                         (true, 1) => node
-                            .set_power(name.parse().unwrap(), Power::Stopped, if_match)
+                            .admission
+                            .vms
+                            .set_power(
+                                Actor::Agent,
+                                name.parse().unwrap(),
+                                Power::Stopped,
+                                if_match,
+                            )
                             .await
                             .map(drop),
                         (true, _) => {
                             let how = Create { if_match, ..Create::default() };
-                            node.apply_vm(vm(name, nowhere(number)), how).await.map(drop)
+                            node.admission
+                                .vms
+                                .apply(Actor::Agent, vm(name, nowhere(number)), how)
+                                .await
+                                .map(drop)
                         }
                         (false, 0) => node
-                            .retire::<PoolSpec>(
+                            .admission
+                            .objects
+                            .delete::<PoolSpec>(
+                                Actor::Agent,
                                 name.parse().unwrap(),
                                 Delete { if_match, ..Delete::default() },
                             )
@@ -309,7 +329,13 @@ fn of_requests_that_race_with_one_if_match_exactly_one_succeeds() {
                             .map(drop),
                         (false, _) => {
                             let spec: PoolSpec = serde_json::from_value(pool(number)).unwrap();
-                            node.declare(spec, Declare { if_match, ..Declare::default() })
+                            node.admission
+                                .objects
+                                .apply(
+                                    Actor::Agent,
+                                    spec,
+                                    Declare { if_match, ..Declare::default() },
+                                )
                                 .await
                                 .map(drop)
                         }

@@ -16,11 +16,16 @@ use crate::pools::{declare, pool, uids};
 use crate::{TRIO, create, create_on, plain, replaceable, slots};
 
 async fn list(sim: &Sim, through: &str) -> VmPage {
-    sim.ask(through, async |node| Ok(node.list_ended(None, None, 1000).await)).await.unwrap()
+    sim.ask(through, async |node| Ok(node.queries.ended.list(None, None, 1000).await))
+        .await
+        .unwrap()
 }
 
 async fn find(sim: &Sim, through: &str, name: &str, previous: bool) -> Result<Vm, NodeError> {
-    sim.ask(through, async |node| node.find_vm(&name.parse().unwrap(), previous).await).await
+    sim.ask(through, async |node| {
+        node.queries.ended.find_current_or_ended(&name.parse().unwrap(), previous).await
+    })
+    .await
 }
 
 fn reason(vm: &Vm) -> EndReason {
@@ -112,7 +117,8 @@ fn a_pool_s_members_are_found_by_uid_and_in_pages_however_they_went() {
 
         let (mut paged, mut before) = (Vec::new(), None);
         loop {
-            let page = sim.ask("birch", async |node| Ok(node.list_ended(None, before, 5).await));
+            let page =
+                sim.ask("birch", async |node| Ok(node.queries.ended.list(None, before, 5).await));
             let page = page.await.unwrap();
             before = page.items.last().map(|vm| (vm.status.ended.as_ref().unwrap().at, vm.uid));
             paged.extend(page.items.iter().map(|vm| vm.uid));
@@ -156,7 +162,7 @@ fn a_record_is_there_the_next_day_and_goes_after_keep_ended() {
     story(async |sim| {
         sim.hosts(&["ash"], 4).await;
         create_and_delete(&sim, "job", "ash").await;
-        let kept = sim.agent("ash").node().retention().time;
+        let kept = sim.agent("ash").node().queries.ended.retention().time;
         assert!(kept >= minutes(48 * 60), "the next day may end 48 hours later");
         sim.set("ash", "keep_ended", json!("2m")).await.unwrap();
         sim.advance(minutes(1)).await;

@@ -197,7 +197,7 @@ fn a_clock_that_is_set_back_does_not_stretch_a_ttl() {
 fn a_member_that_a_user_stops_is_not_taken_for_one_that_has_finished() {
     story(async |sim| {
         sim.hosts(&TRIO, 4).await;
-        // Among so many pools, each agent tends some.
+        // Among so many pools, each agent reconciles some.
         let pools = ["a", "b", "c", "d", "e", "f", "g", "h"];
         for name in pools {
             let pool = json!({ "name": name, "template": { "host": "cedar" } });

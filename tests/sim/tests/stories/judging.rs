@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use shoal_model::object::Spec;
 use shoal_model::pool::PoolSpec;
 use shoal_model::task::TaskSpec;
-use shoal_node::{Create, Declare, Delete, Kind};
+use shoal_node::{Actor, Create, Declare, Delete, Kind};
 use shoal_sim::{Sim, minutes, seconds, story, vm};
 
 use crate::pools::{declare, pool};
@@ -18,13 +18,25 @@ fn is_caught(sim: &Sim, guarantee: &str, words: &str) {
 
 async fn delete_unheard(sim: &Sim, name: &str) {
     assert_eq!(sim.take_verdict(), None);
-    sim.agent("ash").node().delete_vm(name.parse().unwrap(), Delete::default()).await.unwrap();
+    sim.agent("ash")
+        .node()
+        .admission
+        .vms
+        .delete(Actor::Agent, name.parse().unwrap(), Delete::default())
+        .await
+        .unwrap();
     sim.advance(seconds(2)).await;
 }
 
 async fn declare_unheard<S: Kind + Spec>(sim: &Sim, through: &str, entry: Value) {
     let spec = S::from_value(entry).unwrap();
-    sim.agent(through).node().declare(spec, Declare::default()).await.unwrap();
+    sim.agent(through)
+        .node()
+        .admission
+        .objects
+        .apply(Actor::Agent, spec, Declare::default())
+        .await
+        .unwrap();
 }
 
 fn task() -> Value {
@@ -122,7 +134,13 @@ fn a_replacement_on_the_wrong_half_of_an_even_split() {
         sim.isolate(&["birch"]);
         sim.advance(minutes(4)).await;
         assert_eq!(sim.take_verdict(), None);
-        sim.agent("birch").node().forget_host("ash".parse().unwrap(), true, false).await.unwrap();
+        sim.agent("birch")
+            .node()
+            .admission
+            .members
+            .forget(Actor::Agent, "ash".parse().unwrap(), true, false)
+            .await
+            .unwrap();
         sim.advance(seconds(10)).await;
         is_caught(&sim, "G3", "whose side must wait");
     });
@@ -158,7 +176,13 @@ fn an_edit_that_an_earlier_one_undoes() {
         for priority in 0..3 {
             sim.apply("ash", with(priority)).await.unwrap();
         }
-        sim.agent("ash").node().apply_vm(with(1), Create::default()).await.unwrap();
+        sim.agent("ash")
+            .node()
+            .admission
+            .vms
+            .apply(Actor::Agent, with(1), Create::default())
+            .await
+            .unwrap();
         sim.run_until_quiet().await;
         is_caught(&sim, "G9", "`priority`");
     });

@@ -3,7 +3,7 @@
 use futures::future::join_all;
 use serde_json::json;
 use shoal_model::api::HostState::{Lost, Unreachable, Up};
-use shoal_node::{Halt, NodeError};
+use shoal_node::{Actor, Halt, NodeError};
 use shoal_sim::{Sim, minutes, seconds, story, vm};
 
 use crate::{TRIO, create, create_on, plain, replaceable, shown};
@@ -11,7 +11,9 @@ use crate::{TRIO, create, create_on, plain, replaceable, shown};
 const FIVE: [&str; 5] = ["ash", "birch", "cedar", "elm", "fir"];
 
 fn all_see_all(sim: &Sim) -> bool {
-    sim.agents().iter().all(|agent| agent.node().get_cluster().status.out_of_sight.is_empty())
+    sim.agents()
+        .iter()
+        .all(|agent| agent.node().queries.cluster.get().status.out_of_sight.is_empty())
 }
 
 fn names(list: &[String]) -> Vec<&str> {
@@ -97,7 +99,7 @@ fn it_replaces_a_relay_that_dies_and_leaves_relays_that_are_in_a_minority() {
         sim.part(&names(&relays), &rest);
         sim.advance(minutes(5)).await;
         assert_eq!((sim.state_of("shop", rest[0]), sim.links_of("shop").len()), (Up, 3));
-        assert!(sim.agent("shop").node().get_cluster().status.sees_half);
+        assert!(sim.agent("shop").node().queries.cluster.get().status.sees_half);
     });
 }
 
@@ -113,7 +115,7 @@ fn those_that_are_away_do_not_count_and_judge_nobody() {
         // Longer than gossip remembers anyone.
         sim.advance(minutes(20)).await;
 
-        let status = sim.agent("ash").node().get_cluster().status;
+        let status = sim.agent("ash").node().queries.cluster.get().status;
         assert_eq!((status.in_sight, status.members), (2, 7));
         assert_eq!((status.listening_in_sight, status.listening, status.sees_half), (2, 3, true));
         assert_eq!((sim.state_of("e1", "ash"), sim.state_of("ash", "e1")), (Lost, Unreachable));
@@ -163,7 +165,11 @@ fn cut_off_it_takes_work_on_its_own_disk_and_gives_a_name_once() {
         let rivals = join_all([(); 3].map(|()| sim.create("shop", vm("till", plain())))).await;
         let copies: Vec<_> = rivals.iter().flatten().map(|stored| stored.copies).collect();
         assert_eq!(copies, [1]);
-        let invite = sim.ask("shop", async |node| node.invite("x", 1, minutes(1)).await).await;
+        let invite = sim
+            .ask("shop", async |node| {
+                node.admission.members.invite(Actor::Agent, "x", 1, minutes(1)).await
+            })
+            .await;
         assert!(invite.unwrap_err().to_string().contains("sees no member that listens"));
         let forget = sim.forget("shop", "ash", true).await;
         assert!(matches!(forget, Err(NodeError::Conflict(why)) if why.contains("only member")));
@@ -208,8 +214,11 @@ fn a_member_stops_listening_starts_again_and_is_forgotten() {
             cedar.start().await.unwrap();
             sim.run_until_quiet().await;
             let shop = sim.agent("shop").node();
-            assert_eq!(shop.get_host(&cedar.name).unwrap().status.outbound_only, is_outbound_only);
-            assert_eq!(shop.get_cluster().status.listening, listening);
+            assert_eq!(
+                shop.queries.hosts.get(&cedar.name).unwrap().status.outbound_only,
+                is_outbound_only
+            );
+            assert_eq!(shop.queries.cluster.get().status.listening, listening);
             assert_eq!(sim.links_of("shop").len(), listening);
         }
         assert_eq!(sim.times_booted(uid), 1);

@@ -71,17 +71,19 @@ fn nonsense_from_a_peer_changes_nothing() {
             (sim.agent("ash").node(), sim.agent("birch").member(), sim.agent("ash").ledger());
         for _ in 0..2000 {
             let mut noise: Vec<_> = (0..fastrand::usize(..60)).map(|_| fastrand::u8(..)).collect();
-            assert!(node.handle_call(from, &[b"{", &noise[..], b"]"].concat()).await.is_none());
+            assert!(
+                node.peers.handle_call(from, &[b"{", &noise[..], b"]"].concat()).await.is_none()
+            );
             // With the first bytes that each parser expects, so that it reads on.
             let kind = [0x53, 0xb0, 0, fastrand::u8(..4)];
-            node.handle_gossip(from, &[&kind[..], &noise].concat());
+            node.peers.handle_gossip(from, &[&kind[..], &noise].concat());
             noise.insert(0, 0x61);
             let question = base64::Engine::encode(&base64::prelude::BASE64_STANDARD, noise);
             let compare = json!({ "compare": { "question": question } }).to_string();
-            let reply = node.handle_call(from, compare.as_bytes()).await.unwrap();
+            let reply = node.peers.handle_call(from, compare.as_bytes()).await.unwrap();
             assert_ne!(reply, br#""starting""#);
         }
-        let unknown = node.handle_call(from, br#"{"of_a_later_release":{}}"#).await.unwrap();
+        let unknown = node.peers.handle_call(from, br#"{"of_a_later_release":{}}"#).await.unwrap();
         assert!(unknown.starts_with(br#"{"failed""#));
         sim.run_until_quiet().await;
         assert_eq!(sim.agent("ash").ledger(), before);

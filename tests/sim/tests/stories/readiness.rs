@@ -1,6 +1,7 @@
 //! Guests that are slow to come up, or never do.
 
 use serde_json::json;
+use shoal_model::Reason;
 use shoal_sim::{minutes, story};
 
 use crate::{TRIO, create, pools, shown, status};
@@ -18,7 +19,7 @@ fn a_guest_that_never_comes_up_is_reported_once_for_each_boot_and_left_alone() {
         let said = "the guest has not come up in 4m; see its console with `shoal logs db`: \
                     it does not answer";
         let now = status(&sim, "birch", "db").await;
-        assert_eq!((&*now.reason, &*now.message), ("guest-overdue", said));
+        assert_eq!((now.reason, &*now.message), (Reason::GuestOverdue, said));
         assert!(!now.conditions[0].status);
 
         sim.agent("ash").kill();

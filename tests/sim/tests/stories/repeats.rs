@@ -9,7 +9,7 @@ use shoal_model::offer::OfferSpec;
 use shoal_model::pool::PoolSpec;
 use shoal_model::task::TaskSpec;
 use shoal_model::{Digest, Phase, Uid};
-use shoal_node::{Access, Declare, Kind, NewToken, Node, NodeError};
+use shoal_node::{Access, Actor, Declare, Kind, NewToken, Node, NodeError};
 use shoal_sim::{Sim, minutes, seconds, story, vm};
 
 use crate::{TRIO, plain};
@@ -202,7 +202,12 @@ async fn declare_once<S: Kind>(sim: &Sim, through: &str, entry: &Value) -> Resul
     let request = Some(Digest::of(entry.to_string()));
     let how = Declare { must_be_new: true, request, ..Declare::default() };
     let spec = S::from_value(entry.clone()).unwrap();
-    Ok(sim.ask(through, async |node| node.declare(spec, how).await).await?.0.value.uid)
+    Ok(sim
+        .ask(through, async |node| node.admission.objects.apply(Actor::Agent, spec, how).await)
+        .await?
+        .0
+        .value
+        .uid)
 }
 
 /// Crashes at later and later moments of a create, until one has left a twin.
@@ -251,8 +256,10 @@ async fn issue(sim: &Sim, through: &str, key: &str, rotates: bool) -> Result<Dig
     let request: AccountRequest = serde_json::from_value(json!({ "roles": ["read"] })).unwrap();
     let name = "ci".parse().unwrap();
     let stored = sim.ask(through, async |node| match rotates {
-        true => node.rotate_account(name, request, new, None).await,
-        false => Ok(node.create_account(name, request, new, true).await?.0),
+        true => node.admission.accounts.rotate(Actor::Agent, name, request, new, None).await,
+        false => {
+            Ok(node.admission.accounts.create(Actor::Agent, name, request, new, true).await?.0)
+        }
     });
     Ok(hash_of(stored.await?.value.uid))
 }
@@ -270,10 +277,12 @@ fn an_account_has_just_the_token_that_its_repeated_create_or_rotation_returned()
                 revive(&sim).await;
                 assert_eq!(issue(&sim, "ash", &key, rotates).await.unwrap(), hash);
                 let cedar = sim.agent("cedar").node();
-                assert!(matches!(cedar.access(&hash), Access::Granted { .. }));
+                assert!(matches!(cedar.controllers.tokens.access(&hash), Access::Granted { .. }));
                 assert_eq!(
                     cedar
-                        .list_accounts(None, 9)
+                        .admission
+                        .accounts
+                        .list(None, 9)
                         .items
                         .iter()
                         .filter(|it| *it.name == *"ci")
@@ -284,7 +293,10 @@ fn an_account_has_just_the_token_that_its_repeated_create_or_rotation_returned()
                     break;
                 } else if !rotates {
                     sim.ask("ash", async |node| {
-                        node.delete_account("ci".parse().unwrap(), None).await
+                        node.admission
+                            .accounts
+                            .delete(Actor::Agent, "ci".parse().unwrap(), None)
+                            .await
                     })
                     .await
                     .unwrap();
@@ -342,15 +354,17 @@ fn deleting_an_account_revokes_the_tokens_of_rotations_that_it_did_not_see() {
         sim.advance(seconds(20)).await;
         issue(&sim, "cedar", "unseen", true).await.unwrap();
         let unseen = issue(&sim, "cedar", "unseen too", true).await.unwrap();
-        let delete = async |node: Arc<Node>| node.delete_account("ci".parse().unwrap(), None).await;
+        let delete = async |node: Arc<Node>| {
+            node.admission.accounts.delete(Actor::Agent, "ci".parse().unwrap(), None).await
+        };
         sim.ask("ash", delete).await.unwrap();
         sim.heal();
         sim.run_until_quiet().await;
 
         let anew = issue(&sim, "birch", "anew", false).await.unwrap();
         for node in TRIO.map(|agent| sim.agent(agent).node()) {
-            assert!(matches!(node.access(&unseen), Access::Unknown));
-            assert!(matches!(node.access(&anew), Access::Granted { .. }));
+            assert!(matches!(node.controllers.tokens.access(&unseen), Access::Unknown));
+            assert!(matches!(node.controllers.tokens.access(&anew), Access::Granted { .. }));
         }
     });
 }

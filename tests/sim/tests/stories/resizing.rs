@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use shoal_model::task::TaskSpec;
 use shoal_model::{Uid, VmSpec};
-use shoal_node::{Create, NodeError};
+use shoal_node::{Actor, Create, NodeError};
 use shoal_sim::{Mood, Sim, seconds, story, vm};
 
 use crate::pools::{declare, pool, uids};
@@ -29,7 +29,10 @@ async fn edit(sim: &Sim, name: &str, keys: Value) {
 async fn refusal(sim: &Sim, name: &str, keys: Value) -> String {
     let (spec, before) = (edited(sim, name, keys).await, sim.get("ash", name).await.unwrap());
     let (trial, how) = (spec.clone(), Create { dry_run: true, ..Create::default() });
-    let dry = sim.ask("ash", async |node| node.apply_vm(trial, how).await).await.unwrap_err();
+    let dry = sim
+        .ask("ash", async |node| node.admission.vms.apply(Actor::Agent, trial, how).await)
+        .await
+        .unwrap_err();
     let real = sim.apply("ash", spec).await.unwrap_err();
     assert_eq!(dry.to_string(), real.to_string());
     assert_eq!(sim.get("ash", name).await.unwrap().generation, before.generation);
@@ -43,7 +46,7 @@ async fn reboot(sim: &Sim, name: &str) {
 
 /// The CPUs that cedar is seen to have booked, and those that the VM really has.
 fn cpus(sim: &Sim, uid: Uid) -> (u64, u64) {
-    let host = sim.agent("ash").node().get_host(&"cedar".parse().unwrap()).unwrap();
+    let host = sim.agent("ash").node().queries.hosts.get(&"cedar".parse().unwrap()).unwrap();
     (host.status.used.cpu, sim.size_of(uid).cpu)
 }
 
@@ -155,7 +158,10 @@ fn a_dry_run_holds_no_room() {
         sim.hosts(&TRIO, 4).await;
         create(&sim, "ash", "db", on_cedar(100)).await;
         let (spec, how) = (vm("db", on_cedar(500)), Create { dry_run: true, ..Create::default() });
-        let (plan, _) = sim.ask("ash", async |node| node.apply_vm(spec, how).await).await.unwrap();
+        let (plan, _) = sim
+            .ask("ash", async |node| node.admission.vms.apply(Actor::Agent, spec, how).await)
+            .await
+            .unwrap();
         assert_eq!(plan.value.status.pending_resize().unwrap().reason, "next-boot");
         let next = sim.create("ash", vm("next", on_cedar(400))).await.unwrap().value;
         assert_eq!(next.status.host.as_deref(), Some("cedar"));

@@ -1,4 +1,4 @@
-//! A tender acts on what it has heard, which may be old. That must cost no disk and no job.
+//! A controller acts on what it has heard, which may be old. That must cost no disk and no job.
 
 use futures::future::join_all;
 use serde_json::{Value, json};
@@ -10,7 +10,7 @@ use shoal_sim::{Sim, minutes, seconds, story};
 use crate::pools::{declare, pool, uids};
 use crate::{TRIO, create, shown};
 
-/// Among so many pools, each agent tends some.
+/// Among so many pools, each agent reconciles some.
 const POOLS: [&str; 12] = ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j", "k", "l"];
 
 fn task(host: &str, image: &str) -> Value {
@@ -100,7 +100,7 @@ fn a_member_of_a_lost_host_outlasts_a_template_that_fits_nowhere() {
 }
 
 #[test]
-fn two_tenders_that_start_a_stopped_member_boot_it_once() {
+fn two_controllers_that_start_a_stopped_member_boot_it_once() {
     story(async |sim| {
         sim.hosts(&TRIO, 4).await;
         for name in POOLS {
@@ -193,7 +193,7 @@ fn a_host_is_not_shown_to_have_a_vm_that_it_is_only_being_asked_about() {
         sim.isolate(&["cedar"]);
         let look = async {
             sim.advance(seconds(1) / 10).await;
-            sim.agent("ash").node().get_host(&"cedar".parse().unwrap()).unwrap().status.vms
+            sim.agent("ash").node().queries.hosts.get(&"cedar".parse().unwrap()).unwrap().status.vms
         };
         let (_, shown) = tokio::join!(create(&sim, "ash", "web", json!({ "host": "cedar" })), look);
         assert_eq!(shown, 0);

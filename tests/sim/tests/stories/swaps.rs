@@ -8,11 +8,15 @@ use shoal_sim::{Sim, minutes, seconds, story};
 use crate::{TRIO, create, create_on, plain};
 
 async fn history(sim: &Sim, through: &str) -> Vec<Revision> {
-    sim.ask(through, async |node| node.policy_history().await).await.unwrap()
+    sim.ask(through, async |node| node.queries.policy.history().await).await.unwrap()
 }
 
 async fn shadowed(sim: &Sim, through: &str) -> Comparison {
-    sim.ask(through, async |node| node.get_shadow().await).await.unwrap().status.comparison
+    sim.ask(through, async |node| node.queries.policy.shadow().await)
+        .await
+        .unwrap()
+        .status
+        .comparison
 }
 
 #[test]
@@ -79,7 +83,8 @@ fn a_decision_is_with_the_agent_that_made_it_and_outlives_its_restart() {
         sim.hosts(&TRIO, 4).await;
         create_on(&sim, "ash", "cedar", "db", plain()).await;
         let explain = async || {
-            sim.ask("birch", async |node| node.explain_vm(&"db".parse().unwrap()).await).await
+            sim.ask("birch", async |node| node.queries.policy.explain(&"db".parse().unwrap()).await)
+                .await
         };
         sim.agent("ash").kill();
         sim.advance(seconds(10)).await;
@@ -103,7 +108,8 @@ fn changes_at_one_moment_through_one_agent_each_get_a_generation() {
             _ = tokio::join!(sim.set_policy("ash", "random"), sim.set_policy("ash", "random"));
             _ = tokio::join!(sim.shadow("ash", "random"), sim.shadow("ash", "random"));
         }
-        let shadow = sim.ask("birch", async |node| node.get_shadow().await).await.unwrap();
+        let shadow =
+            sim.ask("birch", async |node| node.queries.policy.shadow().await).await.unwrap();
         assert_eq!((history(&sim, "birch").await.len(), shadow.generation), (20, 20));
     });
 }

@@ -14,6 +14,7 @@ use shoal_node::{Access, NewToken, Node, NodeError};
 use shoal_orchard::{ServiceAccount, show_account};
 
 use super::extract::{Named, read};
+use crate::api::caller::Caller;
 use crate::api::extract::check_route;
 use crate::api::guard::hash_for;
 use crate::api::reply::Reply;
@@ -29,11 +30,11 @@ fn issued(account: Account, token: String) -> Json<Value> {
 }
 
 pub(super) async fn list(State(node): State<Arc<Node>>) -> Json<Value> {
-    Json(node.list_accounts(None, usize::MAX).items.iter().map(show_account).collect())
+    Json(node.admission.accounts.list(None, usize::MAX).items.iter().map(show_account).collect())
 }
 
 pub(super) async fn get(State(node): State<Arc<Node>>, Named(name): Named) -> Reply<Json<Value>> {
-    Ok(Json(show_account(&node.get_account(&name).await?)))
+    Ok(Json(show_account(&node.admission.accounts.get(&name).await?)))
 }
 
 /// A token that its user chose.
@@ -42,6 +43,7 @@ fn chosen(hash: Digest, request: Option<Digest>) -> NewToken {
 }
 
 pub(super) async fn create(
+    caller: Caller,
     State(node): State<Arc<Node>>,
     State(authority): State<Arc<Authority>>,
     headers: HeaderMap,
@@ -55,12 +57,14 @@ pub(super) async fn create(
         given.check_token()?;
         new = chosen(hash_for(&node, &name, &given.token), new.request);
     }
-    let account = node.create_account(name, request, new, true).await?.0.value;
+    let account =
+        node.admission.accounts.create(caller.actor(), name, request, new, true).await?.0.value;
     let token = if given.token.is_empty() { seed.token(account.uid) } else { given.token };
     Ok(issued(account, token))
 }
 
 pub(super) async fn update(
+    caller: Caller,
     State(node): State<Arc<Node>>,
     Named(name): Named,
     body: Body,
@@ -72,20 +76,28 @@ pub(super) async fn update(
         return Err(Invalid::at(["token"], "is empty; give the present one, or a new one").into());
     }
     // Writing back an account just as it was read must not add roles or put off its expiry.
-    let old = node.get_account(&name).await?;
+    let old = node.admission.accounts.get(&name).await?;
     request.roles.take_if(|_| given.repeats_roles_of(&old));
-    match node.access(&hash) {
+    match node.controllers.tokens.access(&hash) {
         Access::Unknown => given.check_token()?,
         _ => request.expires_at = old.expires_at,
     }
     Ok(issued(
-        node.rotate_account(name, request, chosen(hash, None), None).await?.value,
+        node.admission
+            .accounts
+            .rotate(caller.actor(), name, request, chosen(hash, None), None)
+            .await?
+            .value,
         given.token,
     ))
 }
 
-pub(super) async fn delete(State(node): State<Arc<Node>>, Named(name): Named) -> Reply<()> {
-    match node.delete_account(name, None).await {
+pub(super) async fn delete(
+    caller: Caller,
+    State(node): State<Arc<Node>>,
+    Named(name): Named,
+) -> Reply<()> {
+    match node.admission.accounts.delete(caller.actor(), name, None).await {
         Ok(_) | Err(NodeError::NotFound(_)) => Ok(()),
         Err(error) => Err(error.into()),
     }

@@ -15,7 +15,7 @@ use crate::api::upgrade::Socket;
 
 /// Orchard pings as often, which keeps proxies from ending a quiet session.
 const PING_GAP: Duration = Duration::from_secs(30);
-const CLOSE_PATIENCE: Duration = Duration::from_secs(5);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Carries a session until either side ends it. `outward` also says whether more will follow, and
 /// a message that `inward` refuses ends the session as a failure.
@@ -78,7 +78,7 @@ pub(super) async fn relay(
         send.send(Frame::Eof {}).await.ok();
         while let Some(Frame::Data(_) | Frame::Errors(_)) = receive.recv().await {}
     };
-    timeout(CLOSE_PATIENCE, async { tokio::join!(part, deliver) }).await.ok();
+    timeout(CLOSE_TIMEOUT, async { tokio::join!(part, deliver) }).await.ok();
     guest.cut();
 }
 

@@ -36,7 +36,8 @@ fn show(caller: &Caller, mut vm: Vm) -> Value {
 
 /// To Orchard's clients a VM is gone as soon as it is deleted.
 pub(super) async fn live(node: &Arc<Node>, name: &Name) -> Reply<Vm> {
-    let vm = Some(node.get_vm(name).await?).filter(|vm| vm.status.phase != Phase::Deleting);
+    let vm =
+        Some(node.queries.vms.get(name).await?).filter(|vm| vm.status.phase != Phase::Deleting);
     vm.ok_or_else(|| not_found(format!("{name} has been deleted")))
 }
 
@@ -56,7 +57,7 @@ pub(super) async fn list(
     // As text, page by page, since the list has no paging of its own.
     let (mut items, mut cursor) = (Vec::new(), None);
     loop {
-        let (page, next) = node.list_vms(cursor, PAGE).await?;
+        let (page, next) = node.queries.vms.list(cursor, PAGE).await?;
         items.extend(page.into_iter().filter(is_wanted).map(|vm| show(&caller, vm).to_string()));
         cursor = next;
         if cursor.is_none() {
@@ -84,9 +85,9 @@ fn watch(node: Arc<Node>, caller: Caller, name: Name) -> Response {
     let next = move |last: Option<Value>| {
         let (node, caller, name) = (node.clone(), caller.clone(), name.clone());
         async move {
-            let mut commits = node.subscribe_commits();
+            let mut commits = node.ledger.subscribe_commits();
             loop {
-                let now = node.known_vm(&name).await?.map(|vm| show(&caller, vm));
+                let now = node.queries.vms.get_known(&name).await?.map(|vm| show(&caller, vm));
                 let (kind, now) = match (&last, now) {
                     (None, Some(now)) => ("ADDED", Some(now)),
                     (Some(last), Some(now)) if last["uid"] == now["uid"] && *last != now => {
@@ -122,7 +123,7 @@ pub(super) async fn create(
     })?;
     check_host_dirs(&spec, &hosts)?;
     let how = Create { request: request_key(&headers, &caller, &spec), ..Create::default() };
-    Ok(Json(show(&caller, node.create_vm(spec, how).await?.value)))
+    Ok(Json(show(&caller, node.admission.vms.create(caller.actor(), spec, how).await?.value)))
 }
 
 /// Orchard refuses these at once, where shoal would queue the VM.
@@ -148,15 +149,24 @@ pub(super) async fn update(
     let vm = live(&node, &name).await?;
     let power = order.power_for(&vm)?;
     if let Some(change) = order.resize_for(&vm)? {
-        node.resize_vm(name.clone(), change).await.map_err(|error| match error {
-            NodeError::Invalid(fault) => in_orchards_words(fault).into(),
-            error => error,
+        node.admission.vms.resize(caller.actor(), name.clone(), change).await.map_err(|error| {
+            match error {
+                NodeError::Invalid(fault) => in_orchards_words(fault).into(),
+                error => error,
+            }
         })?;
     }
-    Ok(Json(show(&caller, node.set_power(name, power, None).await?.0.value)))
+    Ok(Json(show(
+        &caller,
+        node.admission.vms.set_power(caller.actor(), name, power, None).await?.0.value,
+    )))
 }
 
-pub(super) async fn delete(State(node): State<Arc<Node>>, Named(name): Named) -> Reply<()> {
+pub(super) async fn delete(
+    caller: Caller,
+    State(node): State<Arc<Node>>,
+    Named(name): Named,
+) -> Reply<()> {
     live(&node, &name).await?;
-    Ok(node.delete_vm(name, Delete::default()).await.map(drop)?)
+    Ok(node.admission.vms.delete(caller.actor(), name, Delete::default()).await.map(drop)?)
 }

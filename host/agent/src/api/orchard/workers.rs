@@ -18,11 +18,11 @@ use crate::api::reply::Reply;
 use crate::release::Release;
 
 pub(super) fn hosts(node: &Node) -> Vec<Host> {
-    node.list_hosts(None, usize::MAX).items
+    node.queries.hosts.list(None, usize::MAX).items
 }
 
 fn show(node: &Node, host: &Host) -> Value {
-    show_worker(host, node.last_seen(&host.name))
+    show_worker(host, node.peers.last_seen(&host.name))
 }
 
 /// Lists no capabilities. They all concern Orchard's protocol for workers, which is not served.
@@ -36,10 +36,11 @@ pub(super) async fn list(State(node): State<Arc<Node>>) -> Json<Value> {
 }
 
 pub(super) async fn get(State(node): State<Arc<Node>>, Named(name): Named) -> Reply<Json<Value>> {
-    Ok(Json(show(&node, &node.get_host(&name)?)))
+    Ok(Json(show(&node, &node.queries.hosts.get(&name)?)))
 }
 
 pub(super) async fn update(
+    caller: Caller,
     State(node): State<Arc<Node>>,
     Named(name): Named,
     body: Body,
@@ -51,20 +52,23 @@ pub(super) async fn update(
     }
     let service = match is_paused {
         false => Service::Open,
-        true if node.get_host(&name)?.status.draining => Service::Draining,
+        true if node.queries.hosts.get(&name)?.status.draining => Service::Draining,
         true => Service::Cordoned,
     };
-    Ok(Json(show(&node, &node.set_service(name, service).await?.value)))
+    Ok(Json(show(
+        &node,
+        &node.admission.settings.set_service(caller.actor(), name, service).await?.value,
+    )))
 }
 
 /// A deleted worker comes back by itself, and a forgotten host does not.
 pub(super) async fn delete(State(node): State<Arc<Node>>, Named(name): Named) -> Reply<()> {
     let cause = format!("that would be for good; if it is meant, run `shoal host forget {name}`");
-    node.get_host(&name).map_or(Ok(()), |_| Err(Invalid::whole(cause).into()))
+    node.queries.hosts.get(&name).map_or(Ok(()), |_| Err(Invalid::whole(cause).into()))
 }
 
 pub(super) async fn settings(State(node): State<Arc<Node>>) -> Json<Value> {
-    Json(show_settings(&node.get_policy().choice))
+    Json(show_settings(&node.queries.policy.get().choice))
 }
 
 pub(super) async fn set(
@@ -72,9 +76,9 @@ pub(super) async fn set(
     caller: Caller,
     body: Body,
 ) -> Reply<Json<Value>> {
-    let asked = read(body, |settings| policy_for(settings, &node.get_policy().choice));
+    let asked = read(body, |settings| policy_for(settings, &node.queries.policy.get().choice));
     if let Some(choice) = asked.await? {
-        node.set_policy(choice, None, caller.account).await?;
+        node.admission.policy.set(caller.actor(), choice, None).await?;
     }
     Ok(settings(State(node)).await)
 }

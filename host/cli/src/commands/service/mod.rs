@@ -23,7 +23,7 @@ use crate::output::{self, Progress, print, print_json};
 /// In each file that this writes. No other is replaced or removed.
 const MARK: &str = "Written by `shoal service install`";
 /// A first start compiles its plugins, and catches up with its peers.
-const START_PATIENCE: Duration = Duration::from_secs(120);
+const START_TIMEOUT: Duration = Duration::from_secs(120);
 /// An agent takes its directory's lock at once, so one that has not for this long has stopped.
 const ABSENCE: Duration = Duration::from_secs(15);
 /// How long a host that is shutting down waits for its guests.
@@ -210,7 +210,7 @@ async fn await_ready(dir: &Dir) -> Result<()> {
         }
         // Not asked sooner, since asking takes the lock for a moment.
         ensure!(began.elapsed() < ABSENCE || dir.has_running_agent(), "the agent has stopped");
-        ensure!(began.elapsed() < START_PATIENCE, "the agent is still not ready");
+        ensure!(began.elapsed() < START_TIMEOUT, "the agent is still not ready");
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
 }
