@@ -122,6 +122,25 @@ fn an_agent_that_is_told_to_stop_finishes_the_change_under_way() {
 }
 
 #[test]
+fn an_agent_stops_cleanly_while_it_waits_for_an_absent_member() {
+    let mut cluster = Cluster::of(&["ash", "birch"], SIM);
+    cluster.kill("birch");
+    let pool = |replicas| {
+        let template = json!({ "requires": { "rack": "none" }, "startup": { "script": "work" } });
+        json!({ "name": "ci", "replicas": replicas, "template": template })
+    };
+    assert_eq!(cluster.http("ash", "PUT pools/ci", pool(1)).status, 201);
+    eventually("the member is made", || cluster.at("ash").list("vms").pop());
+    assert_eq!(cluster.http("ash", "PUT pools/ci", pool(0)).status, 200);
+    // birch may have started the member, so ash keeps asking before it forgets it.
+    eventually("the member is being deleted", || {
+        let vm = cluster.at("ash").list("vms").pop()?;
+        (vm["status"]["phase"] == "deleting").then_some(())
+    });
+    cluster.terminate("ash");
+}
+
+#[test]
 fn repair_finishes_over_a_link_so_slow_that_pings_wait_behind_it() {
     let mut cluster = pair_on_a_slow_link();
     cluster.kill("birch");

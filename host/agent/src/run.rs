@@ -103,6 +103,7 @@ pub async fn run(dir: &Dir, release: Release, stop: impl Future<Output = ()>) ->
         seal: Arc::new(KeySeal(key)),
     };
     let node = Node::open(config, world).await?;
+    let _stop_node = StopOnDrop(node.clone());
     links.deliver_to(&node);
 
     let spools = Arc::new(Spools::new(dir.join("logs")));
@@ -179,6 +180,15 @@ pub async fn run(dir: &Dir, release: Release, stop: impl Future<Output = ()>) ->
         outcome = start => outcome,
         never = server::serve(listener, server) => match never {},
         () = finish => Ok(()),
+    }
+}
+
+/// Stops the node before its executor goes. A running node starts a task again when it is dropped.
+struct StopOnDrop(Arc<Node>);
+
+impl Drop for StopOnDrop {
+    fn drop(&mut self) {
+        self.0.stop();
     }
 }
 

@@ -224,6 +224,15 @@ impl Cluster {
         self[name].log()
     }
 
+    /// Asks an agent to stop, and checks that it does so cleanly.
+    pub(crate) fn terminate(&mut self, name: &str) {
+        self[name].signal(Signal::TERM);
+        let process = self.agent_mut(name).process.as_mut().unwrap();
+        let status = eventually("the agent exits", || process.try_wait().unwrap());
+        self.agent_mut(name).process = None;
+        assert!(status.success(), "{status}: {}", self[name].log());
+    }
+
     /// Returns once this agent and every other that runs see each other.
     pub(crate) fn start(&mut self, name: &str) {
         self.spawn(name);
