@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use shoal_cluster::kinds::Yielded;
 use shoal_model::life::{Reach, Restart, Then};
-use shoal_model::{Phase, Power, Reason, backoff, format_duration};
+use shoal_model::{Phase, Power, Reason, Stopwatch, backoff, format_duration};
 
 use crate::desired::DesiredState;
 use crate::vm::{LocalVm, Now};
@@ -63,6 +63,8 @@ impl LocalVm {
         let message = format!("restarting after {}: {cause}", format_duration(delay));
         self.begin_boot();
         self.failed_boots += 1;
+        // A reboot sets the age back to the one last stored, which would lengthen the wait.
+        self.held.age = Some(Stopwatch::showing(self.age(now), now.uptime));
         self.boot_age = Some(self.age(now) + delay);
         self.held.restart_count = self.held.restart_count.saturating_add(1);
         self.held.restarted_at = Some(now.wall);

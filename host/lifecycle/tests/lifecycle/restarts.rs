@@ -123,7 +123,6 @@ fn neither_the_date_nor_a_restart_of_the_agent_moves_a_back_off() {
 }
 
 #[test]
-#[ignore = "fails: a reboot sets the age back, which adds the unsaved age to the back-off"]
 fn a_reboot_of_the_host_does_not_lengthen_a_back_off() {
     const DAY: Duration = Duration::from_secs(86_400);
     let mut host = restarting();
