@@ -1,7 +1,7 @@
 //! Decisions stay within their bounds, and those of VMs that exist go last.
 #![expect(clippy::unwrap_used)]
 
-use shoal_cluster::kinds::Acknowledgement;
+use shoal_cluster::kinds::Vouch;
 use shoal_cluster::{Database, Record, StoredDecision, Write};
 use shoal_model::{Timestamp, Uid};
 
@@ -26,7 +26,7 @@ fn kept(database: &Database, last: u64) -> Vec<u64> {
 #[test]
 fn the_decision_on_a_vm_that_exists_outlasts_thousands_on_vms_that_have_gone() {
     let mut database = Database::in_memory().unwrap();
-    database.commit(&[Write::of([Record::new(uid(1), &Acknowledgement {})])]).unwrap();
+    database.commit(&[Write::of([Record::new(uid(1), &Vouch {})])]).unwrap();
     decide(&mut database, 1..=3000, 1024);
     assert_eq!(kept(&database, 3000), Vec::from_iter([1].into_iter().chain(2001..=3000)));
     assert_eq!(database.ranked_decisions(1).unwrap(), [(Timestamp(0), uid(3000))]);

@@ -89,6 +89,12 @@ impl Membership {
         self.quorum.is_caught_up(now)
     }
 
+    /// Like [`is_caught_up`](Self::is_caught_up), but with more than half of the listeners. Only
+    /// then can no other side of a partition have taken over this agent's VMs unheard.
+    pub fn is_caught_up_with_majority(&self, now: Instant) -> bool {
+        self.quorum.is_caught_up_with_majority(now)
+    }
+
     pub fn listens(&self, roster: &impl Roster, member: MemberId) -> bool {
         if member == self.me { self.listens } else { roster.listens(member) }
     }

@@ -13,7 +13,7 @@
 //! | Sharing the ledger | `replication`, `rpc`, `ledger` |
 //! | Tasks, time and signals | `runtime` |
 //!
-//! News travels upward through signals, which `subscriptions.rs` connects. `docs/architecture.md`
+//! News travels upward through signals, which `node/subscriptions.rs` connects. `docs/architecture.md`
 //! has a tour.
 //!
 //! A node sees the world only through the traits in [`World`], and once open it uses no threads

@@ -32,7 +32,7 @@ fn each_kind_of_record_is_read_and_written_back_whole() {
     }
     let kinds = kinds!(
         Advert Assignment Claim Cordon Deletion Departure Intent Invitation Marks Member Note Notice
-        Pass PolicySetting Pushed InvitationUse Setting ShadowSetting Token Acknowledgement Withdrawal Word
+        Pass PolicySetting Pushed Seat Setting ShadowSetting Token Vouch Withdrawal Word
         Declared<ImageSpec> Declared<OfferSpec> Declared<PoolSpec> Declared<TaskSpec>
     );
     let mut seen = BTreeSet::new();

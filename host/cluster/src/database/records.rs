@@ -6,7 +6,7 @@ use shoal_model::fields::EDITABLE_KINDS;
 use shoal_model::{Timestamp, Uid};
 
 use super::{Change, Database, Result, StoreError, requests};
-use crate::kinds::{Acknowledgement, Withdrawal};
+use crate::kinds::{Vouch, Withdrawal};
 use crate::record::{Envelope, hash_of};
 use crate::{Body, Marks, Merged, Record, edits};
 
@@ -128,8 +128,7 @@ pub(super) fn is_withdrawn(connection: &Connection, uid: Uid) -> Result<bool> {
     let mut query =
         connection.prepare_cached("SELECT 1 FROM records WHERE uid = ? AND kind = ?")?;
     let mut has = |kind| query.exists(params![uid.to_bytes(), kind]);
-    Ok((has(Withdrawal::KIND)? && !has(Acknowledgement::KIND)?)
-        || marks_around(connection, uid)?.covers(uid))
+    Ok((has(Withdrawal::KIND)? && !has(Vouch::KIND)?) || marks_around(connection, uid)?.covers(uid))
 }
 
 /// Whether this disk has neither the record nor anything that its writer wrote after it.

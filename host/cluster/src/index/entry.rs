@@ -14,8 +14,8 @@ use shoal_model::{
 
 use super::Fleet;
 use crate::kinds::{
-    Acknowledgement, Answer, Assignment, AssignmentId, Claim, Decision, Deletion, Intent, Target,
-    Withdrawal, Yielded,
+    Answer, Assignment, AssignmentId, Claim, Decision, Deletion, Intent, Target, Vouch, Withdrawal,
+    Yielded,
 };
 use crate::{Body, Record};
 
@@ -73,7 +73,7 @@ pub struct ClaimHead {
     pub answers: AssignmentId,
     pub sequence: u64,
     /// None if the host has nothing of the VM.
-    pub replica: Option<VmCopy>,
+    pub copy: Option<VmCopy>,
     pub refusal: Option<Box<Rejection>>,
 }
 
@@ -158,7 +158,7 @@ struct StartupFields {
 impl ClaimHead {
     /// What an assignment to its host would say.
     pub fn target(&self) -> Target {
-        let size = self.replica.as_ref().map(|replica| replica.size.clone()).unwrap_or_default();
+        let size = self.copy.as_ref().map(|copy| copy.size.clone()).unwrap_or_default();
         Target { host: self.host.clone(), agent: self.agent, size }
     }
 
@@ -174,7 +174,7 @@ impl VmEntry {
         Claim::KIND,
         Deletion::KIND,
         Withdrawal::KIND,
-        Acknowledgement::KIND,
+        Vouch::KIND,
     ];
 
     /// From one uid's records.
@@ -224,7 +224,7 @@ impl VmEntry {
                 self.deleting = true;
             }
             Withdrawal::KIND => self.withdrawal = true,
-            Acknowledgement::KIND => self.vouch = true,
+            Vouch::KIND => self.vouch = true,
             _ => {}
         }
         Some(())
@@ -245,10 +245,10 @@ impl VmEntry {
     }
 
     fn absorb_claim(&mut self, Claim { host, agent, answers, sequence, answer, .. }: Claim) {
-        let mut claim = ClaimHead { host, agent, answers, sequence, replica: None, refusal: None };
+        let mut claim = ClaimHead { host, agent, answers, sequence, copy: None, refusal: None };
         match answer {
             Answer::Held(held) => {
-                claim.replica = Some(VmCopy {
+                claim.copy = Some(VmCopy {
                     was_interrupted: held.was_interrupted(),
                     size: held.size,
                     boot: held.boot,
@@ -295,7 +295,7 @@ impl VmEntry {
         let mut names = Vec::from_iter(self.target.as_mut().map(|target| &mut target.host));
         for claim in &mut self.claims {
             names.push(&mut claim.host);
-            names.extend(claim.replica.as_mut().map(|replica| &mut replica.provider));
+            names.extend(claim.copy.as_mut().map(|copy| &mut copy.provider));
         }
         if let Some(owner) = self.head.as_mut().and_then(|head| head.owner.as_mut()) {
             names.push(&mut owner.name);
@@ -337,7 +337,7 @@ impl VmEntry {
     }
 
     pub fn copies(&self) -> impl Iterator<Item = (&ClaimHead, &VmCopy)> + Clone {
-        self.claims.iter().filter_map(|claim| Some((claim, claim.replica.as_ref()?)))
+        self.claims.iter().filter_map(|claim| Some((claim, claim.copy.as_ref()?)))
     }
 
     pub fn placement_state(&self) -> PlacementState<'_> {
@@ -350,8 +350,8 @@ impl VmEntry {
         let Some(target) = &self.target else { return PlacementState::Queued };
         match self.claims.iter().find(|claim| claim.is_at(target) && claim.answers == id) {
             None => PlacementState::Unanswered(target),
-            Some(claim @ ClaimHead { replica: Some(replica), .. }) => {
-                PlacementState::Admitted(claim, replica)
+            Some(claim @ ClaimHead { copy: Some(copy), .. }) => {
+                PlacementState::Admitted(claim, copy)
             }
             Some(_) => PlacementState::Refused,
         }
@@ -382,7 +382,7 @@ impl VmEntry {
     pub fn should_run(&self) -> bool {
         self.head.as_ref().is_some_and(|head| match self.placement_state() {
             _ if head.power == Power::Stopped => false,
-            PlacementState::Admitted(_, replica) => !replica.ended || replica.boot < head.boot,
+            PlacementState::Admitted(_, copy) => !copy.ended || copy.boot < head.boot,
             _ => true,
         })
     }
@@ -413,7 +413,7 @@ impl VmEntry {
 
     /// Whether this claim's copy rules out starting another.
     pub fn is_bound_by(&self, claim: &ClaimHead, fleet: &Fleet) -> bool {
-        claim.replica.as_ref().is_some_and(|replica| replica.yielded != Some(Yielded::Leaving))
+        claim.copy.as_ref().is_some_and(|copy| copy.yielded != Some(Yielded::Leaving))
             && (self.head.as_ref().is_some_and(|head| head.on_host_lost == OnHostLost::Wait)
                 || self.needs_forgetting(&claim.host, claim.agent, fleet))
     }
@@ -433,6 +433,6 @@ impl VmEntry {
             }
             _ => None,
         };
-        held.map(|(claim, replica)| (&claim.host, &replica.size)).chain(coming)
+        held.map(|(claim, copy)| (&claim.host, &copy.size)).chain(coming)
     }
 }

@@ -312,7 +312,7 @@ impl Index {
     }
 
     /// The VMs of a pool or a task, whether or not they are being deleted.
-    pub fn members(&self, owner: Uid) -> impl Iterator<Item = (Uid, &VmEntry)> {
+    pub fn replicas(&self, owner: Uid) -> impl Iterator<Item = (Uid, &VmEntry)> {
         let members = self.members.range((owner, Uid::MIN)..=(owner, Uid::MAX));
         members.filter_map(|(_, uid)| Some((*uid, self.vm(*uid)?)))
     }

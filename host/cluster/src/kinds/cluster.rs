@@ -170,14 +170,14 @@ impl Body for Invitation {
 
 /// One use of an invitation. It is a name, so that keepers give each use out once.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct InvitationUse {
+pub struct Seat {
     pub invitation: Uid,
     pub number: u32,
     /// The hash of a secret that only the host that took it has.
     pub holder: Digest,
 }
 
-impl Body for InvitationUse {
+impl Body for Seat {
     const KIND: &'static str = "seat";
 
     fn name(&self) -> Option<String> {

@@ -9,8 +9,8 @@ mod resize;
 mod vm;
 
 pub use cluster::{
-    AccountDeletion, Advert, Departure, Invitation, InvitationUse, Member, PolicyTag, Setting,
-    Sponsor, Token,
+    AccountDeletion, Advert, Departure, Invitation, Member, PolicyTag, Seat, Setting, Sponsor,
+    Token,
 };
 pub use host::Cordon;
 pub use object::{Declared, Note, ObjectDeletion, Trouble};
@@ -18,6 +18,6 @@ pub use offer::{Consent, Notice, OfferField, Pass, Word};
 pub use plugin::{PolicySetting, Pushed, ShadowSetting};
 pub use resize::{NextSize, Resize, ResizeState};
 pub use vm::{
-    Acknowledgement, Answer, Assignment, AssignmentId, Claim, Decision, Deletion, Held, Intent,
-    Target, Withdrawal, Yielded,
+    Answer, Assignment, AssignmentId, Claim, Decision, Deletion, Held, Intent, Target, Vouch,
+    Withdrawal, Yielded,
 };

@@ -271,8 +271,8 @@ impl Body for Withdrawal {
 
 /// An agent has acknowledged a repeat or an update of this VM, which beats a [`Withdrawal`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Acknowledgement {}
+pub struct Vouch {}
 
-impl Body for Acknowledgement {
+impl Body for Vouch {
     const KIND: &'static str = "vouch";
 }

@@ -56,7 +56,10 @@ impl Images {
             return Some(PullProgress::new(PullState::Failed, "it is no longer a host"));
         };
         let mut unfinished = None;
-        for provider in able_to_pull(&advertised.host, vm).into_iter().filter(|it| it.ready) {
+        // While no provider is ready, nothing shows that the image exists, so the pull fails.
+        let any_ready = advertised.host.serving(vm).any(|it| it.ready);
+        let providers = able_to_pull(&advertised.host, vm).into_iter();
+        for provider in providers.filter(|it| it.ready || !any_ready) {
             let image = advertised.host.image_ref(provider, vm).or(vm.image.clone())?;
             // A pull would fetch a tag that has moved, which `if-not-present` does not ask for.
             if advertised.host.images.contains(&image) {

@@ -75,7 +75,8 @@ impl Ledger {
     }
 
     pub(crate) fn index(&self) -> RwLockReadGuard<'_, Index> {
-        self.index.read()
+        // A caller may already hold a view, which has the index too.
+        self.index.read_recursive()
     }
 
     pub(crate) fn fingerprint(&self) -> u64 {

@@ -172,12 +172,8 @@ pub(super) fn is_remapped(index: &Index, part: &Part, entry: &VmEntry) -> bool {
     if entry.owner().is_none_or(|owner| owner.refs == part.owner.refs) || !is_catalogued() {
         return false;
     }
-    // The disk of a task's VM is worth more than following the catalogue. A claim lags behind its
-    // guest, so a VM that a host has been told to boot may have run, unless that boot has failed.
-    let may_have_run = |copy: &VmCopy| copy.has_run || !(copy.ended || copy.is_backing_off);
-    let may_have_disk = entry.copies().any(|(_, copy)| may_have_run(copy))
-        || matches!(entry.placement_state(), PlacementState::Unanswered(_));
-    if part.update.is_none() && may_have_disk {
+    // The disk of a task's VM is worth more than following the catalogue.
+    if part.update.is_none() && may_have_used_disk(entry) {
         return false;
     }
     let PlacementState::Admitted(claim, copy) = entry.placement_state() else { return true };
@@ -185,4 +181,12 @@ pub(super) fn is_remapped(index: &Index, part: &Part, entry: &VmEntry) -> bool {
     let now =
         host.and_then(|(advertised, provider)| advertised.host.image_ref(provider, &part.spec));
     now.zip(copy.image_ref.as_deref()).is_some_and(|(now, used)| now != used)
+}
+
+/// A claim lags behind its guest, so a VM that a host has been told to boot may have run, unless
+/// that boot has failed.
+pub(super) fn may_have_used_disk(entry: &VmEntry) -> bool {
+    let may_have_run = |copy: &VmCopy| copy.has_run || !(copy.ended || copy.is_backing_off);
+    entry.copies().any(|(_, copy)| may_have_run(copy))
+        || matches!(entry.placement_state(), PlacementState::Unanswered(_))
 }

@@ -61,7 +61,7 @@ impl OwnerInventory {
             let why = format!("its {}, {}, {why}", blueprint.kind(), blueprint.name());
             unwanted.push(ReplicaDeletion { uid, why, kind });
         };
-        for (uid, entry) in index.members(spec.uid).filter(|(_, entry)| !entry.is_withdrawn()) {
+        for (uid, entry) in index.replicas(spec.uid).filter(|(_, entry)| !entry.is_withdrawn()) {
             let Some((head, owner)) = entry.head.as_ref().zip(entry.owner()) else { continue };
             let set = match sets.iter_mut().find(|set| set.part.has(&head.name, owner)) {
                 _ if spec.is_deleting => Err("is deleted"),
@@ -72,7 +72,10 @@ impl OwnerInventory {
             let host = || entry.target.as_ref().map(|to| to.host.clone());
             match set {
                 Ok(set) if entry.deleting => {
-                    set.leaving += usize::from(holds_up_successor(view, &set.part, entry));
+                    if holds_up_successor(view, &set.part, entry) {
+                        set.leaving += 1;
+                        set.finishing += usize::from(is_finishing(index, entry));
+                    }
                     leaving.extend(has_moved.then(host));
                 }
                 // Only the old host knows that the VM never left its queue, so the old host deletes it.

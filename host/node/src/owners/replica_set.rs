@@ -12,7 +12,7 @@ use shoal_model::upkeep::{Fate, Service};
 use shoal_model::{Phase, Uid};
 use shoal_placement::{Health, Removal, Replica, in_removal_order};
 
-use super::health::{ReplicaState, is_remapped};
+use super::health::{ReplicaState, is_remapped, may_have_used_disk};
 use crate::rules::{drain_fate, may_have_been_sent};
 use crate::view::ClusterView;
 
@@ -35,6 +35,10 @@ pub(crate) struct ReplicaSet {
     pub(crate) lost: BTreeMap<Uid, MemberVm>,
     /// How many replicas are being deleted, and must be gone before their successors are made.
     pub(crate) leaving: usize,
+    /// How many of those are busy, and finish their work first.
+    pub(crate) finishing: usize,
+    /// The replicas that had no disk to lose when this set was read.
+    diskless: BTreeSet<Uid>,
 }
 
 /// A replica that is to be deleted.
@@ -56,9 +60,27 @@ pub(crate) enum DeletionKind {
 
 impl ReplicaSet {
     pub(super) fn new(part: Part) -> Self {
-        let (replicas, vms, groups, drained, stray, resizing, outdated, lost, leaving) =
-            Default::default();
-        Self { part, replicas, vms, groups, drained, stray, resizing, outdated, lost, leaving }
+        let (replicas, vms, groups, drained, stray, resizing) = Default::default();
+        let (outdated, lost, leaving, finishing, diskless) = Default::default();
+        Self {
+            part,
+            replicas,
+            vms,
+            groups,
+            drained,
+            stray,
+            resizing,
+            outdated,
+            lost,
+            leaving,
+            finishing,
+            diskless,
+        }
+    }
+
+    /// Whether a replica that had no disk when this set was read may have one by now.
+    pub(crate) fn has_gained_disk(&self, index: &Index, uid: Uid) -> bool {
+        self.diskless.contains(&uid) && index.vm(uid).is_some_and(may_have_used_disk)
     }
 
     /// Fills in `outdated`. Call it again whenever more replicas have come to count as that.
@@ -166,6 +188,7 @@ impl ReplicaSet {
         // The host may have yet to hear of a `ttl` that was raised or taken out.
         let outlived = working.and_then(|(_, copy)| copy.outlived).zip(part.spec.ttl);
         let is_expired = outlived.is_some_and(|(outlived, ttl)| outlived.0 >= ttl.0);
+        self.diskless.extend((!may_have_used_disk(entry)).then_some(uid));
         self.replicas.push(Replica {
             uid,
             name: head.name.clone(),

@@ -3,6 +3,7 @@
 use shoal_cluster::{Fleet, VmEntry};
 use shoal_model::{HostAdvert, MemberId, Name, ProviderStatus, Uid};
 
+use crate::runtime::instant;
 use crate::view::ClusterView;
 
 /// An advert lists at most so many of the VMs that its host has yet to adopt.
@@ -13,7 +14,7 @@ pub(crate) const LISTED_UNKNOWN_VMS: usize = 1000;
 pub(crate) fn may_have_been_sent(view: &ClusterView<'_>, entry: &VmEntry) -> bool {
     entry.assignment.is_none_or(|id| id.placer != view.me || id.term > 0)
         || entry.has_copy(&view.index.fleet)
-        || !view.is_caught_up()
+        || !view.membership.is_caught_up_with_majority(instant())
 }
 
 pub(crate) fn is_surely_queued(view: &ClusterView<'_>, entry: &VmEntry) -> bool {

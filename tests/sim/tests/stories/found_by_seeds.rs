@@ -363,3 +363,108 @@ fn a_host_that_crashed_before_it_made_a_scripted_vm_does_not_boot_it_once_anothe
         assert_eq!((sim.hosts_keeping(uid), sim.times_booted(uid)), (vec!["elm".into()], 1));
     });
 }
+
+#[test]
+fn a_mistyped_image_is_not_taken_as_pulled_while_the_provider_is_down() {
+    story(async |sim| {
+        sim.hosts(&TRIO, 4).await;
+        let task = |image| json!({ "name": "shop", "host": "cedar", "vm": [{ "name": "till", "image": image }] });
+        sim.declare::<TaskSpec>("ash", task("os")).await.unwrap();
+        sim.run_until_quiet().await;
+        let uid = sim.get("ash", "shop.till").await.unwrap().uid;
+        sim.declare::<TaskSpec>("ash", task("mistyped")).await.unwrap();
+        sim.advance(seconds(10)).await;
+        sim.agent("cedar").set_mood(Mood::Down);
+        sim.advance(minutes(5)).await;
+        sim.agent("cedar").set_mood(Mood::Well);
+        sim.advance(minutes(3)).await;
+        assert_eq!(sim.hosts_running(uid), ["cedar"]);
+    });
+}
+
+#[test]
+fn a_vm_that_leaves_the_queue_while_its_task_is_being_planned_keeps_its_disk() {
+    story(async |sim| {
+        sim.hosts(&["birch"], 1).await;
+        let declare = async |image| {
+            let door = json!({ "name": "door", "image": image, "resources": { "slots": 1 } });
+            let vms = json!([{ "name": "bell", "image": image }, door]);
+            let task = json!({ "name": "shop", "host": "birch", "vm": vms });
+            sim.declare::<TaskSpec>("birch", task).await.unwrap();
+        };
+        // The mistake comes at each moment of the door's way out of the queue in turn.
+        for step in 0..100 {
+            create(&sim, "birch", "filler", json!({ "resources": { "slots": 1 } })).await;
+            declare("os").await;
+            sim.advance(seconds(5)).await;
+            let uid = sim.get("birch", "shop.door").await.unwrap().uid;
+            sim.delete("birch", "filler").await.unwrap();
+            sim.agent("birch").set_mood(Mood::Slow);
+            sim.advance(seconds(step) / 5).await;
+            declare("mistyped").await;
+            sim.advance(seconds(30)).await;
+            sim.agent("birch").set_mood(Mood::Well);
+            sim.advance(seconds(10)).await;
+            assert_eq!(sim.hosts_running(uid).len(), sim.times_booted(uid) as usize);
+            sim.retire::<TaskSpec>("birch", "shop", false).await.unwrap();
+            sim.advance(seconds(30)).await;
+        }
+    });
+}
+
+#[test]
+fn a_rejoined_host_keeps_a_group_apart_while_the_only_record_of_its_vm_is_out_of_sight() {
+    story(async |sim| {
+        sim.hosts(&["ash", "cedar"], 0).await;
+        sim.hosts(&["birch"], 4).await;
+        let (group, template) = (json!({ "policy": "anti-affinity" }), json!({ "host": "birch" }));
+        let pool =
+            json!({ "name": "ci", "replicas": 0, "server_group": group, "template": template });
+        sim.declare::<PoolSpec>("ash", pool).await.unwrap();
+        sim.run_until_quiet().await;
+        sim.isolate(&["ash"]);
+        sim.advance(seconds(10)).await;
+        sim.scale("birch", "ci", 1).await.unwrap();
+        sim.advance(seconds(10)).await;
+        assert_eq!(sim.count_on("birch"), 1);
+
+        sim.agent("birch").kill();
+        sim.agent("cedar").kill();
+        sim.heal();
+        sim.rejoin("birch").await;
+        sim.advance(seconds(10)).await;
+        sim.scale("ash", "ci", 1).await.unwrap();
+        sim.advance(seconds(30)).await;
+        assert_eq!(sim.count_on("birch"), 1);
+    });
+}
+
+#[test]
+fn a_member_that_the_other_half_has_started_is_not_deleted_as_queued() {
+    story(async |sim| {
+        sim.hosts(&["ash"], 8).await;
+        sim.hosts(&["birch"], 0).await;
+        create(&sim, "ash", "filler", json!({ "resources": { "slots": 8 } })).await;
+        // Among so many pools, birch reconciles some.
+        let declare = async |cpu| {
+            for name in ["a", "b", "c", "d", "e", "f"] {
+                let template = json!({ "cpu": cpu, "resources": { "slots": 1 } });
+                let pool = json!({ "name": name, "template": template });
+                sim.declare::<PoolSpec>("birch", pool).await.unwrap();
+            }
+            sim.advance(seconds(5)).await;
+        };
+        declare(1).await;
+        let mut members = sim.list("ash").await.unwrap();
+        members.retain(|vm| *vm.spec.name != *"filler");
+        sim.isolate(&["birch"]);
+        sim.delete("ash", "filler").await.unwrap();
+        sim.advance(minutes(4)).await;
+        assert!(members.iter().all(|member| sim.hosts_running(member.uid) == ["ash"]));
+
+        declare(501).await;
+        sim.heal();
+        sim.advance(minutes(1)).await;
+        assert!(members.iter().all(|member| sim.hosts_running(member.uid) == ["ash"]));
+    });
+}

@@ -52,7 +52,7 @@ pub trait Kind: HasStatus {
     /// The VMs that deleting the object destroys.
     fn losses_if_deleted(&self, index: &Index, uid: Uid) -> Vec<Loss> {
         let reason = format!("its {} is deleted", Self::KIND);
-        let replicas = index.members(uid).filter(|(_, vm)| vm.is_live() || vm.may_finish);
+        let replicas = index.replicas(uid).filter(|(_, vm)| vm.is_live() || vm.may_finish);
         replicas.flat_map(|(replica, _)| index.losses_of(replica, &reason, false)).collect()
     }
 
@@ -170,7 +170,7 @@ impl ObjectAdmission {
             let (given, at) = (declared.spec.name(), this.rt.now());
             let (was_live, replicas, mut losses) = {
                 let index = this.ledger.index();
-                let replicas = Vec::from_iter(index.members(uid).map(|(uid, _)| uid));
+                let replicas = Vec::from_iter(index.replicas(uid).map(|(uid, _)| uid));
                 let was_live = S::objects(&index).deleted_at(uid).is_none();
                 (was_live, replicas, declared.spec.losses_if_deleted(&index, uid))
             };

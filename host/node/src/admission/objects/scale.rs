@@ -62,7 +62,7 @@ fn forced_surplus(
         return Vec::new();
     };
     set.part.replicas = replicas.try_into().unwrap_or(usize::MAX);
-    let finishing = view.index.members(pool).filter(|(_, vm)| vm.may_finish).map(|(uid, _)| uid);
+    let finishing = view.index.replicas(pool).filter(|(_, vm)| vm.may_finish).map(|(uid, _)| uid);
     let uncounted: Vec<_> = finishing.chain(set.lost.keys().copied()).collect();
     let extra = (set.replicas.len() + uncounted.len()).saturating_sub(set.part.replicas);
     let uids = uncounted.into_iter().chain(set.surplus().map(|replica| replica.uid)).take(extra);

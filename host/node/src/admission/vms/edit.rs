@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use shoal_cluster::kinds::{Acknowledgement, Intent};
+use shoal_cluster::kinds::{Intent, Vouch};
 use shoal_cluster::{Body, PlacementState, Record, VmEntry, Write};
 use shoal_model::api::Vm;
 use shoal_model::{Name, Power, Sizing, Subject, Uid, VmSpec};
@@ -71,10 +71,11 @@ impl VmAdmission {
     ) -> Result<(Stored<Vm>, Outcome)> {
         let records = self.ledger.bundle(uid).await?;
         check_readable(&records)?;
-        let Intent { spec: old, generation, .. } =
-            Record::find(&records).ok_or_else(NodeError::vm_changed_meanwhile)?;
+        let found: Option<Intent> = Record::find(&records);
         // `If-Match` comes first, since a fault in the spec may come of the change that the user missed.
-        IfMatch::check(how.if_match, Intent::KIND, &old.name, Some(generation))?;
+        let generation = found.as_ref().map(|intent| intent.generation);
+        IfMatch::check(how.if_match, Intent::KIND, &spec.name, generation)?;
+        let old = found.ok_or_else(NodeError::vm_changed_meanwhile)?.spec;
         // The user may have named the VM by its alias.
         let (name, derived) = (old.name.clone(), old.derived.clone());
         let mut spec = VmSpec { name, derived, ..Arc::unwrap_or_clone(spec) };
@@ -143,10 +144,8 @@ impl VmAdmission {
         if_match: Option<IfMatch>,
         mut write: Write,
     ) -> Result<usize> {
-        write
-            .records
-            .retain(|record| ![Intent::KIND, Acknowledgement::KIND].contains(&&*record.kind));
-        write.records.push(Record::new(uid, &Acknowledgement {}));
+        write.records.retain(|record| ![Intent::KIND, Vouch::KIND].contains(&&*record.kind));
+        write.records.push(Record::new(uid, &Vouch {}));
         let edit = Edit { uid, name: &old.spec.name, old, new, if_match };
         Ok(self.editor.store(edit, |_| write).await?.1)
     }
@@ -158,7 +157,7 @@ impl VmAdmission {
         let records = self.ledger.bundle(uid).await?;
         check_readable(&records)?;
         let Intent { spec, .. } =
-            Record::find(&records).ok_or_else(NodeError::vm_changed_meanwhile)?;
+            Record::find(&records).ok_or_else(|| self.queries.not_found(name))?;
         Ok((records, spec))
     }
 }

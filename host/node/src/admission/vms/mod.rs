@@ -11,7 +11,7 @@ mod edit;
 use std::sync::Arc;
 use std::time::Duration;
 
-use shoal_cluster::kinds::{Acknowledgement, Intent};
+use shoal_cluster::kinds::{Intent, Vouch};
 use shoal_cluster::{Body, Record, Write};
 use shoal_model::api::Vm;
 use shoal_model::secrets::Secrets;
@@ -142,8 +142,8 @@ impl VmAdmission {
     /// yet be withdrawn, and must not take this acknowledged request's VM with it.
     async fn vouch(&self, name: &Name, uid: Uid, records: &[Record]) -> Result<usize> {
         let mut records = Vec::from_iter(records.iter().map(Record::confirmed));
-        if Record::find::<Acknowledgement>(&records).is_none() {
-            records.push(Record::new(uid, &Acknowledgement {}));
+        if Record::find::<Vouch>(&records).is_none() {
+            records.push(Record::new(uid, &Vouch {}));
         }
         // If the withdrawal got here first, the VM's delete mark may be on the way.
         self.replicator

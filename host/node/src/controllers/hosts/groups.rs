@@ -7,7 +7,7 @@ use std::sync::Arc;
 use shoal_lifecycle::LocalVm;
 use shoal_model::derived::Group;
 use shoal_model::provider::{GROUPS_FEATURE, ProviderError};
-use shoal_model::{Name, Uid};
+use shoal_model::{MemberId, Name, Uid};
 use tokio::sync::OwnedMutexGuard;
 
 use super::local::{LocalHosts, read_local_vm};
@@ -95,7 +95,7 @@ impl ServerGroups {
                 return true;
             }
         }
-        if !unrecorded.is_empty() && self.is_known_to_a_peer(unrecorded).await {
+        if !unrecorded.is_empty() && self.may_be_known_to_a_peer(unrecorded).await {
             return true;
         }
         for uid in marked {
@@ -110,10 +110,15 @@ impl ServerGroups {
     }
 
     /// Catching up takes only half of the members, and a record may be with any one of the rest.
-    async fn is_known_to_a_peer(&self, uids: Vec<Uid>) -> bool {
+    async fn may_be_known_to_a_peer(&self, uids: Vec<Uid>) -> bool {
         let answers = self.peers.call_everyone(Request::Fetch { uids }).await;
         let has_records = |answer: &Response| matches!(answer, Response::Fetched { records, .. } if !records.is_empty());
+        let view = self.peers.view();
+        let is_silent = |member: &MemberId| {
+            !view.is_gone(*member) && answers.iter().all(|(answered, _)| answered != member)
+        };
         answers.iter().any(|(_, answer)| has_records(answer))
+            || view.other_members().iter().any(is_silent)
     }
 
     async fn lock(&self, host: &Name) -> Option<OwnedMutexGuard<()>> {

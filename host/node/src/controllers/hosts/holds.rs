@@ -99,7 +99,7 @@ impl Holds {
         dry_run: bool,
     ) -> Result<Grant, Declined> {
         let not_here =
-            || Rejection::new(host, Rule::WrongHost, "is no longer advertised by that agent");
+            || Rejection::new(host, Rule::WrongHost, "is no longer fronted by that agent");
         let grant =
             self.validate(&*self.local.advert(host).ok_or_else(not_here)?, uid, spec).await?;
         if let Some(group) = spec.derived.group.as_ref().filter(|_| grant.is_alone)

@@ -204,7 +204,7 @@ impl LocalHosts {
         let passes = |uid: &Uid| {
             let entry = index.vm(*uid).filter(|entry| !entry.deleting);
             let copy =
-                entry.and_then(|entry| entry.claim_of(&backend.host, self.rt.me)?.replica.as_ref());
+                entry.and_then(|entry| entry.claim_of(&backend.host, self.rt.me)?.copy.as_ref());
             copy.is_some_and(&test)
         };
         self.lock().held_by(backend).filter(passes).collect()

@@ -5,7 +5,7 @@
 //! word is final. Each is asked once, and they need never be in sight at the same time.
 
 use futures::future::join_all;
-use shoal_cluster::kinds::{Acknowledgement, Deletion};
+use shoal_cluster::kinds::{Deletion, Vouch};
 use shoal_cluster::{Index, Marks, Record, VmEntry, Write};
 use shoal_model::{MemberId, Uid};
 
@@ -34,9 +34,7 @@ impl Placer {
                 entry.owner().is_some() && !entry.deleting && entry.has_copy(&index.fleet)
             });
             match started {
-                Some(entry) if may_count_after_all(&index, entry) => {
-                    Record::new(uid, &Acknowledgement {})
-                }
+                Some(entry) if may_count_after_all(&index, entry) => Record::new(uid, &Vouch {}),
                 Some(_) => Record::new(uid, &Deletion { at: self.rt.now(), is_graceful: true }),
                 None => Marks::of(uid),
             }

@@ -133,10 +133,11 @@ impl OwnerMemory {
         time_left(CONFIRMATION_TIMEOUT, *self.unconfirmed_since.get_or_insert_with(instant))
     }
 
-    /// Whether a set lacks a replica, and so will soon take free room.
+    /// Whether a set lacks a replica, and so will soon take free room. A successor that waits for a
+    /// busy replica does not count, since that may take hours.
     pub(super) fn is_about_to_create(&self, set: &ReplicaSet) -> bool {
         let is_failing = self.sets.get(&set.part.name).is_some_and(|it| it.creates.is_failing());
-        set.replicas.len() < set.part.replicas && !is_failing
+        set.replicas.len() + set.finishing < set.part.replicas && !is_failing
     }
 
     pub(super) fn replicas(&self) -> usize {

@@ -129,7 +129,7 @@ impl PoolController {
             return None;
         }
         let replicas =
-            || index.members(uid).filter(|(_, entry)| entry.is_live() || entry.may_finish);
+            || index.replicas(uid).filter(|(_, entry)| entry.is_live() || entry.may_finish);
         let has_replica_here = || {
             let mut hosts = replicas().filter_map(|(_, entry)| entry.head.as_ref()?.host.as_ref());
             hosts.any(|host| view.fronts(host))

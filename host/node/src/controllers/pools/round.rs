@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use shoal_cluster::kinds::{Intent, Trouble};
-use shoal_cluster::{Marks, Record, Write};
+use shoal_cluster::{Index, Marks, Record, Write};
 use shoal_model::part::Part;
 use shoal_model::{Name, Uid};
 use shoal_placement::Steps;
@@ -66,8 +66,13 @@ impl PoolController {
         for set in &owner.sets {
             let memory = memory.sets.entry(set.part.name.clone()).or_default();
             let steps = self.plan(set, memory, &mut is_room_contested).await;
-            // Planning has asked hosts, and meanwhile the user may have taken a mistake back.
-            if !owner.spec.is_latest(&self.ledger.index()) {
+            // Planning has asked hosts. Meanwhile the user may have taken a mistake back, or a
+            // replica that was to go may have started.
+            let is_stale = |index: &Index| {
+                !owner.spec.is_latest(index)
+                    || steps.remove.iter().any(|(uid, _)| set.has_gained_disk(index, *uid))
+            };
+            if is_stale(&self.ledger.index()) {
                 return Ok(Some(Duration::ZERO));
             }
             self.delete_planned(&owner.spec, set, &steps, failures.get(&set.part.name)).await?;
@@ -91,7 +96,7 @@ impl PoolController {
         let (why, kind) = ("its pool or task is gone", DeletionKind::Immediate);
         let orphan = |uid| ReplicaDeletion { uid, why: why.into(), kind };
         let orphans: Vec<_> =
-            self.ledger.index().members(owner).map(|(uid, _)| orphan(uid)).collect();
+            self.ledger.index().replicas(owner).map(|(uid, _)| orphan(uid)).collect();
         self.vms.delete_replicas(&Actor::Agent, &orphans, Vec::new()).await
     }
 

@@ -43,7 +43,7 @@ impl ClusterQueries {
         let pool = |uid| {
             let spec =
                 &index.pools.get(uid).filter(|_| index.pools.deleted_at(uid).is_none())?.spec;
-            let ready = index.members(uid).filter(|(_, entry)| is_ready(entry)).count();
+            let ready = index.replicas(uid).filter(|(_, entry)| is_ready(entry)).count();
             Some((index.pools.alias_of(uid).unwrap_or(spec.name.clone()), spec.replicas.0, ready))
         };
         Census {

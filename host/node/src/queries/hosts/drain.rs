@@ -113,6 +113,6 @@ fn remaining(view: &ClusterView<'_>, host: &Name, uid: Uid, entry: &VmEntry) -> 
 
 /// Whether a pool has placed a VM above its count, so that a replacement has its room already.
 fn has_surge(index: &Index, pool: Uid) -> bool {
-    let placed = index.members(pool).filter(|(_, vm)| vm.is_live() && vm.target.is_some());
+    let placed = index.replicas(pool).filter(|(_, vm)| vm.is_live() && vm.target.is_some());
     index.pools.get(pool).is_some_and(|pool| placed.count() as u64 > pool.spec.replicas.0)
 }

@@ -37,15 +37,14 @@ impl DesiredCopy {
         let (head, own) = (entry.head.as_ref(), entry.claim_of(&vm.host, view.me));
         // If a later release has edited the VM, what was last read of its spec may be out of date.
         let current = head.filter(|_| !entry.is_unread());
-        let is_busy =
-            head.zip(own.and_then(|it| it.replica.as_ref())).is_some_and(|(head, copy)| {
-                let rule = BusyRule::of(index, head);
-                let is_coming_up = head.power == Power::Running && !copy.ended && !copy.is_ready;
-                // A copy in doubt is stepped to find out, which would boot one that has not begun.
-                let is_in_doubt =
-                    !is_fresh && vm.may_have_begun_work() && is_coming_up && copy.yielded.is_none();
-                rule.is_met(head, copy) || (is_in_doubt && rule != BusyRule::Never)
-            });
+        let is_busy = head.zip(own.and_then(|it| it.copy.as_ref())).is_some_and(|(head, copy)| {
+            let rule = BusyRule::of(index, head);
+            let is_coming_up = head.power == Power::Running && !copy.ended && !copy.is_ready;
+            // A copy in doubt is stepped to find out, which would boot one that has not begun.
+            let is_in_doubt =
+                !is_fresh && vm.may_have_begun_work() && is_coming_up && copy.yielded.is_none();
+            rule.is_met(head, copy) || (is_in_doubt && rule != BusyRule::Never)
+        });
         let state = DesiredState {
             is_busy,
             is_pooled: !entry.deleting && entry.owner().is_some_and(|owner| owner.pool.is_some()),

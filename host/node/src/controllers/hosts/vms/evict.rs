@@ -19,8 +19,14 @@ use crate::rules::drain_fate;
 const LAST_STEP_TIMEOUT: Duration = Duration::from_secs(3);
 
 impl VmWorker {
-    /// Evicts a VM whose turn in a drain has come. At the drain's deadline, it abandons any VM.
+    /// Checks each reason that a host has to evict a VM. A provider that is full is not among them,
+    /// since the provider's own reply to a step tells of that.
     pub(super) async fn evict_if_due(&self, vm: &mut LocalVm, desired: &mut DesiredState) {
+        self.evict_for_drain(vm, desired).await;
+    }
+
+    /// Evicts a VM whose turn in a drain has come. At the drain's deadline, it abandons any VM.
+    async fn evict_for_drain(&self, vm: &mut LocalVm, desired: &mut DesiredState) {
         let (local, uid) = (&self.vms.local, self.uid);
         let Some(drain) = local.drain_cause(&vm.host).filter(|_| !vm.is_abandoned) else { return };
         let is_over = local.until_deadline(&drain).is_some_and(|left| left.is_zero());
