@@ -26,6 +26,11 @@ package arch="":
 demo: build guest
     @scripts/demo "$PWD/target/release/shoal"
 
+# Run the linters, and the tests that need no agent process and no guest
+check: lint
+    cargo test --locked -p shoal-model -p shoal-placement -p shoal-membership -p shoal-lifecycle -p shoal-cluster -p shoal-node -p shoal-convert -p shoal-orchard
+    cargo test --locked --profile fast --package shoal-sim --test stories
+
 # Link-time optimisation would add minutes for the plugins' own tests, which are not WebAssembly.
 [doc("Run the linters and every test")]
 test: lint guest machine

@@ -28,4 +28,4 @@ pub use desired::DesiredState;
 pub use events::{VmEvent, describe_overdue};
 pub use eviction::Eviction;
 pub use report::StepError;
-pub use vm::{Admission, LocalVm, Now};
+pub use vm::{LocalVm, NewVm, Now};

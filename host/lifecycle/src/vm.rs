@@ -71,7 +71,7 @@ pub struct LocalVm {
 }
 
 /// What a host has settled about a VM by admitting it.
-pub struct Admission {
+pub struct NewVm {
     pub host: Name,
     pub spec: Arc<VmSpec>,
     pub boot: u32,
@@ -85,7 +85,7 @@ pub struct Admission {
 }
 
 impl LocalVm {
-    pub fn new(admission: Admission, now: Now) -> Self {
+    pub fn new(admission: NewVm, now: Now) -> Self {
         let held = Held {
             simulated: admission.is_simulated,
             provider: admission.provider,

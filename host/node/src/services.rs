@@ -12,7 +12,7 @@ use crate::runtime::{Deadlines, Runtime};
 use crate::scheduler::{DecisionLog, Scheduler};
 use crate::world::{Config, Seal, World};
 
-/// It exists only while a node is wired. Each component above takes the handles that it needs.
+/// Only the wiring in `node/` keeps it. Each component above takes the handles that it needs.
 pub(crate) struct Services {
     pub(crate) rt: Arc<Runtime>,
     pub(crate) deadlines: Arc<Deadlines>,

@@ -17,7 +17,7 @@ pub(super) struct Recent {
 }
 
 impl Recent {
-    /// Only a VM's first record begins a bundle, so none is ever partial.
+    /// Caches a VM only from its first record on, so the cache has all of a VM's records or none.
     pub(super) fn put(&mut self, record: &Record, is_first: bool) {
         if is_first {
             self.bundles.insert(record.uid, Vec::new());

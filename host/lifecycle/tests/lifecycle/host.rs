@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use shoal_lifecycle::{Action, Admission, DesiredState, LocalVm, Now, StepError};
+use shoal_lifecycle::{Action, DesiredState, LocalVm, NewVm, Now, StepError};
 use shoal_model::life::{Reach, Secret};
 use shoal_model::provider::{Goal, Report, State};
 use shoal_model::{Phase, Reason, Resources, Severity, Timestamp, Uid, Uptime, VmSpec};
@@ -51,7 +51,7 @@ impl Host {
     pub(crate) fn admit(mut entry: Value) -> Self {
         (entry["name"], entry["cpu"]) = (json!("db"), json!(2));
         let spec: VmSpec = serde_json::from_value(entry).unwrap();
-        let admission = Admission {
+        let admission = NewVm {
             host: "ash".parse().unwrap(),
             spec: spec.into(),
             boot: 0,

@@ -168,8 +168,8 @@ impl Accounts {
         self.gate.run(change).await
     }
 
-    /// For a client that repeats the rotation which revoked its own token. It finds the token that
-    /// this request issues, if the account has that and it is at most `age` old.
+    /// Finds the token that an earlier try of this rotation issued, if it is at most `age` old.
+    /// That try revoked the token which the client is still using.
     pub async fn find_rotated(
         &self,
         name: &Name,

@@ -85,7 +85,7 @@ pub(super) fn subscribe_all(node: &Arc<Node>) {
     membership
         .each_tick
         .subscribe(scheduler, |it, ()| it.review_reservations())
-        .subscribe(placer, |it, ()| it.drop_finished_polls());
+        .subscribe(placer, |it, ()| it.forget_settled_polls());
     membership.changed.subscribe(node, |it, ()| resync(it));
     membership
         .caught_up

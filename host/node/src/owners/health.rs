@@ -56,7 +56,8 @@ impl ReplicaState {
         entry: &VmEntry,
         is_current: bool,
     ) -> Self {
-        let (fleet, (phase, health)) = (&view.index.fleet, reported_health(view, part, uid, entry));
+        let (fleet, (phase, health)) =
+            (&view.index.fleet, phase_and_health(view, part, uid, entry));
         let (Some(head), PlacementState::Admitted(claim, copy)) =
             (&entry.head, entry.placement_state())
         else {
@@ -82,7 +83,7 @@ impl ReplicaState {
     }
 }
 
-fn reported_health(
+fn phase_and_health(
     view: &ClusterView<'_>,
     part: &Part,
     uid: Uid,

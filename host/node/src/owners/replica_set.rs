@@ -96,8 +96,8 @@ impl ReplicaSet {
         }
     }
 
-    /// The bounds of an update. A task's VM has none of its own, and need not prove itself before
-    /// the next change.
+    /// The settings for replacing replicas. A task's VM has none, so it gets the defaults, with no
+    /// wait for it to stay ready.
     pub(crate) fn update(&self) -> Update {
         self.part.update.unwrap_or(Update { min_ready: Duration::ZERO, ..Update::default() })
     }

@@ -73,8 +73,8 @@ fn raw_json(json: Vec<u8>) -> Option<Box<RawValue>> {
 }
 
 impl Peers {
-    /// The agent to which a stream for `to` must be opened: `to` itself, or a relay. A relay gives
-    /// `may_pass` only if it is outbound only itself.
+    /// The agent to which a stream for `to` must be opened: `to` itself, or a relay. If `may_pass`
+    /// is false, only a direct link will do. A relay sets it only if that relay is outbound only.
     pub async fn next_hop_to(
         self: &Arc<Self>,
         to: MemberId,

@@ -17,8 +17,9 @@ use crate::api::upgrade::Socket;
 const PING_GAP: Duration = Duration::from_secs(30);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Carries a session until either side ends it. `outward` also says whether more will follow, and
-/// a message that `inward` refuses ends the session as a failure.
+/// Passes messages between a client and a guest until either ends the session. `outward` converts
+/// a guest's frame for the client, and says whether more will follow. `inward` converts a client's
+/// message; if it fails, the session ends with that error.
 pub(super) async fn relay(
     socket: Socket,
     mut guest: Pipe,

@@ -109,7 +109,7 @@ impl Drains {
         uids.retain(|uid| self.may_leave(host, *uid));
         while let Some(uid) = uids.pop() {
             if !(self.has_destination(uid).await
-                && self.local.holds(uid)
+                && self.local.has_vm(uid)
                 && self.may_leave(host, uid))
             {
                 continue;

@@ -149,7 +149,7 @@ impl LocalHosts {
         self.advert_is_stale.notify_one();
     }
 
-    pub(super) fn holds(&self, uid: Uid) -> bool {
+    pub(super) fn has_vm(&self, uid: Uid) -> bool {
         self.lock().held.contains_key(&uid)
     }
 

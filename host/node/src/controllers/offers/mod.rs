@@ -1,4 +1,4 @@
-//! Sees offers to their end: on the clock, and with no word from the other cluster.
+//! Ends offers at their deadlines, even if the other cluster never answers.
 //!
 //! Every agent counts down each offer's deadlines, and the offer's first keeper acts on them.
 

@@ -43,7 +43,7 @@ impl Placer {
     }
 
     /// Forgets the polls of VMs that have been marked or vouched for.
-    pub(crate) fn drop_finished_polls(&self) {
+    pub(crate) fn forget_settled_polls(&self) {
         let index = self.ledger.index();
         self.polled.lock().retain(|uid, _| index.vm(*uid).is_some_and(|entry| !entry.is_live()));
     }

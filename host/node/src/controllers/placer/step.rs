@@ -164,7 +164,8 @@ fn fallback_copy<'a>(view: &ClusterView<'_>, entry: &'a VmEntry) -> Option<&'a C
     best.map(|(claim, _)| claim)
 }
 
-/// An earlier copy that is still going, where the `assigned` copy that was to replace it came to nothing.
+/// Another copy, in sight, to go back to. That is done if the `assigned` copy never ran and has
+/// ended or lost its agent, or if its agent has left the cluster.
 fn better_copy<'a>(
     view: &ClusterView<'_>,
     entry: &'a VmEntry,

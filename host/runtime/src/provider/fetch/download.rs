@@ -137,8 +137,8 @@ impl Download<'_> {
             }
             status => {
                 let cause = format!("the server answered {status}");
-                let may_pass = status.is_server_error() || matches!(status.as_u16(), 408 | 429);
-                return Err(if may_pass {
+                let is_transient = status.is_server_error() || matches!(status.as_u16(), 408 | 429);
+                return Err(if is_transient {
                     Failure::Interrupted(cause)
                 } else {
                     Failure::Refused(cause)

@@ -146,7 +146,7 @@ impl VmWorker {
         let (options, image_ref, needs_group) = settled.unwrap_or_default();
         let is_simulated = local.survey_says(&host, &provider, |it| it.description.simulated);
         let key_seed = spec.needs_login().then(|| self.vms.seal.new_secret());
-        let admission = shoal_lifecycle::Admission {
+        let admission = shoal_lifecycle::NewVm {
             host,
             spec,
             boot,

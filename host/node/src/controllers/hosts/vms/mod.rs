@@ -103,7 +103,7 @@ impl VmController {
     /// Queues a VM, if it concerns one of this agent's hosts.
     pub(crate) fn review(self: &Arc<Self>, uid: Uid) {
         if self.assigned_agent(uid) == Some(self.rt.me)
-            || self.local.holds(uid)
+            || self.local.has_vm(uid)
             || self.queue.has_worker(&uid)
         {
             self.enqueue(uid);
@@ -111,7 +111,7 @@ impl VmController {
     }
 
     pub(crate) fn review_unless_held(self: &Arc<Self>, uid: Uid) {
-        if !self.local.holds(uid) {
+        if !self.local.has_vm(uid) {
             self.review(uid);
         }
     }

@@ -81,7 +81,7 @@ impl VmWorker {
 
     /// Returns when to run the next round, if the VM needs one even though nothing changes.
     async fn round(&mut self) -> Result<Option<Duration>> {
-        if self.memory.saved.is_none() && self.vms.local.holds(self.uid) {
+        if self.memory.saved.is_none() && self.vms.local.has_vm(self.uid) {
             self.memory.saved = read_local_vm(&self.vms.ledger, self.uid).await?.map(Box::new);
         }
         if self.memory.saved.is_none() {
