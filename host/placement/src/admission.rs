@@ -12,7 +12,8 @@ use crate::check_room;
 use crate::filter::lacking;
 use crate::group::has_member;
 
-/// Long enough to take a name past a silent keeper; short enough that a dead placer costs little.
+/// Long enough to register a name despite a silent keeper, and short enough that a dead placer does
+/// not tie up room for long.
 const HOLD_TIME: Duration = Duration::from_secs(5);
 
 /// What a host sets aside for one VM.
@@ -20,7 +21,7 @@ const HOLD_TIME: Duration = Duration::from_secs(5);
 pub struct Grant {
     pub provider: Name,
     pub size: Resources,
-    /// What the VM's entry asked for, which an edit may change before the VM is admitted.
+    /// The size that the VM's spec asked for, which an edit may change before the VM is admitted.
     pub sizing: Sizing,
     pub group: Option<Name>,
     /// No other member of its group may be here.
@@ -31,7 +32,7 @@ pub struct Grant {
 #[derive(Debug, PartialEq)]
 pub struct Shortage {
     pub resource: String,
-    /// Beyond what is booked for it.
+    /// How much the VM needs beyond what is already booked for it.
     pub needed: u64,
     pub free: u64,
 }
@@ -115,7 +116,7 @@ impl Book {
     /// Sets room aside for a short while, for a size that [`check_growth`](Self::check_growth) has
     /// just passed.
     pub fn hold_growth(&mut self, uid: Uid, size: &Resources, now: Instant) {
-        // Of two edits of one VM, either may be the one that lasts.
+        // Either of two edits of one VM may win, so hold enough room for both sizes.
         let earlier = self.growths.remove(&uid).filter(|(_, until)| *until > now);
         let size = earlier.map_or_else(|| size.clone(), |(earlier, _)| earlier.cover(size));
         if self.admitted.contains_key(&uid) {
@@ -153,7 +154,7 @@ impl Book {
         spare != Resources::default()
     }
 
-    /// How many VMs that is, without this one's hold.
+    /// How many VMs are admitted or held, not counting a hold for `uid`.
     pub fn count_beside(&self, uid: Uid) -> u32 {
         let holds = self.holds.len() - usize::from(self.holds.contains_key(&uid));
         (self.admitted.len() + holds).try_into().unwrap_or(u32::MAX)

@@ -1,4 +1,4 @@
-//! Puts a policy's answer beside another's, or into words.
+//! Compares two policies' rankings, and explains a ranking host by host.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -16,7 +16,7 @@ pub fn first_choice(uid: Uid, question: &Question, ranking: &Ranking) -> Option<
     best.first().map(|(_, candidate)| candidate.host.name.clone())
 }
 
-/// None if the candidate's first choice is `live`.
+/// How a candidate policy differs from the live one. `None` if its first choice is also `live`.
 pub fn compare(
     (uid, at): (Uid, Timestamp),
     question: &Question,

@@ -1,4 +1,5 @@
-//! The hard rules. A placer applies them to what it has heard, and the host again to what it has.
+//! The hard rules. A placer applies them to its own view of the hosts, which may be stale, and the
+//! chosen host applies them again to its actual state.
 
 use std::sync::Arc;
 
@@ -12,7 +13,7 @@ pub struct HostCandidate<'a> {
     pub host: &'a Arc<HostAdvert>,
     pub reachable: bool,
     pub lost: bool,
-    /// With the placer's own placements in flight.
+    /// The host's load, including this placer's placements that are still in flight.
     pub load: Load,
     /// The room that belongs to VMs ahead in the queue.
     pub aside: Option<&'a Resources>,
@@ -30,7 +31,7 @@ pub fn filter(vm: &VmSpec, prospects: Vec<HostCandidate<'_>>) -> Filtered {
         Filtered { candidates: Vec::with_capacity(prospects.len()), rejections: Vec::new() };
     let home = group::home(vm, &prospects);
     for HostCandidate { host, reachable, mut load, aside, .. } in prospects {
-        // A VM that names its host needs no word from each of the others.
+        // A VM that names its host needs no rejection from each of the other hosts.
         if vm.host.as_ref().is_some_and(|name| *name != host.name) {
             continue;
         }
@@ -49,7 +50,8 @@ pub fn filter(vm: &VmSpec, prospects: Vec<HostCandidate<'_>>) -> Filtered {
     filtered
 }
 
-/// Whether [`filter`] would pass the host if it is reachable, without putting a "no" into words.
+/// Whether the host passes [`check_rules`] and has room. Unlike [`filter`], this ignores
+/// reachability, server groups and the room that is kept for queued VMs.
 pub fn fits(vm: &VmSpec, host: &HostAdvert, mut load: Load) -> bool {
     load.used += &host.unclaimed;
     let needs = host.settings.size_of(vm);
@@ -123,7 +125,7 @@ pub fn check_rules(host: &HostAdvert, vm: &VmSpec, needs: &Resources) -> Result<
         let guess = guess.map(|name| format!(", but has {name}"));
         return reject(Rule::NoHook, format!("lacks the hook {hook}{}", guess.unwrap_or_default()));
     }
-    // Before size, since a provider that is not ready has not said what capacity it brings.
+    // Check readiness before size, since an unready provider has not reported its capacity.
     if !provider.ready {
         let message = format!("provider {} is not ready: {}", provider.name, provider.message);
         return reject(Rule::ProviderNotReady, message);

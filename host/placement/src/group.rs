@@ -1,5 +1,5 @@
-//! Server groups across hosts. The hard policies are rules and the soft ones an order, so both hold
-//! under any policy plugin.
+//! Places server groups across hosts. A hard group policy filters the hosts and a soft one reorders
+//! them, so both apply under any policy plugin.
 
 use std::cmp::Reverse;
 
@@ -17,7 +17,7 @@ fn policy(vm: &VmSpec) -> Option<GroupPolicy> {
     vm.derived.group.as_ref().map(|group| group.policy)
 }
 
-/// The host that an affinity group must stay on. One that is lost or drains holds it no longer.
+/// The host that an affinity group must stay on. A lost or draining host does not count.
 pub(crate) fn home(vm: &VmSpec, prospects: &[HostCandidate<'_>]) -> Option<Name> {
     policy(vm).filter(|policy| *policy == GroupPolicy::Affinity)?;
     let homes = prospects
@@ -47,7 +47,8 @@ pub(crate) fn check(
     }
 }
 
-/// A back end that keeps groups has hosts of its own to spread the members over.
+/// Whether the VM must be its group's only member on a host. A back end that keeps groups is
+/// exempt, because it spreads the members over machines of its own.
 pub fn must_be_alone(vm: &VmSpec, keeps_groups: bool) -> bool {
     policy(vm) == Some(GroupPolicy::AntiAffinity) && !keeps_groups
 }
@@ -56,7 +57,7 @@ pub(crate) fn has_member(host: &Name) -> Rejection {
     Rejection::new(host, Rule::ServerGroup, "has a member of its anti-affinity group already")
 }
 
-/// Puts a soft group's wish before the policy's order, which then decides between equals.
+/// Sorts hosts by a soft group's preference. Hosts that tie keep the policy's order.
 pub fn heed_group(vm: &VmSpec, line: &mut [&Candidate]) {
     match policy(vm) {
         Some(GroupPolicy::SoftAffinity) => line.sort_by_key(|one| Reverse(members(vm, &one.load))),

@@ -14,11 +14,12 @@ use crate::Turn;
 use crate::filter::lacking;
 use crate::ranking::tie_break;
 
-/// With [`PLANNED_VMS`], this bounds the cost of one decision. VMs further back get no room yet.
+/// With [`PLANNED_VMS`], this bounds the cost of one decision. No room is kept for VMs beyond them.
 const PLANNED_SHAPES: usize = 64;
 const PLANNED_VMS: usize = 1024;
 
-/// VMs that are alike. When the first does not fit, none of the rest does.
+/// What interchangeable queued VMs share. If the first VM of a shape does not fit, no later one
+/// does.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Shape {
     pub placer: MemberId,
@@ -29,7 +30,7 @@ pub struct Shape {
 pub struct Waiter {
     pub turn: Turn,
     pub shape: Shape,
-    /// The host to empty for it. By default, the nearest to fitting.
+    /// The host to empty for this VM. By default, the host where the VM is nearest to fitting.
     pub reserves: Option<Name>,
 }
 
@@ -52,12 +53,12 @@ pub struct Plan {
 pub struct Line {
     waiters: HashMap<Uid, Waiter>,
     shapes: BTreeMap<Shape, BTreeMap<Turn, Option<Name>>>,
-    /// The first of each shape.
+    /// The turn of the first VM of each shape.
     heads: BTreeMap<Turn, Shape>,
 }
 
 impl Line {
-    /// Says what a VM waits for, if anything, and returns whether it has given up an earlier place.
+    /// Sets or clears a VM's place in the line. Returns whether the VM gave up an earlier place.
     pub fn put(&mut self, uid: Uid, waiter: Option<Waiter>) -> bool {
         if self.waiters.get(&uid) == waiter.as_ref() {
             return false;

@@ -15,12 +15,12 @@ use shoal_model::backoff;
 const FIRST_REPLACEMENT: Duration = Duration::from_secs(1);
 const LONGEST_REPLACEMENT: Duration = Duration::from_secs(300);
 
-/// From the least use to the most.
+/// A replica's health, ordered from the least useful to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Health {
     Finished,
     Failed,
-    /// No host has it.
+    /// No host has admitted the replica.
     Queued,
     Unready,
     /// Its host is silent, so it may well be ready.
@@ -33,19 +33,19 @@ pub struct Replica {
     pub uid: Uid,
     pub name: Name,
     pub health: Health,
-    /// How long it has had that health.
+    /// How long the replica has had its current `health`.
     pub age: Duration,
-    /// It reads as queued, but a host may have been given it with no word of that here.
+    /// The replica looks queued, but a host may have it without this agent having heard.
     pub may_have_disk: bool,
     /// It has work that it must be left to finish.
     pub is_busy: bool,
     /// Its `ttl` is up. It then counts as neither busy nor current.
     pub is_expired: bool,
-    /// A new VM would differ from it in nothing that matters.
+    /// The replica matches the template in everything that would require replacing it.
     pub is_current: bool,
-    /// It has the template's values for what changes in place.
+    /// The replica has the template's values for the fields that can change in place.
     pub is_in_step: bool,
-    /// How many in a row failed in its place.
+    /// How many of this replica's predecessors failed in a row.
     pub setbacks: u32,
 }
 
@@ -77,14 +77,14 @@ pub struct Steps {
     pub remove: Vec<(Uid, Removal)>,
     /// Members to change in place.
     pub change: Vec<Uid>,
-    /// The setbacks of each new member.
+    /// One entry for each replica to create, which holds that replica's `setbacks`.
     pub create: Vec<u32>,
-    /// When time alone calls for more.
+    /// How long until the pool must be planned again, even if nothing else changes.
     pub again: Option<Duration>,
 }
 
 impl Replica {
-    /// A failed member stays that long, so that its logs can be read.
+    /// How long a failed replica is kept before it is replaced, so that its logs can be read.
     fn replacement_delay(&self) -> Duration {
         backoff(FIRST_REPLACEMENT, self.setbacks.into(), LONGEST_REPLACEMENT)
     }
@@ -94,7 +94,7 @@ impl Replica {
     }
 }
 
-/// The least use first, and of equals the highest number.
+/// Sorts replicas with the least useful first. Among equals, the highest number comes first.
 pub fn in_removal_order(members: &[Replica]) -> Vec<&Replica> {
     let mut members: Vec<_> = members.iter().collect();
     members.sort_by_key(|one| {
@@ -103,8 +103,8 @@ pub fn in_removal_order(members: &[Replica]) -> Vec<&Replica> {
     members
 }
 
-/// `can_replace` is asked of each outdated member that is about to go before its replacement is
-/// ready. A member goes if, and only if, the answer is yes.
+/// Plans a pool's next steps. `can_replace` is called for each outdated replica that is about to be
+/// removed before its replacement is ready. That replica is removed exactly when it returns true.
 pub fn plan_pool(
     members: &[Replica],
     bounds: &Bounds,
@@ -136,7 +136,7 @@ pub fn plan_pool(
     let most = if bounds.lacks_surge_room { replicas } else { limit(&kept) };
     let room = most
         .saturating_sub(if bounds.never_overlaps { before } else { kept.len() } + bounds.leaving);
-    // A peer's record has been through no check here, and may ask for any number.
+    // A peer's record was not validated here, so it may ask for any number of replicas.
     let wanted = replicas.min(usize::try_from(MAX_REPLICAS).unwrap_or_default());
     steps.create.resize(wanted.saturating_sub(current(&kept)).min(room), 0);
     steps.change = kept.iter().filter(|one| !one.is_in_step).map(|one| one.uid).collect();
@@ -152,7 +152,7 @@ pub fn plan_pool(
     steps
 }
 
-/// Why a member goes, whatever the others do.
+/// The reason, if any, to remove this replica regardless of the state of the others.
 fn end_of(one: &Replica) -> Option<Removal> {
     match one.health {
         Health::Finished => Some(Removal::Finished),
@@ -165,7 +165,7 @@ fn end_of(one: &Replica) -> Option<Removal> {
 
 /// Removes idle members from those that `counts` picks, until `most` are left.
 fn trim(kept: &mut Vec<&Replica>, steps: &mut Steps, most: usize, counts: fn(&Replica) -> bool) {
-    // A busy member on a silent host may be dead, so no sound one goes on its account.
+    // A busy replica on a silent host may be dead, so it must not make a healthy replica surplus.
     let counts = |one: &Replica| counts(one) && !(one.is_busy && one.health == Health::Unseen);
     let mut extra = kept.iter().filter(|one| counts(one)).count().saturating_sub(most);
     take(kept, steps, Removal::Surplus, |one| counts(one) && !one.is_busy && spend(&mut extra));
@@ -188,15 +188,15 @@ fn replace_outdated(
     let mut ready = count(&|one| one.health == Health::Ready);
     let mut overdue = usize::from(is_expiry_overdue);
     take(kept, steps, Removal::Outdated, |one| {
-        // A controller on the other side of a partition may be counting on one that is unseen here.
+        // A controller across a partition may be counting on a replica that is unseen here.
         if one.is_current || one.is_busy || one.health == Health::Unseen {
             return false;
         }
         let is_ready = one.health == Health::Ready;
-        // Only members that are seen to work can stand in for its replacement.
+        // Only replicas that are seen to be ready can stand in for this replica's replacement.
         let is_covered = ready >= replicas + usize::from(is_ready);
         let is_in_bounds = budget > 0 && (spare > 0 || !is_ready);
-        // A queued member's successor may be waiting behind it, so the bounds do not hold it.
+        // A queued replica is exempt from the bounds, since its successor may be queued behind it.
         let may_go = is_in_bounds || !rolls || one.health == Health::Queued;
         let goes = match one.is_expired {
             true => spend(&mut overdue) || is_in_bounds || !is_ready,

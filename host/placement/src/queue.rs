@@ -18,11 +18,11 @@ pub struct Epoch {
 /// What to wait for after a try that found no host. A change to the fleet always counts.
 #[derive(Clone, Debug)]
 pub struct Retry {
-    /// From before the try, so that a change during it is not missed.
+    /// The queue's epoch from before the try, so that a change during the try is not missed.
     pub epoch: Epoch,
-    /// Set where the obstacle may go away unannounced.
+    /// When to try again. Set if the obstacle may go away without any notification.
     pub at: Option<Instant>,
-    /// Set where freed room may help.
+    /// The VM's spec. Set if room that is freed on a host may let the VM be placed.
     pub room_for: Option<Arc<VmSpec>>,
 }
 
@@ -40,21 +40,22 @@ impl Turn {
     }
 }
 
-/// A VM costs nothing while nothing changes for it.
+/// One placer's queued VMs. A waiting VM costs no work until something changes for it.
 #[derive(Debug, Default)]
 pub struct Queue {
     entries: HashMap<Uid, (Turn, Option<Instant>)>,
     due: BTreeSet<Turn>,
     timers: BTreeSet<(Instant, Turn)>,
     wanting_room: BTreeMap<Turn, Arc<VmSpec>>,
-    /// Hosts with new room, which has been offered to those that want it up to `offered`.
+    /// Hosts with newly freed room. The VMs in `wanting_room` up to `offered` have been offered it.
     freed: BTreeSet<Name>,
     offered: Option<Turn>,
     epoch: Epoch,
 }
 
 impl Queue {
-    /// Adds a VM, due at once. One that is here already is due only if its priority has changed.
+    /// Adds a VM, due at once. A VM that is already queued becomes due only if its priority
+    /// changed.
     pub fn insert(&mut self, turn: Turn) {
         let uid = turn.uid;
         if self.entries.get(&uid).is_none_or(|(known, _)| *known != turn) {
@@ -116,7 +117,8 @@ impl Queue {
         self.entries.is_empty()
     }
 
-    /// The VM whose turn it is, until it is removed. `fits` says whether a host could take one now.
+    /// Returns the first VM that is due, which stays due until it is removed. `fits` says whether a
+    /// host could take a given VM now.
     pub fn first(
         &mut self,
         now: Instant,
@@ -129,7 +131,7 @@ impl Queue {
             let after = self.offered.map_or(Bound::Unbounded, Bound::Excluded);
             let mut rest = self.wanting_room.range((after, Bound::Unbounded));
             let is_ahead = |turn: &Turn| self.due.first().is_none_or(|first| turn < first);
-            // Only as far as the first that is due, which may take the room.
+            // Offer the room only as far as the first VM that is due, since that VM may take it.
             match rest.find(|(turn, spec)| {
                 !is_ahead(turn) || self.freed.iter().any(|host| fits(**turn, spec, host))
             }) {

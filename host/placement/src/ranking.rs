@@ -24,7 +24,8 @@ pub fn best_first<'a>(
     (scored.into_iter().map(|(score, _, candidate)| (score, candidate)).collect(), rejections)
 }
 
-/// Differs for each VM, so that placers who see equal scores do not all pick one host.
+/// Orders hosts with equal scores differently for each VM, so that placers do not all pick one
+/// host.
 pub(crate) fn tie_break(uid: Uid, host: &str) -> u64 {
     use std::hash::{DefaultHasher, Hash, Hasher};
     let mut hasher = DefaultHasher::new();

@@ -61,7 +61,8 @@ impl Unplaced {
     }
 }
 
-/// The key that `PROVIDER: FIELD: CAUSE` names. A provider's `options` are the VM's for it.
+/// The spec path that a message of the form `PROVIDER: FIELD: CAUSE` names. A provider's `options`
+/// map to `options.PLUGIN` in the VM's spec.
 fn field_in(message: &str, vm: &VmSpec) -> Option<Vec<String>> {
     let [provider, field, _] = message.splitn(3, ": ").collect::<Vec<_>>()[..] else { return None };
     let mut path: Vec<_> = field.split('.').map(str::to_owned).collect();

@@ -18,7 +18,7 @@ pub struct Member {
     pub sponsor: Option<Sponsor>,
 }
 
-/// The member that let another in, with its signature on that.
+/// The member that let another member join, with its signature on that join.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Sponsor {
     pub member: MemberId,
@@ -35,7 +35,8 @@ impl Body for Member {
 
 /// A key that is off the member list for good. It never changes.
 ///
-/// The member's own records are marked. This tells one that left from one not yet heard of.
+/// The member's own records get a delete mark, so this record is what distinguishes a member that
+/// left from a member that this agent has not heard of yet.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Departure {
     pub name: Name,
@@ -54,9 +55,9 @@ impl Body for Departure {
 /// What an agent says of itself and its hosts, under its member's uid.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Advert {
-    /// Zero is written for it when it joins, and the rest by itself.
+    /// The inviter writes sequence 0 when the agent joins. The agent itself writes every later one.
     pub sequence: u64,
-    /// Where it is dialled. None if it is outbound only.
+    /// The address at which peers dial the agent. `None` if the agent is outbound only.
     pub address: Option<String>,
     pub version: String,
     pub policy: Option<PolicyTag>,
@@ -70,7 +71,7 @@ pub struct Advert {
 pub struct PolicyTag {
     pub name: Name,
     pub code: Digest,
-    /// Of the whole choice, settings included.
+    /// A digest of the whole policy choice, including its settings.
     pub stamp: Digest,
 }
 
@@ -121,10 +122,10 @@ pub struct Token {
     /// Lets a repeated request find the token that it issued.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub request: Option<Digest>,
-    /// The agent that took such a request.
+    /// The agent that took the request, if `request` is set.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub writer: Option<MemberId>,
-    /// The token that its account was created with, if it comes of a rotation.
+    /// If this token came from a rotation, the token that its account was created with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub first: Option<Uid>,
 }
@@ -141,8 +142,9 @@ impl Body for Token {
     }
 }
 
-/// Revokes every token that descends from these first ones, even from a rotation that the delete
-/// did not see. An account has several only if it was created apart. It never changes.
+/// Revokes every token that descends from `first_tokens`, even by a rotation that the delete did
+/// not see. An account has several first tokens only if agents created it independently. This
+/// record never changes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AccountDeletion {
     pub first_tokens: Vec<Uid>,
@@ -152,7 +154,7 @@ impl Body for AccountDeletion {
     const KIND: &'static str = "account-deletion";
 }
 
-/// Leave to join, named by its secret's hash. It never changes.
+/// Permission to join the cluster, named by the hash of its secret. It never changes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Invitation {
     pub hash: Digest,
@@ -168,12 +170,12 @@ impl Body for Invitation {
     }
 }
 
-/// One use of an invitation. It is a name, so that keepers give each use out once.
+/// One use of an invitation. Each use has a name, so that keepers grant it only once.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Seat {
     pub invitation: Uid,
     pub number: u32,
-    /// The hash of a secret that only the host that took it has.
+    /// The hash of a secret that is known only to the host that took this seat.
     pub holder: Digest,
 }
 

@@ -20,7 +20,7 @@ pub struct Declared<S> {
     pub writer: MemberId,
     pub created_at: Timestamp,
     pub at: Timestamp,
-    /// Those of the catalogue that it names, for when they have left it.
+    /// Copies of the catalogue images that the spec names, in case they leave the catalogue.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub images: Vec<ImageSpec>,
     /// Lets a repeated create find the object that it made.
@@ -61,15 +61,15 @@ impl Body for ObjectDeletion {
 pub struct Note {
     pub sequence: u64,
     pub at: Timestamp,
-    /// The generation, and its writer.
+    /// The spec generation that the controller has observed, and that generation's writer.
     pub observed: [u64; 2],
-    /// It covers the task's secrets, so users are shown `public_hash`.
+    /// This hash covers the task's secrets, so users are shown `public_hash` instead.
     pub resources_hash: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub public_hash: Option<String>,
-    /// As the catalogue last had them.
+    /// The owner's images, as the catalogue last had them.
     pub images: Vec<ImageSpec>,
-    /// By the name of the pool, or of the task's member.
+    /// Current problems, keyed by the name of the pool or of the task's replica.
     pub troubles: BTreeMap<Name, Trouble>,
     /// When each condition took its value.
     pub since: BTreeMap<String, (bool, Timestamp)>,
@@ -97,7 +97,7 @@ impl Trouble {
     /// An outdated member stays until a host has its replacement's image.
     pub const PULLING: &str = "pulling";
 
-    /// Whether it only holds up an update, and the members are as well as they were.
+    /// Whether this trouble only delays an update, and leaves the replicas' health unchanged.
     pub fn is_delay(&self) -> bool {
         [Self::BLOCKED, Self::PULLING].contains(&&*self.reason)
     }

@@ -1,4 +1,4 @@
-//! The records of an offer, beside what was declared. All but a pass are under the offer's uid.
+//! An offer's records other than its spec. All except [`Pass`] are stored under the offer's uid.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -24,7 +24,7 @@ impl Body for Pass {
     }
 }
 
-/// The lender has withdrawn it. That is never undone, and the earlier deadline wins.
+/// Says that the lender has withdrawn the offer. This is never undone; the earlier deadline wins.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Notice {
     pub at: Timestamp,
@@ -40,7 +40,7 @@ impl Body for Notice {
     }
 }
 
-/// One of the things that are said of an offer. Of each, the last word wins.
+/// One field of an offer's state. Each field merges separately, and its highest generation wins.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Word {
     pub generation: u64,
@@ -51,18 +51,18 @@ pub struct Word {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum OfferField {
-    /// At the lender, by one of the hosts that the offer was imported as.
+    /// In the lender's ledger: the answer of one of the hosts that the offer was imported as.
     Answer { tenant: String, answer: LoanAnswer },
-    /// At the borrower, by the lender.
+    /// In the borrower's ledger: the terms that the lender has stated.
     Terms(Arc<Terms>),
-    /// At the borrower, by a user.
+    /// In the borrower's ledger: a user's decision to accept or refuse the offer.
     Verdict(Consent),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Consent {
-    /// At the prices that the lender had stated by then.
+    /// The user accepted the offer at these prices, which the lender had stated by then.
     Accepted {
         prices: BTreeMap<String, Price>,
     },

@@ -17,13 +17,13 @@ pub struct PolicySetting {
     pub writer: MemberId,
     pub account: Name,
     pub at: Timestamp,
-    /// The generation that it went back to.
+    /// If this is a rollback, the generation that it restores.
     pub restores: Option<u64>,
 }
 
 impl PolicySetting {
     pub const UID: Uid = Uid { origin: 0, counter: 1 };
-    /// Each generation takes the place of the one so many before it.
+    /// How many generations are kept. Generation N overwrites generation N - `KEPT`.
     pub const KEPT: u64 = 50;
 }
 
@@ -42,7 +42,7 @@ impl Body for PolicySetting {
 /// The policy that runs beside the live one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ShadowSetting {
-    /// None once it is stopped.
+    /// `None` once the shadow policy is stopped.
     pub choice: Option<PolicyChoice>,
     pub generation: u64,
     pub writer: MemberId,

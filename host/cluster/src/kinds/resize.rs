@@ -7,7 +7,8 @@ use shoal_model::{Name, Resources, Sizing};
 pub struct Resize {
     /// What the VM's provider is given in this boot.
     pub current: Resources,
-    /// The most that the guest may take. An earlier boot counts until this one is seen to run.
+    /// The most that the guest may use. An earlier boot's size counts until this boot is seen to
+    /// run.
     pub in_use: Resources,
     pub next: Option<NextSize>,
 }
@@ -33,7 +34,7 @@ pub enum ResizeState {
 }
 
 impl NextSize {
-    /// Why the next boot would not have it.
+    /// Why the next boot would not get this size, or `None` if the size is booked.
     pub fn obstacle(&self, host: &Name) -> Option<String> {
         match &self.outlook {
             ResizeState::Booked(_) => None,

@@ -41,14 +41,15 @@ impl Body for Intent {
 /// Orders the assignments of one VM.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct AssignmentId {
-    /// Raised when a host or the placer is given up on, so a copy may be left from an earlier one.
+    /// Raised when a host or the placer is given up on. A copy from an earlier term may still
+    /// exist.
     pub term: u64,
     pub placer: MemberId,
     pub attempt: u64,
 }
 
 impl AssignmentId {
-    /// Below any that a placer writes.
+    /// Sorts below every id that a placer writes.
     pub const NONE: Self = Self { term: 0, placer: MemberId([0; 6]), attempt: 0 };
 }
 
@@ -67,16 +68,17 @@ pub struct Assignment {
 pub enum Decision {
     Sent {
         target: Target,
-        /// None where it went back to a host that had it already.
+        /// The policy that chose the host. `None` if the VM went back to a host that already had
+        /// it.
         policy: Option<Name>,
     },
     Queued {
         reason: String,
         message: String,
         rejections: Vec<Rejection>,
-        /// Lets every placer leave that room to it.
+        /// The room that the VM waits for, so that every placer can leave that room free.
         wants: Vec<Want>,
-        /// The host that is emptied for it, where that is not the nearest to fitting.
+        /// The host being emptied for the VM, unless that is where the VM is nearest to fitting.
         reserves: Option<Name>,
     },
 }
@@ -133,7 +135,7 @@ pub struct Held {
     pub simulated: bool,
     /// What its host has booked for it.
     pub size: Resources,
-    /// What its entry asked for when this boot was given its size.
+    /// What the VM's spec asked for when this boot was given its size.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sizing: Option<Sizing>,
     /// None while `size` is just what its provider is given, and no other size is asked for.
@@ -145,14 +147,16 @@ pub struct Held {
     /// The back end's id for its server group.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub group_id: Option<String>,
-    /// The agent's SSH keys for this guest come from it. It is drawn at admission, so a host that was
-    /// forgotten before then cannot know it. A guest made by release 0.1.0 has none.
+    /// The seed of the agent's SSH keys for this guest. It is drawn when the VM is admitted, so a
+    /// host that was forgotten before then cannot know it. A guest made by release 0.1.0 has no
+    /// seed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key_seed: Option<Secret>,
-    /// Follows the intent's. Its provider is given this plus `restart_count` and `skipped_boots`.
+    /// Follows `Intent::boot`. The provider is given this plus `restart_count` and `skipped_boots`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub boot: u32,
-    /// Numbers that were left out after an adoption, since the former member may have used them.
+    /// How many boot numbers were skipped after an adoption, since the former member may have used
+    /// them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub skipped_boots: u32,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -167,7 +171,7 @@ pub struct Held {
     /// The `ttl` that a pool's member has outlived. The pool ends it, within its update's bounds.
     #[serde(default, skip_serializing_if = "is_default")]
     pub outlived: Option<Ttl>,
-    /// Of this boot's script.
+    /// The exit code of this boot's startup script.
     #[serde(default, skip_serializing_if = "is_default")]
     pub exit_code: Option<i32>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -188,7 +192,7 @@ pub struct Held {
     #[serde(default, skip_serializing_if = "is_default")]
     pub details: Labels,
     pub scheduled_at: Timestamp,
-    /// Runs from when its host took it. Only that host can read it.
+    /// Time since the host admitted the VM. Only that host can read this stopwatch.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub age: Option<Stopwatch>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -203,8 +207,8 @@ impl Held {
         self.resize.as_ref().map_or(&self.size, |resize| &resize.current)
     }
 
-    /// What its entry asked for when this boot was given its size. Where that is not recorded, it is
-    /// worked out from the size, for the fields that the entry now gives.
+    /// What the spec asked for when this boot was given its size. If that was not recorded, it is
+    /// worked out from the actual size, for the fields that the spec now gives.
     pub fn given_sizing(&self, mut asked: Sizing) -> Sizing {
         let size = self.current_size();
         asked.cpu.iter_mut().for_each(|cpu| cpu.0 = size.cpu);
@@ -217,7 +221,7 @@ impl Held {
         self.resize.as_ref()?.next.as_ref()
     }
 
-    /// Whether this boot was cut short, which `restart = "on-failure"` makes good.
+    /// Whether this boot was cut short, in which case `restart = "on-failure"` restarts the VM.
     pub fn was_interrupted(&self) -> bool {
         self.phase == Phase::Failed || self.reason == Reason::HostShutDown
     }
@@ -245,7 +249,7 @@ pub struct Deletion {
 }
 
 impl Deletion {
-    /// One that waits for nothing.
+    /// A deletion that does not wait for a busy VM to finish.
     pub fn immediate(at: Timestamp) -> Self {
         Self { at, is_graceful: false }
     }
@@ -261,7 +265,8 @@ impl Body for Deletion {
 
 /// A create that reached some keepers and then failed. It frees the name and hides the VM.
 ///
-/// It is not a mark, because another agent may have found the VM there and acknowledged it.
+/// It is not a delete mark, because another agent may have found the VM on a keeper and
+/// acknowledged the create.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Withdrawal {}
 
