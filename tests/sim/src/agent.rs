@@ -20,7 +20,7 @@ use crate::{Mood, trace};
 
 /// The wall clock when a run begins.
 pub(crate) const EPOCH: Timestamp = Timestamp(1_800_000_000_000);
-/// So many that only slots run out.
+/// Each host's CPUs: so many that ordinary VMs run out of slots first.
 pub(crate) const CPUS: u64 = 500;
 
 #[derive(Clone, Debug)]
@@ -30,7 +30,7 @@ pub struct HostPlan {
     pub rack: &'static str,
 }
 
-/// What `init` or `join` leaves.
+/// An agent's directory, as `shoal init` or `shoal join` leaves it.
 #[derive(Clone)]
 pub struct Directory {
     pub(crate) key: Digest,
@@ -45,12 +45,12 @@ pub struct Agent {
     pub(crate) quirks: Arc<Mutex<Quirks>>,
     /// Milliseconds that its wall clock is ahead.
     skew: Arc<AtomicI64>,
-    /// Its machine's boot, and when that began.
+    /// The id of the machine's current boot, and when that boot began.
     boot: Mutex<(u64, Duration)>,
     pub(crate) process: Mutex<Option<Arc<Process>>>,
     /// Why its last process stopped by itself.
     pub(crate) halt: Mutex<Option<Halt>>,
-    /// An operator is at work on it, so nothing else starts it.
+    /// Set while an operator works on the agent, so that nothing else starts it.
     pub(crate) is_in_repair: Mutex<bool>,
     pub(crate) address: Mutex<String>,
     is_outbound_only: AtomicBool,
@@ -104,7 +104,7 @@ impl Directory {
 }
 
 impl Agent {
-    /// It has an empty directory, and is no member yet.
+    /// Makes an agent that has an empty directory, and is not yet a member.
     pub(crate) fn new(
         name: &str,
         plans: Vec<HostPlan>,
@@ -132,7 +132,7 @@ impl Agent {
         })
     }
 
-    /// With a new key.
+    /// Makes a request to join the cluster, with a new key.
     pub(crate) fn application(&self, replace: bool) -> JoinRequest {
         JoinRequest {
             name: self.name.clone(),
@@ -224,7 +224,7 @@ impl Agent {
         });
     }
 
-    /// Returns once it serves, or why it would not.
+    /// Starts the agent and waits until it serves. Fails with the cause if it halts instead.
     pub async fn start(self: &Arc<Self>) -> Result<(), Halt> {
         self.spawn();
         while self.serving().is_none() && self.living().is_some() {
@@ -322,7 +322,7 @@ impl Agent {
         self.disk().set_full(is_full);
     }
 
-    /// No guarantee holds on such a disk. It is for showing that the judge notices.
+    /// Makes the disk drop writes silently. That breaks the guarantees, to show the judge notices.
     pub fn drop_writes(&self) {
         self.disk().drop_writes();
     }
@@ -332,17 +332,17 @@ impl Agent {
         self.backends.iter().for_each(|backend| *backend.mood.lock() = mood);
     }
 
-    /// Leaves its remote as it is.
+    /// Sets the mood of the agent's own back end, and leaves its remote's as it is.
     pub fn set_own_mood(&self, mood: Mood) {
         *self.backends[0].mood.lock() = mood;
     }
 
-    /// It takes effect at the next start.
+    /// Sets the slots of the agent's own host, from the next start or reload.
     pub fn set_slots(&self, slots: u64) {
         self.backends[0].plan.lock().slots = slots;
     }
 
-    /// As if its release had this policy built in under every name.
+    /// Makes this agent run `policy` whichever is asked for, as if its release differed.
     pub fn run_policy_instead(&self, policy: Option<&'static str>) {
         self.quirks.lock().runs_instead = policy;
     }

@@ -32,12 +32,12 @@ impl Sim {
         )
     }
 
-    /// Returns once it is placed or queued.
+    /// Creates a VM, and returns once the VM is placed or queued.
     pub async fn create(&self, through: &str, spec: VmSpec) -> Reply<Stored<Vm>> {
         self.create_with(through, spec, Create { wait_placed: true, ..Create::default() }).await
     }
 
-    /// With an idempotency key, so that it can be repeated.
+    /// Creates a VM with an idempotency key, so that the request can be repeated.
     pub async fn create_once(&self, through: &str, spec: VmSpec, key: &str) -> Reply<Stored<Vm>> {
         let how = Create { wait_placed: true, request: Some(Digest::of(key)), ..Create::default() };
         self.create_with(through, spec, how).await
@@ -80,7 +80,7 @@ impl Sim {
         reply
     }
 
-    /// The judge hears of it as an update that asks for the VM as this agent has it, but for `power`.
+    /// Stops or starts a VM. The judge sees an apply of this agent's spec with `power` changed.
     pub async fn set_power(&self, through: &str, vm: &str, power: Power) -> Reply<Stored<Vm>> {
         let known =
             self.ask(through, async |node| node.queries.vms.get_known(&name(vm)).await).await?;

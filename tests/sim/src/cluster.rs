@@ -38,7 +38,7 @@ pub(crate) fn name(text: &str) -> Name {
 }
 
 impl Sim {
-    /// Adds agents alike, and waits until all see each other.
+    /// Adds agents that have `slots` slots each, and waits until all see each other.
     pub async fn hosts(&self, names: &[&str], slots: u64) {
         for name in names {
             self.add(name, vec![HostPlan::slots(slots)]).await;
@@ -46,7 +46,7 @@ impl Sim {
         sleep(seconds(3)).await;
     }
 
-    /// The same, for agents behind NAT.
+    /// Like `hosts`, but the agents are outbound only, as if behind NAT.
     pub async fn outbound_hosts(&self, names: &[&str], slots: u64) {
         for name in names {
             self.add_as(name, vec![HostPlan::slots(slots)], true).await;

@@ -16,7 +16,7 @@ use crate::{Agent, HostPlan, Sim, seconds, trace, vm};
 
 const LOOK_GAP: Duration = Duration::from_millis(250);
 const DETECTION_LOOK_GAP: Duration = Duration::from_millis(10);
-/// A rolling restart takes so many steps, whatever the size.
+/// The most batches in a rolling restart, whatever the cluster's size.
 const RESTART_STEPS: usize = 20;
 
 /// Prints its figures on standard error, beside the trace. Returns the judge's complaint, if any.
@@ -44,7 +44,8 @@ pub fn run_crowd(members: usize) -> Option<String> {
     })
 }
 
-/// All agents share this thread, with the stand-ins and the judge, so real time bounds their CPU.
+/// Runs `work` and prints its row of the table. All agents share this thread with the stand-ins and
+/// the judge, so real time is an upper bound on their CPU time.
 async fn phase<T>(sim: &Sim, title: &str, work: impl Future<Output = T>) -> T {
     let (began, real, sent) = (trace::now(), Instant::now(), sim.wires.sent_bytes.load(Relaxed));
     let outcome = work.await;
@@ -56,7 +57,7 @@ async fn phase<T>(sim: &Sim, title: &str, work: impl Future<Output = T>) -> T {
     outcome
 }
 
-/// Waits for each in turn.
+/// Waits until `holds` is true of each agent in turn, checking every `gap`.
 async fn await_each(agents: &[Arc<Agent>], gap: Duration, holds: impl Fn(&Agent) -> bool) {
     for agent in agents {
         while !holds(agent) {
@@ -96,8 +97,8 @@ async fn roll(sim: &Sim) {
     }
 }
 
-/// A twentieth of the members place a VM at once, time after time. Returns how often hosts refused
-/// each of those that took the cluster from 85% to 95% full.
+/// Fills the cluster in batches, in each of which a twentieth of the members place a VM at once.
+/// Returns the refusals per placement between 85% and 95% full.
 async fn fill(sim: &Sim) -> f64 {
     let agents = sim.agents();
     let (batch, mut before) = (agents.len().div_ceil(20), 0);

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use crate::{Sim, minutes, trace};
 
-/// On the real clock. It is only there so that a failure ends.
+/// How long a run may take on the real clock, so that a deadlock fails instead of hanging.
 const DEADLOCK: Duration = minutes(5);
 const INSIDE_STORY: &str = "SHOAL_SIM_STORY";
 
@@ -42,7 +42,7 @@ pub(crate) fn simulate<T: Send>(seed: u64, script: impl AsyncFnOnce() -> T + Sen
             trace::begin();
             script().await
         });
-        // Its nodes never end, and the process is about to.
+        // Leak the runtime: its nodes never end, and the process is about to exit.
         std::mem::forget(runtime);
         outcome
     };

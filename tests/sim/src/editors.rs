@@ -44,7 +44,7 @@ async fn choose(sim: &Sim, agent: &Name) -> Option<Target> {
     fastrand::choice(vms).map(|vm| Target::Vm(vm.spec.name))
 }
 
-/// Reads the target, changes `key` or any other, and sends it back. None if that fails.
+/// Edits `key` of the target, or a random key if none is given. Returns `None` on failure.
 async fn edit(sim: &Sim, agent: &Name, target: &Target, key: Option<&str>) -> Option<()> {
     match target {
         Target::Vm(name) if key.is_none() && chance(25) => {
@@ -112,7 +112,7 @@ fn change(sim: &Sim, entry: &mut Value, key: &str) {
     };
 }
 
-/// An operator empties a host, and may open it again. [`open_hosts`] does if they do not.
+/// Drains a random host, and later tries to reopen it. [`open_hosts`] does so if that fails.
 pub(crate) async fn drain(sim: &Sim, agent: &Name) {
     let host = fastrand::choice(sim.judge.backends()).unwrap().host.clone();
     sim.judge.count("drain");
@@ -128,8 +128,8 @@ pub(crate) async fn open_hosts(sim: &Sim, agent: &Name) {
     }
 }
 
-/// Does what the status of a VM that its provider no longer lists says to, if no host has it.
-/// A restored directory may also claim a VM that has since moved to another host.
+/// Deletes each missing VM that no host has, as its status advises. Also deletes a missing VM that
+/// a restored directory claims, but that has since moved to another host.
 pub(crate) async fn delete_the_missing(sim: &Sim, agent: &Name) {
     for vm in sim.list(agent).await.unwrap_or_default() {
         let keepers = sim.hosts_keeping(vm.uid);

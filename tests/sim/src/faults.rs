@@ -31,8 +31,8 @@ pub(crate) const PASSING: [&str; 17] = [
     "full provider",
     "failing policy",
 ];
-/// These change the members, and all but the last two cost a disk. A run has one at most, since
-/// two copies do not outlast two lost disks.
+/// Faults that change the membership. All but the last two cost a disk. A run has at most one,
+/// since a record on two disks cannot survive the loss of both.
 pub(crate) const LASTING: [&str; 6] = [
     "machine destroyed",
     "live host forgotten",
@@ -42,8 +42,8 @@ pub(crate) const LASTING: [&str; 6] = [
     "outbound_only changed",
 ];
 
-/// Turns to an outbound-only agent for a fault that only such a one can have, and for one that
-/// would leave no member that listens.
+/// Picks an outbound-only victim instead of `agent` if the fault needs NAT, or if it could leave
+/// the cluster with no listener.
 pub(crate) fn fit_victim(sim: &Sim, kind: &str, agent: Arc<Agent>) -> Arc<Agent> {
     let (outbound, listeners): (Vec<_>, Vec<_>) =
         sim.agents().into_iter().partition(|one| one.is_outbound_only());
@@ -128,7 +128,7 @@ impl Fault {
         }
     }
 
-    /// Begins in the middle of a request to its agent.
+    /// Turns a fault on in the middle of a request to the victim, and off again after `lasts`.
     async fn during(&self, switch: impl Fn(bool)) {
         self.provoke();
         dawdle(12).await;
@@ -141,7 +141,7 @@ impl Fault {
         tokio::spawn(self.workload.clone().act(Some(self.agent.name.clone())));
     }
 
-    /// Strikes at some await of a request, or of the start that follows.
+    /// Kills or freezes the agent at a random await of a request, or of the restart that follows.
     async fn interrupt(&self, fate: Fate) {
         let mut lasts = self.lasts;
         loop {

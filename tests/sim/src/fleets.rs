@@ -10,7 +10,7 @@ use tokio::time::sleep;
 use crate::world::backend::MISTYPED_IMAGE;
 use crate::{Sim, chance, editors, pick, seconds};
 
-/// A pool of these never comes to rest.
+/// Images whose VMs end or fail, so that a pool of them never comes to rest.
 const RESTLESS: [&str; 3] = ["job", "broken", MISTYPED_IMAGE];
 
 /// A startup script that keeps its VM busy for a while.
@@ -37,7 +37,8 @@ fn pool(name: &str) -> Value {
         "replicas": fastrand::u8(..5),
         "server_group": chance(50).then(|| json!({ "policy": policy })),
         "update": {
-            // Seldom changed, since the judge takes a member for busy only if every strategy does.
+            // Seldom changed, since the judge counts a replica as busy only under every past
+            // strategy.
             "strategy": if (name == "ci") == chance(85) { "on-finish" } else { "rolling" },
             "max_surge": surge,
             "max_unavailable": fastrand::u8(u8::from(surge == 0)..3),
@@ -49,7 +50,7 @@ fn pool(name: &str) -> Value {
 fn task(sim: &Sim) -> Value {
     let vm = |name: &str| {
         let mut vm = template();
-        // It would restart for ever.
+        // Leave out `broken`, since such a VM would restart for ever.
         vm["image"] = pick(["os", "os", "macos", "job", "base:1"]).into();
         vm["startup"] = json!(chance(25).then(|| script(["keep", "stop"])));
         vm["name"] = name.into();
@@ -61,7 +62,7 @@ fn task(sim: &Sim) -> Value {
     json!({ "name": pick(["shop", "kiosk"]), "host": host, "vm": vms, "pool": pools })
 }
 
-/// One request.
+/// Makes one random request about a pool, a task or an image.
 pub(crate) async fn act(sim: &Sim, agent: &Name) {
     let (pool_name, task_name) = (pick(["ci", "farm"]), pick(["shop", "kiosk"]));
     match fastrand::u8(..20) {

@@ -46,7 +46,7 @@ fn replay(seed: u64, followed: Option<Uid>) -> bool {
     report.violation.is_none()
 }
 
-/// The report, or the cause of the failure with the end of the trace.
+/// Runs a seed in its own process. Returns its report, or the cause of failure and the trace's end.
 fn run_apart(seed: u64) -> Result<Report, (String, String)> {
     let run = |program| Command::new(program).args(["replay", &seed.to_string()]).output();
     let output = std::env::current_exe().and_then(run).expect("this program can be run again");

@@ -13,7 +13,7 @@ pub(crate) fn operator() -> Actor {
     Actor::Account(name("admin"))
 }
 
-/// `prefer` and `avoid` take a host after a colon. All but the built-in two have code.
+/// Parses a policy such as `prefer:ash`. All but `spread` and `binpack` get random bytes as code.
 fn candidate(policy: &str) -> (PolicyChoice, Option<Vec<u8>>) {
     let (policy, host) = policy.split_once(':').unwrap_or((policy, ""));
     let code = (!["spread", "binpack"].contains(&policy)).then(|| fastrand::u64(..).to_string());

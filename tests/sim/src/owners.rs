@@ -23,7 +23,7 @@ impl Sim {
         self.declare_with(through, entry, None).await
     }
 
-    /// With an idempotency key, it only creates.
+    /// Applies an entry. With an idempotency key, the request only creates and never edits.
     pub(crate) async fn declare_with<S: Kind>(
         &self,
         through: &str,
@@ -132,7 +132,7 @@ impl Sim {
         groups.iter().cloned().collect()
     }
 
-    /// As when somebody removes a VM behind its agent's back.
+    /// Removes a VM from its back end without telling its agent.
     pub fn lose_vm(&self, uid: shoal_model::Uid) {
         self.judge.note_end(uid, trace::now());
         self.judge.backends().iter().for_each(|backend| drop(backend.machines.lock().remove(&uid)));

@@ -18,19 +18,19 @@ use crate::{HostPlan, Sim, chance, dawdle, minutes, seconds, trace, vm};
 
 const NAMES: [&str; 9] = ["ash", "birch", "cedar", "elm", "fir", "hazel", "larch", "oak", "pine"];
 const STORM_MILLIS: u64 = 90_000;
-/// A silent agent costs 1.2 s as a host and as much as a keeper, and nothing once it is noticed.
+/// A silent agent delays a create by 1.2 s as a host and 1.2 s as a keeper, until it is noticed.
 const PLACEMENT_TIMEOUT: Duration = seconds(3);
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Report {
     pub violation: Option<String>,
-    /// Of every line of the trace and every message, with their times.
+    /// A hash of every line of the trace and every message, with their times.
     pub digest: u64,
     /// How often each kind of thing happened.
     pub tally: BTreeMap<String, u64>,
 }
 
-/// What a set of seeds must have met, or it has shown too little.
+/// The faults and outcomes that a set of seeds must include, or it has tested too little.
 pub fn must_occur() -> impl Iterator<Item = &'static str> {
     let recoveries = [
         "unsynced work lost",
@@ -66,7 +66,7 @@ pub fn must_occur() -> impl Iterator<Item = &'static str> {
     PASSING.into_iter().chain(LASTING).chain(recoveries).chain(work)
 }
 
-/// Prints the trace. Call it once in a process.
+/// Runs one seed and prints its trace. Call this only once in a process.
 pub fn run_seed(seed: u64) -> Report {
     simulate(seed, async || {
         let sim = Sim::default();
@@ -89,10 +89,10 @@ pub fn run_seed(seed: u64) -> Report {
 }
 
 async fn run(sim: &Sim) {
-    // A tight fleet tries the queue, and a roomy one lets replacements boot.
+    // Small hosts exercise the queue, and large hosts leave room for replacements to boot.
     let slots = if chance(50) { 2..9 } else { 6..24 };
     let percent_outbound = if chance(40) { 50 } else { 0 };
-    // The smaller of two draws, since small clusters have more ways to go wrong for their cost.
+    // Take the smaller of two draws, since small clusters find more bugs for their cost.
     for name in &NAMES[..fastrand::usize(2..=9).min(fastrand::usize(3..=12))] {
         let plan = |_| HostPlan {
             slots: fastrand::u64(slots.clone()),
@@ -123,7 +123,7 @@ async fn storm(sim: &Sim) {
             workload.act(None).await;
         }));
     }
-    // Each run has its own few kinds, so that some runs have many faults of one.
+    // Each run draws from its own subset of faults, so that some runs repeat one kind often.
     let menu = fastrand::choose_multiple(PASSING, fastrand::usize(3..=PASSING.len()));
     let kinds = (0..fastrand::u8(5..20)).map(|_| *fastrand::choice(&menu).unwrap());
     let usual = ["partition", "crash"].into_iter().filter(|_| chance(70));
@@ -150,7 +150,7 @@ async fn settle(sim: &Sim) {
     }
 }
 
-/// Does what an agent that has halted tells its operator to.
+/// Rejoins each agent that has halted, as its message tells the operator to.
 async fn rejoin_the_halted(sim: &Sim) {
     loop {
         sleep(seconds(5)).await;
@@ -162,12 +162,12 @@ async fn rejoin_the_halted(sim: &Sim) {
     }
 }
 
-/// G5 and G4 after each death, down to the last agent. Then G6, as all come back.
+/// Kills all agents one by one, checking G4 and G5 as they go. Then restarts them and checks G6.
 async fn thin_out(sim: &Sim) {
     let mut agents = sim.agents();
     agents.retain(|agent| agent.serving().is_some());
     fastrand::shuffle(&mut agents);
-    // Two that are outbound only cannot meet without one that listens, so it is last or next to last.
+    // Outbound-only agents need a listener to meet, so a listener dies last or next to last.
     let listener = agents.iter().position(|agent| !agent.is_outbound_only()).unwrap();
     agents.swap(listener.min(1), listener);
     let (judge, tiny) =
@@ -178,9 +178,9 @@ async fn thin_out(sim: &Sim) {
         vms.into_iter().filter(|vm| vm.status.phase == Phase::Running).map(|vm| vm.uid)
     };
     let mut before = sim.list(&agents[0].name).await.unwrap();
-    // An update that was held back may go on.
+    // Skip VMs whose update was held back, since the update may now go on and replace them.
     before.retain(|vm| !judge.is_held_back(vm.uid));
-    // A busy second copy may still be finishing.
+    // Note every host that runs each VM, since a busy second copy may still be finishing.
     let before: Vec<_> = running(before).map(|uid| (uid, sim.hosts_running(uid))).collect();
     for alive in (1..=agents.len()).rev() {
         if let Some(victim) = agents.get(alive) {

@@ -22,7 +22,7 @@ static PROGRESS: AtomicBool = AtomicBool::new(true);
 
 thread_local! {
     static BEGAN: Cell<Option<Instant>> = const { Cell::new(None) };
-    /// An instant, and how many polls it has had.
+    /// The latest simulated instant, and how many polls have happened at it.
     static POLLS: Cell<(Duration, usize)> = const { Cell::new((Duration::ZERO, 0)) };
     static MOST_POLLS: Cell<usize> = const { Cell::new(200_000) };
     static DIGEST: RefCell<DefaultHasher> = RefCell::default();
@@ -55,7 +55,7 @@ pub(crate) fn note_poll(agent: &str) {
     POLLS.set((now, if now == last { polls + 1 } else { 0 }));
 }
 
-/// Each member may greet every other at one instant.
+/// Raises the poll limit for a large cluster, where each member may greet every other at once.
 pub(crate) fn allow_polls_of(members: usize) {
     IS_LARGE.store(true, Relaxed);
     MOST_POLLS.set(MOST_POLLS.get().max(20 * members * members));

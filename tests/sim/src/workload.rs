@@ -14,7 +14,7 @@ use crate::cluster::name;
 use crate::operator::operator;
 use crate::{Sim, chance, dawdle, editors, fleets, seconds, vm};
 
-/// Then a client asks another agent, and the first may still carry it out.
+/// After this long a client asks another agent, though the first may still carry out the request.
 const CLIENT_TIMEOUT: Duration = seconds(5);
 
 #[derive(Clone)]
@@ -41,7 +41,7 @@ impl Workload {
         name
     }
 
-    /// Most often a recent one, which may still be on its way.
+    /// Picks a name that was used before, often a recent one whose create may still be under way.
     fn old_name(&self) -> String {
         let names = self.names.lock();
         let first = if chance(40) { names.len().saturating_sub(2) } else { 0 };
@@ -75,7 +75,7 @@ impl Workload {
         vm(name, keys)
     }
 
-    /// One request, through `agent` or any.
+    /// Makes one random request, through `agent` or else a random agent.
     pub(crate) async fn act(self, agent: Option<Name>) {
         let (sim, agent) = (&self.sim, agent.unwrap_or_else(|| self.any_agent()));
         sim.judge.count("operation");
@@ -101,7 +101,7 @@ impl Workload {
         }
     }
 
-    /// Whatever an operator does to plugins must harm no VM.
+    /// Does something random to policies or plugins, which must never harm a VM.
     async fn tinker(&self, agent: &Name) {
         let (sim, plugin) = (&self.sim, name(fastrand::choice(["one", "two"]).unwrap()));
         match fastrand::u8(..7) {
@@ -119,7 +119,8 @@ impl Workload {
         }
     }
 
-    /// As the command line does.
+    /// Creates a VM, retrying through other agents with one idempotency key, as the command line
+    /// does.
     async fn create_with_failover(&self, mut agent: Name) {
         let spec = self.spec(&self.new_name());
         let request = Some(Digest::of(spec.name.as_bytes()));
@@ -128,7 +129,7 @@ impl Workload {
             let (sim, spec) = (self.sim.clone(), spec.clone());
             let attempt = tokio::spawn(async move { sim.create_with(&agent, spec, how).await });
             match timeout(CLIENT_TIMEOUT, attempt).await {
-                // Its reply was lost on the way, and the user tries again later.
+                // Pretend that the reply was lost, so the user tries again later.
                 Ok(Ok(Ok(_))) if chance(12) => {
                     dawdle(15_000).await;
                     agent = self.any_agent();

@@ -30,7 +30,7 @@ pub(crate) struct Ask<'a> {
     pub(crate) name: &'a str,
     pub(crate) entry: &'a Value,
     pub(crate) scope: Scope,
-    /// It only creates, and changes nothing that exists.
+    /// Whether the request only creates, and so changes nothing that exists.
     pub(crate) is_create: bool,
     pub(crate) key: Option<Digest>,
 }
@@ -48,9 +48,10 @@ pub(super) struct Change {
     pub(super) ended: Option<Duration>,
     /// The versions that were on its agent's disk, in order.
     pub(super) held: Vec<Version>,
-    /// The VMs, or their owner's members, that its agent knew to have a host when it began.
+    /// The VMs of this name, or this owner's replicas, that the agent knew to have a host when the
+    /// request began.
     pub(super) knew_placed: BTreeSet<Uid>,
-    /// Those of them that their host was giving back.
+    /// The VMs in `knew_placed` that their host was evicting.
     pub(super) knew_leaving: BTreeSet<Uid>,
     pub(super) is_refused: bool,
     pub(super) receipt: Option<Receipt>,
@@ -59,10 +60,10 @@ pub(super) struct Change {
 pub(super) struct Version {
     pub(super) uid: Uid,
     rank: [u64; 3],
-    /// How many of the request's agent's edits it has taken in.
+    /// How many edits by the request's agent this version includes.
     own_edits: u64,
     pub(super) fields: Fields,
-    /// It was there before the request began.
+    /// Whether this version was on the disk before the request began.
     pub(super) is_prior: bool,
     pub(super) is_confirmed: bool,
 }
@@ -71,14 +72,15 @@ pub(super) struct Version {
 #[derive(Clone, Copy)]
 pub(super) struct Written {
     pub(super) generation: u64,
-    /// Its writer, and which of that one's edits it is. None if it changed nothing.
+    /// The edit's writer, and that writer's count of edits. `None` if nothing changed.
     edit: Option<(MemberId, u64)>,
 }
 
 impl Written {
     pub(super) const CREATE: Self = Self { generation: 1, edit: None };
 
-    /// Its agent may have merged it with a concurrent edit at once, which other disks need not have.
+    /// Whether `record` includes this edit. The edit's own agent may have merged it at once with a
+    /// concurrent edit, which other disks need not have.
     pub(super) fn is_in(&self, record: &Record) -> bool {
         let body = serde_json::from_str(record.body.get()).unwrap();
         self.edit.is_some_and(|(writer, count)| edits_by(writer, &body) >= count)
@@ -120,8 +122,8 @@ impl Change {
         self.held.iter().filter(|it| it.uid == uid).map(|it| it.fields.get(field)).collect()
     }
 
-    /// Those of the values that were not this request's: it found them there, or its agent read
-    /// them meanwhile in another agent's write.
+    /// The values of a field that this request did not write: the first on its agent's disk, and
+    /// any that other agents wrote while the request ran.
     pub(super) fn found(&self, facts: &Facts, uid: Uid, field: &str) -> Vec<Option<&Value>> {
         let is_others = |version: &Version| {
             let mut others = facts.names.iter().filter(|(_, name)| **name != self.agent);
@@ -132,8 +134,8 @@ impl Change {
         found.map(|(_, version)| version.fields.get(field)).collect()
     }
 
-    /// If it is this request's edit, the first version on its agent's disk that has all in which it
-    /// differs from one that it may have read.
+    /// Finds what `request` wrote, if this change is that request's edit: the first version on the
+    /// agent's disk that has all the request's changes to some version it may have read.
     pub(super) fn outcome_of(&self, request: &Request, uid: Uid) -> Option<Written> {
         let is_its = (&*self.agent, &self.name, self.began)
             == (&*request.agent, &request.name, request.began);

@@ -1,4 +1,4 @@
-//! What back ends are made to do: G1, G3, G6 and G8, at the moment of each deed.
+//! Checks G1, G3, G6 and G8 each time that a back end makes, boots, stops or destroys a VM.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -40,7 +40,7 @@ pub(super) struct Life {
     pub(super) ends_at: Option<Duration>,
     /// When a script of it first ends.
     script_ends_at: Option<Duration>,
-    /// Every member has had it on disk that it runs there.
+    /// The host of a `wait` VM, once every member's disk has recorded that the VM runs there.
     known_on: Option<Name>,
 }
 
@@ -60,13 +60,13 @@ impl Life {
 impl Facts {
     pub(super) fn asked(&self, life: &Life, uid: Uid, is_it: impl Fn(&VmSpec) -> bool) -> usize {
         let specs = self.requests_on(&life.spec.name, uid).filter_map(|request| request.spec());
-        // Nobody asks for a member but its owner.
+        // No request creates a replica, so count the spec that its owner gave it.
         let made = Some(&*life.spec).filter(|spec| spec.derived.owner.is_some());
         specs.chain(made).filter(|spec| is_it(spec)).count()
     }
 
     fn is_disposable(&self, life: &Life, uid: Uid) -> bool {
-        // A pool puts its template's `replace` back, if a user has changed a member's.
+        // A pool restores its template's `replace` if a user has changed that on a replica.
         let is_pooled = life.spec.derived.owner.as_ref().is_some_and(|owner| !owner.is_task);
         (is_pooled && self.requests_on(&life.spec.name, uid).next().is_some())
             || self.asked(life, uid, |spec| spec.on_host_lost == OnHostLost::Replace) > 0
@@ -75,11 +75,11 @@ impl Facts {
     /// Whether something has happened that lets a VM be on both of two hosts.
     fn excuses_twin(&self, life: &Life, uid: Uid, places: [(&Name, &Name); 2]) -> bool {
         let requests = self.requests_on(&life.spec.name, uid).filter(|one| one.spec().is_some());
-        // A member is older than any request that edits it.
+        // A replica is older than any request that edits it, so requests do not date its creation.
         let creates = requests.clone().filter(|_| life.spec.derived.owner.is_none());
         let born = creates.map(|request| request.began).min().unwrap_or_default();
         let placers = requests.map(|request| (request.agent.parse::<Name>().unwrap(), true));
-        // Any agent may have been a member's controller, and so its placer.
+        // Any agent may have been the controller of a replica's owner, and so the replica's placer.
         let controllers = self.names.values().filter(|_| life.spec.derived.owner.is_some());
         let placers = placers.chain(controllers.map(|agent| (agent.clone(), true)));
         // A remote's VMs run on when its agent is lost.
@@ -111,7 +111,7 @@ impl Judge {
         let lives = &mut self.facts.lock().lives;
         let life = lives.entry(order.uid).or_insert(life);
         life.ordered_on.insert(backend.host.clone());
-        // A host that is drained or full gives a VM back, and its age begins anew if it returns.
+        // A VM that was evicted from a draining or full host starts its age again when it returns.
         if has_no_copy {
             life.ordered_at = trace::now();
         }
@@ -130,8 +130,8 @@ impl Judge {
         *first = Some(first.map_or(ends_at, |first| first.min(ends_at)));
     }
 
-    /// When a disk takes the only copy of a stop or a start with it, the word before that is the
-    /// last again. Its host must obey that word, so the VM is due one more boot, and only one.
+    /// If a lost disk had the only record of a stop or a start, the previous request applies again.
+    /// The host must obey that request, so the VM is allowed exactly one more boot.
     pub(super) fn note_lost_switches(&self, lost: &Name) {
         let agents = self.agents();
         for (uid, life) in &mut self.facts.lock().lives {
@@ -154,13 +154,13 @@ impl Judge {
         let (mut facts, uid) = (self.facts.lock(), order.uid);
         let life = &facts.lives[&uid];
         trace::say(&backend.host, format_args!("vm: {deed:?} {} {uid}", life.spec.name));
-        // Only for the reader of a trace. The judge takes no agent's word for it.
+        // The reason is only for the reader of a trace. No check relies on what an agent says.
         let agent =
             self.agents().into_iter().find(|it| it.name == backend.agent && deed == Deed::Destroy);
         if let Some(why) = agent.and_then(|agent| agent.disk().why_deleted(&life.spec.name, uid)) {
             trace::say(&backend.host, format_args!("vm: {uid} by {why}"));
         }
-        // An older directory may repeat what it did, until a peer stops it.
+        // An agent restored from a backup may repeat its earlier actions, until a peer stops it.
         if !facts.stale.contains(&backend.agent) {
             match deed {
                 Deed::Make => self.check_room(backend, order),
@@ -182,7 +182,7 @@ impl Judge {
         }
     }
 
-    /// G1.
+    /// G1: a new VM fits the host's slots, and obeys the hard rules and its server group.
     fn check_room(&self, backend: &Backend, Order { uid, spec, size, group: id, .. }: &Order) {
         let (plan, host) = (backend.plan.lock().clone(), &backend.host);
         let sizes = backend.inventory().into_iter().map(|(_, machine)| machine.size.get("slots"));
@@ -249,32 +249,32 @@ impl Judge {
         let is_switched = facts.switched.contains(given(&life.spec.name));
         let starts =
             if count(Power::Stopped) > 0 || is_switched { count(Power::Running) } else { 1 };
-        // An owner starts a member again each time that a user stops it.
+        // An owner starts a replica again each time that a user stops it.
         let starts = starts + life.spec.derived.owner.as_ref().map_or(0, |_| count(Power::Stopped));
         let starts = starts + life.lost_switches;
         let restarts = life.ends_at.is_some()
             && facts.asked(life, uid, |spec| spec.restart != Restart::Never) > 0;
-        // An owner may give a member a restart policy later.
+        // An owner may give a replica a restart policy later.
         let restarts = restarts || (life.ends_at.is_some() && life.spec.derived.owner.is_some());
         let boots = backend.machine(uid).map_or(0, |machine| machine.boots as usize) + 1;
         let again = format_args!("{uid} boots {boots} times on {host}, for {starts} starts");
         self.require(boots <= starts || restarts || life.ordered_on.len() > 1, "G6", again);
     }
 
-    /// For an end that was not asked for outright. G6: only a drain or another copy brings one about.
-    /// G3: a `wait` VM's disk outlasts even that.
+    /// Checks a stop or destroy that nobody asked for outright. G6 and G8: only a drain or another
+    /// copy may cause it. G3: even then, the disk of a `wait` VM must be kept.
     fn check_end(&self, facts: &Facts, backend: &Backend, order: &Order, deed: Deed) {
         let (uid, life) = (order.uid, &facts.lives[&order.uid]);
         let is_member = life.spec.derived.owner.is_some();
         let was_promised =
             is_member || facts.requests.iter().any(|request| request.uid() == Some(uid));
         let has_booted = backend.machine(uid).is_some_and(|machine| machine.boots > 0);
-        // Whether an owner may remove a member is for `check_loss` to say.
+        // `check_loss` decides whether an owner may remove a replica.
         if !was_promised || !has_booted || (is_member && deed == Deed::Destroy) {
             return;
         }
         let unasked = format_args!("{deed:?} of {uid} on {}, which nobody asked for", backend.host);
-        // One that was never seen to run may also give way to one that is stopped.
+        // A copy that was never seen to run may also yield to a copy that is stopped.
         let has_heir = life.booted_on.iter().any(|(host, _)| *host != backend.host)
             || (!order.has_run && life.ordered_on.len() > 1);
         let is_drained = deed == Deed::Destroy && facts.drained.contains(&backend.host);

@@ -1,4 +1,4 @@
-//! G9, edits last, and what G2 and G4 say of edits and of repeated requests.
+//! Checks G9 (edits last), and what G2 and G4 promise about edits and repeated requests.
 
 use std::collections::BTreeSet;
 
@@ -12,7 +12,7 @@ use super::requests::given;
 use super::{Facts, Judge};
 
 impl Change {
-    /// Whether it may have given a field of this object another value than its agent held.
+    /// Whether this request may have changed the field from the value that its agent held.
     fn may_change(&self, uid: Uid, field: &str) -> bool {
         let value = self.fields.get(field);
         !(self.is_create || self.is_refused)
@@ -27,8 +27,8 @@ impl Change {
         self.may_change(uid, field) && seen.windows(2).any(|at| at[0] != value && at[1] == value)
     }
 
-    /// Whether it may have put back the task's member that has this field, since another request
-    /// began. That writes each of the member's fields, whatever they were before it was taken out.
+    /// Whether this request may have put back the task's VM or pool that has this field, after
+    /// `since` began. Doing so writes all its fields, whatever their earlier values.
     fn may_add_anew(&self, uid: Uid, field: &str, since: &Self) -> bool {
         presence_of(field).is_some_and(|presence| {
             presence != field
@@ -41,14 +41,15 @@ impl Change {
         self.held.iter().all(|version| version.uid != uid || !version.is_prior)
     }
 
-    /// Whether its agent held none of the other's value of a field, from its beginning to its end.
+    /// Whether this request's agent never held `other`'s value of the field while the request ran.
     fn was_blind_to(&self, other: &Self, uid: Uid, field: &str) -> bool {
         !self.seen(uid, field).contains(&other.fields.get(field))
     }
 }
 
 impl Facts {
-    /// Whether it was acknowledged on more disks than were lost, by an agent that knew its own past.
+    /// Whether a change must last: it was acknowledged on more disks than were lost, by an agent
+    /// that was never restored from a backup.
     fn is_binding(&self, change: &Change, uid: Uid) -> bool {
         let lost = self.disks_lost.len();
         change.receipt.as_ref().is_some_and(|receipt| receipt.uid == uid && receipt.copies > lost)
@@ -57,7 +58,7 @@ impl Facts {
 }
 
 impl Judge {
-    /// Every agent's, since events are not repaired.
+    /// Collects `edit-overruled` events from every agent, since repair does not copy events.
     pub(super) async fn overrulings(&self) -> Vec<Event> {
         let mut events = Vec::new();
         for (_, node) in self.running() {
@@ -68,7 +69,7 @@ impl Judge {
         events
     }
 
-    /// For one object as it has come to rest.
+    /// Checks an object's final fields against the requests that wrote them.
     pub(super) fn check_edits(&self, kind: &str, uid: Uid, entry: &Value, events: &[Event]) {
         let (facts, last) = (self.facts.lock(), fields_of(entry));
         let name = entry["name"].as_str().unwrap();
@@ -77,7 +78,8 @@ impl Judge {
         let changes: Vec<_> = changes.collect();
         let sent = changes.iter().flat_map(|change| change.fields.keys());
         for field in BTreeSet::from_iter(sent.chain(last.keys())) {
-            // A member's removal is judged once, and beats any edit of that member.
+            // The removal of a task's VM or pool beats any edit of it, so judge only its `name`
+            // field.
             if presence_of(field).is_none_or(|it| it == *field || last.contains_key(&it)) {
                 self.check_field(&facts, &changes, (uid, field, &last), events);
             }
@@ -98,7 +100,7 @@ impl Judge {
             change.fields.get(field) == value && (change.covers(field) || change.may_create(uid))
         });
         let is_asked = givers.clone().next().is_some()
-            // A member that was added with no `replicas` has the default.
+            // A pool that was added with no `replicas` has the default.
             || changes.iter().any(|change| change.fields.get(field) == value && field != "replicas");
         self.require(
             is_asked,
@@ -149,7 +151,7 @@ impl Judge {
         }
     }
 
-    /// G4: what one try of a create has made is gone, if only another try was acknowledged.
+    /// G4: if only one try of a create was acknowledged, what the other tries made must be gone.
     fn check_twin(&self, facts: &Facts, changes: &[&Change], kind: &str, uid: Uid) {
         let records = self.running()[0].0.disk().bundle(uid);
         let Some(record) = records.iter().find(|record| record.kind == kind) else { return };
@@ -158,7 +160,7 @@ impl Judge {
         let has_rival = changes.iter().any(|change| {
             change.key == Some(key) && change.acknowledged().is_some_and(|other| other != uid)
         });
-        // An agent that died just after it confirmed it cannot know that its reply never left.
+        // An agent that died just after confirming a create cannot know that it never replied.
         let may_have_been_told = changes.iter().any(|change| match change.acknowledged() {
             Some(told) => told == uid,
             None => change.held.iter().any(|version| version.uid == uid && version.is_confirmed),
@@ -178,7 +180,7 @@ impl Judge {
         let was_there = |uid| this.held.iter().any(|it| it.uid == uid && it.is_prior);
         // Tries that overlap cannot know which of them will be acknowledged, and leave twins.
         let answered = earlier.filter(|other| other.ended.is_some_and(|at| at <= this.began));
-        // Where the acknowledged try is only provisional, another that is under way is as good.
+        // If the agent has the acknowledged try only provisionally, it may use another try instead.
         let is_made_elsewhere = facts.changes[..number].iter().any(|other| {
             other.key == this.key && other.held.iter().any(|it| it.uid == uid && !it.is_prior)
         });

@@ -1,10 +1,10 @@
-//! An entry as its fields. The judge takes entries apart itself, and not as the product does.
+//! Splits an entry into fields. The judge has its own code for this, independent of the product's.
 
 use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-/// By path, such as `template.labels.team`. A task's member is under its name.
+/// Values by path, such as `template.labels.team`. A task's VMs and pools are keyed by name.
 pub(crate) type Fields = BTreeMap<String, Value>;
 
 /// Tables whose keys are valid only together.
@@ -40,7 +40,7 @@ fn add(prefix: &str, table: &Value, fields: &mut Fields) {
     }
 }
 
-/// For a field of a task's member, the field that is there for as long as the member is.
+/// For a field of a task's VM or pool, the path of its `name`, which exists as long as it does.
 pub(super) fn presence_of(path: &str) -> Option<String> {
     let mut keys = path.split('.');
     let list = keys.next().filter(|list| ["vm", "pool"].contains(list))?;

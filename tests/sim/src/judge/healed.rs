@@ -79,7 +79,7 @@ impl Judge {
         }
         self.check_members(&running);
         for vm in &vms {
-            // One that is finishing has given up its name, and says which other finds it.
+            // A VM that is finishing its work has given up its name. Its message gives an alias.
             let alias = vm
                 .status
                 .message
@@ -118,7 +118,7 @@ impl Judge {
             self.require(is_whole, "G7", format_args!("{at} lists these members: {agents:?}"));
             let facts = self.facts.lock();
             self.require(policy.generation >= facts.policy_generation, "G2", "a policy was lost");
-            // Its code may have been on the one disk that was lost.
+            // Agents cannot load a policy whose code was only on the disk that was lost.
             let is_used = agents.iter().all(|one| one.current) || !self.has_code(&policy.choice);
             self.require(is_used, "G7", format_args!("{at} sees several policies in use"));
         }
@@ -133,7 +133,8 @@ impl Judge {
         choice.digest.is_none_or(on_disk)
     }
 
-    /// Only a task's host reconciles it, so members stay as they are while it names one that is not there.
+    /// Whether this VM's task names a host that does not exist. Only that host would reconcile the
+    /// task, so its replicas stay as they are.
     fn awaits_tasks_host(&self, uid: Uid, hosts: &[Host]) -> bool {
         let Some(owner) = self.derived(uid).owner else { return false };
         let records = self.running()[0].0.disk().bundle(owner.uid);
@@ -175,8 +176,8 @@ impl Judge {
             Phase::Failed | Phase::Unknown if is_bereft => is_excused,
             Phase::Running => spec.power == Power::Running,
             Phase::Stopped => spec.power == Power::Stopped || reason == "shut-down",
-            // An edit of a member that has just gone makes a VM of its own, which nobody mends.
-            // Whether a task should have replaced such a VM is for `check_task` to say.
+            // Editing a replica that has just gone creates a standalone VM, which nobody repairs.
+            // `check_task` decides whether a task should have replaced a failing VM.
             Phase::Starting if reason == "back-off" => {
                 matches!(spec.image.as_deref(), Some("broken" | MISTYPED_IMAGE))
                     && (status.pool.is_none() || self.awaits_tasks_host(*uid, hosts))
@@ -195,7 +196,7 @@ impl Judge {
             _ => false,
         };
         self.require(is_settled, "G7", told);
-        // No ttl of a seed is as long as the quiet that has just passed.
+        // Every `ttl` that a seed generates is shorter than the quiet period that has just passed.
         let is_overdue = spec.ttl.is_some_and(|ttl| ttl.0 < QUIET)
             && phase == Phase::Running
             && status.pool.is_none();
@@ -224,7 +225,7 @@ impl Judge {
                 && has_room(&vm.spec, host, None)
                 && self.group_allows(vm, &host.name, vms)
         });
-        // Each of those ahead may have one host emptied for it.
+        // Each VM ahead in the line may have one host kept free for it.
         let blockers =
             ahead.filter(|other| open.clone().any(|host| suits(&other.spec, host))).count();
         let is_stranded = vm.spec.at_most_once && vm.status.reason == Reason::PlacerUnreachable;
@@ -260,7 +261,7 @@ impl Judge {
         }
     }
 
-    /// G1: each host counts all that it has. G7: it has nothing that was deleted.
+    /// G1: each host counts every VM that it really has. G7: no host keeps a deleted VM.
     fn check_hosts(&self, vms: &[Vm], hosts: &[Host]) {
         for backend in self.backends() {
             let Some(Host { name, status, .. }) =

@@ -20,7 +20,7 @@ use crate::agent::CPUS;
 use crate::world::backend::{Backend, MISTYPED_IMAGE, Machine};
 use crate::{seconds, trace};
 
-/// The keys that change on a running member. A task's VM is resized too.
+/// The keys that can change on a running replica. A task's VM can also change `SIZES`.
 const IN_PLACE: [&str; 9] = [
     "name",
     "labels",
@@ -34,12 +34,12 @@ const IN_PLACE: [&str; 9] = [
 ];
 const SIZES: [&str; 3] = ["cpu", "memory", "disk"];
 
-/// Each entry that a member's owner may have had during the member's life.
+/// Every entry that a replica's owner may have had during the replica's life.
 struct Entries<'a> {
     owner: &'a Owner,
     stored: &'a [Fields],
     changes: Vec<&'a Change>,
-    /// The paths of its pool's own keys, and of its keys as a VM.
+    /// The path prefixes, in the owner's entry, of the pool's keys and of the replica's VM keys.
     pool: String,
     vm: String,
 }
@@ -64,7 +64,8 @@ impl<'a> Entries<'a> {
         self.stored.iter().chain(sent.map(|change| &change.fields)).collect()
     }
 
-    /// Edits merge by field, so any value of one field may have met any of another.
+    /// Every value that a field may have had. Edits merge by field, so each may have been combined
+    /// with any value of another field.
     fn values(&self, path: &str) -> Vec<Option<&'a Value>> {
         let presence = format!("{}name", self.pool);
         let has_part = |entry: &&Fields| !self.owner.is_task || entry.contains_key(&presence);
@@ -83,14 +84,14 @@ impl<'a> Entries<'a> {
         self.owner.is_task && self.all(&presence).iter().any(|it| !it.contains_key(&presence))
     }
 
-    /// For each, whether its strategy is `on-finish`.
+    /// For each `update` value that the pool may have had, whether the strategy is `on-finish`.
     fn are_on_finish(&self) -> Vec<bool> {
         let updates = self.values(&format!("{}update", self.pool)).into_iter();
         updates.map(|update| update.is_some_and(|it| it["strategy"] == "on-finish")).collect()
     }
 }
 
-/// The one meaning of *busy*. `is_on_finish` is none for a VM that is in no pool.
+/// The judge's only definition of *busy*. `is_on_finish` is `None` for a VM in no pool.
 pub(super) fn is_busy(life: &Life, machine: &Machine, is_on_finish: Option<bool>) -> bool {
     let then = life.spec.startup.as_ref().map(|startup| startup.then);
     match (is_on_finish, then) {
@@ -102,7 +103,7 @@ pub(super) fn is_busy(life: &Life, machine: &Machine, is_on_finish: Option<bool>
 }
 
 impl Facts {
-    /// Whether it is busy under each strategy that its pool may have had, and under any.
+    /// Whether the VM is busy under (every, at least one) strategy that its pool may have had.
     pub(super) fn busyness(&self, uid: Uid, machine: &Machine) -> (bool, bool) {
         let life = &self.lives[&uid];
         let pool = Entries::of(self, life, uid).filter(|entries| entries.owner.pool.is_some());
@@ -127,7 +128,7 @@ impl Facts {
                 .is_some_and(|it| it.vm_values("power").contains(&Some(&json!("stopped"))))
     }
 
-    /// The ends that wait for no work.
+    /// Whether this stop or destroy was asked for outright, and so need not wait for a busy VM.
     fn is_ordered(&self, backend: &Backend, life: &Life, uid: Uid, deed: Deed) -> bool {
         let entries = Entries::of(self, life, uid);
         (deed == Deed::Stop && self.may_be_stopped(life, uid))
@@ -144,7 +145,7 @@ fn duration(value: Option<&Value>) -> Option<Duration> {
 }
 
 impl Judge {
-    /// Returns whether the end was asked for outright.
+    /// Checks G8 for a stop or destroy. Returns whether it was asked for outright.
     pub(super) fn check_loss(
         &self,
         facts: &mut Facts,
@@ -158,13 +159,13 @@ impl Judge {
             return true;
         }
         let entries = Entries::of(facts, life, uid);
-        // What came of a create that failed, or of the try that lost to its repeat, is nobody's.
+        // G8 does not protect a VM left by a failed create, or by a try that lost to its repeat.
         let is_wanted = match &entries {
             Some(entries) => !self.is_withdrawn(facts, entries.owner),
             None => facts.requests.iter().any(|it| it.uid() == Some(uid)),
         };
         let ended = format_args!("{deed:?} of {uid} on {host}, which is busy");
-        // A stop ends its work, so a removal that was waiting for that need not stop it first.
+        // A requested stop ends the VM's work, so a waiting removal may destroy the VM directly.
         let is_busy = facts.busyness(uid, &machine).0 && !facts.may_be_stopped(life, uid);
         self.require(!is_wanted || !is_busy, "G8", ended);
 
@@ -211,7 +212,7 @@ impl Judge {
         self.require(is_due && self.could_replace(facts, uid, &entries, stays), "G8", why);
         self.count_if(is_outdated, "member updated");
 
-        // Where one request alone accounts for it, that request must have said so.
+        // If a single request explains the loss, its reply must have warned of that loss.
         if let [(number, change)] = facts.changes_since(origin, entries.owner)[..]
             && change.knew_placed.contains(&uid)
             && !(is_remapped || must_move)
@@ -222,8 +223,8 @@ impl Judge {
         false
     }
 
-    /// Whether a pool or a task is gone that no reply ever acknowledged, and whose name another
-    /// has had.
+    /// Whether a pool or a task was withdrawn: it was never acknowledged, it is deleted, and
+    /// another object has had its name.
     fn is_withdrawn(&self, facts: &Facts, owner: &Owner) -> bool {
         let is_namesake =
             |change: &&Change| (change.kind, &*change.name) == (kind_of(owner), given(&owner.name));
@@ -235,7 +236,7 @@ impl Judge {
             && self.agents().iter().any(|agent| is_deleted(&agent.disk().bundle(owner.uid)))
     }
 
-    /// Whether a value could be had on some host of this cluster.
+    /// Whether some host of this cluster could satisfy this value of `key`.
     fn is_sound(&self, key: &str, value: Option<&Value>) -> bool {
         value.is_none_or(|value| match key {
             "image" => value != MISTYPED_IMAGE,
@@ -249,7 +250,8 @@ impl Judge {
         })
     }
 
-    /// Whether some field that takes a new VM has had another value, and a sound one.
+    /// Whether the owner has asked for a different, satisfiable value of a field that can change
+    /// only by replacing the VM.
     fn is_outdated(&self, life: &Life, entries: &Entries<'_>) -> bool {
         let own = fields_of(&life.spec.to_written());
         let paths = entries.all("").into_iter().flat_map(Fields::keys);
@@ -309,14 +311,14 @@ impl Judge {
     pub(super) fn check_ttl_edit(&self, facts: &Facts, change: &Change) {
         let is_edit = change.kind == "vm" && !change.is_create && change.covers("ttl");
         let Some(ttl) = duration(change.fields.get("ttl")).filter(|_| is_edit) else { return };
-        // The age of a VM that its host is giving back begins anew on the next host.
+        // A VM that is being evicted starts its age again on the next host, so skip it.
         for uid in change.knew_placed.difference(&change.knew_leaving) {
             let life = &facts.lives[uid];
-            // A member's owner may have given it that `ttl`, through another agent.
+            // A replica's owner may already have given it this `ttl`, through another agent.
             let given = Entries::of(facts, life, *uid).map(|it| it.vm_values("ttl"));
             let mut earlier = given.into_iter().flatten().chain(change.found(facts, *uid, "ttl"));
             let had_it = earlier.any(|it| duration(it) == Some(ttl));
-            // One that a drain has sent back to the queue has no age until a host takes it again.
+            // A VM that a drain has sent back to the queue has no age until a host admits it again.
             let is_known = life.ordered_on.len() == 1
                 && (life.boots == 0 || !self.copies(*uid).is_empty())
                 && !facts.is_time_in_doubt

@@ -1,4 +1,5 @@
-//! G7 for pools and tasks at rest: each has what was asked for, but for members that G8 keeps.
+//! Checks G7 for pools and tasks at rest: each has what was asked for, except for replicas that G8
+//! protects.
 
 use std::collections::BTreeSet;
 
@@ -33,7 +34,7 @@ pub(super) fn suits(spec: &VmSpec, host: &Host) -> bool {
         && needs(spec).iter().all(|(what, count)| *count <= host.status.capacity.get(what))
 }
 
-/// With the room of `old`, if that is on this host.
+/// Whether `spec` fits on `host`, counting the room of `old` as free if `old` is on that host.
 pub(super) fn has_room(spec: &VmSpec, host: &Host, old: Option<&Vm>) -> bool {
     let old = old.filter(|old| old.status.host.as_ref() == Some(&host.name));
     let freed = old.map_or([("", 0); 2], |old| needs(&old.spec));
@@ -61,7 +62,8 @@ impl Judge {
             })
     }
 
-    /// Returns whether any member is kept as it is. `host` is that of its task.
+    /// Checks a pool's replicas, and returns whether an update or removal is still held back.
+    /// `host` is the host of the pool's task, if it has one.
     pub(super) fn check_pool(
         &self,
         pool: &PoolSpec,
@@ -82,7 +84,7 @@ impl Judge {
             vm.spec == VmSpec { name: vm.spec.name.clone(), ..template.clone() }
                 && self.derived(vm.uid).group.map(|group| group.policy) == policy
         });
-        // A new member that has no room holds an update up, as it should.
+        // A new replica that finds no room rightly holds up an update.
         let is_held_up = members.iter().any(|vm| vm.status.phase == Phase::Pending);
         let hosts: BTreeSet<_> = current.iter().flat_map(|vm| &vm.status.host).collect();
         let is_split = policy == Some(GroupPolicy::Affinity) && hosts.len() > 1;
@@ -92,7 +94,8 @@ impl Judge {
                 .any(|it| it.status.draining && Some(&it.name) == vm.status.host.as_ref())
         };
         let rolls = pool.update.strategy == Strategy::Rolling;
-        // An update that follows the catalogue has members of one entry, made from two references.
+        // During an update that follows the image catalogue, replicas share a spec but differ in
+        // `refs`.
         let refs = Vec::from_iter(members.iter().map(|vm| self.derived(vm.uid).refs));
         let is_remapping = is_held_up && refs.iter().any(|one| *one != refs[0]);
         let surge = match rolls {
@@ -107,12 +110,12 @@ impl Judge {
         self.require(count <= replicas + surge || is_spared, "G7", wrong);
         self.count_if(is_spared, "busy member spared");
 
-        // Where a hard group is, and so which hosts would do, changes with each replacement.
+        // With a hard server group, each replacement changes which hosts are allowed.
         let is_bound = matches!(policy, Some(GroupPolicy::Affinity | GroupPolicy::AntiAffinity));
         let has_free_host = |old: &Vm| {
             let group = self.derived(old.uid).group;
             let is_in = |vm: &&&Vm| self.derived(vm.uid).group == group && vm.uid != old.uid;
-            // The members of an affinity group hold its new ones to their host.
+            // New replicas of an affinity group must go to the host of its existing replicas.
             let is_held = group.as_ref().is_some_and(|it| it.policy == GroupPolicy::Affinity)
                 && policy == Some(GroupPolicy::Affinity)
                 && (&old.spec.host, &old.spec.requires) == (&template.host, &template.requires)
@@ -161,7 +164,7 @@ impl Judge {
         is_held_up || is_split || is_spared || !outdated.is_empty() || !finishing.is_empty()
     }
 
-    /// Returns whether any member is kept as it is.
+    /// Checks a task's replicas, and returns whether an update or removal is still held back.
     pub(super) fn check_task(
         &self,
         task: &TaskSpec,
@@ -186,7 +189,7 @@ impl Judge {
                     is_kept |= is_blocked;
                     vm.spec == wanted || is_blocked
                 }
-                // A task of the same name that was made apart, or a user, may have its name.
+                // The VM's name may be taken by a user's VM, or by another task of the same name.
                 [] => rest.vms.iter().any(|vm| *vm.spec.name == full),
                 _ => false,
             };

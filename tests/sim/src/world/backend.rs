@@ -33,7 +33,7 @@ pub enum Mood {
     Failing,
     /// Every call fails, with no effect.
     Down,
-    /// It has no room for new VMs, which it may notice only after making part of one.
+    /// The back end has no room for new VMs, and may notice only after making part of a VM.
     Full,
 }
 
@@ -50,7 +50,7 @@ pub(crate) struct Machine {
     pub(crate) size: Resources,
     pub(crate) boots: u32,
     pub(crate) group: Option<String>,
-    /// Its agent has been told that it runs: in any boot, and in this one.
+    /// Whether the agent has been told that the VM runs. `is_seen` covers only the current boot.
     pub(crate) was_seen: bool,
     is_seen: bool,
     /// When it first came up, or will.
@@ -67,7 +67,7 @@ pub(crate) struct Backend {
     pub(crate) plan: Mutex<HostPlan>,
     pub(crate) mood: Mutex<Mood>,
     pub(crate) machines: Mutex<BTreeMap<Uid, Machine>>,
-    /// Each one's id is its name.
+    /// The names of the server groups, which also serve as their ids.
     pub(crate) groups: Mutex<BTreeSet<String>>,
     pub(crate) steps: Mutex<u64>,
     pub(crate) lists: Mutex<u64>,
@@ -75,7 +75,7 @@ pub(crate) struct Backend {
 }
 
 impl Machine {
-    /// What it is, and when that changes by itself.
+    /// The VM's state now, and how long until that state changes by itself.
     fn look(&self) -> (State, Option<Duration>) {
         let now = trace::now();
         match self.life {
@@ -94,7 +94,7 @@ impl Machine {
         matches!(self.look().0, State::Starting | State::Running)
     }
 
-    /// Its disk may hold something of its user's.
+    /// Whether the VM has ever come up, so that its disk may hold a user's data.
     pub(crate) fn has_run(&self) -> bool {
         self.first_up_at.is_some_and(|at| at <= trace::now())
     }
@@ -133,7 +133,7 @@ impl Backend {
         })
     }
 
-    /// A remote does, as a cloud would.
+    /// Whether the back end has server groups of its own. Only a remote does, as a cloud would.
     pub(crate) fn keeps_groups(&self) -> bool {
         self.host != self.agent
     }
@@ -148,7 +148,7 @@ impl Backend {
         machines.iter().map(|(uid, machine)| (*uid, machine.clone())).collect()
     }
 
-    /// As when its machine loses power.
+    /// Fails every running VM, as when the machine loses power.
     pub(crate) fn lose_guests(&self) {
         for (uid, machine) in self.machines.lock().iter_mut().filter(|(_, one)| one.is_on()) {
             machine.life = Life::Booted { up_at: Duration::ZERO, ends_at: None, fails: true };
@@ -269,7 +269,7 @@ impl Provider for Backend {
         self.call(|_| Ok(Description { features, ..Description::default() })).await
     }
 
-    /// As a Mac does, it charges a slot that the VM did not ask for.
+    /// Charges a `macos` VM one slot that it did not ask for, as a Mac does.
     async fn validate(&self, order: &Order) -> Result<Resources, ProviderError> {
         self.judge.note_inquiry(self, order);
         let slots = u64::from(order.spec.image.as_deref() == Some("macos"));

@@ -20,7 +20,7 @@ const TABLES: [&str; 6] = ["records", "holdings", "blobs", "events", "decisions"
 
 pub(crate) struct Disk {
     uri: PathBuf,
-    /// For looking on, and for making faults.
+    /// A separate connection, for inspecting the database and injecting faults.
     side: Mutex<Connection>,
     reader: Mutex<Database>,
     /// The longest that a job waits, in milliseconds.
@@ -52,7 +52,7 @@ impl Disk {
         code.iter().for_each(|bytes| self.reader.lock().put_blob(bytes).unwrap());
     }
 
-    /// A job that is still waiting when the process dies is lost, as an unsynced write is.
+    /// Opens the disk for a process. Jobs still queued when it dies are lost, like unsynced writes.
     pub(crate) fn attach(self: &Arc<Self>, process: &Arc<Process>) -> Arc<dyn Store> {
         let (jobs, mut queue) = mpsc::unbounded_channel::<StoreJob>();
         let (disk, mut database) = (self.clone(), Database::open(&self.uri).unwrap());

@@ -15,7 +15,7 @@ use crate::{Sim, trace};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flaw {
-    /// Each step says this, and does nothing.
+    /// Each step reports this state, and does nothing.
     Says(State),
     /// Each step gives the error `failed`.
     Fails,
@@ -25,11 +25,11 @@ pub enum Flaw {
     HasNoRoom,
     /// Each step says `absent`, and the list is an error.
     CannotList,
-    /// It leads to an empty back end.
+    /// The provider points at the wrong back end, which is empty.
     Misled,
     /// Its list is empty, and its steps are sound.
     ListsNothing,
-    /// It makes anew a VM that has run.
+    /// The provider creates a missing VM again, even though the VM has already run.
     Recreates,
     /// It is sound, and lacks the feature `resize`.
     CannotResize,
@@ -104,7 +104,7 @@ impl Sim {
         move || drop(backend.machines.lock().insert(uid, machine))
     }
 
-    /// Reloads an agent's providers with this flaw, or sound. Each has code of its own.
+    /// Reloads an agent's providers with this flaw, or with none. Each flaw has its own digest.
     pub async fn reload_with(&self, agent: &str, flaw: Option<Flaw>) {
         trace::say(agent, format_args!("provider: reloaded with {flaw:?}"));
         let mut hosts = self.agent(agent).hosts();

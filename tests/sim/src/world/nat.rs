@@ -1,4 +1,4 @@
-//! The links of outbound-only agents. They alone can make one, and their NAT may forget it.
+//! The links of outbound-only agents. Only such an agent can dial one, and its NAT may forget it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,7 +16,7 @@ const STALL: Duration = seconds(5);
 pub(crate) struct Nat(Mutex<Vec<Arc<Link>>>);
 
 pub(super) struct Link {
-    /// The one that dialled is first.
+    /// The two ends of the link, with the dialler first.
     processes: [Arc<Process>; 2],
     state: Mutex<State>,
 }
@@ -59,14 +59,14 @@ impl Link {
         self.state.lock().unanswered_since[self.side(process).unwrap()] = None;
     }
 
-    /// Returns whether that end was open.
+    /// Closes this process's end of the link. Returns whether that end was open.
     pub(super) fn close_at(&self, process: &Process) -> bool {
         !std::mem::replace(&mut self.state.lock().is_closed[self.side(process).unwrap()], true)
     }
 }
 
 impl Nat {
-    /// It takes the place of any earlier link between the two.
+    /// Makes a link, which replaces any earlier link between the two agents.
     pub(super) fn connect(&self, dialler: &Arc<Process>, listener: &Arc<Process>) -> Arc<Link> {
         if let Some(earlier) = self.between(listener, dialler.member()) {
             earlier.close_at(listener);

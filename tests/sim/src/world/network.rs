@@ -16,7 +16,7 @@ use super::nat::{Link, Nat};
 use super::process::{Fate, Process};
 use crate::{chance, dawdle, trace};
 
-/// In percent of messages.
+/// The percentages of messages that are lost, delayed and repeated.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Weather {
     pub lost: u8,
@@ -70,7 +70,7 @@ impl Wires {
         *self.weather.lock() = Weather::default();
     }
 
-    /// None if the message never arrives.
+    /// Waits while a message travels. Returns `None` if the message never arrives.
     async fn travel(&self, from: &Name, to: &Name) -> Option<()> {
         let weather = *self.weather.lock();
         let is_cut =
@@ -99,7 +99,7 @@ impl Wires {
         }
     }
 
-    /// Closes one end, and then the other if word of that gets there.
+    /// Closes the near end of a link, and then the far end if the news gets through.
     fn close(self: &Arc<Self>, link: &Arc<Link>, near: &Arc<Process>) {
         if !link.close_at(near) {
             return;
@@ -146,7 +146,7 @@ impl Wires {
             return Some(Ok((link.far_end(from), Some(link))));
         }
         let Some(address) = &to.address else {
-            // It has begun to listen, and has dialled this one.
+            // The peer has no known address, but may have become a listener and dialled the caller.
             let peer = self.living(to.member).filter(|peer| !needs_link(from, peer));
             return Some(peer.map(|peer| (peer, None)).ok_or_else(closed));
         };
@@ -227,12 +227,13 @@ impl Network for Port {
             let (to, request, replies) = (to.clone(), request.clone(), replies.clone());
             tokio::spawn(async move {
                 dawdle(if copy > 0 { LATEST_MILLIS } else { 0 }).await;
-                // A repeat makes no link, since its sender would know nothing of that.
+                // A repeated message must not open a link, since its sender would not know of that
+                // link.
                 let address = to.address.filter(|_| copy == 0 || !from.is_outbound_only);
                 replies.send(wires.deliver(&from, &Contact { address, ..to }, &request).await?).ok()
             });
         }
-        // `replies` is still here, so a lost message is waited for until the node gives up.
+        // `replies` keeps the channel open, so a lost message blocks until the node gives up.
         let reply = inbox.recv().await.unwrap()?;
         self.wires.sent_bytes.fetch_add(request.len() + reply.len(), Relaxed);
         let is_refused =
@@ -250,7 +251,7 @@ impl Network for Port {
     }
 
     fn gossip(&self, to: MemberId, message: Vec<u8>) {
-        // chitchat's own task is not the node's to freeze, so it is cut off instead.
+        // chitchat's task runs outside the process and cannot be frozen, so drop its messages.
         if self.process.fate() != Fate::Running {
             return;
         }

@@ -1,4 +1,4 @@
-//! One run of an agent: every task of it can be frozen, or ended at any await.
+//! One run of an agent, whose async tasks can all be frozen, or ended at any await.
 
 use std::future::poll_fn;
 use std::sync::{Arc, OnceLock};
@@ -19,9 +19,9 @@ use crate::trace::{self, SPEAKER};
 pub(crate) enum Fate {
     Running,
     Frozen,
-    /// Its machine closes its links, and refuses new ones.
+    /// The process is dead, but its machine is up, so links are closed and new ones refused.
     Killed,
-    /// Nothing answers at all.
+    /// The machine has lost power, so nothing answers at all.
     Silenced,
 }
 
@@ -33,7 +33,7 @@ pub(crate) struct Process {
     pub(crate) judge: Arc<Judge>,
     pub(crate) node: OnceLock<Arc<Node>>,
     fate: watch::Sender<Fate>,
-    /// A fate that it meets after so many more polls.
+    /// How many more polls the process gets, and the fate that it then meets.
     fuse: Mutex<Option<(u32, Fate)>>,
     sleepers: Mutex<Vec<Waker>>,
 }
@@ -110,7 +110,7 @@ impl Process {
             match self.fate() {
                 Fate::Killed | Fate::Silenced => return Poll::Ready(None),
                 Fate::Frozen => self.sleepers.lock().push(context.waker().clone()),
-                // Lets others go first, as threads would.
+                // Sometimes let other tasks go first, to vary the order as threads would.
                 Fate::Running if chance(10) => context.waker().wake_by_ref(),
                 Fate::Running => {
                     let outer = SPEAKER.replace(Some(self.clone()));
