@@ -27,7 +27,8 @@ impl Entrance {
     /// What any reader is told when a provider's own way in fails.
     pub const NO_COMMAND: &str = "its provider cannot run a command in it";
 
-    /// Succeeds once a command could be run. A program is run, so its command must do nothing.
+    /// Succeeds if the guest can take a command now. For `Program` the check runs the route's
+    /// command, so that command must have no effect.
     pub async fn knock(&self, logins: &Logins) -> Result<()> {
         match self {
             Self::Ssh(server) => logins.log_in_once(server).await.map(drop),
@@ -42,7 +43,7 @@ impl Entrance {
         }
     }
 
-    /// Returns the exit code. If this is dropped first, the command is ended.
+    /// Runs a command and returns its exit code. Dropping the future ends the command.
     pub async fn run(
         &self,
         logins: &Logins,

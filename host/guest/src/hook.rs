@@ -33,14 +33,15 @@ pub(crate) async fn run_hook(argv: &[String], facts: &Variables) -> Result<Varia
         if output.stderr.is_empty() {
             return fault;
         }
-        // To the script's log alone, since the cause goes into events and this may hold a secret.
+        // The hook's standard error may hold a secret, so it goes only to the script's log. The
+        // returned error goes into events.
         let said = clip(String::from_utf8_lossy(&output.stderr).into(), 4096);
         io::stdout().write_all(said.as_bytes()).ok();
         anyhow!("{fault:#}; `shoal logs` has what it said")
     })
 }
 
-/// No error quotes the text, which holds secrets.
+/// Parses a hook's output. Errors never quote the output, since it holds secrets.
 fn parse(text: &str) -> Result<Variables> {
     const FORM: &str = "it must print NAME=VALUE lines, with no `export`, or a JSON object of text";
     let variables: Variables = if text.trim_start().starts_with('{') {

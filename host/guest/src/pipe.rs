@@ -32,7 +32,7 @@ const CONTROLS: [&str; 6] = ["open", "connected", "eof", "resize", "exit", "fail
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Opening {
-    /// With no `args`, the user's shell.
+    /// Runs a command, or the user's shell if `args` is empty.
     Exec {
         #[serde(default)]
         args: Vec<String>,
@@ -64,7 +64,7 @@ pub enum Frame {
     Errors(Bytes),
     /// The client's first frame.
     Open(Opening),
-    /// The host's first, unless it fails: it has reached the port, or has logged in.
+    /// The host's first frame on success: it has reached the port, or has logged in.
     Connected {},
     /// The sender has no more data.
     Eof {},
@@ -77,7 +77,8 @@ pub enum Frame {
 }
 
 impl Frame {
-    /// In pieces that the far end takes, since SSH may give megabytes at once.
+    /// Encodes the frame as messages. Data is split to fit the far end's size limit, since SSH may
+    /// deliver megabytes at once.
     fn encode(self) -> Vec<Bytes> {
         let tagged = |tag, bytes: &[u8]| Bytes::from([&[tag], bytes].concat());
         let pieces = |tag, data: Bytes| data.chunks(DATA_BYTES).map(|it| tagged(tag, it)).collect();
@@ -88,7 +89,7 @@ impl Frame {
         }
     }
 
-    /// None for a pulse, and for a kind of frame that a later release has added.
+    /// Returns `None` for an empty keep-alive, and for a kind of frame from a later release.
     fn decode(mut bytes: Bytes) -> Option<Self> {
         match bytes.try_get_u8().ok()? {
             DATA => (!bytes.is_empty()).then_some(Self::Data(bytes)),
@@ -111,7 +112,7 @@ fn is_later_control(json: &[u8]) -> bool {
 pub struct Pipe {
     pub send: mpsc::Sender<Frame>,
     pub receive: mpsc::Receiver<Frame>,
-    /// Drops its transport, with whatever has yet to be sent.
+    /// Notified to drop the transport, along with any frames that are still unsent.
     cut: Arc<Notify>,
 }
 
@@ -123,7 +124,7 @@ pub fn websocket_accept(websocket_key: &[u8]) -> String {
     derive_accept_key(websocket_key)
 }
 
-/// Over a connection whose handshake is done.
+/// Wraps a connection whose WebSocket handshake is already done.
 pub async fn websocket<S: AsyncRead + AsyncWrite + Unpin>(
     socket: S,
     is_server: bool,
@@ -168,7 +169,8 @@ impl Pipe {
                 while let Some(Ok(bytes)) = stream.next().await {
                     match Frame::decode(bytes.into()) {
                         None => {}
-                        // Read on even if nobody listens, or unread data would reset what we last sent.
+                        // Keep reading even if nobody listens. Closing with unread data resets the
+                        // connection, which could lose the last frames that we sent.
                         Some(frame) => drop(send.send(frame).await),
                     }
                 }
@@ -186,7 +188,7 @@ impl Pipe {
         ours
     }
 
-    /// Over a connection whose WebSocket handshake is done.
+    /// Makes a pipe over a connection whose WebSocket handshake is already done.
     pub async fn over_websocket(
         socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         is_server: bool,
@@ -199,7 +201,7 @@ impl Pipe {
         }))
     }
 
-    /// Ends it now, even if the far end has stopped reading.
+    /// Closes the transport at once, even if the far end has stopped reading.
     pub fn cut(self) {
         self.cut.notify_one();
     }
@@ -208,20 +210,21 @@ impl Pipe {
     pub async fn splice(self, far: Self) {
         let pass = async |mut from: mpsc::Receiver<Frame>, to: mpsc::Sender<Frame>| {
             while let Some(frame) = from.recv().await {
-                // The other direction may still have its last frames to bring.
+                // Ignore a failed send, since the other direction may have frames to deliver.
                 to.send(frame).await.ok();
             }
         };
         let client = self.send.clone();
         tokio::select! {
-            // Its input may be waiting for a guest that never reads it.
+            // Cut the far end, since the client's input may be stuck on a guest that never reads.
             () = client.closed() => far.cut.notify_one(),
             () = pass(self.receive, far.send) => {}
             () = pass(far.receive, self.send) => {}
         }
     }
 
-    /// Joins a byte stream to it. Returns the cause, if what came from the far end is not whole.
+    /// Copies bytes both ways between this pipe and `stream`. Returns the cause if the far end's
+    /// data was cut short.
     pub async fn carry(self, stream: impl AsyncRead + AsyncWrite) -> Option<String> {
         let ((reader, mut writer), Self { send, mut receive, .. }) =
             (tokio::io::split(stream), self);
@@ -247,7 +250,7 @@ impl Pipe {
                     _ => {}
                 }
             }
-            // The far end hangs up when it is told of an error at this one.
+            // The far end also hangs up when we report a read error, so prefer that as the cause.
             let cut_off = "it was cut off, because an agent on its way stopped answering";
             (!is_whole).then(|| read_error.get().map_or(cut_off, String::as_str).into())
         };

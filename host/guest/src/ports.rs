@@ -15,7 +15,7 @@ use tokio_util::io::{InspectReader, InspectWriter};
 
 use crate::{Frame, Pipe};
 
-/// A small server queues few connections: BusyBox's `httpd` nine.
+/// Kept low because small servers queue few connections: BusyBox's `httpd` queues nine.
 const MAX_PENDING: usize = 8;
 /// A connection is pending until the guest has sent something on it, or for this long. On an
 /// emulator's network, a request stays pending for as long as it has no answer.

@@ -17,7 +17,7 @@ impl Quoted {
         Self { public: public.into(), full: full.into() }
     }
 
-    /// For words that follow a colon.
+    /// Makes an error whose full form is `public`, a colon, and the guest's `words`.
     pub fn after(public: &str, words: impl std::fmt::Display) -> Self {
         Self::new(public, format!("{public}: {words}"))
     }

@@ -22,13 +22,13 @@ use crate::end_mark::{END_MARK, take_until_mark};
 use crate::hook::run_hook;
 use crate::{Entrance, Frame, HostKeys, Logins, Pipe, for_readers, in_full, quote, ssh};
 
-/// The helper's name for this work.
+/// The name of the helper task that runs a startup script.
 pub const SCRIPT_TASK: &str = "script";
 /// The command that a script is fed to.
 pub const SHELL: [&str; 2] = ["sh", "-s"];
 /// Begins the last line of the log of a run that failed through no fault of the script's.
 const FAULT_MARK: &str = "shoal: the script did not run to its end: ";
-/// As ssh does.
+/// The exit code when the script could not run to its end. `ssh` uses 255 in the same way.
 const FAULT_CODE: i32 = 255;
 
 /// How long a provider's program has to exit by itself, once the script has.
@@ -49,7 +49,7 @@ done
 #[derive(Serialize, Deserialize)]
 pub struct Script {
     pub entrance: Entrance,
-    /// The script goes only to a server that has one of these.
+    /// The pinned host keys. The script is sent only to a server that has one of them.
     pub host_keys: HostKeys,
     pub text: String,
     /// The VM has user data, which may install what the script needs.
@@ -57,10 +57,11 @@ pub struct Script {
     /// `SHOAL_VM_NAME` and its like, which the hook gets too.
     pub facts: BTreeMap<String, String>,
     pub env: BTreeMap<String, Secret>,
-    /// It is run here, so that what it prints is never on disk.
+    /// The hook's name and command. It runs in the script's process, so that the secrets which it
+    /// prints never reach the disk.
     pub hook: Option<(Name, Vec<String>)>,
-    /// Gets the cause, for any reader, if the script does not run to its end. The log cannot carry
-    /// that, since the script can print whatever it likes there.
+    /// If the script does not run to its end, the cause is written here, without the guest's words.
+    /// The log cannot be trusted for the cause, since the script can print anything there.
     pub fault_file: PathBuf,
     /// The command that shows the log.
     pub log_command: String,
@@ -124,13 +125,14 @@ impl Script {
     }
 }
 
-/// A full disk costs the output, and must not cost the script.
+/// Ignores write errors, so that a full disk loses output but does not stop the script.
 fn print(data: &[u8]) {
     io::stdout().write_all(data).and_then(|()| io::stdout().flush()).ok();
 }
 
-/// Runs it through a provider's program. Such a program may report an exit only once the output has
-/// closed, and may pass on no input until that has ended. So the exit code comes with the output.
+/// Runs the script through a provider's program. Such a program may report an exit only once its
+/// output has closed, and may hold back input until the input has ended. So the exit code is sent
+/// in the output.
 async fn run_through(route: &Route, program: String) -> Result<i32> {
     let (Pipe { send, mut receive, .. }, mut far) = Pipe::pair();
     send.send(Frame::Data(program.into())).await?;
@@ -149,7 +151,8 @@ async fn run_through(route: &Route, program: String) -> Result<i32> {
     }
 }
 
-/// None if the output ends first, as when the shell is killed.
+/// Prints the script's output, and returns the exit code that follows the end mark. Returns `None`
+/// if the output ends first, as when the shell is killed.
 async fn print_until_code(output: &mut Receiver<Frame>) -> Option<i32> {
     let (mut held, mut has_ended) = (Vec::new(), false);
     while let Some(frame) = output.recv().await {

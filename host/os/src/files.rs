@@ -14,7 +14,7 @@ pub fn open_private(path: &Path) -> io::Result<File> {
     OpenOptions::new().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)
 }
 
-/// A file's bytes, or one more than `most` of them, so that the caller can refuse a huge one.
+/// Reads at most `most + 1` bytes of a file, so that the caller can detect and refuse a huge one.
 pub fn read_at_most(path: &Path, most: usize) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(path)?.take(most as u64 + 1).read_to_end(&mut bytes)?;
@@ -65,7 +65,7 @@ pub fn read_if_cached(path: &Path) -> Option<Vec<u8>> {
     (read == Ok(bytes.len())).then_some(bytes)
 }
 
-/// macOS cannot tell.
+/// Always returns `None`, since macOS cannot say whether a read would wait for the disk.
 #[cfg(target_os = "macos")]
 pub fn read_if_cached(_: &Path) -> Option<Vec<u8>> {
     None
@@ -81,7 +81,7 @@ pub fn try_lock(path: &Path) -> io::Result<Option<File>> {
     }
 }
 
-/// Whether a process holds [`try_lock`]'s lock. Two that ask do not get in each other's way.
+/// Whether a process holds [`try_lock`]'s lock. Concurrent checks do not disturb each other.
 pub fn is_locked(path: &Path) -> io::Result<bool> {
     match File::open(path)?.try_lock_shared() {
         Ok(()) => Ok(false),

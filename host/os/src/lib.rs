@@ -1,4 +1,5 @@
-//! What differs between Linux and macOS. It has no C dependencies, so both can be checked from one.
+//! Code that differs between Linux and macOS. The crate has no C dependencies, so the code for both
+//! systems can be checked on either.
 
 pub mod files;
 pub mod firewall;

@@ -26,7 +26,8 @@ const PRIVACY_KEYS: [&str; 2] =
 pub const SHARING: &str =
     "/Library/Preferences/SystemConfiguration/com.apple.InternetSharing.default.plist";
 
-/// What a program printed, if it succeeded in time. None prints more than a pipe holds.
+/// Returns a program's output, if it succeeded in time. The output is read only after the exit,
+/// which is safe because none of these programs prints more than a pipe holds.
 fn ask(program: &str, args: &[&str]) -> Option<String> {
     let mut command = Command::new(program);
     command.args(args).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
@@ -43,7 +44,7 @@ fn property(file: &str, key: &str) -> Option<String> {
     ask("plutil", &["-extract", key, "raw", "-o", "-", file])
 }
 
-/// Such as 15. None unless this is a Mac.
+/// The major version of macOS, such as 15, or `None` on another system.
 pub fn major_version() -> Option<u32> {
     static VERSION: OnceLock<Option<u32>> = OnceLock::new();
     *VERSION.get_or_init(|| ask("sw_vers", &["-productVersion"])?.split('.').next()?.parse().ok())
@@ -55,7 +56,8 @@ pub fn is_sequoia_or_later() -> bool {
     major_version() >= Some(15)
 }
 
-/// A login at the screen unlocks it, though an SSH session or a service would not be told so.
+/// Whether the user's keychain is unlocked. A login at the screen counts, since it unlocks the
+/// keychain even though `security` would not report that to an SSH session or a service.
 pub fn has_unlocked_keychain(user: User) -> bool {
     let name = user.name();
     let is_at_screen = |line: &str| line.split_whitespace().take(2).eq([&*name, "console"]);

@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 pub use rustix::process::Signal;
 use rustix::process::{Pid, Resource, Rlimit};
 
-/// This program, for starting helpers. On Linux it stays the same one through an upgrade in place.
+/// The path of this program, for starting helpers. On Linux it still leads to the running binary
+/// after an upgrade has replaced the file.
 pub fn own_program() -> io::Result<PathBuf> {
     if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() }
 }
@@ -89,7 +90,8 @@ fn unless_gone(outcome: rustix::io::Result<()>) -> io::Result<()> {
     }
 }
 
-/// An agent has a link to each peer, and macOS allows only 256 open files by default.
+/// Raises the limit on open files, since an agent has a link to each peer and macOS allows only 256
+/// files by default.
 pub fn raise_open_file_limit() {
     // The most that macOS accepts.
     const WANTED: u64 = 10_240;
@@ -117,6 +119,6 @@ pub fn trim_heap() {
     unsafe { libc::malloc_trim(0) };
 }
 
-/// Other allocators do this by themselves.
+/// Does nothing, since allocators other than glibc's return freed memory by themselves.
 #[cfg(not(target_env = "gnu"))]
 pub fn trim_heap() {}

@@ -12,12 +12,13 @@ use crate::users::User;
 pub const AGENT_UNIT: &str = "shoal.service";
 /// A file here, named for a user, keeps that user's own manager running with nobody logged in.
 pub const LINGER_FOLDER: &str = "var/lib/systemd/linger";
-/// systemd moves a process only when the scope's start job has its turn.
+/// The move into a scope is polled for, since systemd makes it only when the scope's start job
+/// runs.
 const MOVE_POLLS: u32 = 500;
 const MOVE_POLL_GAP: Duration = Duration::from_millis(10);
 
 pub struct Scope {
-    /// Of letters, digits and `:._-`. The process's id is added, which makes it unique.
+    /// May contain letters, digits and `:._-`. The process's id is appended to make it unique.
     pub name: String,
     pub description: String,
     /// For a guest: the signal that asks it to shut down, and how long that may take.
@@ -39,7 +40,7 @@ pub fn check_scopes() -> Result<(), String> {
 }
 
 impl Scope {
-    /// Moves this process into it. Children that it starts afterwards are in it too.
+    /// Moves this process into the scope. Children that it starts afterwards are in the scope too.
     pub fn enter(&self) -> Result<(), String> {
         let pid = std::process::id().to_string();
         let unit = format!("{}-{pid}.scope", self.name);
@@ -76,11 +77,12 @@ impl Scope {
     }
 }
 
-/// Calls the system's manager as root. Only root may, so any other user calls their own.
+/// Calls systemd's system manager when run as root. Other users may not, so they call their own
+/// user manager.
 fn call_manager(method: &str, interface: &str, arguments: &[&str]) -> Result<(), String> {
     let (user, mut busctl) = (User::current(), Command::new("busctl"));
     if !user.is_root() {
-        // Otherwise that manager, and every guest in it, would stop when the user logs out.
+        // Require lingering, or the user's manager and all of its guests would stop at logout.
         let name = user.name();
         if !Path::new("/").join(LINGER_FOLDER).join(&name).exists() {
             return Err(format!("the user {name} has no lasting service manager"));

@@ -25,7 +25,7 @@ impl RawMode {
 
 impl Drop for RawMode {
     fn drop(&mut self) {
-        // Without waiting for the output, which a terminal that has stopped would never take.
+        // Restore at once, since waiting for output to drain would hang on a stopped terminal.
         tcsetattr(io::stdin(), OptionalActions::Now, &self.0).ok();
     }
 }
@@ -38,7 +38,7 @@ pub fn size() -> (u16, u16) {
 
 /// A pseudo-terminal that passes bytes on as they are, and echoes none.
 pub struct Pty {
-    /// Reads what programs write to `path`. That ends once none has it open.
+    /// Reads what programs write to `path`. Reads end once no process has `path` open.
     pub master: File,
     /// Keeps the master's reads from ending before any program has opened `path`.
     pub slave: File,

@@ -17,7 +17,8 @@ use super::{Logins, Server, command_line};
 use crate::end_mark::take_until_mark;
 use crate::{Frame, Pipe, Terminal};
 
-/// What a program left running is read while it prints, but only so long.
+/// After a program exits, output from processes that it left running is read until they pause for
+/// `LAST_OUTPUT_GAP`, and for `LAST_OUTPUT_TIMEOUT` at most.
 const LAST_OUTPUT_GAP: Duration = Duration::from_secs(2);
 const LAST_OUTPUT_TIMEOUT: Duration = Duration::from_secs(15);
 /// A pipe tells each reader that its input has ended. A terminal tells only one, and none if a
@@ -110,7 +111,7 @@ pub(crate) async fn run_to_exit(
     output.exit_code(connection).await
 }
 
-/// Returns when the client has gone.
+/// Forwards the client's input to the command, until the client has gone.
 async fn feed(from: &mut Receiver<Frame>, to: &ChannelWriteHalf<Msg>, terminal: Option<&Terminal>) {
     let mut encoder = terminal.filter(|terminal| terminal.piped).map(|_| Encoder::default());
     let (mut has_ended, mut reminders) = (false, interval(END_OF_FILE_INTERVAL));
@@ -120,7 +121,7 @@ async fn feed(from: &mut Receiver<Frame>, to: &ChannelWriteHalf<Msg>, terminal: 
             frame = from.recv() => frame,
             _ = reminders.tick(), if has_ended => Some(Frame::Eof {}),
         };
-        // A command need not read its input.
+        // Write errors are ignored, since a command need not read its input.
         _ = match frame {
             None => return,
             Some(Frame::Data(data)) => match &mut encoder {
@@ -216,7 +217,8 @@ impl<'a> Output<'a> {
         Ok(())
     }
 
-    /// Passes on all but the mark, until that has come. A shell that was killed prints none.
+    /// Passes output on until the end mark, which is dropped. Also stops when the command ends,
+    /// since a shell that was killed prints no mark.
     async fn pass_until_end_mark(&mut self) -> Result<()> {
         loop {
             let (data, has_come) = take_until_mark(&mut self.held);

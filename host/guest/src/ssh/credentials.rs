@@ -18,7 +18,7 @@ use crate::Quoted;
 pub struct Credentials {
     pub username: String,
     pub password: Option<Secret>,
-    /// The agent's own keys for this VM come from it.
+    /// The seed from which the agent's SSH keys for this VM are derived.
     pub seed: [u8; 32],
 }
 
@@ -28,7 +28,8 @@ impl Credentials {
         self.keys().map(|key| Some(key.public_key().to_openssh().ok()? + " shoal"))
     }
 
-    /// A server in FIPS mode refuses Ed25519, and many a hardened one refuses ECDSA.
+    /// Derives two keys, since a server in FIPS mode refuses Ed25519, and many hardened servers
+    /// refuse ECDSA.
     fn keys(&self) -> [PrivateKey; 2] {
         // One digest in four billion is too large for the curve.
         let digests = (0..=u8::MAX).map(|turn| Digest::of_parts(&[b"ecdsa", &self.seed, &[turn]]));

@@ -54,7 +54,7 @@ pub(super) enum Fault {
     Silent(anyhow::Error),
     /// The server closed the connection without a greeting, as a busy one does.
     Dropped(anyhow::Error),
-    /// The server greeted, and the login failed. OpenSSH holds that against our address.
+    /// The server greeted us, but the login failed. OpenSSH penalises our address for this.
     Refused(anyhow::Error),
 }
 
@@ -80,7 +80,7 @@ pub(super) async fn log_in(
         let connected = connect_stream(Arc::new(config(pinned)?), stream, verifier).await;
         let mut connection = connected.map_err(|error| explain(error, server, &heard.lock()))?;
         server.credentials.present(&mut connection).await?;
-        // OpenSSH lists its other host keys before it answers this.
+        // OpenSSH announces its other host keys before it answers a ping, so this collects them.
         connection.send_ping().await?;
         anyhow::Ok(connection)
     };
@@ -108,14 +108,16 @@ pub(super) async fn log_in(
 fn config(pinned: &[PublicKey]) -> Result<Config, russh::Error> {
     let mut config = Config::default();
     (config.keepalive_interval, config.keepalive_max) = (Some(KEEPALIVE_INTERVAL), 8);
-    // OpenSSH's own least size, and a preferred one that does not hold up the agent's thread.
+    // The minimum is OpenSSH's own. The preferred size is small enough that the key exchange does
+    // not hold up the agent's thread.
     config.gex = GexParams::new(2048, 3072, 8192)?;
     let preferred = &mut config.preferred;
     let kex = preferred.kex.to_mut();
     kex.retain(|name| !FIPS_KEX.contains(name));
     kex.extend(FIPS_KEX);
     preferred.cipher.to_mut().push(cipher::AES_128_GCM);
-    // Otherwise a guest that gained a key of a better type would seem to have changed its key.
+    // Prefer the types of the pinned keys. Otherwise a guest that gained a key of a better type
+    // would seem to have changed its key.
     preferred.key.to_mut().sort_by_key(|algorithm| {
         !pinned.iter().any(|key| match key.algorithm() {
             Algorithm::Rsa { .. } => matches!(algorithm, Algorithm::Rsa { .. }),
@@ -144,7 +146,7 @@ fn explain(error: russh::Error, Server { vm, .. }: &Server, heard: &Heard) -> an
             let full = format!("{lack}, only {offered}; enable another there");
             Quoted::new(format!("{lack}; enable another there"), full).into()
         }
-        // Some of these name what the server sent.
+        // Some russh errors quote what the server sent, so treat them as the guest's words.
         (error, _) => Quoted::after("the handshake with its SSH server failed", error).into(),
     }
 }
@@ -153,7 +155,7 @@ fn explain(error: russh::Error, Server { vm, .. }: &Server, heard: &Heard) -> an
 #[derive(Default)]
 struct Heard {
     keys: Vec<PublicKey>,
-    /// Why it disconnected.
+    /// The server's reason for disconnecting.
     farewell: Option<String>,
 }
 

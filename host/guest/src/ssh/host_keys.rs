@@ -28,9 +28,9 @@ pub struct HostKeys {
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 struct Pin {
-    /// The one boot that the keys are for, if they do not outlast it.
+    /// The boot that the keys belong to, if the guest makes new keys at each boot.
     boot: Option<u32>,
-    /// As lines of a `.pub` file.
+    /// Each key is written as a line of a `.pub` file.
     keys: Vec<String>,
 }
 
@@ -39,7 +39,7 @@ impl HostKeys {
         Self { file: Some(file), ..Self::default() }
     }
 
-    /// Empty if none is pinned yet.
+    /// Returns the pinned keys, which are empty until a login has pinned some.
     pub(super) async fn pinned(&mut self, server: &Server) -> Result<Vec<PublicKey>> {
         let keys = async {
             let pin = self.load().await?;
@@ -61,7 +61,7 @@ impl HostKeys {
         Ok(self.pin.get_or_insert_default())
     }
 
-    /// Takes in all the keys of a server that has been logged in to, in place of the last ones.
+    /// Replaces the pinned keys with all of the server's keys. Call it after a successful login.
     pub(super) async fn pin(&mut self, server: &Server, keys: &[PublicKey]) -> Result<()> {
         let keys = keys.iter().map(PublicKey::to_openssh).collect::<Result<_, _>>()?;
         let pin = Pin { boot: server.key_boot, keys };

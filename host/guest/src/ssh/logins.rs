@@ -13,20 +13,21 @@ use super::handshake::{self, Connection, Fault};
 use super::{HostKeys, Server};
 use crate::Quoted;
 
-/// dropbear takes five from one address, and OpenSSH ten from all. A script makes its own.
+/// dropbear allows five logins at once from one address, and OpenSSH ten in total. A script's
+/// process logs in separately, so one place is left for it.
 const CONCURRENT_LOGINS: usize = 4;
 /// OpenSSH 9.8 adds 5 s to an address's penalty for each refused login, and shuts it out past 15 s.
 /// So after this many refusals in a row, each penalty is left to run out before the next login.
 const UNPACED_REFUSALS: u32 = 2;
 const REFUSAL_GAP: Duration = Duration::from_secs(6);
-/// Other clients may have taken all of the server's places for a moment.
+/// A dropped connection is retried, since other clients may briefly fill the server's login slots.
 const TRIES_WHEN_DROPPED: u32 = 10;
 const DROPPED_GAP: Duration = Duration::from_millis(500);
 
 pub struct Logins {
     host_keys: Mutex<HostKeys>,
     places: Semaphore,
-    /// Held by the one login that goes while the last did not succeed.
+    /// Makes logins go one at a time until one succeeds, and again after a failure.
     probing: Mutex<()>,
     history: parking_lot::Mutex<History>,
 }
@@ -62,12 +63,12 @@ impl Logins {
         Ok(())
     }
 
-    /// For a session, which fails if this does.
+    /// Logs in for a session. Retries dropped connections, since a failure ends the session.
     pub(crate) async fn log_in(&self, server: &Server) -> Result<Connection> {
         self.take_turn(server, TRIES_WHEN_DROPPED).await
     }
 
-    /// For a caller that will try again by itself.
+    /// Makes a single attempt to log in, for a caller that does its own retrying.
     pub(crate) async fn log_in_once(&self, server: &Server) -> Result<Connection> {
         self.take_turn(server, 1).await
     }
@@ -120,7 +121,7 @@ impl Logins {
         };
         let pin = async {
             let mut host_keys = self.host_keys.lock().await;
-            // Another login may have been the first meanwhile.
+            // Check again, since a concurrent login may have pinned keys during the handshake.
             let latest = host_keys.pinned(server).await?;
             if !latest.is_empty() && !keys.first().is_some_and(|used| latest.contains(used)) {
                 return Err(anyhow!("its SSH host key changed during the login; try again"));

@@ -28,12 +28,12 @@ pub struct Server {
     pub key_boot: Option<u32>,
 }
 
-/// As one word of a POSIX shell, whatever is in it.
+/// Quotes any text as a single word for a POSIX shell.
 pub fn quote(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
 }
 
-/// The line on which a user's login shell becomes this program.
+/// Builds the command line that makes the user's login shell `exec` these words.
 fn command_line<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
     words.into_iter().fold("exec".into(), |line, word| line + " " + &quote(word))
 }

@@ -59,7 +59,7 @@ const WATCH: &str = concat!(
 const END: &str =
     "for signal in TERM CONT 0 0 0 KILL 0; do kill -$signal $1 || exit 0; sleep 1; done";
 
-/// Enough for [`END`] to run twice.
+/// Long enough for [`END`] to run twice: once as the user, and once as root.
 const END_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// The line that runs `args`, or with none the user's shell, once a watchdog has been started.
@@ -81,16 +81,17 @@ fn unlisted(script: &str, variables: &[(&str, &str)]) -> String {
     command_line(["env"].into_iter().chain(settings).chain(["sh", "-c", r#"eval "$_0""#]))
 }
 
-/// Dropping it before it is dismissed ends the command.
+/// A shell in the guest that ends the command if this value is dropped without being dismissed.
 pub(super) struct Watchdog {
     input: Arc<ChannelWriteHalf<Msg>>,
-    /// The command's, and the watchdog's own where the server allows only one session on each.
+    /// The command's connection, and a second one for the watchdog if the server allows only one
+    /// session on each connection.
     connections: (Arc<Connection>, Option<Arc<Connection>>),
     is_dismissed: AtomicBool,
 }
 
-/// Closing the connection would be order enough. But that also closes the command's input, and the
-/// command would take what it has read so far for the whole, and might act on it.
+/// Signals the watchdog before closing the connection. Closing alone would trigger it too, but
+/// would also end the command's input, and the command might act on partial input as if whole.
 impl Drop for Watchdog {
     fn drop(&mut self) {
         if *self.is_dismissed.get_mut() {
@@ -137,7 +138,7 @@ impl Watchdog {
         self.input.data_bytes(&b"\n"[..]).await.ok();
     }
 
-    /// The command has ended by itself.
+    /// Tells the watchdog that the command has ended by itself, so nothing is to be killed.
     pub(super) async fn dismiss(&self) {
         self.is_dismissed.store(true, Ordering::Relaxed);
         self.input.data_bytes(&b"ended\n"[..]).await.ok();

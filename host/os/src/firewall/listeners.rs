@@ -14,12 +14,12 @@ const MAX_REMEMBERED: usize = 1024;
 
 #[derive(Default)]
 pub(super) struct Listeners {
-    /// By a socket's inode, since finding its owner means reading the files of many processes.
+    /// Results cached by socket inode, since finding a socket's owner reads many processes' files.
     verdicts: HashMap<u64, bool>,
 }
 
 impl Listeners {
-    /// Whether a process with the same name as the thread `caller`'s own listens on this port.
+    /// Whether the listener on `port` has the same name as the process of the thread `caller`.
     pub(super) fn is_siblings(&mut self, caller: u32, port: u16) -> bool {
         if self.verdicts.len() > MAX_REMEMBERED {
             self.verdicts.clear();

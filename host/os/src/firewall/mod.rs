@@ -35,7 +35,7 @@ pub fn spawn_behind<T: Send>(
     seccomp::filtered(move |caller, to| rules.allow(caller, to), spawn)?
 }
 
-/// macOS has no public way to do this without root.
+/// Always fails, since macOS has no public way to filter a program's connections without root.
 #[cfg(target_os = "macos")]
 pub fn spawn_behind<T: Send>(
     _: HostAccess,

@@ -9,7 +9,7 @@ use super::HostAccess;
 use super::listeners::Listeners;
 
 const DNS_PORT: u16 = 53;
-/// Of RFC 6598. Carriers number their customers from it, and mesh VPNs their machines.
+/// The shared address space of RFC 6598, which carriers and mesh VPNs assign addresses from.
 const SHARED_SPACE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(100, 64, 0, 0), 10);
 /// Services that hand out a cloud host's own credentials, and are not on a link-local address.
 const METADATA_SERVICES: [IpAddr; 9] = [
@@ -46,7 +46,7 @@ impl Rules {
             HostAccess::Closed => is_the_hosts_alone(ip),
             HostAccess::InternetOnly => is_the_hosts_alone(ip) || is_private(ip) || is_near(ip),
         };
-        // It is read each time, since a laptop's name servers change with its network.
+        // Read the file each time, since a laptop's name servers change with its network.
         let conf = || fs::read_to_string("/etc/resolv.conf").unwrap_or_default();
         !is_closed || (to.port() == DNS_PORT && name_servers(&conf()).contains(&ip))
     }
@@ -65,12 +65,13 @@ fn is_private(ip: IpAddr) -> bool {
         }
 }
 
-/// Whether it is in a subnet of this machine's. A LAN has public addresses too, above all in IPv6.
+/// Whether `ip` is in one of this machine's subnets. A LAN can have public addresses, especially in
+/// IPv6.
 fn is_near(ip: IpAddr) -> bool {
     crate::machine::subnets().map_or(true, |all| all.iter().any(|subnet| subnet.contains(&ip)))
 }
 
-/// Linux takes a connection to the unspecified address for one to loopback.
+/// Includes the unspecified address, since Linux treats a connection to it as loopback.
 fn is_loopback(ip: IpAddr) -> bool {
     ip.is_loopback() || ip.is_unspecified()
 }
@@ -83,7 +84,7 @@ fn is_link_local(ip: IpAddr) -> bool {
     }
 }
 
-/// Those that `resolv.conf` lists. Where it lists none, resolvers ask the local machine.
+/// The name servers in `resolv.conf`. If it lists none, resolvers ask the local machine.
 fn name_servers(conf: &str) -> Vec<IpAddr> {
     let read = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
         ["nameserver", address, ..] => address.split('%').next()?.parse().ok(),

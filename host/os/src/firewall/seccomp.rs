@@ -29,7 +29,7 @@ pub(super) fn filtered<T: Send>(
     work: impl FnOnce() -> T + Send,
 ) -> io::Result<T> {
     let (hand_over, receive) = std::sync::mpsc::channel();
-    // Started from here, since a thread that the filtered one started would be filtered too.
+    // Start the answering thread here, since it would inherit the filter from the filtered thread.
     thread::Builder::new().spawn(move || receive.recv().map(|kernel| answer(&kernel, allow)))?;
     let run = move || {
         hand_over.send(install()?).map_err(io::Error::other)?;
@@ -58,7 +58,7 @@ fn program() -> [sock_filter; 12] {
     use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
     let step = |code: u32, k, jt, jf| sock_filter { code: code as u16, jt, jf, k };
     let load = |offset: usize| step(BPF_LD | BPF_W | BPF_ABS, offset as u32, 0, 0);
-    // Skips the first count of steps if the loaded word is equal, and else the second.
+    // Skips `equal` instructions if the loaded word equals `value`, and `other` if it does not.
     let compare = |value, equal, other| step(BPF_JMP | BPF_JEQ | BPF_K, value, equal, other);
     let end = |action| step(BPF_RET | BPF_K, action, 0, 0);
     let destination = offset_of!(seccomp_data, args) + 4 * size_of::<u64>();
@@ -131,7 +131,7 @@ fn has_callers(kernel: &OwnedFd) -> io::Result<bool> {
     Ok(watched[0].revents().contains(PollFlags::IN))
 }
 
-/// False if the thread that is waiting for a verdict gave up meanwhile.
+/// Runs `ioctl`, retrying if interrupted. Returns false if the filtered thread stopped waiting.
 fn succeeds(mut ioctl: impl FnMut() -> libc::c_int) -> io::Result<bool> {
     while ioctl() != 0 {
         let error = io::Error::last_os_error();
