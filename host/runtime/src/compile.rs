@@ -96,7 +96,8 @@ async fn compile_in_child(code: &[u8], path: &Path) -> Result<(), LoadError> {
     }
 }
 
-/// The child's side. A fault of the plugin goes to standard output; its own are errors.
+/// Compiles a plugin in the child process. A fault in the plugin is printed to standard output, and
+/// any other failure is returned as an error.
 pub(crate) fn compile_stdin_to(path: &Path) -> anyhow::Result<()> {
     shoal_os::process::limit_memory(COMPILE_MEMORY_BYTES);
     let mut code = Vec::new();
@@ -112,7 +113,8 @@ pub(crate) fn compile_stdin_to(path: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// A plugin in use stays mapped after its file is gone.
+/// Removes all but the most recently loaded plugins. This is safe for a plugin in use, which stays
+/// mapped after its file is gone.
 fn prune(folder: &Path) -> io::Result<()> {
     let mut paths: Vec<_> = fs::read_dir(folder)?.flatten().map(|entry| entry.path()).collect();
     paths.retain(|path| path.extension().is_some_and(|extension| extension == "cwasm"));

@@ -11,7 +11,8 @@ use wasmtime::{Config, Engine, WasmFeatures};
 /// The longest that a plugin keeps the agent's thread at a stretch.
 const TICK: Duration = Duration::from_millis(5);
 
-/// A plugin that loads now must always load, so this is not left to wasmtime's defaults.
+/// The features are fixed here, and not left to wasmtime's defaults, so that a plugin that loads
+/// now will load in every later release.
 const FEATURES: WasmFeatures = WasmFeatures::WASM2
     .difference(WasmFeatures::GC_TYPES)
     .union(WasmFeatures::COMPONENT_MODEL)
@@ -27,7 +28,8 @@ pub struct Runtime {
     pub(crate) cache_dir: PathBuf,
     /// One compile at a time, since each may take hundreds of MiB.
     pub(crate) compiling: Arc<tokio::sync::Mutex<()>>,
-    /// Calls that compute for long take turns through this.
+    /// Calls that have computed for long take turns at this lock, so that they cannot starve the
+    /// agent.
     pub(crate) hogs: Arc<tokio::sync::Mutex<()>>,
     calls: Arc<AtomicUsize>,
     ticker: Thread,
@@ -40,7 +42,7 @@ pub(crate) fn engine() -> wasmtime::Result<Engine> {
     let mut config = Config::new();
     config.wasm_features(!FEATURES, false).wasm_features(FEATURES, true);
     config.epoch_interruption(true);
-    // So that a decision comes out the same on every machine.
+    // Make floating point deterministic, so that a decision is the same on every machine.
     config.cranelift_nan_canonicalization(true).relaxed_simd_deterministic(true);
     // The Mach handler thread aborts the process on errors that it does not expect.
     config.macos_use_mach_ports(false);

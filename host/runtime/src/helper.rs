@@ -21,7 +21,7 @@ pub(crate) fn command(task: &str, path: &Path) -> io::Result<Command> {
     Ok(command)
 }
 
-/// The child's side. `args` are those after [`HELPER_COMMAND`].
+/// Runs a helper task in the child process. `args` are those after [`HELPER_COMMAND`].
 pub async fn run_helper(args: &[OsString]) -> anyhow::Result<()> {
     match args {
         [task, path] if task == "compile" => crate::compile::compile_stdin_to(path.as_ref()),

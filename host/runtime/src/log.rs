@@ -11,7 +11,7 @@ use crate::provider::bindings::shoal::plugin::log;
 use crate::sandbox::{MESSAGE_BYTES, Sandbox};
 
 const KEPT_LINES: usize = 100;
-/// Leaves room for some lines on each of a thousand hosts.
+/// A call that logs more lines than this fails. It allows a few for each of a thousand hosts.
 const FLOOD_LINES: usize = 10_000;
 const PRINTED_BYTES: usize = 1 << 20;
 /// What one provider may add to the agent's log in a minute.
@@ -55,7 +55,8 @@ impl Log {
         }
     }
 
-    /// A panic is a bare trap, so its text is whatever was written just before.
+    /// The likely text of a panic. A panic arrives as a bare trap, so this takes the last logged
+    /// error, or else standard error.
     pub(crate) fn last_words(&self) -> Option<String> {
         self.last_error.clone().or_else(|| {
             let printed = String::from_utf8_lossy(&self.stderr.contents()).trim().to_owned();

@@ -26,7 +26,7 @@ mod bindings {
 }
 
 const DEADLINE: Duration = Duration::from_secs(1);
-/// A sound policy returns before the next call begins. This bounds what a looping one takes.
+/// Limits what a looping policy can consume. A sound policy returns before the next call begins.
 const CONCURRENT_CALLS: usize = 8;
 const REASON_BYTES: usize = 256;
 
@@ -88,7 +88,7 @@ impl PolicyPlugin {
         }
     }
 
-    /// Tries it with its settings on a made-up request.
+    /// Runs the policy with its settings on a made-up request, to check that it works.
     pub async fn try_out(&self) -> Result<(), LoadError> {
         let verdicts = self.decide(trial(&self.name)).await.verdicts;
         verdicts.map(drop).map_err(|cause| LoadError::Trial(format!("it {cause}")))

@@ -21,9 +21,9 @@ const MEMORY_BYTES: usize = 256 << 20;
 /// What one call may pass to the host.
 const TRANSFER_BYTES: usize = 32 << 20;
 const RESOURCES: usize = 1024;
-/// A provider may wait for a minute, but not compute for one.
+/// How long a call may compute. This is far below a provider's deadline, which includes waiting.
 const COMPUTE_TIME: Duration = Duration::from_secs(5);
-/// A call that has computed for longer shares one turn with all others that have.
+/// Calls that have computed for longer than this take turns, one tick at a time.
 const HOG_AFTER: Duration = Duration::from_millis(20);
 /// For any text from a plugin that the cluster stores.
 pub(crate) const MESSAGE_BYTES: usize = 1024;
@@ -71,8 +71,8 @@ impl Runtime {
         (outcome.map_err(|cause| clip(cause, MESSAGE_BYTES)), store.data_mut().log.take_lines())
     }
 
-    /// Has the call yield at each tick. However many loop, the agent's own work then waits for
-    /// one tick at a time, and not for one from each.
+    /// Makes the call yield at each tick. Calls whose returned flag is set also take turns, so the
+    /// agent's own work waits for one tick, however many of them are looping.
     fn share_thread<T>(&self, store: &mut Store<T>) -> Arc<AtomicBool> {
         let (is_hog, hogs) = (Arc::new(AtomicBool::new(false)), self.hogs.clone());
         let flag = is_hog.clone();
@@ -92,7 +92,7 @@ impl Runtime {
     }
 }
 
-/// Counts the time that a call has the thread for. None if that is too long.
+/// Runs `call` and counts its time on the thread. Returns `None` once that exceeds `COMPUTE_TIME`.
 async fn meter<R>(call: impl Future<Output = R>, is_hog: &AtomicBool) -> Option<R> {
     let (mut call, mut computed) = (pin!(call), Duration::ZERO);
     poll_fn(|context| {
@@ -151,7 +151,7 @@ impl<T: Send> ResourceLimiter for Sandbox<T> {
         256
     }
 
-    /// Each reserves gigabytes of address space, however small it is.
+    /// Kept low, since each memory reserves gigabytes of address space, however small it is.
     fn memories(&self) -> usize {
         8
     }

@@ -114,7 +114,7 @@ impl Runtime {
     }
 }
 
-/// Sorted, and bounded, since the cluster stores it.
+/// Sorts the names and limits their number and length, since the cluster stores the list.
 fn listed<'a>(names: impl Iterator<Item = &'a str>) -> Vec<String> {
     let names: std::collections::BTreeSet<_> = names.collect();
     names.into_iter().take(32).map(|name| clip(name.to_owned(), 40)).collect()

@@ -10,15 +10,15 @@ use super::Grants;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ProviderConfig {
-    /// Its key in `agent.toml`.
+    /// The provider's key in `agent.toml`.
     pub name: Name,
     pub plugin: Name,
     pub host: Name,
-    /// For its files, jobs and notes.
+    /// The folder for the provider's files, jobs and notes.
     pub folder: PathBuf,
     pub settings: serde_json::Map<String, serde_json::Value>,
     pub image_dirs: Vec<PathBuf>,
-    /// For the programs that it runs.
+    /// Environment variables for the programs that the provider runs.
     pub env: BTreeMap<String, String>,
     pub secrets: BTreeMap<String, Secret>,
     pub access: Access,
@@ -27,7 +27,8 @@ pub struct ProviderConfig {
 /// What a provider may reach, and how. A job that downloads is handed a copy.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Access {
-    /// Its table and file, as in `[providers.qemu] in agent.toml`. Every denial quotes this.
+    /// Where the provider is configured, as in `[providers.qemu] in agent.toml`. Denials quote
+    /// this.
     pub section: String,
     pub grants: Grants,
     pub tls: Tls,

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use shoal_model::Uid;
 use shoal_model::provider::{Goal, Order};
 
-/// A back end that asks for a day would otherwise keep its VMs from being deleted for as long.
+/// Caps a requested delay, so that a back end which asks for a day cannot block deletes that long.
 pub const LONGEST_DELAY: Duration = Duration::from_secs(15 * 60);
 
 /// What one call asked for.
@@ -16,7 +16,7 @@ pub(crate) enum RetryAfter {
     Backend(Duration),
 }
 
-/// A step's VM, and what it was asked to do. A new goal or boot does not wait for the last one.
+/// Identifies the step that a delay applies to. A new goal or boot is not held up by an old delay.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Step {
     uid: Uid,
@@ -64,7 +64,7 @@ impl Delays {
         both.filter(|delay| delay.until > now).max_by_key(|delay| delay.until)
     }
 
-    /// Call it for each step that is made, so that no entry outlives its VM.
+    /// Drops the VM's delay. Call this for every step, so that no entry outlives its VM.
     pub(super) fn forget(&mut self, step: Step) {
         self.vms.remove(&step.uid);
     }

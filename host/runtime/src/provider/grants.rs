@@ -98,7 +98,7 @@ impl Grants {
     }
 }
 
-/// As a line of `agent.toml`.
+/// Formats the grants as a line of `agent.toml`.
 impl fmt::Display for Grants {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let origins: Vec<String> = self.origins.iter().cloned().map(String::from).collect();

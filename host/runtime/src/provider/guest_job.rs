@@ -23,7 +23,7 @@ use super::supervisor::{Ending, Launch};
 
 /// In the folder of a job whose supervisor heeds [`SHUTDOWN_SIGNAL`].
 pub(super) const GUEST: &str = "guest";
-/// Holds a [`HostShutdown`], if that is how the job ended.
+/// The file that holds a [`HostShutdown`], if the host's shutdown ended the job.
 pub(super) const HOST_SHUTDOWN: &str = "host-shutdown.json";
 /// Tells a supervisor that the host is shutting down. systemd signals every process of a scope,
 /// so it must be one that the hypervisor ignores.
@@ -107,7 +107,7 @@ impl GuestJob {
             }
             _ = timeout(self.grace, asking) => record(HostShutdown::Forced),
         }
-        // This process leads the group, and outlasts SIGTERM.
+        // This process leads the group and gets the SIGTERM too, but handles it and survives.
         signal_group(std::process::id(), Signal::TERM)?;
         if timeout(FLUSH_TIMEOUT, child.wait()).await.is_err() {
             child.kill().await?;
@@ -117,7 +117,7 @@ impl GuestJob {
 }
 
 impl Request {
-    /// True once it need not be made again.
+    /// Asks the guest to shut down. Returns true if the request need not be repeated.
     async fn make(&self, pid: u32) -> io::Result<bool> {
         match self {
             Self::Send { socket, data } => {

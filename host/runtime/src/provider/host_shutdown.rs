@@ -30,15 +30,15 @@ pub(crate) async fn await_shutdown(dir: &Path, job_file: &Path) -> io::Result<()
     Ok(())
 }
 
-/// Returns when no guest is left. Each one's supervisor bounds how long that takes, and one
-/// that has lost its supervisor can only be ended.
+/// Ends all jobs, and returns when no guest is left. Each guest's supervisor limits how long its
+/// shutdown takes. A guest that has lost its supervisor just gets SIGTERM.
 async fn end_jobs(dir: &Path) {
     let is_guest = |job: &PathBuf| job.join(GUEST).exists();
-    // A script goes first, or the signal that its guest sends it would pass for its own result.
+    // End scripts first, or the signal from a guest's shutdown would pass for the script's result.
     for job in running_jobs(dir).iter().filter(|job| !is_guest(job)) {
         send(job, Signal::TERM);
     }
-    // Looked for again each time, since an agent that is still stopping may start one more.
+    // List the jobs again on each pass, since an agent that is still stopping may start another.
     loop {
         let guests: Vec<_> = running_jobs(dir).into_iter().filter(is_guest).collect();
         if guests.is_empty() {
@@ -51,7 +51,8 @@ async fn end_jobs(dir: &Path) {
     }
 }
 
-/// Each is `providers/HOST/PROVIDER/jobs/KEY`. One that cannot be read must not hold up the rest.
+/// Finds the running jobs, each at `providers/HOST/PROVIDER/jobs/KEY`. Unreadable folders are
+/// skipped, so that they do not hold up the rest.
 fn running_jobs(dir: &Path) -> Vec<PathBuf> {
     let within = |folder: PathBuf| {
         names_in(&folder).unwrap_or_default().into_iter().map(move |name| folder.join(name))

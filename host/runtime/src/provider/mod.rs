@@ -54,7 +54,7 @@ pub use route::{Duplex, Route, Target};
 pub(crate) use supervisor::supervise;
 pub use tls::tls_crypto;
 
-/// Every placement waits for a validation.
+/// Kept short, since every placement waits for a validation.
 const VALIDATE_DEADLINE: Duration = Duration::from_secs(4);
 const CONSOLE_DEADLINE: Duration = Duration::from_secs(10);
 const DEADLINE: Duration = Duration::from_secs(60);
@@ -86,7 +86,7 @@ pub(crate) struct Exports {
 pub struct ConsoleChunk {
     pub data: Vec<u8>,
     pub cursor: String,
-    /// Why output before it is lost, if some is.
+    /// Why some output before this chunk is missing, if any is.
     pub gap: Option<String>,
 }
 
@@ -149,12 +149,12 @@ impl ProviderPlugin {
         self.services.denial.lock().clone()
     }
 
-    /// The key of each of its jobs, and whether that runs. It blocks.
+    /// Returns each job's key, and whether the job is running. Blocks on the disk.
     pub fn jobs(&self) -> std::io::Result<Vec<(String, bool)>> {
         self.services.list_jobs()
     }
 
-    /// Ends all of its jobs, and so any VM that is one. It blocks.
+    /// Kills all of the provider's jobs, including any VM that runs as a job. Blocks on the disk.
     pub fn kill_jobs(&self) -> std::io::Result<()> {
         self.services.kill_jobs()
     }

@@ -7,7 +7,7 @@ use wasmtime::Store;
 use super::imports::Instance;
 use super::{Called, DEADLINE, ProviderPlugin};
 
-/// Every agent keeps the terms.
+/// Limits the size of an offer's terms, since every agent stores them.
 const TERMS_BYTES: usize = 256 << 10;
 
 impl ProviderPlugin {

@@ -36,7 +36,7 @@ impl ProviderPlugin {
         Ok(call!(self.images, shoal_plugin_images.call_cached())?.into_iter().map(text).collect())
     }
 
-    /// Also says when to call again.
+    /// Starts or continues a pull. Returns its progress, and how long to wait before calling again.
     pub async fn pull(&self, key: &str, image: &str) -> Called<(PullProgress, Duration)> {
         let answer = call!(self.images, shoal_plugin_images.call_pull(key, image))?;
         let progress = PullProgress {
@@ -48,7 +48,7 @@ impl ProviderPlugin {
         Ok((progress, Duration::from_millis(answer.again_ms.into())))
     }
 
-    /// Each names its VMs by uid.
+    /// Lists the provider's cached images. Each image's `used_by` holds uids, not names.
     pub async fn image_cache(&self) -> Called<Vec<CachedImage>> {
         call!(self.image_cache, shoal_plugin_image_cache.call_contents()).map(cached_images)
     }

@@ -18,12 +18,12 @@ pub struct Jobs(pub PathBuf);
 pub enum Progress {
     Absent,
     Running,
-    /// None if it was killed, or nobody saw it end.
+    /// Holds the exit code, or `None` if the job was killed or its end was not recorded.
     Ended(Option<i32>),
 }
 
 impl Jobs {
-    /// Does nothing if a job has this key. It has the agent's environment.
+    /// Starts a job with the agent's environment. Does nothing if a job already has this key.
     pub async fn start(&self, key: &str, task: &str, input: Vec<u8>) -> io::Result<()> {
         shoal_os::files::create_private_dir(&self.0)?;
         let env = std::env::vars_os().filter_map(|(name, value)| {
@@ -62,14 +62,14 @@ impl Jobs {
             .map(|chunk| (chunk.data, chunk.next, chunk.total))
     }
 
-    /// The key of a job that begins so, if there is one.
+    /// Returns the first job key that starts with `prefix`.
     pub async fn find(&self, prefix: String) -> io::Result<Option<String>> {
         let root = self.0.clone();
         blocking(move || Ok(names_in(&root)?.into_iter().find(|key| key.starts_with(&prefix))))
             .await
     }
 
-    /// Kills every job whose key begins so, but `spared`. Their output stays.
+    /// Kills every job whose key starts with `prefix`, except `spared`. Their output is kept.
     pub async fn kill(&self, prefix: String, spared: Option<String>) -> io::Result<()> {
         let root = self.0.clone();
         blocking(move || {
@@ -80,7 +80,7 @@ impl Jobs {
         .await
     }
 
-    /// Kills and forgets every job whose key begins so.
+    /// Kills every job whose key starts with `prefix`, and removes its folder.
     pub async fn clear(&self, prefix: String) -> io::Result<()> {
         let root = self.0.clone();
         blocking(move || {

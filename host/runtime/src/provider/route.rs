@@ -38,7 +38,7 @@ pub enum Target {
     Exec(Vec<String>),
 }
 
-/// It can be handed to another process, which need check nothing.
+/// A route that has already passed the grants, so another process can use it without checking.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Route(Way);
 
@@ -169,7 +169,7 @@ pub(super) async fn connect_tcp(address: &str) -> io::Result<TcpStream> {
     outcome.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
 }
 
-/// However long its path is.
+/// Connects to a Unix socket, even if its path is too long for a socket address.
 pub(super) async fn connect_unix(path: &Path) -> io::Result<UnixStream> {
     let short = ShortPath::to(path)?;
     UnixStream::connect(&short).await

@@ -106,7 +106,7 @@ impl Work {
 /// Runs the job in `folder`. It writes one byte to standard output once the job can be signalled.
 pub(crate) async fn supervise(folder: &Path) -> anyhow::Result<()> {
     shoal_os::process::detach()?;
-    // Signals go to the whole group, and this process must outlive its program.
+    // Handle these signals, since they go to the whole group and we must outlive the program.
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut host_shutdown = signal(SignalKind::from_raw(SHUTDOWN_SIGNAL.as_raw()))?;
@@ -115,7 +115,7 @@ pub(crate) async fn supervise(folder: &Path) -> anyhow::Result<()> {
     if matches!(work, Work::Guest(_)) {
         File::create(folder.join(GUEST))?;
     }
-    // Its absence says that the job began, which must hold through a power cut.
+    // A missing work file means that the job began, so its removal must survive a power cut.
     fs::remove_file(folder.join(WORK))?;
     File::open(folder)?.sync_all()?;
     let mut output = File::options().append(true).open(folder.join(OUTPUT))?;
@@ -159,7 +159,7 @@ pub(crate) async fn supervise(folder: &Path) -> anyhow::Result<()> {
             let mut log = output.try_clone()?;
             let copy = tokio::task::spawn_blocking(move || {
                 let mut buffer = [0; 4096];
-                // A full disk costs the output, and must not block the guest that writes it.
+                // Ignore write errors: a full disk loses output, but must not block the guest.
                 while let Ok(length @ 1..) = master.read(&mut buffer) {
                     log.write_all(&buffer[..length]).ok();
                 }

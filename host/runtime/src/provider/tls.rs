@@ -22,7 +22,7 @@ use super::Tls;
 )]
 pub fn tls_crypto() -> Arc<rustls::crypto::CryptoProvider> {
     use rustls::crypto::ring::{default_provider, kx_group};
-    // ring's P-384 takes milliseconds, which every command and every link would pay.
+    // Put P-384 last: in ring it takes milliseconds, which every command and link would pay.
     let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
     Arc::new(rustls::crypto::CryptoProvider { kx_groups, ..default_provider() })
 }

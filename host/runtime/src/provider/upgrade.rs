@@ -80,7 +80,7 @@ impl Upgrade {
     }
 }
 
-/// How a refusal begins, after a colon.
+/// The first line of a refusal's body, with a colon in front, to append to an error.
 async fn first_line(mut body: Incoming) -> Option<String> {
     let frame = tokio::time::timeout(REFUSAL_TIMEOUT, body.frame()).await.ok()??.ok()?;
     let text = String::from_utf8_lossy(frame.data_ref()?);

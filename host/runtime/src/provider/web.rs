@@ -23,7 +23,8 @@ use tower_service::Service;
 use super::bindings::shoal::plugin::faults::Fault;
 use super::{Access, tls};
 
-/// While a request waits. An idle connection is not pinged, since gRPC servers hang up on that.
+/// How often to ping while a request waits. Idle connections are not pinged, since gRPC servers
+/// hang up on such pings.
 const PING_AFTER: Duration = Duration::from_secs(5);
 /// Less than servers allow, so that no request sets out on a connection that is just being closed.
 /// A pool of HTTP/2 alone needs no such care, since that announces a close.
@@ -35,7 +36,7 @@ type Pool = Client<HttpsConnector<Dialer>, Full<Bytes>>;
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Version {
     Any,
-    /// The only one that has upgrades.
+    /// Only HTTP/1 supports upgrades.
     Http1,
     Http2,
 }
@@ -104,7 +105,7 @@ impl Web {
             Version::Any => builder.enable_all_versions().wrap_connector(Dialer { proxy }),
         };
         let mut client = Client::builder(TokioExecutor::new());
-        // Or one connection that died in silence would carry every later request.
+        // Without pings, a connection that died silently would carry every later request.
         client
             .timer(TokioTimer::new())
             .http2_keep_alive_interval(PING_AFTER)

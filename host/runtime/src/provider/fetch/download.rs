@@ -44,7 +44,8 @@ pub(super) struct Download<'a> {
     pub(super) wanted: &'a Checksum,
     /// The file that says which server sent the kept bytes, and what it called their version.
     pub(super) validator: &'a Path,
-    /// How long to go on trying with no new bytes. With none, the first such try is the last.
+    /// How long to keep retrying without new bytes. With `None`, the first fruitless try is the
+    /// last.
     pub(super) timeout: Option<Duration>,
     pub(super) runtime: &'a Handle,
 }
@@ -146,7 +147,7 @@ impl Download<'_> {
             }
         };
         self.keep_validator(&url, &response);
-        // Otherwise the reply ends when its connection does, whether or not it is whole.
+        // Without such a marker, a reply that was cut off looks the same as a complete one.
         let marks_its_end = response.version() >= http::Version::HTTP_2
             || response.headers().contains_key(TRANSFER_ENCODING);
         self.receive(response.into_body(), total, partial, progress)?;
@@ -164,7 +165,8 @@ impl Download<'_> {
         partial: &mut Partial,
         progress: &mut Progress,
     ) -> Result<(), Failure> {
-        // Zeros take no space, so the reserve alone would let a reply of them go on for ever.
+        // Zeros take no space, so the free-space check alone would never stop an endless run of
+        // them.
         let disk = partial.file.disk_size()?;
         let check_length = |length: u64| match length >> 20 > disk.mib {
             true => {
@@ -239,7 +241,8 @@ impl Download<'_> {
         validator.filter(|_| place == url[..Position::AfterPath])
     }
 
-    /// If this is lost, a file that has changed is caught by its checksum instead.
+    /// Saves the file's version for `If-Range`. A failed write is harmless, since the checksum also
+    /// catches a file that has changed.
     fn keep_validator(&self, url: &Url, response: &Response<Incoming>) {
         // If-Range may not carry a weak tag.
         let tag = header(response, ETAG).filter(|tag| !tag.starts_with("W/"));

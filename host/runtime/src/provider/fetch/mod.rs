@@ -49,7 +49,8 @@ pub(super) struct Transfer {
     pub(super) timeout: Duration,
 }
 
-/// Providers built on WIT 1.0.0 tell these apart by how their text begins, so that must stay.
+/// Providers built on WIT 1.0.0 tell failures apart by how the messages begin, so the beginnings
+/// must not change.
 #[derive(Debug, thiserror::Error)]
 enum Failure {
     #[error("{0}")]
@@ -71,7 +72,7 @@ enum Failure {
 }
 
 impl Failure {
-    /// As `wit/capabilities.wit` lists them.
+    /// The job's exit code for this failure, as listed in `wit/capabilities.wit`.
     fn exit_code(&self) -> i32 {
         match self {
             Self::Refused(_) => 2,
@@ -105,7 +106,7 @@ impl Fetch {
     pub(super) async fn run(self, output: &File) -> anyhow::Result<i32> {
         let folder = self.path.parent().context("the path has no folder")?;
         create_private_dir(folder)?;
-        // Held here, so that a signal which ends the job removes it too.
+        // This future owns the scratch folder, so that a signal which ends the job removes it too.
         let scratch;
         let partial = match &self.transfer {
             Some(transfer) => transfer.partial.clone(),

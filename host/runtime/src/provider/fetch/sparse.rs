@@ -85,8 +85,8 @@ impl SparseFile {
     }
 }
 
-/// Whether `data` begins with zeros, and for how long its blocks are alike in that. It is cut
-/// where the file's blocks are, since only a whole block can be a hole.
+/// Returns whether `data` starts with a block of zeros, and the length in bytes of the run of like
+/// blocks. Runs end on the file's block boundaries, since only a whole block can be a hole.
 fn first_run(data: &[u8], offset: u64) -> (bool, usize) {
     static ZEROS: [u8; BLOCK_BYTES] = [0; BLOCK_BYTES];
     let into_block = usize::try_from(offset % BLOCK_BYTES as u64).unwrap_or(0);

@@ -42,7 +42,7 @@ impl Bound {
     }
 }
 
-/// False if the file is not packed, and so is its own content.
+/// Unpacks `from` into `to`. Returns false, and writes nothing, if the file is not packed.
 pub(super) fn unpack(from: &Path, to: &Path, progress: &mut Progress) -> Result<bool, Failure> {
     let packed = File::open(from)?;
     let (head, source) = peek(BufReader::with_capacity(128 << 10, &packed))?;
@@ -52,7 +52,7 @@ pub(super) fn unpack(from: &Path, to: &Path, progress: &mut Progress) -> Result<
             let limit_kib = (1 << (WINDOW_LOG - 10)) + 1024;
             ("xz", Box::new(lzma_rust2::XzReader::new_mem_limit(source, true, limit_kib)))
         }
-        // The second is a frame to skip, with which `pzstd` begins.
+        // The second pattern is a skippable frame, which `pzstd` writes first.
         [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
             let mut decoder = zstd::Decoder::new(source)?;
             decoder.window_log_max(WINDOW_LOG)?;
@@ -99,7 +99,7 @@ fn damaged(kind: &str) -> impl Fn(io::Error) -> Failure {
 struct Output<'a> {
     file: SparseFile,
     kind: &'static str,
-    /// Its position says how far the unpacking is.
+    /// The packed file, whose read position gives the progress.
     packed: &'a File,
     packed_bytes: u64,
     progress: &'a mut Progress,

@@ -26,7 +26,7 @@ impl Services {
         }
     }
 
-    /// A path that may be replaced or removed, which the folder itself may not.
+    /// Like `own_path`, but refuses the folder itself, which may not be replaced or removed.
     pub(super) fn inner_path(&self, path: &str) -> Result<PathBuf, Fault> {
         let denied =
             || Fault::Denied("the provider's own folder cannot be replaced or removed".into());
@@ -51,7 +51,8 @@ impl Host for Instance {
 
     async fn read(&mut self, path: String) -> Result<Vec<u8>, Fault> {
         let file = self.imports.own_path(&path)?;
-        // A list may read thousands, and going to another thread costs far more than each.
+        // Listing VMs may read thousands of files, and a switch of threads costs far more than a
+        // read.
         if let Some(bytes) = shoal_os::files::read_if_cached(&file) {
             return Ok(bytes);
         }
@@ -139,8 +140,8 @@ impl Host for Instance {
         .await
     }
 
-    /// The system's lock holds against calls that a reload has left running, too. It is polled,
-    /// since waiting on a thread would outlast a call's deadline.
+    /// Takes a file lock, which also excludes calls still running from before a reload. The lock is
+    /// polled, since a blocked thread would outlast the call's deadline.
     async fn acquire(&mut self, path: String) -> Result<Resource<fs::File>, Fault> {
         let file = self.imports.inner_path(&path)?;
         let file = on_disk(&path, move || shoal_os::files::open_private(&file)).await?;
@@ -173,7 +174,8 @@ impl Instance {
 }
 
 impl Services {
-    /// Says nothing of whether a file outside the folders exists.
+    /// Finds an image in the image folders. Errors do not reveal whether a file outside them
+    /// exists.
     fn find_image(&self, wanted: &str) -> Result<String, Fault> {
         let configured = &self.config.image_dirs;
         let roots: Vec<_> =

@@ -15,7 +15,8 @@ use crate::provider::guest_job::{
 };
 use crate::provider::supervisor::{TERMINAL, Work};
 
-/// Only success is kept, since a failure may be a passing lack of threads or files.
+/// Set once the firewall check passes. A failure is not cached, since it may come from a temporary
+/// shortage of threads or files.
 static HAS_FIREWALL: OnceLock<()> = OnceLock::new();
 
 impl wit::Host for Instance {

@@ -24,7 +24,7 @@ use crate::provider::supervisor::{
 use crate::{blocking, helper};
 
 const READ_BYTES: u32 = 1 << 20;
-/// Left by a kill, which also ends the supervisor that would have recorded it.
+/// The file that records a kill, since SIGKILL also ends the supervisor that would record the exit.
 const KILLED: &str = "killed";
 
 impl Services {
@@ -164,13 +164,13 @@ pub(in crate::provider) fn leader(folder: &Path) -> Option<u32> {
     fs::read_to_string(folder.join(PID)).ok()?.parse().ok()
 }
 
-/// For a job that runs. No other process can have the id while the group lasts.
+/// Whether a running job's supervisor is alive. Its id cannot be reused while its group exists.
 pub(in crate::provider) fn is_supervised(folder: &Path) -> bool {
     leader(folder).is_none_or(shoal_os::process::is_alive)
 }
 
 pub(in crate::provider) fn status(folder: &Path) -> io::Result<Status> {
-    // The lock first: a supervisor records the exit before it lets go.
+    // Check the lock before the exit file, since a supervisor records the exit before it unlocks.
     let Some(locked) = if_present(is_locked(&folder.join(INPUT)))? else {
         return Ok(Status::Absent);
     };
@@ -179,7 +179,7 @@ pub(in crate::provider) fn status(folder: &Path) -> io::Result<Status> {
     Ok(match ending {
         Some(ending) => Status::Ended(ending.into()),
         None if locked => Status::Running,
-        // The supervisor takes the work before it does any, so this one never began.
+        // The supervisor removes the work file before it starts, so this job never began.
         None if folder.join(WORK).exists() => Status::Absent,
         None if folder.join(KILLED).exists() => {
             Status::Ended(Exit::Signal(OsSignal::KILL.as_raw()))
@@ -210,7 +210,7 @@ pub(in crate::provider) async fn start(
 
 /// Makes the job's folder in one move, with its lock already held. None if the key is taken.
 fn claim(folder: &Path, work: &Work, input: &[u8]) -> io::Result<Option<File>> {
-    // Or two calls with one key could each clear away the other's folder.
+    // Without this lock, two calls with the same key could each remove the other's folder.
     static TURN: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
     let _turn = TURN.lock();
     if !matches!(status(folder)?, Status::Absent) {

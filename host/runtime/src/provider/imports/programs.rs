@@ -87,7 +87,7 @@ struct Group(tokio::process::Child);
 
 impl Drop for Group {
     fn drop(&mut self) {
-        // There is an id only until it is reaped, so this is never another process's.
+        // `id` is `None` once the child is reaped, so this never signals a reused id.
         if let Some(leader) = self.0.id() {
             signal_group(leader, Signal::KILL).ok();
         }
