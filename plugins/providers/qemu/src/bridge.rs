@@ -44,7 +44,8 @@ pub(crate) fn check(settings: &Qemu, name: &str) -> Result<()> {
     Err(Error::invalid("options.bridge", why))
 }
 
-/// The same at every boot, so that the guest keeps its lease. `02` marks one that no vendor owns.
+/// The guest's MAC address, which is the same at every boot so that the guest keeps its lease. The
+/// first byte, `02`, marks an address that no vendor owns.
 fn mac(vm: &Vm) -> [u8; 6] {
     let number = u64::from_str_radix(&hash::short(&vm.uid), 16).unwrap_or_default();
     let [_, _, _, a, b, c, d, e] = number.to_be_bytes();
@@ -85,7 +86,7 @@ pub(crate) fn address(vm: &Vm) -> Result<Option<Ipv4Addr>> {
     }
     let known = notes::get::<(Ipv4Addr, u32)>(vm, ADDRESS)?.filter(|(_, boot)| *boot == vm.boot);
     let known = known.map(|(address, _)| address);
-    // A busy monitor says nothing about the guest.
+    // A monitor that is busy says nothing about the guest, so keep the known address.
     let Ok(frames) = empty_ring(vm) else { return Ok(known) };
     let now_ms = context::now_ms();
     let unseen_since_ms = cache::get(&key("unseen")).unwrap_or(now_ms);
@@ -127,8 +128,8 @@ enum Sighting {
     Packet,
 }
 
-/// Each address that this MAC had to do with, oldest first. The ring may begin in the middle of a
-/// frame, so it is searched and not parsed.
+/// Each IP address that `frames` show for this MAC, oldest first. The ring may begin in the middle
+/// of a frame, so it is searched and not parsed.
 fn sightings(frames: &[u8], mac: [u8; 6]) -> Vec<(Sighting, Ipv4Addr)> {
     let sighting_at = |at: usize| {
         let has = |offset: usize, bytes: &[u8]| {
@@ -142,7 +143,7 @@ fn sightings(frames: &[u8], mac: [u8; 6]) -> Vec<(Sighting, Ipv4Addr)> {
             (has(0, &mac) && has(6, &IPV4)).then_some((Sighting::Packet, 20))?
         };
         let address = Ipv4Addr::from(*frames.get(at + offset..)?.first_chunk::<4>()?);
-        // The agent dials it, so it must be one that the guest could reach by itself.
+        // The agent dials this address, so accept only one that the guest could reach by itself.
         let is_special = address.is_unspecified()
             || address.is_loopback()
             || address.is_link_local()

@@ -12,7 +12,7 @@ pub(crate) fn read(vm: &Vm, cursor: Option<&str>, max_bytes: u32) -> Result<Chun
     for boot in boots(&vm.uid)?.into_iter().filter(|boot| *boot >= from_boot) {
         let offset = if boot == from_boot { from_offset } else { 0 };
         let chunk = match job(&vm.uid, boot).read(offset, max_bytes) {
-            // Removed since it was listed.
+            // This boot's job has been removed since it was listed.
             Err(Fault::NotFound(_)) => continue,
             outcome => outcome?,
         };

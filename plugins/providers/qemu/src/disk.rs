@@ -36,7 +36,7 @@ pub(crate) fn path(folder: &str) -> String {
     format!("{folder}/disk.qcow2")
 }
 
-/// Whether the overlay is there. For a VM that has run, it must be.
+/// Whether the overlay exists. Fails if a VM that has run has lost its overlay.
 pub(crate) fn exists(vm: &Vm, folder: &str) -> Result<bool> {
     match files::exists(&path(folder))? {
         false if vm.has_run => Err(gone()),
@@ -62,7 +62,7 @@ pub(crate) fn ensure(vm: &Vm, folder: &str, base: &Base) -> Result<String> {
             }
         };
         let (format, bytes) = measure(vm, &base, format)?;
-        // Renamed into place, so that a disk which exists is whole.
+        // Create under another name and then rename, so that a disk which exists is complete.
         let partial = format!("{folder}/partial.qcow2");
         let size = bytes.to_string();
         qemu_img(&["create", "-q", "-f", "qcow2", "-b", &base, "-F", &format, &partial, &size])?;
@@ -71,7 +71,8 @@ pub(crate) fn ensure(vm: &Vm, folder: &str, base: &Base) -> Result<String> {
     Ok(format!("{}/{}", files::root(), path(folder)))
 }
 
-/// In bytes, if the VM has an overlay. `qemu-img info` would refuse one that a guest is using.
+/// The overlay's size in bytes, if it exists. This reads the header, since `qemu-img info` refuses
+/// a disk that a guest is using.
 fn virtual_size(folder: &str) -> Result<Option<u64>> {
     match files::read_at(&path(folder), VIRTUAL_SIZE_AT, 8) {
         Err(Fault::NotFound(_)) => Ok(None),
@@ -100,7 +101,8 @@ fn grow(vm: &Vm, folder: &str) -> Result<()> {
     Ok(())
 }
 
-/// An overlay holds only what its guest changed, so over other content it is a corrupt disk.
+/// Fails if a local base image has changed. An overlay holds only what its guest wrote, so a
+/// different base would corrupt the disk.
 fn check_base(vm: &Vm) -> Result<()> {
     let Some((path, before)) = notes::get::<(String, String)>(vm, BASE)? else { return Ok(()) };
     // QEMU will say so if the file has gone.

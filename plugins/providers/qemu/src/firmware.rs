@@ -82,7 +82,7 @@ pub(crate) fn for_disk(
         let cause = format!(
             "the disk boots by UEFI, which this host lacks; install the package {packages}"
         );
-        // Another host may have it.
+        // A new VM gets `NoRoom`, since another host may have UEFI.
         return Err(if vm.has_run { Error::Failed(cause) } else { Error::NoRoom(cause) });
     };
     install(folder, found)
@@ -108,7 +108,7 @@ fn choose_once(vm: &Vm, wants_uefi: impl FnOnce() -> Result<bool>) -> Result<Kin
     if let Some(kind) = notes::get(vm, CHOSEN)? {
         return Ok(kind);
     }
-    // One that has run with no note did so before shoal could choose UEFI.
+    // A VM that has run but has no note is older than shoal's UEFI support, so it used a BIOS.
     let kind = if !vm.has_run && wants_uefi()? { Kind::Uefi } else { Kind::Bios };
     notes::set(vm, CHOSEN, &kind)?;
     Ok(kind)
@@ -145,7 +145,7 @@ fn find(platform: &Platform) -> Result<Option<[String; 2]>> {
     let within = |pair: &[&str; 2]| {
         Vec::from_iter(roots.iter().map(|root| pair.map(|file| format!("{root}/{file}"))))
     };
-    // A plugin cannot look at the host's files, but this program can.
+    // A plugin cannot look at the host's files, but `qemu-img` can.
     let exists = |path: &String| qemu_img(&["info", "-U", "-f", "raw", path]).is_ok();
     Ok(pairs.iter().flat_map(within).find(|pair| pair.iter().all(exists)))
 }

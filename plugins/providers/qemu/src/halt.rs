@@ -13,9 +13,9 @@ use crate::timer;
 
 /// How long QEMU has to flush its disk before it is killed.
 const FLUSH: Duration = Duration::from_secs(10);
-/// A guest that is still booting misses a press, so there are more.
+/// The time between presses of the power button, since a guest that is booting misses a press.
 const PRESS_GAP: Duration = Duration::from_secs(1);
-/// Longer than any gap between two steps.
+/// How long the cache keeps a stage's start time, which must exceed any gap between two steps.
 const REMEMBER: Duration = Duration::from_secs(120);
 
 /// Reports on the process until it is gone. The guest has `grace` to shut itself down.

@@ -9,7 +9,7 @@ use shoal_sdk::provider::{Error, Report, Result, State, Vm};
 use crate::{bridge, ports};
 
 const TAIL_BYTES: u32 = 1024;
-/// More than QEMU says when it does not start.
+/// Output longer than this is more than QEMU prints when it refuses to start, so is not quoted.
 const REFUSAL_BYTES: u64 = 4096;
 
 pub(crate) fn report(vm: &Vm, job: &Job, exit: Exit) -> Result<Report> {

@@ -19,8 +19,8 @@ pub(crate) struct Media {
     pub(crate) firmware: Firmware,
 }
 
-/// Users' text goes only where QEMU takes a whole argument or JSON, or is escaped, because a comma
-/// would start another option.
+/// Builds the command. A comma would start another option, so users' text is either escaped or goes
+/// only where QEMU takes a whole argument or JSON.
 pub(crate) fn command(
     settings: &Qemu,
     platform: &Platform,
@@ -76,7 +76,7 @@ pub(crate) fn command(
         add("-kernel", kernel);
         add("-append", format!("{console} {extra}").trim_end());
     } else if !platform.is_arm {
-        // Nobody sees it, but without one a GRUB that is set to `gfxterm` hangs.
+        // Nobody sees this display, but GRUB hangs without one if it is set to `gfxterm`.
         add("-device", "VGA,addr=0x1e");
     }
     if let Some(initrd) = &plan.initrd {
@@ -88,7 +88,7 @@ pub(crate) fn command(
 fn cpu(platform: &Platform) -> &'static str {
     match (platform.is_accelerated(), platform.is_arm) {
         (true, _) => "host",
-        // Arm's own cipher for pointer authentication takes most of an emulated boot.
+        // Emulating Arm's own pointer authentication takes most of a boot, so use a cheaper cipher.
         (false, true) => "max,pauth-impdef=on",
         (false, false) => "max",
     }

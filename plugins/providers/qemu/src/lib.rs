@@ -50,7 +50,7 @@ struct Qemu {
     firmware: Option<String>,
     /// The bridges that a VM may ask for.
     bridges: Vec<String>,
-    /// For a VM whose options do not say.
+    /// The default for a VM that does not set `options.host_access`.
     host_access: bool,
     /// Where the host listens for `options.ports`.
     ports_address: Ipv4Addr,

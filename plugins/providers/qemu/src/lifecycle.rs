@@ -71,7 +71,7 @@ fn running(settings: &Qemu, vm: &Vm) -> Report {
     report.image_fqn = images::fqn(vm);
     match addresses(settings, vm, &mut report) {
         Ok(()) => {}
-        // A QEMU that is slow to start may yet find a port taken.
+        // A QEMU that is slow to start may still fail on a taken port, so do not report it running.
         Err(_) if !vm.has_run => return starting(),
         Err(error) => report.message = error.to_string(),
     }
@@ -108,7 +108,7 @@ fn starting() -> Report {
 }
 
 fn launch(settings: &Qemu, vm: &Vm) -> Result<Report> {
-    // Only a later boot has earlier ones, and finding those means listing every job.
+    // Skip this on the first boot, since finding earlier boots means listing every job.
     if vm.boot > 0 {
         if let Some(report) = halt(vm, settings.stop_grace())? {
             return Ok(report);
@@ -232,7 +232,7 @@ pub(crate) fn list() -> Result<Vec<Owned>> {
     for uid in files::entries("vms")? {
         let size: Size = match files::read_json(&format!("{}/size.json", folder(&uid))) {
             Ok(Some(size)) => size,
-            // Deleted since it was listed.
+            // The VM has been deleted since it was listed.
             _ if !files::exists(&folder(&uid))? => continue,
             // A power cut can lose or empty the record, and the VM is still there.
             _ => Size::default(),

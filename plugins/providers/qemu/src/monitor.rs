@@ -1,6 +1,6 @@
 //! QEMU's monitor, on a Unix socket in the provider's folder.
 //!
-//! QEMU serves one connection at a time, so nothing comes between two commands on one.
+//! QEMU serves one connection at a time, so no other client can come between two commands.
 
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use crate::hash;
 
 const TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Short and relative, since the path by which QEMU binds a socket is limited.
+/// The path of a VM's monitor socket. It is short and relative, since socket paths are limited.
 pub(crate) fn socket(uid: &str) -> String {
     format!("./{}.qmp", hash::short(uid))
 }
@@ -42,7 +42,7 @@ impl Monitor {
         self.execute("system_powerdown", json!({})).map(drop)
     }
 
-    /// Such as `running` or `io-error`.
+    /// QEMU's state for the guest, such as `running` or `io-error`.
     pub(crate) fn run_state(&mut self) -> Result<String> {
         let answer = self.execute("query-status", json!({}))?;
         answer["status"].as_str().map(str::to_owned).ok_or_else(|| silent("it gave no status"))
@@ -63,7 +63,7 @@ impl Monitor {
         self.0.write(format!("{request}\n")).map_err(silent)?;
         while let Some(line) = self.0.read_line().map_err(silent)? {
             let mut message: Value = serde_json::from_str(&line).map_err(silent)?;
-            // The greeting, an event, or a late answer to a connection that gave up waiting.
+            // Skip the greeting, events, and late answers to a connection that gave up waiting.
             if message["id"] != command {
                 continue;
             }

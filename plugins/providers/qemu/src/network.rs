@@ -7,7 +7,7 @@ use crate::plan::Options;
 use crate::ports::Forward;
 use crate::{Qemu, bridge};
 
-/// The note that a VM has booted with its host closed to it, and so may never boot without that.
+/// The note that a VM has booted behind the firewall, and so must never boot without it.
 const GUARDED: &str = "guarded";
 
 pub(crate) enum Network {
@@ -26,7 +26,7 @@ pub(crate) enum Reach {
 }
 
 impl Network {
-    /// It reads only the options, since a guest runs on when the files that it booted from have gone.
+    /// Reads only the VM's options, since a guest keeps running after its boot files have gone.
     pub(crate) fn of(settings: &Qemu, vm: &Vm) -> Result<Self> {
         let Options { isolated, host_access, lan, bridge, ports, .. } = vm.options()?;
         let forwards = Forward::parse_all(&ports)?;
@@ -36,7 +36,7 @@ impl Network {
         } else if lan == Some(true) && isolated {
             return refuse("lan", "an `isolated` guest reaches nothing; choose one");
         }
-        // What a host opens to its own cluster's guests is not meant for a borrower's.
+        // A lent VM does not get the access that a host gives its own cluster's guests by default.
         let has_lan = lan.unwrap_or(!vm.is_lent() || host_access == Some(true));
         let has_host = host_access.unwrap_or(settings.host_access && !vm.is_lent());
         let reach = match (bridge, isolated, host_access) {
@@ -95,7 +95,8 @@ impl Network {
                 let has_lan = *reach == Reach::Outside;
                 Ok(Some(if has_lan { HostAccess::Closed } else { HostAccess::InternetOnly }))
             }
-            // A VM's options cannot change, so refusing one that has always run so would cost its disk.
+            // Let a VM that has always run with no firewall boot again. Its options cannot change,
+            // so refusing it would cost its disk.
             (_, Err(_)) if vm.has_run && !was_guarded => Ok(None),
             (_, Err(lack)) => Err(Error::Failed(unguarded(&lack))),
         }

@@ -10,10 +10,10 @@ use shoal_sdk::provider::{Result, Vm};
 use crate::lifecycle::job;
 use crate::monitor::Monitor;
 
-/// Pauses are rare, so most steps spare QEMU the question.
+/// How long an answer is cached. Pauses are rare, so most steps need not ask QEMU.
 const GAP: Duration = Duration::from_secs(10);
 
-/// What is wrong with the guest, if anything. One that waits for space tries its write again.
+/// Says what is wrong with the guest, if anything. Resumes a guest that a full disk has paused.
 pub(crate) fn check(vm: &Vm) -> Option<String> {
     let key = format!("pause:{}", job(&vm.uid, vm.boot).key());
     cache::get(&key).unwrap_or_else(|| {

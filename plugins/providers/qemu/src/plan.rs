@@ -9,7 +9,7 @@ use crate::images::Remote;
 use crate::network::Network;
 use crate::{Qemu, firmware};
 
-/// More needs interrupt remapping, which only KVM offers.
+/// More CPUs than this need interrupt remapping, which only KVM offers.
 const MAX_CPUS: u64 = 255;
 
 #[derive(Default, Deserialize)]

@@ -12,7 +12,7 @@ use crate::{Qemu, tool};
 const RHEL_PROGRAM: &str = "qemu-kvm";
 /// The cache's key for the name under which QEMU was last found.
 const PROGRAM: &str = "program";
-/// Each `describe` looks afresh, so this only has to outlast the gap between two of those.
+/// How long QEMU's name is cached. Each `describe` renews it, so this need only span two calls.
 const REMEMBER: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Copy, Default, Deserialize)]
@@ -70,7 +70,8 @@ impl Platform {
             command.timeout(Duration::from_secs(10)).output().map(|output| (program, output))
         };
         let found = ask(usual_program()).or_else(|usual| match ask(RHEL_PROGRAM.into()) {
-            // Most hosts know nothing of RHEL's name, and it would only confuse them.
+            // Report the usual program's error, since RHEL's name would confuse users of other
+            // hosts.
             Err(Fault::Denied(_)) => Err(usual),
             outcome => outcome,
         });

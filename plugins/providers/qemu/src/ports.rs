@@ -1,6 +1,6 @@
 //! TCP ports of the host that lead into a guest: those that it asked for, and the agent's routes.
 //!
-//! QEMU picks the free ports and is the only record of them. The cache just spares it questions.
+//! QEMU picks the free ports and is the only record of them. The cache only saves asking again.
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::Duration;
@@ -17,7 +17,7 @@ const REMEMBER: Duration = Duration::from_secs(600);
 /// An entry of `options.ports`.
 #[derive(Clone, Copy)]
 pub(crate) struct Forward {
-    /// 0 for any that is free.
+    /// The host's port, or 0 for any free port.
     host: u16,
     guest: u16,
 }
@@ -50,7 +50,7 @@ impl Forward {
         })
     }
 
-    /// As QEMU's `hostfwd` takes it.
+    /// This forward as a rule for QEMU's `hostfwd`.
     pub(crate) fn rule(self, address: Ipv4Addr) -> String {
         format!("tcp:{address}:{}-:{}", self.host, self.guest)
     }
@@ -69,7 +69,7 @@ fn listeners(monitor: &mut Monitor) -> Result<Vec<(u16, SocketAddrV4)>> {
     Ok(monitor.human("info usernet")?.lines().filter_map(read).collect())
 }
 
-/// `port.GUEST` and its address on the host, for each of these.
+/// The detail `port.GUEST`, with its address on the host, for each of `forwards`.
 pub(crate) fn details(vm: &Vm, forwards: &[Forward]) -> Result<Vec<(String, String)>> {
     if forwards.is_empty() {
         return Ok(Vec::new());
@@ -80,7 +80,8 @@ pub(crate) fn details(vm: &Vm, forwards: &[Forward]) -> Result<Vec<(String, Stri
         None => {
             let all = listeners(&mut Monitor::open(&vm.uid)?)?;
             let find = |forward: &Forward| {
-                // One on another address may have a route beside it, on loopback.
+                // The agent's route may forward the same port on loopback, so prefer another
+                // address.
                 let mine = all.iter().filter(|(guest, _)| *guest == forward.guest);
                 let (guest, at) = mine.min_by_key(|(_, at)| *at.ip() == Ipv4Addr::LOCALHOST)?;
                 Some((format!("port.{guest}"), at.to_string()))
@@ -92,10 +93,10 @@ pub(crate) fn details(vm: &Vm, forwards: &[Forward]) -> Result<Vec<(String, Stri
     Ok(details)
 }
 
-/// A loopback port that leads to this one of the guest, added if there is none.
+/// A loopback port that leads to `port` in the guest, which is added if there is none.
 pub(crate) fn route(vm: &Vm, port: u16) -> Result<Route> {
     let job = job(&vm.uid, vm.boot);
-    // Before the cache, since the port of a QEMU that has ended may be another program's now.
+    // Check before using the cache, since another program may now have an ended QEMU's port.
     if job.poll()? != Status::Running {
         return Err(Error::try_again("the guest is not running"));
     }
@@ -124,7 +125,7 @@ pub(crate) fn route(vm: &Vm, port: u16) -> Result<Route> {
 /// Why QEMU did not start, if its output says that it could not listen.
 pub(crate) fn conflict(output: &str) -> Option<String> {
     let (_, rule) = output.split_once("Could not set up host forwarding rule 'tcp:")?;
-    // Parsed, since a guest can print such a line too.
+    // Parse the address rather than quote it, since a guest can print such a line too.
     let address: std::net::SocketAddr = rule.split_once('-')?.0.parse().ok()?;
     Some(format!("QEMU cannot listen on {address}; free that port, or change `options.qemu.ports`"))
 }

@@ -7,7 +7,7 @@ use serde_json::json;
 use shoal_sdk::agent::{files, notes};
 use shoal_sdk::provider::{CloudInit, Error, Result, Vm};
 
-/// By which cloud-init finds it, padded as FAT wants.
+/// The volume label by which cloud-init finds the seed, padded as FAT requires.
 const LABEL: [u8; 11] = *b"CIDATA     ";
 /// The note with the guest's host name.
 const HOST_NAME: &str = "host-name";
@@ -33,8 +33,8 @@ pub(crate) fn write(vm: &Vm, folder: &str, init: &CloudInit) -> Result<String> {
     Ok(format!("{}/{path}", files::root()))
 }
 
-/// The name that the guest first booted with, since cloud-init would rename it for any other. None
-/// if that was not noted, and cloud-init then keeps the name that the guest has.
+/// The host name of the guest's first boot, since any other would make cloud-init rename the guest.
+/// `None` if it was not noted, in which case cloud-init keeps the guest's current name.
 fn host_name(vm: &Vm) -> Result<Option<String>> {
     if !vm.has_run {
         notes::set(vm, HOST_NAME, &vm.host_name())?;

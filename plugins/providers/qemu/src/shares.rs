@@ -1,4 +1,4 @@
-//! `host_dirs`, over 9p.
+//! Shares a VM's `host_dirs` with its guest, over 9p.
 
 use std::time::Duration;
 
@@ -36,7 +36,7 @@ fn is_supported(platform: &Platform) -> Result<bool> {
 
 /// The values of `-fsdev` and `-device`.
 pub(crate) fn options(index: usize, dir: &HostDir) -> [String; 2] {
-    // Neither takes JSON in every QEMU, but both read two commas as one.
+    // Not every QEMU takes JSON for these flags, so escape each comma by doubling it.
     let [path, tag] = [&dir.path, &dir.name].map(|text| text.replace(',', ",,"));
     // Mapped, so that a guest cannot leave a device, a symlink or a setuid file on the host.
     let model = if dir.read_only { "none,readonly=on" } else { "mapped-xattr" };

@@ -1,9 +1,9 @@
-//! Reads what one of QEMU's programs left.
+//! Reads the output of one of QEMU's programs.
 
 use shoal_sdk::agent::Output;
 
-/// Its standard output if it succeeded, else its complaint. That is quoted bare, since these
-/// programs begin one with their own name.
+/// The program's standard output if it succeeded, or else its error. The error gets no prefix,
+/// since these programs begin their errors with their own name.
 pub(crate) fn answer(output: &Output) -> Result<String, String> {
     let text = |bytes| String::from_utf8_lossy(bytes).trim().to_owned();
     match output.exit {

@@ -1,8 +1,8 @@
 //! Checks the guarantees against what users were told and what really runs.
 //!
-//! It takes no node's word for a fact. It hears requests from the clients and deeds from the back
-//! ends, and reads the disks itself. From the nodes it hears only whom they declare lost, which it
-//! checks too.
+//! The judge trusts no node. It hears of requests from the clients and of actions from the back
+//! ends, and reads the disks itself. Nodes tell it only whom they declare lost, which it checks
+//! too.
 
 mod changes;
 mod deeds;
@@ -49,11 +49,12 @@ struct Facts {
     lives: BTreeMap<Uid, Life>,
     origins: BTreeMap<Uid, origins::Origin>,
     loads: BTreeMap<Name, Vec<origins::Load>>,
-    /// Members whose disk went on account of one change alone, which must have said so.
+    /// Each change that alone destroyed a replica's disk, and so must have warned of it, as an
+    /// index into `changes` and the replica's uid.
     warnings_due: Vec<(usize, Uid)>,
-    /// Members of pools and tasks that have come to rest with an update still to do.
+    /// Replicas of pools and tasks that have come to rest with an update still to do.
     held_back: BTreeSet<Uid>,
-    /// The names of VMs that a user has stopped or started, which also boots one that has ended.
+    /// The names of VMs that a user has stopped or started. A start also boots a VM that has ended.
     switched: BTreeSet<String>,
     splits: splits::Splits,
     /// A clock has jumped, or a machine has rebooted.
@@ -74,7 +75,7 @@ struct Facts {
     /// Machines whose directory was destroyed or rolled back, with what it alone held.
     disks_lost: BTreeSet<Name>,
     restored: BTreeSet<Name>,
-    /// Those of them that still run on the older directory.
+    /// The agents in `restored` that still run on the older directory.
     stale: BTreeSet<Name>,
     may_halt: BTreeSet<Name>,
     policy_generation: u64,
@@ -89,7 +90,7 @@ struct Loss {
 }
 
 impl Facts {
-    /// Whether anyone has held the agent lost, at any time since `since`.
+    /// Whether any peer has considered the agent lost at any time since `since`.
     fn was_lost(&self, agent: &Name, since: Duration) -> bool {
         let is_its = |loss: &&Loss| self.names.get(&loss.member) == Some(agent);
         self.losses.iter().filter(is_its).any(|loss| loss.ended.is_none_or(|at| at >= since))
@@ -147,7 +148,7 @@ impl Judge {
         self.violation.lock().take()
     }
 
-    /// Whether its pool or task may yet replace it, with no further request.
+    /// Whether this VM's pool or task may still replace it, with no further request.
     pub(crate) fn is_held_back(&self, uid: Uid) -> bool {
         self.facts.lock().held_back.contains(&uid)
     }
@@ -230,7 +231,7 @@ impl Judge {
             .is_some_and(|it| self.facts.lock().restored.contains(&it.name))
     }
 
-    /// A new member has none of its machine's excuses.
+    /// An agent that rejoins is a new member, so it may no longer halt or act on stale records.
     pub(crate) fn note_rejoin(&self, agent: &Name) {
         let mut facts = self.facts.lock();
         facts.stale.remove(agent);

@@ -1,4 +1,4 @@
-//! What the judge notes when it first hears of a VM, and of hosts' room, for judging the VM's end.
+//! Records each VM's origin and each host's load, so that the VM's removal can be judged later.
 //!
 //! A controller acts on what it has heard, which may be old. So an end is judged against every entry
 //! that any agent can have held during the VM's life, and against the most room that there was.
@@ -25,15 +25,15 @@ use crate::world::backend::{Backend, MISTYPED_IMAGE};
 pub(super) struct Origin {
     spec: Arc<VmSpec>,
     pub(super) at: Duration,
-    /// When each host last checked it before it took it.
+    /// When each host last validated the VM before admitting it.
     taken_at: BTreeMap<Name, Duration>,
     /// Its owner's entry, as each disk had it.
     pub(super) entries: Vec<Fields>,
-    /// The most members that its pool may have seemed to have, before anybody deleted this one.
+    /// The most replicas that the VM's pool may have seemed to have before this VM was deleted.
     pub(super) crowd: u64,
-    /// Members that were given its name before anybody deleted the earlier of the two.
+    /// Other replicas that got this VM's name before the earlier of the two was deleted.
     pub(super) namesakes: Vec<Uid>,
-    /// Every disk that had it has its deletion.
+    /// Whether every disk that had the VM has recorded its deletion.
     is_buried: bool,
 }
 
@@ -45,7 +45,7 @@ pub(super) fn kind_of(owner: &Owner) -> &'static str {
 }
 
 impl Origin {
-    /// No host can have had it for longer.
+    /// An upper bound on how long any host has had the VM.
     pub(super) fn greatest_age(&self) -> Duration {
         trace::now() - *self.taken_at.values().min().unwrap_or(&self.at)
     }
@@ -88,10 +88,11 @@ impl Judge {
         loads.entry(backend.host.clone()).or_default().push(Load(trace::now(), load));
     }
 
-    /// A host asks its provider about a VM before it takes it, and so before any order.
+    /// Notes a `validate` call, which a host makes before it admits a VM, and so before any step.
     pub(crate) fn note_inquiry(&self, backend: &Backend, order: &Order) {
         self.note_origin(order);
-        // It asks again for a resize, which may be before the first order.
+        // A host that already has the VM validates again for a resize, perhaps before the first
+        // step.
         let fronts = |agent: &&Arc<Agent>| agent.backends.iter().any(|it| it.host == backend.host);
         if self.agents().iter().filter(fronts).any(|agent| agent.disk().holds(order.uid)) {
             return;
@@ -147,8 +148,8 @@ impl Judge {
 }
 
 impl Origin {
-    /// A controller tries a pool's template under the pool's own name, with no number. A request tries
-    /// it before it has a generation.
+    /// Whether this spec only validates a template. A controller does that under the pool's own
+    /// name, with no number, and a request does it before the owner has a generation.
     fn is_trial(&self) -> bool {
         self.spec.derived.owner.as_ref().is_some_and(|owner| {
             let is_template = |pool: &Name| self.spec.name.ends_with(&**pool);
@@ -156,7 +157,7 @@ impl Origin {
         })
     }
 
-    /// A member that can never run makes no sound one surplus.
+    /// What this replica adds to `crowd`. A replica that can never run makes no other one surplus.
     fn weight(&self) -> u64 {
         u64::from(self.spec.image.as_deref() != Some(MISTYPED_IMAGE))
     }

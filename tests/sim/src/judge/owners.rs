@@ -23,7 +23,7 @@ use super::requests::given;
 pub(super) struct Declarations {
     /// By kind and name: each entry that was sent, and a null for each delete.
     asked: BTreeMap<(&'static str, String), Vec<Value>>,
-    /// What was acknowledged: a generation, or none for a delete; and on how many disks.
+    /// Each acknowledged write: the uid, the generation (`None` for a delete) and the disk count.
     promised: Vec<(Uid, Option<u64>, usize)>,
 }
 
@@ -33,7 +33,7 @@ impl Declarations {
         asked.is_some_and(|entries| entries.iter().any(Value::is_null))
     }
 
-    /// Whether a VM of this name may be a member, which its owner may delete.
+    /// Whether a VM of this name may be a replica, which its owner may delete.
     pub(super) fn may_own(&self, vm: &str) -> bool {
         let owns =
             |owner: &str| vm.strip_prefix(owner).is_some_and(|rest| rest.starts_with(['-', '.']));
@@ -118,7 +118,7 @@ impl Judge {
                 format_args!("the task {uid} is still being deleted"),
             );
             let members = crews.remove(uid).unwrap_or_default();
-            // Only its host reconciles it.
+            // Only a task's host reconciles the task, so skip a task whose host does not exist.
             if hosts.iter().any(|host| host.name == task.host) {
                 if self.check_task(task, members.clone(), rest) {
                     hold_back(&members);
@@ -177,7 +177,7 @@ impl Judge {
     }
 }
 
-/// Events are not repaired, so agents may differ on those.
+/// The objects as JSON, without their replicas' events, which repair does not copy between agents.
 fn agreed(objects: &impl serde::Serialize) -> Value {
     let mut objects = json!(objects);
     for object in objects.as_array_mut().unwrap() {

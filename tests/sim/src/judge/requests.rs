@@ -23,7 +23,7 @@ pub(crate) enum HostState {
 
 pub(super) struct Request {
     pub(super) agent: String,
-    /// Without any suffix from a conflict.
+    /// The VM's name, without any suffix from a name conflict.
     pub(super) name: String,
     pub(super) wish: HostState,
     pub(super) began: Duration,
@@ -33,7 +33,7 @@ pub(super) struct Request {
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Reply {
-    /// It may or may not have been carried out.
+    /// The request may or may not have been carried out.
     Unknown,
     Refused,
     Acknowledged {
@@ -58,14 +58,14 @@ impl Request {
         }
     }
 
-    /// Whether it may have been carried out on this VM. A create that lost its name may have been
-    /// found and kept by another request.
+    /// Whether this request may have been carried out on the VM. A VM whose create lost the race
+    /// for its name may have been found and kept by another request.
     fn may_concern(&self, uid: Uid) -> bool {
         self.spec().is_some() || self.reply == Reply::Unknown || self.uid() == Some(uid)
     }
 }
 
-/// What a name and its alias have in common. A long one is cut to make room for the suffix.
+/// The stem that a name shares with its conflict alias. Long names are cut to fit the suffix.
 pub(super) fn given(name: &str) -> &str {
     let stem = name.split_once(".conflict-").map_or(name, |(stem, _)| stem);
     &stem[..stem.len().min(100)]
@@ -132,7 +132,7 @@ impl Judge {
                 let (name, phase, reason) = (&spec.name, status.phase, &status.reason);
                 let told = format!("{name} {uid} is {phase} ({reason}), on {copies} disks");
                 trace::say("client", format_args!("#{number} done: {told}"));
-                // The reply may show a later generation than its own.
+                // The reply may show a later generation than this request wrote.
                 let own = facts
                     .changes
                     .iter()
@@ -185,7 +185,8 @@ impl Judge {
 
     /// G4: two creates of one name whose keepers must have overlapped do not both succeed.
     fn check_name(&self, facts: &Facts, number: usize, uid: Uid, copies: usize) {
-        // A repeat stores what is there, and asks no keeper.
+        // A repeated create stores the existing VM again and asks no keeper, so only first tries
+        // count.
         let is_first_try = |request: &Request| match request.wish {
             HostState::Create(_, key) => {
                 let tries = facts
@@ -215,7 +216,7 @@ impl Judge {
         }
     }
 
-    /// G2, for a write with a large value.
+    /// G2: a policy's record and its code are on as many disks as the reply says.
     pub(crate) fn check_policy(&self, Stored { value, copies }: &Stored<Policy>) {
         // A built-in may have been set again meanwhile, and the reply would show that write.
         let Some(code) = value.choice.digest else { return };

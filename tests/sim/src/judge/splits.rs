@@ -1,5 +1,5 @@
-//! G3 across a partition: a side with under half of the members that listen replaces no VM, and of
-//! an even split only the half with the oldest of them does.
+//! Checks G3 across a partition. A side with under half of the listeners must replace no VM. In an
+//! even split, only the side with the oldest listener may.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -12,7 +12,7 @@ use crate::world::backend::Backend;
 use crate::world::network::Wires;
 use crate::{Agent, seconds, trace};
 
-/// By then every agent has noticed who is out of sight.
+/// How long after a cut every agent has noticed which peers are out of sight.
 const NOTICE: Duration = seconds(10);
 
 /// What has held since the network's cuts last changed.
@@ -28,7 +28,7 @@ fn term_on(agent: &Agent, uid: Uid) -> u64 {
 }
 
 impl Facts {
-    /// Agents may differ on who the members are, and so on what half of them is.
+    /// Whether membership has changed, so that agents may disagree on how many listeners make half.
     fn have_members_changed(&self, agents: usize) -> bool {
         !self.forgotten.is_empty()
             || !self.disks_lost.is_empty()
@@ -57,7 +57,7 @@ impl Judge {
                 }
             }
             let twice_seen = 2 * listeners.iter().filter(|it| side.contains(&it.name)).count();
-            // The first agent founded the cluster.
+            // The first agent founded the cluster, so it is the oldest, and its side wins a tie.
             let is_even = twice_seen == listeners.len() && !side.contains(&agents[0].name);
             self.count_if(is_even, "even split");
             if is_even || twice_seen < listeners.len() {
@@ -71,7 +71,7 @@ impl Judge {
         facts.splits.terms = Some(terms);
     }
 
-    /// For a copy of a VM that has booted elsewhere before.
+    /// Checks that a new copy of a VM does not come from a replacement on a side that must wait.
     pub(super) fn check_side(&self, facts: &Facts, backend: &Backend, uid: Uid) {
         let (agents, terms) = (self.agents(), facts.splits.terms.as_ref());
         let known = terms.and_then(|terms| terms.get(&backend.agent)?.get(&uid));

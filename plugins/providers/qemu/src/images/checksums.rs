@@ -27,7 +27,7 @@ impl<'a> Entry<'a> {
             _ => return None,
         };
         let path = path.trim().trim_start_matches('*').trim_start_matches("./");
-        // `sha256sum` names its standard input so.
+        // `sha256sum` calls its standard input `-`, which names no file.
         Some(Self {
             digest: digest.to_ascii_lowercase(),
             path: if path == "-" { "" } else { path },
@@ -39,7 +39,8 @@ impl<'a> Entry<'a> {
     }
 }
 
-/// None for a sum of another kind that is as long, such as BLAKE2 or SHA-3.
+/// The file name before a sum. `None` for another kind of sum that is as long, such as SHA-3 or
+/// BLAKE2.
 fn name_before<'a>(before: &'a str, digest: &str) -> Option<&'a str> {
     let before = before.trim_end_matches([' ', '\t', '=', ':']);
     let Some((tag, name)) = before.strip_suffix(')').and_then(|rest| rest.split_once('(')) else {
@@ -70,7 +71,7 @@ pub(super) fn find(list: &str, list_name: &str, path: &str) -> Result<String, St
     let Some(mut found) = rules.into_iter().map(matching).find(|found| !found.is_empty()) else {
         return Err(missing(list, entries, name));
     };
-    // Of a SHA-256 and a SHA-512, the first is taken.
+    // If both a SHA-256 and a SHA-512 match, use the SHA-256.
     found.sort_by_key(|entry| entry.digest.len());
     let best = &found[0].digest;
     match found.iter().any(|other| other.digest.len() == best.len() && other.digest != *best) {

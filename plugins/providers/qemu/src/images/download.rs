@@ -21,7 +21,7 @@ const KEY_PREFIX: &str = "pull-";
 const PARTIAL: &str = "image";
 const UNPACKED: &str = "disk";
 const SOURCE: &str = "source.json";
-/// How often each waiter looks. A whole pool may wait for one image, but a pull is alone.
+/// How often a waiter polls. VMs poll less often, since a whole pool may wait for one image.
 const VM_POLL: Duration = Duration::from_millis(500);
 const PULL_POLL: Duration = Duration::from_millis(100);
 /// A pull that is for no VM never says that it has left, so its mark expires.
@@ -32,7 +32,7 @@ const MAX_RESTARTS: u32 = 5;
 #[derive(Clone, Copy)]
 pub(super) enum Waiter<'a> {
     Vm(&'a Vm),
-    /// With its key.
+    /// An image pull that is for no VM, with the pull's key.
     Pull(&'a str),
 }
 
@@ -45,7 +45,7 @@ impl Waiter<'_> {
     }
 }
 
-/// What is being fetched, for when nobody is left to ask.
+/// What is being fetched, saved so that the download can be collected with no waiter left.
 #[derive(Deserialize, Serialize)]
 struct Source {
     fqn: String,
@@ -54,18 +54,19 @@ struct Source {
 
 pub(super) struct Download {
     job: Job,
-    /// Empty for one that was found by its key.
+    /// The image's digest, which is empty for a download that `all` found by its key.
     digest: String,
 }
 
 impl Download {
     pub(super) fn new(remote: &Remote, digest: &str) -> Self {
-        // By URL too, so that one VM's typo fails no other. A whole SHA-512 is too long for a key.
+        // The key includes the URL, so that one VM's mistyped URL fails no other VM. The digest is
+        // cut, since a whole SHA-512 is too long for a key.
         let key = format!("{KEY_PREFIX}{}-{digest:.64}", hash::short(&remote.url));
         Self { job: Job::new(key), digest: digest.to_owned() }
     }
 
-    /// Each that has a folder or a job.
+    /// Every download that has a folder or a job.
     pub(super) fn all() -> Result<Vec<Self>> {
         let jobs = Job::all()?.into_iter().map(|job| job.key().to_owned());
         let keys: BTreeSet<_> = jobs.chain(files::entries("pulls")?).collect();
@@ -73,7 +74,7 @@ impl Download {
         Ok(own.map(|key| Self { job: Job::new(key), digest: String::new() }).collect())
     }
 
-    /// Takes it one step further.
+    /// Starts, polls or finishes the download on behalf of `waiter`.
     pub(super) fn advance(
         &self,
         settings: &Qemu,
@@ -189,7 +190,8 @@ impl Download {
         store::remove(&self.digest).map(|()| false)
     }
 
-    /// An agent that restarts forgets its pulls, and their jobs finish all the same.
+    /// Collects a finished download that nobody waits for. An agent that restarts forgets its
+    /// pulls, but their jobs still finish.
     pub(super) fn collect_if_unwatched(&self) -> Result<()> {
         if self.is_active()? || !self.waiting_vms()?.is_empty() {
             return Ok(());
@@ -240,7 +242,7 @@ impl Download {
                     entry.size += file.allocated;
                     entry.used_ms = entry.used_ms.max(Some(file.modified_ms));
                 }
-                // Its job has just moved or removed it.
+                // The download's job has just moved or removed the file.
                 Err(Fault::NotFound(_)) => {}
                 Err(fault) => return Err(fault.into()),
             }

@@ -11,7 +11,8 @@ use crate::Qemu;
 
 /// How long a download that nobody follows is kept, in case it is pulled again.
 const PARTIAL_LIFETIME: Duration = Duration::from_secs(24 * 3600);
-/// The file with the digest of the latest `image pull`, and until when that is spared.
+/// The file with the digest of the latest `image pull`, and how long that image is safe from
+/// eviction.
 const SPARED: &str = "spared.json";
 const SPARED_FOR: Duration = Duration::from_secs(3600);
 
@@ -21,7 +22,7 @@ struct Item {
 }
 
 enum Kind {
-    /// With its digest.
+    /// A cached image, with its digest.
     Image(String),
     /// A download that runs, or that a pull is about to start again.
     Active,
@@ -81,8 +82,8 @@ pub(crate) fn prune(dry_run: bool) -> Result<Vec<CacheEntry>> {
     remove_unneeded(dry_run)
 }
 
-/// Evicts all that nobody needs, for a download that has run out of disk. False if that was
-/// nothing. The caller holds the lock.
+/// Evicts everything that nobody needs, for a download that has run out of disk. Returns whether
+/// anything was evicted. The caller holds the lock.
 pub(super) fn make_room() -> bool {
     let evicted = remove_unneeded(false).unwrap_or_default();
     for entry in &evicted {
@@ -117,7 +118,7 @@ pub(super) fn stop_sparing(digest: &str) {
     }
 }
 
-/// Brings the cache within its bound. The caller holds the lock, and its own work need not fail.
+/// Brings the cache within its bound, and only logs a failure. The caller holds the lock.
 pub(super) fn trim(settings: &Qemu) {
     if let Err(error) = try_to_trim(settings) {
         shoal_sdk::warn!("the image cache was not trimmed: {error}");

@@ -91,7 +91,7 @@ impl Head {
         self.has(510, b"\x55\xaa")
     }
 
-    /// What a server or a failed copy may have left in a disk's place.
+    /// What kind of file this is, if a server or a failed copy has left it in place of a disk.
     fn impostor(&self) -> Option<&'static str> {
         let text = self.bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.bytes);
         let is_text =
