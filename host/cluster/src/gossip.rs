@@ -1,8 +1,8 @@
 //! Failure detection by chitchat, carried over the agents' own links.
 //!
-//! chitchat holds three keys for each agent: its ledger's fingerprint, whether it can place, and
-//! its relays. Records stay out of it: it forgets a dead agent's keys, keeps all values in memory,
-//! and stalls on a large one.
+//! chitchat holds three keys for each agent: its ledger's fingerprint, whether it can place VMs,
+//! and its relays. Records are not gossiped, because chitchat forgets a dead agent's keys, keeps
+//! all values in memory, and stalls on a large value.
 
 use std::collections::BTreeMap;
 use std::net::{SocketAddr, SocketAddrV4};
@@ -19,15 +19,15 @@ use shoal_model::MemberId;
 use tokio::sync::{Mutex, mpsc};
 
 const ROUND: Duration = Duration::from_secs(1);
-/// Every start is a new id, which stays in the digest until half of this has passed.
+/// Each start of an agent gets a new id. A dead id stays in chitchat's digest for half this time.
 const GRACE: Duration = Duration::from_secs(15 * 60);
-/// Twice what chitchat ever sends.
+/// The largest message that is accepted, which is twice the largest that chitchat sends.
 const MESSAGE_BYTES: usize = 128 << 10;
-/// A digest with more has members' earlier starts in it.
+/// A digest with more ids than this is taken to include ids from members' earlier starts.
 const CROWDED_IDS: usize = 500;
-/// chitchat panics at about 1,600, so it is started afresh before that.
+/// chitchat panics at about 1,600 ids, so it is restarted once it knows more than this.
 const MOST_IDS: usize = 1400;
-/// An empty name, a generation, an address, and three counters.
+/// The size of one id in a digest: an empty name, a generation, an address and three counters.
 const ID_BYTES: usize = 2 + 8 + 7 + 24;
 const FINGERPRINT: &str = "f";
 const STALLED: &str = "s";
@@ -36,13 +36,14 @@ const RELAYS: &str = "r";
 type Sender = Arc<dyn Fn(MemberId, Vec<u8>) + Send + Sync>;
 type Inbox = mpsc::Receiver<(SocketAddr, ChitchatMessage)>;
 
-/// What gossip last brought of a member, perhaps by way of others.
+/// The latest gossip about a member, which may have come through other members.
 #[derive(Clone, Debug)]
 pub struct Pulse {
-    /// Its start and its heartbeat, which rise for as long as it lives.
+    /// The member's start generation and heartbeat. The pair keeps rising while the member lives.
     pub beat: (u64, u64),
     pub fingerprint: Option<u64>,
-    /// It cannot place its queued VMs now. The ledger could not say so, since its disk may be full.
+    /// The member cannot place its queued VMs now. This is gossiped because the member's disk may
+    /// be too full to write it to the ledger.
     pub is_stalled: bool,
     /// The members that it has links to, if it is outbound only.
     pub relays: Vec<MemberId>,
@@ -78,18 +79,20 @@ impl Gossip {
             },
             marked_for_deletion_grace_period: GRACE,
             catchup_callback: None,
-            // Otherwise each change copies every member's state into a channel that nobody reads.
+            // Without this, each change copies every member's state into a channel that nobody
+            // reads.
             extra_liveness_predicate: Some(Box::new(|_| false)),
         };
         let links = Links { send: Arc::new(send), received: Mutex::new(Some(received)) };
         Ok(Self { handle: chitchat::spawn_chitchat(config, Vec::new(), &links).await?, inbox })
     }
 
-    /// Hands over a peer's message, and says whether it is sound. It is dropped if chitchat is behind.
+    /// Passes a peer's message to chitchat, and returns whether the message is well formed. The
+    /// message is dropped if chitchat's inbox is full.
     pub fn handle_message(&self, from: MemberId, bytes: &[u8]) -> bool {
         let thinned = without_earlier_starts(bytes);
         let mut bytes = thinned.as_deref().unwrap_or(bytes);
-        // chitchat slices its input by the lengths that it reads there.
+        // chitchat trusts the lengths in its input, so a malformed message can make it panic.
         let read = move || ChitchatMessage::deserialize(&mut bytes).ok();
         let message = (bytes.len() <= MESSAGE_BYTES).then(|| std::panic::catch_unwind(read).ok());
         let Some(Some(Some(message))) = message else { return false };
@@ -102,7 +105,7 @@ impl Gossip {
         self.handle.gossip(alias(peer)).ok();
     }
 
-    /// Whether it has stopped, or knows of so many starts that it soon would.
+    /// Whether chitchat has stopped, or knows so many ids that it would soon panic.
     pub async fn is_spent(&self) -> bool {
         self.inbox.is_closed() || self.handle.chitchat().lock().await.node_states().len() > MOST_IDS
     }
@@ -144,8 +147,9 @@ impl Drop for Gossip {
     }
 }
 
-/// Keeps each member's latest id, if the message has a crowded digest. An agent that starts would
-/// time all of them anew, so two that keep restarting would hand each other ever more.
+/// Trims a crowded digest to each member's latest id, or returns `None` for any other message. A
+/// newly started agent restarts the grace period of every id that it hears of, so two agents that
+/// keep restarting would otherwise pass each other ever more ids.
 fn without_earlier_starts(message: &[u8]) -> Option<Vec<u8>> {
     // The fourth byte is the kind, and only the first two kinds begin with a digest.
     let [_, _, _, 0 | 1, low, high, rest @ ..] = message else { return None };

@@ -8,7 +8,7 @@ use shoal_model::Uid;
 
 use crate::{Body, Record};
 
-/// Bounds the record that one delete rewrites.
+/// How many uids one record of marks covers. This bounds the record that a delete rewrites.
 const BLOCK: u64 = 1024;
 
 /// Inclusive ranges of offsets into a block, sorted and not touching.
@@ -26,7 +26,7 @@ impl Marks {
         Record::new(Self::block_of(uid), &Self(vec![(offset, offset)]))
     }
 
-    /// The uids that a record marks. One of another kind marks none.
+    /// The uids that a record marks as deleted. Empty if the record is of another kind.
     pub fn uids(record: &Record) -> Vec<Uid> {
         let marks = record.read::<Self>().unwrap_or_default().union(&Self::default());
         let each = |(first, last): (Uid, Uid)| {
@@ -35,7 +35,7 @@ impl Marks {
         marks.ranges(Self::block_of(record.uid)).flat_map(each).collect()
     }
 
-    /// Whether marks are stored under this uid, so that nothing else may have it.
+    /// Whether this uid is reserved for storing a block's marks, so that no object may be given it.
     pub fn is_home(uid: Uid) -> bool {
         uid == Self::block_of(uid)
     }

@@ -1,7 +1,8 @@
 //! One entry of the ledger.
 //!
-//! The envelope decides a merge, except of an object that has been edited. The body is passed on
-//! byte for byte, so an agent keeps and relays kinds and fields that only a later release understands.
+//! The envelope alone decides a merge, unless the object has been edited. The body is passed on
+//! byte for byte, so an agent keeps and relays kinds and fields that only a later release
+//! understands.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -17,8 +18,8 @@ use crate::kinds::{Advert, Assignment, Claim};
 /// The content of one kind of record.
 pub trait Body: Serialize + DeserializeOwned {
     const KIND: &'static str;
-    /// Whether keys that this release does not know may be passed over at any depth. That is safe
-    /// where only the writer acts on them, and nobody else writes the record back.
+    /// Whether unknown keys may be ignored at any depth of the body. That is safe if only the
+    /// record's writer acts on those keys, and no other agent writes the record back.
     const IS_TOLERANT: bool = false;
 
     /// Tells apart several records of this kind under one uid.
@@ -78,8 +79,8 @@ impl Record {
         records.iter().find_map(Self::read)
     }
 
-    /// Leaves out those that another among them beats by rank, and keeps the order. An edited
-    /// object's all stay, since each may have a change that the others lack.
+    /// Drops each record that another in `records` outranks, and keeps the order. All records of an
+    /// edited object stay, since each may have a change that the others lack.
     pub fn without_outranked(records: &[Self]) -> Vec<Self> {
         let mut highest = HashMap::new();
         for record in records.iter().filter(|record| !record.is_edited()) {
@@ -90,17 +91,18 @@ impl Record {
         records.iter().filter(stays).cloned().collect()
     }
 
-    /// A new object's record as its keepers first get it. The real one outranks it.
+    /// The form in which keepers first store a new object's record. The confirmed form outranks it.
     pub fn provisional(&self) -> Self {
         self.with_first_rank(0)
     }
 
-    /// Whether the agent that made it, whose id is the second of its rank, may never have replied.
+    /// Whether this create is unconfirmed: its agent, `rank[1]`, may never have replied to the
+    /// client.
     pub fn is_provisional(&self) -> bool {
         self.name.is_some() && self.rank[0] == 0 && self.rank[1] != 0
     }
 
-    /// The real record of a provisional one. Any other is returned as it is.
+    /// The confirmed form of a provisional record. Any other record is returned unchanged.
     pub fn confirmed(&self) -> Self {
         if self.is_provisional() { self.with_first_rank(1) } else { self.clone() }
     }
@@ -109,7 +111,7 @@ impl Record {
         Self::from(Envelope { rank: [first, self.rank[1], self.rank[2]], ..Envelope::clone(self) })
     }
 
-    /// Of a VM's intent, or of an object.
+    /// The generation of a VM's intent or an object's spec. A provisional record counts as 1.
     pub fn generation(&self) -> u64 {
         self.rank[0].max(1)
     }
@@ -146,7 +148,7 @@ impl Record {
     }
 }
 
-/// Of a record's uid, kind, part, rank and body.
+/// Hashes a record's uid, kind, part, rank and body, in that order.
 pub(crate) fn hash_of(parts: [&[u8]; 5]) -> u128 {
     Digest::of_parts(&parts).short()
 }
@@ -159,12 +161,14 @@ pub struct Author {
 }
 
 impl Author {
-    /// Whether the record is one that it always puts on its own disk before any other.
+    /// Whether this member wrote the record, and always stores such a record before any peer has
+    /// it.
     pub(crate) fn wrote(&self, record: &Record) -> bool {
         let [first, second, third] = record.rank;
         match &*record.kind {
             Claim::KIND => record.part.starts_with(&self.member.to_string()),
-            // The first of each is not: an inviter writes one, and keepers store the other.
+            // The first advert and the first assignment are exceptions: the inviter writes that
+            // advert, and keepers may store that assignment before the placer does.
             Advert::KIND => record.uid == self.uid && first > 0,
             Assignment::KIND => second == self.member.to_u64() && (first, third) > (0, 0),
             _ => false,

@@ -31,7 +31,8 @@ impl Inventory {
     pub fn take(database: &Database) -> Result<Self, StoreError> {
         let mut storage = NegentropyStorageVector::new();
         let mut outcome = Ok(());
-        // The uid leads, so that recent writes are neighbours and an id says what to fetch.
+        // An id starts with the uid, so that recent writes sort together and an id says what to
+        // fetch.
         database.each_hash(|uid, hash| {
             let mut id = [0; 32];
             id[..16].copy_from_slice(&uid.to_bytes());
@@ -46,7 +47,7 @@ impl Inventory {
         Ok(Self(storage))
     }
 
-    /// The first question.
+    /// Starts a comparison, and returns the first question to send to the peer.
     pub fn open(&self) -> Result<Vec<u8>, CompareError> {
         self.session()?.initiate().map_err(CompareError)
     }

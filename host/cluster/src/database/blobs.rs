@@ -29,14 +29,14 @@ impl Database {
         Ok(())
     }
 
-    /// None past the last piece, and for an unknown digest.
+    /// One piece of a blob. `None` past the last piece, or if the digest is unknown.
     pub fn blob_piece(&self, digest: &Digest, number: u32) -> Result<Option<Vec<u8>>> {
         let sql = "SELECT bytes FROM blobs WHERE digest = ? AND number = ?";
         let mut query = self.connection.prepare_cached(sql)?;
         Ok(query.query_row(params![digest.0, number], |row| row.get(0)).optional()?)
     }
 
-    /// None unless it is all here and matches its digest.
+    /// A whole blob. `None` unless all its pieces are stored and together match the digest.
     pub fn blob(&self, digest: &Digest) -> Result<Option<Vec<u8>>> {
         let (mut bytes, mut number) = (Vec::new(), 0);
         while let Some(piece) = self.blob_piece(digest, number)? {

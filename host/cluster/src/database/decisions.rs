@@ -5,10 +5,10 @@ use shoal_model::{Timestamp, Uid};
 
 use super::{Database, Result};
 
-/// So many that a policy made are kept even when their VMs have gone, for replaying.
+/// How many of a policy's latest decisions are kept for replay, even after their VMs are gone.
 pub const RECENT_DECISIONS: u16 = 1000;
 const KEPT_BYTES: u32 = 32 << 20;
-/// Pruning reads every row, so it waits for this much.
+/// Pruning reads every row, so it runs only after this many bytes of decisions have been written.
 pub(super) const PRUNE_AFTER_BYTES: usize = 2 << 20;
 
 pub struct StoredDecision {
@@ -20,7 +20,7 @@ pub struct StoredDecision {
 }
 
 impl Database {
-    /// Does not sync, since commits would wait behind that.
+    /// Stores decisions without syncing, since a sync would hold up the ledger's commits.
     pub fn put_decisions(&mut self, decisions: &[StoredDecision]) -> Result<()> {
         self.unsynced(|database| database.insert_decisions(decisions))
     }
@@ -53,7 +53,7 @@ impl Database {
         Ok(query.query_row([uid.to_bytes()], |row| row.get(0)).optional()?)
     }
 
-    /// The latest that a policy made, latest first.
+    /// The time and VM of each of the latest decisions that a policy made, newest first.
     pub fn ranked_decisions(&self, limit: u16) -> Result<Vec<(Timestamp, Uid)>> {
         let sql = "SELECT at, uid FROM decisions WHERE ranked ORDER BY rowid DESC LIMIT ?";
         let mut query = self.connection.prepare(sql)?;
@@ -63,7 +63,7 @@ impl Database {
     }
 }
 
-/// Drops the decisions on VMs that have gone, but for the latest.
+/// Drops the decisions on VMs that are gone, except the latest `RECENT_DECISIONS` ranked ones.
 pub(super) fn drop_stale(connection: &Connection) -> Result<()> {
     connection.execute(
         "DELETE FROM decisions

@@ -7,7 +7,7 @@ use super::{Result, records};
 use crate::kinds::{Deletion, Departure, Member};
 use crate::{Body, Marks, Merged, Record};
 
-/// So that one merge of two large tasks does not push out all other events.
+/// A limit, so that one merge of two large tasks does not push out all other events.
 const EVENTS_PER_MERGE: usize = 64;
 
 /// Whether this disk has a delete of the object, or an edit that `seen` lacks.
@@ -18,7 +18,8 @@ pub(super) fn has_moved_on(connection: &Connection, seen: &Record) -> Result<boo
     }))
 }
 
-/// They are stored with the merge, so that no crash can lose a change and say nothing.
+/// The events that report the changes which a merge overruled. They are committed with the merge,
+/// so that a crash cannot lose a change silently.
 pub(super) fn events(
     connection: &Connection,
     merged: &Merged,

@@ -29,17 +29,17 @@ impl StoredEnding {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct EndedQuery {
-    /// Only the VMs that had this name, or the one that has it as its uid.
+    /// Return only the VMs that had this name, or the VM whose uid it spells.
     pub name: Option<Name>,
-    /// Only those that sort before this time and uid.
+    /// Return only the VMs that sort before this time and uid.
     pub before: Option<(Timestamp, Uid)>,
     pub limit: usize,
-    /// The answer ends early past this.
+    /// The answer is cut short once its bodies add up to more than this many bytes.
     pub bytes: usize,
 }
 
 impl Database {
-    /// The bodies of those that ended after `since`, newest first, and whether there are more.
+    /// The bodies of the VMs that ended after `since`, newest first, and whether there are more.
     pub fn ended(&self, query: &EndedQuery, since: Timestamp) -> Result<(Vec<String>, bool)> {
         // The unary plus keeps SQLite from walking all of history in order, to find one name.
         let filter = match query.name {
@@ -66,7 +66,7 @@ impl Database {
         Ok((bodies, false))
     }
 
-    /// Drops those that ended by `since`, and then enough others that the rest fit in `limit` bytes.
+    /// Drops the VMs that ended by `since`, then enough others that the rest fit in `limit` bytes.
     pub fn prune_ended(&mut self, since: Timestamp, limit: u64) -> Result<()> {
         self.unsynced(|database| {
             let transaction = database.connection.transaction()?;

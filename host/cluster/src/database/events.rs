@@ -11,13 +11,13 @@ const KEPT_EVENTS: i64 = 10_000;
 pub struct EventQuery {
     pub kind: Option<String>,
     pub name: Option<String>,
-    /// Only those that sort after this time and id.
+    /// Return only the events that sort after this time and id.
     pub after: Option<(Timestamp, String)>,
     pub limit: u32,
 }
 
 impl Database {
-    /// Oldest first.
+    /// The events that match `query`, oldest first.
     pub fn events(&self, query: &EventQuery) -> Result<Vec<Event>> {
         let mut statement = self.connection.prepare_cached(
             "SELECT body FROM events
@@ -31,7 +31,7 @@ impl Database {
         Ok(bodies.iter().filter_map(|body| serde_json::from_str(body).ok()).collect())
     }
 
-    /// Of one kind of thing under one name, newest first.
+    /// The latest events about subjects with this kind and name, newest first.
     pub fn latest_events(&self, kind: &str, name: &str, limit: usize) -> Result<Vec<Event>> {
         let mut statement = self.connection.prepare_cached(
             "SELECT body FROM events WHERE name = ? AND kind = ? ORDER BY last_at DESC LIMIT ?",
@@ -44,7 +44,8 @@ impl Database {
         Ok(bodies.iter().filter_map(|body| serde_json::from_str(body).ok()).collect())
     }
 
-    /// Of one VM, newest first. Earlier VMs of its name may have many more.
+    /// One VM's latest events, newest first. Filters by uid, since earlier VMs with the same name
+    /// may have many more events.
     pub fn latest_vm_events(&self, name: &str, uid: Uid, limit: u16) -> Result<Vec<Event>> {
         let mut statement = self.connection.prepare_cached(
             "SELECT body FROM events WHERE name = ? AND instr(body, ?)
@@ -85,7 +86,7 @@ pub(super) fn store(connection: &Connection, event: &Event, own: bool) -> Result
     Ok(Some(event))
 }
 
-/// Drops the oldest, if these writes have added any.
+/// Drops all but the latest `KEPT_EVENTS` events, if these writes added any.
 pub(super) fn prune(connection: &Connection, outcomes: &[Applied]) -> Result<()> {
     if outcomes.iter().any(|applied| !applied.events.is_empty()) {
         let sql = "DELETE FROM events WHERE rowid <= (SELECT max(rowid) FROM events) - ?";

@@ -16,7 +16,7 @@ use crate::Record;
 
 /// Free pages that are kept for new records.
 const SPARE_PAGES: u32 = 1024;
-/// At a time, so that commits wait little.
+/// How many pages one `shrink` frees. It is small so that commits do not wait long.
 const SHRINK_PAGES: u32 = 512;
 
 impl Database {
@@ -42,7 +42,7 @@ impl Database {
         Self::create(Path::new(":memory:"))
     }
 
-    /// Moves all of the log into the file itself. Closing does so too, but tells of no failure.
+    /// Moves the write-ahead log into the main file. Closing does so too, but reports no failure.
     pub fn empty_log(&mut self) -> Result<()> {
         let sql = "PRAGMA wal_checkpoint(TRUNCATE)";
         if self.connection.query_row(sql, [], |row| row.get(0))? {
@@ -52,13 +52,13 @@ impl Database {
         Ok(())
     }
 
-    /// After a failed sync the log may have a hole on disk, and a power cut would lose all behind
-    /// that. So the next commit begins a new log.
+    /// Makes the next commit begin a new log if this fault may be a failed sync. Such a failure can
+    /// leave a hole in the log, and a power cut would then lose everything after the hole.
     pub fn note_fault(&mut self, fault: &StoreError) {
         self.is_log_doubtful |= matches!(fault, StoreError::Other(_));
     }
 
-    /// Gives some free pages back to the file system, if many have come together. True if it did.
+    /// Returns some free pages to the file system if many have built up, and says whether it did.
     pub fn shrink(&mut self) -> Result<bool> {
         if self.purged > RECENT_DECISIONS.into() {
             drop_stale(&self.connection)?;
@@ -102,7 +102,7 @@ impl Database {
             format => format,
         };
         let mut database = Self::over(connection);
-        // Side by side, since each reads the whole file.
+        // Run the two checks in parallel, since each reads the whole file.
         let (pages, records) = thread::scope(|scope| {
             let pages = scope.spawn(|| check_pages(path));
             let records = database.check_records();
@@ -113,7 +113,7 @@ impl Database {
     }
 }
 
-/// Closing it changes nothing in the file.
+/// Opens an existing file, with a connection that changes nothing in the file when it closes.
 fn connect(path: &Path) -> Result<Connection> {
     let flags = OpenFlags::default().difference(OpenFlags::SQLITE_OPEN_CREATE);
     let connection = Connection::open_with_flags(path, flags)?;
@@ -132,7 +132,7 @@ fn check_pages(path: &Path) -> Result<()> {
 
 fn configure(connection: &Connection) -> Result<()> {
     connection.set_prepared_statement_cache_capacity(48);
-    // Setting this writes even where it changes nothing, which a full disk would refuse.
+    // Setting `auto_vacuum` writes even if the value is unchanged, which would fail on a full disk.
     if connection.pragma_query_value(None, "auto_vacuum", |row| row.get::<_, u8>(0))? == 0 {
         connection.execute_batch("PRAGMA auto_vacuum = INCREMENTAL")?;
     }

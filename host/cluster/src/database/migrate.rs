@@ -7,7 +7,7 @@ use rusqlite::Connection;
 
 use super::Result;
 
-/// Of an agent's directory and of a backup. The database keeps it in `user_version`.
+/// The format version of an agent's directory and of a backup. SQLite keeps it in `user_version`.
 pub const FORMAT: u32 = 2;
 
 /// The step at index N turns format N into format N + 1. A released step never changes.
@@ -36,7 +36,7 @@ const TO_FORMAT_1: &str = "
     CREATE TABLE counters (name TEXT PRIMARY KEY, value INTEGER NOT NULL);
 ";
 
-/// Records of format 1 are read as they are.
+/// Only adds tables. Records written in format 1 need no conversion.
 const TO_FORMAT_2: &str = "
     CREATE TABLE ended (
         uid BLOB NOT NULL UNIQUE, name TEXT NOT NULL, owner TEXT, at INTEGER NOT NULL,

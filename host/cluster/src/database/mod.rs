@@ -1,7 +1,7 @@
-//! An agent's SQLite file: the whole ledger, and what is this agent's alone.
+//! An agent's SQLite file, which holds the whole ledger and the data that is private to this agent.
 //!
-//! Invariant: a commit is all or nothing, and is synced before it returns, unless no guarantee
-//! counts on this disk to have it. A power cut then loses it as if it had never arrived.
+//! Invariant: a commit is atomic, and is synced before it returns if any guarantee relies on this
+//! disk having it. A power cut may lose an unsynced commit, as if it had never arrived.
 
 mod blobs;
 mod decisions;
@@ -46,7 +46,7 @@ impl From<rusqlite::Error> for StoreError {
             matches!(error, FromSqlConversionFailure(..) | InvalidColumnType(..) | Utf8Error(..));
         match error.sqlite_error_code() {
             Some(ErrorCode::DiskFull) => Self::Full,
-            // The log's index is the one file whose failure to grow has a code of its own.
+            // SQLite uses a separate code when the write-ahead log's index cannot grow.
             _ if error.sqlite_extended_error_code() == Some(ffi::SQLITE_IOERR_SHMSIZE) => {
                 Self::Full
             }
@@ -72,19 +72,23 @@ pub struct Write {
     pub unless_withdrawn: Option<Uid>,
     /// Store nothing if this object is deleted here, or has an edit that this record lacks.
     pub unless_changed: Option<Record>,
-    /// This agent, where the records come from a peer. If one of its own is news to it, nothing is stored.
+    /// Set to this agent if the records come from a peer. If they include a write by this agent
+    /// that this disk lacks, nothing is stored and `Applied::is_behind` is set.
     pub heard_by: Option<Author>,
     /// Events that happened here. A repeat raises the count.
     pub events: Vec<Event>,
     /// Events that a peer has already counted.
     pub heard_events: Vec<Event>,
-    /// What this agent keeps about a VM on one of its hosts; none forgets it.
+    /// This agent's private state for a VM on one of its hosts. A body of `None` deletes that
+    /// state.
     pub holding: Option<(Uid, Option<String>)>,
     /// What is kept of the VMs that this write ends.
     pub endings: Vec<StoredEnding>,
-    /// No user waits for it, so it may wait a moment for another's sync.
+    /// No user is waiting for this write, so it may be delayed briefly to share another write's
+    /// sync.
     pub can_wait: bool,
-    /// Dates what the database notes by itself. No merge reads it.
+    /// The time for the events and request history that the database adds itself. It never decides
+    /// a merge.
     pub now: Timestamp,
 }
 
@@ -98,7 +102,8 @@ impl Write {
         self
     }
 
-    /// Events need none. Nor do other hosts' claims, which those have synced and repair brings again.
+    /// Whether the write must be synced. Events need no sync. Nor do claims heard from peers, since
+    /// their hosts have synced them and repair would bring them again.
     fn needs_sync(&self) -> bool {
         let is_hearsay = |record: &Record| self.heard_by.is_some() && record.kind == Claim::KIND;
         self.holding.is_some() || !self.records.iter().all(is_hearsay)
@@ -114,7 +119,7 @@ pub struct Applied {
     pub is_behind: bool,
     pub changes: Vec<Change>,
     pub events: Vec<Event>,
-    /// Those of the events that name changes which a merge here has undone.
+    /// The subset of `events` that report edits which a merge on this agent has undone.
     pub overruled: Vec<Event>,
 }
 
@@ -130,9 +135,9 @@ pub struct Database {
     connection: Connection,
     /// The XOR of every record's hash.
     fingerprint: u128,
-    /// Of decisions written since they were last pruned.
+    /// The bytes of decisions written since decisions were last pruned.
     unpruned_bytes: usize,
-    /// How many uids have been purged since the file last shrank.
+    /// How many uids have been purged since `shrink` last dropped stale decisions.
     purged: usize,
     is_log_doubtful: bool,
 }
@@ -149,7 +154,7 @@ impl Database {
         }
     }
 
-    /// The next sync covers what this writes.
+    /// Runs `write` without syncing. What it writes becomes durable at the next synced commit.
     fn unsynced<T>(&mut self, write: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.connection.execute_batch("PRAGMA synchronous = NORMAL")?;
         let outcome = write(self);
@@ -171,7 +176,7 @@ impl Database {
         Ok(outcomes)
     }
 
-    /// Equal on two agents when their ledgers are.
+    /// A hash of the whole ledger. Two agents with equal ledgers have equal fingerprints.
     pub fn fingerprint(&self) -> u64 {
         (self.fingerprint >> 64) as u64
     }

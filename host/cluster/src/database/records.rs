@@ -71,13 +71,13 @@ pub(super) fn bundle(connection: &Connection, uid: Uid) -> Result<Vec<Record>> {
     Ok(records)
 }
 
-/// Those that bear a name, which the index of names finds.
+/// The records of this kind that have a name. SQLite finds them through `records_by_name`.
 pub(super) fn named_of_kind(connection: &Connection, kind: &str) -> Result<Vec<Record>> {
     let sql = format!("{SELECT} WHERE kind = ? AND name IS NOT NULL");
     connection.prepare(&sql)?.query_and_then([kind], read)?.collect()
 }
 
-/// It reads the whole table.
+/// Every record of this kind. This scans the whole table.
 pub(super) fn of_kind(connection: &Connection, kind: &str) -> Result<Vec<Record>> {
     connection.prepare(&format!("{SELECT} WHERE kind = ?"))?.query_and_then([kind], read)?.collect()
 }
@@ -140,7 +140,8 @@ pub(super) fn is_unseen(connection: &Connection, record: &Record) -> Result<bool
     })
 }
 
-/// Returns the outcome where it merged two records of an edited object.
+/// Merges one record into the ledger. Returns `Some` if an edited object was merged field by field,
+/// and that changed the stored record.
 pub(super) fn merge(
     connection: &Connection,
     record: &Record,
@@ -179,7 +180,8 @@ pub(super) fn merge(
     Ok(merged.filter(|_| is_news))
 }
 
-/// None where neither this record nor the stored one has been edited, so that rank decides.
+/// Merges a record with the stored one field by field. Returns `None` if rank must decide instead,
+/// as it does when neither record has been edited.
 fn merge_fields(connection: &Connection, record: &Record) -> Result<Option<Merged>> {
     if !EDITABLE_KINDS.contains(&&*record.kind) || !record.part.is_empty() {
         return Ok(None);

@@ -17,7 +17,7 @@ use crate::{Body, Record};
 const REMEMBERED_FOR: Duration = Duration::from_secs(24 * 3600);
 const REMEMBERED_REQUESTS: i64 = 100_000;
 
-/// A create, as each of its tries has it.
+/// Identifies a create request. Every retry of the request has the same key.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CreateKey {
     pub kind: String,
@@ -33,14 +33,14 @@ pub struct Attempt {
     pub state: AttemptState,
 }
 
-/// In the order in which a repeat prefers them.
+/// What became of an attempt. The variants are in the order in which a retry prefers them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum AttemptState {
     Confirmed,
     /// It has been deleted, or has ended.
     Gone,
-    /// The agent of this id has not said that it replied.
+    /// The agent with this id has not confirmed that it replied to the client.
     Provisional(u64),
 }
 
@@ -66,7 +66,7 @@ impl CreateKey {
 }
 
 impl Database {
-    /// All that this disk knows to have come of a create. A try that was withdrawn made nothing.
+    /// Every attempt at a create that this database knows of, except those that were withdrawn.
     pub fn attempts(&self, key: &CreateKey, now: Timestamp) -> Result<Vec<Attempt>> {
         attempts(&self.connection, key, now)
     }
@@ -102,7 +102,7 @@ fn attempts(connection: &Connection, key: &CreateKey, now: Timestamp) -> Result<
     Ok(found)
 }
 
-/// The object that an earlier try of this provisional record's create made, if that is gone.
+/// The object that an earlier try of this provisional record's create made, if that object is gone.
 pub(super) fn spent_by(
     connection: &Connection,
     record: &Record,
@@ -115,8 +115,9 @@ pub(super) fn spent_by(
     Ok(gone.find(|uid| *uid != record.uid))
 }
 
-/// Call it just before these uids are purged. A provisional VM may have run, so it counts unless
-/// it was withdrawn. A provisional object of another kind is marked when its create fails.
+/// Remembers the requests that created these uids. Call it just before the uids are purged. A
+/// provisional VM may have run, so it counts unless it was withdrawn. A provisional object of
+/// another kind does not count, since it gets a delete mark when its create fails.
 pub(super) fn remember(
     connection: &Connection,
     (first, last): (Uid, Uid),
@@ -135,7 +136,7 @@ pub(super) fn remember(
         )?
         .execute(params![first.to_bytes(), last.to_bytes(), now.0])?;
     if added > 0 {
-        // Rows are in order of age, so a look at a few more than were added keeps up.
+        // Rows are in order of age, so checking a few more than were added keeps the table bounded.
         let sql = "DELETE FROM requests
                    WHERE rowid IN (SELECT rowid FROM requests ORDER BY rowid LIMIT ?1)
                    AND (gone_at <= ?2 OR rowid <= (SELECT max(rowid) FROM requests) - ?3)";

@@ -1,7 +1,7 @@
 //! Which edits an object has taken in, and which of them last wrote each field.
 //!
-//! Invariant: each agent makes its edits of one object in turn, so a count and the latest say
-//! which of them are here.
+//! Invariant: each agent edits an object one edit at a time, so the count of an agent's edits and
+//! the generation of its latest are enough to say which of them a history includes.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use shoal_model::MemberId;
 use shoal_model::fields::{Field, Fields};
 
-/// Removed fields that are remembered one by one. The oldest beyond this share one stamp.
+/// How many removed fields keep a stamp of their own. Older removals share `History::floor`.
 const MAX_REMOVALS: usize = 1024;
 
 /// Names an edit by the generation that it made, and its writer. An edit sorts after every edit
@@ -42,7 +42,7 @@ impl History {
         self.writers.values().fold(0, |sum, Tally(count, _)| sum.saturating_add(*count))
     }
 
-    /// It rises with each edit that is taken in, whether made here or merged.
+    /// The object's generation, which rises with each edit, whether made here or merged in.
     pub(super) fn generation(&self) -> u64 {
         self.base.0.saturating_add(self.edits())
     }
@@ -64,7 +64,7 @@ impl History {
         self.stamps.get(field).copied().or(self.floor.filter(|_| !is_present))
     }
 
-    /// The edits of both, with no field stamped yet.
+    /// A history that includes the edits of both histories, but has no field stamps yet.
     pub(super) fn union(&self, other: &Self) -> Self {
         let mut writers = self.writers.clone();
         for (writer, Tally(count, latest)) in &other.writers {
@@ -92,7 +92,7 @@ impl History {
     }
 }
 
-/// JSON has only text for keys, and a field is a list.
+/// Serializes a map as a list of pairs, because a JSON key must be text and a `Field` is a list.
 pub(super) mod as_pairs {
     use std::collections::BTreeMap;
 

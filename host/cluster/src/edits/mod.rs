@@ -1,7 +1,8 @@
 //! Edits of VMs, pools, tasks, images and offers, which merge by field.
 //!
-//! Invariants: a merge reads no clock, and is commutative, associative and idempotent. A field
-//! goes to the highest edit that wrote it. What is shown is an entry that a user could have written.
+//! Invariants: a merge reads no clock, and is commutative, associative and idempotent. Each field
+//! takes its value from the highest edit that wrote it. The spec that results is always one that a
+//! user could have written.
 
 mod history;
 mod version;
@@ -18,7 +19,7 @@ use version::{Version, changed, difference, split_body};
 
 const QUOTED_BYTES: usize = 100;
 
-/// An object's new record, and the changes that it has undone though it had not seen them.
+/// An object's new record, and the concurrent changes that it overruled.
 #[derive(Debug)]
 pub struct Merged {
     pub record: Record,
@@ -28,7 +29,7 @@ pub struct Merged {
 /// An acknowledged change that lost to a concurrent one.
 #[derive(Debug)]
 pub struct Overruled {
-    /// The agent that took it.
+    /// The agent that accepted the losing change.
     pub writer: MemberId,
     generation: u64,
     field: Field,
@@ -51,8 +52,8 @@ impl Record {
     }
 }
 
-/// Writes the fields in which `new` differs from `old` onto `stored`, which may have moved on since
-/// `old` was read from it. None if they no longer fit there.
+/// Writes the fields in which `new` differs from `old` onto `stored`, which may have changed since
+/// `old` was read from it. Returns `None` if the changes can no longer be validly applied.
 pub fn edit<B: Body>(old: &B, new: &B, stored: &Record, writer: MemberId) -> Option<Merged> {
     let split = |body: &B| match json!(body) {
         Value::Object(body) => split_body(B::KIND, body),
@@ -77,7 +78,7 @@ pub fn edit<B: Body>(old: &B, new: &B, stored: &Record, writer: MemberId) -> Opt
         }
     }
     let overruled = describe(&current, lost);
-    // What a merge had to leave out is written too, or it could come back by itself later.
+    // Also overwrite the fields that a merge left out of `shown`, or they could reappear later.
     let mut merged = next.clone();
     merged.extend(leftovers(&current.merged, &next));
     let mut written = difference(&current.merged, &merged);
@@ -88,8 +89,9 @@ pub fn edit<B: Body>(old: &B, new: &B, stored: &Record, writer: MemberId) -> Opt
     Some(Merged { record, overruled })
 }
 
-/// What edits wrote to a task's member while another removed it, if the member stays out. An edit
-/// that removed these too would take them from the same member that a third is adding again.
+/// The fields that edits wrote to a task's member while another edit removed that member, if it
+/// stays removed. They are kept, since removing them would also strip them from the member if a
+/// third edit is adding it again.
 fn leftovers(merged: &fields::Fields, next: &fields::Fields) -> fields::Fields {
     let is_left_over = |(field, _): &(&Field, &Value)| {
         field.presence().is_some_and(|it| !merged.contains_key(&it) && !next.contains_key(&it))
@@ -98,7 +100,7 @@ fn leftovers(merged: &fields::Fields, next: &fields::Fields) -> fields::Fields {
     left.map(|(field, value)| (field.clone(), value.clone())).collect()
 }
 
-/// Merges two records of one object. None if either cannot be taken apart.
+/// Merges two records of one object. Returns `None` if either cannot be split into fields.
 pub(crate) fn merge(one: &Record, other: &Record) -> Option<Merged> {
     let sides = [Version::read(one)?, Version::read(other)?];
     let mut history = sides[0].history.union(&sides[1].history);
@@ -125,8 +127,8 @@ pub(crate) fn merge(one: &Record, other: &Record) -> Option<Merged> {
     Some(Merged { record: whole.to_record(one), overruled })
 }
 
-/// Any edit beats a base. The values settle equal stamps, which a directory that was put back from
-/// an older copy can give out twice.
+/// Picks the winning bid. Any edit beats a base. Equal stamps are settled by value, since an agent
+/// whose directory was restored from an older copy can issue the same stamp twice.
 fn highest<T: serde::Serialize + PartialEq>(
     [one, other]: [(Option<Stamp>, Stamp, T); 2],
 ) -> (Option<Stamp>, Stamp, T) {
@@ -141,8 +143,8 @@ fn highest<T: serde::Serialize + PartialEq>(
     }
 }
 
-/// The edited fields that were in force on one side, and that the merge changes though no later
-/// edit of them had seen them.
+/// The edited fields that were in force on `side`, and that the merge changes even though no later
+/// edit overwrote them knowingly.
 fn undone(side: &Version, other: &Version, whole: &Version) -> Vec<Field> {
     let is_undone = |(field, stamp): &(&Field, &Stamp)| {
         let value = side.shown.get(field);
@@ -153,7 +155,8 @@ fn undone(side: &Version, other: &Version, whole: &Version) -> Vec<Field> {
     side.history.stamps.iter().filter(is_undone).map(|(field, _)| field.clone()).collect()
 }
 
-/// A member that was added or removed in vain counts as one change.
+/// Describes the lost changes. An overruled addition or removal of a task's member counts as one
+/// change, not one for each of the member's fields.
 fn describe(side: &Version, mut lost: Vec<Field>) -> Vec<Overruled> {
     let members: Vec<_> = lost.iter().filter(|it| it.is_presence()).map(Field::member).collect();
     lost.retain(|it| !it.is_internal() && (it.is_presence() || !members.contains(&it.member())));
@@ -165,7 +168,8 @@ fn describe(side: &Version, mut lost: Vec<Field>) -> Vec<Overruled> {
 }
 
 impl Overruled {
-    /// Every agent that notices makes the same event, so it is listed once. `agent` is its writer.
+    /// The warning event for this lost change. `agent` is the name of the change's writer. Every
+    /// agent that notices the loss makes the same event, so it is listed once.
     pub fn to_event(&self, object: &Record, agent: Name, now: Timestamp) -> Option<Event> {
         let Self { generation, field, value, .. } = self;
         let change = match (value, value.as_ref().and_then(|value| field.quote(value))) {

@@ -1,4 +1,4 @@
-//! An object's record as fields, and back.
+//! Converts an object's record into fields, and fields back into a record.
 //!
 //! The record's body is the whole merged object, as readers want it. Once the object has been
 //! edited, one more key holds what the next merge needs.
@@ -21,11 +21,12 @@ pub(super) type Changes = BTreeMap<Field, Option<Value>>;
 
 pub(super) struct Version {
     pub(super) history: History,
-    /// Each field as the highest edit of it left it. Together they may be no valid entry.
+    /// Each field as its highest edit left it. Together the fields may not form a valid spec.
     pub(super) merged: Fields,
-    /// The whole entry as the highest edit left it, which is valid.
+    /// The whole spec as the highest edit left it, which is valid.
     pub(super) latest: Fields,
-    /// What is acted on. It follows from the other two, and is `merged` as a rule.
+    /// The fields that agents act on. Derived from `merged` and `latest`, and usually equal to
+    /// `merged`.
     pub(super) shown: Fields,
 }
 
@@ -70,7 +71,7 @@ impl Version {
         Self { history, merged, latest, shown }
     }
 
-    /// `like` is another record of the same object.
+    /// Builds the record, with the uid, kind and name of `like`, another record of the same object.
     pub(super) fn to_record(&self, like: &Record) -> Record {
         let (generation, edits) = (self.history.generation(), self.history.edits());
         let Stamp(_, writer) = self.history.last_edit().unwrap_or(self.history.base);
@@ -94,10 +95,10 @@ impl Version {
     }
 }
 
-/// All of `merged`, if a user could have written that. Otherwise the latest entry, with each other
-/// change that leaves it valid: two edits may each add the last label that there is room for.
+/// Returns `merged` if it is a valid spec. Otherwise returns `latest`, plus each other change that
+/// keeps it valid. For example, two edits may each add the last label that there is room for.
 fn valid_part(kind: &str, merged: &Fields, latest: &Fields) -> Fields {
-    // An entry that is older than one of today's rules gives nothing to judge by.
+    // If even `latest` is invalid, it predates a current rule, so validity cannot guide the merge.
     if merged == latest || fields::is_writable(kind, merged) || !fields::is_writable(kind, latest) {
         return merged.clone();
     }
@@ -130,7 +131,7 @@ pub(super) fn changed(fields: &Fields, changes: Changes) -> Fields {
     fields
 }
 
-/// The body's other keys join those of its entry, so that they merge in the same way.
+/// Splits a record's body into fields. Keys outside `spec` become fields too, so they merge alike.
 pub(super) fn split_body(kind: &str, mut body: Map<String, Value>) -> Option<Fields> {
     let Value::Object(mut entry) = body.remove("spec")? else { return None };
     body.retain(|key, _| !["generation", "writer"].contains(&&**key));

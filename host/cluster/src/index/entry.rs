@@ -22,9 +22,9 @@ use crate::{Body, Record};
 #[derive(Debug, Default)]
 pub struct VmEntry {
     pub head: Option<Head>,
-    /// The highest known, be it only from a claim that answers it.
+    /// The highest assignment id known, even if only from a claim that answers that assignment.
     pub assignment: Option<AssignmentId>,
-    /// None while it is queued.
+    /// The host that the VM is assigned to. `None` while the VM is queued.
     pub target: Option<Target>,
     pub waiting: Option<Box<Waiting>>,
     pub claims: Vec<ClaimHead>,
@@ -51,7 +51,7 @@ pub struct Head {
     pub boot: u32,
     pub on_host_lost: OnHostLost,
     pub at_most_once: bool,
-    /// Its server group's is among them.
+    /// The VM's labels. If the VM is in a server group, the group's label comes last.
     pub labels: LabelList,
     /// The host that it must run on.
     pub host: Option<Name>,
@@ -98,7 +98,7 @@ pub struct VmCopy {
     pub was_interrupted: bool,
     /// It has ended, and waits to be restarted.
     pub is_backing_off: bool,
-    /// A VM of the same name would clash with it, as by taking its address.
+    /// Another VM of the same name would clash with this copy, for example by taking its address.
     pub has_exclusive_name: bool,
     pub outlived: Option<Ttl>,
     pub scheduled_at: Timestamp,
@@ -156,7 +156,7 @@ struct StartupFields {
 }
 
 impl ClaimHead {
-    /// What an assignment to its host would say.
+    /// The `Target` that an assignment to this claim's host would have.
     pub fn target(&self) -> Target {
         let size = self.copy.as_ref().map(|copy| copy.size.clone()).unwrap_or_default();
         Target { host: self.host.clone(), agent: self.agent, size }
@@ -177,7 +177,7 @@ impl VmEntry {
         Vouch::KIND,
     ];
 
-    /// From one uid's records.
+    /// Builds the entry from the records of one uid.
     pub fn of(records: &[Record]) -> Self {
         let mut entry = Self::default();
         records.iter().for_each(|record| entry.absorb(record));
@@ -290,7 +290,7 @@ impl VmEntry {
         self.claims.push(claim);
     }
 
-    /// The names in it that many VMs have alike.
+    /// The host, provider and owner names in this entry, which many VMs share.
     pub(super) fn common_names(&mut self) -> Vec<&mut Name> {
         let mut names = Vec::from_iter(self.target.as_mut().map(|target| &mut target.host));
         for claim in &mut self.claims {
@@ -308,7 +308,8 @@ impl VmEntry {
         self.head.as_ref()?.owner.as_deref()
     }
 
-    /// A VM that is going no longer draws its server group to its host.
+    /// The labels that count toward a host's load. A VM that is being deleted or is withdrawn loses
+    /// its server group's label, so that it no longer draws the group to its host.
     pub(super) fn counted_labels(&self) -> LabelList {
         let labels = self.head.as_ref().map(|head| head.labels.clone()).unwrap_or_default();
         match labels.last() {
@@ -327,7 +328,7 @@ impl VmEntry {
         self.withdrawal && !self.vouch
     }
 
-    /// Whether it has a claim to its name.
+    /// Whether the VM may hold its name: it is neither being deleted nor withdrawn.
     pub fn is_live(&self) -> bool {
         !self.deleting && !self.is_withdrawn()
     }
@@ -357,7 +358,7 @@ impl VmEntry {
         }
     }
 
-    /// What its host last said of the provider that has it.
+    /// The status of the VM's provider, as the VM's host last advertised it.
     pub fn provider<'a>(&self, fleet: &'a Fleet) -> Option<&'a ProviderStatus> {
         let PlacementState::Admitted(claim, copy) = self.placement_state() else { return None };
         fleet.hosts().get(&claim.host)?.host.providers.iter().find(|one| one.name == copy.provider)
@@ -368,7 +369,8 @@ impl VmEntry {
         self.copies().any(|(claim, _)| !fleet.has_departed(claim.agent))
     }
 
-    /// Whether a member's host is there to remove it, and write its mark.
+    /// Whether the VM is assigned to a current member's host, which can remove the VM and write its
+    /// delete mark.
     pub fn has_host(&self, fleet: &Fleet) -> bool {
         (self.is_unread()
             || matches!(
@@ -378,7 +380,8 @@ impl VmEntry {
             && self.target.as_ref().is_some_and(|target| !fleet.has_departed(target.agent))
     }
 
-    /// False once it is stopped or has ended by itself, since a new copy would then run it again.
+    /// Whether the VM is meant to be running. False once it is stopped or has ended by itself,
+    /// since a new copy would then run it again.
     pub fn should_run(&self) -> bool {
         self.head.as_ref().is_some_and(|head| match self.placement_state() {
             _ if head.power == Power::Stopped => false,
@@ -387,7 +390,8 @@ impl VmEntry {
         })
     }
 
-    /// Whether a fresh copy elsewhere will do. One that has ended by itself would run again.
+    /// Whether a drain may replace the VM with a fresh copy elsewhere. A VM that has ended by
+    /// itself stays, since a fresh copy would run it again.
     pub fn moves_when_drained(&self) -> bool {
         self.head.as_ref().is_some_and(|head| {
             head.on_host_lost == OnHostLost::Replace
@@ -396,8 +400,9 @@ impl VmEntry {
         })
     }
 
-    /// Whether an agent's loss is too little to move the VM from this host. A remote runs its VMs
-    /// without the agent that fronts it.
+    /// Whether `agent` must be forgotten, not just lost, before the VM may move from this host.
+    /// That is so for an `at_most_once` VM, and for a remote, which runs VMs without the agent that
+    /// fronts it.
     pub fn needs_forgetting(&self, host: &Name, agent: MemberId, fleet: &Fleet) -> bool {
         let is_remote = fleet.name_of(agent) != Some(host);
         !fleet.is_forgotten(agent)

@@ -20,7 +20,7 @@ pub struct Fleet {
     members: BTreeMap<MemberId, (Uid, Member)>,
     adverts: BTreeMap<Uid, Advert>,
     listeners: BTreeSet<MemberId>,
-    /// Each member's hosts, since two may claim one name.
+    /// Every advertised host, keyed by member as well as name, since two members may use one name.
     advertised: BTreeMap<(Name, MemberId), Arc<HostAdvert>>,
     hosts: BTreeMap<Name, AdvertisedHost>,
     departed: BTreeMap<MemberId, (Uid, Departure)>,
@@ -65,7 +65,7 @@ impl Fleet {
         self.members.iter().find(|(_, (known, _))| *known == uid).map(|(id, _)| *id)
     }
 
-    /// Makes a change that may alter one member's hosts, and settles only those.
+    /// Makes a change that may alter one member's hosts, and recomputes only those hosts.
     fn change(&mut self, agent: Option<MemberId>, change: impl FnOnce(&mut Self)) {
         let Some(agent) = agent else { return change(self) };
         let hosts =
@@ -84,14 +84,15 @@ impl Fleet {
         before.iter().chain(&after).for_each(|host| self.settle(&host.name));
     }
 
-    /// Where two agents claim one name, a machine beats a remote, and then the earlier wins.
+    /// Recomputes the entry in `hosts` for one name. If two agents advertise the name, an agent's
+    /// own machine beats a remote, and then the older host wins.
     fn settle(&mut self, name: &Name) {
         let bound = |byte| (name.clone(), MemberId([byte; 6]));
         let rivals = self.advertised.range(bound(0)..=bound(u8::MAX));
         let winner = rivals.min_by_key(|((_, agent), host)| (host.remote, host.since, *agent));
         let Some(((_, agent), host)) = winner else { return drop(self.hosts.remove(name)) };
         let mut advertised = AdvertisedHost { agent: *agent, host: host.clone() };
-        // An offer's deadline comes whatever an operator says.
+        // A cordon must not replace an advertised drain, since an offer's deadline still applies.
         if let Some(closure) = self.service(name).closure().filter(|_| !host.is_draining()) {
             Arc::make_mut(&mut advertised.host).closure = Some(closure);
         }
@@ -106,7 +107,7 @@ impl Fleet {
         self.members.get(&id).map(|(uid, member)| (*uid, member))
     }
 
-    /// Those that were members.
+    /// The former members, each with the record of its departure.
     pub fn departures(&self) -> impl Iterator<Item = (MemberId, &Departure)> {
         self.departed.iter().map(|(id, (_, departure))| (*id, departure))
     }
@@ -123,7 +124,7 @@ impl Fleet {
         self.departure(id).is_some_and(|(_, departure)| departure.forgotten)
     }
 
-    /// For an id as a rank has it.
+    /// Whether a member has this id, given in the numeric form that a record's rank uses.
     pub fn has_member_id(&self, id: u64) -> bool {
         self.members().any(|(member, _)| member.to_u64() == id)
     }
@@ -138,7 +139,8 @@ impl Fleet {
         self.adverts.get(&self.members.get(&id)?.0)
     }
 
-    /// Whether a member can be dialled. Only those keep names, and count toward half.
+    /// Whether a member is a listener. Only listeners are keepers, and only they count toward the
+    /// half that an agent must see to be caught up.
     pub fn listens(&self, id: MemberId) -> bool {
         self.listeners.contains(&id)
     }
@@ -155,7 +157,7 @@ impl Fleet {
         self.cordon(host).map(|cordon| cordon.service).unwrap_or_default()
     }
 
-    /// As their agents advertise them, with any cordon as their closure.
+    /// The hosts as their agents advertise them, with any cordon applied as the host's `closure`.
     pub fn hosts(&self) -> &BTreeMap<Name, AdvertisedHost> {
         &self.hosts
     }

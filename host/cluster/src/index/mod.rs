@@ -1,7 +1,7 @@
 //! The part of the ledger that placement needs, in memory.
 //!
-//! It follows the database and leads it only in revocations: changes arrive once they are on disk.
-//! Each costs work for its own VM only, so no placement scans the others.
+//! A change reaches the index only once it is on disk, except that a revocation may apply sooner.
+//! Each change costs work for its own VM only, so no placement scans the other VMs.
 
 mod entry;
 mod fleet;
@@ -81,7 +81,8 @@ pub struct Index {
     /// Boxed, since uids come in order and so leave the tree's nodes half empty.
     vms: BTreeMap<Uid, Box<VmEntry>>,
     names: BTreeSet<(Name, Uid)>,
-    /// A decision looks up every host, and only members choose the names.
+    /// Each host's load. The hasher is fast because a placement looks up every host, and a fixed
+    /// seed is safe because only members choose the names.
     loads: HashMap<Name, Load, FixedState>,
     pub tokens: Tokens,
     pub plugins: Plugins,
@@ -90,7 +91,7 @@ pub struct Index {
     pub images: ObjectIndex<ImageSpec>,
     pub offers: Offers,
     notes: BTreeMap<Uid, Note>,
-    /// The uid of each pool or task, with each of its members'.
+    /// An (owner uid, replica uid) pair for each replica of a pool or task.
     members: BTreeSet<(Uid, Uid)>,
     pub settings: ClusterSettings,
     /// Creates that are under way, or whose agent crashed.
@@ -100,7 +101,8 @@ pub struct Index {
 }
 
 impl Index {
-    /// Another thread does the reading, which is about half of the work.
+    /// Builds the index from the database. A second thread does the reading, about half of the
+    /// work.
     pub fn read(database: &mut Database) -> Result<Self, StoreError> {
         let (batches, read) = mpsc::sync_channel(4);
         let mut index = Self::default();
@@ -184,7 +186,7 @@ impl Index {
             }
             _ if self.offers.put(record) => return Some(Affected::Offer),
             _ if self.images.put(record) => return Some(Affected::Catalogue),
-            // A later release's kind of object.
+            // This deletes a kind of object that only a later release knows.
             Deletion::KIND if !record.part.is_empty() => return None,
             kind if Plugins::KINDS.contains(&kind) => return self.plugins.put(record),
             kind if VmEntry::KINDS.contains(&kind) => return Some(self.put_vm(record)),
@@ -193,7 +195,8 @@ impl Index {
         Some(Affected::Fleet)
     }
 
-    /// Its claims no longer count, since a new member may come to have its hosts' names.
+    /// Records a departure and recounts the hosts' loads. The departed member's claims stop
+    /// counting, since a new member may reuse its hosts' names.
     fn put_departure(&mut self, uid: Uid, departure: Departure) {
         let vms = std::mem::take(&mut self.vms);
         vms.values().for_each(|entry| drop(self.count(entry, Load::remove)));
@@ -254,7 +257,8 @@ impl Index {
         self.notes.remove(&uid).is_some() | self.pools.remove(uid) | self.tasks.remove(uid)
     }
 
-    /// Adds a VM to the load of each host that it occupies, or takes it off, and names them.
+    /// Adds a VM to, or removes it from, the load of each host that it occupies. Returns those
+    /// hosts, each with the VM's size there.
     fn count(
         &mut self,
         entry: &VmEntry,
@@ -317,7 +321,7 @@ impl Index {
         members.filter_map(|(_, uid)| Some((*uid, self.vm(*uid)?)))
     }
 
-    /// Every pool and task, with those that only their members tell of.
+    /// The uid of every pool and task, including those known only because a replica refers to them.
     pub fn owners(&self) -> BTreeSet<Uid> {
         let after = |owner| self.members.range((owner, Uid::MAX)..).next().map(|(owner, _)| *owner);
         let named = std::iter::successors(after(Uid::MIN), |owner| after(*owner));

@@ -9,8 +9,9 @@ use shoal_model::{Name, Uid};
 use super::{Index, VmEntry};
 
 impl Index {
-    /// The VM that a name means: the oldest live one, else the newest that is being deleted, else
-    /// the one that had it as its alias in a conflict. One that is provisional comes after the others.
+    /// The VM that a name means: the oldest live VM, else the newest that is being deleted, else
+    /// the VM that got the name as its alias in a conflict. A confirmed VM beats a provisional one
+    /// in the same state.
     pub fn vm_named(&self, name: &Name) -> Option<(Uid, &VmEntry)> {
         let bearers = self.names.range((name.clone(), Uid::MIN)..=(name.clone(), Uid::MAX));
         let entries = bearers.filter_map(|(_, uid)| Some((*uid, self.vm(*uid)?)));

@@ -19,7 +19,7 @@ pub struct ObjectIndex<S> {
     deleted_at: BTreeMap<Uid, Timestamp>,
     names: BTreeSet<(Name, Uid)>,
     provisional: BTreeSet<Uid>,
-    /// The names of those that a later release wrote, and this one cannot read.
+    /// The names of the objects that a later release wrote, and that this release cannot read.
     unread: BTreeMap<Uid, String>,
 }
 
@@ -54,13 +54,14 @@ impl<S> Default for ObjectIndex<S> {
 }
 
 impl<S: Spec> ObjectIndex<S> {
-    /// Returns whether the record is of its kind.
+    /// Indexes the record if it belongs to this kind of object, and returns whether it does.
     pub(super) fn put(&mut self, record: &Record) -> bool {
         let uid = record.uid;
         if record.kind == ObjectDeletion::KIND && record.part == S::KIND {
             self.deleted_at.extend(record.read().map(|ObjectDeletion { at, .. }| (uid, at)));
         } else if record.kind == S::KIND {
-            // If a later release wrote it, acting on the generation before would undo its work.
+            // Drop the old spec first. If the new one is unreadable, acting on the old one would
+            // undo the work of the later release that wrote it.
             self.forget(uid);
             if let Some(declared) = record.read::<Declared<S>>() {
                 self.names.insert((declared.spec.name(), uid));
@@ -90,7 +91,7 @@ impl<S: Spec> ObjectIndex<S> {
         self.declared.get(&uid)
     }
 
-    /// Whether it is there, though this release cannot read it.
+    /// Whether the object exists, but this release cannot read it.
     pub fn is_unread(&self, uid: Uid) -> bool {
         self.unread.contains_key(&uid)
     }
@@ -139,8 +140,9 @@ impl<S: Spec> ObjectIndex<S> {
         (self.named(&name)?.0 != uid).then(|| name.alias(uid))
     }
 
-    /// Whether it is provisional, and another try of its create has the name. If it is yet to be
-    /// confirmed or removed, any other bearer counts.
+    /// Whether this object is provisional, and another try of the same create has its name. If
+    /// `will_be_settled` says that the object is yet to be confirmed or removed, and it is not
+    /// being deleted, then any other live object with the name counts.
     pub fn is_spare(&self, uid: Uid, will_be_settled: bool) -> bool {
         let Some(own) = self.get(uid).filter(|_| self.provisional.contains(&uid)) else {
             return false;

@@ -15,16 +15,16 @@ pub struct Offers {
     pub objects: ObjectIndex<OfferSpec>,
     dealings: BTreeMap<Uid, OfferState>,
     passes: BTreeMap<Digest, Uid>,
-    /// The uid of each offer, with each of its VMs'.
+    /// An (offer uid, VM uid) pair for each VM that runs on an offer.
     loans: BTreeSet<(Uid, Uid)>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct OfferState {
-    /// The highest of any word.
+    /// The highest generation among the offer's [`Word`] records.
     pub generation: u64,
     pub notice: Option<Notice>,
-    /// By tenant.
+    /// Each tenant's answer to the offer, keyed by the tenant's name.
     pub answers: BTreeMap<String, LoanAnswer>,
     pub terms: Option<Arc<Terms>>,
     pub verdict: Option<Consent>,
@@ -102,7 +102,7 @@ impl Offers {
         self.passes.get(hash).copied()
     }
 
-    /// Every offer, with those that only their VMs tell of.
+    /// The uid of every offer, including offers that are known only because a VM refers to them.
     pub fn uids(&self) -> BTreeSet<Uid> {
         let after = |offer| self.loans.range((offer, Uid::MAX)..).next().map(|(offer, _)| *offer);
         let lent = std::iter::successors(after(Uid::MIN), |offer| after(*offer));

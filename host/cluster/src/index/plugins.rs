@@ -13,7 +13,8 @@ pub struct Plugins {
     policy: Option<PolicySetting>,
     shadow: Option<ShadowSetting>,
     pushed: BTreeMap<Uid, Pushed>,
-    /// By the envelopes, so that a new one beats those that cannot be read.
+    /// The highest generation seen. It is read from the records' envelopes, so that a new setting
+    /// outranks even those that this release cannot read.
     pub policy_generation: u64,
     pub shadow_generation: u64,
 }
@@ -57,7 +58,7 @@ impl Plugins {
         self.pushed.iter().map(|(uid, pushed)| (*uid, pushed))
     }
 
-    /// The plugin that a name means: of two, the older.
+    /// The plugin with this name. If several have the name, the oldest wins.
     pub fn named(&self, name: &Name) -> Option<(Uid, &Pushed)> {
         let bearers = self.pushed().filter(|(_, pushed)| pushed.name == *name);
         bearers.min_by_key(|(uid, pushed)| (pushed.created_at, *uid))

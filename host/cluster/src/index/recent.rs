@@ -1,4 +1,4 @@
-//! The records of the VMs that are being placed, so that no step of that waits for a read.
+//! A cache of the records of VMs that are being placed, so that placing need not read the disk.
 
 use std::collections::BTreeMap;
 
@@ -6,12 +6,12 @@ use shoal_model::Uid;
 
 use crate::Record;
 
-/// More than are being placed at once, and little memory.
+/// Enough for all the VMs that are being placed at once, while still using little memory.
 const KEPT_BYTES: usize = 512 << 10;
 
 #[derive(Debug, Default)]
 pub(super) struct Recent {
-    /// Each is whole, and in the order that the database gives.
+    /// Each bundle is complete, and in the order in which the database would return it.
     bundles: BTreeMap<Uid, Vec<Record>>,
     bytes: usize,
 }
@@ -29,7 +29,8 @@ impl Recent {
             Err(at) => bundle.insert(at, record.clone()),
         }
         self.bytes += record.weight();
-        // Simpler than an order of age, and it costs only the few that are under way a read.
+        // Clearing the cache is simpler than evicting by age, and costs only a read for each of the
+        // few VMs that are being placed.
         if self.bytes > KEPT_BYTES {
             *self = Self::default();
         }

@@ -8,9 +8,9 @@ use shoal_model::{Name, Want};
 
 use super::VmEntry;
 
-/// Of wants and of labels, the latest so many that differ.
+/// How many distinct recent lists of wants, and of labels, are kept for sharing.
 const LISTS: usize = 16;
-/// Past this it begins again, since pools come and go.
+/// The set of shared names is cleared at this size, since names go stale as pools come and go.
 const NAMES: usize = 4096;
 
 #[derive(Debug, Default)]

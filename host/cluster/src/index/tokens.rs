@@ -12,12 +12,13 @@ use crate::{Marks, Record};
 #[derive(Debug, Default)]
 pub struct Tokens {
     by_uid: HashMap<Uid, Token>,
-    /// A token that its user chose may be issued again, with other roles.
+    /// A hash can have several uids, since a token that a user chose may be reissued with other
+    /// roles.
     hashes: BTreeSet<(Digest, Uid)>,
     names: BTreeSet<(Name, Uid)>,
     /// The first token of each account that has been deleted.
     deleted: HashSet<Uid>,
-    /// Tokens of those accounts that have no mark yet. They are good for nothing.
+    /// Tokens of deleted accounts that have no delete mark yet. They grant no access.
     leftovers: BTreeSet<Uid>,
 }
 
@@ -71,7 +72,8 @@ impl Tokens {
         issues.map(|(_, uid)| &self.by_uid[uid]).max_by_key(|token| token.generation)
     }
 
-    /// More than one only if they were issued apart. Newest first.
+    /// An account's tokens, newest first. There are several only if agents issued them
+    /// independently.
     pub fn named(&self, name: &Name) -> Vec<(Uid, Token)> {
         let bearers = self.names.range((name.clone(), Uid::MIN)..=(name.clone(), Uid::MAX));
         let mut tokens: Vec<_> = bearers.map(|(_, uid)| (*uid, self.by_uid[uid].clone())).collect();
