@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 
 use crate::{Language, Template, files};
 
-/// By path in the repository.
+/// The embedded files, each with its path in the repository.
 static FILES: LazyLock<Vec<(&str, Vec<u8>)>> = LazyLock::new(|| {
     let deflated: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/files.rs"));
     let inflate = |bytes| miniz_oxide::inflate::decompress_to_vec(bytes).expect("build.rs made it");
@@ -38,7 +38,7 @@ pub(crate) fn template(
         Template::Provider => "provider",
     };
     let fill = |(path, bytes): (&str, &[u8])| {
-        // Under their real names, tools would take these for part of shoal's own repository.
+        // Templates are stored under altered names, or tools would treat them as shoal's own files.
         let mut path = PathBuf::from(path.strip_suffix(".in").unwrap_or(path));
         if path.ends_with("gitignore") {
             path.set_file_name(".gitignore");

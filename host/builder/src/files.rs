@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-/// How a file that is being written is named until it is whole.
+/// The prefix of a temporary file that is still being written.
 const UNFINISHED: &str = ".unfinished-";
 
 pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
@@ -28,7 +28,7 @@ pub(crate) fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
     let write = || -> io::Result<()> {
         let folder = path.parent().unwrap_or(Path::new("."));
         fs::create_dir_all(folder)?;
-        // Left to the umask like any other file, where a temporary one would be private.
+        // A temporary file is private by default. Let the umask decide, as for any other file.
         let mode = Permissions::from_mode(0o666);
         let mut file =
             tempfile::Builder::new().prefix(UNFINISHED).permissions(mode).tempfile_in(folder)?;
@@ -49,8 +49,8 @@ pub(crate) fn lock(path: &Path) -> Result<File> {
     lock().with_context(|| format!("cannot lock {}", path.display()))
 }
 
-/// Makes `root/folder` hold just these files. One that is right is not touched, so it is not
-/// rebuilt. No link beneath `root` is followed, since a cloned project may have one to anywhere.
+/// Makes `root/folder` hold exactly the `wanted` files. Unchanged files are left alone, to avoid
+/// rebuilds. Links beneath `root` are never followed, since a cloned project's may lead anywhere.
 pub(crate) fn mirror(
     root: &Path,
     folder: &Path,
@@ -95,7 +95,7 @@ fn prune(folder: &Path, keep: &dyn Fn(&Path) -> bool) -> io::Result<()> {
         if entry.file_type()?.is_dir() {
             prune(&path, keep)?;
         } else if let Err(error) = fs::remove_file(path)
-            // Another build may have got there first.
+            // A concurrent build may have removed the file already.
             && error.kind() != io::ErrorKind::NotFound
         {
             return Err(error);

@@ -13,12 +13,12 @@ use wasi_preview1_component_adapter_provider::{
 
 use crate::{files, go_clock, tool};
 
-/// What the bindings' runtime asks for.
+/// The oldest Go that the bindings' runtime supports.
 const OLDEST: (u32, u32) = (1, 25);
 /// A custom section that says which world a module is for.
 const POLICY_WORLD: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/policy-world.bin"));
 
-/// The last part of the module's path, before any major version.
+/// Reads the project's name: the last part of its module path, ignoring any major version.
 pub(crate) fn name(path: &Path) -> Result<String> {
     let manifest = files::read_text(path)?;
     let module = manifest.lines().find_map(|line| {
@@ -38,7 +38,7 @@ pub(crate) fn build(folder: &Path) -> Result<Vec<u8>> {
     let output = scratch.path().join("module.wasm");
     let mut go = go(folder)?;
     go.env("GOOS", "wasip1").env("GOARCH", "wasm");
-    // With no paths or commit in it, the same source gives the same digest anywhere.
+    // Leave out paths and the commit, so that the same source gives the same digest anywhere.
     go.args(["build", "-buildmode=c-shared", "-trimpath", "-buildvcs=false"]);
     // The bindings reach for `runtime.sbrk`, to allocate before Go has started.
     tool::run(go.args(["-ldflags=-s -checklinkname=0", "-o"]).arg(&output))?;
@@ -60,11 +60,11 @@ pub(crate) fn test(folder: &Path) -> Result<()> {
 fn go(folder: &Path) -> Result<Command> {
     let command = |program: &PathBuf| {
         let mut go = Command::new(program);
-        // A go.work further up does not list this module.
+        // Ignore any `go.work` in a parent folder, since it would not list this module.
         go.current_dir(folder).env("GOWORK", "off");
         go
     };
-    // Asked in the project, where an older Go may fetch the one that go.mod names.
+    // Ask in the project's folder, where an older Go may fetch the version that `go.mod` names.
     let is_recent = |program: &PathBuf| {
         let answer = tool::answer(command(program).args(["env", "GOVERSION"]));
         answer.and_then(|text| tool::version(&text)).is_some_and(|version| version >= OLDEST)

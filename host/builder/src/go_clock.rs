@@ -14,7 +14,7 @@ use wasmparser::{Parser, Payload};
 pub(crate) const ADAPTER_NAME: &str = "fixed_clock";
 const FUNCTION: &str = "clock_time_get";
 
-/// The same module, importing the time from [`adapter`].
+/// Rewrites a module to import the time from [`adapter`].
 pub(crate) fn redirect(module: &[u8]) -> Result<Vec<u8>> {
     let mut output = Module::new();
     for payload in Parser::new(0).parse_all(module) {

@@ -29,7 +29,7 @@ pub(crate) fn check_existing(name: &str) -> Result<()> {
     Ok(())
 }
 
-/// Checks a new project's name. Its form is one that shoal and every language take as it is.
+/// Checks that a new project's name is one that shoal and every language accept unchanged.
 pub(crate) fn check_new(name: &str, language: Language) -> Result<()> {
     let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "_-".contains(c);
     ensure!(

@@ -48,7 +48,7 @@ pub enum Template {
 /// A folder with one plugin's source. The tools that it runs write to standard error only.
 #[derive(Debug)]
 pub struct Project {
-    /// Absolute.
+    /// The project's folder, as an absolute path.
     pub folder: PathBuf,
     pub name: String,
     pub language: Language,
@@ -103,7 +103,7 @@ impl Project {
         Ok(Self { folder, name, language })
     }
 
-    /// Builds `NAME.wasm` in the folder, and returns its path. A failure leaves the old one.
+    /// Builds `NAME.wasm` in the folder, and returns its path. A failure keeps the previous file.
     pub fn build(&self) -> Result<PathBuf> {
         self.refresh()?;
         let component = match self.language {
@@ -139,7 +139,8 @@ impl Project {
 
 fn ensure_vacant(folder: &Path) -> Result<()> {
     let shown = folder.display();
-    // Such a path reads as missing, and leads to an existing folder once its parents are made.
+    // A path like `missing/..` looks vacant, but leads to an existing folder once `missing` is
+    // made.
     if let Some(detour) = folder.ancestors().find(|path| path.ends_with("..") && !path.exists()) {
         let missing = detour.parent().unwrap_or(detour).display();
         bail!("{shown} goes through {missing}, which is not a folder; give the path without `..`");
@@ -159,7 +160,7 @@ fn populate(folder: &Path, sources: &BTreeMap<PathBuf, String>, language: Langua
     embedded::refresh(folder, language)
 }
 
-/// Removes what `populate` made, as far as it can: the first error is the one to report.
+/// Removes what `populate` made. Errors are ignored, because the caller reports the original error.
 fn undo(folder: &Path, sources: &BTreeMap<PathBuf, String>, made_folders: &[&Path]) {
     let entries = sources.keys().filter_map(|path| path.iter().next()).chain([".shoal".as_ref()]);
     for path in entries.map(|entry| folder.join(entry)) {

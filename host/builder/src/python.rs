@@ -35,7 +35,7 @@ pub(crate) fn build(folder: &Path) -> Result<Vec<u8>> {
     let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
     let output = scratch.path().join("component.wasm");
     let mut command = Command::new(tools.join("bin/componentize-py"));
-    // With none named, it would take packages from whichever Python is on `PATH`.
+    // Without `VIRTUAL_ENV`, componentize-py takes packages from whichever Python is on `PATH`.
     command.current_dir(folder).env("VIRTUAL_ENV", own_environment(folder).unwrap_or(tools));
     command.args(["--quiet", "--wit-path", ".shoal/wit", "--world", "policy", "componentize"]);
     command.args(["--python-path", ".", "--python-path", SDK, "shoal_component", "--output"]);
@@ -48,7 +48,7 @@ pub(crate) fn test(folder: &Path) -> Result<()> {
         Some(environment) => Command::new(environment.join("bin/python")),
         None => system_python()?,
     };
-    // Relative, since a folder's name may have the separator in it.
+    // The path is relative, since the project's own path may contain `PYTHONPATH`'s separator.
     python.current_dir(folder).env("PYTHONPATH", SDK);
     tool::run(python.args(["-B", "-m", "shoal_sdk._run_tests"]))
 }
@@ -75,7 +75,7 @@ fn install_componentize() -> Result<PathBuf> {
     let requirement = embedded::text("sdk/python/requirements.txt")?.trim();
     let (cache, name) = (tool::cache()?, requirement.replace("==", "-"));
     let environment = cache.join(&name);
-    // A virtual environment cannot be renamed into place, so builds take turns to look at it.
+    // A virtual environment cannot be renamed into place, so a lock hides a half-made one.
     let _turn = files::lock(&cache.join(format!("{name}.lock")))
         .context("cannot keep tools in the cache; set XDG_CACHE_HOME to a folder of yours")?;
     // An install may have been cut short, or its Python removed since.

@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use crate::{TARGET, Toolchain, files};
 
-/// Has cargo say where each crate is, fetching those that it lacks.
+/// The cargo arguments that list where each crate is, and fetch any that are missing.
 pub(crate) const QUERY: [&str; 4] = ["metadata", "--format-version=1", "--filter-platform", TARGET];
 
 /// Cargo salts a crate's symbols with its absolute path if it is outside the workspace's folder, as
@@ -28,7 +28,7 @@ done
 exec "$@"
 "#;
 
-/// What each folder is to be called. Parents sort first, and rustc takes the last that matches.
+/// Maps each folder to its new name. Parents sort first, and rustc takes the last that matches.
 type Names = BTreeMap<PathBuf, String>;
 
 /// The value for cargo's `--config`, from its answer to [`QUERY`].
@@ -49,7 +49,7 @@ pub(crate) fn config(toolchain: &Toolchain, metadata: &[u8]) -> Result<String> {
 pub(crate) fn wrapper(target: &Path) -> Result<PathBuf> {
     let path = std::path::absolute(target.join("shoal-rustc"))?;
     let _turn = files::lock(&path.with_extension("lock"))?;
-    // Another build may be running it.
+    // Leave an up-to-date wrapper alone, because another build may be running it.
     if !fs::read(&path).is_ok_and(|present| present == WRAPPER.as_bytes()) {
         files::replace(&path, WRAPPER.as_bytes())?;
     }
@@ -61,7 +61,7 @@ pub(crate) fn wrapper(target: &Path) -> Result<PathBuf> {
 fn names(metadata: &Value, cargo_home: Option<&Path>) -> Names {
     let mut names = Names::new();
     names.extend(cargo_home.map(|home| (home.to_owned(), "/cargo".into())));
-    // Build scripts write source there.
+    // Rename the output folders too, because build scripts generate source in them.
     let outputs = ["target_directory", "build_directory"].map(|key| path(&metadata[key]));
     names.extend(outputs.into_iter().flatten().map(|folder| (folder.to_owned(), "/target".into())));
     let name = |package: &Value| {
@@ -69,7 +69,7 @@ fn names(metadata: &Value, cargo_home: Option<&Path>) -> Names {
         let is_under = |root: Option<&Path>| root.is_some_and(|root| folder.starts_with(root));
         match package["source"].as_str() {
             Some(source) if source.starts_with("git+") && is_under(cargo_home) => None,
-            // The parent's own name depends on the mirror that the crate came from.
+            // Rename the crate's parent folder, whose name depends on the mirror that was used.
             Some(_) => Some((folder.parent()?.to_owned(), "/crates".into())),
             None if is_under(path(&metadata["workspace_root"])) => None,
             None => Some((folder.to_owned(), format!("/{}", package["name"].as_str()?))),

@@ -39,7 +39,7 @@ pub(crate) fn build(folder: &Path) -> Result<Vec<u8>> {
     cargo.args(["--config", &remap::config(&toolchain, &metadata)?]);
     // Only cargo knows where its configuration and the workspace put the module.
     cargo.arg("--message-format=json-render-diagnostics");
-    // For this crate alone, so that projects still share their dependencies.
+    // This flag applies to the project's crate alone, so projects still share built dependencies.
     cargo.arg("--").arg(format!("--remap-path-prefix={}=.", folder.display()));
     let messages = tool::capture(&mut cargo)?;
     let manifest = folder.join("Cargo.toml");
@@ -78,13 +78,14 @@ fn cargo(toolchain: &Toolchain, folder: &Path) -> Result<Command> {
     Ok(cargo)
 }
 
-/// Made absolute, since a relative one is meant from here and cargo runs elsewhere.
+/// Returns `CARGO_TARGET_DIR` as an absolute path, since cargo runs in another folder.
 fn chosen_target() -> Result<Option<PathBuf>> {
     let target = env::var_os("CARGO_TARGET_DIR").filter(|target| !target.is_empty());
     Ok(target.map(std::path::absolute).transpose()?)
 }
 
-/// The lock of the built-in plugins, less those plugins. Cargo adds the new one at its first build.
+/// Returns a new project's `Cargo.lock`: the built-in plugins' lock, without those plugins. Cargo
+/// adds the new plugin at its first build.
 pub(crate) fn seed_lock() -> Result<String> {
     let is_a_builtin = |entry: &str| {
         entry.starts_with("[[package]]")

@@ -6,7 +6,7 @@ use std::{env, io};
 
 use anyhow::{Context, Result, ensure};
 
-/// Where tools are installed, by a build or by `./x`. It repeats `shoal-os`, which would
+/// The folder where a build or `./x` installs tools. This duplicates `shoal-os`, which would
 /// otherwise be compiled a second time, for the build script that uses this crate.
 pub(crate) fn cache() -> Result<PathBuf> {
     let chosen = env::var_os("XDG_CACHE_HOME").filter(|folder| !folder.is_empty());
@@ -20,7 +20,7 @@ pub(crate) fn run(command: &mut Command) -> Result<()> {
     capture(command.stdout(io::stderr())).map(drop)
 }
 
-/// Runs a tool and returns its standard output. Its standard error is ours.
+/// Runs a tool and returns its standard output. Its standard error is passed through.
 pub(crate) fn capture(command: &mut Command) -> Result<Vec<u8>> {
     let program = PathBuf::from(command.get_program());
     let output = command.stdin(Stdio::null()).stderr(Stdio::inherit()).output();

@@ -12,7 +12,7 @@ use crate::{TARGET, tool};
 pub struct Toolchain {
     cargo: PathBuf,
     rustc: PathBuf,
-    /// Put first on `PATH`, for the linker that comes with it.
+    /// A folder to put first on `PATH`, so that the toolchain's own linker is used.
     folder: Option<PathBuf>,
 }
 
@@ -32,7 +32,8 @@ impl Toolchain {
         }
     }
 
-    /// As [`find`](Self::find), so that builds and tests share their work, but any Rust will do.
+    /// Prefers [`find`](Self::find)'s toolchain, so that builds and tests share their work, but
+    /// accepts one without the WebAssembly target.
     pub(crate) fn find_native() -> Result<Self> {
         let current = Self::current();
         Self::find().or_else(|error| if current.is_installed() { Ok(current) } else { Err(error) })
@@ -55,7 +56,8 @@ impl Toolchain {
         query.is_ok_and(|output| Path::new(String::from_utf8_lossy(&output.stdout).trim()).is_dir())
     }
 
-    /// Where the standard library's source is if it is installed, and what rustc calls it if not.
+    /// Returns the standard library's source folder, and the path that rustc uses when that source
+    /// is not installed.
     pub(crate) fn library_source(&self, workspace: &Path) -> Option<(PathBuf, String)> {
         let ask = |args: &[&str]| {
             tool::answer(Command::new(&self.rustc).current_dir(workspace).args(args))
@@ -68,7 +70,7 @@ impl Toolchain {
     pub(crate) fn cargo(&self, workspace: &Path) -> Command {
         let mut cargo = Command::new(&self.cargo);
         cargo.current_dir(workspace).env("RUSTC", &self.rustc);
-        // These are meant for the host's build, which may be what is calling.
+        // The caller may be shoal's own build, whose settings are not meant for plugins.
         for variable in ["CARGO_ENCODED_RUSTFLAGS", "RUSTFLAGS", "RUSTC_WORKSPACE_WRAPPER"] {
             cargo.env_remove(variable);
         }
@@ -76,7 +78,7 @@ impl Toolchain {
             let path = env::var_os("PATH").unwrap_or_default();
             let folders = std::iter::once(folder.clone()).chain(env::split_paths(&path));
             cargo.env("PATH", env::join_paths(folders).unwrap_or(path.clone()));
-            // They lead to the other toolchain's libraries.
+            // These variables point to the calling toolchain's libraries.
             cargo.env_remove("LD_LIBRARY_PATH").env_remove("DYLD_FALLBACK_LIBRARY_PATH");
         }
         cargo

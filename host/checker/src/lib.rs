@@ -25,14 +25,14 @@ pub enum Outcome {
     Skipped,
 }
 
-/// Hears of the work as it goes.
+/// Receives progress and findings while the checks run.
 pub trait Observer {
     fn progress(&mut self, message: &str);
     fn found(&mut self, finding: Finding);
 }
 
 impl Finding {
-    /// It has passed if there are no faults.
+    /// Makes a finding, which passes if there are no faults.
     fn of(name: &str, faults: Vec<String>) -> Self {
         let outcome = if faults.is_empty() { Outcome::Passed } else { Outcome::Failed };
         Self { name: name.into(), outcome, details: faults }

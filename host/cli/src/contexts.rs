@@ -15,10 +15,10 @@ use shoal_os::files::{create_private_dir, open_private, write_durably};
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Context {
     pub(crate) urls: Vec<String>,
-    /// As PEM.
+    /// The cluster's CA certificate, as PEM.
     pub(crate) ca: String,
     pub(crate) token: String,
-    /// A later release's keys, which are written back.
+    /// Keys from a later release, kept so that saving the file does not lose them.
     #[serde(flatten)]
     pub(crate) later: toml::Table,
 }
@@ -40,13 +40,13 @@ impl Contexts {
             outcome => outcome.with_context(|| format!("cannot read {}", path.display()))?,
         };
         let text = decode(&bytes).with_context(|| format!("{} is not text", path.display()))?;
-        // The error in full would quote a line, which may have a token.
+        // Show only the message: the full error quotes a line, which may hold a token.
         toml::from_str(&text).map_err(|error: toml::de::Error| {
             anyhow!("{} is damaged ({}); mend it, or remove it", path.display(), error.message())
         })
     }
 
-    /// Changes the file in one move, in turn with other commands.
+    /// Edits the file atomically, under a lock that keeps concurrent commands from losing changes.
     pub(crate) fn change(change: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         let path = path()?;
         let cannot = || format!("cannot write {}", path.display());

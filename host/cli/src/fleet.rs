@@ -21,7 +21,7 @@ use crate::contexts;
 
 /// How soon an agent must show that it is alive, when there are others to try.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
-/// A request is given as long as it needs, so long as its agent answers a probe this often.
+/// The gap between probes during a request. A slow request goes on while its agent answers them.
 const WATCH_GAP: Duration = Duration::from_secs(3);
 const LAST_PROBE_TIMEOUT: Duration = Duration::from_secs(15);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(900);
@@ -30,11 +30,11 @@ pub(crate) struct Fleet {
     client: Client,
     urls: Vec<String>,
     bearer: HeaderValue,
-    /// The agent that answered last.
+    /// The index in `urls` of the agent that answered last.
     current: Cell<Option<usize>>,
 }
 
-/// An agent's considered "no".
+/// An error that an agent sent in reply, as opposed to a failure to reach it.
 #[derive(Debug, thiserror::Error)]
 #[error("{}", .0.detail)]
 pub(crate) struct Refusal(pub(crate) Problem);
@@ -72,7 +72,7 @@ pub(crate) fn is_not_found(error: &anyhow::Error) -> bool {
     error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.0.status == 404)
 }
 
-/// Whether asking again may help.
+/// Whether the error is temporary, so that asking again may help.
 pub(crate) fn is_passing(error: &anyhow::Error) -> bool {
     error.is::<Unanswered>() || error.downcast_ref::<Refusal>().is_some_and(|no| no.0.status >= 429)
 }
@@ -90,7 +90,7 @@ impl Fleet {
         Ok(Self { client, urls, bearer, current: Cell::new(None) })
     }
 
-    /// The agent that answered last.
+    /// The URL of the agent that answered last.
     pub(crate) fn current_url(&self) -> Option<String> {
         self.current.get().map(|at| self.urls[at].clone())
     }
@@ -115,7 +115,7 @@ impl Fleet {
         self.call(Method::GET, path, None).await
     }
 
-    /// Every page of a list, as one.
+    /// Fetches every page of a list, and joins them into one.
     pub(crate) async fn list(&self, path: &str) -> Result<Value> {
         let (mut items, mut cursor) = (Vec::new(), String::new());
         let joint = if path.contains('?') { '&' } else { '?' };
@@ -161,7 +161,7 @@ impl Fleet {
         Ok(Pipe::over_websocket(TokioIo::new(socket), false).await)
     }
 
-    /// Returns the head of a successful reply.
+    /// Sends a request, and returns a successful reply without reading its body.
     pub(crate) async fn open(
         &self,
         method: Method,
@@ -171,8 +171,9 @@ impl Fleet {
         self.send(method, path, &[("content-type", "application/json")], body).await
     }
 
-    /// Any request may be sent twice, so each carries a key. It must be past guessing, since
-    /// with a token that `account rotate` has revoked it fetches the new one.
+    /// Tries each agent in turn. A request may be sent twice, so it carries an idempotency key. The
+    /// key must be unguessable: with a token that `account rotate` revoked, it fetches the new
+    /// token.
     async fn send(
         &self,
         method: Method,
@@ -186,7 +187,7 @@ impl Fleet {
         let (known, mut failures, mut refusal) = (self.current.get(), Vec::new(), None);
         let (count, mut slow) = (self.urls.len(), None);
         for step in 0..=count {
-            // If none answers in time, one that may only have been slow gets longer.
+            // If no agent answers in time, the extra step gives a slow one a longer try.
             let next = (step < count).then_some((known.unwrap_or(0) + step) % count);
             let Some(at) = next.or(slow.filter(|_| refusal.is_none())) else { break };
             let (url, has_others, began) =

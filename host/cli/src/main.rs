@@ -20,12 +20,12 @@ const RELEASE: Release = Release {
 
 fn main() -> ExitCode {
     let cli = args::Cli::read();
-    // One thread is the cheapest for an agent, which mostly waits. Disk work has its own.
+    // One thread is cheapest for an agent, which mostly waits. Disk work runs on blocking threads.
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(16).build();
     let outcome = runtime.map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(commands::run(cli));
-        // A read of standard input may still be waiting.
+        // Do not wait for blocking threads, since one may be stuck reading standard input.
         runtime.shutdown_background();
         outcome
     });

@@ -23,14 +23,14 @@ impl Global {
         Dir::new(self.dir.clone().or_else(|| variable("SHOAL_DIR").map(PathBuf::from)).as_deref())
     }
 
-    /// Flags come first, `--dir` and `--context` among them; then the environment; then the
-    /// current context; then the default directory.
+    /// Picks the cluster to call. Flags win, including `--dir` and `--context`; then come the
+    /// environment, the current context and the default directory.
     pub(crate) fn target(&self) -> Result<Context> {
         self.target_beside(|| self.saved())
     }
 
-    /// For a command about one agent: the one that a flag, the environment or a context names, if
-    /// any does. Of several URLs it is the first, since no other agent can stand in for it.
+    /// Returns the agent that a flag, the environment or a context names, for a command about one
+    /// agent. Only the first URL is kept, since no other agent can stand in for that one.
     pub(crate) fn named_agent(&self) -> Result<Option<Context>> {
         let has_url = self.url.is_some() || (self.dir.is_none() && variable("SHOAL_URL").is_some());
         if !has_url && self.saved()?.is_none() {
@@ -41,7 +41,7 @@ impl Global {
         Ok(Some(target))
     }
 
-    /// As if no context had been saved.
+    /// Like [`Self::target`], but ignores saved contexts.
     pub(crate) fn unsaved_target(&self) -> Result<Context> {
         self.target_beside(|| Ok(None))
     }
@@ -85,7 +85,7 @@ impl Global {
             (None, Some(saved)) => tidy(&saved.ca),
             (None, None) => read_ca(&local("SHOAL_CA")?.ca_path())?,
         };
-        // A token that nobody gave goes only to the cluster that it belongs to.
+        // A saved or local token is sent only to its own cluster, which the CA identifies.
         let missing = "SHOAL_TOKEN is not set; set it, or give --token-file";
         let token = match (given_token, saved) {
             (Some(token), _) => token,
@@ -114,7 +114,7 @@ fn read_ca(path: &Path) -> Result<String> {
     Ok(pem)
 }
 
-/// Without the spaces and line endings that differ between two copies of one CA.
+/// Strips the spaces and line endings that may differ between two copies of one CA.
 fn tidy(pem: &str) -> String {
     pem.trim().lines().flat_map(|line| [line.trim(), "\n"]).collect()
 }

@@ -15,18 +15,19 @@ use crate::scope::Scope;
 use crate::sources::SOURCES;
 use crate::variables::Variables;
 
-/// The order that they are printed in.
+/// The kinds of entry, in the order that they are printed.
 const KINDS: [&str; 5] = ["image", "vm", "pool", "task", "offer"];
 
-/// It has entries, remotes, or both.
+/// The result of a conversion: manifest entries, remotes, or both.
 #[derive(Debug)]
 pub struct Conversion {
     output: Output,
-    /// None where there are only remotes.
+    /// `None` if the files gave only remotes.
     manifest: Option<Manifest>,
 }
 
-/// A document may refer to one in any of the files. `variable` gives the value of a `${NAME}`.
+/// Converts the files together, so a document may refer to one in any other file. `variable` looks
+/// up the value of a `${NAME}`.
 pub fn convert(
     files: &[Foreign],
     has_tart: bool,
@@ -38,7 +39,7 @@ pub fn convert(
     if !output.faults.is_empty() {
         return Err(output.faults.into_iter().collect());
     }
-    // A template that two pools use is read twice.
+    // Drop repeated notes, which arise when two pools use one template.
     let mut seen = HashSet::new();
     output.notes.retain(|note| seen.insert(note.clone()));
     let mut conversion = Conversion { output, manifest: None };
@@ -71,12 +72,12 @@ impl Conversion {
         &self.output.notes
     }
 
-    /// As the manifest that [`Self::to_toml`] gives has them.
+    /// The entries of the manifest that [`Self::to_toml`] returns.
     pub fn entries(&self) -> &[Entry] {
         self.manifest.as_ref().map_or(&[], Manifest::entries)
     }
 
-    /// Places a fault that the cluster found in one of [`Self::entries`], at its source.
+    /// Traces a fault that the cluster found in one of [`Self::entries`] back to its source file.
     pub fn blame(&self, entry: &Entry, invalid: Invalid) -> FileError {
         let mut alike = self.entries().iter().filter(|one| one.kind == entry.kind);
         let at = alike.position(|one| one.name == entry.name);
@@ -84,7 +85,8 @@ impl Conversion {
         draft.expect("the entry is one of its own").blame(entry.kind, &invalid).locate()
     }
 
-    /// The manifest, with the remotes after it as a comment. Where there are only remotes, those.
+    /// Returns the manifest, followed by the remotes as a comment. With no entries, it returns the
+    /// remotes uncommented.
     pub fn to_toml(&self) -> String {
         let (manifest, remotes) = (self.entries_to_toml(), self.remotes_to_toml());
         if manifest.is_empty() || remotes.is_empty() {
@@ -95,7 +97,7 @@ impl Conversion {
         format!("{manifest}\n{heading}\n#\n{}", String::from_iter(lines))
     }
 
-    /// The manifest. Where there are only remotes, those.
+    /// Returns the manifest, or the remotes if there are no entries.
     pub fn to_json(&self) -> Value {
         if self.manifest.is_none() {
             return self.remotes_to_json();
@@ -136,7 +138,8 @@ impl Conversion {
         })
     }
 
-    /// None for a fault of the whole manifest, such as its size.
+    /// Traces a fault to its source field. Returns `None` if it concerns the whole manifest, as a
+    /// size limit does.
     fn trace(&self, Invalid { path, message }: &Invalid) -> Option<Fault> {
         let [kind, at, path @ ..] = &path[..] else { return None };
         let draft = self.output.of_kind(kind).nth(at.parse().ok()?)?;

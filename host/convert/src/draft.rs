@@ -1,4 +1,4 @@
-//! An entry of shoal's in the making. Each part knows the field that it came from.
+//! A manifest entry that is being built. Each part remembers the source field that it came from.
 
 use serde::{Serialize, Serializer};
 use serde_json::Value;
@@ -7,12 +7,12 @@ use shoal_model::document::Invalid;
 use crate::field::Field;
 use crate::place::{Fault, Place, Result, show};
 
-/// Keys are printed in the order that they were set in.
+/// A value, table or list in an entry. Keys are printed in the order that they were set.
 #[derive(Clone, Debug)]
 pub(crate) struct Draft {
     pub(crate) place: Place,
     shape: Shape,
-    /// By key, or by position as digits.
+    /// A table's values by key, or a list's items keyed by their index.
     parts: Vec<(String, Draft)>,
 }
 
@@ -32,14 +32,14 @@ impl Draft {
         Self { shape: Shape::Value(value.into()), ..Self::table(from) }
     }
 
-    /// A table that has the text of `name`, which must be there.
+    /// Starts a table whose `name` key is copied from the field `name`, which is required.
     pub(crate) fn named(from: &Field<'_>, name: Field<'_>) -> Result<Self> {
         let mut entry = Self::table(from);
         entry.copy("name", &name.needed()?)?;
         Ok(entry)
     }
 
-    /// `path` has dots between its keys, here and below.
+    /// Stores `part` at `path`. In all of these methods, `path` is keys joined by dots.
     pub(crate) fn put(&mut self, path: &str, part: Self) {
         *self.at(path) = part;
     }
@@ -48,7 +48,7 @@ impl Draft {
         self.put(path, Self::value(from, value));
     }
 
-    /// Sets a field's text, if it has any.
+    /// Copies a field's text to `path`, unless the text is empty.
     pub(crate) fn copy(&mut self, path: &str, from: &Field<'_>) -> Result<()> {
         let text = from.text()?;
         if !text.is_empty() {
@@ -103,9 +103,9 @@ impl Draft {
         serde_json::json!(self)
     }
 
-    /// Lays a fault in the entry on the field that it came from, or else the nearest above.
+    /// Traces a fault in the entry to its source field, or to the nearest parent that has one.
     pub(crate) fn blame(&self, kind: &str, Invalid { path, message }: &Invalid) -> Fault {
-        // A provider writes a position as part of its key.
+        // A provider's fault puts an index inside the key, as in `volumes[0]`, so split it off.
         let steps = path.iter().flat_map(|step| step.split(['[', ']']).filter(|it| !it.is_empty()));
         let mut part = self;
         for step in steps {

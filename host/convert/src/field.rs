@@ -1,4 +1,4 @@
-//! A field of an object. Reading its value takes it; only looking at it does not.
+//! A field of an object. Reading its value *takes* it, which marks it converted; `look` does not.
 
 use serde_json::Value;
 use shoal_model::Count;
@@ -34,7 +34,7 @@ impl<'a> Field<'a> {
         Self { object: self.object, value: &self.value[key], place: self.place.join(key) }
     }
 
-    /// Go writes an unset text as an empty one.
+    /// Whether the field is set. An empty string is not, because Go writes unset strings that way.
     pub(crate) fn is_given(&self) -> bool {
         !self.value.is_null() && self.value != ""
     }
@@ -51,20 +51,20 @@ impl<'a> Field<'a> {
         self.place.fault(message)
     }
 
-    /// Counts it as converted, with all that is below it.
+    /// Marks the field, and everything below it, as converted.
     pub(crate) fn take(&self) {
         if !self.value.is_null() {
             self.object.take(&self.place);
         }
     }
 
-    /// Takes it only if it has this text.
+    /// Takes the field only if it equals `text`, and returns whether it did.
     pub(crate) fn take_if(&self, text: &str) -> bool {
         let is_it = self.look().is_some_and(|own| own == text);
         is_it.then(|| self.take()).is_some()
     }
 
-    /// Its text, without taking it.
+    /// Returns the field's text without marking it as converted.
     pub(crate) fn look(&self) -> Option<String> {
         match self.value {
             Value::String(text) => Some(text.trim().to_owned()).filter(|text| !text.is_empty()),
@@ -74,18 +74,18 @@ impl<'a> Field<'a> {
         }
     }
 
-    /// Without the spaces around it. Empty where it is not given.
+    /// Takes the field and returns its trimmed text, which is empty if the field is not given.
     pub(crate) fn text(&self) -> Result<String> {
         self.take();
         match self.value {
             Value::Array(_) | Value::Object(_) => Err(self.fault("expected text; give one value")),
-            // The parser has made 1.10 into 1.1 by now.
+            // Refuse a float, because the parser has already turned a version like 1.10 into 1.1.
             _ if self.value.is_f64() => Err(self.fault("expected text; put the number in quotes")),
             _ => Ok(self.look().unwrap_or_default()),
         }
     }
 
-    /// Quoted or not, since a variable's value is text.
+    /// Takes a number, which may be quoted, since a variable's value is always text.
     pub(crate) fn number<T>(&self, parse: fn(&str) -> Result<T, String>) -> Result<Option<T>> {
         self.take();
         let text = if self.value.is_number() { self.value.to_string() } else { self.text()? };
@@ -98,7 +98,7 @@ impl<'a> Field<'a> {
         })
     }
 
-    /// Kubernetes reads YAML 1.1, where `yes` and `on` are true.
+    /// Takes a boolean. Kubernetes reads YAML 1.1, so `yes` and `on` are true too.
     pub(crate) fn flag(&self) -> Result<Option<bool>> {
         match &*self.text()?.to_lowercase() {
             "" => Ok(None),

@@ -20,7 +20,7 @@ impl Foreign {
             let masked = decode(bytes).and_then(|text| variables::mask(&text));
             masked.and_then(|text| Document::parse(file, text.as_bytes()).ok()).ok_or(fault)
         })?;
-        // In any other format, that is more likely an entry of shoal's that lacks its heading.
+        // Outside JSON, what looks like Orchard's VM is more likely a shoal entry with no heading.
         let is_doubtful = |value| sources::orchard::is_vm(value) && !document.is_json();
         if document.values().iter().any(|value| SOURCES.is_foreign(value) && !is_doubtful(value)) {
             return Ok(Self(Arc::new(document)));
@@ -38,7 +38,7 @@ impl Foreign {
         Err(document.blame(0, Invalid::whole(cause)))
     }
 
-    /// Whether it converts otherwise for a cluster that has no tart host.
+    /// Whether the result of converting this file depends on the cluster having a tart host.
     pub fn depends_on_tart(&self) -> bool {
         let values = self.0.values().iter();
         let mut items =

@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::object::Object;
 use crate::place::{Place, show};
 
-/// None if every field was converted or is empty.
+/// Returns a note listing the unconverted fields, or `None` if each was converted or is empty.
 pub(crate) fn note(object: &Object) -> Option<String> {
     if !object.is_used() {
         return Some(object.place.note("not converted: it has no meaning in shoal"));
@@ -22,7 +22,7 @@ pub(crate) fn note(object: &Object) -> Option<String> {
 
 fn find_left(object: &Object, value: &Value, place: &Place, left: &mut Vec<String>) {
     let taken = object.taken.borrow();
-    // What was taken below a path comes right after it in the order.
+    // Paths sort directly after their parent, so one lookup shows if anything below was taken.
     match taken.range(place.path.clone()..).next().filter(|path| path.starts_with(&place.path)) {
         Some(path) if *path == place.path => {}
         Some(_) => {

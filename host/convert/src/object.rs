@@ -47,7 +47,8 @@ impl Object {
         self.value["metadata"]["name"] == name
     }
 
-    /// Whether it can refer to `other`. One with no namespace would be given that of the command.
+    /// Whether this object can refer to `other`. An object with no namespace matches any, since it
+    /// would get the namespace of the command that applies it.
     pub(crate) fn is_beside(&self, other: &Self) -> bool {
         let [own, other] = [self, other].map(|one| one.value["metadata"]["namespace"].as_str());
         own.zip(other).is_none_or(|(own, other)| own == other)

@@ -9,7 +9,7 @@ use crate::remotes::Remotes;
 
 #[derive(Debug, Default)]
 pub(crate) struct Output {
-    /// Each with its key in a manifest.
+    /// Each entry with its kind, which is its key in a manifest.
     pub(crate) entries: Vec<(&'static str, Draft)>,
     pub(crate) remotes: Remotes,
     pub(crate) notes: Vec<String>,
@@ -29,7 +29,8 @@ impl Output {
         self.notes.push(field.place.note(text));
     }
 
-    /// Lists a field, if it is given, with a better reason than that it has no meaning.
+    /// If the field is given, notes why it was not converted, in place of the generic leftover
+    /// note.
     pub(crate) fn decline(&mut self, field: &Field<'_>, reason: impl Display) {
         if field.is_given() {
             field.take();

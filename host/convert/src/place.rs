@@ -16,7 +16,7 @@ pub(crate) struct Place {
     pub(crate) file: Arc<Document>,
     pub(crate) document: usize,
     pub(crate) path: Vec<String>,
-    /// The kind and name of the object that it is in, if that is known yet.
+    /// The kind and name of the enclosing object, once they are known.
     pub(crate) title: Option<Arc<str>>,
 }
 
@@ -56,7 +56,7 @@ impl FromIterator<Fault> for Faults {
     fn from_iter<I: IntoIterator<Item = Fault>>(faults: I) -> Self {
         let first = faults.into_iter().take(Manifest::MAX_FAULTS);
         let mut lines = Vec::from_iter(first.map(|fault| fault.locate().to_string()));
-        // A template's fault is found by each pool that uses it.
+        // Each pool that uses a faulty template reports the same fault.
         lines.dedup();
         Self(lines)
     }

@@ -7,7 +7,7 @@ use crate::output::Output;
 use crate::place::Result;
 
 const MIB: f64 = 1_048_576.0;
-/// As high as shoal's own counts go.
+/// The largest amount accepted, which matches the limit on shoal's own counts.
 const MAX: f64 = MIB * MIB;
 
 pub(crate) fn parse(text: &str) -> Result<f64, String> {

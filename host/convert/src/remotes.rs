@@ -6,7 +6,7 @@ use shoal_model::Name;
 use crate::draft::Draft;
 use crate::place::Result;
 
-/// No source says how large a host is, and a guess would be taken for the truth.
+/// The user must fill in `capacity`: no source gives a host's size, and a guess would be trusted.
 const CAPACITY: &str =
     "# capacity = { cpu = 16, memory = \"64GiB\" }    # needed: what shoal may use of it\n";
 
@@ -14,7 +14,7 @@ const CAPACITY: &str =
 pub(crate) struct Remotes(Vec<(Name, Draft)>);
 
 impl Remotes {
-    /// Many VMs may name one host, as long as they agree on it.
+    /// Adds a remote. Many VMs may name the same host, as long as they describe it alike.
     pub(crate) fn add(&mut self, name: &Name, keys: Draft) -> Result<()> {
         match self.0.iter().find(|(own, _)| own == name) {
             None => self.0.push((name.clone(), keys)),
@@ -31,7 +31,7 @@ impl Remotes {
         self.0.iter().map(|(name, _)| &**name).collect()
     }
 
-    /// Each is one table with no others below it, so a key can be added at its end.
+    /// Writes each remote as one table with no sub-tables, so the user can add a key at its end.
     pub(crate) fn to_toml(&self) -> String {
         let table = |(name, keys): &(Name, Draft)| {
             let name = name.to_key();

@@ -8,7 +8,7 @@ use crate::output::Output;
 use crate::place::{Fault, Place, Result};
 
 type Recognise = fn(&Value) -> bool;
-/// Takes the fields that it can convert. The rest are listed in the notes for it.
+/// Converts an object, taking the fields that it uses. The other fields are listed in the notes.
 type Convert = fn(&Object, &Scope<'_>, &mut Output) -> Result<()>;
 
 /// The kinds that convert. Each begins with the name that users see, which is empty for a kind that

@@ -10,16 +10,17 @@ use shoal_model::clip;
 use crate::object::LAST_APPLIED;
 use crate::place::{Fault, Place};
 
-/// Keys of a text for a guest, whose `${HOME}` is not that of whoever converts.
+/// Keys whose text is meant for a guest, so a `${HOME}` inside it must not be filled in here.
 const GUEST_TEXTS: [&str; 3] = ["userdata", "password", LAST_APPLIED];
-/// Keys of lists and tables of such texts.
+/// Keys of lists and tables whose texts are all meant for a guest.
 const GUEST_TABLES: [&str; 6] =
     ["preKubeadmCommands", "postKubeadmCommands", "files", "data", "stringData", "startup_script"];
 /// Stand-ins for a variable's braces, from Unicode's private use area.
 const MASKS: [char; 2] = ['\u{f8f0}', '\u{f8f1}'];
 const MAX_NESTING: usize = 8;
 
-/// Hides variables' braces, which YAML takes for its own in `[${A}]`. None if there are none.
+/// Hides variables' braces, which YAML would read as syntax in `[${A}]`. Returns `None` if the text
+/// has no variables.
 pub(crate) fn mask(text: &str) -> Option<String> {
     let (mut masked, mut open, mut last) = (String::new(), 0_usize, ' ');
     for c in text.chars() {
@@ -69,7 +70,7 @@ impl<'a> Variables<'a> {
         }
     }
 
-    /// One fault names every variable that is not set.
+    /// Returns the faults found. All unset variables are reported in a single fault.
     pub(crate) fn into_faults(self) -> Vec<Fault> {
         let names = Vec::from_iter(self.unset);
         let cause = match &names[..] {
@@ -97,7 +98,7 @@ impl<'a> Variables<'a> {
         })
     }
 
-    /// Fails with what follows a `${` that begins no variable.
+    /// Fills in the variables in `text`. If a `${` is malformed, the error is the text after it.
     fn expand<'t>(
         &mut self,
         mut text: &'t str,
@@ -135,7 +136,7 @@ fn is_for_guest(path: &[String]) -> bool {
     })
 }
 
-/// What is inside the braces, and what follows them.
+/// Splits the text after a `${` into what is inside the braces and what follows them.
 fn close(text: &str) -> Option<(&str, &str)> {
     let mut open = 1;
     let (end, _) = text.match_indices(['{', '}']).find(|(_, brace)| {
@@ -145,12 +146,12 @@ fn close(text: &str) -> Option<(&str, &str)> {
     Some((&text[..end], &text[end + 1..]))
 }
 
-/// The name, and the default if there is one.
+/// Splits the inside of `${...}` into the name and the default, if there is one.
 fn split(inner: &str) -> Option<(&str, Option<&str>)> {
     let end = inner.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(inner.len());
     let (name, rest) = inner.split_at(end);
     let default = [":=", ":-", "="].iter().find_map(|mark| rest.strip_prefix(mark));
-    // Templates quote a default for a YAML parser that would come after.
+    // Strip a default's quotes: templates add them for tools that fill variables before parsing.
     let bare = default.map(|text| {
         let unquote = |quote: &char| text.strip_prefix(*quote)?.strip_suffix(*quote);
         ['"', '\''].iter().find_map(unquote).unwrap_or(text)

@@ -12,7 +12,7 @@ use shoal_model::document::Invalid;
 use crate::Fields;
 use crate::fields::pruned;
 
-/// What each of Orchard's roles needs. Its `compute:write` opens guests too.
+/// The shoal roles that each Orchard role needs. `compute:write` also grants entry to guests.
 const ROLES: [(&str, &[Role]); 5] = [
     ("compute:read", &[Role::Read]),
     ("compute:write", &[Role::Write, Role::Connect]),
@@ -22,7 +22,8 @@ const ROLES: [(&str, &[Role]); 5] = [
 ];
 
 const MIN_TOKEN_CHARS: usize = 20;
-/// Random text of that length has more, even in hex. A repeated word or a run like `abcd` has fewer.
+/// The fewest distinct pairs of adjacent characters, not counting runs like `abcd` or `aaaa`.
+/// Random text of `MIN_TOKEN_CHARS` has more, even in hex; a repeated word has fewer.
 const MIN_TOKEN_STEPS: usize = 12;
 
 #[derive(Debug)]
@@ -61,12 +62,12 @@ impl ServiceAccount {
         Err(Invalid::at(["token"], cause))
     }
 
-    /// Whether its roles are just those that this account shows, and so ask for no change.
+    /// Whether the requested roles are exactly those shown for `account`, and so ask for no change.
     pub fn repeats_roles_of(&self, account: &Account) -> bool {
         BTreeSet::from_iter(held(account)) == self.roles.iter().map(String::as_str).collect()
     }
 
-    /// Refuses roles that would have to be given much more than they ask for.
+    /// Maps Orchard's roles to shoal's, refusing any that would grant much more than was asked for.
     pub fn roles(&self) -> Result<Roles, Invalid> {
         let refuse = |cause: String| Invalid::at(["roles"], cause);
         let (known, has) =
@@ -84,7 +85,8 @@ impl ServiceAccount {
     }
 }
 
-/// By the first that each needs, so that a writer who cannot connect still shows as a writer.
+/// Returns the Orchard roles to show for an account. Only the first shoal role of each is checked,
+/// so that a writer who cannot connect still shows as a writer.
 fn held(account: &Account) -> impl Iterator<Item = &'static str> {
     ROLES.into_iter().filter(|(_, needs)| account.roles.allow(needs[0])).map(|(word, _)| word)
 }
@@ -98,7 +100,8 @@ pub fn show_account(account: &Account) -> Value {
     }))
 }
 
-/// With the cluster's CA in place of one server's certificate, it is good for every agent.
+/// Builds Orchard's bootstrap token. It holds the cluster's CA in place of one server's
+/// certificate, so it works at every agent.
 pub fn bootstrap_token(account: &str, token: &str, ca_pem: &str) -> String {
     let parts = [account, token, ca_pem].map(|part| BASE64_URL_SAFE_NO_PAD.encode(part));
     format!("orchard-bootstrap-token-v0.{}", parts.join("."))

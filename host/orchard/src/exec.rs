@@ -8,7 +8,8 @@ use shoal_model::life::is_variable;
 
 use crate::Fields;
 
-/// Gives the command to the user's own shell, as an SSH server would. Both are only arguments here.
+/// Runs the command in the user's own shell, as an SSH server would. The folder and the command are
+/// passed as arguments, so neither needs quoting.
 const LAUNCHER: &str = r#"cd -- "$1" && exec "${SHELL:-sh}" -c "$2""#;
 const MESSAGE_BYTES: usize = 4096;
 const DEFAULT_SIZE: (u16, u16) = (80, 24);
@@ -17,7 +18,7 @@ const DEFAULT_SIZE: (u16, u16) = (80, 24);
 pub struct Exec {
     pub args: Vec<String>,
     pub takes_input: bool,
-    /// Columns and rows.
+    /// The terminal's columns and rows, if the client asked for one.
     pub terminal: Option<(u16, u16)>,
 }
 
@@ -75,7 +76,7 @@ impl Exec {
 /// A message from the client.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Input {
-    /// With no bytes, the end of the input.
+    /// Bytes for standard input. An empty message ends the input.
     Stdin(Vec<u8>),
     Resize {
         columns: u16,

@@ -8,13 +8,13 @@ use shoal_model::document::Invalid;
 #[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Expect {
-    /// Better than every other, since a tie falls differently for each VM.
+    /// The host that must beat every other. A tie fails, since each VM breaks ties differently.
     host: Option<Name>,
-    /// Each better than the next.
+    /// Hosts that must each score higher than the next.
     order: Vec<Name>,
     rejected: Vec<Name>,
     queued: Option<bool>,
-    /// Part of the policy's error.
+    /// Text that the policy's error must contain.
     pub(super) error: Option<String>,
 }
 

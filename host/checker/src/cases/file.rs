@@ -81,7 +81,7 @@ impl Cases {
     }
 
     fn exported(&self, decision: Explanation, policy: &Name, given: &Map<String, Value>) -> Case {
-        // Another policy's settings would mean nothing to this one.
+        // Use the decision's settings only if the policy under test made that decision.
         let own = decision.policy.as_ref().filter(|live| live.name == *policy);
         let mut settings =
             own.map(|live| &live.settings).or(self.settings.as_ref()).cloned().unwrap_or_default();
@@ -116,7 +116,7 @@ fn written(at: usize, keys: CaseKeys, mut settings: Map<String, Value>) -> Resul
     vm.entry("name").or_insert("vm".into());
     let vm = VmSpec::from_value(vm.into()).map_err(|fault| fault.under(&["vm"]))?;
     let mut hosts = each("hosts", hosts, |_, keys| host(typed(keys)?, &vm))?;
-    // In the order that an agent gives them.
+    // Sort the hosts by name, as an agent does.
     hosts.sort_by(|a, b| a.0.name.cmp(&b.0.name));
     let names: Vec<_> = hosts.iter().map(|(host, _)| &host.name).collect();
     if let Some(pair) = names.windows(2).find(|pair| pair[0] == pair[1]) {

@@ -1,4 +1,4 @@
-//! Puts cases to a policy.
+//! Runs test cases against a policy.
 
 mod expect;
 mod file;
@@ -18,16 +18,16 @@ const SHOWN_HOSTS: usize = 10;
 #[derive(Default)]
 pub struct Cases {
     all: Vec<Case>,
-    /// Those of the first case file, for decisions that another policy made.
+    /// The first case file's settings, used to replay decisions that another policy made.
     settings: Option<Map<String, Value>>,
 }
 
 struct Case {
     name: String,
-    /// Breaks ties.
+    /// The VM's uid, which breaks ties between hosts.
     uid: Uid,
     question: Question,
-    /// By the hard rules.
+    /// The hosts that the hard rules rejected.
     rejections: Vec<Rejection>,
     settings: Map<String, Value>,
     wanted: Wanted,
@@ -35,9 +35,9 @@ struct Case {
 
 enum Wanted {
     Written(Expect),
-    /// The live policy's first choice.
+    /// The policy must repeat the live policy's first choice.
     AsLive(Option<Name>),
-    /// The live policy failed.
+    /// The live policy failed, so any answer passes.
     AnyAnswer,
 }
 
@@ -47,7 +47,8 @@ impl Cases {
     }
 }
 
-/// Runs each case, and then the trial of `policy set` with each of their settings, or else `given`.
+/// Runs each case, then the trial that `policy set` makes. The trial runs with the settings of each
+/// case that expects no error, or with `given` if there are no cases.
 pub async fn check_policy(
     policy: &PolicyPlugin,
     Cases { all: cases, .. }: &Cases,

@@ -28,7 +28,7 @@ pub(super) enum Check {
     BornStopped,
     Resize,
     NeverAnew,
-    /// From this state, where `Absent` is never made.
+    /// Deletes a VM that is in this state. `Absent` means a VM that was never made.
     Delete(State),
 }
 
@@ -201,7 +201,7 @@ async fn stays(rig: &Rig, vm: &mut Order, goal: Goal, state: State) -> Result<()
     }
 }
 
-/// As when the agent never hears the answer, and so does not learn that the VM has run.
+/// Takes a step and drops the answer, like an agent that never learns that the VM has run.
 async fn unheard_step(rig: &Rig, vm: &Order) -> Result<()> {
     let report = rig.step(&mut vm.clone(), Goal::Running).await?;
     ensure!(report.state != State::Failed, "a repeated step found the VM {}", said(&report));
@@ -243,7 +243,7 @@ async fn own_only(rig: &mut Rig) -> Result<()> {
 async fn console(rig: &mut Rig) -> Result<()> {
     let vm = rig.running().await?;
     let first = match rig.insist(async || rig.plugin.console(&vm, None).await).await {
-        // Its back end keeps none.
+        // The provider's back end keeps no console.
         Err(ProviderError::Invalid(_)) => return Ok(()),
         outcome => outcome.context("`console` failed")?,
     };

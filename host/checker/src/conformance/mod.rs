@@ -34,13 +34,13 @@ pub struct Plan {
     config: ProviderConfig,
     vm: Arc<VmSpec>,
     failing_vm: Option<Arc<VmSpec>>,
-    /// One that the guest of `vm` listens on.
+    /// A port that the guest of `vm` listens on.
     port: Option<u16>,
 }
 
 impl Plan {
-    /// Paths in `file` start from `folder`. `programs` are granted where it has no `allow`, and
-    /// `given` are settings from the command line.
+    /// Reads a plan. Paths in `file` are relative to `folder`. `programs` are granted if the file
+    /// has no `allow`, and `given` holds settings from the command line.
     pub fn read(
         file: &Document,
         folder: &Path,
@@ -57,7 +57,8 @@ impl Plan {
         let spec = |key, mut entry: Map<String, Value>| {
             entry.entry("name").or_insert("plugin-test".into());
             let mut spec = VmSpec::from_value(entry.into()).map_err(blame(key))?;
-            // They are for this plugin, whatever its file is called now.
+            // File the options under the plugin's current name, since its file may have been
+            // renamed.
             if let Some((_, options)) = spec.options.pop_first() {
                 let several = || blame(key)(Invalid::at(["options"], "give only this plugin's"));
                 spec.options.is_empty().then_some(()).ok_or_else(several)?;
@@ -72,11 +73,11 @@ impl Plan {
     }
 }
 
-/// It runs as a cluster of its own, so a provider that passes touches no VM of a real one.
+/// The conformance suite. It poses as a separate cluster, so a sound provider touches no real VM.
 pub struct Suite(Rig);
 
 impl Suite {
-    /// `patience` is for each VM to reach each goal.
+    /// Loads the provider. `patience` is how long each VM may take to reach each goal.
     pub async fn open(
         runtime: Runtime,
         code: Vec<u8>,
@@ -86,7 +87,7 @@ impl Suite {
         Rig::open(runtime, code, plan, patience).await.map(Self)
     }
 
-    /// If this is cut short, call [`close`](Self::close) all the same.
+    /// Runs every check. Call [`close`](Self::close) afterwards, even if this is cancelled.
     pub async fn run(&mut self, observer: &mut impl Observer) {
         let (rig, mut blocker) = (&mut self.0, None);
         for check in Check::ALL {
@@ -98,7 +99,7 @@ impl Suite {
             observer.progress(name);
             rig.take_stock().await;
             let fault = check.run(rig).await.err();
-            // What a check leaves is removed here, and the checks on deleting judge that.
+            // Clean up without judging the provider: deletion has checks of its own.
             rig.remove_all().await;
             blocker = fault.as_ref().and(check.blocks());
             observer

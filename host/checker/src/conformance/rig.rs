@@ -1,4 +1,4 @@
-//! Drives a provider as an agent does, and holds its list against each of its reports.
+//! Drives a provider as an agent does, and checks each of its reports against its list of VMs.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -39,7 +39,7 @@ pub(super) fn word(state: State) -> String {
     format!("{state:?}").to_lowercase()
 }
 
-/// A report, as the end of a sentence.
+/// Formats a report to end a sentence such as "the VM is ...".
 pub(super) fn said(Report { state, message, .. }: &Report) -> String {
     if message.is_empty() { word(*state) } else { format!("{} ({message})", word(*state)) }
 }
@@ -84,7 +84,7 @@ impl Rig {
         Ok(())
     }
 
-    /// The same provider on the same back end, for another cluster or else another host.
+    /// Loads the provider again on the same back end, as another host or as another cluster.
     pub(super) async fn neighbour(&self, is_same_cluster: bool) -> Result<ProviderPlugin> {
         let (mut config, origin) = (self.plan.config.clone(), self.last_uid.origin);
         config.folder = self.folder.path().join("other");
@@ -95,7 +95,7 @@ impl Rig {
         Ok(self.runtime.load_provider(config, &cluster, &self.code).await?)
     }
 
-    /// Puts a fresh VM in a group, where its clean-up finds it too.
+    /// Returns a fresh VM in `group`. The order kept for clean-up names the group too.
     pub(super) fn member_of(&mut self, group: &str) -> Order {
         let order = Order { group: Some(group.to_owned()), ..self.fresh() };
         self.made.pop();
@@ -135,7 +135,7 @@ impl Rig {
         Ok(self.plugin.jobs()?.into_iter().filter(is_new).collect())
     }
 
-    /// The VM's entry in the list, which must have no twin and no stranger.
+    /// Returns the VM's entry in `list`. Fails if it is listed twice, or an unknown VM is listed.
     pub(super) async fn listed(&self, vm: &Order) -> Result<Option<Owned>> {
         let mut listed =
             self.insist(async || self.plugin.list().await).await.context("`list` failed")?;
@@ -153,7 +153,8 @@ impl Rig {
         Ok(listed.pop())
     }
 
-    /// Makes a call, and again for as long as it asks for that and waiting may help.
+    /// Retries a call while it answers `TryAgain`, until time runs out or the cause is a lasting
+    /// one.
     pub(super) async fn insist<T>(
         &self,
         call: impl AsyncFn() -> Result<T, ProviderError>,
@@ -176,7 +177,8 @@ impl Rig {
         self.insist(async || self.plugin.step(vm, goal).await).await
     }
 
-    /// A VM that fails by an error is as failed as one that reports so.
+    /// Takes one step, and checks the report against `list`. A `Failed` or `Invalid` error on the
+    /// way to running counts as a report that the VM failed.
     pub(super) async fn step(&self, vm: &mut Order, goal: Goal) -> Result<Report> {
         let report = match self.try_step(vm, goal).await {
             Err(ProviderError::Failed(message) | ProviderError::Invalid(message))
@@ -226,7 +228,7 @@ impl Rig {
         }
     }
 
-    /// Asks only that each VM goes, and judges nothing.
+    /// Deletes the check's VMs and group without judging the provider. VMs that stay go in `stuck`.
     pub(super) async fn remove_all(&mut self) {
         while let Some(vm) = self.made.last() {
             let began = Instant::now();
@@ -246,7 +248,7 @@ impl Rig {
 
     pub(super) async fn close(mut self) -> Vec<String> {
         self.remove_all().await;
-        // Their folder goes with the rig, and nothing could find them afterwards.
+        // The jobs' folder is deleted with the rig, after which nothing could find them.
         self.plugin.kill_jobs().ok();
         self.stuck
     }

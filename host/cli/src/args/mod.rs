@@ -25,7 +25,7 @@ pub(crate) use service::{Install, Manager, Place, ServiceCommand};
 pub(crate) use upkeep::{Forget, Restore};
 pub(crate) use vms::{Delete, Ports, Run, Scale};
 
-/// A mistake in the command that only shows after parsing. It exits with 2, as clap's own do.
+/// A usage mistake that is found only after parsing. The exit code is 2, as for clap's errors.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub(crate) struct Usage(pub(crate) String);
@@ -320,7 +320,7 @@ pub(crate) enum Command {
 }
 
 impl Command {
-    /// Whether it acts on the machine that it runs on, and calls no cluster by address.
+    /// Whether the command acts on this machine, rather than calling a cluster by address.
     pub(crate) fn is_local(&self) -> bool {
         matches!(
             self,

@@ -2,7 +2,7 @@
 
 use clap::error::{ContextKind, ContextValue};
 
-/// `words` are the arguments after the program's name.
+/// Adds a tip to `error`, if one applies. `words` are the arguments after the program's name.
 pub(super) fn with_tip(mut error: clap::Error, words: &[String]) -> clap::Error {
     let words = Vec::from_iter(words.iter().map(String::as_str));
     if let Some(tip) = tip(from_command(&words), error.kind()).filter(|_| error.use_stderr()) {

@@ -104,7 +104,7 @@ pub(crate) struct Delete {
 #[derive(Debug, Args)]
 #[command(override_usage = "shoal scale [OPTIONS] [pool] <POOL> <REPLICAS>")]
 pub(crate) struct Scale {
-    // Counted in `read`: a count here would forbid a flag between the words.
+    // `read` checks how many words there are. If clap did, no flag could come between them.
     #[arg(hide = true)]
     words: Vec<String>,
     /// End busy members too, rather than letting them finish

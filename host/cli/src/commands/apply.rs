@@ -19,7 +19,7 @@ use crate::args::Global;
 use crate::fleet::{Fleet, Refusal, Reply};
 use crate::output::{Progress, loss_lines, losses_of, note, prompt};
 
-/// Where entries come from, and so where their faults are placed.
+/// A manifest, or other systems' files once converted. It traces an entry's fault to its file.
 pub(super) enum Source {
     Own(Manifest),
     Converted(Box<Conversion>),
@@ -62,7 +62,7 @@ pub(super) async fn apply(
         );
         bail!(file.blame(entry, Invalid::at(["name"], cause)));
     }
-    // The rest may name them.
+    // Images go first, because the other entries may refer to them.
     entries.sort_by_key(|(_, entry)| entry.kind != "image");
     let images = entries.iter().map(|(_, entry)| *entry).filter(|entry| entry.kind == "image");
     let images: BTreeMap<_, _> = images.map(|image| (&*image.name, &image.value)).collect();
@@ -106,7 +106,8 @@ pub(super) async fn apply(
     results.finish(true)
 }
 
-/// A pool's members are made to be replaced, so only other VMs are worth a question.
+/// Asks before an update destroys a VM or a task's replica. A pool's replicas are meant to be
+/// replaced, so they need no confirmation.
 fn confirm_losses(plans: &[Reply]) -> Result<()> {
     let changes = plans.iter().filter(|plan| plan.header(OUTCOME_HEADER) == "updated");
     let lasting = changes.filter(|plan| plan.value["kind"] == "task" || plan.value["kind"] == "vm");
@@ -121,8 +122,8 @@ fn confirm_losses(plans: &[Reply]) -> Result<()> {
     Ok(())
 }
 
-/// An entry, with those of the manifests' images that it names. Where they lack the version, it
-/// gets the others of that name, so that the refusal can list them.
+/// Returns the entry with the manifests' images that it names attached, for a dry run. If the named
+/// version is missing, the image's other versions are attached, so that the refusal can list them.
 fn assuming(images: &BTreeMap<&str, &Value>, entry: &Entry) -> Value {
     let mut named = BTreeMap::new();
     for image in images_in(&entry.value) {
@@ -142,14 +143,14 @@ fn assuming(images: &BTreeMap<&str, &Value>, entry: &Entry) -> Value {
     value
 }
 
-/// Of a VM, a pool's template, or a task's members.
+/// Returns the images that a VM, a pool's template or a task's members name.
 fn images_in(entry: &Value) -> Vec<&str> {
     let members = ["vm", "pool"].into_iter().filter_map(|key| entry[key].as_array()).flatten();
     let inner = members.chain(entry.get("template")).flat_map(images_in);
     entry["image"].as_str().into_iter().chain(inner).collect()
 }
 
-/// Other systems' files are converted together, since they may refer to each other.
+/// Reads every file. Other systems' files are converted together, as they may refer to each other.
 pub(super) async fn read_all(global: &Global, paths: &[PathBuf]) -> Result<Vec<Source>> {
     let (mut sources, mut foreign) = (Vec::new(), Vec::new());
     for path in paths {
@@ -190,7 +191,7 @@ fn read_manifest(path: &Path, name: &str, bytes: &[u8]) -> Result<Manifest> {
     })
 }
 
-/// A fault that the cluster finds in the entry is given its place in the file.
+/// Sends one entry. If the cluster finds it invalid, the error points to the place in the file.
 async fn put(
     fleet: &Fleet,
     file: &Source,

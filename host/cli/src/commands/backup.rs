@@ -40,7 +40,7 @@ pub(super) async fn backup(global: &Global, file: &Path) -> Result<()> {
         // Unlike a listing, a backup that was not read to its end has failed.
         return output::write(&bytes).map_err(|error| anyhow!("the backup is cut short: {error}"));
     }
-    // A link stays one.
+    // Resolve symbolic links, so that the write replaces a link's target and not the link.
     let path = file.canonicalize().or_else(|_| std::path::absolute(file))?;
     write_durably(&path, &bytes).with_context(|| format!("cannot write {}", file.display()))?;
     note(
@@ -49,7 +49,7 @@ pub(super) async fn backup(global: &Global, file: &Path) -> Result<()> {
     show(global, &contents)
 }
 
-/// Only an earlier backup is overwritten.
+/// Refuses to overwrite anything but an empty file or an earlier backup.
 fn check_destination(file: &Path) -> Result<()> {
     let Ok(found) = file.metadata() else { return Ok(()) };
     let (mut start, name) = (Vec::new(), file.display());

@@ -71,7 +71,7 @@ pub(super) async fn switch(global: &Global, vm: &Name, verb: &str) -> Result<()>
     crate::output::report(global, &answer, text)
 }
 
-/// Says that a change to a member will not last.
+/// If the VM is a replica, warns that its owner will undo the change.
 fn note_owner(Vm { spec, status, .. }: &Vm, deed: &str) {
     let task = status.task.as_ref().map(|name| ("task", name));
     if let Some((kind, owner)) = task.or(status.pool.as_ref().map(|name| ("pool", name))) {
@@ -122,7 +122,7 @@ impl Results {
         };
         let mut losses = losses_of(&reply.value);
         if verb == "deleted" {
-            // The line above them gives the reason.
+            // The "deleted" line above the losses already gives the reason.
             losses.iter_mut().for_each(|loss| loss.reason.clear());
         }
         self.add_line(line + &loss_lines(&losses, self.dry_run), reply)
@@ -167,7 +167,7 @@ impl Results {
         }
     }
 
-    /// For anything but a VM.
+    /// Describes a write to any object other than a VM.
     fn line(&self, verb: &str, object: &Value) -> String {
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let (kind, name) = (text(&object["kind"]), text(&object["name"]));

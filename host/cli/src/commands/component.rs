@@ -19,23 +19,25 @@ use crate::output::{Progress, note};
 pub(super) struct Component {
     pub(super) name: Name,
     pub(super) code: Vec<u8>,
-    /// What messages call it.
+    /// The plugin's name in error messages.
     label: String,
     pub(super) builtin: Option<&'static Builtin>,
-    /// The project that it was built from just now.
+    /// The project that the plugin was just built from, if any.
     pub(super) project: Option<Project>,
-    /// That project's folder, or the one that the file lies in.
+    /// The folder of the plugin's project, if the plugin was built from one or its file lies in
+    /// one.
     pub(super) home: Option<PathBuf>,
 }
 
 impl Component {
-    /// By its form alone, so that a file lying about cannot stand in for a built-in.
+    /// Returns the argument as a name, unless it looks like a path. The disk is not consulted, so
+    /// that a stray file cannot stand in for a built-in plugin.
     pub(super) fn bare_name(argument: &Path) -> Option<Name> {
         let is_wasm = argument.extension().is_some_and(|end| end.eq_ignore_ascii_case("wasm"));
         argument.to_str().filter(|_| !is_wasm)?.parse().ok()
     }
 
-    /// A file, or a plugin's folder, which is built.
+    /// Reads a plugin from a file, or builds it from its project's folder.
     pub(super) fn read(path: &Path) -> Result<Self> {
         let project = path.is_dir().then(|| Project::open(path)).transpose()?;
         let file = project.as_ref().map_or_else(|| Ok(path.to_owned()), Project::build)?;
@@ -57,7 +59,7 @@ impl Component {
         Ok(Self { name, code, label, builtin: None, project, home })
     }
 
-    /// Likewise, or a built-in.
+    /// Finds a built-in plugin by name, or else reads a file or folder as [`Self::read`] does.
     pub(super) fn find(argument: &Path) -> Result<Self> {
         let Some(name) = Self::bare_name(argument) else { return Self::read(argument) };
         let builtin = RELEASE.builtins.iter().find(|builtin| builtin.name == &*name);
@@ -88,7 +90,7 @@ impl Component {
         anyhow!("{} {error}", self.label)
     }
 
-    /// Compiles it, as an agent would.
+    /// Compiles the plugin, as an agent would.
     pub(super) async fn inspect(&self) -> Result<(Runtime, Shape)> {
         let _progress = Progress::start(&format!("compiling {}", self.name));
         let cache = shoal_os::machine::cache_dir()

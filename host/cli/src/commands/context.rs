@@ -11,7 +11,7 @@ use crate::contexts::Contexts;
 use crate::fleet::{Fleet, read};
 use crate::output::{note, print, print_json, tables};
 
-/// With many more, a cluster that is down would take long to give up on.
+/// Discovery stops at this many URLs, or a command would be slow to give up on a dead cluster.
 const MOST_URLS: usize = 5;
 
 pub(super) async fn run(global: &Global, command: ContextCommand) -> Result<()> {

@@ -1,4 +1,4 @@
-//! `convert`. It calls no agent, and nothing that the files name.
+//! The `convert` command. It calls neither an agent nor any host that the files name.
 
 use std::path::PathBuf;
 

@@ -42,7 +42,7 @@ async fn declared(global: &Global, options: &Delete) -> Result<()> {
     for source in &sources {
         for entry in source.entries() {
             match source {
-                // The file only names it, and others may too.
+                // A converted file only refers to the image, which other objects may use too.
                 Source::Converted(_) if entry.kind == "image" => {
                     note(format!("note: the image {} stays in the catalogue", entry.name));
                 }
@@ -50,10 +50,11 @@ async fn declared(global: &Global, options: &Delete) -> Result<()> {
             }
         }
     }
-    // Offers need the highest role, so a refusal comes before any loss. The rest may use images.
+    // Offers go first: they need the highest role, so a refusal comes before anything is lost.
+    // Images go last, because the other entries may use them.
     entries.sort_by_key(|entry| (entry.kind != "offer", entry.kind == "image"));
     let objects = entries.iter().map(|entry| (format!("{}s", entry.kind), &*entry.name));
-    // Like `apply`, it can be run again.
+    // A missing object is no error, so that the command can be repeated, like `apply`.
     let absent = delete(global, objects.collect(), true, options).await?;
     absent.iter().for_each(|cause| note(format!("note: {cause}")));
     Ok(())
@@ -61,7 +62,7 @@ async fn declared(global: &Global, options: &Delete) -> Result<()> {
 
 async fn delete_one(fleet: &Fleet, route: &str, name: &str, options: &Delete) -> Result<Reply> {
     let (path, Delete { force, dry_run, .. }) = (format!("{route}/{name}"), options);
-    // These have no VMs, so a dry run only shows that they exist.
+    // Plugins and accounts have no VMs to lose, so a dry run only checks that they exist.
     if ["plugins", "accounts"].contains(&route) {
         return fleet.call(if *dry_run { Method::GET } else { Method::DELETE }, &path, None).await;
     }
@@ -70,12 +71,12 @@ async fn delete_one(fleet: &Fleet, route: &str, name: &str, options: &Delete) ->
     if *dry_run {
         return Ok(plan);
     }
-    // If the reply is lost, the retry must not take a successor of the same name.
+    // Delete by uid, so that a retry after a lost reply cannot delete a new object of that name.
     let uid = Uid::deserialize(&plan.value["uid"])?;
     fleet.call(Method::DELETE, &format!("{path}?force={force}&uid={uid}"), None).await
 }
 
-/// Each object is a route and a name. Returns what was said of those that are not there.
+/// Deletes objects, each given as a route and a name. Returns the errors for those not found.
 async fn delete(
     global: &Global,
     objects: Vec<(String, &str)>,

@@ -27,7 +27,7 @@ use crate::output::{Progress, note, print};
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 const CLEAN_UP_TIMEOUT: Duration = Duration::from_secs(60);
 const POLL_GAP: Duration = Duration::from_millis(50);
-/// The hosts share one machine, so these are for trying placement, not what it has.
+/// The hosts share one machine, so this capacity is made up, for trying out placement.
 const SIZES: &str = "[capacity]\ncpu = 64\nmemory = \"256GiB\"\n";
 const SMALL_GUESTS: &str = "[defaults]\ncpu = 1\nmemory = \"512MiB\"\n";
 
@@ -144,7 +144,8 @@ impl Cluster {
         faulty.map_or(Ok(()), |provider| Err(anyhow!(provider.message)))
     }
 
-    /// Guests outlive their agents, so each agent must remove its own. Any that was killed returns.
+    /// Deletes every VM. Guests outlive their agents, so each agent must remove its own, and an
+    /// agent that was killed is restarted first.
     async fn remove_vms(&mut self) -> Result<()> {
         let _progress = Progress::start("removing VMs");
         for member in &mut self.0 {
@@ -156,7 +157,7 @@ impl Cluster {
         for member in &self.0 {
             let fleet = connect(&member.dir)?;
             loop {
-                // Or they would make their members again.
+                // Delete the owners first, or they would make their replicas again.
                 for kind in ["tasks", "pools"] {
                     for owner in fleet.list(kind).await?["items"].as_array().into_iter().flatten() {
                         let path = format!("{kind}/{}", owner["name"].as_str().unwrap_or_default());
@@ -212,6 +213,6 @@ fn spawn(dir: &Dir) -> Result<Child> {
     let mut command = Command::new(std::env::current_exe()?);
     command.args(["agent", "--attached", "--dir"]).arg(dir.root());
     let log = File::options().create(true).append(true).open(log_path(dir))?;
-    // A group of its own, so that Ctrl-C leaves it alive to remove its VMs.
+    // The agent gets its own process group, so that it survives Ctrl-C and can remove its VMs.
     Ok(command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(log).process_group(0).spawn()?)
 }

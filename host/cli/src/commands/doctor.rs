@@ -18,12 +18,12 @@ pub(super) async fn run(global: Global) -> Result<()> {
     let found: Checkup = read(&value)?;
     let printed = if format == Format::Json { print_json(&value) } else { print(checkup(&found)) };
     let faults = found.checks.iter().filter(|check| check.verdict == Grade::Fault).count();
-    // A reader that has stopped must not turn a fault into success.
+    // Check for faults first: closed output counts as success, and must not hide a fault.
     ensure!(faults == 0, "found {}", plural(faults, "fault"));
     printed
 }
 
-/// Tells of what would stop a Mac's guests, while there is still somebody to read it.
+/// Warns of set-up problems that would stop a Mac's guests, while the user is still watching.
 pub(super) fn warn_of_mac(dir: &Dir) {
     let mut checks = shoal_agent::check_mac_set_up(dir, RELEASE);
     checks.retain(|check| check.verdict != Grade::Ok);
@@ -32,7 +32,7 @@ pub(super) fn warn_of_mac(dir: &Dir) {
     }
 }
 
-/// It is about this machine unless another agent is named.
+/// Runs the checks on this machine, unless the user named another agent.
 async fn examine(mut global: Global) -> Result<Value> {
     let ask = async |target| anyhow::Ok(Fleet::of(target)?.get("doctor").await?.value);
     if let Some(target) = global.named_agent()? {

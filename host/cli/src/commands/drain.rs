@@ -18,15 +18,15 @@ use crate::output::{
 
 const FIRST_GAP: Duration = Duration::from_millis(50);
 const LONGEST_GAP: Duration = Duration::from_secs(1);
-/// A placement in flight can take the last room, or give it back.
+/// How long to wait on blocked VMs. A placement in flight may hold the last room, then free it.
 const BLOCKED_TIMEOUT: Duration = Duration::from_secs(3);
-/// A drain can take hours, and outlasts a restart of the agent that is asked.
+/// How long the agent may be silent. A drain can take hours, and must outlast an agent's restart.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// `verb` is `cordon` or `uncordon`.
 pub(super) async fn switch(global: &Global, names: &[Name], verb: &str) -> Result<()> {
     let (fleet, mut results) = (Fleet::connect(global)?, Results::new(global, false));
-    // All are read first, so that a wrong name changes nothing.
+    // Read every host first, so that a wrong name changes nothing.
     let mut hosts: Vec<Host> = Vec::new();
     for name in names {
         hosts.push(fleet.get(&format!("hosts/{name}")).await?.read()?);
@@ -34,7 +34,7 @@ pub(super) async fn switch(global: &Global, names: &[Name], verb: &str) -> Resul
     for Host { name, status, .. } in hosts {
         let reply = fleet.call(Method::POST, &format!("hosts/{name}/{verb}"), None).await?;
         let now = reply.read::<Host>()?.status;
-        // An offer that is ending goes on draining.
+        // A cordon usually ends a drain, but the host of an offer that is ending goes on draining.
         if verb == "cordon" && status.draining && !now.draining {
             note(format!(
                 "note: this ends the drain of {name}; `shoal host drain {name}` resumes it"
@@ -90,7 +90,7 @@ pub(super) async fn drain(global: &Global, name: &Name, timeout: Option<Duration
     )
 }
 
-/// What an empty host does not show.
+/// Notes what "drained" would hide: VMs that left but are queued, and unknown VMs that remain.
 async fn note_loose_ends(fleet: &Fleet, name: &Name, at_first: &[Remaining]) -> Result<()> {
     for Remaining { name: vm, .. } in at_first {
         let now = fleet.get(&format!("vms/{vm}")).await;
@@ -105,7 +105,8 @@ async fn note_loose_ends(fleet: &Fleet, name: &Name, at_first: &[Remaining]) -> 
     Ok(())
 }
 
-/// Returns once waiting would change nothing, or the time is up, and says whether it is.
+/// Polls the drain until waiting would change nothing, or until `timeout`. Returns the last reply,
+/// and whether the time ran out.
 async fn follow(
     fleet: &Fleet,
     path: &str,

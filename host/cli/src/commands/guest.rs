@@ -24,7 +24,7 @@ use crate::args::{Global, Ports};
 use crate::fleet::Fleet;
 use crate::output::{self, note, print};
 
-/// These are caught, so that the terminal is put back.
+/// Signals that would kill the process. They are caught so that the terminal can be restored.
 const FATAL_SIGNALS: [Signal; 11] = [
     Signal::HUP,
     Signal::INT,
@@ -38,10 +38,11 @@ const FATAL_SIGNALS: [Signal; 11] = [
     Signal::XCPU,
     Signal::XFSZ,
 ];
-/// For a stream that another program has left non-blocking, and a listener that is out of files.
+/// The pause before retrying a stream that another program left non-blocking, or a listener that is
+/// out of file descriptors.
 const RETRY_GAP: Duration = Duration::from_millis(10);
 
-/// The guest's command returned this, and so does ours.
+/// Makes shoal exit with this code, such as that of a command in a guest.
 #[derive(Debug, thiserror::Error)]
 #[error("the command exited with code {0}")]
 pub(crate) struct Exited(pub(crate) i32);
@@ -58,7 +59,8 @@ async fn open(fleet: &Fleet, vm: &Name, opening: Opening) -> Result<Pipe> {
     Ok(pipe)
 }
 
-/// With no `args`, the user's shell. `wants_terminal` gives it one even where this has none.
+/// Runs `args` in the guest, or the user's shell if `args` is empty. `wants_terminal` gives the
+/// command a terminal even if this process has none.
 pub(super) async fn exec(
     global: &Global,
     vm: &Name,
@@ -73,7 +75,7 @@ pub(super) async fn exec(
     }
 }
 
-/// Catches them from now on, and resolves at the first.
+/// Starts catching `FATAL_SIGNALS`. The future resolves when the first one arrives.
 fn catch_fatal_signals() -> Result<impl Future<Output = Signal>> {
     let mut listeners = Vec::new();
     for fatal in FATAL_SIGNALS {
@@ -97,7 +99,7 @@ async fn run_session(
     wants_terminal: bool,
 ) -> Result<()> {
     let is_interactive = io::stdin().is_terminal() && (wants_terminal || args.is_empty());
-    // Before the size is read, so that no change is missed.
+    // Listen before reading the terminal's size, so that no resize is missed.
     let mut resized = signal(SignalKind::window_change())?;
     let terminal = (wants_terminal || is_interactive).then(|| {
         let ((columns, rows), term) =
@@ -107,7 +109,7 @@ async fn run_session(
     let Pipe { send, receive, .. } =
         open(&Fleet::connect(global)?, vm, Opening::Exec { args, terminal }).await?;
     let _raw = is_interactive.then(RawMode::enter).transpose()?;
-    // Each stream has a thread, so that one that is stuck holds up neither the other nor a signal.
+    // Input and output each get a thread, so a stuck stream blocks neither the other nor a signal.
     let input = send.clone();
     let (input, output) = (spawn_blocking(move || feed(&input)), spawn_blocking(|| show(receive)));
     let follow_size = async {
@@ -118,7 +120,7 @@ async fn run_session(
     };
     tokio::select! {
         outcome = output => outcome?,
-        // The command is cancelled and the user told, since its input is not whole.
+        // The input is incomplete, so cancel the command and tell the user.
         Ok(Err(error)) = input => Err(error).context("cannot read standard input"),
         () = follow_size => Ok(()),
     }
@@ -199,10 +201,10 @@ pub(super) async fn port_forward(
     Ports { local, remote }: Ports,
     address: IpAddr,
 ) -> Result<()> {
-    // Each connection takes two files, and macOS allows 256 at first.
+    // Each connection takes two file descriptors, and macOS allows only 256 by default.
     raise_open_file_limit();
     let fleet = Rc::new(Fleet::connect(global)?);
-    // So that a wrong name fails now, and not at the first connection.
+    // Look the VM up, so that a wrong name fails now and not at the first connection.
     fleet.get(&format!("vms/{vm}")).await?;
     let listener = TcpListener::bind((address, local)).await;
     let listener = listener.with_context(|| {
@@ -226,7 +228,8 @@ pub(super) async fn port_forward(
                 };
                 if let Some(fault) = fault {
                     note(format!("a connection failed: {fault}"));
-                    // A reset, so that a part is not taken for the whole.
+                    // Reset the connection, so that the client cannot take partial data for all of
+                    // it.
                     socket.set_zero_linger().ok();
                 }
             });

@@ -52,7 +52,8 @@ pub(super) async fn pull(
         Format::Json => print_json(&answer.value)?,
         Format::Table => having(PullState::Done).try_for_each(|one| print(plain(&line(one))))?,
     }
-    // In a mixed fleet, a reference is seldom meant for every provider.
+    // An image reference seldom suits every provider, so a refusal is only a note if some host
+    // pulled the image and the user named no hosts.
     let mut faults: Vec<_> = having(PullState::Failed).map(line).collect();
     match having(PullState::Done).next() {
         Some(_) if request.hosts.is_empty() => having(PullState::Refused)

@@ -25,7 +25,7 @@ pub(super) async fn logs(
     let path = format!("vms/{vm}/logs?follow={follow}{only}{previous}");
     let mut body = fleet.open(Method::GET, &path, None).await?.into_body();
     loop {
-        // A frozen agent sends no more than a quiet guest does.
+        // A frozen agent looks the same as a quiet guest, so probe the agent while waiting.
         let frame = tokio::select! {
             biased;
             frame = body.frame() => frame,

@@ -137,7 +137,8 @@ pub(crate) async fn run(Cli { command, global }: Cli) -> Result<()> {
     }
 }
 
-/// A file or, for `-`, standard input, with what to call it. It reads one byte past the limit.
+/// Reads a file, or standard input for `-`, and returns its display name and bytes. It reads one
+/// byte past `max_bytes`, so that the caller can tell when the input is too large.
 fn read_input(path: &Path, max_bytes: usize) -> Result<(String, Vec<u8>)> {
     let (limit, mut bytes) = (max_bytes as u64 + 1, Vec::new());
     let (name, read) = match path == Path::new("-") {
@@ -151,7 +152,7 @@ fn read_input(path: &Path, max_bytes: usize) -> Result<(String, Vec<u8>)> {
     Ok((name, bytes))
 }
 
-/// Catches Ctrl-C and SIGTERM from now on, and resolves at the first.
+/// Starts catching Ctrl-C and SIGTERM. The future resolves when either arrives.
 fn interruption() -> Result<impl Future<Output = ()>> {
     let (mut interrupt, mut terminate) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);

@@ -15,7 +15,7 @@ use crate::args::{Addresses, Format, Global, Import, NewOffer, OfferCommand, Par
 use crate::fleet::{Fleet, Reply, is_not_found};
 use crate::output::{self, Progress, note, offers, print, print_json};
 
-/// The agent has just reached the lender, so its terms are a moment away.
+/// How long to wait for the lender's terms. The agent has just reached it, so they should be quick.
 const TERMS_TIMEOUT: Duration = Duration::from_secs(20);
 const TERMS_GAP: Duration = Duration::from_millis(50);
 
@@ -101,7 +101,8 @@ async fn take_back(fleet: &Fleet, name: &Name, error: anyhow::Error) -> anyhow::
     }
 }
 
-/// A reload's own advice, which follows its cause, is of no use once the lines are gone again.
+/// Keeps the cause of a failed reload but replaces its advice, which no longer applies once the
+/// import's lines have been removed from `agent.toml`.
 fn not_imported(error: anyhow::Error) -> anyhow::Error {
     let cause = error.to_string();
     let cause = cause.lines().next().unwrap_or_default();
@@ -117,7 +118,7 @@ async fn import(mut global: Global, options: Import) -> Result<()> {
         "there is no agent in {} that this user can read; run this on the host that is to front the offer, or give --dir",
         dir.root().display()
     );
-    // The file is this machine's, so SHOAL_URL must not send the reload to another agent.
+    // The import edits this machine's `agent.toml`, so `SHOAL_URL` must not redirect the reload.
     global.dir = Some(dir.root().into());
     let (fleet, name) = (Fleet::connect(&global)?, options.name.unwrap_or(ticket.name.clone()));
     let (installation, path) =
@@ -131,7 +132,8 @@ async fn import(mut global: Global, options: Import) -> Result<()> {
         Ok(known) if has_lost_its_remote(&known.read()?, &ticket) => false,
         Ok(_) => bail!("an offer named {name} exists; delete it, or give another --name"),
     };
-    // First, or a remote that is left from an earlier offer would ask about this one with that one's token.
+    // Write the remote before creating the offer. Otherwise a remote left from an earlier offer
+    // would ask about the new offer with the old token.
     installation.write()?;
     if is_new {
         let accept = if options.manual { "manual" } else { "auto" };
@@ -165,7 +167,7 @@ async fn import(mut global: Global, options: Import) -> Result<()> {
     }
 }
 
-/// For `wait`.
+/// The states of an offer that `wait` accepts.
 pub(super) const STATES: [&str; 10] = [
     "pending",
     "manual-action-required",
@@ -179,7 +181,7 @@ pub(super) const STATES: [&str; 10] = [
     "deleted",
 ];
 
-/// None once the offer is in the state, and until then how it is.
+/// Returns `None` if the offer has reached `state`, or else a description of how it stands.
 pub(super) fn short_of(answer: &Reply, state: &str) -> Result<Option<String>> {
     let offer: Offer = answer.read()?;
     let status = &offer.status;
@@ -191,7 +193,8 @@ pub(super) fn short_of(answer: &Reply, state: &str) -> Result<Option<String>> {
     Ok((!is_there).then(|| offers::situation(&offer)))
 }
 
-/// As after a restore, since the remote was in a directory and the offer in the backup.
+/// Whether a borrowed offer has no remote. A restore causes this, because the offer is in the
+/// backup but the remote was in an agent's directory.
 fn has_lost_its_remote(Offer { spec, status, .. }: &Offer, ticket: &OfferTicket) -> bool {
     spec.is_borrowed()
         && spec.cluster_id.as_ref() == Some(&ticket.cluster_id)

@@ -142,7 +142,8 @@ async fn history(global: &Global) -> Result<()> {
 
 async fn roll_back(global: &Global, to: Option<u64>) -> Result<()> {
     let (fleet, progress) = (Fleet::connect(global)?, Progress::start("rolling back"));
-    // By number, since a request may be sent twice, and the second would undo the first.
+    // Name the generation: a request may be sent twice, and a second "go back" would undo the
+    // first.
     let to = match to {
         Some(to) => Some(to),
         None => {
@@ -158,7 +159,7 @@ async fn roll_back(global: &Global, to: Option<u64>) -> Result<()> {
     report_swap(global, &answer)
 }
 
-/// A policy that loads everywhere may still place nothing.
+/// Shows the policy, and warns if it leaves VMs unplaced, as it can even when every agent loads it.
 async fn status(global: &Global) -> Result<()> {
     let fleet = Fleet::connect(global)?;
     let reply = fleet.get("policy").await?;

@@ -144,7 +144,7 @@ pub(super) async fn describe(global: &Global, kind: Kind, name: Option<Name>) ->
         return print(details::shape(&name, &shape, Some(&status)));
     }
     let singular = kind.route().trim_end_matches('s');
-    // Events bear the name that a VM was given, not its alias.
+    // Events are recorded under the VM's original name, not its alias.
     let name = name.stem_of_alias().filter(|_| kind != Kind::Host).unwrap_or(name);
     let mut events: Vec<Event> =
         items(&fleet.list(&format!("events?kind={singular}&name={name}")).await?)?;

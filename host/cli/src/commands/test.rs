@@ -16,7 +16,7 @@ use super::{interruption, read_input};
 use crate::args::{Format, Global, Test, Usage};
 use crate::output::{Progress, note, plain, print, print_json};
 
-/// Exported decisions are far larger than anything written by hand.
+/// The size limit for a test file. Exported decisions are far larger than hand-written cases.
 const FILE_BYTES: usize = 128 << 20;
 const EXTENSIONS: [&str; 4] = ["toml", "yaml", "yml", "json"];
 
@@ -41,7 +41,7 @@ impl Observer for Findings {
         let details = finding.details.iter().map(|line| format!("\n{:9}  {}", "", plain(line)));
         let text = format!("{word:9}{}{}", plain(&finding.name), details.collect::<String>());
         if self.format == Format::Table {
-            // Even with nobody reading, the VMs must be removed and the exit code must be right.
+            // Ignore closed output: the VMs must still be removed, and the exit code be right.
             self.progress.aside(|| print(text)).ok();
         }
         self.all.push(finding);

@@ -1,4 +1,4 @@
-//! `wait`. It asks again and again, so it outlasts the agent that it began with.
+//! The `wait` command. It polls, so it can carry on with another agent if the first one stops.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use crate::output::{Progress, plain, print, print_json, situation};
 
 const FIRST_GAP: Duration = Duration::from_millis(20);
 const LONGEST_GAP: Duration = Duration::from_millis(500);
-/// So that `--timeout 0s` is one look.
+/// The least time allowed for the first request, so that `--timeout 0s` still checks once.
 const FIRST_LOOK: Duration = Duration::from_secs(3);
 
 const TASK_STATES: [&str; 11] = [
@@ -139,13 +139,13 @@ async fn look(fleet: &Fleet, kind: Kind, name: &Name, state: &str) -> Result<See
     Ok(if is_there { Seen::Done(Some(answer)) } else { Seen::NotYet(situation(&vm)) })
 }
 
-/// Its script has returned, or its guest has ended.
+/// Whether the VM's script has returned, or its guest has ended.
 fn has_finished(Vm { status, .. }: &Vm) -> bool {
     status.exit_code.is_some()
         || matches!(status.phase, Phase::Stopped | Phase::Succeeded | Phase::Failed)
 }
 
-/// No VM has the name, so the last one that had it answers.
+/// Checks the last VM that had this name, for when no current VM has it.
 async fn look_at_ended(
     fleet: &Fleet,
     name: &Name,
@@ -189,7 +189,7 @@ async fn is_only_an_owner(fleet: &Fleet, name: &Name) -> bool {
     (has("pools").await || has("tasks").await) && is_unheard_of().await
 }
 
-/// A pool or a task.
+/// Checks whether a pool or a task has reached `state`.
 fn look_at_owner(answer: Reply, state: &str) -> Result<Seen> {
     let status = &answer.value["status"];
     let conditions: Vec<Condition> = read(&status["conditions"])?;

@@ -1,4 +1,4 @@
-//! `get --watch`. It outlasts the agent that it began with.
+//! The `get --watch` command. It carries on with another agent if the first one stops.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
@@ -16,11 +16,11 @@ use crate::fleet::{Fleet, is_not_found, is_passing, read};
 use crate::output::{note, print, tables};
 
 const GAP: Duration = Duration::from_millis(500);
-/// A long list is asked for less often, so that watching takes a small share of an agent.
+/// Rest this many times as long as a poll took, so that a long list does not load the agent.
 const REST_FOR_WORK: u32 = 9;
-/// After so long with no event, the agent is asked whether it is still there.
+/// After this long with no event, check that the agent still answers.
 const QUIET: Duration = Duration::from_secs(10);
-/// Past this it lists them again, and forgets those that the cluster has dropped.
+/// At this many events, the watch lists them afresh and forgets those that the cluster has dropped.
 const REMEMBERED_EVENTS: usize = 50_000;
 
 struct Watch {
@@ -99,7 +99,7 @@ impl Watch {
         } else if matches!(self.kind, Kind::Policy | Kind::Cluster) {
             return print(tabulate(self.kind, &items[0])? + "\n");
         }
-        // All of them, so that the columns keep their widths.
+        // Lay out every row, not just the changed ones, so that the columns keep their widths.
         let table = tabulate(self.kind, &json!({ "items": items }))?;
         self.print_rows(&table, changes.iter().map(|(_, at)| *at))
     }
@@ -114,7 +114,8 @@ impl Watch {
             .try_for_each(print)
     }
 
-    /// Prints events until the stream ends. It is opened before the list is read, so none is missed.
+    /// Prints events until the stream ends. The stream is opened before past events are listed, so
+    /// that no event is missed.
     async fn stream(&mut self) -> Result<()> {
         let about = self.name.as_ref().map(|name| format!("&name={name}")).unwrap_or_default();
         let path = format!("events?watch=true{about}");
@@ -155,7 +156,7 @@ impl Watch {
     }
 }
 
-/// Without what may differ from one look to the next though nothing has happened.
+/// Returns the object without its conditions' timestamps, which can move when nothing has changed.
 fn settled(object: &Value) -> Value {
     let mut object = object.clone();
     let conditions = object.pointer_mut("/status/conditions").and_then(Value::as_array_mut);

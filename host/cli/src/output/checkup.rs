@@ -1,4 +1,4 @@
-//! What `doctor` found: a row for each check, with its mend below.
+//! Prints what `doctor` found: a row for each check, with advice on fixing it below.
 
 use shoal_model::checkup::{Check, Checkup, Grade};
 

@@ -23,7 +23,7 @@ pub(crate) fn caches(caches: &[ImageCache]) -> String {
     headed(["HOST", "PROVIDER", "IMAGE", "SIZE", "LAST USED", "USED BY"], each(caches).map(row))
 }
 
-/// A line for each image, and their total. None if there are none.
+/// Returns a line for each pruned image and a total, or `None` if there are no such images.
 pub(crate) fn pruned(caches: &[ImageCache], dry_run: bool) -> Option<String> {
     let (removed, freed) =
         if dry_run { ("would remove", "would free") } else { ("removed", "freed") };

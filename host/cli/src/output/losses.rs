@@ -8,7 +8,7 @@ use super::plain;
 
 const NAMES_IN_A_LINE: usize = 8;
 
-/// Those in an object's status.
+/// Returns the losses that an object's status lists.
 pub(crate) fn losses_of(object: &Value) -> Vec<Loss> {
     Vec::deserialize(&object["status"]["destroys"]).unwrap_or_default()
 }
@@ -23,7 +23,7 @@ pub(crate) fn loss_lines(losses: &[Loss], dry_run: bool) -> String {
             None => groups.push((loss, vec![name])),
         }
     }
-    // So that a large pool is not one endless line.
+    // Split each group, so that a large pool does not make one endless line.
     let groups = groups
         .iter()
         .flat_map(|(loss, names)| names.chunks(NAMES_IN_A_LINE).map(move |some| (*loss, some)));

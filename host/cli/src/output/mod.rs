@@ -25,7 +25,7 @@ use crate::fleet::Reply;
 pub(crate) use losses::{loss_lines, losses_of};
 pub(crate) use progress::Progress;
 
-/// Whoever read standard output has stopped, as `head` does. That is no failure.
+/// The reader of standard output has closed it, as `head` does. This does not count as a failure.
 #[derive(Debug, thiserror::Error)]
 #[error("standard output is closed")]
 pub(crate) struct Closed;
@@ -46,7 +46,7 @@ pub(crate) fn print_json(value: &Value) -> Result<()> {
     print(serde_json::to_string_pretty(value)?)
 }
 
-/// Prints an agent's answer: as it came, or else as `text`.
+/// Prints an agent's answer as JSON if the user asked for that, and otherwise prints `text`.
 pub(crate) fn report(global: &Global, answer: &Reply, text: String) -> Result<()> {
     if answer.is_on_one_disk() {
         warn_of_one_disk();
@@ -62,7 +62,7 @@ pub(crate) fn warn_of_one_disk() {
     note("note: no second agent answered, so this is on one disk for now");
 }
 
-/// Others' text, made unable to move the cursor or begin a line.
+/// Escapes control characters, so that untrusted text cannot move the cursor or begin a line.
 pub(crate) fn plain(text: &str) -> String {
     text.chars()
         .map(|c| if c.is_control() { c.escape_debug().to_string() } else { c.into() })

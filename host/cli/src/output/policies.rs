@@ -10,7 +10,7 @@ use super::age;
 use super::details::Sheet;
 use super::tables::{headed, or_dash, sections, short};
 
-/// `-o json` has the rest.
+/// The most differences that a table shows. `-o json` lists them all.
 const LISTED_DIFFERENCES: usize = 40;
 
 fn settings(settings: &Map<String, Value>) -> Option<String> {
@@ -84,7 +84,7 @@ pub(crate) fn history(revisions: &[Revision]) -> String {
     headed(["GENERATION", "WHEN", "WHO", "POLICY", "CODE", "SETTINGS"], revisions.iter().map(row))
 }
 
-/// Six digits, which is as many as tell two hosts apart at a glance.
+/// Formats a score to six significant digits, enough to tell two hosts apart at a glance.
 fn score(score: f64) -> String {
     let rounded: f64 = format!("{score:.5e}").parse().unwrap_or(score);
     match rounded.abs() {

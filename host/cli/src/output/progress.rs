@@ -20,7 +20,7 @@ impl Progress {
         Self(bar)
     }
 
-    /// For what a log should have too.
+    /// Shows a message on the spinner or, with no terminal, prints it if it has changed.
     pub(crate) fn report(&self, message: &str) {
         if self.0.is_hidden() && self.0.message() != plain(message) {
             note(message);
@@ -28,14 +28,14 @@ impl Progress {
         self.show(message);
     }
 
-    /// For logs only.
+    /// Prints a message only if there is no terminal.
     pub(crate) fn log(&self, message: &str) {
         if self.0.is_hidden() {
             note(message);
         }
     }
 
-    /// For terminals only.
+    /// Shows a message on the spinner, which only a terminal has.
     pub(crate) fn show(&self, message: &str) {
         self.0.set_message(plain(message));
     }

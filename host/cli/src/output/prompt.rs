@@ -8,7 +8,7 @@ pub(crate) fn can_ask() -> bool {
     io::stdin().is_terminal()
 }
 
-/// Anything but a yes is a no.
+/// Asks a question, and takes any answer but "y" or "yes" as a no.
 pub(crate) fn confirm(question: &str) -> Result<bool> {
     write!(io::stderr(), "{question} [y/N] ")?;
     let reply = io::stdin().lines().next().transpose()?.unwrap_or_default();

@@ -10,7 +10,7 @@ use shoal_model::{Digest, Event, Name, Resources, Severity, Size, clip};
 use super::{age, plain};
 use crate::contexts::Contexts;
 
-/// `describe` has the whole of a longer message.
+/// Tables clip messages to this length. `describe` shows them in full.
 pub(super) const MESSAGE_BYTES: usize = 120;
 
 pub(super) fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
@@ -20,7 +20,7 @@ pub(super) fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>)
     table.trim_fmt()
 }
 
-/// Empty if there are no rows.
+/// Returns a table with a header, or an empty string if there are no rows.
 pub(super) fn headed<const N: usize>(
     head: [&str; N],
     rows: impl Iterator<Item = [String; N]>,
@@ -39,7 +39,7 @@ pub(super) fn or_dash(value: Option<impl ToString>) -> String {
     value.map_or_else(|| "-".into(), |value| value.to_string())
 }
 
-/// Rounded for a glance, where a whole number of GiB would need MiB.
+/// Formats a size. Above 1 GiB, it rounds to a tenth of a GiB rather than falling back to MiB.
 pub(super) fn rounded(mib: u64) -> String {
     match mib {
         0 => "0".into(),
@@ -197,7 +197,7 @@ pub(crate) fn cluster(cluster: &Cluster) -> String {
     ])
 }
 
-/// With a blank line between those that have anything.
+/// Joins the non-empty sections, with a blank line between them.
 pub(super) fn sections(all: impl IntoIterator<Item = String>) -> String {
     Vec::from_iter(all.into_iter().filter(|section| !section.is_empty())).join("\n\n")
 }

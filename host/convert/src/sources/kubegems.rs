@@ -17,11 +17,11 @@ pub(super) fn task(object: &Object, scope: &Scope<'_>, out: &mut Output) -> Resu
     }
     let earlier = out.entries.len();
     Scope { objects: &members, is_task: true, has_tart: false, ..*scope }.convert_all(out);
-    // The catalogue is the whole cluster's.
+    // Images stay outside the task, because the catalogue belongs to the whole cluster.
     let (images, made): (Vec<_>, Vec<_>) =
         out.entries.drain(earlier..).partition(|(kind, _)| *kind == "image");
     out.entries.extend(images);
-    // Applied, an empty task would delete the members that one of its name has.
+    // Applying an empty task would delete the replicas of an existing task of the same name.
     if made.is_empty() {
         out.decline(&object.root(), "none of its resources makes a VM or a pool");
         return Ok(());

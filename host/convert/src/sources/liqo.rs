@@ -75,7 +75,8 @@ fn prices(offer: &mut Draft, prices: &Field<'_>, out: &mut Output) -> Result<()>
     Ok(())
 }
 
-/// A device, such as `example.com/gpu`. Kubernetes' own names, such as `pods`, count its objects.
+/// Whether a resource is a device, such as `example.com/gpu`. Kubernetes' own resources, such as
+/// `pods`, count Kubernetes objects and do not convert.
 fn is_custom(name: &str) -> bool {
     name == "gpu"
         || name

@@ -38,7 +38,7 @@ pub(crate) const SOURCES: Sources = Sources(&[
     ("", |it| it["kind"] == "Secret", secret),
 ]);
 
-/// Other projects have kinds of these names too.
+/// Checks `apiVersion` as well as the kind, because other projects have kinds of the same names.
 fn is_gardeners(value: &Value, kind: &str) -> bool {
     value["kind"] == kind && value["apiVersion"].as_str().is_none_or(|it| it.contains("gardener"))
 }

@@ -12,7 +12,8 @@ use crate::output::Output;
 use crate::place::Result;
 use crate::scope::Scope;
 
-/// An entry of shoal's own that lacks its heading must not pass for Orchard's, and lose these.
+/// Keys that only shoal's VMs have. They keep a shoal entry that lacks its heading from being read
+/// as Orchard's VM, which would drop them.
 const OWN_KEYS: [&str; 21] = [
     "kind",
     "pull_policy",

@@ -16,7 +16,7 @@ pub(super) struct Part {
 impl Part {
     pub(super) const WHOLE: Self = Self { index: 0, of: 1 };
 
-    /// The first parts get the remainder.
+    /// This part's share of `total`. The first parts get the remainder.
     pub(super) fn share(self, total: u64) -> u64 {
         total / self.of + u64::from(self.index < total % self.of)
     }
@@ -36,7 +36,8 @@ fn parse(text: &str) -> Result<Bound, String> {
     bound.ok_or_else(|| format!("{text:?} is not a bound; write it like 2 or 25%"))
 }
 
-/// `from` has the two keys. As in Kubernetes, a percentage rounds up for the surge, and else down.
+/// Sets the pool's update bounds from `maxSurge` and `maxUnavailable` in `from`. As in Kubernetes,
+/// a percentage rounds up for the first and down for the second.
 pub(super) fn bounds(pool: &mut Draft, from: &Field<'_>, replicas: u64, part: Part) -> Result<()> {
     let fields = [from.get("maxSurge"), from.get("maxUnavailable")];
     let given = fields[0].number(parse)?.unwrap_or(Bound::Members(1));
@@ -46,7 +47,7 @@ pub(super) fn bounds(pool: &mut Draft, from: &Field<'_>, replicas: u64, part: Pa
     };
     let mut surge = members(given, 99);
     let mut unavailable = members(fields[1].number(parse)?.unwrap_or(Bound::Members(0)), 0);
-    // With both at 0, no member could ever be replaced.
+    // With both bounds at 0, no replica could ever be replaced.
     match (surge + unavailable, given) {
         (0, Bound::Members(0) | Bound::Percent(0)) => unavailable = 1,
         (0, _) => surge = 1,

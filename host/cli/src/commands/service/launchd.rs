@@ -15,9 +15,9 @@ use super::{Job, MARK, SHUTDOWN_SECONDS, Site, System, call, installed, write};
 const AGENT: &str = "shoal.agent";
 const GUESTS: &str = "shoal.guests";
 const GUESTS_FILE: &str = "Library/LaunchDaemons/shoal.guests.plist";
-/// launchd's own lacks Homebrew.
+/// The jobs' `PATH`. launchd's default lacks Homebrew.
 const PATH: &str = "/opt/homebrew/bin:/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin";
-/// launchd gives a job 20 s to stop.
+/// How long to wait for a job to unload. launchd gives a job 20 s to stop.
 const STOP_SECONDS: u32 = 30;
 
 pub(super) struct Launchd;
@@ -51,7 +51,7 @@ fn unload(label: &str) -> Result<()> {
 }
 
 impl Launchd {
-    /// `more` is further keys, as lines of XML.
+    /// Renders a job's property list. `more` holds extra keys, as lines of XML.
     fn property_list(&self, job: &Job, label: &str, arguments: &[&str], more: &str) -> String {
         let words = [&[job.program.as_str()], arguments].concat();
         let words = Vec::from_iter(words.iter().map(|word| self.argument(word))).join("\n    ");
@@ -102,14 +102,14 @@ impl System for Launchd {
         format!("<string>{text}</string>")
     }
 
-    /// launchd starts whatever is in its folder.
+    /// Does nothing, because launchd starts every job in its folder at boot.
     fn set_enabled(&self, _: &Path, _: bool) -> io::Result<bool> {
         Ok(false)
     }
 
     fn set_up_guests(&self, site: &Site, job: &Job) -> Result<bool> {
         let file = site.root.join(GUESTS_FILE);
-        // An image's own root will be `/` when it boots.
+        // When building an image, use the path that the file will have once the image boots.
         let seen_as =
             if site.is_booted { file.clone() } else { PathBuf::from("/").join(GUESTS_FILE) };
         let arguments = [HELPER_COMMAND, AWAIT_SHUTDOWN_TASK, &job.dir, &seen_as.to_string_lossy()];
@@ -128,7 +128,7 @@ impl System for Launchd {
 
     fn release_guests(&self, site: &Site) -> Result<()> {
         let file = site.root.join(GUESTS_FILE);
-        // The file goes first, since that tells the job that this is no shutdown.
+        // Remove the file first: its absence tells the job that the machine is not shutting down.
         if installed(&file)?.is_some() {
             fs::remove_file(file)?;
         }

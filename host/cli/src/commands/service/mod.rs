@@ -20,16 +20,17 @@ use shoal_os::users::User;
 use crate::args::{Format, Global, Install, Manager, Place, ServiceCommand};
 use crate::output::{self, Progress, print, print_json};
 
-/// In each file that this writes. No other is replaced or removed.
+/// Marks the service files that shoal writes. A file without it is never replaced or removed.
 const MARK: &str = "Written by `shoal service install`";
-/// A first start compiles its plugins, and catches up with its peers.
+/// Long enough for a first start, when the agent compiles its plugins and catches up with peers.
 const START_TIMEOUT: Duration = Duration::from_secs(120);
-/// An agent takes its directory's lock at once, so one that has not for this long has stopped.
+/// An agent locks its directory as it starts, so if the lock is free after this long it has
+/// stopped.
 const ABSENCE: Duration = Duration::from_secs(15);
 /// How long a host that is shutting down waits for its guests.
 const SHUTDOWN_SECONDS: u32 = 180;
 
-/// What the system is to run. Each is text with no control characters.
+/// What the service manager is to run. `program` and `dir` have no control characters.
 struct Job {
     program: String,
     dir: String,
@@ -37,26 +38,26 @@ struct Job {
     owner: User,
 }
 
-/// systemd or launchd.
+/// A service manager: systemd or launchd.
 trait System {
-    /// From the root.
+    /// The path of the agent's service file, relative to the system's root.
     fn file(&self) -> &'static str;
-    /// Something under the root that only a booted system has.
+    /// A path, relative to the root, that exists only on a booted system.
     fn sign_of_life(&self) -> &'static str;
     fn render(&self, job: &Job) -> Result<String>;
-    /// One argument, as the file has it.
+    /// Quotes one argument as it appears in the service file.
     fn argument(&self, text: &str) -> String;
-    /// Has it start at boot, or no longer, and returns whether that was a change.
+    /// Sets whether the agent starts at boot, and returns whether anything changed.
     fn set_enabled(&self, root: &Path, is_enabled: bool) -> io::Result<bool>;
     /// Sets up what guests need, beside the agent's own file, to shut down with the machine.
     /// Returns whether that was a change.
     fn set_up_guests(&self, site: &Site, job: &Job) -> Result<bool>;
-    /// Undoes that, as far as it can without stopping a guest.
+    /// Undoes `set_up_guests`, as far as is possible without stopping a guest.
     fn release_guests(&self, site: &Site) -> Result<()>;
-    /// A running agent is restarted only if its file `is_changed`.
+    /// Starts the agent. One that is running is restarted only if its file `is_changed`.
     fn start(&self, file: &Path, is_changed: bool) -> Result<()>;
     fn stop(&self) -> Result<()>;
-    /// Called when the file has gone.
+    /// Tells the service manager that the agent's file has been removed.
     fn forget(&self) -> Result<()>;
     fn log(&self, job: &Job) -> String;
 }
@@ -70,7 +71,7 @@ struct Site {
 
 impl Site {
     fn new(Place { manager, root }: Place) -> Self {
-        // The running system has just one, though the other's sign may be there by chance.
+        // The running system has only its native manager, even if the other's sign of life exists.
         let is_foreign = root == Path::new("/") && manager != Manager::default();
         let system: &dyn System = match manager {
             Manager::Systemd => &systemd::Systemd,
@@ -80,7 +81,8 @@ impl Site {
         Self { system, file: root.join(system.file()), is_booted, root }
     }
 
-    /// `again` is the command for root, whose default directory is another.
+    /// Explains a failure to change the service file. `again` is the command to repeat with `sudo`,
+    /// spelt out because root has a different default directory.
     fn explain(&self, error: io::Error, again: &str) -> anyhow::Error {
         let file = self.file.display();
         match error.kind() {
@@ -138,7 +140,8 @@ fn job(dir: &Dir) -> Result<Job> {
             format!("a service cannot name {path:?}; move it to a path that is plain text")
         })
     };
-    // Whoever can write agent.toml can run programs as the agent, so it gets no other's rights.
+    // Run as the directory's owner. Whoever can write `agent.toml` can run programs as the agent,
+    // and must not gain another user's rights that way.
     let owner = User::owning(dir.root()).unwrap_or_else(|_| User::current());
     let (program, dir) = (text(&std::env::current_exe()?)?, text(dir.root())?);
     Ok(Job { program, dir, user: owner.name(), owner })
@@ -208,7 +211,7 @@ async fn await_ready(dir: &Dir) -> Result<()> {
         if reply.is_ok_and(|reply| reply.status().is_success()) {
             return Ok(());
         }
-        // Not asked sooner, since asking takes the lock for a moment.
+        // Do not check for the agent sooner: the check briefly takes the lock that the agent needs.
         ensure!(began.elapsed() < ABSENCE || dir.has_running_agent(), "the agent has stopped");
         ensure!(began.elapsed() < START_TIMEOUT, "the agent is still not ready");
         tokio::time::sleep(Duration::from_millis(100)).await;
@@ -221,7 +224,8 @@ fn uninstall(global: &Global, site: &Site) -> Result<()> {
         return site.report(global, false, format!("there is no {file}"));
     }
     let explain = |error| site.explain(error, "uninstall");
-    // Or a user who may not remove it would first be asked for a password to stop it.
+    // Check write access first, so that a user who lacks it is not asked for a password to stop the
+    // service, only to fail afterwards.
     fs::File::options().append(true).open(&site.file).map_err(explain)?;
     if site.is_booted {
         site.system.stop()?;

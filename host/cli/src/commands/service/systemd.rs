@@ -13,7 +13,7 @@ const WANTS: &str = "etc/systemd/system/multi-user.target.wants";
 
 pub(super) struct Systemd;
 
-/// One word, in which nothing is a specifier or an escape.
+/// Quotes text as one word, in which systemd reads nothing as a specifier or an escape.
 fn quoted(text: &str) -> String {
     format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\"").replace('%', "%%"))
 }
@@ -32,7 +32,8 @@ impl System for Systemd {
             !program.contains(['"', '\'', '\\']),
             "systemd runs no program with a quote or a backslash in its path; move {program}"
         );
-        // systemd puts variables into arguments, but not into the program's path.
+        // systemd expands variables in arguments but not in the program's path, so only `dir` needs
+        // its `$` escaped.
         let (program, dir, user) = (quoted(program), self.argument(dir), user.replace('%', "%%"));
         // The scopes of a user who is not root belong to that user's own service manager.
         let manager =
@@ -69,7 +70,7 @@ WantedBy=multi-user.target
         quoted(text).replace('$', "$$")
     }
 
-    /// The link that `systemctl enable` makes, so that building an image needs no systemd.
+    /// Makes or removes the link as `systemctl` would, so that building an image needs no systemd.
     fn set_enabled(&self, root: &Path, is_enabled: bool) -> io::Result<bool> {
         let link = root.join(WANTS).join(UNIT);
         match (link.is_symlink(), is_enabled) {
@@ -83,12 +84,13 @@ WantedBy=multi-user.target
         Ok(true)
     }
 
-    /// The guests of a user who is not root are in that user's own manager, so it must last.
+    /// A non-root user's guests run in that user's service manager, so keep that manager alive.
     fn set_up_guests(&self, site: &Site, job: &Job) -> Result<bool> {
         if job.owner.is_root() {
             return Ok(false);
         }
-        // Ubuntu gives such a manager 5 s to stop, and has systemd-oomd kill what runs in it.
+        // Override Ubuntu, which gives a user's manager 5 s to stop and lets systemd-oomd kill in
+        // it.
         let settings = format!(
             "# {MARK}, since guests run in this user's manager.
 [Service]
@@ -96,7 +98,8 @@ TimeoutStopSec={SHUTDOWN_SECONDS}
 ManagedOOMMemoryPressure=auto
 "
         );
-        // The first is what `loginctl enable-linger` makes. The second is named to be read last.
+        // The first file is what `loginctl enable-linger` makes. The second is named `zz-` so that
+        // systemd reads it last.
         let files = [
             (format!("{LINGER_FOLDER}/{}", job.user), String::new()),
             (

@@ -1,4 +1,4 @@
-//! Who may use the local port. Every user of the machine can reach it, and so can every web site.
+//! Decides who may use the local port, which every local user and every web site can reach.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
@@ -11,7 +11,7 @@ use http::header::{AUTHORIZATION, HOST, ORIGIN};
 use http::uri::Authority;
 use shoal_model::Digest;
 
-/// Time for a browser to start.
+/// How long a ticket is valid, which is enough for a browser to start.
 const TICKET_LIFE: Duration = Duration::from_secs(120);
 
 pub(super) struct Gate {
@@ -28,7 +28,8 @@ impl Gate {
         &self.key
     }
 
-    /// Stands for the key in the browser's command line, which other users can read.
+    /// Issues a single-use stand-in for the key, because other users can read the browser's
+    /// arguments.
     pub(super) fn issue_ticket(&self) -> Result<String> {
         let ticket = secret()?;
         self.ticket.set(Some((Digest::of(&ticket), Instant::now())));
@@ -51,17 +52,18 @@ impl Gate {
     }
 }
 
-/// False for another site's request, even where its name has been pointed at loopback.
+/// Whether the request is addressed to loopback and comes from no other site, even one whose name
+/// has been pointed at loopback.
 pub(super) fn is_local(headers: &HeaderMap) -> bool {
     let host = headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
-    // Any port, since `ssh -L` may have changed it.
+    // Accept any port, since `ssh -L` may have changed it.
     host.is_some_and(|host| {
         ["127.0.0.1", "localhost", "[::1]"].contains(&host.host())
             && headers.get(ORIGIN).is_none_or(|origin| *origin == format!("http://{host}"))
     })
 }
 
-/// As a digest, so that the time a comparison takes says nothing.
+/// Returns the request's bearer token as a digest, so that comparing it leaks nothing by timing.
 fn shown(headers: &HeaderMap) -> Option<Digest> {
     headers.get(AUTHORIZATION)?.as_bytes().strip_prefix(b"Bearer ").map(Digest::of)
 }

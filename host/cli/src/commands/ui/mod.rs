@@ -28,7 +28,7 @@ const OPENER: &str = if cfg!(target_os = "macos") { "open" } else { "xdg-open" }
 
 pub(super) async fn run(global: &Global, port: u16, no_open: bool) -> Result<()> {
     let fleet = Fleet::connect(global)?;
-    // So that a wrong address or token fails here, and not in the browser.
+    // Call the agent now, so that a wrong address or token fails here and not in the browser.
     fleet.get("info").await?;
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))
         .await
@@ -58,7 +58,7 @@ async fn open(link: &str) -> Result<()> {
     let mut command = Command::new(program);
     command.arg(link).env_remove("SHOAL_TOKEN");
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-    // A group of its own, so that Ctrl-C does not close the browser.
+    // The browser gets its own process group, so that Ctrl-C does not close it.
     let status = command.process_group(0).status().await;
     let status = status.with_context(|| format!("cannot run {program}"))?;
     ensure!(status.success(), "{program} ended with {status}");
@@ -68,7 +68,7 @@ async fn open(link: &str) -> Result<()> {
 async fn serve(listener: TcpListener, proxy: Rc<Proxy>) -> Infallible {
     loop {
         let Ok((socket, _)) = listener.accept().await else {
-            // Most likely out of descriptors, which an immediate retry would not mend.
+            // The likely cause is a lack of file descriptors, so pause before retrying.
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };

@@ -77,7 +77,7 @@ impl Proxy {
     }
 }
 
-/// Nothing that makes a credential is among these, so a link is worth nothing after its run.
+/// Whether the page makes this call. None creates a credential, so a link is useless after its run.
 fn is_for_page(method: &Method, route: &str) -> bool {
     match (method.as_str(), &route.split('/').collect::<Vec<_>>()[..]) {
         ("GET", [kind] | [kind, _]) => SHOWN.contains(kind),

@@ -33,7 +33,7 @@ pub(super) fn recorded(status: &Field<'_>, out: &mut Output) -> Result<()> {
     Ok(())
 }
 
-/// Sets a pool's image, and adds that to the catalogue.
+/// Sets a pool's image, and adds the image to the catalogue.
 pub(super) fn of_pool(
     vm: &mut Draft,
     pool: &Field<'_>,
@@ -53,7 +53,7 @@ pub(super) fn of_pool(
         out.note(&wanted, format!("nothing says which image of the cloud {image} is; {advice}"));
         return Ok(());
     };
-    // Two that differ are left for the manifest's reader to refuse.
+    // If two entries for one version differ, add both, so that the manifest's reader refuses them.
     let image = entry(&wanted, &found)?;
     if earlier(&image, out) != Some(true) {
         out.add("image", image);
@@ -112,7 +112,8 @@ fn suits(image: &Field<'_>, pool: &Field<'_>) -> bool {
         == of(pool).unwrap_or(DEFAULT_ARCHITECTURE.into())
 }
 
-/// `label` has the name and version, and `reference` the id or the name in the cloud.
+/// Builds a catalogue entry from the name and version in `label`, and the cloud's id or name for
+/// the image in `reference`.
 fn entry(label: &Field<'_>, reference: &Field<'_>) -> Result<Draft> {
     let mut image = Draft::named(label, label.get("name"))?;
     image.copy("version", &label.get("version").needed()?)?;
@@ -124,7 +125,8 @@ fn entry(label: &Field<'_>, reference: &Field<'_>) -> Result<Draft> {
     Ok(image)
 }
 
-/// Whether the catalogue's entry for that version is the same, if it has one.
+/// Whether the catalogue's entry for this version equals `image`, or `None` if it has no such
+/// entry.
 fn earlier(image: &Draft, out: &Output) -> Option<bool> {
     let image = image.to_value();
     let mut listed = out.of_kind("image").map(Draft::to_value);

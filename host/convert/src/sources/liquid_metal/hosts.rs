@@ -27,7 +27,7 @@ pub(crate) fn cluster(cluster: &Object, scope: &Scope<'_>, out: &mut Output) -> 
             .fault("is missing or empty; list the hosts, each with its `endpoint`"));
     }
     for host in hosts {
-        // Each host's token is under its address, without the port.
+        // The Secret keys each host's token by the host's address, without the port.
         let endpoint = host.get("endpoint").text()?;
         let key = endpoint.split(':').next().unwrap_or_default();
         remote((&host, &cluster.get("spec")), (&pool.get("basicAuthSecret"), key), scope, out)?;
@@ -44,7 +44,8 @@ pub(super) fn of_microvm(
     remote((host, spec), (&spec.get("basicAuthSecret"), "token"), scope, out)
 }
 
-/// `spec` has the TLS and the proxy. `token` is the field that names a Secret, and the key in that.
+/// Adds a remote for `host`. `spec` has the TLS and proxy settings. `token` is the field that names
+/// a Secret, and `token_key` is the token's key in that Secret.
 fn remote(
     (host, spec): (&Field<'_>, &Field<'_>),
     (token, token_key): (&Field<'_>, &str),
@@ -54,7 +55,7 @@ fn remote(
     let endpoint = host.get("endpoint").needed()?;
     let (address, tls) = (endpoint.text()?, spec.get("tlsSecretRef"));
     if !is_address(&address) {
-        // The text is not quoted, since it may have a password in it.
+        // The error leaves out the address, which may contain a password.
         return Err(endpoint.fault("write it as HOST:PORT, like metal-1.example:9090"));
     }
     let words = address.split(|c: char| !c.is_ascii_alphanumeric()).filter(|it| !it.is_empty());
@@ -88,7 +89,7 @@ fn name_in(field: &Field<'_>) -> Result<Option<Name>> {
     (!text.is_empty()).then(|| text.parse().map_err(|cause| field.fault(cause))).transpose()
 }
 
-/// A host that its Secret has no key for takes no token.
+/// False if the Secret is among the files and lacks `key`, in which case the host needs no token.
 fn may_have(from: &Field<'_>, secret: &str, key: &str, scope: &Scope<'_>) -> bool {
     scope.find(from.object, "Secret", secret).is_none_or(|secret| {
         ["data", "stringData"].iter().any(|table| secret.value[table].get(key).is_some())

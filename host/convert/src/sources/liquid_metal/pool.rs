@@ -1,4 +1,4 @@
-//! A `MicrovmMachineTemplate`, with what gives its replicas: a pool.
+//! Converts a `MicrovmMachineTemplate`, with the object that sets its replica count, into a pool.
 
 use super::{cluster_api, spec};
 use crate::draft::Draft;
@@ -19,7 +19,7 @@ pub(crate) fn control_plane(owner: &Object, scope: &Scope<'_>, out: &mut Output)
     Ok(())
 }
 
-/// A `MachineDeployment` or a `MachineSet`.
+/// Converts a `MachineDeployment` or a `MachineSet`.
 pub(crate) fn workers(owner: &Object, scope: &Scope<'_>, out: &mut Output) -> Result<()> {
     if is_made_by(owner, "MachineDeployment", scope)? {
         out.decline(&owner.root(), "the pool of its MachineDeployment makes its machines");
@@ -43,7 +43,7 @@ pub(crate) fn template(template: &Object, _: &Scope<'_>, out: &mut Output) -> Re
     Ok(())
 }
 
-/// Whether its owner is of this kind, and is converted too.
+/// Whether the object has a Kubernetes owner of this kind that is being converted too.
 pub(super) fn is_made_by(object: &Object, kind: &str, scope: &Scope<'_>) -> Result<bool> {
     let is_here = |parent: &Field<'_>| {
         let name = parent.get("name").look().unwrap_or_default();
@@ -59,7 +59,7 @@ pub(super) fn named(owner: &Object) -> Result<Draft> {
     if replicas.value == "" {
         return Err(replicas.fault("is empty; give a number"));
     }
-    // One that an autoscaler owns has none, and applying it again must not undo a scale.
+    // An autoscaled object has no count. Leave it unset, so that applying again undoes no scaling.
     if let Some(count) = replicas.count()? {
         pool.set("replicas", &replicas, count);
     }
@@ -76,14 +76,14 @@ fn machines(owner: &Object) -> Field<'_> {
     owner.get("spec.template").or(owner.get("spec.machineTemplate"))
 }
 
-/// Where it is depends on the kind, and on the version of Cluster API.
+/// Finds the reference to the machine template, whose path varies by kind and Cluster API version.
 fn reference(owner: &Object) -> Field<'_> {
     let machines = machines(owner);
     let newer = machines.get("spec.infrastructureRef").or(machines.get("infrastructureRef"));
     newer.or(owner.get("spec.infrastructureTemplate"))
 }
 
-/// None where the machines are not microVMs.
+/// Builds the pool for `owner`, or returns `None` if its machines are not microVMs.
 fn pool(owner: &Object, scope: &Scope<'_>, out: &mut Output) -> Result<Option<Draft>> {
     let reference = reference(owner).needed()?;
     let (kind, name) = (reference.get("kind").needed()?, reference.get("name").needed()?);

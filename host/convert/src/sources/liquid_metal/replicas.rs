@@ -8,7 +8,7 @@ use crate::output::Output;
 use crate::place::Result;
 use crate::scope::Scope;
 
-/// Each host gets all of the replicas, so each has a pool of its own.
+/// A `MicrovmDeployment` runs its full replica count on every host, so each host gets its own pool.
 pub(crate) fn deployment(object: &Object, scope: &Scope<'_>, out: &mut Output) -> Result<()> {
     let (hosts, from) = (object.get("spec.hosts"), object.get("spec.template"));
     if scope.is_task {

@@ -47,12 +47,12 @@ pub(super) fn machine(vm: &mut Draft, spec: &Field<'_>, out: &mut Output) -> Res
 pub(super) fn metadata(vm: &mut Draft, metadata: &Field<'_>) -> Result<()> {
     vm.copy_entries("labels", &metadata.get("labels"))?;
     let annotations = metadata.get("annotations").entries()?;
-    // Any reader sees annotations, and this one has the user data in it.
+    // Drop kubectl's copy of the object: it holds the user data, and any reader sees annotations.
     let mut kept = annotations.iter().filter(|(key, _)| *key != LAST_APPLIED);
     kept.try_for_each(|(key, field)| vm.copy_entry("annotations", key, field))
 }
 
-/// A VM has one login, so it goes to the first user.
+/// Sets the login from the first user, since a VM has only one.
 pub(super) fn login(vm: &mut Draft, users: &Field<'_>, out: &mut Output) -> Result<()> {
     let users = users.items()?;
     let Some(first) = users.first().map(|first| first.get("user")) else { return Ok(()) };
