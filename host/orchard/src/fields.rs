@@ -26,7 +26,7 @@ impl Fields {
         value.map(Option::unwrap_or_default).map_err(|error| Invalid::at([key], error.to_string()))
     }
 
-    /// The keys that nobody took, where they say anything.
+    /// The keys that were never taken, other than those with zero values.
     pub(crate) fn rest(self) -> impl Iterator<Item = String> {
         self.0.into_iter().filter(|(_, value)| !is_zero(value)).map(|(key, _)| key)
     }

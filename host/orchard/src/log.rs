@@ -36,7 +36,8 @@ impl LogPage {
         })
     }
 
-    /// The page's events, and the next page's cursor. Lines have no times of their own.
+    /// Returns the page's events and the next page's cursor. Lines have no times, so each gets
+    /// `at`.
     pub fn cut(&self, output: &[u8], at: Timestamp) -> (Vec<Value>, Option<String>) {
         let text = String::from_utf8_lossy(output);
         let mut lines: Vec<_> = text.lines().enumerate().collect();

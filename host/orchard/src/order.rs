@@ -26,18 +26,19 @@ pub(crate) const TART_KEYS: [(&str, &str); 9] = [
     ("noAudio", "no_audio"),
     ("noClipboard", "no_clipboard"),
 ];
-/// So many of those, from the first, need tart. No other provider shares audio or a clipboard.
+/// The first this many of `TART_KEYS` need tart. The rest turn off audio and the clipboard, which
+/// no other provider shares anyway.
 const NEEDING_TART: usize = 7;
-/// Lists that ask for what shoal would not do, each with what to use instead.
+/// Orchard's list keys that shoal refuses, each with advice on what to use instead.
 const REFUSED: [(&str, &str); 4] = [
     ("endpoints", "use `port-forward`, or `options.tart.softnet_expose` in a manifest"),
     ("netSoftnetExpose", "use `options.tart.softnet_expose` in a manifest"),
     ("hostProcesses", "only a host's own hooks run there; leave it out"),
     ("usbAccessories", "leave it out"),
 ];
-/// So many of those, from the first, Orchard lets an update change.
+/// Orchard lets an update change the first this many of `TART_KEYS`.
 const UPDATED_KEYS: usize = 4;
-/// An entry's keys that Orchard calls otherwise.
+/// Keys of a shoal entry, each with Orchard's name for it.
 const RENAMED: [(&str, &str); 5] = [
     ("disk", "diskSize"),
     ("requires", "labels"),
@@ -51,18 +52,18 @@ const POWER_STATES: &str = "running, stopped or suspended";
 #[derive(Debug)]
 pub struct SentVm {
     platform: Platform,
-    /// Those of its keys that were given.
+    /// Which of `Platform::KEYS` the client gave.
     platform_keys: Vec<&'static str>,
-    /// By Orchard's keys.
+    /// The tart provider's options, under Orchard's names for them.
     tart: Value,
-    /// The keys that carry over whatever the cluster has, as shoal spells them.
+    /// The keys that convert the same way with or without a tart host, under shoal's names.
     entry: Value,
     resources: BTreeMap<String, u64>,
     labels: Labels,
     pull_policy: String,
     restart_policy: String,
     power: String,
-    /// The first of [`REFUSED`] that it gives.
+    /// The first key of [`REFUSED`] that the client gave, with its advice.
     refused: Option<(&'static str, &'static str)>,
     /// The keys that Orchard sets itself, or does not know.
     pub ignored: Vec<String>,
@@ -90,7 +91,8 @@ impl SentVm {
             "noAudio": fields.take::<bool>("noAudio")?,
             "noClipboard": fields.take::<bool>("noClipboard")?,
         });
-        // Orchard counts in powers of ten. The tart provider rounds up, and so gets the same back.
+        // Orchard's GB are decimal. Round down, since the tart provider rounds back up to the same
+        // GB.
         let disk_mib = (u128::from(fields.take::<u64>("diskSize")?) * 1_000_000_000) >> 20;
         let entry = json!({
             "name": fields.take::<String>("name")?,
@@ -122,7 +124,8 @@ impl SentVm {
         })
     }
 
-    /// The VM, for a cluster with or without a tart host. What cannot be honoured is refused.
+    /// Builds the spec for a cluster with or without a tart host, refusing what shoal cannot
+    /// honour.
     pub fn to_spec(&self, has_tart: bool) -> Result<VmSpec, Invalid> {
         self.check_honoured()?;
         let mut entry = self.entry.clone();
@@ -152,13 +155,14 @@ impl SentVm {
         self.refused.map(refusal).map_or(Ok(()), Err)
     }
 
-    /// The same, with a note of the platform for [`show_vm`](crate::show_vm).
+    /// Like [`Self::to_spec`], but records the platform in an annotation for
+    /// [`show_vm`](crate::show_vm).
     pub fn to_noted_spec(&self, has_tart: bool) -> Result<VmSpec, Invalid> {
         let annotations = [(ANNOTATION.into(), json!(self.platform).to_string())].into();
         Ok(VmSpec { annotations, ..self.to_spec(has_tart)? })
     }
 
-    /// The power of a VM that Orchard printed. Its API starts each new one, whatever this says.
+    /// The power state of a VM that Orchard printed. Orchard's API ignores this key on a create.
     pub fn power(&self) -> Result<Power, Invalid> {
         match &*self.power {
             "" | "running" => Ok(Power::Running),
@@ -167,7 +171,7 @@ impl SentVm {
         }
     }
 
-    /// The keys that it gives, and that do not bind in such a cluster.
+    /// The platform keys that the client gave but that have no effect, for lack of a tart host.
     pub fn unbound(&self, has_tart: bool) -> impl Iterator<Item = &str> {
         self.platform_keys.iter().copied().filter(move |_| !has_tart)
     }
@@ -218,7 +222,8 @@ impl SentVm {
             }
         }
         match (resources.get(SLOTS).filter(|_| self.platform.takes_slot()), has_tart) {
-            // Orchard adds this one itself, and clients send it back.
+            // Orchard adds this slot itself and clients send it back, so ignore it with no tart
+            // host.
             (Some(1), false) => drop(resources.remove(SLOTS)),
             (Some(0), true) => {
                 let cause = "a macOS guest takes one, since a Mac runs only two; leave it out";
@@ -230,7 +235,7 @@ impl SentVm {
             let cause = "is empty, and shoal cannot ask that a host lack a label; give a value";
             return Err(Invalid::at(["labels", key], cause));
         }
-        // Orchard's numbers are MiB, however small.
+        // Add the unit, because Orchard's memory is always in MiB, however small the number.
         if let Some(mib) = entry["memory"].as_u64() {
             entry["memory"] = format!("{mib}MiB").into();
         }
@@ -239,8 +244,8 @@ impl SentVm {
         Ok(())
     }
 
-    /// The fields of a VM's size that an update changes, if any. One that it leaves out stays, and
-    /// so does one that is sent back as it was shown, which for a disk is rounded.
+    /// Returns the size fields that an update changes, if any. A field stays as it is if the update
+    /// omits it, or repeats the value that was shown (which is rounded for a disk).
     pub fn resize_for(&self, vm: &Vm) -> Result<Option<Sizing>, Invalid> {
         let (shown, mut change) = (Self::read(crate::show_vm(vm))?.entry, json!({ "name": "vm" }));
         for key in RESIZABLE.into_iter().filter(|key| self.entry[key] != shown[key]) {
@@ -250,7 +255,7 @@ impl SentVm {
         Ok(Some(change).filter(|change| *change != Sizing::default()))
     }
 
-    /// The power that an update asks of a VM. Only its size can change besides.
+    /// Returns the power state that an update asks for. Only that and the VM's size may change.
     pub fn power_for(&self, vm: &Vm) -> Result<Power, Invalid> {
         const AGAIN: &str = "delete the VM and create it again";
         self.check_honoured()?;
@@ -283,7 +288,7 @@ fn neither(key: &str, words: &str, odd: &str) -> Invalid {
     Invalid::at([key], format!("is {words}, not {odd:?}"))
 }
 
-/// The same fault, under the key that Orchard has for its field.
+/// Renames the field in a fault to Orchard's key for that field.
 pub fn in_orchards_words(mut fault: Invalid) -> Invalid {
     match fault.path.first().map(String::as_str) {
         Some("login") => drop(fault.path.remove(0)),

@@ -1,5 +1,5 @@
-//! `os`, `arch`, `runtime` and `headless`. Their defaults name a Mac, so they bind only in a cluster
-//! that has one.
+//! Orchard's `os`, `arch`, `runtime` and `headless`. Their defaults describe a Mac, so they apply
+//! only in a cluster that has a tart host.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -10,7 +10,7 @@ use shoal_model::{Arch, Name};
 use crate::Fields;
 
 pub(crate) const TART: &str = "tart";
-/// Where a VM keeps what its client said, so that the client reads back the same.
+/// The annotation that stores the platform as the client sent it, so that it reads back the same.
 pub(crate) const ANNOTATION: &str = "orchard/platform";
 pub(crate) const SLOTS: &str = "org.cirruslabs.tart-vms";
 pub(crate) const CORES: &str = "org.cirruslabs.logical-cores";
@@ -36,7 +36,7 @@ pub(crate) enum Runtime {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Platform {
     pub(crate) os: Os,
-    /// None only where a VM that Orchard's client did not make does not say.
+    /// `None` only for a VM that was not made through Orchard's API and names no architecture.
     pub(crate) arch: Option<Arch>,
     pub(crate) runtime: Runtime,
     pub(crate) headless: bool,
@@ -50,7 +50,7 @@ pub fn has_tart(host: &Host) -> bool {
     host.status.providers.iter().any(|provider| *provider.plugin == *TART)
 }
 
-/// One of two words, of which the first is the default.
+/// Takes a key whose value must be one of two words. The first word is the default.
 fn either<T: Copy>(fields: &mut Fields, key: &str, words: [(&str, T); 2]) -> Result<T, Invalid> {
     let given: String = fields.take(key)?;
     let found = words.iter().find(|(word, _)| given.is_empty() || *word == given);
@@ -71,7 +71,7 @@ impl Platform {
         })
     }
 
-    /// What its client said, or else what is known of it.
+    /// The platform that the VM's client sent, or else one inferred from its provider and options.
     pub(crate) fn of(Vm { spec, status, .. }: &Vm) -> Self {
         let said = spec.annotations.get(ANNOTATION).and_then(|it| serde_json::from_str(it).ok());
         let option = |key| spec.options.get(TART).and_then(|options| options.get(key));

@@ -7,7 +7,7 @@ use shoal_model::policy::PolicyChoice;
 use crate::Fields;
 use crate::fields::pruned;
 
-/// Orchard's default comes first.
+/// Orchard's profiles, each with its shoal policy. Orchard's default comes first.
 const PROFILES: [(&str, &str); 2] =
     [("optimize-utilization", "binpack"), ("distribute-load", "spread")];
 
@@ -31,7 +31,8 @@ pub fn policy_for(
         return Err(Invalid::at(["hostDirPolicies"], cause));
     }
     let (asked, present) = (fields.take::<String>("schedulerProfile")?, profile_of(present));
-    // A policy that Orchard has no word for reads as empty, and must outlast being written back.
+    // A policy with no Orchard profile is shown as empty, and writing that back must not replace
+    // it.
     if asked.is_empty() && present.is_none() {
         return Ok(None);
     }

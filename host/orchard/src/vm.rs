@@ -15,7 +15,7 @@ use crate::platform::{Platform, SLOTS, TART, WORKER_LABEL};
 #[serde(rename_all = "lowercase")]
 pub enum Status {
     Pending,
-    /// Also while it is stopped on request.
+    /// The VM is running, or was stopped on request.
     Running,
     Failed,
 }
@@ -27,9 +27,9 @@ impl Status {
             Phase::Pending | Phase::Starting => Self::Pending,
             Phase::Running => Self::Running,
             Phase::Stopped if spec.power == Power::Stopped => Self::Running,
-            // Its host has yet to start it again.
+            // The VM should be running, and its host has yet to start it again.
             Phase::Stopped if status.reason == Reason::Stopped => Self::Pending,
-            // Orchard too gives a silent worker some minutes.
+            // Like Orchard, wait for a silent host to be lost before calling its VM failed.
             Phase::Unknown if !matches!(status.reason, Reason::HostLost | Reason::HostRejoined) => {
                 if has_run {
                     Self::Running
@@ -88,7 +88,7 @@ pub fn show_vm(vm: &Vm) -> Value {
         "diskSize": spec.disk.map(|disk| (disk.mib << 20).div_ceil(1_000_000_000)),
         "net-softnet": tart["netSoftnet"],
         "username": spec.login.as_ref().map(|login| &login.username),
-        // Left out, so that the client tries its default and not the word.
+        // Omit a redacted password, so that the client tries its default and not the placeholder.
         "password": password.filter(|secret| secret.0 != REDACTED),
         "startup_script": script,
         "restart_policy": if spec.restart == Restart::Never { "Never" } else { "OnFailure" },

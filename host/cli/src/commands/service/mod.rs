@@ -30,7 +30,7 @@ const ABSENCE: Duration = Duration::from_secs(15);
 /// How long a host that is shutting down waits for its guests.
 const SHUTDOWN_SECONDS: u32 = 180;
 
-/// What the service manager is to run. `program` and `dir` have no control characters.
+/// What the service manager is to run. `program` and `dir` are free of control characters.
 struct Job {
     program: String,
     dir: String,
