@@ -17,7 +17,8 @@ pub const COPIES_HEADER: &str = "shoal-copies";
 pub const OUTCOME_HEADER: &str = "shoal-outcome";
 /// On a create: a repeat with the same value gets the first one's VM, not a 409.
 pub const IDEMPOTENCY_HEADER: &str = "idempotency-key";
-/// What the API adds to an object. Ignored on the way in, so that its output applies again.
+/// The keys that the API adds to an object. They are ignored in input, so that the API's output can
+/// be applied again.
 pub const READ_ONLY_KEYS: [&str; 5] = ["kind", "uid", "generation", "created_at", "status"];
 /// The condition of a VM whose entry has a size that no boot has been given yet.
 pub const RESIZE_CONDITION: &str = "resize-pending";

@@ -6,12 +6,12 @@ use crate::{Name, Rejection, Rule, Timestamp};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Closure {
-    /// A stable word, which VMs that fail for it take as theirs.
+    /// A stable word. A VM that fails because of this closure takes it as its own `reason`.
     pub reason: String,
     pub message: String,
-    /// With one, the host drains: VMs that may be replaced move by then, and the rest then fail.
+    /// If set, the host drains: replaceable VMs move by this time, and the rest then fail.
     pub deadline: Option<Timestamp>,
-    /// An operator drains it: those VMs move as they can be spared, and the rest stay.
+    /// Set by an operator's drain: replaceable VMs move as they can be spared, and the rest stay.
     #[serde(default)]
     pub is_drained: bool,
 }

@@ -35,10 +35,11 @@ pub(crate) const HARMLESS: [&str; 12] = [
 /// The accounts without `connect` that have given all of an entry's secrets, and so know them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Custody {
-    /// The digest of those secrets. A merge may put others beside it, which these accounts never saw.
+    /// The digest of the secrets that this record covers. A merge may pair the record with other
+    /// secrets, which these accounts never saw.
     of: Digest,
     known_to: BTreeSet<Name>,
-    /// The one of them that brought the values, unless they were there before.
+    /// The account that first supplied the values, or `None` if they were already stored.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     origin: Option<Name>,
 }
@@ -46,11 +47,11 @@ pub struct Custody {
 /// What a request does with values that differ from the stored ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Overwrite {
-    /// It stores them.
+    /// The request stores the new values.
     Real,
-    /// It says what storing them would do.
+    /// The request only reports what storing the values would do.
     DryRun,
-    /// It is refused, since a VM's secrets cannot change.
+    /// The request is refused, since a VM's secrets cannot change.
     Never,
 }
 
@@ -64,14 +65,14 @@ impl VmSpec {
         self.derived.custody.as_deref().filter(|it| Some(it.of) == self.digest_of_secrets())
     }
 
-    /// Whether it has secrets that this account has not given.
+    /// Whether the spec has secrets that `account` did not supply.
     pub fn has_secrets_from_others(&self, account: &Name) -> bool {
         self.secrets().next().is_some()
             && !self.custody().is_some_and(|custody| custody.known_to.contains(account))
     }
 
-    /// Goes into the digest that members are compared by. Otherwise a pool's count of updated
-    /// members would confirm a guess at the secrets of those that remain from an earlier template.
+    /// A salt for the digest that replicas are compared by. Without it, a pool's count of updated
+    /// replicas would confirm a guess at the secrets of replicas from an earlier template.
     pub(crate) fn revision_salt(&self) -> u64 {
         let origin = self.custody().and_then(|custody| custody.origin.as_ref());
         origin.map_or(0, |account| (Digest::of(account.as_bytes()).short() >> 64) as u64)

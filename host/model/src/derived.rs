@@ -8,12 +8,12 @@ use crate::offer::Loan;
 use crate::pool::GroupPolicy;
 use crate::{Name, Uid};
 
-/// Its key in a stored entry.
+/// The key under which a stored entry holds [`Derived`].
 pub(crate) const DERIVED_KEY: &str = "_derived";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Derived {
-    /// What the catalogue made of its `image`.
+    /// Each provider's reference for the VM's `image`, if that image is in the catalogue.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub refs: Option<Refs>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -26,24 +26,24 @@ pub struct Derived {
     pub custody: Option<Box<Custody>>,
 }
 
-/// The pool or task that a VM is a member of.
+/// The pool or task that made a replica.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Owner {
-    /// The task's, if there is one.
+    /// The owner's uid. For a pool inside a task, this is the task's uid.
     pub uid: Uid,
     pub name: Name,
     pub is_task: bool,
-    /// With a task, its name within that.
+    /// The name of the replica's pool, if any. In a task, this is the pool's name within the task.
     pub pool: Option<Name>,
     /// The owner's generation and its writer, when the VM was made or last changed.
     pub rank: [u64; 2],
-    /// Stands for the fields that only a new VM can have otherwise.
+    /// A fingerprint of the fields that cannot change in place.
     pub revision: u64,
-    /// Stands for those that change in place. It is zero once a user has changed the VM.
+    /// A fingerprint of the fields that change in place. It is zero once a user has changed the VM.
     pub stamp: u64,
-    /// Stands for what the catalogue made of its image.
+    /// A fingerprint of the catalogue's references for the VM's image.
     pub refs: u64,
-    /// How many members in a row failed in its place.
+    /// How many replicas in a row failed before this one took their place.
     pub setbacks: u32,
 }
 
@@ -54,10 +54,10 @@ pub struct Group {
 }
 
 impl Group {
-    /// No user's label has a space in its key.
+    /// The space keeps this key from colliding with a user's label, whose key cannot have one.
     pub const LABEL: &str = "server group";
 
-    /// Lets its members be counted on each host as labelled VMs are.
+    /// A label for the group, so that its VMs are counted on each host like any labelled VMs.
     pub fn label(&self) -> (String, String) {
         (Self::LABEL.into(), self.name.to_string())
     }

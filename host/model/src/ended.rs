@@ -62,7 +62,7 @@ pub struct VmPage {
 #[derive(Clone, Debug)]
 pub struct Usage {
     pub uid: Uid,
-    /// Its pool or task. All VMs that have none count as one owner's.
+    /// The VM's pool or task. All VMs without one are counted together, as if they shared an owner.
     pub owner: Option<String>,
     pub bytes: u64,
 }

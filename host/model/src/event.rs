@@ -99,7 +99,8 @@ impl Event {
         }
     }
 
-    /// The same deed by two accounts is two events.
+    /// Attributes the event to an account. The id changes too, so that the same action by two
+    /// accounts makes two events.
     pub fn by(self, account: Option<Name>) -> Self {
         let Some(name) = &account else { return self };
         let id = Digest::of_parts(&[self.id.as_bytes(), name.as_bytes()]).hex()[..16].into();

@@ -28,7 +28,7 @@ pub const RECORD_PREFIX: char = '$';
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Field(Vec<String>);
 
-/// An entry's fields. One that is left out is not here.
+/// An entry's fields. A field that the entry leaves out is absent from the map.
 pub type Fields = BTreeMap<Field, Value>;
 
 type Keys = Map<String, Value>;
@@ -72,7 +72,8 @@ const OFFER: Layout = Layout {
     ..MAP
 };
 
-/// A lent VM counts its borrower's boots too.
+/// Whether `key` merges together with `power`. For a lent VM the derived data does too, since it
+/// holds the borrower's count of boots.
 fn goes_with_power(vm: &Keys, key: &str) -> bool {
     ["power", "$boot"].contains(&key)
         || (key == DERIVED_KEY && vm.get(key).is_some_and(|it| it.get("loan").is_some()))
@@ -107,7 +108,8 @@ pub fn split(kind: &str, mut entry: Value) -> Fields {
     fields
 }
 
-/// It passes over fields that have no place, such as those of a member that was removed.
+/// Rebuilds an entry from its fields. Skips fields that no longer have a place, such as those of a
+/// task's member that was removed.
 pub fn join(kind: &str, fields: &Fields) -> Keys {
     layout_of(kind).join(&Field(Vec::new()), fields)
 }
@@ -138,7 +140,8 @@ fn remove_derived(value: &mut Value) {
     }
 }
 
-/// Has a member's pool or task look at it again, since it is now as neither writer left it.
+/// Clears a replica's `stamp`, so that its owner checks it again after a merge has left it as
+/// neither writer intended.
 pub fn mark_as_mixed(fields: &mut Fields) {
     let derived = fields.get_mut(&Field(vec![DERIVED_KEY.into()]));
     if let Some(stamp) = derived.and_then(|derived| derived.pointer_mut("/owner/stamp")) {
@@ -198,7 +201,8 @@ impl Layout {
         keys
     }
 
-    /// A member is there while its `name` is, which only adding or removing it writes.
+    /// Rebuilds a list of members. A member exists while its `name` field does, and only adding or
+    /// removing the member writes that field.
     fn join_members(&self, list: &Field, fields: &Fields) -> Value {
         let order = fields.get(list).and_then(Value::as_array);
         let place = |name: &str| order?.iter().position(|listed| listed == name);
@@ -232,12 +236,12 @@ impl Field {
         Self(self.0.iter().take(depth).cloned().collect())
     }
 
-    /// For a field of a task's member, the field that says that the member is there.
+    /// For a field of a task's member, returns the `name` field that shows that the member exists.
     pub fn presence(&self) -> Option<Self> {
         (self.is_in_list() && self.0.len() > 2).then(|| self.member().child("name"))
     }
 
-    /// Whether it says that a member of a task is there.
+    /// Whether this is the `name` field that shows that a task's member exists.
     pub fn is_presence(&self) -> bool {
         self.presence().as_ref() == Some(self)
     }
@@ -248,7 +252,8 @@ impl Field {
         self.0.first().is_none_or(is_own) || (self.is_in_list() && self.0.len() == 1)
     }
 
-    /// A value of it, if that is one word or number. A secret is always inside a larger value.
+    /// Formats this field's value for a message, if it is a scalar. That never shows a secret,
+    /// since `user_data` is excluded and other secrets sit inside tables.
     pub fn quote(&self, value: &Value) -> Option<String> {
         let value = self.0.last().and_then(|key| value.get(key)).unwrap_or(value);
         let is_plain = !value.is_object() && !value.is_array() && self.0 != ["user_data"];

@@ -53,15 +53,15 @@ pub struct StorageClass {
     pub default: bool,
 }
 
-/// A host as placement sees it. Its use is not here: that follows from the claims.
+/// A host as placement sees it. The room in use is not here, since it follows from the claims.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct HostAdvert {
     pub name: Name,
     pub remote: bool,
-    /// When its agent first fronted it. Of two that claim one name, the earlier has it.
+    /// When the host's agent first fronted it. If two hosts have one name, the earlier keeps it.
     pub since: Timestamp,
     pub settings: HostSettings,
-    /// A disk of zero is not limited.
+    /// A disk capacity of zero means that disk is not limited.
     pub capacity: Resources,
     pub providers: Vec<ProviderStatus>,
     pub images: Vec<String>,
@@ -69,7 +69,7 @@ pub struct HostAdvert {
     pub unclaimed: Resources,
     /// The first few uids that a provider lists and the agent does not know.
     pub unknown_vms: Vec<String>,
-    /// The borrowed offer that it stands for.
+    /// The borrowed offer that this host stands for, if any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub offer: Option<Uid>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -141,7 +141,8 @@ impl HostAdvert {
         keys.find_map(|key| refs.get(key).cloned())
     }
 
-    /// Whether its back end places a server group's members, so that all may come here.
+    /// Whether the host's back end places a server group's VMs itself, so that all may be sent
+    /// here.
     pub fn keeps_groups(&self, vm: &VmSpec) -> bool {
         self.serving(vm).any(|provider| provider.has(GROUPS_FEATURE))
     }
@@ -156,12 +157,12 @@ impl ProviderStatus {
         self.features.iter().any(|other| other == feature)
     }
 
-    /// A size changes only at a boot, so it must be able to stop a VM too.
+    /// Resizing also needs the `stop` feature, since a size changes only at a boot.
     pub fn can_resize(&self) -> bool {
         self.has(crate::provider::RESIZE_FEATURE) && self.has("stop")
     }
 
-    /// Refuses what would leave a VM that can never stop, or never boot again.
+    /// Refuses a spec that needs to stop or reboot the VM, if this provider cannot do that.
     pub fn check_stop(&self, vm: &VmSpec) -> Result<(), Invalid> {
         match vm.needs_stop().filter(|_| !self.has("stop")) {
             Some(field) => Err(Invalid::at(
@@ -172,12 +173,13 @@ impl ProviderStatus {
         }
     }
 
-    /// The key of the VM's `options` that are for it.
+    /// The key in the VM's `options` that holds this provider's options.
     pub fn options_key(&self, vm: &VmSpec) -> Option<Name> {
         [&self.plugin, &self.name].into_iter().find(|key| vm.options.contains_key(*key)).cloned()
     }
 
-    /// A key that looks meant for it. A VM may rightly carry other providers' options.
+    /// Finds a key in `options` that looks like a misspelling of this provider's name. Other keys
+    /// are no fault, since a VM may carry options for other providers.
     pub fn misspelt_in<'a>(&self, vm: &'a VmSpec) -> Option<&'a Name> {
         let is_near = |key: &&Name| is_slip_for(key, &self.plugin) || is_slip_for(key, &self.name);
         vm.options.keys().find(is_near).filter(|_| self.options_key(vm).is_none())

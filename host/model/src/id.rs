@@ -29,7 +29,8 @@ impl Uid {
         name.parse().ok().filter(|uid: &Self| uid.to_string() == name)
     }
 
-    /// For a record that is never deleted, so that two agents which write it write the same one.
+    /// Derives a uid from a digest, so that two agents which write the same record agree on its
+    /// uid. Use it only for records that are never deleted.
     pub fn of_digest(digest: &Digest) -> Self {
         Self { origin: ((digest.short() >> 64) as u64).max(1), counter: 1 }
     }
@@ -102,7 +103,8 @@ impl Digest {
         Self(Sha256::digest(bytes).into())
     }
 
-    /// The digest of a sequence, which differs wherever the parts are cut differently.
+    /// Hashes the parts with their lengths, so that the same bytes split differently hash
+    /// differently.
     pub fn of_parts(parts: &[&[u8]]) -> Self {
         let mut hasher = Sha256::new();
         for part in parts {
@@ -112,7 +114,7 @@ impl Digest {
         Self(hasher.finalize().into())
     }
 
-    /// The first half, where an accident is the only threat.
+    /// The first 128 bits. Use them only where collisions would be accidental, and not forged.
     pub fn short(&self) -> u128 {
         u128::from_be_bytes(std::array::from_fn(|at| self.0[at]))
     }

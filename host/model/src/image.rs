@@ -66,7 +66,7 @@ pub struct MachineImage {
     pub id: Option<String>,
 }
 
-/// By hand, since an untagged enum would not say which key is unknown.
+/// Written by hand, since an untagged enum's error would not say which key is unknown.
 impl<'de> Deserialize<'de> for ImageRef {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct Either;

@@ -183,7 +183,7 @@ impl HostDir {
 }
 
 impl HostDirRule {
-    /// By whole components, so that `/src` does not admit `/src2`.
+    /// Compares whole path components, so that the prefix `/src` does not admit `/src2`.
     pub fn admits(&self, dir: &HostDir) -> bool {
         Path::new(&dir.path).starts_with(&self.prefix) && (dir.read_only || !self.read_only)
     }
@@ -239,10 +239,10 @@ impl Startup {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Reach {
-    /// Nothing dials it, so it is ready when it runs.
+    /// The host does not dial the guest, so the VM is ready as soon as it runs.
     #[default]
     Unwatched,
-    /// It has not answered, for this reason.
+    /// The guest has not answered yet, for this reason.
     Waiting(String),
     Ready,
     ScriptRuns,

@@ -16,7 +16,7 @@ pub struct Loss {
     pub busy: bool,
 }
 
-/// So that `ci-2` comes before `ci-10`.
+/// Sorts shorter names first, so that `ci-2` comes before `ci-10`.
 pub fn sort_by_name(losses: &mut [Loss]) {
     losses.sort_by(|a, b| (a.vm.len(), &a.vm, &a.host).cmp(&(b.vm.len(), &b.vm, &b.host)));
 }

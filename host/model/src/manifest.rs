@@ -24,7 +24,7 @@ pub struct Manifest {
 pub struct Entry {
     pub kind: &'static str,
     pub name: Name,
-    /// As the API takes it.
+    /// The entry in the form that the API takes.
     pub value: Value,
     document: usize,
     path: Vec<String>,
@@ -126,7 +126,8 @@ fn read_entry(mut entry: Value, read: Read<'_>) -> Result<(&'static str, Name, V
     }
 }
 
-/// Of a pool, or of a task's pools. Only the agent knows whether such a pool has a count to keep.
+/// Removes the default `replicas` from the `uncounted` pools, including those in a task. Only the
+/// agent knows whether such a pool already has a count to keep.
 fn leave_out_counts(entry: &mut Value, uncounted: &[Name]) {
     let pools = entry.get_mut("pool").and_then(Value::as_array_mut).into_iter().flatten();
     pools.for_each(|pool| leave_out_counts(pool, uncounted));
@@ -135,7 +136,8 @@ fn leave_out_counts(entry: &mut Value, uncounted: &[Name]) {
     }
 }
 
-/// In a VM's entry, a pool's template, and each member of a task.
+/// Replaces `script_file` and `user_data_file` with the files' content, in a VM's entry, a pool's
+/// template and each member of a task.
 fn inline_files(entry: &mut Value, read: Read<'_>) -> Result<(), Invalid> {
     if let Some(template) = entry.get_mut("template") {
         inline_files(template, read).map_err(|fault| fault.under(&["template"]))?;

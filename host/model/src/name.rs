@@ -19,7 +19,7 @@ pub struct Name(Arc<str>);
 impl Name {
     pub const MAX_BYTES: usize = 128;
 
-    /// As a key of TOML.
+    /// Formats the name as a TOML key, with quotes if it needs them.
     pub fn to_key(&self) -> String {
         if self.contains(['.', ':']) { format!("\"{self}\"") } else { self.to_string() }
     }
@@ -30,7 +30,8 @@ impl Name {
         Self(format!("{stem}{SUFFIX}{}", &Digest::of(uid.to_bytes()).hex()[..SUFFIX_DIGITS]).into())
     }
 
-    /// The part before the suffix, if this has the form of an alias. No VM is created under such.
+    /// Returns the part before the suffix, if the name has the form of an alias. No VM can be
+    /// created with such a name.
     pub fn stem_of_alias(&self) -> Option<Self> {
         let (stem, digits) = self.rsplit_once(SUFFIX)?;
         let is_alias =

@@ -10,17 +10,18 @@ use crate::document::Invalid;
 use crate::secrets::Secrets;
 use crate::{Name, Timestamp, Uid};
 
-/// On a dry run: catalogue images to take as applied, since a manifest is checked before any is.
+/// In a dry run, this key lists catalogue images to treat as applied, since a manifest is checked
+/// before any of its images is stored.
 pub const ASSUMED_IMAGES_KEY: &str = "assume_images";
 
 /// One kind of manifest entry.
 pub trait Spec: Secrets + PartialEq + Serialize + DeserializeOwned + Send + Sync + 'static {
-    /// Its key in a manifest. With an `s`, its route.
+    /// The kind's key in a manifest. Adding an `s` gives its API route.
     const KIND: &'static str;
 
-    /// Only one live object of its kind has it.
+    /// The object's name, which is unique among the live objects of its kind.
     fn name(&self) -> Name;
-    /// For showing the younger of two that were made apart.
+    /// Renames the spec for display, when it is the younger of two that were created with one name.
     fn rename(&mut self, name: Name);
     /// Reads and checks an entry that a user wrote, or that the API printed.
     fn from_value(value: Value) -> Result<Self, Invalid>;

@@ -22,15 +22,15 @@ pub enum Blueprint {
 /// A pool, or one VM of a task.
 #[derive(Clone, Debug)]
 pub struct Part {
-    /// As its user wrote it.
+    /// The part's name as the user wrote it, without any task's prefix.
     pub name: Name,
-    /// Where its owner's entry has the VM's keys.
+    /// The path to the VM's keys within the owner's entry.
     pub path: Vec<String>,
-    /// A member's whole entry. A pool's members add a number to its name.
+    /// The full spec of a replica. A pool's replicas append a number to its name.
     pub spec: VmSpec,
     pub owner: Owner,
     pub replicas: usize,
-    /// None for a task's VM.
+    /// How a pool updates its replicas. `None` for a task's single VM.
     pub update: Option<Update>,
 }
 
@@ -58,7 +58,7 @@ impl Blueprint {
         }
     }
 
-    /// A task's.
+    /// The host that a task runs on. `None` for a pool.
     pub fn host(&self) -> Option<&Name> {
         match self {
             Self::Pool(_) => None,
@@ -82,7 +82,7 @@ impl Blueprint {
         }
     }
 
-    /// `images` are those of the catalogue that it uses.
+    /// Splits the owner into its parts. `images` are the catalogue images that the owner uses.
     pub fn parts(&self, uid: Uid, rank: [u64; 2], images: &[ImageSpec]) -> Vec<Part> {
         let part = |(path, vm, pool): (_, &VmSpec, Option<&PoolSpec>)| {
             let name = pool.map_or(&vm.name, |pool| &pool.name).clone();
@@ -92,9 +92,11 @@ impl Blueprint {
             };
             let image = images.iter().find(|one| vm.image.as_ref().is_some_and(|it| one.is(it)));
             let group = pool.and_then(|pool| pool.server_group).and_then(|group| {
-                // Made of nothing that could be lost, so that it is always found again.
+                // The group's name is derived only from the owner, so it can always be computed
+                // again.
                 let place = json!([host, vm.requires, vm.provider]);
-                // Its old members would hold an affinity group where the new ones may not go.
+                // An affinity group is renamed when its placement changes. Otherwise its old
+                // replicas would tie the group to a host where the new ones may not go.
                 let place = (group.policy == GroupPolicy::Affinity).then_some(place);
                 let id = fingerprint(&json!([uid, stem, group.policy, place]));
                 let name = format!("{}-{id:016x}", &stem[..stem.len().min(64)]);
@@ -122,7 +124,7 @@ impl Blueprint {
 }
 
 impl Part {
-    /// Whether a VM was made for it.
+    /// Whether the VM with this name and owner was made for this part.
     pub fn has(&self, name: &Name, owner: &Owner) -> bool {
         owner.pool == self.owner.pool && (owner.pool.is_some() || *name == self.spec.name)
     }
@@ -133,7 +135,7 @@ impl Part {
         (0..count).map_while(|number| self.name_at(number))
     }
 
-    /// The name of its last member, once it has them all.
+    /// The name of the last replica, when the part has its full count.
     pub fn last_name(&self) -> Option<Name> {
         self.name_at(self.replicas.checked_sub(1)?.try_into().ok()?)
     }
@@ -167,13 +169,14 @@ impl Part {
     pub fn resize(&self, member: &VmSpec) -> Option<VmSpec> {
         let mut spec = self.amend(member).resized(self.spec.sizing());
         spec.derived.owner.as_mut()?.revision = self.owner.revision;
-        // Secrets that a writer without `connect` gave equal only its own, or this would confirm a guess.
+        // Secrets from a writer without `connect` are compared only with that writer's own.
+        // Otherwise the result would confirm a guess.
         let may_compare = [0, member.revision_salt()].contains(&self.spec.revision_salt());
         (may_compare && fields(&spec, false) == fields(&self.spec, false)).then_some(spec)
     }
 }
 
-/// Those of an entry that change in place, or the others.
+/// Returns the spec's fields that change in place if `in_place` is true, or else all the others.
 fn fields(spec: &VmSpec, in_place: bool) -> Map<String, Value> {
     let Value::Object(mut entry) = spec.to_written() else { return Map::new() };
     entry.retain(|key, _| (MUTABLE.contains(&key.as_str()) || key == "pull_policy") == in_place);

@@ -103,7 +103,8 @@ impl Tenants {
         self.departed.iter().map(|labels| u32::from(labels.contains(label))).sum()
     }
 
-    /// Of present and of departed VMs. Where there are too many, `own` and the commonest are kept.
+    /// Counts the labels of present VMs and of departed VMs. If there are too many labels, keeps
+    /// those in `own` and the most common.
     pub(crate) fn to_counts(&self, own: &Labels) -> [LabelCounts; 2] {
         let mut departed = HashMap::<_, u32>::new();
         for label in self.departed.iter().flat_map(|labels| labels.iter()) {

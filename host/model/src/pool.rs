@@ -1,4 +1,4 @@
-//! A number of like VMs, kept at that number.
+//! Pools, which keep a given number of identical VMs.
 
 use std::fmt;
 use std::time::Duration;
@@ -101,7 +101,7 @@ pub struct Template(pub VmSpec);
 impl TryFrom<Value> for Template {
     type Error = serde_json::Error;
 
-    /// A user's has been through [`PoolSpec::read`].
+    /// Makes no further checks, since a user's template has been through [`PoolSpec::read`].
     fn try_from(entry: Value) -> serde_json::Result<Self> {
         serde_json::from_value(with_name(entry)).map(Self)
     }
@@ -121,9 +121,10 @@ fn with_name(mut entry: Value) -> Value {
 }
 
 impl PoolSpec {
-    /// `on_host_lost` is for a template that gives none.
+    /// Reads and checks a user's pool. `on_host_lost` is the default for a template that gives
+    /// none.
     pub(crate) fn read(mut value: Value, on_host_lost: &str) -> Result<Self, Invalid> {
-        // A template's unset variable must not shrink a pool to the default.
+        // An unset variable in a generated manifest must not shrink the pool to the default count.
         if value.get("replicas").is_some_and(Value::is_null) {
             return Err(Invalid::at(["replicas"], "is empty; give a number"));
         }
@@ -181,7 +182,7 @@ impl Spec for PoolSpec {
     }
 
     fn keep_counts(&mut self, old: &Self, uncounted: &[Name]) -> Result<(), Invalid> {
-        // Not by name, since the entry may have named the pool by its alias.
+        // Do not match by name, since the entry may have named the pool by its alias.
         if !uncounted.is_empty() {
             self.replicas = old.replicas;
         }

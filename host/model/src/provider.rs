@@ -12,17 +12,17 @@ pub struct Order {
     pub uid: Uid,
     pub spec: Arc<VmSpec>,
     pub size: Resources,
-    /// The key of the VM's `options` that are for this provider. It outlasts a renamed plugin.
+    /// The key in the VM's `options` for this provider. It stays valid if the plugin is renamed.
     pub options: Option<Name>,
     pub boot: u32,
     pub has_run: bool,
     /// This boot has been seen to run.
     pub has_booted: bool,
-    /// In place of the entry's, where that is from the catalogue.
+    /// The provider's own reference, which replaces the spec's `image` for a catalogue image.
     pub image: Option<String>,
     /// The back end's id for its server group.
     pub group: Option<String>,
-    /// For the agent's SSH keys. No provider is given it.
+    /// The seed of the agent's SSH keys for this VM. It is never given to a provider.
     pub key_seed: Option<Secret>,
 }
 

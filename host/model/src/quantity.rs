@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 
 /// Far above any machine, and low enough that sums and byte counts cannot overflow.
 const MAX: u64 = 1 << 40;
-/// A smaller number with no unit was most likely meant as GiB.
+/// The smallest number taken as MiB without a unit. A smaller one was most likely meant as GiB.
 const MIN_BARE_MIB: u64 = 128;
 const UNITS: [(&str, f64); 5] =
     [("k", 1.0 / 1024.0), ("m", 1.0), ("g", 1024.0), ("t", 1_048_576.0), ("p", 1_073_741_824.0)];

@@ -16,7 +16,7 @@ pub enum Reason {
     PlacerUnreachable,
     PolicyFailed,
 
-    // Its host reports these.
+    // The VM's host reports these.
     Admitted,
     Starting,
     Retrying,
@@ -32,9 +32,9 @@ pub enum Reason {
     Failed,
     ScriptFailed,
     Invalid,
-    /// Its provider has shown that its disk is gone.
+    /// The provider has shown that the VM's disk is gone.
     Vanished,
-    /// Its provider does not list it, and may be looking in the wrong place.
+    /// The provider does not list the VM, but may be looking in the wrong place.
     Missing,
     ProviderInconsistent,
     ProviderUnavailable,
@@ -42,18 +42,18 @@ pub enum Reason {
     Moving,
     DeleteFailed,
 
-    // It runs, and these say how far its guest has got.
+    // The VM is running, and these say how far its guest has got.
     GuestNotReady,
     GuestOverdue,
     ScriptRunning,
 
-    // Its host cannot report.
+    // The VM's host cannot report.
     HostUnreachable,
     HostLost,
     HostForgotten,
     HostRejoined,
 
-    // It is on its way out.
+    // The VM is being removed, or is gone.
     Withdrawn,
     Finishing,
     Deleting,

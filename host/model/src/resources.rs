@@ -25,7 +25,7 @@ pub struct Resources {
     pub custom: BTreeMap<String, u64>,
 }
 
-/// Room that a queued VM waits for: so much, on any one of these hosts.
+/// The room that a queued VM waits for: `size`, on any one of `hosts`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Want {
     pub size: Resources,
@@ -45,7 +45,8 @@ impl Resources {
 
     pub(crate) const SLIP: &str = "did you mean `cpu`, `memory` or `disk`?";
 
-    /// Such a key would pass as a custom resource, and leave the real one at its default.
+    /// Whether `key` looks like a misspelt `cpu`, `memory` or `disk`. Such a key would pass as a
+    /// custom resource, and leave the real one at its default.
     pub(crate) fn is_slip(key: &str) -> bool {
         let is_known = ["cpu", "cpus", "mem", "disk"].contains(&&*key.to_lowercase());
         !Self::RESERVED.contains(&key) && (is_known || is_slip_for(key, "memory"))
@@ -77,7 +78,7 @@ impl Resources {
             .filter(|(_, count)| *count > 0)
     }
 
-    /// Field by field, since a decision does this for every host.
+    /// Combines in place, field by field, for speed: a placement does this for every host.
     fn combine(&mut self, other: &Self, with: impl Fn(u64, u64) -> u64) {
         self.cpu = with(self.cpu, other.cpu);
         self.memory_mib = with(self.memory_mib, other.memory_mib);
@@ -118,7 +119,7 @@ pub fn read_amounts(
 ) -> Result<BTreeMap<String, u64>, Invalid> {
     let amount = |(key, value): (String, Value)| {
         let amount = match &*key {
-            // Its name gives the unit.
+            // A bare number is fine here, since the key's name gives the unit.
             "memory_mib" if typed::<Count>(value.clone()).is_ok() => {
                 typed(value).map(|Count(mib)| (key.clone(), mib))
             }

@@ -15,9 +15,9 @@ pub const REDACTED: &str = "(redacted)";
 
 /// A VM's entry or a template, which is where secrets are.
 pub struct Holder<'a> {
-    /// The member of a task that it is, which may move in its list.
+    /// The name of the task's member, if this is one. Its position in the list may change.
     pub(crate) member: Option<Name>,
-    /// The host of that task.
+    /// The task's host, if this is a task's member.
     pub(crate) host: Option<Name>,
     /// The path to its keys.
     pub(crate) within: Vec<String>,

@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::document::Invalid;
 use crate::{Size, nearest, parse_duration};
 
-/// Sight is checked once a second.
+/// `lost_after` cannot be shorter, since an agent checks which peers are in sight once a second.
 const SHORTEST_LOST_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, PartialEq)]
@@ -17,7 +17,7 @@ pub struct ClusterSettings {
     pub queue_limit: usize,
     /// How long the record and the logs of a VM stay once it is gone.
     pub keep_ended: Duration,
-    /// How much of each agent's disk those may take.
+    /// How much of each agent's disk the records and logs of ended VMs may take.
     pub keep_ended_size: Size,
 }
 

@@ -68,7 +68,7 @@ impl VmSpec {
         Self { cpu, memory, disk, ..self.clone() }
     }
 
-    /// Refuses a user's resize of a VM whose size is another's to decide.
+    /// Refuses a user's resize of a VM whose size is set by its pool, its task or its borrower.
     pub(crate) fn check_free_to_resize(&self, new: Sizing) -> Result<(), Invalid> {
         let Some(field) = self.sizing().changed_field(new) else { return Ok(()) };
         let next = match (&self.derived.owner, &self.derived.loan) {

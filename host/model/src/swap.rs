@@ -155,7 +155,7 @@ impl Comparison {
         self.differences.extend(other.differences);
     }
 
-    /// Keeps so many of the latest failures, and as many other differences, latest first.
+    /// Keeps the `count` latest failures and the `count` latest other differences, latest first.
     pub fn keep_latest(&mut self, count: usize) {
         self.differences.sort_by_key(|one| std::cmp::Reverse((one.at, one.uid)));
         let mut seen = [0; 2];

@@ -16,7 +16,7 @@ use crate::secrets::Secrets;
 use crate::{Condition, Digest, Event, Name, OnHostLost, VmSpec};
 
 const MAX_MEMBERS: usize = 256;
-/// Every agent keeps every task in memory.
+/// Limits a task's size, since every agent keeps every task in memory.
 const MAX_TASK_BYTES: usize = 768 << 10;
 
 pub type Task = Object<TaskSpec, TaskStatus>;
@@ -33,7 +33,7 @@ pub struct TaskSpec {
 }
 
 impl TaskSpec {
-    /// The name of a member's VM, or what those of a pool begin with.
+    /// The full name of a task's VM, or the prefix of the replicas' names for a task's pool.
     pub fn stem(&self, member: &Name) -> Option<Name> {
         let stem = format!("{}.{member}", self.name);
         stem.parse().ok().filter(|_| stem.len() <= MAX_STEM_BYTES)
@@ -51,7 +51,8 @@ impl TaskSpec {
         }
     }
 
-    /// The same for the same members in any order. It covers their secrets, so no user is shown it.
+    /// A hash of the task's members, whatever their order. It covers their secrets, so no user is
+    /// shown it.
     pub fn resources_hash(&self) -> String {
         let vms = self.vm.iter().map(|vm| json!({ "vm": vm }).to_string());
         let pools = self.pool.iter().map(|pool| json!({ "pool": pool }).to_string());
@@ -107,7 +108,7 @@ fn check_lasts(vm: &VmSpec) -> Result<(), Invalid> {
     Ok(())
 }
 
-/// Has each entry of a list read in its own way, so that a fault keeps its place.
+/// Reads each entry of the list at `key` with `read`, so that a fault names the entry's position.
 fn read_each<T: Serialize>(
     task: &mut Value,
     key: &str,

@@ -7,7 +7,7 @@ use std::str::FromStr;
 
 use serde::de;
 
-/// The candidate that `word` is most likely a slip for.
+/// The candidate that `word` is most likely a misspelling of.
 pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = word.to_lowercase();
     let scored = candidates.into_iter().map(|name| (strsim::jaro_winkler(&word, name), name));
@@ -45,7 +45,7 @@ pub fn chain(error: &dyn Error) -> String {
     causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }
 
-/// Parses text where it lies.
+/// A serde visitor that parses a string without copying it.
 pub(crate) struct Parser<T>(pub(crate) PhantomData<T>);
 
 impl<T: FromStr<Err: fmt::Display>> de::Visitor<'_> for Parser<T> {

@@ -1,5 +1,5 @@
-//! The words that people copy between hosts: each says where a cluster is, how to know it, and has
-//! a secret that it accepts.
+//! Tickets, which people copy between hosts. Each holds a cluster's addresses, the means to verify
+//! that cluster, and a secret that the cluster accepts.
 
 use std::fmt;
 use std::str::FromStr;
@@ -13,7 +13,7 @@ use crate::{Digest, Name};
 const JOIN_PREFIX: &str = "shoal-join-";
 const OFFER_PREFIX: &str = "shoal-offer-";
 const CHECKSUM_BYTES: usize = 4;
-/// The first character under the checksum.
+/// The version of the ticket format. It is the first character of the checksummed text.
 const FORMAT: char = '1';
 
 /// What `shoal invite` prints.
@@ -31,7 +31,7 @@ pub struct OfferTicket {
     pub name: Name,
     pub cluster_id: String,
     pub addresses: Vec<String>,
-    /// As PEM.
+    /// The CA's certificate, as PEM.
     pub ca: String,
     pub token: String,
 }
@@ -52,7 +52,7 @@ fn pack(f: &mut fmt::Formatter<'_>, prefix: &str, text: &str) -> fmt::Result {
     write!(f, "{prefix}{}", BASE64_URL_SAFE_NO_PAD.encode(bytes))
 }
 
-/// None if the word is damaged.
+/// Returns a ticket's text, `None` if the ticket is damaged, or an error if its format is newer.
 fn unpack(prefix: &str, word: &str) -> Result<Option<String>, &'static str> {
     let whole = || {
         let bytes = BASE64_URL_SAFE_NO_PAD.decode(word.trim().strip_prefix(prefix)?).ok()?;

@@ -29,7 +29,8 @@ impl Stopwatch {
         Self { millis: elapsed.as_millis().try_into().unwrap_or(u64::MAX), at: now }
     }
 
-    /// None if the machine has rebooted since. It then stands still until its next lap.
+    /// The time since the last lap, or `None` if the machine has rebooted since. After a reboot,
+    /// the stopwatch stands still until its next lap.
     pub fn since_lap(&self, now: Uptime) -> Option<Duration> {
         let millis = now.millis.saturating_sub(self.at.millis);
         (now.boot == self.at.boot).then(|| Duration::from_millis(millis))

@@ -15,7 +15,7 @@ const UNKNOWN_TYPE: &str = "text/x-not-multipart";
 /// As many bytes as make a line of 76 characters, which is MIME's longest.
 const LINE_BYTES: usize = 57;
 
-/// The text from which cloud-init gets what it would have got from these bytes.
+/// Converts a file to text that cloud-init treats as it would the original bytes.
 pub fn from_file(bytes: &[u8]) -> Result<String, String> {
     if bytes.len() > MAX_DOCUMENT_BYTES {
         return Err("it is too large; have the guest fetch the rest, as with `#include`".into());
@@ -46,7 +46,7 @@ fn unpack(gzip: &[u8]) -> Result<Vec<u8>, String> {
     }
 }
 
-/// By cloud-init's own test.
+/// Whether `data` is a MIME document, by the same test that cloud-init uses.
 fn is_mime(data: &[u8]) -> bool {
     const MARK: &[u8] = b"mime-version:";
     data[..data.len().min(4096)].windows(MARK.len()).any(|text| text.eq_ignore_ascii_case(MARK))

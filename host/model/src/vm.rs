@@ -14,9 +14,9 @@ use crate::policy::LabelList;
 use crate::secrets::Secrets;
 use crate::{Arch, Count, Memory, Name, RESIZABLE, Resources, Size};
 
-/// Every agent keeps every spec, and sends it whole.
+/// Limits a spec's size, since every agent keeps every spec and sends it whole.
 const MAX_SPEC_BYTES: usize = 256 << 10;
-/// Labels stay in every agent's memory.
+/// Limits the number of labels, since they stay in every agent's memory.
 const MAX_LABELS: usize = 64;
 const MAX_HOST_DIRS: usize = 64;
 const BYTE_ORDER_MARK: char = '\u{feff}';
@@ -112,7 +112,7 @@ pub enum OnHostLost {
     Replace,
 }
 
-/// For serde, to leave out what says nothing.
+/// Lets serde leave out a field that has its default value.
 pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
@@ -146,7 +146,7 @@ impl VmSpec {
         Ok(spec)
     }
 
-    /// Before the other checks, some of which compare each item of a list with every other.
+    /// Runs before the other checks, since some of them take quadratic time in a list's length.
     fn check_size(&self) -> Result<(), Invalid> {
         if self.host_dirs.len() > MAX_HOST_DIRS {
             let cause = format!("may have {MAX_HOST_DIRS} entries at most");
@@ -163,7 +163,7 @@ impl VmSpec {
         Err(Invalid::at(largest, format!("a VM's entry may be {limit}KiB at most; shorten this")))
     }
 
-    /// Takes out what editors leave, and a guest would stumble on.
+    /// Removes stray spaces, byte-order marks and carriage returns, which would trip up a guest.
     fn tidy(&mut self) {
         self.image.iter_mut().for_each(|image| *image = image.trim().into());
         self.startup.iter_mut().for_each(|startup| startup.script = for_a_shell(&startup.script));
@@ -211,7 +211,7 @@ impl VmSpec {
         check_labels("requires", &self.requires)
     }
 
-    /// As a policy sees it, and as its decision is kept.
+    /// The spec without its secrets, as a policy sees it and as a recorded decision keeps it.
     pub fn redacted(self: &Arc<Self>) -> Arc<Self> {
         let mut spec = self.clone();
         if self.login.is_some() || self.user_data.is_some() || self.startup.is_some() {
@@ -225,7 +225,7 @@ impl VmSpec {
         self.login.is_some() || self.startup.is_some()
     }
 
-    /// What it is counted under on its host.
+    /// The labels that the VM is counted under on its host: its own, and one for its server group.
     pub fn counted_labels(&self) -> LabelList {
         let group = self.derived.group.as_ref().map(|group| group.label());
         self.labels.clone().into_iter().chain(group).collect()

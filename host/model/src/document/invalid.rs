@@ -11,7 +11,7 @@ use crate::{clip, nearest};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Invalid {
-    /// Keys, and positions in lists as digits.
+    /// The path to the faulty key. A position in a list is written as digits.
     pub path: Vec<String>,
     pub message: String,
 }
@@ -25,7 +25,7 @@ impl Invalid {
         Self::at([], message)
     }
 
-    /// The same fault, seen from further up.
+    /// Puts `parents` in front of the fault's path.
     pub fn under(mut self, parents: &[impl ToString]) -> Self {
         self.path.splice(..0, parents.iter().map(ToString::to_string));
         self

@@ -16,7 +16,8 @@ pub use invalid::{Invalid, typed};
 pub use tolerant::read_tolerantly;
 
 pub const MAX_DOCUMENT_BYTES: usize = 8 << 20;
-/// A table takes a thousand times the memory of its bracket, so a file may have one in so many bytes.
+/// A file may have one table or list for this many bytes of its size limit, since a parsed table
+/// takes a thousand times the memory of its bracket.
 const BYTES_FOR_EACH_TABLE: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -128,7 +129,7 @@ impl Document {
             .map_err(|fault| self.blame(0, fault))
     }
 
-    /// Places a fault in the file, at its key or else the nearest one above.
+    /// Adds the file and line to a fault. The line is that of its key, or of the nearest parent.
     pub fn blame(&self, document: usize, invalid: Invalid) -> FileError {
         let line = match self.format {
             Format::Toml => locate::in_toml(&self.text, &invalid.path),
@@ -139,7 +140,8 @@ impl Document {
     }
 }
 
-/// What text gains on its way through a web page or a chat, and no parser names.
+/// Returns a hint if the text shows damage from being pasted through a web page or a chat, which no
+/// parser's error would name.
 fn sign_of_pasting(text: &str) -> String {
     let sign = |(line, number): (&str, usize)| match line {
         _ if number == 1 && line.starts_with("```") => {
@@ -165,9 +167,9 @@ impl Format {
         let first = lines.find(|line| !line.is_empty() && !line.starts_with('#')).unwrap_or("");
         let inside = text.trim_start().strip_prefix(['{', '[']).unwrap_or_default().trim_start();
         match first.chars().find(|c| "{[=:".contains(*c)) {
-            // JSON quotes its keys.
+            // An unquoted key means YAML, since JSON quotes its keys.
             Some('{') if inside.starts_with(char::is_alphabetic) => Self::Yaml,
-            // And it has no comments.
+            // A leading comment means YAML, since JSON has no comments.
             Some('{') if text.trim_start().starts_with('#') => Self::Yaml,
             Some('{') => Self::Json,
             Some('[') if inside.starts_with(['{', ']']) => Self::Json,
@@ -176,7 +178,8 @@ impl Format {
         }
     }
 
-    /// No fewer than its tables and lists, but for those that YAML indents, which it counts itself.
+    /// An upper bound on the number of tables and lists. It leaves out those that YAML writes by
+    /// indentation, which the YAML parser limits itself.
     fn count_openings(self, text: &str) -> usize {
         let marks: &[u8] = if self == Self::Toml { b"{[." } else { b"{[" };
         text.bytes().filter(|byte| marks.contains(byte)).count()
@@ -207,7 +210,7 @@ fn from_toml(value: toml::Value) -> Value {
         toml::Value::Array(items) => items.into_iter().map(from_toml).collect(),
         toml::Value::String(text) => text.into(),
         toml::Value::Integer(number) => number.into(),
-        // As text, or JSON would make it null, which means "not given".
+        // Keep infinity and NaN as text. JSON would make them null, which means "not given".
         toml::Value::Float(number) if !number.is_finite() => number.to_string().into(),
         toml::Value::Float(number) => number.into(),
         toml::Value::Boolean(flag) => flag.into(),

@@ -10,8 +10,8 @@ const MOST_TRIES: usize = 64;
 /// No type has this key, and it comes first in a table.
 const PROBE: &str = " ";
 
-/// Passes over the keys that `T` does not know. It is for what is only looked at, since what was
-/// passed over is lost.
+/// Parses `json`, skipping the keys that `T` does not know. Use it only for values that are not
+/// written back, since the skipped keys are lost.
 pub fn read_tolerantly<T: DeserializeOwned>(json: &str) -> Result<T, Error> {
     serde_json::from_str(json).or_else(|error| {
         let read = |value: &Value| serde_json::from_str::<T>(&value.to_string());
@@ -26,8 +26,8 @@ fn unknown_key(error: Error) -> Option<(String, String)> {
     Some((key.into(), rest.split(" at line ").next()?.into()))
 }
 
-/// serde does not say where a key was. So it is renamed in each place that has it, until the error
-/// follows it.
+/// Removes the unknown keys. serde does not say where such a key is, so it is renamed to `PROBE` in
+/// one place after another, until the error names `PROBE`.
 fn prune(json: &str, fault: &dyn Fn(&Value) -> Option<Error>) -> Option<Value> {
     let (mut value, mut tries): (Value, _) = (serde_json::from_str(json).ok()?, 0..MOST_TRIES);
     while let Some(error) = fault(&value) {
@@ -52,7 +52,7 @@ fn prune(json: &str, fault: &dyn Fn(&Value) -> Option<Error>) -> Option<Value> {
     Some(value)
 }
 
-/// The items of a list all have one place.
+/// Calls `visit` with each table and its path. All items of a list share one path.
 fn each_table(
     value: &mut Value,
     place: &str,

@@ -18,7 +18,8 @@ impl IntoDeserializer<'_, Error> for Written {
 }
 
 impl Written {
-    /// By hand, since `Value`'s own would compile each visitor's lists and tables a second time.
+    /// Written by hand, since `Value`'s deserializer would compile each visitor's code for lists
+    /// and tables a second time.
     fn visit_scalar<'de, V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         match self.0 {
             Value::Null => visitor.visit_unit(),
@@ -36,7 +37,8 @@ impl Written {
         }
     }
 
-    /// The choice that it means, however its parts are joined, or else its own text.
+    /// Returns the choice that the text matches, ignoring case, `-` and `_`, or else the text
+    /// itself.
     fn into_word(self, choices: &[&str]) -> Result<String, Error> {
         let Value::String(text) = self.0 else {
             return Err(self.mismatch(&&*format!("one of {}", choices.join(", "))));

@@ -5,7 +5,7 @@ use serde_saphyr::budget::BudgetBreach;
 use serde_saphyr::{Error, Options, UserMessageFormatter};
 
 const MAX_VALUES: usize = 1_000_000;
-/// Of documents, of anchors and of aliases.
+/// The limit on documents, on anchors and on aliases, each counted separately.
 const MAX_EACH: usize = 100_000;
 const MAX_DEPTH: usize = 64;
 
@@ -14,7 +14,7 @@ pub(super) fn options() -> Options {
         // So that `no`, `on` and `007` stay the text that they were meant to be.
         strict_booleans: true,
         leading_zero_numbers_as_strings: true,
-        // Or `!include FILE` would be read as the file's name.
+        // Otherwise `!include FILE` would silently be read as the text `FILE`.
         reject_unsupported_tags: true,
         budget: serde_saphyr::budget! {
             max_nodes: MAX_VALUES,

@@ -12,7 +12,7 @@ use crate::{Resources, Size, read_amounts};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Share(u8);
 
-/// Written as a host's `capacity` is. A disk of zero is not limited.
+/// A fixed amount to lend, written like a host's `capacity`. A disk of zero means no limit.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Quota(pub Resources);
 
@@ -21,7 +21,8 @@ impl Share {
         self.0.into()
     }
 
-    /// Give it the sum over all hosts: a share of each small host would round to nothing.
+    /// This share of `capacity`. Pass the sum over all hosts, since a share of each small host
+    /// would round down to nothing.
     pub fn of(self, capacity: &Resources) -> Resources {
         let part = |count: u64| count.saturating_mul(self.percent()) / 100;
         capacity.iter().map(|(name, count)| (name, part(count))).collect()

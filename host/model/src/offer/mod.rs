@@ -177,7 +177,7 @@ impl Spec for OfferSpec {
         if let Some(entry) = value.as_object_mut().filter(|_| is_printed_copy) {
             entry.retain(|key, _| !TERMS_KEYS.contains(&key.as_str()));
         }
-        // For a fault that names the resource.
+        // Read the quota on its own first, so that a fault names the resource.
         if let Some(quota) = value["quota"].as_object() {
             read_amounts("quota", quota.clone())?;
         }

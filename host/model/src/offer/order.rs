@@ -1,4 +1,5 @@
-//! What a borrower may ask of a lender. A VM's other fields have no place here, so it has none of them.
+//! What a borrower may ask of a lender. An order lacks a VM's other fields, so that a borrower
+//! cannot set them.
 
 use std::collections::BTreeMap;
 
@@ -38,7 +39,7 @@ pub struct Loan {
     /// The borrower's host, and the VM's uid there.
     pub tenant: String,
     pub id: Name,
-    /// With what its provider adds.
+    /// The VM's size, including what its provider adds.
     pub size: Resources,
     /// The borrower's count of boots.
     pub boot: u32,
@@ -69,12 +70,13 @@ impl OfferSpec {
                 && host.contains('.')
                 && path.contains(':')
         });
-        // A server would follow these out of the folder that an offer names.
+        // A server would follow `..` out of the folder that an offer names.
         let climbs = image.to_ascii_lowercase().replace("%2e", ".").contains("..");
         (is_url || is_in_registry) && !climbs
     }
 
-    /// The lender pulls with its own credentials, so it lends only what it has named.
+    /// Whether the offer allows `image`. The lender pulls with its own credentials, so it allows
+    /// only the images that it lists. A simulated offer that lists none allows any.
     pub fn lends(&self, image: &str, simulated: bool) -> bool {
         let covers = |entry: &String| match entry.strip_suffix('*') {
             Some(start) => image.starts_with(start) && Self::is_public(image),

@@ -77,11 +77,11 @@ impl fmt::Display for Link {
 }
 
 impl Terms {
-    /// Another cluster wrote them, so they are held to the rules for a host's own settings.
+    /// Parses terms, and checks them like a host's own settings, since another cluster wrote them.
     pub fn parse(text: &str) -> Result<Self, Invalid> {
         let mut terms: Self =
             read_tolerantly(text).map_err(|error| Invalid::whole(error.to_string()))?;
-        // A later release may list more.
+        // Trim long lists instead of refusing them, since a later release may allow more.
         terms.trim();
         check_stated(&terms.labels, &terms.prices, &terms.images, &terms.storage_classes)?;
         Ok(terms)
