@@ -1,6 +1,6 @@
-//! Static addresses: one that is written out, or a pool member's share of a range.
+//! Static addresses: one that is written out, or a replica's share of a range.
 //!
-//! Member N takes the range's Nth address. Numbers are unique in a pool and are reused, so hosts
+//! Replica N takes the range's Nth address. Numbers are unique in a pool and are reused, so hosts
 //! need not agree on anything, and a small range serves for ever.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -27,7 +27,7 @@ struct Membership {
     replica: Option<u32>,
 }
 
-/// A VM that is in no pool, and a pool's template, count as member 0.
+/// The VM's replica number. A VM in no pool, and a pool's template, count as replica 0.
 pub(crate) fn replica(vm: &Vm) -> u32 {
     vm.spec::<Membership>().ok().and_then(|it| it.replica).unwrap_or(0)
 }
@@ -48,7 +48,7 @@ impl Span {
         (span.prefix <= span.width()).then_some(span)
     }
 
-    /// None for a range.
+    /// The address, if this is a single address and not a range.
     pub(crate) fn single(&self) -> Option<IpAddr> {
         self.last.is_none().then_some(self.first)
     }
@@ -117,7 +117,7 @@ pub(crate) fn note(vm: &Vm, bound: &[Bound]) -> shoal_sdk::provider::Result<()> 
     Ok(notes::set(vm, NOTE, bound)?)
 }
 
-/// One whose bridge is not known counts as being on every bridge.
+/// Whether the record's VM has this address. If its bridge is unknown, every bridge counts.
 pub(crate) fn is_held_by(record: &Record, address: &Bound) -> bool {
     let noted = || notes::get_by_uid::<Vec<Bound>>(&record.vm, NOTE).ok().flatten();
     record.addresses.contains(&address.0) && noted().is_none_or(|all| all.contains(address))

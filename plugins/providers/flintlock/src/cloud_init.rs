@@ -17,10 +17,12 @@ const METADATA_BYTES: usize = 48 << 10;
 /// The daemon's fixed tag for a shared folder.
 const SHARE_TAG: &str = "user";
 const NO_CONFIG: &str = "#cloud-config\n{}\n";
-/// From 24.3 on, cloud-init asks for this eleven times before it does without. The daemon's own
-/// takes its place: on Firecracker from the kernel's command line, and elsewhere by overwriting it.
+/// A placeholder, since from 24.3 on cloud-init asks eleven times for a missing network config. The
+/// daemon's own config replaces it: on Firecracker through the kernel's command line, and elsewhere
+/// by overwriting it.
 const NO_NETWORK_CONFIG: &str = "version: 2\nethernets: {}\n";
-/// An OCI image has an empty or stale resolv.conf, since a container is given its host's.
+/// A script that repairs `resolv.conf`, which is empty or stale in an OCI image since a container
+/// is given its host's.
 const RESOLVER: &str = r#"if systemctl --quiet is-enabled systemd-resolved 2>/dev/null; then
   [ -L /etc/resolv.conf ] || ln -sf /run/systemd/resolve/stub-resolv.conf /etc/resolv.conf
 elif [ -n "$servers" ] && [ ! -L /etc/resolv.conf ]; then

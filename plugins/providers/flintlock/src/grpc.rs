@@ -12,18 +12,18 @@ use shoal_sdk::provider::Error;
 use crate::endpoint::Endpoint;
 
 const SERVICE: &str = "microvm.services.api.v1alpha1.MicroVM";
-/// The daemon is told of it too, so that it drops work that nobody waits for.
+/// The timeout of a call. The daemon is told it too, so that it drops work that nobody waits for.
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(10);
 const QUOTED_CHARS: usize = 400;
 
 /// Why a call did not succeed.
 #[derive(Debug)]
 pub(crate) enum Failure {
-    /// It surely had no effect.
+    /// The call certainly had no effect.
     Unheard(String),
     /// The daemon answered with an error. Most have the code UNKNOWN, so only the text tells.
     Answered(String),
-    /// It may have had its effect.
+    /// The call may or may not have taken effect.
     Unclear(String),
 }
 
@@ -90,7 +90,7 @@ pub(crate) fn call<R: Message + Default>(
     }
 }
 
-/// A likely slip in saving a token. The daemon takes any text for one, so it is still sent.
+/// Names a likely mistake in a saved token. The token is still sent, as the daemon allows any text.
 fn oddity(token: &str) -> &'static str {
     match token {
         "" => ", which is empty",
@@ -100,7 +100,7 @@ fn oddity(token: &str) -> &'static str {
     }
 }
 
-/// An error comes in the headers if no message came before it.
+/// Reads a gRPC trailer, or else a header, which is where an error with no message body comes.
 fn field<'a>(response: &'a Response, name: &str) -> Option<&'a str> {
     let trailer = response.trailers.iter().find(|(key, _)| key == name);
     trailer.map(|(_, value)| value.as_str()).or_else(|| response.header(name))

@@ -35,14 +35,14 @@ const AGENT_SSH_PORT: u32 = 1025;
 #[serde(deny_unknown_fields)]
 struct Flintlock {
     endpoint: Endpoint,
-    /// For a VM that names none.
+    /// The hypervisor for a VM that names none.
     #[serde(default)]
     hypervisor: Hypervisor,
 }
 
 impl Provider for Flintlock {
     fn describe(&self) -> Result<Description> {
-        // The API has no call for health or version.
+        // The API has no call for health or version, so list VMs to check that the daemon answers.
         records::all(&self.endpoint)?;
         Ok(Description::new(format!("flintlockd at {}", self.endpoint)))
     }

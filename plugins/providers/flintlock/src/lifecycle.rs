@@ -17,17 +17,18 @@ use crate::wire::{self, Stage};
 use crate::{Flintlock, addresses, liveness, names, plan};
 
 const NOTE: &str = "create";
-/// The endpoint at which its record was last seen.
+/// The note with the endpoint at which the VM's record was last seen.
 const HOME: &str = "endpoint";
-/// Three times the deadline that the daemon is given.
+/// How long an unanswered create may still take effect: three times the daemon's deadline.
 const OVERDUE: Duration = grpc::TIMEOUT.saturating_mul(3);
 const WHILE_CHANGING: Duration = Duration::from_millis(500);
 const WHILE_SETTLED: Duration = Duration::from_secs(5);
-/// Each delete cuts the daemon's count of failures short, and gives its one worker more to do.
+/// The wait before repeating a delete. Each delete interrupts the daemon's count of failures, and
+/// gives its only worker more to do.
 const BETWEEN_DELETES: Duration = Duration::from_secs(30);
 /// The daemon would try for 18 minutes. A second attempt allows for a bridge that is coming up.
 const NETWORK_ATTEMPTS: i32 = 2;
-/// The daemon says these before it stores anything.
+/// Errors that the daemon gives before it stores anything, each with the field at fault.
 const REFUSALS: [(&str, &str); 4] = [
     ("isn't available", "options.hypervisor"),
     ("not supported by the microvm provider", "options.hypervisor"),
@@ -66,7 +67,7 @@ impl Create {
     fn choose<'a>(&self, vm: &Vm, records: &'a [Record]) -> Option<&'a Record> {
         let live = records.iter().filter(|record| record.stage != Stage::Deleting);
         match live.clone().find(|record| self.made(record)) {
-            // Any other has another disk.
+            // The VM has run and its record is gone. Any other record would have a different disk.
             None if vm.has_run && matches!(self, Self::Made(_)) => None,
             None => {
                 live.min_by_key(|one| (one.stage != Stage::Created, one.stage == Stage::Failed))
@@ -81,7 +82,8 @@ fn look(endpoint: &Endpoint, vm: &Vm, create: &Create) -> Result<Vec<Record>> {
     at_home(endpoint, vm, records::of(endpoint, vm, age, |record| create.made(record))?)
 }
 
-/// Another daemon's word does not show that the VM has gone.
+/// Fails if the VM is missing here but was last seen at another endpoint, since a different daemon
+/// cannot show that the VM has gone.
 fn at_home(endpoint: &Endpoint, vm: &Vm, records: Vec<Record>) -> Result<Vec<Record>> {
     let (home, here) = (notes::get::<String>(vm, HOME)?, endpoint.to_string());
     match home {
@@ -112,7 +114,7 @@ pub(crate) fn run(settings: &Flintlock, vm: &Vm) -> Result<Report> {
             State::Absent,
             "it was deleted from flintlockd, and its volumes with it; delete it and make another",
         )),
-        // The old one still has its addresses.
+        // Wait for the earlier record to go, since it still holds the VM's addresses.
         None if !records.is_empty() => Ok(waiting(State::Starting, "an earlier copy is going")),
         None if create.may_yet_land() => Ok(waiting(State::Starting, UNANSWERED)),
         None => send_create(settings, vm),
@@ -232,7 +234,8 @@ fn report(vm: &Vm, record: &Record) -> Report {
         .detail("flintlock_id", format!("{}/{}", names::namespace(), names::id(vm)))
 }
 
-/// The daemon cannot stop a VM and keep its disk, so this only tells the truth.
+/// Handles the goal `Stopped`. The daemon cannot stop a VM and keep its disk, so this changes
+/// nothing, and fails if the VM exists.
 pub(crate) fn leave(endpoint: &Endpoint, vm: &Vm) -> Result<Report> {
     let create = Create::read(vm)?;
     if look(endpoint, vm, &create)?.is_empty() {
@@ -261,8 +264,8 @@ fn nothing_left(create: &Create) -> Report {
     }
 }
 
-/// Asks until the record is gone: a launch can overwrite the mark, and the daemon gives up on a
-/// delete that keeps failing.
+/// Deletes a record, and asks again until it is gone: a launch can overwrite the daemon's deletion
+/// mark, and the daemon gives up on a delete that keeps failing.
 fn remove(endpoint: &Endpoint, record: &Record) -> Result<()> {
     let key = format!("deleted-{}", record.uid);
     if record.stage == Stage::Deleting && cache::get(&key) == Some(true) {
@@ -271,7 +274,7 @@ fn remove(endpoint: &Endpoint, record: &Record) -> Result<()> {
     let request = wire::DeleteRequest { uid: record.uid.clone() };
     match grpc::call(endpoint, "DeleteMicroVM", &request) {
         Ok(()) => cache::set(&key, &true, BETWEEN_DELETES),
-        // Only the next list is taken as proof.
+        // "Not found" is no error, but only the next list proves that the record has gone.
         Err(Failure::Answered(text)) if text.ends_with(&format!("{} not found", record.uid)) => {}
         Err(failure) => return Err(failure.into()),
     }

@@ -1,8 +1,8 @@
 //! Notices a hypervisor that has ended, which the daemon goes on showing as CREATED.
 //!
 //! Firecracker ends when its guest reboots, and the daemon looks only at its next resync.
-//! Invariant: a guest is called down only by a sign that was seen to be otherwise, so a firewall or
-//! a missing route never makes it so.
+//! Invariant: a guest counts as down only if the same probe has succeeded before, so a firewall or
+//! a missing route never makes it seem down.
 
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
@@ -13,11 +13,12 @@ use shoal_sdk::provider::{Error, Result, Vm};
 use crate::{SSH_PORT, addresses};
 
 const NOTE: &str = "answered";
-/// Nothing listens here, and a refusal shows as much as a connection would. sshd logs each
-/// connection that does not log in, and may shut out its source.
+/// The port to probe. Nothing listens there, but a refusal shows that the guest is up. The SSH port
+/// is avoided, since sshd logs connections that do not log in, and may block their source.
 const DISCARD_PORT: u16 = 9;
 const GAP: Duration = Duration::from_secs(10);
-/// A guest that has just gone is silent too, for up to a minute, until its ARP entry has expired.
+/// How many silent probes mean a firewall. A guest that has just gone is silent too, for up to a
+/// minute, until its ARP entry expires.
 const SILENCES_OF_A_FIREWALL: u32 = 8;
 /// A probe that is dropped takes seconds, and tells nothing.
 const GAP_BEHIND_A_FIREWALL: Duration = Duration::from_secs(300);

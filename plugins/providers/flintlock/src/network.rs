@@ -14,7 +14,7 @@ use crate::wire::{self, Link};
 /// On Firecracker the daemon adds this interface, through which cloud-init gets its data.
 const METADATA_DEVICE: &str = "eth0";
 const METADATA_MAC: [u8; 6] = [0xaa, 0xff, 0, 0, 0, 1];
-/// Linux allows no longer name for a device.
+/// The longest name that Linux allows for a network device.
 const DEVICE_BYTES: usize = 15;
 
 pub(crate) fn interfaces(

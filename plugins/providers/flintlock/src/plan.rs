@@ -13,7 +13,7 @@ use crate::{Flintlock, addresses, cloud_init, names, network, wire};
 const CPUS: RangeInclusive<i32> = 1..=64;
 const FIRECRACKER_CPUS: i32 = 32;
 const MEMORY_MIB: RangeInclusive<i32> = 1024..=32768;
-/// With the root volume and cloud-init's disk, they reach `/dev/vdz`.
+/// The most extra volumes. With the root volume and cloud-init's disk, they reach `/dev/vdz`.
 const VOLUMES: usize = 24;
 /// The id of the volume that shares a host's folder. No user's id has a dot.
 const SHARE_ID: &str = "host.dir";
@@ -54,7 +54,7 @@ pub(crate) fn spec(settings: &Flintlock, vm: &Vm) -> Result<wire::Spec> {
         interfaces,
         allow_guest_agent: options.guest_agent,
         uid: None,
-        // Always named, since what is refused here depends on it.
+        // Always name the hypervisor, since the checks above depend on which one is used.
         hypervisor: Some(hypervisor.name().into()),
     })
 }
@@ -93,7 +93,7 @@ fn kernel(options: &Options, hypervisor: Hypervisor) -> Result<wire::Kernel> {
         image: image("options.kernel.image", Some(&file.image))?,
         filename: filename("options.kernel.filename", file.filename.as_deref().unwrap_or(""))?,
         cmdline,
-        // Without it no static address is applied.
+        // Without this flag, no static address is applied.
         add_network_config: true,
     })
 }
@@ -164,7 +164,7 @@ fn volumes(
 
     let root = &options.root_volume;
     require(root.mount_point.is_none(), "options.root_volume.mount_point", "it is always /")?;
-    // The daemon accepts an initrd in its place, and then cannot launch the VM.
+    // Require a root image: the daemon accepts an initrd instead, but then cannot launch the VM.
     let root_image = match (vm.image(), &root.image) {
         (Some(one), Some(other)) if one != *other => {
             let why = "`image` names another root volume; give only one";
@@ -181,7 +181,7 @@ fn volumes(
         let place = format!("options.volumes[{index}]");
         if let Some(point) = &volume.mount_point {
             let (field, point) = (format!("{place}.mount_point"), point.trim_end_matches('/'));
-            // It becomes a column of /etc/fstab.
+            // The mount point becomes a column of `/etc/fstab`, so it must have no whitespace.
             let is_path = point.starts_with('/')
                 && !point.contains(|c: char| c.is_whitespace() || c.is_control());
             require(is_path, &field, "give an absolute path below /, without spaces")?;
@@ -204,12 +204,12 @@ fn share(settings: &Flintlock, vm: &Vm, hypervisor: Hypervisor) -> Result<Option
     check(settings.endpoint.is_loopback, why)?;
     check(dirs.is_empty(), "flintlockd shares one folder at most")?;
     check(!dir.read_only, "flintlockd cannot share a folder as read-only")?;
-    // The daemon pastes it into a list of virtiofsd's options.
+    // The daemon pastes the path, unescaped, into a list of virtiofsd's options.
     check(!dir.path.contains([',', '\\']), "flintlockd cannot share a path that has , or \\")?;
     Ok(Some(dir))
 }
 
-/// containerd assumes no registry and no tag.
+/// Requires a reference with a registry and a tag, since containerd has no default for either.
 fn image(field: &str, reference: Option<&String>) -> Result<String> {
     let is_whole = |reference: &&String| {
         let Some((registry, path)) = reference.split_once('/') else { return false };
@@ -222,7 +222,8 @@ fn image(field: &str, reference: Option<&String>) -> Result<String> {
     reference.filter(is_whole).cloned().ok_or_else(|| Error::invalid(field, why))
 }
 
-/// The daemon joins it to a folder on its own machine, unchecked.
+/// Checks that a path stays inside its image, since the daemon joins it unchecked to a folder on
+/// its own machine.
 fn filename(field: &str, path: &str) -> Result<String> {
     let path = path.trim_start_matches('/');
     let stays_inside = !path.is_empty()

@@ -19,7 +19,7 @@ const LIST_KEY: &str = "list";
 const LISTING_KEY: &str = "listing";
 const LIST_LIFETIME: Duration = Duration::from_secs(30);
 
-/// It leaves out the metadata, which is large and secret.
+/// The daemon's record of one microVM, without the metadata, which is large and secret.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Record {
     /// The daemon's uid for it. These sort by age.
@@ -49,7 +49,7 @@ struct List {
 }
 
 impl Record {
-    /// None if it is not marked as this host's.
+    /// Reads a record, or returns `None` if the microVM is not marked as this host's.
     pub(crate) fn read(microvm: wire::MicroVm, owner: &str) -> Option<Self> {
         let (spec, status) = (microvm.spec?, microvm.status.unwrap_or_default());
         let mark =
@@ -112,8 +112,8 @@ pub(crate) fn all(endpoint: &Endpoint) -> Result<Vec<Record>> {
     Ok(list?.records)
 }
 
-/// The VM's records, oldest first, as they were up to `age` ago. If they do not have what is
-/// `expected`, as they are now.
+/// The VM's records, oldest first, from a list up to `age` old. If that list lacks an `expected`
+/// record, the daemon is asked again.
 pub(crate) fn of(
     endpoint: &Endpoint,
     vm: &Vm,

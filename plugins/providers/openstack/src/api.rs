@@ -34,7 +34,8 @@ pub(crate) struct NoReply {
 }
 
 impl NoReply {
-    /// For a list of what shoal has made: it has made nothing at a service that it may not call.
+    /// Turns a denied list into an empty one, since shoal made nothing at a service it may not
+    /// call.
     pub(crate) fn unless_denied<T>(self) -> Result<Vec<T>> {
         if self.is_denied { Ok(Vec::new()) } else { Err(self.error) }
     }
@@ -74,7 +75,7 @@ impl<'a> Api<'a> {
         self.session.borrow().clone()
     }
 
-    /// With no microversion.
+    /// Builds a request that names no microversion.
     pub(crate) fn bare_request(&self, service: Service, method: &str, path: &str) -> Request {
         Request::new(method, format!("{}{path}", self.session.borrow().url(service)))
     }
@@ -204,12 +205,12 @@ impl Reply {
         }
     }
 
-    /// For a delete.
+    /// Checks the reply to a delete, for which "already gone" is success.
     pub(crate) fn ok_or_gone(self) -> Result<()> {
         if self.is_gone() { Ok(()) } else { self.ok().map(drop) }
     }
 
-    /// For a refusal that may pass. A rate limit pauses the whole remote.
+    /// The error for a refusal that may be temporary. A rate limit pauses the whole remote.
     pub(crate) fn error(&self) -> Error {
         match self.response.retry_after() {
             Some(delay) => Error::try_again_after(Delay::Backend(delay), self.cause()),
@@ -230,7 +231,7 @@ impl Reply {
         self.response.header("x-subject-token").map(Secret::new).ok_or_else(missing)
     }
 
-    /// A proxy with nothing behind it answers 404 too, but without the service's own `key`.
+    /// Whether the service itself answered 404. A proxy's 404 lacks the service's own `key`.
     pub(crate) fn is_not_found(&self, key: &str) -> bool {
         self.status() == 404 && self.field::<Value>(key).is_ok_and(|fault| fault.is_object())
     }
@@ -251,7 +252,7 @@ impl Reply {
         one_line(&self.secrets.iter().fold(text, hide).replace("<br />", " "))
     }
 
-    /// The same at each try, since each change of a message is sent to the whole cluster.
+    /// Describes a refusal in the same words each time, since a changed message goes to every peer.
     pub(crate) fn cause(&self) -> String {
         format!("{} answered {}: {}", self.service, self.status(), self.message())
     }

@@ -13,7 +13,7 @@ use shoal_sdk::provider::{Error, Result};
 
 use crate::{OpenStack, openrc, owner, yaml};
 
-/// Spaces may be part of these.
+/// Keys whose values are not trimmed, since spaces may be part of them.
 const VERBATIM: [&str; 2] = ["password", "application_credential_secret"];
 
 /// The provider's secrets.
@@ -50,7 +50,8 @@ impl Files {
         Ok(Self { source, secure: optional("secure")?, password: optional("password")? })
     }
 
-    /// Changes with their text, so that new credentials are used at once.
+    /// A digest of the secrets, which changes with their text so that new credentials apply at
+    /// once.
     pub(crate) fn fingerprint(&self) -> String {
         let (Source::Clouds(text) | Source::Openrc(text)) = &self.source;
         owner::digest(
@@ -104,7 +105,7 @@ impl Files {
     }
 }
 
-/// What goes with a region's name. Other letter case will do, if only one name has those letters.
+/// Looks up a region by name, ignoring case if only one name then matches.
 pub(crate) fn of_region<T: Copy>(all: &[(impl AsRef<str>, T)], wanted: &str) -> Option<T> {
     let alike = || all.iter().filter(|(name, _)| name.as_ref().eq_ignore_ascii_case(wanted));
     let exact = alike().find(|(name, _)| name.as_ref() == wanted);
@@ -113,7 +114,7 @@ pub(crate) fn of_region<T: Copy>(all: &[(impl AsRef<str>, T)], wanted: &str) -> 
 
 /// A cloud's keys and those under its `auth` in one map, since people put them in either place.
 pub(crate) struct Cloud {
-    /// None in an openrc file.
+    /// The cloud's name in `clouds.yaml`. An openrc file has none.
     name: Option<String>,
     keys: BTreeMap<String, Value>,
 }
@@ -171,7 +172,7 @@ impl Cloud {
         items.into_iter().map(str::trim).filter(|item| !item.is_empty()).collect()
     }
 
-    /// Vendors write one URL for all their regions.
+    /// Fills in `{region_name}`, since vendors write one URL for all their regions.
     fn for_region(&self, url: &str) -> Result<String> {
         const BLANK: &str = "{region_name}";
         match self.region() {
@@ -204,7 +205,7 @@ impl Cloud {
         self.first(&["region_name"])
     }
 
-    /// The most wanted first.
+    /// The endpoint interfaces to try for a service, in order of preference.
     pub(crate) fn interfaces(&self, service: &str) -> Vec<String> {
         let own = format!("{}_interface", service.replace('-', "_"));
         let given = [&own, "interface"].map(|key| self.list(key));
@@ -252,7 +253,8 @@ impl Cloud {
         Ok(json!({ "auth": auth }))
     }
 
-    /// Keystone refuses one that asks for a scope, so any project beside it is left out.
+    /// Logs in by application credential. Keystone refuses such a login if it asks for a scope, so
+    /// any project is left out.
     fn by_credential(&self) -> Result<Value> {
         let secret = self.required("application_credential_secret", "add it")?;
         let credential = match self.first(&["application_credential_id"]) {

@@ -28,7 +28,7 @@ pub(crate) fn read(
             let cause = "the server is off, and Nova gives a console only while it is on";
             return Ok(Chunk::new([], cursor_at(&[], 0)).after_gap(cause));
         }
-        // It has no host yet, or is not on.
+        // The server has no compute host yet, or is not on.
         status if status == 409 || reply.is_gone() => None,
         403 | 501 => {
             return Err(Error::Invalid(format!("there is no console log: {}", reply.cause())));

@@ -37,9 +37,9 @@ pub(crate) struct Flavor {
 pub(crate) struct Need {
     pub(crate) cpu: u64,
     pub(crate) memory_mib: u64,
-    /// What the VM asks for.
+    /// The disk size that the VM asks for.
     pub(crate) disk_gib: u64,
-    /// What its image needs.
+    /// The disk size that the VM's image needs.
     pub(crate) image_gib: u64,
     pub(crate) root: Root,
 }
@@ -149,7 +149,7 @@ pub(crate) fn smallest(flavors: &[Flavor], need: Need) -> Result<Flavor> {
     })
 }
 
-/// By id or name.
+/// Finds a flavor by id or name, and checks that it is large enough.
 pub(crate) fn named(flavors: &[Flavor], wanted: &str, need: Need) -> Result<Flavor> {
     let by_id = flavors.iter().find(|flavor| flavor.id == wanted);
     let why = match by_id.or_else(|| flavors.iter().find(|flavor| flavor.name == wanted)) {

@@ -103,7 +103,7 @@ pub(crate) fn associate(api: &Api, vm: &Vm, server: &Server) -> Result<()> {
             }
         }
     }
-    // The guest runs by now, and may have begun its work, so this does not fail it.
+    // The guest runs by now and may have begun its work, so retry rather than fail the VM.
     Err(Error::try_again(format!(
         "{} cannot be bound: {cause}; add a router between the two networks, or delete the VM",
         ip.address
@@ -127,7 +127,8 @@ pub(crate) fn leading_to(api: &Api, vm: &Vm, server: &Server) -> Result<Option<I
     Ok(found)
 }
 
-/// The same for a VM's status, which an outage of Neutron must not change. Nothing dials it.
+/// Like `leading_to`, but keeps the last known address through an outage of Neutron. That is safe
+/// for a VM's status, since nothing dials the address there.
 pub(crate) fn to_report(api: &Api, vm: &Vm, server: &Server) -> Option<IpAddr> {
     leading_to(api, vm, server).unwrap_or_else(|_| cache::get(&last_known_key(vm)).flatten())
 }

@@ -19,7 +19,7 @@ struct Group {
     name: String,
     members: Vec<String>,
     policy: Option<String>,
-    /// Before microversion 2.64.
+    /// Where Nova gives the policy before microversion 2.64.
     #[serde(default)]
     policies: Vec<String>,
 }
@@ -50,7 +50,7 @@ fn own(api: &Api) -> Result<Vec<Group>> {
     Ok(groups.into_iter().filter_map(unmark).collect())
 }
 
-/// Names are not unique in Nova. A group that is in use comes first.
+/// The groups with this name, which Nova does not keep unique. Groups in use come first.
 fn named(api: &Api, name: &str) -> Result<Vec<Group>> {
     let mut groups = own(api)?;
     groups.retain(|group| group.name == name);
@@ -100,7 +100,7 @@ fn create(api: &Api, name: &str, policy: &str) -> Result<String> {
 
 pub(crate) fn remove(api: &Api, name: &str) -> Result<()> {
     let groups = named(api, name)?;
-    // Nova would delete it all the same, and leave its servers in no group.
+    // Nova would delete a group that has members, and leave those servers in no group.
     if groups.iter().any(|group| !group.members.is_empty()) {
         return Err(Error::try_again(format!("the group {name} still has members")));
     }

@@ -8,7 +8,7 @@ use crate::record::Record;
 use crate::server::Server;
 use crate::volumes;
 
-/// The first that lets a volume's `delete_on_termination` change.
+/// The first microversion that lets a volume's `delete_on_termination` change.
 const ATTACHMENT_UPDATES: &str = "compute 2.85";
 /// The statuses in which a user can detach a volume. In any other, that is Nova's own doing.
 const DETACHABLE: [&str; 6] =

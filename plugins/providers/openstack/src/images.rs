@@ -50,7 +50,7 @@ fn list(api: &Api, filter: (&str, &str)) -> Result<Vec<Image>> {
 }
 
 fn look_up(api: &Api, wanted: &str) -> Result<Image> {
-    // Not from the list, which leaves out hidden and community images.
+    // Fetch an id directly, since the list leaves out hidden and community images.
     if api::is_uuid(wanted) {
         let reply = api.call(Service::Glance, "GET", &format!("/images/{wanted}"))?;
         if reply.status() != 404 {
@@ -74,7 +74,7 @@ fn look_up(api: &Api, wanted: &str) -> Result<Image> {
     Err(Error::invalid("image", why))
 }
 
-/// By id or name.
+/// Finds an active image by id or name.
 pub(crate) fn find(api: &Api, wanted: &str) -> Result<Image> {
     look_up(api, wanted)?.into_active()
 }

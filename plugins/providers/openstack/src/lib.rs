@@ -82,7 +82,7 @@ impl Provider for OpenStack {
 
     fn validate(&self, vm: &Vm) -> Result<Vec<Amount>> {
         if vm.has_run {
-            // Its image may be gone by now, and the remote's defaults may have changed.
+            // Check only the resize: the VM's image may be gone, and the remote's defaults changed.
             let api = Api::open(self)?;
             let server = self.server_of(&api, vm)?;
             let server = server.ok_or_else(|| Error::try_again("Nova does not show the server"))?;
@@ -98,7 +98,8 @@ impl Provider for OpenStack {
     fn list(&self) -> Result<Vec<Owned>> {
         let api = Api::open(self)?;
         let (leftovers, servers) = (sweep::leftovers(&api), listing::fresh(&api)?);
-        // Twins are one VM, and a server gives the size of all that its VM has.
+        // List each uid once. A server's size covers all that its VM has, so it replaces any
+        // leftover.
         let leftovers = leftovers.iter().map(|uid| (&**uid, Owned::new(uid, 0, 0)));
         let servers = servers.iter().filter_map(|one| one.uid().map(|uid| (uid, one.owned(uid))));
         Ok(BTreeMap::from_iter(leftovers.chain(servers)).into_values().collect())
@@ -118,7 +119,7 @@ impl OpenStack {
         )
     }
 
-    /// For calls that only look, and so leave the VM's record alone.
+    /// Finds the VM's server without changing the VM's record, for calls that only read.
     fn server_of(&self, api: &Api, vm: &Vm) -> Result<Option<Server>> {
         let record = Record::load(api, vm)?;
         Ok(listing::of_vm(api, vm, &record, lifecycle::WATCH)?.into_iter().next())

@@ -160,22 +160,23 @@ impl Step<'_> {
         waiting(State::Starting, "removing what was made for a server that could not start")
     }
 
-    /// Why a server that has yet to run never should.
+    /// Why a server that has not yet run must be given up, if it must.
     fn stillborn(&self, server: &Server) -> Result<Option<Failure>> {
         let cause = server.fault();
         let says = |words: &[&str]| words.iter().any(|word| cause.contains(word));
-        // Retries also run out when every host fails to build it, but for a member the usual
-        // cause is a race with another.
+        // Nova's retries also run out when every host fails the build, but in a server group the
+        // usual cause is a race with another member.
         let is_full = says(&["No valid host", "policy was violated"])
             || quota::is_reached(&cause)
             || self.vm.group.is_some() && says(&["Exceeded maximum number of retries"]);
         Ok(match (&*server.status, &self.vm.group) {
-            // It has booted unseen, as while the agent was away, so its disk may hold work.
+            // The server booted unseen, perhaps while the agent was away, so its disk may hold
+            // work.
             ("ERROR", _) if server.launched_at.is_some() || server.power() == Power::On => None,
             ("BUILD", _) if self.record.is_overdue(self.settings) => {
                 Some(Failure::Failed(self.settings.overdue("Nova is still building the server")))
             }
-            // An earlier member made it, and may have seen it run.
+            // An earlier agent for this host made the server, and may have seen it run.
             ("ACTIVE", _) if self.record.acted_ms == 0 => None,
             ("ERROR", _) if is_full => Some(Failure::NoRoom(cause)),
             ("ERROR", _) => Some(Failure::Failed(cause)),
@@ -264,7 +265,7 @@ fn busy(state: State, server: &Server) -> (State, String) {
     (state, format!("Nova: {}", server.task.as_ref().unwrap_or(&server.status.to_lowercase())))
 }
 
-/// What a server is that should be running.
+/// The state and message to report for a server that should be running.
 fn watch(server: &Server) -> Result<(State, String)> {
     Ok(match (&*server.status, &server.task) {
         ("ACTIVE", _) => (State::Running, String::new()),

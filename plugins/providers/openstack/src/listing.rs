@@ -14,7 +14,7 @@ use crate::record::{self, Record};
 use crate::server::Server;
 
 pub(crate) const LIFETIME: Duration = Duration::from_secs(30);
-/// While one call lists, the others make do with the last list, for at most this long.
+/// The cache key that is set while one call lists, and how long others may use the old list.
 const LISTING: (&str, Duration) = ("listing", Duration::from_secs(5));
 
 #[derive(Deserialize, Serialize)]
@@ -33,7 +33,7 @@ pub(crate) fn fresh(api: &Api) -> Result<Vec<Server>> {
     let outcome = api.all(Service::Nova, ("/servers/detail", "servers"), &[("tags", &tag)]);
     cache::remove(LISTING.0);
     let mut servers: Vec<Server> = outcome.inspect_err(|_| cache::remove(&key))?;
-    // Nova ignores a filter that it does not take, and these are servers that may be deleted.
+    // Filter again, since Nova ignores a filter it does not accept, and shoal may delete these.
     servers.retain(|server| server.tags.contains(&tag) && server.exists());
     let listing = Listing { asked_ms, servers };
     if cache::get::<Listing>(&key).is_none_or(|other| other.asked_ms <= asked_ms) {

@@ -1,5 +1,5 @@
-//! Checks the names that Nova would refuse only at the create. By then a pool may have given up a
-//! member for the new one.
+//! Checks early the names that Nova would refuse only at the create, by which time a pool may have
+//! removed a replica to make way for the new one.
 
 use serde_json::Value;
 use shoal_sdk::provider::{Error, Result};
@@ -13,7 +13,7 @@ struct Source {
     option: &'static str,
     service: Service,
     list: (&'static str, &'static str),
-    /// Where each item has them, as JSON pointers.
+    /// JSON pointers to the valid names within each item of the list.
     names: &'static [&'static str],
     lacks: &'static str,
     command: &'static str,
@@ -51,7 +51,7 @@ pub(crate) fn check(api: &Api, lookups: Lookups, options: &Options) -> Result<()
     let groups = options.security_groups.iter().flatten().map(|name| (&GROUPS, &**name));
     for (source, name) in key.chain(zone.map(|name| (&ZONES, &**name))).chain(groups) {
         let outcome = lookups.get(api, (source.option, name), || source.find(api, name));
-        // If the list cannot be had, Nova still has the last word.
+        // If the list cannot be read, go on, since Nova checks the name again at the create.
         if let Err(Error::Invalid(_)) = outcome {
             return outcome;
         }

@@ -50,7 +50,7 @@ pub(crate) fn external(api: &Api, wanted: Option<&str>) -> Result<Network> {
     Err(Error::invalid("options.floating_ip", why))
 }
 
-/// By id or name.
+/// Finds a network by id or name.
 pub(crate) fn find(api: &Api, wanted: &str) -> Result<Network> {
     let by = |key| {
         let mut found: Vec<Network> =

@@ -15,7 +15,7 @@ pub(crate) fn group_prefix() -> String {
     tag() + "-"
 }
 
-/// 96 bits, in hex.
+/// The first 96 bits of the SHA-256 of `parts`, in hex.
 pub(crate) fn digest<'a>(parts: impl IntoIterator<Item = &'a str>) -> String {
     let add = |hash: Sha256, part| hash.chain_update(part).chain_update([0]);
     let hash = parts.into_iter().fold(Sha256::new(), add).finalize();

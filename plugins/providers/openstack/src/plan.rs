@@ -41,7 +41,7 @@ pub(crate) enum Lookups {
 
 pub(crate) struct Plan {
     pub(crate) options: Options,
-    /// Any boot volume comes first.
+    /// The volumes to make, with any boot volume first.
     pub(crate) volumes: Vec<Wanted>,
     /// Where its floating address comes from, if it is to have one.
     pub(crate) external_network: Option<Network>,
@@ -121,7 +121,8 @@ impl Plan {
             Some(all) => all.iter().map(|network| json!({ "uuid": network.id })).collect(),
         };
         let mut server = json!({
-            // Nova makes the host name from this, and would give `a.b` and `a-b` the same.
+            // Nova makes the host name from this, and would give `a.b` and `a-b` the same host
+            // name.
             "name": vm.host_name(),
             "imageRef": self.image.id,
             "flavorRef": self.flavor.id,
@@ -279,7 +280,7 @@ impl Lookups {
         }
     }
 
-    /// Only what is found is remembered.
+    /// Looks a name up, through the cache if `Recent`. Failures are not cached.
     pub(crate) fn get<T: Serialize + DeserializeOwned>(
         self,
         api: &Api,

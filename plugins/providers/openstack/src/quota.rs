@@ -14,7 +14,7 @@ use crate::server::Server;
 pub(crate) const INSTANCES: &str = "openstack.instances";
 /// What stands for no limit: room for this many servers of 4 CPUs and 16 GiB.
 const UNLIMITED_SERVERS: u64 = 10_000;
-/// Longer than the gap between two readings.
+/// How long others' usage is cached, which must exceed the gap between two readings.
 const REMEMBER: Duration = Duration::from_secs(300);
 
 /// Whether Nova's words mean that a quota, or a network's addresses, ran out. Its own quotas,
@@ -41,12 +41,12 @@ pub(crate) fn capacity(api: &Api) -> Result<[(&'static str, u64); 3]> {
         !one.is_going() && before.iter().any(|old| old.id == one.id && old.status != "BUILD")
     };
     let room = |limit: &str, used: &str, unlimited: u64, size: fn(&Server) -> u64| {
-        // No limit is -1.
+        // Nova gives -1 for no limit.
         let Some(limit) = limits["absolute"][limit].as_u64() else {
             return unlimited * UNLIMITED_SERVERS;
         };
-        // A server that came or went meanwhile may or may not be counted, so others' use is known
-        // only within bounds. Inside them, it is taken to be what it was.
+        // A server that came or went meanwhile may or may not be counted, so others' usage is known
+        // only within bounds. Keep the previous figure if it is within them.
         let own = before.iter().map(size).sum::<u64>().max(after.iter().map(size).sum());
         let total = limits["absolute"][used].as_u64().unwrap_or(0);
         let [least, most] = [own, after.iter().filter(is_steady).map(size).sum()]

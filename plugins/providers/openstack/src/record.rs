@@ -28,11 +28,11 @@ pub(crate) struct Record {
     pub(crate) deleted_ms: Option<u64>,
     /// The last value of `vm.boot` that Nova has taken on.
     pub(crate) boot: u32,
-    /// The value for which a start was sent, whether or not Nova got it.
+    /// The value of `vm.boot` for which a start was sent, whether or not Nova got it.
     pub(crate) starting: Option<u32>,
-    /// Whether it was last seen running, and so is in no hurry.
+    /// Whether the server was last seen running, and so can be polled less often.
     pub(crate) is_settled: bool,
-    /// Why `boot` came to nothing. It outlives the server that showed it.
+    /// Why `boot` failed. This is kept after the failed server is deleted.
     pub(crate) failure: Option<Failure>,
     /// When the volume or server that is being built was asked for, or first seen.
     pub(crate) began_ms: Option<u64>,
@@ -49,7 +49,7 @@ pub(crate) struct Record {
     pub(crate) has_been_up: bool,
     /// The last request of a resize that was accepted, until it has taken effect.
     pub(crate) resizing: Option<String>,
-    /// The boot that goes without its larger disk, and the message for that.
+    /// The boot for which the cloud refused a larger disk, and the message to show.
     pub(crate) disk_refusal: Option<(u32, String)>,
 }
 
@@ -61,7 +61,7 @@ pub(crate) enum Failure {
 }
 
 impl Failure {
-    /// None for an error that may pass.
+    /// The failure for a final error, or `None` for an error that may be temporary.
     pub(crate) fn of(error: &Error) -> Option<Self> {
         match error.clone() {
             Error::NoRoom(cause) => Some(Self::NoRoom(cause)),
@@ -154,7 +154,8 @@ impl Record {
     }
 }
 
-/// If the clock has been set far back, this is long too, so that nothing waits for it to catch up.
+/// The time since `time_ms`. A clock that was set far back also gives a long time, so that nothing
+/// waits for the clock to catch up.
 pub(crate) fn since(time_ms: u64) -> Duration {
     Duration::from_millis(context::now_ms().abs_diff(time_ms))
 }

@@ -26,7 +26,7 @@ fn has_other_shape(vm: &Vm, server: &Server) -> bool {
     server.admitted().is_some_and(|size| size != (vm.cpu, vm.memory_mib))
 }
 
-/// Nothing, once the cloud has refused a larger disk for this boot.
+/// The disk size to grow to, or 0 once the cloud has refused a larger disk for this boot.
 fn wanted_gib(vm: &Vm, record: &Record) -> u64 {
     if shortfall(vm, record).is_some() { 0 } else { asked_gib(vm) }
 }
@@ -43,7 +43,7 @@ pub(crate) fn validate(api: &Api, vm: &Vm, server: &Server) -> Result<Vec<Amount
     Ok(plan::surplus(vm, &size, server.is_on_volume()))
 }
 
-/// None if the server's own will do.
+/// The flavor to resize to, or `None` if the server's current flavor will do.
 fn other_flavor(
     api: &Api,
     (vm, gib): (&Vm, u64),
@@ -62,8 +62,8 @@ fn other_flavor(
     Ok((!has_disk || (best.vcpus, best.ram) != (own.vcpus, own.ram)).then_some(best))
 }
 
-/// Takes the next step, and returns the message for it. The guest has a disk to lose, so no refusal
-/// fails it.
+/// Takes the next step of a resize, and returns its message. No refusal fails the VM, since the
+/// guest has a disk to lose.
 pub(crate) fn step(api: &Api, vm: &Vm, server: &Server, record: &mut Record) -> Result<String> {
     let cause = match advance(api, vm, server, record) {
         Err(Error::Invalid(cause)) => cause,
@@ -80,7 +80,7 @@ pub(crate) fn step(api: &Api, vm: &Vm, server: &Server, record: &mut Record) -> 
     Err(Error::try_again_after(RETRY, format!("{cause}; this is tried each minute; {next}")))
 }
 
-/// A refusal is `Invalid`.
+/// Sends the next request that the resize needs. Returns `Invalid` if the cloud refuses.
 fn advance(api: &Api, vm: &Vm, server: &Server, record: &mut Record) -> Result<String> {
     let gib = wanted_gib(vm, record).max(server.disk_gib());
     if let Some(flavor) = other_flavor(api, (vm, gib), server, Lookups::Fresh)? {
@@ -127,7 +127,7 @@ fn attempt(
     }
 }
 
-/// Ends a resize that Nova has finished. It shows the same status until it has done so.
+/// Confirms a resize that Nova has finished. The status stays the same until Nova has confirmed.
 pub(crate) fn confirm(api: &Api, server: &Server) -> Result<()> {
     let reply = api.post(&server.action_path(), &json!({ "confirmResize": null }))?;
     if matches!(reply.status(), 400 | 409) { Ok(()) } else { reply.ok().map(drop) }

@@ -18,9 +18,9 @@ pub(crate) mod key {
     pub(crate) const NETWORK: &str = "shoal:network";
     pub(crate) const NETWORK_ID: &str = "shoal:network_id";
     pub(crate) const FLOATING_IP: &str = "shoal:floating_ip";
-    /// On each server that was made with volumes, since Nova shows no image for one that boots so.
+    /// The image's id, noted on each server with volumes, since Nova shows none for a volume boot.
     pub(crate) const IMAGE: &str = "shoal:image";
-    /// The image's, which a resize must keep to even if the image has gone.
+    /// The image's minimum memory, which a resize must respect even if the image has gone.
     pub(crate) const MIN_RAM: &str = "shoal:min_ram";
     pub(crate) const BOOT_VOLUME_GIB: &str = "shoal:boot_volume_gib";
 }
@@ -51,7 +51,7 @@ pub(crate) struct Server {
     pub(crate) id: String,
     pub(crate) status: String,
     pub(crate) created: String,
-    /// What Nova is doing to it, while `status` still shows what it was.
+    /// What Nova is doing to the server, while `status` still shows the earlier state.
     #[serde(rename = "OS-EXT-STS:task_state")]
     pub(crate) task: Option<String>,
     #[serde(rename = "OS-EXT-STS:power_state")]
@@ -164,7 +164,7 @@ impl Server {
     pub(crate) fn power(&self) -> Power {
         match self.power_state {
             Some(1) => Power::On,
-            // Shut down, and crashed.
+            // Nova's codes are 4 for shut down, and 6 for crashed.
             Some(4 | 6) | None => Power::Off,
             Some(_) => Power::Unclear,
         }
@@ -174,7 +174,7 @@ impl Server {
         format!("/servers/{}/action", self.id)
     }
 
-    /// One that shows as DELETED still holds its quota, until Nova stops showing it.
+    /// A `DELETED` server still counts, since it holds its quota until Nova stops showing it.
     pub(crate) fn exists(&self) -> bool {
         self.status != "SOFT_DELETED"
     }

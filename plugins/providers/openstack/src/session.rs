@@ -13,17 +13,19 @@ use crate::OpenStack;
 use crate::api::{self, Reply, Service};
 use crate::clouds::{self, Cloud, Files};
 
-/// The first that tags a server as it is made. Without that, a lost reply would lose the server.
+/// The first microversion that tags a server as it is made. Without that, a lost reply would lose
+/// the server.
 const OLDEST_MICROVERSION: u32 = 52;
-/// The last with a change that is used here: groups take `policy`.
+/// The last microversion with a change that is used here: groups take `policy`.
 pub(crate) const NEWEST_MICROVERSION: u32 = 64;
-/// Clouds lock an account after a few bad logins, and every VM's step would make one.
+/// How long a refused login is remembered. Otherwise every VM's step would try again, and clouds
+/// lock an account after a few bad logins.
 const REFUSAL_MEMORY: Duration = Duration::from_secs(60);
-/// As long as the plugin stays loaded. A password that is refused twice is not sent again.
+/// How long a password that was refused twice is not sent again: in effect, until a reload.
 const LASTING_MEMORY: Duration = Duration::from_secs(30 * 24 * 3600);
-/// Calls that waited for a login which got no answer do not each try their own.
+/// How long an unanswered login is remembered, so that calls waiting for it do not each retry.
 const OUTAGE_MEMORY: Duration = Duration::from_secs(2);
-/// For a token that does not say. A 401 renews any token that ends early.
+/// The lifetime of a token that states none. A 401 renews any token that ends early.
 const ASSUMED_LIFETIME: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Deserialize, Serialize)]
@@ -32,7 +34,7 @@ pub(crate) struct Session {
     pub(crate) project: String,
     pub(crate) region: Option<String>,
     pub(crate) backend: String,
-    /// The N of 2.N.
+    /// The minor part of Nova's microversion, such as 64 for 2.64.
     pub(crate) microversion: u32,
     compute: String,
     image: String,
@@ -176,8 +178,8 @@ fn unreachable(cloud: &Cloud, fault: &Fault) -> String {
 }
 
 impl Token {
-    /// By Keystone's clock alone, and with a margin, since Nova goes on using the token after it
-    /// has answered.
+    /// How long to use the token, by Keystone's clock alone. It leaves a margin, since Nova goes on
+    /// using a token after it has answered.
     fn lifetime(&self) -> Option<Duration> {
         let read = |time: &Option<String>| humantime::parse_rfc3339(time.as_ref()?).ok();
         Some(read(&self.expires_at)?.duration_since(read(&self.issued_at)?).ok()? * 3 / 4)

@@ -16,7 +16,7 @@ use crate::record::Record;
 use crate::volumes::{self, Volume};
 use crate::{OpenStack, floating};
 
-/// Stands for the floating address where volumes have their slots.
+/// The slot name for the floating address, used wherever a volume's slot could be.
 pub(crate) const ADDRESS: &str = "address";
 pub(crate) const IN_DOUBT: &str =
     "a request for a volume or an address got no clear answer; waiting to see if it made one";
@@ -24,7 +24,7 @@ pub(crate) const IN_DOUBT: &str =
 /// What has been made for a server.
 #[derive(Default)]
 pub(crate) struct Supplies {
-    /// In the order of the plan's.
+    /// The volumes, in the same order as in the plan.
     pub(crate) volumes: Vec<Volume>,
     pub(crate) address: Option<IpAddr>,
 }
@@ -99,7 +99,7 @@ fn ask(
     })?;
     let (outcome, is_unclear) = match api.send(service, request) {
         Err(failure) => (Err(failure.error), failure.may_have_arrived),
-        // The doubt lasts until a list has shown it, since lists may come from a replica.
+        // The request stays in doubt until a list shows its result, since lists may lag behind.
         Ok(reply) if reply.status() < 300 => (Ok(()), true),
         Ok(reply) => (Err(refusal(&reply)), reply.status() >= 500),
     };

@@ -16,13 +16,13 @@ use crate::supplies::{ADDRESS, IN_DOUBT};
 use crate::volumes::{self, Volume};
 use crate::{OpenStack, floating, networks};
 
-/// How long a service that failed is not asked for what it may not even have.
+/// How long to skip a service that has failed, for lookups that probably find nothing.
 const OUTAGE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Volumes {
     Delete,
-    /// They may hold work, and nobody has asked for the VM to go.
+    /// Keep the volumes, since they may hold work and nobody has asked to delete the VM.
     Keep,
 }
 
@@ -96,8 +96,8 @@ fn look<T>(
     }
 }
 
-/// Most VMs have no volume and no address, and some clouds have none at all, so nothing waits for
-/// this. What it misses shows in a later list of leftovers.
+/// Lists resources, and treats a failure as an empty list. Most VMs have no volume or address, and
+/// some clouds offer neither. Anything missed shows in a later list of leftovers.
 fn if_available<T>(kind: &str, list: impl FnOnce() -> Result<Vec<T>, NoReply>) -> Vec<T> {
     let key = format!("outage/{kind}");
     if cache::get::<bool>(&key).is_some() {

@@ -51,7 +51,7 @@ fn is_alone(group: &str, vm: &Vm) -> Result<bool> {
             _ if path == own => {}
             Ok(None) => {}
             Ok(Some(taken_ms)) if record::since(taken_ms) < DOUBT => return Ok(false),
-            // Left by a crash, or by a create that was never answered.
+            // This turn was left behind by a crash, or by a create that was never answered.
             _ => files::remove(&path)?,
         }
     }
@@ -62,7 +62,7 @@ pub(crate) fn give_up(group: &str, vm: &Vm) -> Result<()> {
     Ok(files::remove(&path(group, vm))?)
 }
 
-/// Uneven, so that two who stepped back do not meet again.
+/// A random pause, so that two VMs that both stepped back do not collide again.
 pub(crate) fn pause() -> Duration {
     SOON + Duration::from_millis(4 * u64::from(context::random(1)[0]))
 }

@@ -17,7 +17,7 @@ pub(crate) const VM_KEY: &str = "shoal:vm";
 const OWNER_KEY: &str = "shoal:owner";
 const SLOT_KEY: &str = "shoal:slot";
 
-/// The first microversions that have these.
+/// The first Cinder microversion that has each of these features.
 const MESSAGE_FILTERS: u32 = 5;
 const ATTACHMENTS: u32 = 27;
 const EXTEND_IN_USE: u32 = 42;
@@ -119,7 +119,7 @@ pub(crate) fn types(api: &Api) -> Result<Vec<VolumeType>> {
     api.all(Service::Cinder, ("/types", "volume_types"), &[])
 }
 
-/// By id or name.
+/// Finds the id of a volume type, given its id or name.
 pub(crate) fn type_id(all: &[VolumeType], wanted: &str, field: &str) -> Result<String> {
     let found = all.iter().find(|one| one.id == wanted || one.name == wanted);
     found.map(|one| one.id.clone()).ok_or_else(|| {
@@ -205,7 +205,7 @@ pub(crate) fn detach(api: &Api, attachment: &Attachment) -> Result<()> {
     api.send(Service::Cinder, at_microversion(api, ATTACHMENTS, "DELETE", &path))?.ok_or_gone()
 }
 
-/// Never with its snapshots, which are not shoal's.
+/// Deletes a volume, but never its snapshots, which are not shoal's.
 pub(crate) fn delete(api: &Api, volume: &Volume) -> Result<()> {
     let reply = api.call(Service::Cinder, "DELETE", &volume.path())?;
     if reply.status() != 400 {

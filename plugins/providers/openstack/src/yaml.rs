@@ -8,7 +8,7 @@ use serde_saphyr::budget::BudgetBreach;
 use serde_saphyr::{DuplicateKeyPolicy, Error, Location, NonFiniteFloatPolicy, Spanned};
 
 const MAX_DEPTH: usize = 32;
-/// With aliases written out. A few lines of them can stand for gigabytes.
+/// The most values in a file once aliases are expanded. A few aliases can stand for gigabytes.
 const MAX_VALUES: usize = 65_536;
 const MAX_TEXT_BYTES: usize = 4 << 20;
 

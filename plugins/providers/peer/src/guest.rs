@@ -26,7 +26,7 @@ impl Guest for Peer {
 
     fn route(&self, vm: &Vm, target: &Target) -> Result<Option<Route>> {
         let Target::Port(port) = target else { return Ok(None) };
-        // This also finds an agent that answers.
+        // Looking the VM up also finds an agent of the lender that answers, for the route to use.
         let lent = self.look(vm)?.filter(|lent| lent.phase == Phase::Running);
         if !lent.ok_or_else(|| Error::try_again("the lender is not running it"))?.has_route {
             return Ok(None);

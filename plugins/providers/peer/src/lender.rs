@@ -13,7 +13,7 @@ use crate::Peer;
 
 /// How long one agent has before the next is asked.
 const PATIENCE: Duration = Duration::from_secs(8);
-/// For all of them. A step makes two calls within the agent's limit.
+/// The time for trying all the lender's agents. Two such calls must fit in one step's limit.
 const BUDGET: Duration = Duration::from_secs(25);
 const FAVOURITE: &str = "endpoint";
 const FAVOURED_FOR: Duration = Duration::from_secs(3600);
@@ -48,7 +48,7 @@ impl Call {
         Self { method, path: path.into(), query: None, body: None, budget: BUDGET }
     }
 
-    /// In the name of this host of this cluster.
+    /// A call whose path names this cluster and host as the borrower.
     pub(crate) fn of_host(method: &'static str, rest: &str) -> Self {
         Self::new(method, &format!("/{}:{}{rest}", context::cluster_id(), context::host_name()))
     }
@@ -80,7 +80,7 @@ impl Call {
 }
 
 impl Reply {
-    /// Any refusal may pass, so that none costs a VM.
+    /// The response of a success. Every refusal becomes `TryAgain`, so that no refusal costs a VM.
     pub(crate) fn done(self) -> Result<Response> {
         match self {
             Self::Done(response) => Ok(response),
@@ -154,14 +154,16 @@ impl Peer {
                     cache::set(FAVOURITE, &at, FAVOURED_FOR);
                     return Ok(reply);
                 }
-                // A call with no time left for the next agent still spares later calls the wait.
+                // Start later calls at the next agent, even if this call has no time left to try
+                // it.
                 Err(cause) => {
                     cache::set(FAVOURITE, &((at + 1) % self.endpoints.len()), FAVOURED_FOR);
                     faults.push(cause);
                 }
             }
         }
-        // The same words whichever was asked first, since each change goes to the whole cluster.
+        // Sort, so that the message does not depend on the order of tries. A changed message is
+        // sent to the whole cluster.
         faults.sort();
         faults.dedup();
         Err(Error::try_again(format!("no agent of the lender served it: {}", faults.join("; "))))

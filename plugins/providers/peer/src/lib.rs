@@ -20,7 +20,7 @@ use shoal_sdk::provider::{
 
 use lender::{Call, Reply};
 
-/// Under the agent's limit for `validate`.
+/// The time for asking the lender during `validate`, which is under the agent's limit.
 const VALIDATE_BUDGET: Duration = Duration::from_millis(3500);
 
 #[derive(Deserialize)]

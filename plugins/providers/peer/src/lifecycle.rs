@@ -11,15 +11,15 @@ use crate::{Peer, order};
 
 const CHANGING: Duration = Duration::from_millis(500);
 const STEADY: Duration = Duration::from_secs(5);
-/// When a create was last sent that may still be carried out.
+/// The note with the time of the last create that may still be carried out.
 const IN_DOUBT_SINCE: &str = "create";
-/// Longer than the lender works on one create.
+/// How long an unanswered create stays in doubt, which is longer than the lender works on one.
 pub(crate) const DOUBT: Duration = Duration::from_secs(90);
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Phase {
-    /// Its host gave it up before it ran.
+    /// The lender's host gave the VM up before it ran.
     Pending,
     Starting,
     Running,

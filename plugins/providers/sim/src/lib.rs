@@ -50,7 +50,7 @@ enum Ending {
 }
 
 impl Options {
-    /// What a VM is when this boot has been up for so long.
+    /// The report for a VM whose current boot has been up for `up_ms`.
     fn report(&self, boot: u32, up_ms: u64, has_run: bool) -> Report {
         let running = Report::new(State::Running, "simulated");
         let is_spared = self.end_boots.is_some_and(|count| boot >= count);

@@ -11,12 +11,13 @@ use crate::{boot, cli, inventory};
 
 /// How long an answer is kept. A lease can change, and each miss takes tart a second.
 const FRESH: Duration = Duration::from_secs(30);
-/// For this long after a boot, a guest with no address is asked after at every step.
+/// For this long after a boot, every step asks again for the address of a guest that has none.
 const EAGER: Duration = Duration::from_secs(120);
 /// tart's own wait does not bound a guest agent that never answers.
 const PATIENCE: Duration = Duration::from_secs(8);
 
-/// Ask only while the VM runs: tart gives a stopped one's lease, which another may have by now.
+/// The guest's address. Call this only while the VM runs: for a stopped VM, tart gives an old
+/// lease, which another VM may have by now.
 pub(crate) fn find(vm: &Vm) -> Result<Option<String>> {
     let key = format!("{}.{}/ip", vm.uid, vm.boot);
     if let Some(known) = cache::get(&key) {

@@ -16,7 +16,7 @@ use crate::{Tart, address, disk, ending, exposed, extra_disks, halt, inventory, 
 const SETTLE: Duration = Duration::from_secs(3);
 const WATCH_BOOT: Duration = Duration::from_millis(300);
 const WATCH: Duration = Duration::from_secs(2);
-/// For a VM that no job runs, each look at which costs a run of tart.
+/// How often to check a VM that runs with no job. Each check costs a run of tart.
 const WATCH_STRAY: Duration = Duration::from_secs(5);
 /// How long a VM that cannot move waits before it asks macOS for a slot again.
 const SLOT_RETRY: Duration = Duration::from_secs(10);
@@ -87,7 +87,7 @@ fn has_settled(vm: &Vm, job: &Job) -> Result<bool> {
     if ending::is_restoring(&job.tail(jobs::TAIL_BYTES)?) {
         return Ok(false);
     }
-    // Some releases cannot describe a running VM whose disk is ASIF, so an error is no "no".
+    // Some tart releases cannot describe a running VM with an ASIF disk, so ignore an error.
     let local = cli::get(&inventory::name(vm));
     if local.is_ok_and(|local| local.is_none_or(|local| local.state != Power::Running)) {
         return Ok(false);
@@ -110,7 +110,7 @@ fn launch(settings: &Tart, vm: &Vm) -> Result<Report> {
         return Ok(preparing(progress));
     }
     let found = cli::get(&name)?;
-    // Its job is lost, or somebody ran it by hand.
+    // The VM already runs: either its job was lost, or somebody ran it by hand.
     if let Some(local) = found.as_ref().filter(|local| local.state == Power::Running) {
         resize::apply(vm, &plan, local)?;
         inventory::record(vm, &plan)?;
@@ -139,7 +139,8 @@ fn launch(settings: &Tart, vm: &Vm) -> Result<Report> {
     Ok(booting())
 }
 
-/// tart reads the path as well as writes it, so a file would feed the guest its own output.
+/// Opens a terminal for the guest's serial port. A file would not do: tart also reads the path, and
+/// would feed the guest its own output.
 fn open_serial_port(vm: &Vm) -> Result<String> {
     let job = jobs::serial(vm, vm.boot);
     if let Status::Ended(_) = job.poll()? {
@@ -171,7 +172,7 @@ fn ended(settings: &Tart, vm: &Vm, job: &Job, exit: Exit) -> Result<Report> {
     if jobs::time_since(job, "refused") < SLOT_RETRY {
         return Err(Error::no_room(ending::cause(&output, exit)));
     }
-    // Nothing booted, so this boot is still owed.
+    // Apple's limit refused the guest, so nothing booted and this boot must be launched again.
     notes::set(vm, LAUNCHED, &None::<u32>)?;
     notes::set(vm, UP, &None::<(u32, u64)>)?;
     job.remove()?;

@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 use shoal_sdk::agent::{Command, Fault, cache};
 use shoal_sdk::provider::{Error, Result};
 
-/// Two of these fit in one step.
+/// The timeout for one run of tart, short enough that two runs fit in one step.
 const PATIENCE: Duration = Duration::from_secs(20);
-/// The first whose `delete` says that a VM does not exist. It has every flag that is always used.
+/// The oldest supported tart. It is the first whose `delete` says that a VM does not exist, and it
+/// has every flag that this provider always passes.
 const OLDEST: [u32; 3] = [2, 18, 5];
 const VERSION_LIFE: Duration = Duration::from_secs(30);
 
@@ -24,7 +25,7 @@ pub(crate) enum Os {
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Power {
-    /// A `tart run` holds its lock, which it takes before it boots.
+    /// A `tart run` holds the VM's lock, which it takes before the guest boots.
     Running,
     Suspended,
     Stopped,
@@ -83,12 +84,12 @@ impl Version {
         Ok(version)
     }
 
-    /// Without asking tart at every placement.
+    /// Like `installed`, but cached, so that tart is not run at every placement.
     pub(crate) fn recent() -> Result<Self> {
         cache::get("version").map_or_else(Self::installed, Ok)
     }
 
-    /// That release as text, if this one is older. A build from source has no number, and passes.
+    /// `release` as text, if this version is older. A build from source has no number, and passes.
     pub(crate) fn lacks(&self, release: [u32; 3]) -> Option<String> {
         let numbers: Vec<u32> =
             self.0.split('.').map(|it| it.parse().ok()).collect::<Option<_>>()?;
@@ -111,12 +112,12 @@ pub(crate) fn is_missing(fault: &Fault) -> bool {
     says(fault, "the specified VM") && says(fault, "does not exist")
 }
 
-/// None only if tart says that there is no such VM.
+/// Describes a local VM. Returns `None` only if tart says that there is no such VM.
 pub(crate) fn get(name: &str) -> Result<Option<Local>> {
     get_within(name, PATIENCE)
 }
 
-/// Any other complaint is about a VM that tart has found, and cannot describe.
+/// Whether tart has the VM. Any complaint but "does not exist" means that tart found it.
 pub(crate) fn has(name: &str) -> Result<bool> {
     match tart(["get", name, "--format", "json"]).text() {
         Err(fault @ Fault::Unsuccessful(_)) => Ok(!is_missing(&fault)),
@@ -143,8 +144,8 @@ pub(crate) fn stop(name: &str) -> Result<()> {
     }
 }
 
-/// For a VM that tart did not delete. False if there is nothing left that could run. Unlike `get`,
-/// this works whatever the disk's format.
+/// Stops a VM that tart did not delete. Returns false if nothing is left that could run. Unlike
+/// `get`, this works whatever the disk's format.
 pub(crate) fn stop_if_there(name: &str) -> Result<bool> {
     match cut_power(name) {
         Ok(_) => Ok(true),

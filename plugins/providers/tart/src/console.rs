@@ -40,10 +40,10 @@ pub(crate) fn read(vm: &Vm, cursor: Option<&str>, max_bytes: u32) -> Result<Chun
         } else if boot > cursor.boot {
             cursor = Cursor { boot, offsets: [0; 2] };
         }
-        // The guest's words go first, since most of tart's are about how it ended.
+        // Read the guest's output first, since most of tart's is about how the boot ended.
         for (at, job) in [(1, jobs::serial(vm, boot)), (0, jobs::run(vm, boot))] {
             let chunk = match job.read(cursor.offsets[at], max_bytes) {
-                // It has no serial port, or the job has been removed since it was listed.
+                // The VM has no serial port, or the job has been removed since it was listed.
                 Err(Fault::NotFound(_)) => continue,
                 outcome => outcome?,
             };

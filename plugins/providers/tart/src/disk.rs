@@ -73,7 +73,7 @@ fn pull(settings: &Tart, vm: &Vm, plan: &Plan) -> Result<Option<Progress>> {
     images::follow(&jobs::stage(vm, "pull"), ("pull", &plan.image), command)
 }
 
-/// It clones a digest, never a tag, which another VM's pull could move meanwhile.
+/// Clones the image by its digest, since another VM's pull could move a tag meanwhile.
 fn clone(settings: &Tart, vm: &Vm, plan: &Plan) -> Result<Option<Progress>> {
     let source = match notes::get::<(u32, String)>(vm, SOURCE)? {
         Some((boot, source)) if boot == vm.boot => source,

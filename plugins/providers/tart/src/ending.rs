@@ -5,11 +5,12 @@ use shoal_sdk::provider::{Report, State};
 
 /// A registry's answer is quoted in tart's complaint, and may be a whole page.
 const MAX_CAUSE_CHARS: usize = 400;
-/// In new releases, and in old ones or while a saved state is restored.
+/// How tart reports Apple's limit on macOS guests. New releases print the first phrase. Old
+/// releases print the second, as does any release while it restores a saved state.
 const OVER_LIMIT: &[&str] = &["number of VMs exceeds the system limit", "VZErrorDomain Code=6 "];
 const SUSPENDED: &str = "snapshot created successfully";
 
-/// Words of tart's, and the next step. The first match counts.
+/// Phrases in tart's output, each with advice for the user. The first match is used.
 const ADVICE: [(&[&str], &str); 10] = [
     (
         OVER_LIMIT,
@@ -22,7 +23,7 @@ const ADVICE: [(&[&str], &str); 10] = [
          provider's `settings.registries`",
     ),
     (
-        // What names the keychain goes only to the system's log.
+        // These errors do not mention the keychain, which only the system's log names.
         &["VZErrorDomain Code=1 \"The virtual machine failed to start", "VZErrorDomain Code=-9 "],
         "macOS 15 and later start no guest for root, nor while the login keychain is locked; log \
          the agent's user in automatically, or run `security unlock-keychain login.keychain` as \
@@ -58,7 +59,7 @@ pub(crate) fn is_over_limit(output: &str, exit: Exit) -> bool {
 pub(crate) fn cause(output: &str, exit: Exit) -> String {
     // Usage follows an `Error:` line. Any other complaint comes last.
     let marked = output.lines().rev().find_map(|line| line.strip_prefix("Error: "));
-    // The VNC server's URL has its password.
+    // Never quote the VNC server's URL, which contains its password.
     let last = output.lines().rfind(|line| !line.contains("vnc://"));
     let (Exit::Code(_), Some(line)) = (exit, marked.or(last)) else {
         return format!("tart {exit}");
@@ -79,12 +80,12 @@ pub(crate) fn has_resumed(output: &str) -> bool {
     output.contains("resuming VM")
 }
 
-/// It says so after a crash too.
+/// Whether tart says that the guest stopped itself, which tart also says after a crash.
 pub(crate) fn has_shut_down(output: &str) -> bool {
     output.contains("guest has stopped the virtual machine")
 }
 
-/// For a `tart run` that nobody here asked to end. It returns 0 after a crash too.
+/// Reports on a `tart run` that ended unasked. tart exits with 0 even after a crash.
 pub(crate) fn of_boot(output: &str, exit: Exit, with_host: Option<HostShutdown>) -> Report {
     let report = by_last_words(output, exit);
     match with_host {

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use shoal_sdk::agent::files;
 use shoal_sdk::provider::{Error, Result, Vm};
 
-/// Has a file for each port that is taken, which holds its VM's uid.
+/// The folder with a file for each port that is taken. The file holds the uid of the port's VM.
 const PORTS: &str = "ports";
 
 #[derive(Deserialize)]

@@ -14,7 +14,7 @@ use crate::{Tart, cli, image_cache, images, jobs};
 
 const FIELD: &str = "options.disks";
 const MIB: u64 = 1 << 20;
-/// The note that says that its blank disks have been made.
+/// The note that says that the VM's blank disks have been made.
 const MADE: &str = "disks_made";
 /// The note with the exact image for each reference, so that every boot sees the same.
 const PINNED: &str = "disk_images";
@@ -75,7 +75,7 @@ fn find_file(file: &str) -> Result<String> {
     })
 }
 
-/// tart would take any other name for a path.
+/// Accepts only an image in a registry, since tart would take any other name for a path.
 fn remote(image: &str) -> Result<Reference> {
     let parsed = Reference::parse(image).ok().filter(|it| !matches!(it, Reference::Local(_)));
     let why = || format!("{image:?} is no image in a registry; write HOST/PATH:TAG");

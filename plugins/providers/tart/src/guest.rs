@@ -9,9 +9,9 @@ use crate::{Tart, address, console, inventory, jobs};
 
 const SSH_PORT: u16 = 22;
 const VNC_PORT: u16 = 5900;
-/// Keeps its input in a file that only its user can read, and prints the path.
+/// A script that saves its input in a file that only its user can read, and prints the path.
 const SAVE_VARIABLES: &str = r#"file=$(mktemp) && cat >"$file" && echo "$file""#;
-/// Takes that path, then the command.
+/// A script that loads the file named by its first argument, and runs the rest as a command.
 const LOAD_VARIABLES: &str = r#". "$1" && shift && exec "$@""#;
 
 impl Guest for Tart {
@@ -20,7 +20,7 @@ impl Guest for Tart {
     }
 
     fn route(&self, vm: &Vm, target: &Target) -> Result<Option<Route>> {
-        // No key can be installed, so such a login could never succeed, and `tart exec` may.
+        // tart cannot install a key, so SSH with no password must fail, while `tart exec` may work.
         let is_locked_out = vm.login()?.is_some_and(|login| login.password.is_none());
         match target {
             Target::Port(SSH_PORT) if is_locked_out => Ok(None),
@@ -74,12 +74,13 @@ fn exec(name: &str, invocation: &Invocation) -> Result<Route> {
         ))
     };
     let command = cli::tart(["exec", "-i", name]);
-    // Tried first, since the command's exit code could not be told from tart's own.
+    // Probe the guest agent first, since tart's own failure would look like the command's exit
+    // code.
     let command = if invocation.env.is_empty() {
         cli::tart(["exec", name, "true"]).text().map_err(unanswered)?;
         command
     } else {
-        // tart passes no variables, and a command line is no place for them.
+        // tart passes no variables, and a command line would expose them, so send them in a file.
         let save = command.clone().args(["sh", "-c", SAVE_VARIABLES]);
         let file = save.stdin(exports(&invocation.env)?).text().map_err(unanswered)?;
         command.args(["sh", "-c", LOAD_VARIABLES, "sh", &file])

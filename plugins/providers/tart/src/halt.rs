@@ -15,7 +15,7 @@ use crate::{Tart, boot, disk, ending, exposed, extra_disks, inventory, jobs};
 
 /// How long tart has to heed SIGINT before it is killed.
 const GRACE: Duration = Duration::from_secs(10);
-/// How long it has to write all of a guest's memory to disk.
+/// How long tart has to write all of a guest's memory to disk.
 const SUSPEND_GRACE: Duration = Duration::from_secs(600);
 const WATCH: Duration = Duration::from_millis(200);
 /// The note that says which boot was told to save its state.
@@ -85,8 +85,8 @@ fn is_shutting_down(settings: &Tart, vm: &Vm) -> Result<bool> {
     Ok(is_asked)
 }
 
-/// Tells a suspendable guest that is up to save its state. Only once: a second signal would fail
-/// the first. Returns whether it has been told.
+/// Tells a suspendable guest that is up to save its state, and returns whether it has been told.
+/// The request is sent only once, since a second would make the first fail.
 fn suspend(vm: &Vm) -> Result<bool> {
     if !vm.options::<Options>()?.suspendable || boot::up_for(vm)?.is_none() {
         return Ok(false);
@@ -94,7 +94,7 @@ fn suspend(vm: &Vm) -> Result<bool> {
     if notes::get(vm, SUSPENDING)? != Some(vm.boot) {
         match cli::tart(["suspend", &inventory::name(vm)]).text() {
             Ok(_) => notes::set(vm, SUSPENDING, &vm.boot)?,
-            // As on macOS 13, which cannot.
+            // tart refuses on macOS 13, for example, which cannot suspend guests.
             Err(Fault::Unsuccessful(cause)) => {
                 shoal_sdk::warn!("{} is stopped, since it cannot be suspended: {cause}", vm.name);
                 return Ok(false);
@@ -130,7 +130,7 @@ fn approach_stop(settings: &Tart, vm: &Vm, name: &str) -> Result<Report> {
     }
     let message = match cli::get(name)?.map(|local| local.state) {
         None if vm.has_run => return Err(disk::gone(vm)),
-        // It runs with no job.
+        // The VM runs, but no job of this provider runs it.
         Some(Power::Running) => {
             if suspend(vm)? && jobs::time_since(&job, SUSPENDING) < SUSPEND_GRACE {
                 return Ok(stopping("suspending"));
@@ -145,7 +145,7 @@ fn approach_stop(settings: &Tart, vm: &Vm, name: &str) -> Result<Report> {
     Ok(Report::new(State::Stopped, message))
 }
 
-/// Empty for a guest that shut down, or that never came up.
+/// The message for a stopped VM, which is empty if the guest shut down or never came up.
 fn how_it_stopped(vm: &Vm, job: &Job) -> Result<String> {
     let lost = "its state was not saved, so its next start is a fresh boot";
     let is_told = notes::get(vm, SUSPENDING)? == Some(vm.boot);
@@ -169,7 +169,7 @@ fn how_it_stopped(vm: &Vm, job: &Job) -> Result<String> {
     })
 }
 
-/// Reads nothing but the VM's uid, which may be all that is left of it.
+/// Deletes a VM by its uid alone, since that may be all that is left of the VM.
 pub(crate) fn delete(vm: &Vm) -> Result<Report> {
     let (name, jobs) = (inventory::name(vm), jobs::all(vm)?);
     if let Some(report) = interrupt(&jobs)? {

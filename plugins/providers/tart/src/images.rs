@@ -10,7 +10,7 @@ use crate::{Tart, cli, ending, inventory, jobs};
 
 /// tart prints its progress once a second at most.
 const WATCH: Duration = Duration::from_secs(1);
-/// A clone, or a pull of what is cached, is over in a moment.
+/// The wait before the first poll, which is short since a clone or a cached pull ends quickly.
 const FIRST_LOOK: Duration = Duration::from_millis(250);
 /// How long a caller that missed the end of a pull is told of it again.
 const REMEMBERED: Duration = Duration::from_secs(600);
@@ -73,7 +73,7 @@ impl Images for Tart {
         let mut names = Vec::new();
         for entry in cli::list()? {
             match Reference::parse(&entry.name) {
-                // A VM may leave the default tag out.
+                // A VM may leave out the default tag, so list the name without `:latest` too.
                 Ok(Reference::Tag(tag)) => {
                     names.extend(tag.strip_suffix(":latest").map(Into::into))
                 }

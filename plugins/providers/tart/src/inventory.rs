@@ -43,7 +43,8 @@ pub(crate) fn name(vm: &Vm) -> String {
     prefix() + &vm.uid
 }
 
-/// For any cluster and host, and in any case, which a Mac's file names ignore.
+/// Whether shoal made this name, for any cluster or host. Case is ignored, as in a Mac's file
+/// names.
 pub(crate) fn is_made_by_shoal(name: &str) -> bool {
     let name = name.to_uppercase();
     let owner = name.strip_prefix("SHOAL-").and_then(|rest| rest.split_once('-'));
@@ -59,7 +60,7 @@ pub(crate) fn has(vm: &Vm) -> Result<bool> {
     Ok(files::exists(&path(&vm.uid))?)
 }
 
-/// Writes only what is missing, so that a full disk cannot stand in the way of a stop.
+/// Writes the VM's record only if it is missing, so that a full disk cannot block a stop.
 pub(crate) fn record(vm: &Vm, plan: &Plan) -> Result<()> {
     match files::read_json::<Size>(&path(&vm.uid)) {
         Ok(Some(_)) => Ok(()),
@@ -77,8 +78,8 @@ pub(crate) fn record_boot(vm: &Vm, plan: &Plan) -> Result<()> {
     Ok(())
 }
 
-/// Fails for a running guest that tart lacks. The agent would otherwise take this load of the
-/// provider for one that can see the VM, and believe it once it says that the disk is gone.
+/// Fails if tart lacks a VM whose guest is running. Otherwise the agent would assume that this
+/// instance of the provider can see the VM, and would believe a later report that its disk is gone.
 pub(crate) fn confirm(vm: &Vm) -> Result<()> {
     let key = format!("confirmed/{}", vm.uid);
     if cache::get::<bool>(&key).is_none() {
@@ -97,7 +98,7 @@ pub(crate) fn forget(vm: &Vm) -> Result<()> {
 
 pub(crate) fn list() -> Result<Vec<Owned>> {
     let (prefix, mut sizes) = (prefix(), BTreeMap::new());
-    // Read first, so that a copy which is made meanwhile is not taken for one that has gone.
+    // Read the records before tart's list, so that a VM made meanwhile is not taken for gone.
     let mut gone = files::entries("vms")?;
     gone.retain(|uid| disk::was_made(uid));
     // Names find the VMs whose records are lost. One broken VM of anybody's fails tart's whole
@@ -122,11 +123,12 @@ pub(crate) fn list() -> Result<Vec<Owned>> {
             sizes.extend(earlier.into_iter().filter(is_there).map(|uid| (uid, None)));
         }
     }
-    // A step finds such a VM absent. Its record stays, in case `TART_HOME` is put back.
+    // Leave out a VM that tart has lost, which a step reports as absent. Its record stays, in case
+    // `TART_HOME` is put back.
     gone.retain(|uid| !sizes.contains_key(uid) && is_lost(&prefix, uid));
     for uid in files::entries("vms")?.into_iter().filter(|uid| !gone.contains(uid)) {
         match files::read_json::<Size>(&path(&uid)) {
-            // Deleted since it was listed.
+            // The VM has been deleted since it was listed.
             Ok(None) => sizes.remove(&uid),
             size => sizes.insert(uid, size.ok().flatten()),
         };

@@ -19,7 +19,7 @@ pub(crate) fn serial(vm: &Vm, boot: u32) -> Job {
     Job::new(format!("{}.{boot}.serial", vm.uid))
 }
 
-/// Keyed by boot, so that each start of a failed VM tries afresh.
+/// The job for one stage of preparing a boot. Its key has the boot, so each start tries afresh.
 pub(crate) fn stage(vm: &Vm, stage: &str) -> Job {
     Job::new(format!("{}.{}.{stage}", vm.uid, vm.boot))
 }
@@ -30,7 +30,7 @@ pub(crate) fn is_stage_of(uid: &str, job: &Job) -> bool {
     rest.and_then(|rest| rest.split_once('.')).is_some_and(|(_, stage)| stage != "serial")
 }
 
-/// All that it has, each with its boot.
+/// All of the VM's jobs, each with its boot.
 pub(crate) fn all(vm: &Vm) -> Result<Vec<(u32, Job)>> {
     let prefix = format!("{}.", vm.uid);
     let boot = |job: &Job| job.key().strip_prefix(&prefix)?.split('.').next()?.parse().ok();
@@ -45,8 +45,8 @@ pub(crate) fn boots(vm: &Vm) -> Result<Vec<u32>> {
     Ok(boots)
 }
 
-/// How long ago this was first asked. It is timed in memory, so that a full disk cannot stand in
-/// the way of a delete.
+/// How long ago this was first called for `job` and `event`. The time is kept in memory, so that a
+/// full disk cannot block a delete.
 pub(crate) fn time_since(job: &Job, event: &str) -> Duration {
     let (key, now_ms) = (format!("{}/{event}", job.key()), context::now_ms());
     let then_ms = cache::get(&key).unwrap_or(now_ms);

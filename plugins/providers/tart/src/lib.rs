@@ -35,12 +35,13 @@ use plan::Plan;
 use reference::Reference;
 use registry::Registry;
 
-/// One for each macOS guest. The name is Orchard's, so that its users' manifests carry over.
+/// The resource that each macOS guest takes one of. The name is Orchard's, so that its users'
+/// manifests carry over.
 const SLOTS: &str = "org.cirruslabs.tart-vms";
 const DISK: &str = "disk_mib";
 /// Apple's framework runs no more macOS guests than this on one machine.
 const SLOTS_ON_A_MAC: u64 = 2;
-/// Within the four seconds that `validate` has.
+/// The timeout for asking tart during `validate`, which has four seconds in all.
 const QUICK_LOOK: Duration = Duration::from_secs(3);
 const STOP_GRACE: Duration = Duration::from_secs(60);
 
@@ -49,9 +50,9 @@ const STOP_GRACE: Duration = Duration::from_secs(60);
 struct Tart {
     /// By `host` or `host:port`, as images name them.
     registries: BTreeMap<String, Registry>,
-    /// Unless told otherwise, tart gives guests the host's microphone and speakers.
+    /// Whether guests get the host's microphone and speakers, which tart would share by default.
     share_audio: bool,
-    /// And its clipboard.
+    /// Whether guests get the host's clipboard, which tart would share by default.
     share_clipboard: bool,
     /// How many of an image's layers are downloaded at once.
     pull_concurrency: Option<NonZeroU16>,

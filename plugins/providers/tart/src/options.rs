@@ -35,7 +35,7 @@ pub(crate) struct Options {
     pub(crate) display: Option<String>,
     pub(crate) vnc: bool,
     pub(crate) serial_console: bool,
-    /// These two only decline what the host's settings share.
+    /// `no_audio` and `no_clipboard` can only decline what the host's settings share.
     pub(crate) no_audio: bool,
     pub(crate) no_clipboard: bool,
 }
@@ -168,7 +168,7 @@ fn is_network(text: &str) -> bool {
     })
 }
 
-/// tart itself keeps the old size for whatever it cannot read, and says nothing.
+/// Checks a display size, since tart silently keeps the old size if it cannot parse the new.
 fn is_display(text: &str) -> bool {
     let size = text.strip_suffix("px").or(text.strip_suffix("pt")).unwrap_or(text);
     let sides = size.split_once('x').map(<[&str; 2]>::from);

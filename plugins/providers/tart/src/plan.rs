@@ -52,7 +52,8 @@ impl Plan {
         self.slots_asked.max((self.options.os == Os::Darwin).into())
     }
 
-    /// A macOS guest that passed for Linux would take a slot that nobody counts.
+    /// Checks `options.os` against the image. A macOS guest that passed for Linux would take a slot
+    /// that nobody counts.
     pub(crate) fn check_os(&self, found: Os) -> Result<()> {
         let why = match (self.options.os, found) {
             (Os::Linux, Os::Darwin) => "the image is macOS; leave this out",
@@ -64,7 +65,7 @@ impl Plan {
         Err(Error::invalid("options.os", why))
     }
 
-    /// The MAC is always new, since copies of an image on two hosts would share the image's.
+    /// The `tart set` for a new VM. It draws a new MAC, or clones on two hosts would share one.
     pub(crate) fn set(&self, vm: &Vm, name: &str) -> Command {
         let serial = self.options.random_serial.then_some("--random-serial");
         let display = self.options.display.iter().map(|size| format!("--display={size}"));
@@ -95,7 +96,7 @@ impl Plan {
         }
     }
 
-    /// Users' text follows a `=`, where it cannot be taken for a flag.
+    /// The `tart run` command. Users' text follows a `=`, where it cannot be taken for a flag.
     fn run(&self, settings: &Tart) -> Command {
         let options = &self.options;
         let flags = [

@@ -38,7 +38,7 @@ pub(crate) fn apply(vm: &Vm, plan: &Plan, local: &Local) -> Result<()> {
         Power::Stopped => {
             plan.set_size(vm, &inventory::name(vm)).text().map(drop).map_err(disk::refusal)
         }
-        // For an ASIF disk, tart may give the size of the file, so only the rest is sure to differ.
+        // For an ASIF disk, tart may give the file's size, so compare only CPUs and memory.
         _ if (local.cpu, local.memory_mib) == (vm.cpu, vm.memory_mib) => Ok(()),
         Power::Suspended => Err(Error::failed(SUSPENDED)),
         // `tart set` would succeed, and change nothing for this guest.

@@ -41,7 +41,7 @@ impl Qemu {
     }
 }
 
-/// Brings a VM's image one step nearer. Once it `has_disk`, its image is settled for good.
+/// Takes one step toward having a VM's image. Once the VM `has_disk`, its image never changes.
 ///
 /// The VM's folder must exist, since eviction finds the VMs by their folders.
 pub(crate) fn fetch(settings: &Qemu, vm: &Vm, remote: &Remote, has_disk: bool) -> Result<Fetched> {
@@ -140,7 +140,7 @@ pub(crate) fn abandon(vm: &Vm) -> Result<bool> {
     download.leave(&vm.uid)
 }
 
-/// Looks the reference up afresh, once for each `key`.
+/// Pulls an image. Its reference is looked up afresh once for each `key`.
 pub(crate) fn pull(settings: &Qemu, key: &str, remote: &Remote) -> Result<Progress> {
     let memo = format!("pull:{key}:{}", remote.reference);
     let digest = cache::get::<String>(&memo).map_or_else(|| remote.look_up(), Ok)?;

@@ -76,7 +76,7 @@ impl Remote {
         }
     }
 
-    /// The digest that it has now.
+    /// The image's current digest, from the reference itself or from its checksum file.
     pub(super) fn look_up(&self) -> Result<String> {
         match &self.checksum {
             Checksum::Given(digest) => Ok(digest.clone()),
@@ -88,7 +88,7 @@ impl Remote {
     }
 }
 
-/// A list has names as they are on disk. In a path `+` is itself, and `%2B` is a `+` too.
+/// Percent-decodes a URL, since a checksum file has names as they are on disk. A `+` stays a `+`.
 fn decoded(url: &str) -> String {
     percent_decode_str(public(url)).decode_utf8_lossy().into_owned()
 }
@@ -97,7 +97,7 @@ fn file_name(url: &str) -> String {
     decoded(url).rsplit('/').next().unwrap_or_default().to_owned()
 }
 
-/// Without the query, which may hold a signature.
+/// The URL without its query, which may hold a signature.
 pub(super) fn public(url: &str) -> &str {
     url.split_once('?').map_or(url, |(before, _)| before)
 }
@@ -116,7 +116,7 @@ pub(super) fn is_digest(text: &str) -> bool {
     matches!(text.len(), 64 | 128) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-/// The agent resolves any `..`.
+/// Resolves `link` against `base`. Any `..` is left for the agent to resolve.
 fn join(base: &str, link: &str) -> String {
     let (scheme, rest) = public(base).split_once("://").unwrap_or_default();
     let host = rest.split('/').next().unwrap_or_default();

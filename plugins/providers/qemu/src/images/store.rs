@@ -34,7 +34,7 @@ pub(super) struct Pin {
 
 #[derive(Deserialize, Serialize)]
 struct Record {
-    /// Without its query.
+    /// The image's reference, without the URL's query.
     reference: String,
     fqn: String,
     digest: String,
@@ -71,7 +71,7 @@ pub(super) fn check(digest: &str) -> Result<inspect::Verdict> {
     Ok(inspect::pulled(&path(digest))?.inspect(|_| mark_checked(digest)))
 }
 
-/// If this cannot be written, the image is only checked again.
+/// Notes that an image is sound. If the write fails, the image is merely checked again.
 pub(super) fn mark_checked(digest: &str) {
     if let Ok(file) = files::stat(&path(digest)) {
         files::write_json(&checked_path(digest), &file.length).ok();
@@ -128,7 +128,7 @@ pub(super) fn last_use(digest: &str, file: files::Metadata) -> Result<Use> {
 pub(super) fn references() -> Result<Vec<String>> {
     let (records, mut all) = (records()?, Vec::new());
     for digest in digests()? {
-        // Release 0.1.0 kept whatever had the right checksum.
+        // Skip a file that is no disk, since release 0.1.0 kept whatever had the right checksum.
         if inspect::first_bytes(&path(&digest))?.is_err() {
             continue;
         }
