@@ -126,7 +126,8 @@ fn an_agent_stops_cleanly_while_it_waits_for_an_absent_member() {
     let mut cluster = Cluster::of(&["ash", "birch"], SIM);
     cluster.kill("birch");
     let pool = |replicas| {
-        let template = json!({ "requires": { "rack": "none" }, "startup": { "script": "work" } });
+        let startup = json!({ "script": "work", "then": "delete" });
+        let template = json!({ "requires": { "rack": "none" }, "startup": startup });
         json!({ "name": "ci", "replicas": replicas, "template": template })
     };
     assert_eq!(cluster.http("ash", "PUT pools/ci", pool(1)).status, 201);
