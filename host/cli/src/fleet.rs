@@ -73,7 +73,7 @@ pub(crate) fn is_not_found(error: &anyhow::Error) -> bool {
 }
 
 /// Whether the error is temporary, so that asking again may help.
-pub(crate) fn is_passing(error: &anyhow::Error) -> bool {
+pub(crate) fn is_transient(error: &anyhow::Error) -> bool {
     error.is::<Unanswered>() || error.downcast_ref::<Refusal>().is_some_and(|no| no.0.status >= 429)
 }
 

@@ -36,7 +36,7 @@ impl Marks {
     }
 
     /// Whether this uid is reserved for storing a block's marks, so that no object may be given it.
-    pub fn is_home(uid: Uid) -> bool {
+    pub fn is_block_uid(uid: Uid) -> bool {
         uid == Self::block_of(uid)
     }
 

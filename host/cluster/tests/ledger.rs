@@ -164,7 +164,7 @@ fn a_file_reopens_as_it_was_and_a_newer_one_is_left_alone() {
 fn a_file_shrinks_once_its_records_are_marked() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("shoal.db");
-    let counters = || (1..30_000).filter(|counter| !Marks::is_home(uid(*counter)));
+    let counters = || (1..30_000).filter(|counter| !Marks::is_block_uid(uid(*counter)));
     let size_after = |mut database: Database, records: Vec<Record>| {
         database.commit(&[Write::of(records)]).unwrap();
         while database.shrink().unwrap() {}

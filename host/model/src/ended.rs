@@ -71,7 +71,7 @@ pub struct Usage {
 ///
 /// The oldest VM of whichever owner takes the most space goes first, so a pool that fails over and
 /// over pushes out its own members and leaves the others' alone.
-pub fn choose_evictions(oldest_first: Vec<Usage>, limit: u64) -> Vec<Uid> {
+pub fn choose_records_to_drop(oldest_first: Vec<Usage>, limit: u64) -> Vec<Uid> {
     let mut owners = BTreeMap::<_, (u64, VecDeque<_>)>::new();
     for Usage { uid, owner, bytes } in oldest_first {
         let (sum, vms) = owners.entry(owner).or_default();

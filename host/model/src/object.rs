@@ -1,4 +1,4 @@
-//! What pools, tasks and images have in common: a user declares each under a name.
+//! What pools, tasks, images and offers have in common: a user declares each under a name.
 
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;

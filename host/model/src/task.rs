@@ -1,4 +1,4 @@
-//! A bundle of VMs and pools for one host, which may be offline.
+//! A task: the VMs and pools that are declared together for one host, which may be offline.
 
 use std::collections::BTreeSet;
 use std::fmt;

@@ -99,12 +99,12 @@ impl<T> log::Host for Sandbox<T> {
 
 /// Passes a provider's lines to the agent's log, up to a rate.
 #[derive(Default)]
-pub(crate) struct Valve {
+pub(crate) struct LogRateLimiter {
     minute_began: Option<Instant>,
     passed: usize,
 }
 
-impl Valve {
+impl LogRateLimiter {
     pub(crate) fn pass(&mut self, plugin: &Name, lines: Vec<LogLine>) {
         for LogLine { level, message } in lines {
             if level == Level::Debug && !tracing::enabled!(tracing::Level::DEBUG) {

@@ -9,7 +9,7 @@ use shoal_node::{Actor, Create, Delete, Node, NodeError, Outcome, Stored};
 
 use crate::Sim;
 use crate::cluster::name;
-use crate::judge::{Ask, HostState, Receipt, Scope};
+use crate::judge::{Ask, Receipt, RequestKind, Scope};
 
 type Reply<T> = Result<T, NodeError>;
 
@@ -50,7 +50,7 @@ impl Sim {
         how: Create,
     ) -> Reply<Stored<Vm>> {
         let request =
-            self.judge.begin(through, &spec.name, HostState::Create(spec.clone(), how.request));
+            self.judge.begin(through, &spec.name, RequestKind::Create(spec.clone(), how.request));
         let ask = Ask {
             kind: "vm",
             name: &spec.name,
@@ -69,7 +69,7 @@ impl Sim {
     }
 
     pub async fn apply(&self, through: &str, spec: VmSpec) -> Reply<(Stored<Vm>, Outcome)> {
-        let request = self.judge.begin(through, &spec.name, HostState::Apply(spec.clone()));
+        let request = self.judge.begin(through, &spec.name, RequestKind::Apply(spec.clone()));
         let change = self.begin_edit(through, &spec.name, &spec.to_value(), Scope::All);
         let apply = async |node: Arc<Node>| {
             node.admission.vms.apply(Actor::Agent, spec, Create::default()).await
@@ -86,7 +86,7 @@ impl Sim {
             self.ask(through, async |node| node.queries.vms.get_known(&name(vm)).await).await?;
         let known = known.ok_or_else(|| NodeError::NotFound(vm.into()))?.spec;
         let request =
-            self.judge.begin(through, &name(vm), HostState::Apply(VmSpec { power, ..known }));
+            self.judge.begin(through, &name(vm), RequestKind::Apply(VmSpec { power, ..known }));
         let change = self.begin_edit(through, vm, &json!({ "power": power }), Scope::Only("power"));
         self.judge.note_switch(vm);
         let reply = self
@@ -104,7 +104,7 @@ impl Sim {
     }
 
     pub async fn delete_with(&self, through: &str, vm: &str, force: bool) -> Reply<Stored<Vm>> {
-        let request = self.judge.begin(through, &name(vm), HostState::Delete);
+        let request = self.judge.begin(through, &name(vm), RequestKind::Delete);
         let reply = self
             .ask(through, async |node| {
                 node.admission

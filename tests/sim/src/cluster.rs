@@ -274,7 +274,7 @@ impl Sim {
     }
 
     /// The hosts that have a VM's disk.
-    pub fn hosts_keeping(&self, uid: Uid) -> Vec<String> {
+    pub fn hosts_with_disk(&self, uid: Uid) -> Vec<String> {
         self.judge.copies(uid).into_iter().map(|(backend, _)| backend.host.to_string()).collect()
     }
 

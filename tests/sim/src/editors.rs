@@ -9,7 +9,7 @@ use shoal_model::{Name, Power, Reason, VmSpec};
 
 use crate::agent::CPUS;
 use crate::world::backend::MISTYPED_IMAGE;
-use crate::{Sim, chance, dawdle, pick};
+use crate::{Sim, chance, pick, sleep_up_to_ms};
 
 /// A host has room for two VMs of this many CPUs, and not for three.
 const LARGE: u64 = CPUS / 3 + 4;
@@ -25,7 +25,7 @@ pub(crate) async fn edit_at_once(sim: &Sim, agents: Vec<Name>) {
     let Some(target) = choose(sim, &agents[0]).await else { return };
     let key = chance(35).then(|| pick(["labels", "labels", "cpu", "priority"]));
     let edit = async |agent: Name| {
-        dawdle(6).await;
+        sleep_up_to_ms(6).await;
         edit(sim, &agent, &target, key).await
     };
     join_all(agents.into_iter().map(&edit)).await;
@@ -117,7 +117,7 @@ pub(crate) async fn drain(sim: &Sim, agent: &Name) {
     let host = fastrand::choice(sim.judge.backends()).unwrap().host.clone();
     sim.judge.count("drain");
     sim.try_set_service(agent, &host, Service::Draining).await.ok();
-    dawdle(30_000).await;
+    sleep_up_to_ms(30_000).await;
     sim.try_set_service(agent, &host, Service::Open).await.ok();
 }
 
@@ -132,7 +132,7 @@ pub(crate) async fn open_hosts(sim: &Sim, agent: &Name) {
 /// a restored directory claims, but that has since moved to another host.
 pub(crate) async fn delete_the_missing(sim: &Sim, agent: &Name) {
     for vm in sim.list(agent).await.unwrap_or_default() {
-        let keepers = sim.hosts_keeping(vm.uid);
+        let keepers = sim.hosts_with_disk(vm.uid);
         let has_left = |host: &str| sim.judge.was_restored(host) && !keepers.contains(&host.into());
         let is_gone = keepers.is_empty() || vm.status.host.as_deref().is_some_and(has_left);
         if vm.status.reason == Reason::Missing && is_gone {

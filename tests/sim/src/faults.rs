@@ -10,7 +10,7 @@ use tokio::time::sleep;
 
 use crate::workload::Workload;
 use crate::world::process::Fate;
-use crate::{Agent, HostPlan, Mood, Sim, Weather, chance, dawdle, seconds, trace};
+use crate::{Agent, HostPlan, Mood, Sim, Weather, chance, seconds, sleep_up_to_ms, trace};
 
 pub(crate) const PASSING: [&str; 17] = [
     "crash",
@@ -131,7 +131,7 @@ impl Fault {
     /// Turns a fault on in the middle of a request to the victim, and off again after `lasts`.
     async fn during(&self, switch: impl Fn(bool)) {
         self.provoke();
-        dawdle(12).await;
+        sleep_up_to_ms(12).await;
         switch(true);
         sleep(self.lasts).await;
         switch(false);
@@ -180,7 +180,7 @@ impl Fault {
         };
         let switch = |is_on| cut.iter().for_each(|(from, to)| self.sim.set_cut(from, to, is_on));
         let both_sides = async {
-            dawdle(8000).await;
+            sleep_up_to_ms(8000).await;
             let agents = vec![left[0].clone(), right[0].clone()];
             tokio::join!(
                 self.workload.race(agents.clone()),

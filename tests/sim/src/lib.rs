@@ -52,7 +52,7 @@ fn pick<const N: usize>(all: [&'static str; N]) -> &'static str {
 }
 
 /// Sleeps for some number of milliseconds up to `longest`.
-async fn dawdle(longest: u64) {
+async fn sleep_up_to_ms(longest: u64) {
     match fastrand::u64(..=longest) {
         0 => {}
         millis => tokio::time::sleep(Duration::from_millis(millis)).await,

@@ -14,7 +14,7 @@ use crate::determinism::simulate;
 use crate::faults::{Fault, LASTING, PASSING, fit_victim};
 use crate::workload::Workload;
 use crate::world::process::Fate;
-use crate::{HostPlan, Sim, chance, dawdle, minutes, seconds, trace, vm};
+use crate::{HostPlan, Sim, chance, minutes, seconds, sleep_up_to_ms, trace, vm};
 
 const NAMES: [&str; 9] = ["ash", "birch", "cedar", "elm", "fir", "hazel", "larch", "oak", "pine"];
 const STORM_MILLIS: u64 = 90_000;
@@ -119,7 +119,7 @@ async fn storm(sim: &Sim) {
     for _ in 0..fastrand::u8(50..100) {
         let workload = workload.clone();
         tasks.push(tokio::spawn(async move {
-            dawdle(STORM_MILLIS).await;
+            sleep_up_to_ms(STORM_MILLIS).await;
             workload.act(None).await;
         }));
     }
@@ -134,7 +134,7 @@ async fn storm(sim: &Sim) {
         let lasts = Duration::from_millis(fastrand::u64(100..longest));
         let fault = Fault { sim: sim.clone(), workload: workload.clone(), agent, lasts };
         tasks.push(tokio::spawn(async move {
-            dawdle(STORM_MILLIS).await;
+            sleep_up_to_ms(STORM_MILLIS).await;
             fault.strike(kind).await;
         }));
     }
@@ -205,7 +205,7 @@ async fn thin_out(sim: &Sim) {
             sleep(seconds(1)).await;
         }
         let contest = agents[..alive].iter().map(async |agent| {
-            dawdle(3).await;
+            sleep_up_to_ms(3).await;
             sim.create(&agent.name, tiny(format!("contested{alive}"))).await
         });
         let replies = join_all(contest).await;

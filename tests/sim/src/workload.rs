@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use crate::cluster::name;
 use crate::operator::operator;
-use crate::{Sim, chance, dawdle, editors, fleets, seconds, vm};
+use crate::{Sim, chance, editors, fleets, seconds, sleep_up_to_ms, vm};
 
 /// After this long a client asks another agent, though the first may still carry out the request.
 const CLIENT_TIMEOUT: Duration = seconds(5);
@@ -131,7 +131,7 @@ impl Workload {
             match timeout(CLIENT_TIMEOUT, attempt).await {
                 // Pretend that the reply was lost, so the user tries again later.
                 Ok(Ok(Ok(_))) if chance(12) => {
-                    dawdle(15_000).await;
+                    sleep_up_to_ms(15_000).await;
                     agent = self.any_agent();
                 }
                 Ok(Ok(Ok(_) | Err(NodeError::Conflict(_)))) => return,
@@ -144,7 +144,7 @@ impl Workload {
     pub(crate) async fn race(&self, agents: Vec<Name>) {
         let spec = self.spec(&self.new_name());
         let make = async |agent: Name| {
-            dawdle(10).await;
+            sleep_up_to_ms(10).await;
             match chance(70) {
                 true => drop(self.sim.create(&agent, spec.clone()).await),
                 false => drop(self.sim.apply(&agent, spec.clone()).await),

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
 use anyhow::Result;
-use shoal_model::ended::{Usage, choose_evictions};
+use shoal_model::ended::{Usage, choose_records_to_drop};
 use shoal_model::{Timestamp, Uid};
 use shoal_node::{Node, Retention};
 use tokio::time::{Instant, sleep};
@@ -84,7 +84,7 @@ async fn prune_logs(
     let used: u64 = kept.iter().map(|(_, usage)| usage.bytes).sum();
     let limit = retention.log_bytes.min(((free_mib << 20) + used) / FREE_SPACE_SHARE);
     let usage = kept.into_iter().map(|(_, usage)| usage).collect();
-    doomed.extend(choose_evictions(usage, limit - limit / SLACK));
+    doomed.extend(choose_records_to_drop(usage, limit - limit / SLACK));
     for uid in doomed {
         let spool = spools.of(uid);
         // A spool that is being read is removed by a later pass.

@@ -17,7 +17,7 @@ use serde_json::Value;
 use shoal_model::{Name, parse_duration};
 
 pub(crate) use accounts::{AccountCommand, ContextCommand};
-pub(crate) use offers::{Addresses, Import, NewOffer, OfferCommand, Parting};
+pub(crate) use offers::{Addresses, EndOfferArgs, Import, NewOffer, OfferCommand};
 pub(crate) use plugins::{
     Candidate, Language, PluginCommand, PluginKind, PolicyCommand, Settings, Test,
 };

@@ -24,9 +24,9 @@ pub(crate) enum OfferCommand {
     /// Let a borrowed offer take VMs
     Accept { name: Name },
     /// Turn a borrowed offer down. VMs that are on it leave
-    Refuse(Parting),
+    Refuse(EndOfferArgs),
     /// End an offer, in either cluster. VMs that are on it leave
-    Withdraw(Parting),
+    Withdraw(EndOfferArgs),
 }
 
 #[derive(Debug, Args)]
@@ -98,7 +98,7 @@ pub(crate) struct Import {
 }
 
 #[derive(Debug, Args)]
-pub(crate) struct Parting {
+pub(crate) struct EndOfferArgs {
     pub(crate) name: Name,
     /// How long VMs have to leave [default: the offer's `grace`]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]

@@ -11,7 +11,7 @@ use shoal_model::Name;
 use shoal_model::offer::{Link, Offer, OfferPhase};
 use shoal_model::ticket::OfferTicket;
 
-use crate::args::{Addresses, Format, Global, Import, NewOffer, OfferCommand, Parting};
+use crate::args::{Addresses, EndOfferArgs, Format, Global, Import, NewOffer, OfferCommand};
 use crate::fleet::{Fleet, Reply, is_not_found};
 use crate::output::{self, Progress, note, offers, print, print_json};
 
@@ -35,7 +35,7 @@ pub(super) async fn run(global: Global, command: OfferCommand) -> Result<()> {
     report(&global, &Fleet::connect(&global)?.call(Method::POST, &path, Some(&body)).await?)
 }
 
-impl Parting {
+impl EndOfferArgs {
     fn body(&self) -> serde_json::Value {
         let deadline = self.deadline.or(self.force.then_some(Duration::ZERO));
         json!({ "deadline": deadline.map(|deadline| format!("{}ms", deadline.as_millis())) })
@@ -182,7 +182,7 @@ pub(super) const STATES: [&str; 10] = [
 ];
 
 /// Returns `None` if the offer has reached `state`, or else a description of how it stands.
-pub(super) fn short_of(answer: &Reply, state: &str) -> Result<Option<String>> {
+pub(super) fn unmet_state(answer: &Reply, state: &str) -> Result<Option<String>> {
     let offer: Offer = answer.read()?;
     let status = &offer.status;
     let is_there = match state {

@@ -8,7 +8,7 @@ use shoal_model::{Condition, Name, Phase};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::args::{Format, Global, Kind, Usage};
-use crate::fleet::{Fleet, Reply, is_not_found, is_passing, read};
+use crate::fleet::{Fleet, Reply, is_not_found, is_transient, read};
 use crate::output::{Progress, plain, print, print_json, situation};
 
 const FIRST_GAP: Duration = Duration::from_millis(20);
@@ -106,7 +106,7 @@ async fn look(fleet: &Fleet, kind: Kind, name: &Name, state: &str) -> Result<See
         Err(error) if is_not_found(&error) && kind == Kind::Host => {
             return Ok(Seen::NotYet("it has not started in this cluster".into()));
         }
-        Err(error) if is_passing(&error) => return Ok(Seen::NotYet(error.to_string())),
+        Err(error) if is_transient(&error) => return Ok(Seen::NotYet(error.to_string())),
         Err(error) => return Err(error),
     };
     if kind == Kind::Host {
@@ -115,9 +115,8 @@ async fn look(fleet: &Fleet, kind: Kind, name: &Name, state: &str) -> Result<See
         return Ok(if is_there { Seen::Done(Some(answer)) } else { Seen::NotYet(now) });
     }
     if kind == Kind::Offer {
-        return Ok(
-            super::offer::short_of(&answer, state)?.map_or(Seen::Done(Some(answer)), Seen::NotYet)
-        );
+        return Ok(super::offer::unmet_state(&answer, state)?
+            .map_or(Seen::Done(Some(answer)), Seen::NotYet));
     }
     if kind != Kind::Vm {
         return look_at_owner(answer, state);
@@ -157,7 +156,7 @@ async fn look_at_ended(
         Err(_) if state == "deleted" && !is_only_an_owner(fleet, name).await => {
             return Ok(Seen::Done(None));
         }
-        Err(error) if is_passing(&error) => return Ok(Seen::NotYet(error.to_string())),
+        Err(error) if is_transient(&error) => return Ok(Seen::NotYet(error.to_string())),
         Err(_) => return Err(not_found),
     };
     let vm: Vm = answer.read()?;

@@ -12,12 +12,12 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::read::{fetch, tabulate};
 use crate::args::{Format, Global, Kind};
-use crate::fleet::{Fleet, is_not_found, is_passing, read};
+use crate::fleet::{Fleet, is_not_found, is_transient, read};
 use crate::output::{note, print, tables};
 
 const GAP: Duration = Duration::from_millis(500);
 /// Rest this many times as long as a poll took, so that a long list does not load the agent.
-const REST_FOR_WORK: u32 = 9;
+const IDLE_TO_POLL_RATIO: u32 = 9;
 /// After this long with no event, check that the agent still answers.
 const QUIET: Duration = Duration::from_secs(10);
 /// At this many events, the watch lists them afresh and forgets those that the cluster has dropped.
@@ -52,9 +52,9 @@ pub(super) async fn watch(global: &Global, kind: Kind, name: Option<Name>) -> Re
         let outcome = if kind == Kind::Event { watch.stream().await } else { watch.look().await };
         let was_lost = std::mem::replace(&mut is_lost, outcome.is_err());
         match outcome {
-            Err(error) if !watch.has_begun || !is_passing(&error) => return Err(error),
+            Err(error) if !watch.has_begun || !is_transient(&error) => return Err(error),
             Err(error) if !was_lost => note(format!("note: {error:#}; trying again")),
-            Ok(()) if kind != Kind::Event => sleep(began.elapsed() * REST_FOR_WORK).await,
+            Ok(()) if kind != Kind::Event => sleep(began.elapsed() * IDLE_TO_POLL_RATIO).await,
             _ => {}
         }
         sleep(GAP).await;

@@ -2,7 +2,7 @@
 
 use rusqlite::{Connection, params};
 use serde::{Deserialize, Serialize};
-use shoal_model::ended::{Usage, choose_evictions};
+use shoal_model::ended::{Usage, choose_records_to_drop};
 use shoal_model::{Name, Timestamp, Uid};
 
 use super::{Database, Result};
@@ -78,7 +78,7 @@ impl Database {
                     Ok(Usage { uid, owner: row.get(1)?, bytes: bytes.cast_unsigned() })
                 })?
                 .collect::<rusqlite::Result<_>>()?;
-            for uid in choose_evictions(usage, limit) {
+            for uid in choose_records_to_drop(usage, limit) {
                 let sql = "DELETE FROM ended WHERE uid = ?";
                 transaction.prepare_cached(sql)?.execute([uid.to_bytes()])?;
             }

@@ -233,7 +233,7 @@ fn apply(connection: &Connection, write: &Write, fingerprint: &mut u128) -> Resu
     if write.exclusive {
         applied.taken_by = records::rival(connection, &write.records)?;
         if let (None, Some(first)) = (applied.taken_by, write.records.first()) {
-            applied.taken_by = requests::spent_by(connection, first, write.now)?;
+            applied.taken_by = requests::deleted_earlier_try(connection, first, write.now)?;
         }
         if applied.taken_by.is_some() {
             return Ok(applied);

@@ -103,7 +103,7 @@ fn attempts(connection: &Connection, key: &CreateKey, now: Timestamp) -> Result<
 }
 
 /// The object that an earlier try of this provisional record's create made, if that object is gone.
-pub(super) fn spent_by(
+pub(super) fn deleted_earlier_try(
     connection: &Connection,
     record: &Record,
     now: Timestamp,

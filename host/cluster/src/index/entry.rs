@@ -403,7 +403,12 @@ impl VmEntry {
     /// Whether `agent` must be forgotten, not just lost, before the VM may move from this host.
     /// That is so for an `at_most_once` VM, and for a remote, which runs VMs without the agent that
     /// fronts it.
-    pub fn needs_forgetting(&self, host: &Name, agent: MemberId, fleet: &Fleet) -> bool {
+    pub fn moves_only_if_agent_forgotten(
+        &self,
+        host: &Name,
+        agent: MemberId,
+        fleet: &Fleet,
+    ) -> bool {
         let is_remote = fleet.name_of(agent) != Some(host);
         !fleet.is_forgotten(agent)
             && (is_remote || self.head.as_ref().is_some_and(|head| head.at_most_once))
@@ -413,14 +418,14 @@ impl VmEntry {
     pub fn moves_if_lost(&self, claim: &ClaimHead, fleet: &Fleet) -> bool {
         self.head.as_ref().is_some_and(|head| head.on_host_lost == OnHostLost::Replace)
             && self.should_run()
-            && !self.needs_forgetting(&claim.host, claim.agent, fleet)
+            && !self.moves_only_if_agent_forgotten(&claim.host, claim.agent, fleet)
     }
 
     /// Whether this claim's copy rules out starting another.
     pub fn is_bound_by(&self, claim: &ClaimHead, fleet: &Fleet) -> bool {
         claim.copy.as_ref().is_some_and(|copy| copy.yielded != Some(Yielded::Leaving))
             && (self.head.as_ref().is_some_and(|head| head.on_host_lost == OnHostLost::Wait)
-                || self.needs_forgetting(&claim.host, claim.agent, fleet))
+                || self.moves_only_if_agent_forgotten(&claim.host, claim.agent, fleet))
     }
 
     /// Each member's host that holds the VM or is about to, with what it takes there.

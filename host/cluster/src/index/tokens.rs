@@ -61,7 +61,7 @@ impl Tokens {
                 && record.read().is_some_and(|marks: Marks| marks.covers(uid))
         };
         let mut uids = Vec::new();
-        for record in records.iter().filter(|record| Marks::is_home(record.uid)) {
+        for record in records.iter().filter(|record| Marks::is_block_uid(record.uid)) {
             uids.extend(self.by_uid.keys().copied().filter(|uid| revokes(record, *uid)));
         }
         uids.into_iter().filter(|uid| self.remove(*uid)).count() > 0

@@ -33,7 +33,9 @@ pub(super) fn absence(view: &ClusterView<'_>, uid: Uid, entry: &VmEntry) -> Opti
         PlacementState::Admitted(claim, copy) => {
             !entry.moves_if_lost(claim, fleet) || is_gone_for_good(view, uid, entry, claim, copy)
         }
-        PlacementState::Unanswered(target) => entry.needs_forgetting(&target.host, agent, fleet),
+        PlacementState::Unanswered(target) => {
+            entry.moves_only_if_agent_forgotten(&target.host, agent, fleet)
+        }
         _ => false,
     };
     let is_abandoned = !is_admitted && fleet.has_departed(agent);

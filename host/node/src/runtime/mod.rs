@@ -90,7 +90,7 @@ impl Runtime {
     pub(crate) fn new_uid(&self) -> Uid {
         let mut last = self.last_uid.lock();
         last.counter += 1;
-        last.counter += u64::from(Marks::is_home(*last));
+        last.counter += u64::from(Marks::is_block_uid(*last));
         *last
     }
 

@@ -20,7 +20,7 @@ pub(super) struct Listeners {
 
 impl Listeners {
     /// Whether the listener on `port` has the same name as the process of the thread `caller`.
-    pub(super) fn is_siblings(&mut self, caller: u32, port: u16) -> bool {
+    pub(super) fn is_sibling_port(&mut self, caller: u32, port: u16) -> bool {
         if self.verdicts.len() > MAX_REMEMBERED {
             self.verdicts.clear();
         }

@@ -41,7 +41,7 @@ impl Rules {
         let ip = to.ip().to_canonical();
         let is_closed = match self.access {
             HostAccess::Open => {
-                return !is_loopback(ip) || !self.listeners.is_siblings(caller, to.port());
+                return !is_loopback(ip) || !self.listeners.is_sibling_port(caller, to.port());
             }
             HostAccess::Closed => is_the_hosts_alone(ip),
             HostAccess::InternetOnly => is_the_hosts_alone(ip) || is_private(ip) || is_near(ip),

@@ -77,7 +77,7 @@ impl Step<'_> {
             return waiting(State::Stopping, "deleting the server");
         }
         if !self.vm.has_run && !self.record.has_been_up && self.record.failure.is_none() {
-            let failure = self.stillborn(server)?;
+            let failure = self.failure_before_first_run(server)?;
             self.record.update(self.vm, |record| record.failure = failure)?;
         }
         if self.record.failure.is_some() {
@@ -161,7 +161,7 @@ impl Step<'_> {
     }
 
     /// Why a server that has not yet run must be given up, if it must.
-    fn stillborn(&self, server: &Server) -> Result<Option<Failure>> {
+    fn failure_before_first_run(&self, server: &Server) -> Result<Option<Failure>> {
         let cause = server.fault();
         let says = |words: &[&str]| words.iter().any(|word| cause.contains(word));
         // Nova's retries also run out when every host fails the build, but in a server group the

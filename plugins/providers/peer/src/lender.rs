@@ -12,7 +12,7 @@ use shoal_sdk::provider::{Error, Result, Vm};
 use crate::Peer;
 
 /// How long one agent has before the next is asked.
-const PATIENCE: Duration = Duration::from_secs(8);
+const TIMEOUT: Duration = Duration::from_secs(8);
 /// The time for trying all the lender's agents. Two such calls must fit in one step's limit.
 const BUDGET: Duration = Duration::from_secs(25);
 const FAVOURITE: &str = "endpoint";
@@ -144,7 +144,7 @@ impl Peer {
             if left.is_zero() {
                 break;
             }
-            let outcome = call.request(endpoint)?.timeout(left.min(PATIENCE)).send();
+            let outcome = call.request(endpoint)?.timeout(left.min(TIMEOUT)).send();
             *is_in_doubt |= match &outcome {
                 Ok(response) => response.status >= 500,
                 Err(fault) => matches!(fault, Fault::Io(_)),

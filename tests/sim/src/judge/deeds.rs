@@ -18,7 +18,7 @@ use crate::trace;
 use crate::world::backend::Backend;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Deed {
+pub(crate) enum BackendAction {
     Make,
     Boot,
     Stop,
@@ -46,14 +46,15 @@ pub(super) struct Life {
 
 impl Life {
     /// Whether its script has ended, and its `then` asks for this deed.
-    pub(super) fn has_done_its_job(&self, deed: Deed) -> bool {
-        let then = if deed == Deed::Stop { Then::Stop } else { Then::Delete };
+    pub(super) fn has_done_its_job(&self, deed: BackendAction) -> bool {
+        let then = if deed == BackendAction::Stop { Then::Stop } else { Then::Delete };
         self.spec.startup.as_ref().is_some_and(|startup| startup.then == then)
             && self.script_ends_at.is_some_and(|at| at <= trace::now())
     }
 
     pub(super) fn has_ended(&self) -> bool {
-        self.ends_at.is_some_and(|at| at <= trace::now()) || self.has_done_its_job(Deed::Stop)
+        self.ends_at.is_some_and(|at| at <= trace::now())
+            || self.has_done_its_job(BackendAction::Stop)
     }
 }
 
@@ -150,32 +151,34 @@ impl Judge {
     }
 
     /// Call it before the deed is done.
-    pub(crate) fn note_deed(&self, backend: &Backend, order: &Order, deed: Deed) {
+    pub(crate) fn note_action(&self, backend: &Backend, order: &Order, deed: BackendAction) {
         let (mut facts, uid) = (self.facts.lock(), order.uid);
         let life = &facts.lives[&uid];
         trace::say(&backend.host, format_args!("vm: {deed:?} {} {uid}", life.spec.name));
         // The reason is only for the reader of a trace. No check relies on what an agent says.
-        let agent =
-            self.agents().into_iter().find(|it| it.name == backend.agent && deed == Deed::Destroy);
+        let agent = self
+            .agents()
+            .into_iter()
+            .find(|it| it.name == backend.agent && deed == BackendAction::Destroy);
         if let Some(why) = agent.and_then(|agent| agent.disk().why_deleted(&life.spec.name, uid)) {
             trace::say(&backend.host, format_args!("vm: {uid} by {why}"));
         }
         // An agent restored from a backup may repeat its earlier actions, until a peer stops it.
         if !facts.stale.contains(&backend.agent) {
             match deed {
-                Deed::Make => self.check_room(backend, order),
-                Deed::Boot => {
+                BackendAction::Make => self.check_room(backend, order),
+                BackendAction::Boot => {
                     self.check_cpus(backend, order);
                     self.check_boot(&facts, backend, life, uid);
                 }
-                Deed::Stop | Deed::Destroy => {
+                BackendAction::Stop | BackendAction::Destroy => {
                     if !self.check_loss(&mut facts, backend, uid, deed) {
                         self.check_end(&facts, backend, order, deed);
                     }
                 }
             }
         }
-        if deed == Deed::Boot {
+        if deed == BackendAction::Boot {
             let life = facts.lives.get_mut(&uid).unwrap();
             life.boots += 1;
             life.booted_on.insert((backend.host.clone(), backend.agent.clone()));
@@ -263,23 +266,27 @@ impl Judge {
 
     /// Checks a stop or destroy that nobody asked for outright. G6 and G8: only a drain or another
     /// copy may cause it. G3: even then, the disk of a `wait` VM must be kept.
-    fn check_end(&self, facts: &Facts, backend: &Backend, order: &Order, deed: Deed) {
+    fn check_end(&self, facts: &Facts, backend: &Backend, order: &Order, deed: BackendAction) {
         let (uid, life) = (order.uid, &facts.lives[&order.uid]);
         let is_member = life.spec.derived.owner.is_some();
         let was_promised =
             is_member || facts.requests.iter().any(|request| request.uid() == Some(uid));
         let has_booted = backend.machine(uid).is_some_and(|machine| machine.boots > 0);
         // `check_loss` decides whether an owner may remove a replica.
-        if !was_promised || !has_booted || (is_member && deed == Deed::Destroy) {
+        if !was_promised || !has_booted || (is_member && deed == BackendAction::Destroy) {
             return;
         }
         let unasked = format_args!("{deed:?} of {uid} on {}, which nobody asked for", backend.host);
         // A copy that was never seen to run may also yield to a copy that is stopped.
         let has_heir = life.booted_on.iter().any(|(host, _)| *host != backend.host)
             || (!order.has_run && life.ordered_on.len() > 1);
-        let is_drained = deed == Deed::Destroy && facts.drained.contains(&backend.host);
-        self.require(has_heir || is_drained, if deed == Deed::Stop { "G6" } else { "G8" }, unasked);
-        self.require(deed == Deed::Stop || facts.is_disposable(life, uid), "G3", unasked);
+        let is_drained = deed == BackendAction::Destroy && facts.drained.contains(&backend.host);
+        self.require(
+            has_heir || is_drained,
+            if deed == BackendAction::Stop { "G6" } else { "G8" },
+            unasked,
+        );
+        self.require(deed == BackendAction::Stop || facts.is_disposable(life, uid), "G3", unasked);
     }
 
     pub(crate) fn boots(&self, uid: Uid) -> u32 {

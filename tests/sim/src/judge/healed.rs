@@ -12,7 +12,7 @@ use shoal_model::task::TaskSpec;
 use shoal_model::{OnHostLost, Phase, Power, Reason, Uid};
 use shoal_node::Node;
 
-use super::deeds::Deed;
+use super::deeds::BackendAction;
 use super::members::{has_room, suits};
 use super::requests::Reply;
 use super::{Facts, Judge};
@@ -182,7 +182,7 @@ impl Judge {
                 matches!(spec.image.as_deref(), Some("broken" | MISTYPED_IMAGE))
                     && (status.pool.is_none() || self.awaits_tasks_host(*uid, hosts))
             }
-            Phase::Succeeded => self.facts.lock().lives[uid].has_done_its_job(Deed::Stop),
+            Phase::Succeeded => self.facts.lock().lives[uid].has_done_its_job(BackendAction::Stop),
             Phase::Pending if reason == "host-rejoined" => true,
             Phase::Pending => !self.could_place(*uid, vms, hosts),
             Phase::Failed

@@ -11,7 +11,7 @@ use shoal_model::pool::GroupPolicy;
 use shoal_model::{Power, Uid, parse_duration};
 
 use super::changes::Change;
-use super::deeds::{Deed, Life};
+use super::deeds::{BackendAction, Life};
 use super::fields::{Fields, fields_of};
 use super::origins::kind_of;
 use super::requests::{given, is_deleted};
@@ -129,9 +129,9 @@ impl Facts {
     }
 
     /// Whether this stop or destroy was asked for outright, and so need not wait for a busy VM.
-    fn is_ordered(&self, backend: &Backend, life: &Life, uid: Uid, deed: Deed) -> bool {
+    fn is_ordered(&self, backend: &Backend, life: &Life, uid: Uid, deed: BackendAction) -> bool {
         let entries = Entries::of(self, life, uid);
-        (deed == Deed::Stop && self.may_be_stopped(life, uid))
+        (deed == BackendAction::Stop && self.may_be_stopped(life, uid))
             || self.requests_on(&life.spec.name, uid).any(|request| request.spec().is_none())
             || entries.is_some_and(|it| it.drops_it() || self.declarations.may_be_retired(it.owner))
             || self.has_outlived_ttl(life, uid)
@@ -151,7 +151,7 @@ impl Judge {
         facts: &mut Facts,
         backend: &Backend,
         uid: Uid,
-        deed: Deed,
+        deed: BackendAction,
     ) -> bool {
         let (life, host) = (&facts.lives[&uid], &backend.host);
         let Some(machine) = backend.machine(uid) else { return false };
@@ -171,7 +171,7 @@ impl Judge {
 
         let has_heir = life.booted_on.iter().any(|(other, _)| other != host)
             || (!machine.was_seen && life.ordered_on.len() > 1);
-        if deed != Deed::Destroy || !is_wanted || !machine.has_run() || has_heir {
+        if deed != BackendAction::Destroy || !is_wanted || !machine.has_run() || has_heir {
             return false;
         }
         let unasked = format_args!("the disk of {uid} on {host} is destroyed");

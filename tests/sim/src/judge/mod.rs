@@ -29,10 +29,10 @@ use crate::world::backend::{Backend, Machine};
 use crate::world::process::Process;
 use crate::{Agent, trace};
 pub(crate) use changes::{Ask, Receipt, Scope};
-pub(crate) use deeds::Deed;
+pub(crate) use deeds::BackendAction;
 use deeds::Life;
-pub(crate) use requests::HostState;
 use requests::Request;
+pub(crate) use requests::RequestKind;
 
 #[derive(Default)]
 pub(crate) struct Judge {

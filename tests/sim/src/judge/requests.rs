@@ -15,7 +15,7 @@ use crate::trace;
 
 const KEEPERS: usize = 3;
 
-pub(crate) enum HostState {
+pub(crate) enum RequestKind {
     Create(VmSpec, Option<Digest>),
     Apply(VmSpec),
     Delete,
@@ -25,7 +25,7 @@ pub(super) struct Request {
     pub(super) agent: String,
     /// The VM's name, without any suffix from a name conflict.
     pub(super) name: String,
-    pub(super) wish: HostState,
+    pub(super) kind: RequestKind,
     pub(super) began: Duration,
     pub(super) ended: Option<Duration>,
     pub(super) reply: Reply,
@@ -45,9 +45,9 @@ pub(super) enum Reply {
 
 impl Request {
     pub(super) fn spec(&self) -> Option<&VmSpec> {
-        match &self.wish {
-            HostState::Create(spec, _) | HostState::Apply(spec) => Some(spec),
-            HostState::Delete => None,
+        match &self.kind {
+            RequestKind::Create(spec, _) | RequestKind::Apply(spec) => Some(spec),
+            RequestKind::Delete => None,
         }
     }
 
@@ -110,16 +110,16 @@ pub(super) fn is_deleted(records: &[Record]) -> bool {
 }
 
 impl Judge {
-    pub(crate) fn begin(&self, agent: &str, name: &Name, wish: HostState) -> usize {
+    pub(crate) fn begin(&self, agent: &str, name: &Name, kind: RequestKind) -> usize {
         let requests = &mut self.facts.lock().requests;
-        let what = match &wish {
-            HostState::Create(spec, _) => format!("create {}", spec.to_value()),
-            HostState::Apply(spec) => format!("apply {}", spec.to_value()),
-            HostState::Delete => format!("delete {name}"),
+        let what = match &kind {
+            RequestKind::Create(spec, _) => format!("create {}", spec.to_value()),
+            RequestKind::Apply(spec) => format!("apply {}", spec.to_value()),
+            RequestKind::Delete => format!("delete {name}"),
         };
         trace::say("client", format_args!("#{} at {agent}: {what}", requests.len()));
         let (agent, name, began) = (agent.into(), given(name).into(), trace::now());
-        requests.push(Request { agent, name, wish, began, ended: None, reply: Reply::Unknown });
+        requests.push(Request { agent, name, kind, began, ended: None, reply: Reply::Unknown });
         requests.len() - 1
     }
 
@@ -187,12 +187,11 @@ impl Judge {
     fn check_name(&self, facts: &Facts, number: usize, uid: Uid, copies: usize) {
         // A repeated create stores the existing VM again and asks no keeper, so only first tries
         // count.
-        let is_first_try = |request: &Request| match request.wish {
-            HostState::Create(_, key) => {
-                let tries = facts
-                    .requests
-                    .iter()
-                    .filter(|one| matches!(one.wish, HostState::Create(_, other) if other == key));
+        let is_first_try = |request: &Request| match request.kind {
+            RequestKind::Create(_, key) => {
+                let tries = facts.requests.iter().filter(
+                    |one| matches!(one.kind, RequestKind::Create(_, other) if other == key),
+                );
                 key.is_none() || tries.count() == 1
             }
             _ => false,

@@ -17,8 +17,8 @@ use shoal_model::pull::{PullProgress, PullState};
 use shoal_model::{Name, Resources, Uid};
 use shoal_node::Provider;
 
-use crate::judge::{Deed, Judge};
-use crate::{HostPlan, chance, dawdle, seconds, trace};
+use crate::judge::{BackendAction, Judge};
+use crate::{HostPlan, chance, seconds, sleep_up_to_ms, trace};
 
 pub(crate) const MISTYPED_IMAGE: &str = "mistyped";
 
@@ -175,12 +175,12 @@ impl Backend {
         let (latency, silence) = (if mood == Mood::Slow { 4000 } else { 2 }, || {
             Err(ProviderError::TryAgain("the back end did not answer".into()))
         });
-        dawdle(latency).await;
+        sleep_up_to_ms(latency).await;
         if mood == Mood::Down || (mood == Mood::Failing && chance(30)) {
             return silence();
         }
         let outcome = act(mood);
-        dawdle(latency).await;
+        sleep_up_to_ms(latency).await;
         if mood == Mood::Failing && chance(30) { silence() } else { outcome }
     }
 
@@ -194,7 +194,7 @@ impl Backend {
             (None, _) if order.has_run => return Ok(()),
             (None, _) if mood == Mood::Full && chance(50) => return no_room,
             (None, _) => {
-                self.judge.note_deed(self, order, Deed::Make);
+                self.judge.note_action(self, order, BackendAction::Make);
                 let group = order.spec.derived.group.as_ref().map(|group| group.name.to_string());
                 let (boots, was_seen, is_seen, first_up_at, script_ends_at, boot) =
                     Default::default();
@@ -217,7 +217,7 @@ impl Backend {
             _ if machine.is_leaving() => {}
             Goal::Running if machine.boots == 0 && mood == Mood::Full => outcome = no_room,
             Goal::Running if machine.boots == 0 || order.boot > machine.boot => {
-                self.judge.note_deed(self, order, Deed::Boot);
+                self.judge.note_action(self, order, BackendAction::Boot);
                 let image = order.spec.image.as_deref();
                 let up_at = later(if mood == Mood::Slow { 20_000 } else { 500 });
                 let lasts = seconds(if image == Some("blink") { 0 } else { fastrand::u64(2..40) });
@@ -237,13 +237,13 @@ impl Backend {
             Goal::Running => {}
             Goal::Stopped => {
                 if machine.is_on() {
-                    self.judge.note_deed(self, order, Deed::Stop);
+                    self.judge.note_action(self, order, BackendAction::Stop);
                 }
                 machine.first_up_at.take_if(|at| *at > now);
                 machine.life = Life::Stopped;
             }
             Goal::Deleted => {
-                self.judge.note_deed(self, order, Deed::Destroy);
+                self.judge.note_action(self, order, BackendAction::Destroy);
                 let gone_at = match mood {
                     Mood::SlowToRemove => now + seconds(60),
                     Mood::Slow => later(10_000),

@@ -14,7 +14,7 @@ use shoal_node::{Store, StoreJob};
 use tokio::sync::mpsc;
 
 use super::process::Process;
-use crate::dawdle;
+use crate::sleep_up_to_ms;
 
 const TABLES: [&str; 6] = ["records", "holdings", "blobs", "events", "decisions", "counters"];
 
@@ -60,7 +60,7 @@ impl Disk {
         tokio::spawn(async move {
             let mut shown = Vec::new();
             while let Some(job) = queue.recv().await {
-                dawdle(disk.latency.load(Relaxed)).await;
+                sleep_up_to_ms(disk.latency.load(Relaxed)).await;
                 if process.is_dead() {
                     return process.judge.count("unsynced work lost");
                 }

@@ -14,7 +14,7 @@ use tokio::sync::mpsc;
 
 use super::nat::{Link, Nat};
 use super::process::{Fate, Process};
-use crate::{chance, dawdle, trace};
+use crate::{chance, sleep_up_to_ms, trace};
 
 /// The percentages of messages that are lost, delayed and repeated.
 #[derive(Clone, Copy, Debug, Default)]
@@ -78,7 +78,7 @@ impl Wires {
         if is_cut || chance(weather.lost) {
             return None;
         }
-        dawdle(if chance(weather.late) { LATEST_MILLIS } else { 2 }).await;
+        sleep_up_to_ms(if chance(weather.late) { LATEST_MILLIS } else { 2 }).await;
         Some(())
     }
 
@@ -226,7 +226,7 @@ impl Network for Port {
             let (wires, from) = (self.wires.clone(), self.process.clone());
             let (to, request, replies) = (to.clone(), request.clone(), replies.clone());
             tokio::spawn(async move {
-                dawdle(if copy > 0 { LATEST_MILLIS } else { 0 }).await;
+                sleep_up_to_ms(if copy > 0 { LATEST_MILLIS } else { 0 }).await;
                 // A repeated message must not open a link, since its sender would not know of that
                 // link.
                 let address = to.address.filter(|_| copy == 0 || !from.is_outbound_only);

@@ -9,7 +9,7 @@ use shoal_model::Digest;
 use shoal_model::policy::{Candidate, PolicyChoice, Question, Ranking, Verdict};
 use shoal_node::{Policies, Policy};
 
-use crate::dawdle;
+use crate::sleep_up_to_ms;
 
 /// How one agent's policies depart from what was asked.
 #[derive(Clone, Default)]
@@ -31,7 +31,7 @@ impl Policies for Loader {
         code: Option<&[u8]>,
     ) -> Result<Arc<dyn Policy>, String> {
         assert_eq!(choice.digest, code.map(Digest::of));
-        dawdle(20).await;
+        sleep_up_to_ms(20).await;
         Ok(Arc::new(Native(choice.clone(), self.0.clone())))
     }
 }
@@ -50,7 +50,7 @@ impl Policy for Native {
     }
 
     async fn rank(&self, question: Question) -> Ranking {
-        dawdle(1).await;
+        sleep_up_to_ms(1).await;
         let (Self(choice, _), quirks) = (self, self.1.lock().clone());
         if quirks.fails {
             return Err("the policy ran out of time".into()).into();

@@ -127,7 +127,7 @@ fn for_a_delete(flaw: Flaw, reason: &'static str) {
 
         sim.reload_with("ash", None).await;
         sim.run_until_quiet().await;
-        assert_eq!([old, next].map(|uid| sim.hosts_keeping(uid).len()), [0, 1]);
+        assert_eq!([old, next].map(|uid| sim.hosts_with_disk(uid).len()), [0, 1]);
     });
 }
 
@@ -143,7 +143,7 @@ fn a_vm_is_not_stopped_on_a_word_that_the_list_denies() {
         sim.reload_with("ash", None).await;
         sim.run_until_quiet().await;
         assert_eq!(shown(&sim, "ash", "db").await, "stopped: stopped");
-        assert_eq!((sim.hosts_running(db).len(), sim.hosts_keeping(db).len()), (0, 1));
+        assert_eq!((sim.hosts_running(db).len(), sim.hosts_with_disk(db).len()), (0, 1));
     });
 }
 
@@ -287,6 +287,6 @@ fn the_removal_of_a_replaced_copy_is_always_held_to_the_list() {
         let before = sim.lists_on("cedar");
         sim.heal();
         sim.advance(seconds(20)).await;
-        assert_eq!((sim.hosts_keeping(uid).len(), sim.lists_on("cedar") - before), (1, 1));
+        assert_eq!((sim.hosts_with_disk(uid).len(), sim.lists_on("cedar") - before), (1, 1));
     });
 }

@@ -151,7 +151,7 @@ fn a_member_that_its_pool_took_for_idle_runs_on_until_a_user_deletes_it() {
         let alias = advice.split('`').nth(1).unwrap().strip_prefix("shoal delete vm ").unwrap();
         sim.delete("birch", alias).await.unwrap();
         sim.advance(seconds(3)).await;
-        assert!(sim.hosts_keeping(uid).is_empty() && uids(&sim).await.is_empty());
+        assert!(sim.hosts_with_disk(uid).is_empty() && uids(&sim).await.is_empty());
     });
 }
 
@@ -380,7 +380,7 @@ fn a_drain_does_not_claim_the_disk_of_a_job_that_stops() {
             .unwrap();
         assert_eq!((drain.vms[0].fate, drain.destroys), (Fate::Busy, vec![]));
         sim.run_until_quiet().await;
-        assert_eq!(sim.hosts_keeping(job), ["cedar"]);
+        assert_eq!(sim.hosts_with_disk(job), ["cedar"]);
     });
 }
 
@@ -432,7 +432,7 @@ fn the_end_of_a_dismissed_member_s_old_copy_leaves_its_busy_one_at_work() {
         assert_eq!((sim.count_on("cedar"), sim.hosts_running(member).len()), (0, 1));
         sim.delete("ash", "ci-0").await.unwrap();
         sim.advance(minutes(5)).await;
-        assert!(uids(&sim).await.is_empty() && sim.hosts_keeping(member).is_empty());
+        assert!(uids(&sim).await.is_empty() && sim.hosts_with_disk(member).is_empty());
     });
 }
 
@@ -456,7 +456,7 @@ fn a_dismissed_member_whose_removal_has_begun_is_not_busy_after_a_crash() {
         declare(&sim, entry).await;
         cedar.kill();
         sim.advance(seconds(70)).await;
-        assert!(sim.hosts_keeping(member).is_empty());
+        assert!(sim.hosts_with_disk(member).is_empty());
 
         cedar.start().await.unwrap();
         sim.run_until_quiet().await;

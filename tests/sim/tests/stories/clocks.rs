@@ -11,9 +11,9 @@ const TWO_HOURS: i64 = 7_200_000;
 /// Requires the VM to be kept for so many more seconds, and no longer.
 async fn expires_in(sim: &Sim, uid: Uid, left: u64) {
     sim.advance(seconds(left - 2)).await;
-    assert_eq!(sim.hosts_keeping(uid).len(), 1, "it has ended early");
+    assert_eq!(sim.hosts_with_disk(uid).len(), 1, "it has ended early");
     sim.advance(seconds(4)).await;
-    assert!(sim.hosts_keeping(uid).is_empty(), "it has outlived its ttl");
+    assert!(sim.hosts_with_disk(uid).is_empty(), "it has outlived its ttl");
 }
 
 fn ttl_outlasts_a_restart(skew: i64) {

@@ -26,7 +26,7 @@ fn an_emptied_directory_joins_as_a_new_member_and_adopts_its_vms() {
         sim.advance(minutes(5)).await;
         sim.run_until_quiet().await;
         assert_eq!([db, once].map(|uid| sim.times_booted(uid)), [1, 1]);
-        assert_eq!((sim.hosts_keeping(deleted).len(), sim.count_on("cedar")), (0, 2));
+        assert_eq!((sim.hosts_with_disk(deleted).len(), sim.count_on("cedar")), (0, 2));
     });
 }
 
@@ -159,7 +159,7 @@ fn no_vm_gets_a_uid_under_which_others_marks_are_stored() {
         sim.hosts(&["ash"], 0).await;
         for n in 0..1030 {
             let created = sim.create("ash", vm(&format!("vm{n}"), plain())).await.unwrap();
-            assert!(!shoal_cluster::Marks::is_home(created.value.uid));
+            assert!(!shoal_cluster::Marks::is_block_uid(created.value.uid));
         }
     });
 }

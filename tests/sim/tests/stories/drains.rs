@@ -184,7 +184,7 @@ fn a_drain_names_what_it_cannot_move_and_leaves_it_as_it_is() {
         ];
         assert_remaining(&sim, "cedar", &stay).await;
         assert_eq!((sim.count_on("cedar"), sim.times_booted(web)), (4, 2));
-        assert_eq!(sim.hosts_keeping(idle), ["cedar"]);
+        assert_eq!(sim.hosts_with_disk(idle), ["cedar"]);
         assert!(status(&sim, "birch", "db").await.message.starts_with("cedar is being drained"));
 
         let advice = &sim.remaining("ash", "cedar").await[0];

@@ -70,7 +70,7 @@ fn a_new_member_s_remote_does_not_hide_the_copy_that_its_machine_still_has() {
         sim.advance(minutes(1)).await;
         cedar.set_own_mood(Mood::Well);
         sim.run_until_quiet().await;
-        assert_eq!((sim.hosts_keeping(uid), sim.times_booted(uid)), (vec!["cedar".into()], 1));
+        assert_eq!((sim.hosts_with_disk(uid), sim.times_booted(uid)), (vec!["cedar".into()], 1));
     });
 }
 
@@ -360,7 +360,7 @@ fn a_host_that_crashed_before_it_made_a_scripted_vm_does_not_boot_it_once_anothe
         sim.agent("ash").set_mood(Mood::Well);
         sim.agent("ash").start().await.unwrap();
         sim.advance(seconds(30)).await;
-        assert_eq!((sim.hosts_keeping(uid), sim.times_booted(uid)), (vec!["elm".into()], 1));
+        assert_eq!((sim.hosts_with_disk(uid), sim.times_booted(uid)), (vec!["elm".into()], 1));
     });
 }
 

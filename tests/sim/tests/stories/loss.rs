@@ -25,7 +25,7 @@ fn a_lost_host_s_vm_is_replaced_and_the_old_copy_goes_when_it_returns() {
 
         sim.heal();
         sim.run_until_quiet().await;
-        assert_eq!(sim.hosts_keeping(uid), [&*home]);
+        assert_eq!(sim.hosts_with_disk(uid), [&*home]);
         for reason in ["unreachable", "lost", "replaced", "copy-removed", "returned"] {
             assert_eq!(sim.events("ash", reason).await.len(), 1, "{reason}");
         }
@@ -62,7 +62,7 @@ fn what_had_ended_or_was_stopped_is_not_run_again_until_it_is_started() {
 
         sim.agent("cedar").kill();
         sim.advance(minutes(5)).await;
-        assert_eq!([ended, idle].map(|uid| sim.hosts_keeping(uid)), [["cedar"], ["cedar"]]);
+        assert_eq!([ended, idle].map(|uid| sim.hosts_with_disk(uid)), [["cedar"], ["cedar"]]);
 
         sim.apply("ash", power("running")).await.unwrap();
         sim.advance(seconds(5)).await;
@@ -216,13 +216,13 @@ fn the_disk_of_a_waiting_vm_s_twin_is_kept_and_reported() {
 
         sim.heal();
         sim.run_until_quiet().await;
-        assert_eq!((sim.hosts_running(uid).len(), sim.hosts_keeping(uid).len()), (1, 2));
+        assert_eq!((sim.hosts_running(uid).len(), sim.hosts_with_disk(uid).len()), (1, 2));
         let kept = OtherCopy { host: "birch".parse().unwrap(), phase: Phase::Stopped, kept: true };
         assert_eq!(status(&sim, "birch", "db").await.other_copies, [kept]);
 
         sim.apply("ash", vm("db", replaceable())).await.unwrap();
         sim.run_until_quiet().await;
-        assert_eq!(sim.hosts_keeping(uid), ["ash"]);
+        assert_eq!(sim.hosts_with_disk(uid), ["ash"]);
         create(&sim, "ash", "next", slots(1)).await;
         assert_eq!(sim.count_on("birch"), 1);
     });

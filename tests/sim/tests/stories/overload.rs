@@ -174,6 +174,6 @@ fn a_guest_that_leaves_a_login_unanswered_is_removed_without_waiting_for_it() {
         assert_eq!(sim.hosts_running(uid), ["ash"]);
         sim.delete("ash", "db").await.unwrap();
         sim.advance(seconds(3)).await;
-        assert!(sim.hosts_keeping(uid).is_empty() && sim.hosts_running(uid).is_empty());
+        assert!(sim.hosts_with_disk(uid).is_empty() && sim.hosts_running(uid).is_empty());
     });
 }

@@ -74,7 +74,9 @@ fn a_tasks_vm_is_replaced_in_its_own_room_and_after_it_has_gone() {
         sim.delete("ash", "other").await.unwrap();
         sim.advance(seconds(10)).await;
         assert_eq!(sim.task("ash", "store").await.unwrap().status.phase, TaskPhase::Running);
-        assert!(sim.hosts_keeping(old).is_empty() && sim.events("ash", "queued").await.is_empty());
+        assert!(
+            sim.hosts_with_disk(old).is_empty() && sim.events("ash", "queued").await.is_empty()
+        );
     });
 }
 

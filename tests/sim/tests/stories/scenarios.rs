@@ -105,7 +105,7 @@ fn p5_an_agent_that_returns_after_days_brings_nothing_back() {
         sim.agent("cedar").start().await.unwrap();
         sim.run_until_quiet().await;
         assert_eq!(sim.list("cedar").await.unwrap().len(), 0);
-        assert_eq!(sim.hosts_keeping(old), [""; 0]);
+        assert_eq!(sim.hosts_with_disk(old), [""; 0]);
         let hosts = sim.agent("cedar").node().queries.hosts.list(None, 10).items;
         assert_eq!(hosts.iter().map(|host| &*host.name).collect::<Vec<_>>(), ["ash", "cedar"]);
         let bytes: usize = sim.agent("cedar").ledger().iter().map(String::len).sum();

@@ -110,7 +110,7 @@ fn a_failed_vm_fails_its_task_and_keeps_its_disk() {
         assert_eq!(failed.members[0].events.last().unwrap().reason, "failed");
         let uid = sim.get("ash", "shop.till").await.unwrap().uid;
         sim.run_until_quiet().await;
-        assert_eq!(sim.hosts_keeping(uid), ["cedar"]);
+        assert_eq!(sim.hosts_with_disk(uid), ["cedar"]);
         assert_eq!(declare(&sim, task("cedar", &["till"])).await.phase, TaskPhase::Running);
     });
 }

@@ -26,7 +26,7 @@ const MARK: &str = "Written by `shoal service install`";
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 /// An agent locks its directory as it starts, so if the lock is free after this long it has
 /// stopped.
-const ABSENCE: Duration = Duration::from_secs(15);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(15);
 /// How long a host that is shutting down waits for its guests.
 const SHUTDOWN_SECONDS: u32 = 180;
 
@@ -207,12 +207,12 @@ async fn await_ready(dir: &Dir) -> Result<()> {
     let (client, url) = (Client::trusting(&dir.ca_path())?, dir.local_url()? + "/readyz");
     let began = std::time::Instant::now();
     loop {
-        let reply = client.send(Request::get(&url).body(Full::default())?, ABSENCE).await;
+        let reply = client.send(Request::get(&url).body(Full::default())?, LOCK_TIMEOUT).await;
         if reply.is_ok_and(|reply| reply.status().is_success()) {
             return Ok(());
         }
         // Do not check for the agent sooner: the check briefly takes the lock that the agent needs.
-        ensure!(began.elapsed() < ABSENCE || dir.has_running_agent(), "the agent has stopped");
+        ensure!(began.elapsed() < LOCK_TIMEOUT || dir.has_running_agent(), "the agent has stopped");
         ensure!(began.elapsed() < START_TIMEOUT, "the agent is still not ready");
         tokio::time::sleep(Duration::from_millis(100)).await;
     }

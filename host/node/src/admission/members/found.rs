@@ -68,7 +68,8 @@ pub fn refounding_records(
     founder: &JoinRequest,
     now: Timestamp,
 ) -> Vec<Record> {
-    let mut uids = (1..).map(|counter| Uid { origin, counter }).filter(|uid| !Marks::is_home(*uid));
+    let mut uids =
+        (1..).map(|counter| Uid { origin, counter }).filter(|uid| !Marks::is_block_uid(*uid));
     let members: Vec<(Uid, Member)> =
         records.iter().filter_map(|record| Some((record.uid, record.read()?))).collect();
     let departures = records.iter().filter_map(Record::read::<Departure>);

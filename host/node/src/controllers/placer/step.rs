@@ -190,6 +190,6 @@ fn is_given_up(view: &ClusterView<'_>, entry: &VmEntry, target: &Target) -> bool
         entry.head.as_ref().is_some_and(|head| is_never_copied(&view.index, head));
     view.is_gone(target.agent)
         && (!is_left_to_pool || fleet.is_forgotten(target.agent))
-        && !entry.needs_forgetting(&target.host, target.agent, fleet)
+        && !entry.moves_only_if_agent_forgotten(&target.host, target.agent, fleet)
         && view.is_caught_up()
 }

@@ -236,7 +236,7 @@ fn explain_silent_host(
         (None, HostState::Lost) => {
             let why = if spec.on_host_lost == OnHostLost::Wait {
                 "the VM waits for it"
-            } else if entry.needs_forgetting(host, *agent, fleet) {
+            } else if entry.moves_only_if_agent_forgotten(host, *agent, fleet) {
                 "the VM may still be running, and moves only after `shoal host forget`"
             } else if !view.membership.has_quorum() {
                 NO_QUORUM

@@ -20,7 +20,7 @@ use super::bindings::shoal::plugin::faults::{self, Fault};
 use super::bindings::shoal::plugin::types;
 use super::delays::RetryAfter;
 use super::web::Web;
-use crate::log::Valve;
+use crate::log::LogRateLimiter;
 use crate::sandbox::Sandbox;
 
 pub(crate) type Instance = Sandbox<Call>;
@@ -48,7 +48,7 @@ pub(crate) struct Services {
     notes: PathBuf,
     web: Web,
     cache: Mutex<memory::Cache>,
-    pub(super) log: Mutex<Valve>,
+    pub(super) log: Mutex<LogRateLimiter>,
     /// The last call to fail for want of a grant.
     pub(super) denial: Mutex<Option<String>>,
 }
