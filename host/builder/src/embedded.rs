@@ -51,9 +51,9 @@ pub(crate) fn template(
 /// Brings the SDK and the WIT in a project's `.shoal` up to date.
 pub(crate) fn refresh(project: &Path, language: Language) -> Result<()> {
     for folder in ["wit", &format!("sdk/{language}")] {
-        let copy = |(path, bytes): (&str, &[u8])| match path {
-            "Cargo.toml" => (path.into(), without_workspace(bytes)),
-            _ => (path.into(), bytes.to_vec()),
+        let copy = |(path, bytes): (&str, &[u8])| match path.ends_with("Cargo.toml") {
+            true => (path.into(), without_workspace(bytes)),
+            false => (path.into(), bytes.to_vec()),
         };
         let wanted = under(folder).map(copy).collect();
         files::mirror(project, &Path::new(".shoal").join(folder), &wanted)?;

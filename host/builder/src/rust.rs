@@ -87,10 +87,11 @@ fn chosen_target() -> Result<Option<PathBuf>> {
 /// Returns a new project's `Cargo.lock`: the built-in plugins' lock, without those plugins. Cargo
 /// adds the new plugin at its first build.
 pub(crate) fn seed_lock() -> Result<String> {
+    const SDK_CRATES: [&str; 2] = ["shoal-sdk", "shoal-lenient"];
     let is_a_builtin = |entry: &str| {
         entry.starts_with("[[package]]")
             && !entry.contains("\nsource = ")
-            && !entry.contains("\nname = \"shoal-sdk\"")
+            && !SDK_CRATES.iter().any(|name| entry.contains(&format!("\nname = \"{name}\"")))
     };
     let entries = embedded::text("plugins/Cargo.lock")?.split_inclusive("\n\n");
     Ok(entries.filter(|entry| !is_a_builtin(entry)).collect())

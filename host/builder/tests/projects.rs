@@ -55,8 +55,9 @@ fn a_rust_project_has_our_versions_and_nothing_of_our_workspace() -> Result<()> 
     let folder = Project::create(&home.path().join("spread"), Policy, Rust)?.folder;
     let lock = fs::read_to_string(folder.join("Cargo.lock"))?;
     assert!(lock.contains("name = \"wit-bindgen\"") && !lock.contains("name = \"spread\""));
-    let manifest = fs::read_to_string(folder.join(".shoal/sdk/rust/Cargo.toml"))?;
-    assert!(!manifest.contains("workspace ="));
+    for manifest in [".shoal/sdk/rust/Cargo.toml", ".shoal/sdk/rust/lenient/Cargo.toml"] {
+        assert!(!fs::read_to_string(folder.join(manifest))?.contains("workspace ="));
+    }
     Ok(())
 }
 

@@ -14,7 +14,6 @@ use serde_json::{Value, json};
 use shoal_agent::Client;
 use shoal_guest::{Pipe, websocket_key};
 use shoal_model::api::{COPIES_HEADER, IDEMPOTENCY_HEADER, Page, Problem};
-use shoal_model::document::read_tolerantly;
 
 use crate::args::Global;
 use crate::contexts;
@@ -64,7 +63,7 @@ impl Reply {
 }
 
 pub(crate) fn read<T: DeserializeOwned>(value: &Value) -> Result<T> {
-    read_tolerantly(&value.to_string())
+    T::deserialize(value)
         .context("the agent's reply is not understood; use the same release of shoal as it does")
 }
 

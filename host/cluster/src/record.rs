@@ -10,7 +10,6 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use shoal_model::document::read_tolerantly;
 use shoal_model::{Digest, MemberId, Uid};
 
 use crate::kinds::{Advert, Assignment, Claim};
@@ -18,9 +17,6 @@ use crate::kinds::{Advert, Assignment, Claim};
 /// The content of one kind of record.
 pub trait Body: Serialize + DeserializeOwned {
     const KIND: &'static str;
-    /// Whether unknown keys may be ignored at any depth of the body. That is safe if only the
-    /// record's writer acts on those keys, and no other agent writes the record back.
-    const IS_TOLERANT: bool = false;
 
     /// Tells apart several records of this kind under one uid.
     fn part(&self) -> String {
@@ -67,11 +63,7 @@ impl Record {
 
     /// The body, if it is of this kind and this release can read it.
     pub fn read<B: Body>(&self) -> Option<B> {
-        match self.kind == B::KIND {
-            true if B::IS_TOLERANT => self.note_unread(read_tolerantly(self.body.get())),
-            true => self.parse(),
-            false => None,
-        }
+        if self.kind == B::KIND { self.parse() } else { None }
     }
 
     /// The first readable body of this kind.
@@ -121,16 +113,12 @@ impl Record {
     }
 
     pub(crate) fn parse<T: DeserializeOwned>(&self) -> Option<T> {
-        self.note_unread(serde_json::from_str(self.body.get()))
-    }
-
-    fn note_unread<T>(&self, outcome: serde_json::Result<T>) -> Option<T> {
         let warn = |error: &serde_json::Error| {
             // The error's text may quote a secret.
             let (uid, kind, column) = (self.uid, &self.kind, error.column());
             tracing::warn!(%uid, kind, column, "unreadable record; a later release may have written it");
         };
-        outcome.inspect_err(warn).ok()
+        serde_json::from_str(self.body.get()).inspect_err(warn).ok()
     }
 
     /// About how many bytes it takes in a message.

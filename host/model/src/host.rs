@@ -33,7 +33,8 @@ pub struct HostSettings {
 
 /// The size of a VM that names none.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default)]
+#[schemars(deny_unknown_fields)]
 pub struct Defaults {
     pub cpu: Count,
     pub memory: Memory,
@@ -46,7 +47,7 @@ impl Default for Defaults {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[schemars(deny_unknown_fields)]
 pub struct StorageClass {
     pub name: Name,
     #[serde(default)]
@@ -208,7 +209,7 @@ impl HostSettings {
     }
 
     pub fn check(&self) -> Result<(), Invalid> {
-        crate::vm::check_labels("labels", &self.labels)?;
+        crate::input::check_labels("labels", &self.labels)?;
         if let Some(key) = self.prices.keys().find(|key| Resources::is_slip(key)) {
             return Err(Invalid::at(["prices", key], Resources::SLIP));
         }

@@ -10,19 +10,16 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
 use crate::Name;
-use crate::document::{Invalid, typed};
+use crate::document::Invalid;
 use crate::loss::Loss;
-use crate::object::{Object, Spec, strip};
-
-const MAX_REFS: usize = 64;
-const MAX_REF_BYTES: usize = 2048;
+use crate::object::{Object, Spec};
 
 /// What each remote, provider or plugin calls one image.
 pub type Refs = BTreeMap<Name, String>;
 pub type Image = Object<ImageSpec, ImageStatus>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = "an image's keys and values")]
+#[schemars(deny_unknown_fields)]
 pub struct ImageSpec {
     pub name: Name,
     pub version: Name,
@@ -38,7 +35,7 @@ pub enum ImageRef {
 
 /// An `id` wins over an `image`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[schemars(deny_unknown_fields)]
 pub struct RefKeys {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     id: Option<String>,
@@ -66,7 +63,7 @@ pub struct MachineImage {
     pub id: Option<String>,
 }
 
-/// Written by hand, since an untagged enum's error would not say which key is unknown.
+/// Written by hand, since an untagged enum would hide an unknown key from [`exact`](crate::exact).
 impl<'de> Deserialize<'de> for ImageRef {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct Either;
@@ -148,26 +145,7 @@ impl Spec for ImageSpec {
         }
     }
 
-    fn from_value(mut value: Value) -> Result<Self, Invalid> {
-        strip(&mut value, Self::KIND)?;
-        let spec: Self = typed(value)?;
-        for (key, text) in [("name", &spec.name), ("version", &spec.version)] {
-            if text.contains(':') || text.len() > 50 {
-                let rule = "takes up to 50 characters, and no `:`, since VMs write NAME:VERSION";
-                return Err(Invalid::at([key], rule));
-            }
-        }
-        if !(1..=MAX_REFS).contains(&spec.refs.len()) {
-            let rule = format!("give 1 to {MAX_REFS}, each under a remote's or a plugin's name");
-            return Err(Invalid::at(["refs"], rule));
-        }
-        let is_unfit = |text: &String| text.trim().is_empty() || text.len() > MAX_REF_BYTES;
-        match spec.to_refs().iter().find(|(_, text)| is_unfit(text)) {
-            None => Ok(spec),
-            Some((key, _)) => {
-                let rule = format!("give a reference or an `id`, of up to {MAX_REF_BYTES} bytes");
-                Err(Invalid::at(["refs", key], rule))
-            }
-        }
+    fn from_value(value: Value) -> Result<Self, Invalid> {
+        crate::input::read_image(value)
     }
 }

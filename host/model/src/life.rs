@@ -76,7 +76,7 @@ impl<'de> Deserialize<'de> for Ttl {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[schemars(deny_unknown_fields)]
 pub struct Login {
     #[serde(default = "default_login")]
     pub username: String,
@@ -148,7 +148,7 @@ impl Login {
 
 /// A folder of the host that the guest mounts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[schemars(deny_unknown_fields)]
 pub struct HostDir {
     pub name: Name,
     pub path: String,
@@ -158,7 +158,7 @@ pub struct HostDir {
 
 /// What a host lets VMs mount.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[schemars(deny_unknown_fields)]
 pub struct HostDirRule {
     pub prefix: String,
     #[serde(default)]
@@ -191,7 +191,7 @@ impl HostDirRule {
 
 /// A script that runs in the guest once for each boot.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[schemars(deny_unknown_fields)]
 pub struct Startup {
     pub script: String,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]

@@ -10,9 +10,10 @@ use serde_json::Value;
 use crate::document::{Invalid, typed};
 use crate::image::MachineImage;
 use crate::loss::Loss;
-use crate::object::{Object, Spec, strip};
+use crate::object::{Object, Spec};
+pub use crate::template::Template;
 use crate::time::duration_as_text;
-use crate::{Condition, Count, Name, Phase, VmSpec};
+use crate::{Condition, Count, Name, OnHostLost, Phase};
 
 pub const MAX_REPLICAS: u64 = 10_000;
 /// Leaves room for a member's number.
@@ -21,7 +22,7 @@ pub(crate) const MAX_STEM_BYTES: usize = Name::MAX_BYTES - 8;
 pub type Pool = Object<PoolSpec, PoolStatus>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = "a pool's keys and values")]
+#[schemars(deny_unknown_fields)]
 pub struct PoolSpec {
     pub name: Name,
     /// Left out, it is 1 for a new pool, and a pool that exists keeps its count.
@@ -39,7 +40,7 @@ fn one() -> Count {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[schemars(deny_unknown_fields)]
 pub struct ServerGroup {
     pub policy: GroupPolicy,
 }
@@ -61,7 +62,8 @@ impl fmt::Display for GroupPolicy {
 
 /// How members follow a change to the template.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default)]
+#[schemars(deny_unknown_fields)]
 pub struct Update {
     pub strategy: Strategy,
     pub max_surge: Count,
@@ -93,67 +95,6 @@ impl fmt::Display for Strategy {
     }
 }
 
-/// A VM's entry with no name.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(try_from = "Value", into = "Value")]
-pub struct Template(pub VmSpec);
-
-impl TryFrom<Value> for Template {
-    type Error = serde_json::Error;
-
-    /// Makes no further checks, since a user's template has been through [`PoolSpec::read`].
-    fn try_from(entry: Value) -> serde_json::Result<Self> {
-        serde_json::from_value(with_name(entry)).map(Self)
-    }
-}
-
-impl From<Template> for Value {
-    fn from(Template(spec): Template) -> Self {
-        let mut entry = spec.to_value();
-        entry.as_object_mut().map(|entry| entry.remove("name"));
-        entry
-    }
-}
-
-fn with_name(mut entry: Value) -> Value {
-    entry.as_object_mut().map(|entry| entry.insert("name".into(), "template".into()));
-    entry
-}
-
-impl PoolSpec {
-    /// Reads and checks a user's pool. `on_host_lost` is the default for a template that gives
-    /// none.
-    pub(crate) fn read(mut value: Value, on_host_lost: &str) -> Result<Self, Invalid> {
-        // An unset variable in a generated manifest must not shrink the pool to the default count.
-        if value.get("replicas").is_some_and(Value::is_null) {
-            return Err(Invalid::at(["replicas"], "is empty; give a number"));
-        }
-        strip(&mut value, Self::KIND)?;
-        if let Some(template) = value.get_mut("template") {
-            if let Some(keys) = template.as_object_mut() {
-                keys.retain(|_, value| !value.is_null());
-                keys.entry("on_host_lost").or_insert(on_host_lost.into());
-                if keys.contains_key("name") {
-                    let cause = "members are named after their pool; leave it out";
-                    return Err(Invalid::at(["template", "name"], cause));
-                }
-            }
-            let spec = VmSpec::from_value(with_name(template.take()));
-            *template = Template(spec.map_err(|fault| fault.under(&["template"]))?).into();
-        }
-        let spec: Self = typed(value)?;
-        let Update { strategy, max_surge, max_unavailable, .. } = spec.update;
-        if spec.name.len() > MAX_STEM_BYTES {
-            let rule = format!("may have {MAX_STEM_BYTES} characters, since members add a number");
-            return Err(Invalid::at(["name"], rule));
-        } else if strategy == Strategy::Rolling && max_surge.0 + max_unavailable.0 == 0 {
-            let cause = "with a `max_surge` of 0 too, no member could ever be replaced; raise one";
-            return Err(Invalid::at(["update", "max_unavailable"], cause));
-        }
-        check_replicas(spec.replicas).map(|()| spec)
-    }
-}
-
 pub fn check_replicas(Count(replicas): Count) -> Result<(), Invalid> {
     match replicas <= MAX_REPLICAS {
         true => Ok(()),
@@ -173,7 +114,7 @@ impl Spec for PoolSpec {
     }
 
     fn from_value(value: Value) -> Result<Self, Invalid> {
-        Self::read(value, "replace")
+        crate::input::read_pool(value, OnHostLost::Replace)
     }
 
     fn uncounted(entry: &Value) -> Vec<Name> {

@@ -1,4 +1,4 @@
-//! What a user asks of a VM.
+//! A VM's spec, as agents store and send it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,29 +8,21 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::derived::{DERIVED_KEY, Derived};
-use crate::document::{Invalid, check_depth};
+use crate::document::Invalid;
 use crate::life::{HostDir, Login, PullPolicy, Restart, Secret, Startup, Then, Ttl};
 use crate::policy::LabelList;
 use crate::secrets::Secrets;
-use crate::{Arch, Count, Memory, Name, RESIZABLE, Resources, Size};
+use crate::{Arch, Count, Memory, Name, RESIZABLE, Size};
 
-/// Limits a spec's size, since every agent keeps every spec and sends it whole.
-const MAX_SPEC_BYTES: usize = 256 << 10;
-/// Limits the number of labels, since they stay in every agent's memory.
-const MAX_LABELS: usize = 64;
-const MAX_HOST_DIRS: usize = 64;
-const BYTE_ORDER_MARK: char = '\u{feff}';
-const MAX_KEY_BYTES: usize = 317;
-const MAX_LABEL_BYTES: usize = 1024;
 /// The fields that an update may change.
 pub(crate) const MUTABLE: [&str; 7] =
     ["labels", "annotations", "priority", "power", "restart", "ttl", "on_host_lost"];
 
 pub type Labels = BTreeMap<String, String>;
 
-/// A VM's manifest entry.
+/// What a user asks of a VM.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = "a VM's keys and values")]
+#[schemars(deny_unknown_fields)]
 pub struct VmSpec {
     pub name: Name,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -65,7 +57,7 @@ pub struct VmSpec {
     pub labels: Labels,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub annotations: Labels,
-    #[serde(default, deserialize_with = "crate::quantity::lenient")]
+    #[serde(default)]
     pub priority: i32,
     #[serde(default)]
     pub power: Power,
@@ -124,91 +116,8 @@ impl VmSpec {
     }
 
     /// Reads and checks an entry that a user wrote, or that the API printed.
-    pub fn from_value(mut value: Value) -> Result<Self, Invalid> {
-        crate::object::strip(&mut value, "vm")?;
-        if value.get(DERIVED_KEY).is_some() {
-            return Err(Invalid::at([DERIVED_KEY], "unknown key"));
-        }
-        if value["startup"].get("script_file").is_some() {
-            let cause =
-                "only `shoal apply` reads it, from beside a manifest; send the text as `script`";
-            return Err(Invalid::at(["startup", "script_file"], cause));
-        }
-        if value.get("user_data_file").is_some() {
-            let cause =
-                "only `shoal apply` reads it, from beside a manifest; send the text as `user_data`";
-            return Err(Invalid::at(["user_data_file"], cause));
-        }
-        let mut spec: Self = crate::document::typed(value)?;
-        spec.check_size()?;
-        spec.tidy();
-        spec.check()?;
-        Ok(spec)
-    }
-
-    /// Runs before the other checks, since some of them take quadratic time in a list's length.
-    fn check_size(&self) -> Result<(), Invalid> {
-        if self.host_dirs.len() > MAX_HOST_DIRS {
-            let cause = format!("may have {MAX_HOST_DIRS} entries at most");
-            return Err(Invalid::at(["host_dirs"], cause));
-        }
-        if serde_json::to_vec(self).is_ok_and(|text| text.len() <= MAX_SPEC_BYTES) {
-            return Ok(());
-        }
-        let entry = self.to_value();
-        let fields = entry.as_object().into_iter().flatten();
-        let largest =
-            fields.max_by_key(|(_, value)| value.to_string().len()).map(|(key, _)| &**key);
-        let limit = MAX_SPEC_BYTES >> 10;
-        Err(Invalid::at(largest, format!("a VM's entry may be {limit}KiB at most; shorten this")))
-    }
-
-    /// Removes stray spaces, byte-order marks and carriage returns, which would trip up a guest.
-    fn tidy(&mut self) {
-        self.image.iter_mut().for_each(|image| *image = image.trim().into());
-        self.startup.iter_mut().for_each(|startup| startup.script = for_a_shell(&startup.script));
-        if let Some(Secret(data)) = &mut self.user_data {
-            let text = data.trim_start_matches(BYTE_ORDER_MARK);
-            *data = if text.starts_with("#!") { for_a_shell(text) } else { text.into() };
-        }
-    }
-
-    fn check(&self) -> Result<(), Invalid> {
-        let sizes = [
-            ("cpu", self.cpu.map(|cpu| cpu.0)),
-            ("memory", self.memory.map(|memory| memory.0.mib)),
-            ("disk", self.disk.map(|disk| disk.mib)),
-        ];
-        if let Some((key, _)) = sizes.iter().find(|(_, size)| *size == Some(0)) {
-            return Err(Invalid::at([*key], "must be above 0; leave it out for the default"));
-        }
-        if self.image.as_ref().is_some_and(|image| image.is_empty()) {
-            return Err(Invalid::at(["image"], "is empty; name an image or leave it out"));
-        }
-        if self.provider.is_some() && self.provider == self.not_provider {
-            return Err(Invalid::at(["not_provider"], "is also its `provider`; leave one out"));
-        }
-        let is_usual = |name: &str| Resources::RESERVED.contains(&name) || Resources::is_slip(name);
-        if let Some(name) = self.resources.keys().find(|name| is_usual(name)) {
-            return Err(Invalid::at(
-                ["resources", name],
-                "is not a custom resource; set `cpu`, `memory` and `disk` on the VM itself",
-            ));
-        }
-        self.login.iter().try_for_each(Login::check).map_err(|fault| fault.under(&["login"]))?;
-        self.startup
-            .iter()
-            .try_for_each(Startup::check)
-            .map_err(|fault| fault.under(&["startup"]))?;
-        for (at, dir) in self.host_dirs.iter().enumerate() {
-            dir.check(&self.host_dirs[..at])
-                .map_err(|fault| fault.under(&["host_dirs", &at.to_string()]))?;
-        }
-        check_depth("options", self.options.values().flat_map(Map::values))?;
-        check_keys("resources", self.resources.keys())?;
-        check_keys("annotations", self.annotations.keys())?;
-        check_labels("labels", &self.labels)?;
-        check_labels("requires", &self.requires)
+    pub fn from_value(value: Value) -> Result<Self, Invalid> {
+        crate::input::read_vm(value)
     }
 
     /// The spec without its secrets, as a policy sees it and as a recorded decision keeps it.
@@ -272,46 +181,6 @@ impl VmSpec {
                     changeable.join(", ")
                 ),
             )),
-        }
-    }
-}
-
-/// A shell would take a byte-order mark, or a carriage return, as part of a command.
-fn for_a_shell(script: &str) -> String {
-    let script = script.trim_start_matches(BYTE_ORDER_MARK);
-    if !script.contains('\n') {
-        return script.replace('\r', "\n");
-    }
-    Vec::from_iter(script.split('\n').map(|line| line.trim_end_matches('\r'))).join("\n")
-}
-
-fn check_keys<'a>(
-    field: &str,
-    mut keys: impl ExactSizeIterator<Item = &'a String>,
-) -> Result<(), Invalid> {
-    if keys.len() > MAX_LABELS {
-        return Err(Invalid::at([field], format!("may have {MAX_LABELS} entries at most")));
-    }
-    let odd = |c: char| c.is_whitespace() || c.is_control() || c == '=';
-    match keys.find(|key| key.is_empty() || key.len() > MAX_KEY_BYTES || key.contains(odd)) {
-        None => Ok(()),
-        Some(key) => Err(Invalid::at(
-            [field, key],
-            format!("a key is 1 to {MAX_KEY_BYTES} bytes, with no spaces and no `=`"),
-        )),
-    }
-}
-
-pub(crate) fn check_labels(field: &str, labels: &Labels) -> Result<(), Invalid> {
-    check_keys(field, labels.keys())?;
-    if let Some((key, _)) = labels.iter().find(|(_, value)| value.trim() != *value) {
-        let cause = "begins or ends with a space, so it would match nothing; take that out";
-        return Err(Invalid::at([field, key], cause));
-    }
-    match labels.iter().find(|(_, value)| value.len() > MAX_LABEL_BYTES) {
-        None => Ok(()),
-        Some((key, _)) => {
-            Err(Invalid::at([field, key], format!("a label is {MAX_LABEL_BYTES} bytes at most")))
         }
     }
 }

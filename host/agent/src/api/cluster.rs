@@ -11,7 +11,7 @@ use http::{HeaderMap, StatusCode};
 use schemars::JsonSchema;
 use serde_json::{Map, Value};
 use shoal_model::api::{Cluster, Info, Invitation, InvitationRequest, READ_ONLY_KEYS};
-use shoal_model::document::{Invalid, typed};
+use shoal_model::document::{Invalid, typed, typed_output};
 use shoal_model::life::Ttl;
 use shoal_model::ticket::JoinTicket;
 use shoal_model::{Count, parse_duration};
@@ -108,7 +108,7 @@ pub(super) async fn join(
     body: Body,
 ) -> Reply<Json<Acceptance>> {
     let Application { secret, receipt, member, protocols } =
-        typed(json(body, SMALL_BODY_BYTES).await?)?;
+        typed_output(json(body, SMALL_BODY_BYTES).await?)?;
     if let Some(cause) = crate::protocol::mismatch(&protocols) {
         let detail = format!("{} {cause}", member.name);
         return Err(Failure::new(StatusCode::CONFLICT, "conflict", detail));

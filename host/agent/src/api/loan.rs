@@ -16,7 +16,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use shoal_guest::{Frame, Opening};
-use shoal_model::document::{Invalid, typed};
+use shoal_model::document::{Invalid, typed, typed_output};
 use shoal_model::offer::{Lent, LoanAnswer, LoanOrder, Terms};
 use shoal_model::{Name, Uid};
 use shoal_node::{Borrower, Node, NodeError};
@@ -132,7 +132,7 @@ async fn terms(
 }
 
 async fn exchange(State(node): State<Arc<Node>>, path: LoanPath, body: Body) -> Reply<Json<Terms>> {
-    let (offer, answer) = (path.borrower.offer, typed(json(body, BODY_BYTES).await?)?);
+    let (offer, answer) = (path.borrower.offer, typed_output(json(body, BODY_BYTES).await?)?);
     node.controllers.loans.store_answer(path.borrower, answer).await?;
     Ok(Json(node.controllers.loans.terms(offer).await?))
 }

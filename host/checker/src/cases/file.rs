@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use shoal_model::decision::Explanation;
-use shoal_model::document::{Document, FileError, Invalid, typed};
+use shoal_model::document::{Document, FileError, Invalid, typed, typed_output};
 use shoal_model::life::HostDirRule;
 use shoal_model::policy::{LabelList, Load, Question, Tenants};
 use shoal_model::{
@@ -64,10 +64,10 @@ impl Cases {
         for (number, value) in file.values().iter().cloned().enumerate() {
             let cases = match value.get("items") {
                 _ if value["kind"] == "decision" => {
-                    typed(value).map(|one| vec![self.exported(one, policy, given)])
+                    typed_output(value).map(|one| vec![self.exported(one, policy, given)])
                 }
                 Some(Value::Array(items)) => each("items", items.clone(), |_, item| {
-                    Ok(self.exported(typed(item)?, policy, given))
+                    Ok(self.exported(typed_output(item)?, policy, given))
                 }),
                 _ => typed(value).and_then(|File { mut settings, case }| {
                     self.settings.get_or_insert_with(|| settings.clone());

@@ -77,7 +77,6 @@ pub struct PolicyTag {
 
 impl Body for Advert {
     const KIND: &'static str = "advert";
-    const IS_TOLERANT: bool = true;
 
     fn rank(&self) -> [u64; 3] {
         [self.sequence, 0, 0]

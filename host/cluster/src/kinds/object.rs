@@ -14,14 +14,20 @@ use crate::Body;
 
 /// What a user asked of an object. Written by the agent that took the request.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(bound(deserialize = "S: Deserialize<'de>"))]
 pub struct Declared<S> {
+    #[serde(deserialize_with = "shoal_model::exact")]
     pub spec: Arc<S>,
     pub generation: u64,
     pub writer: MemberId,
     pub created_at: Timestamp,
     pub at: Timestamp,
     /// Copies of the catalogue images that the spec names, in case they leave the catalogue.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(
+        default,
+        skip_serializing_if = "Vec::is_empty",
+        deserialize_with = "shoal_model::exact"
+    )]
     pub images: Vec<ImageSpec>,
     /// Lets a repeated create find the object that it made.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -68,6 +74,7 @@ pub struct Note {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub public_hash: Option<String>,
     /// The owner's images, as the catalogue last had them.
+    #[serde(deserialize_with = "shoal_model::exact")]
     pub images: Vec<ImageSpec>,
     /// Current problems, keyed by the name of the pool or of the task's replica.
     pub troubles: BTreeMap<Name, Trouble>,

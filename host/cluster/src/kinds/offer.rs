@@ -73,7 +73,6 @@ pub enum Consent {
 
 impl Body for Word {
     const KIND: &'static str = "offer-word";
-    const IS_TOLERANT: bool = true;
 
     fn part(&self) -> String {
         match &self.said {

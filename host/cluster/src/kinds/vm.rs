@@ -15,6 +15,7 @@ use crate::Body;
 /// What a user asked of a VM. Written by the agent that took the request.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Intent {
+    #[serde(deserialize_with = "shoal_model::exact")]
     pub spec: Arc<VmSpec>,
     pub generation: u64,
     /// Raised by each start after a stop, so that a host which missed both still boots it again.

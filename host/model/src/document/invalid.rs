@@ -5,8 +5,8 @@ use std::fmt;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_path_to_error::Segment;
+use shoal_lenient::Lenient;
 
-use super::written::Written;
 use crate::{clip, nearest};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,9 +48,19 @@ impl fmt::Display for Invalid {
 
 impl std::error::Error for Invalid {}
 
-/// Reads `T` from a value, with an error that names the key.
+/// Reads `T` from a value that a user wrote. A key that `T` does not have is refused, at any depth.
 pub fn typed<T: DeserializeOwned>(value: Value) -> Result<T, Invalid> {
-    serde_path_to_error::deserialize(Written(value)).map_err(|error| {
+    read(Lenient::file(&value).deny_unknown_keys())
+}
+
+/// Reads `T` from a value that shoal wrote. Unknown keys are skipped, since a later release may
+/// have added them.
+pub fn typed_output<T: DeserializeOwned>(value: Value) -> Result<T, Invalid> {
+    read(Lenient::file(&value))
+}
+
+fn read<T: DeserializeOwned>(value: Lenient<'_>) -> Result<T, Invalid> {
+    serde_path_to_error::deserialize(value).map_err(|error| {
         let path = error.path().iter().filter_map(|segment| match segment {
             Segment::Seq { index } => Some(index.to_string()),
             Segment::Map { key } | Segment::Enum { variant: key } => Some(key.clone()),
@@ -65,8 +75,7 @@ fn reword(message: String) -> String {
     if let Some(rest) = message.strip_prefix("unknown field `")
         && let Some((key, expected)) = rest.rsplit_once("`, expected ")
     {
-        let known = expected.split('`').skip(1).step_by(2);
-        let known: Vec<&str> = known.filter(|key| !key.starts_with('_')).collect();
+        let known: Vec<&str> = expected.split('`').skip(1).step_by(2).collect();
         return match nearest(key, known.iter().copied()) {
             Some(guess) => format!("unknown key; did you mean `{guess}`?"),
             None => format!("unknown key; the keys here are {}", known.join(", ")),
@@ -81,9 +90,6 @@ fn reword(message: String) -> String {
     let Some(rest) = message.strip_prefix("invalid type: ") else { return message };
     let Some((found, expected)) = rest.rsplit_once(", expected ") else { return message };
     match expected {
-        "a string" if found.contains('`') => {
-            format!("expected text, not {found}; put it in quotes")
-        }
         "a sequence" if found == "map" => {
             "expected a list, not keys and values; in TOML, double the heading's brackets".into()
         }

@@ -2,9 +2,7 @@
 
 mod invalid;
 mod locate;
-mod tolerant;
 mod unique;
-mod written;
 mod yaml;
 
 use std::borrow::Cow;
@@ -12,8 +10,7 @@ use std::borrow::Cow;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-pub use invalid::{Invalid, typed};
-pub use tolerant::read_tolerantly;
+pub use invalid::{Invalid, typed, typed_output};
 
 pub const MAX_DOCUMENT_BYTES: usize = 8 << 20;
 /// A file may have one table or list for this many bytes of its size limit, since a parsed table

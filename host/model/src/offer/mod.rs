@@ -11,26 +11,24 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::document::{Invalid, check_depth, typed};
+use crate::document::Invalid;
 use crate::life::Ttl;
 use crate::loss::Loss;
-use crate::object::{Object, Spec, strip};
-use crate::vm::check_labels;
-use crate::{Labels, Name, Price, Resources, StorageClass, Timestamp, read_amounts};
+use crate::object::{Object, Spec};
+use crate::{Labels, Name, Price, Resources, StorageClass, Timestamp};
 pub use amount::{Quota, Share};
 pub use order::{Lent, Loan, LoanOrder};
+pub(crate) use terms::check_stated;
 pub use terms::{Link, LoanAnswer, OfferPhase, Terms};
 
 /// The feature of a provider that fronts an offer.
 pub const BORROWED: &str = "borrowed";
 const DEFAULT_GRACE: Duration = Duration::from_secs(600);
-/// What the lender states, and a borrower's object shows.
-const TERMS_KEYS: [&str; 5] = ["quota", "labels", "prices", "images", "storage_classes"];
 
 pub type Offer = Object<OfferSpec, OfferStatus>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = "an offer's keys and values")]
+#[schemars(deny_unknown_fields)]
 pub struct OfferSpec {
     pub name: Name,
     /// The lender's.
@@ -114,50 +112,6 @@ impl OfferSpec {
     pub fn grace(&self) -> Duration {
         self.grace.map_or(DEFAULT_GRACE, |grace| grace.0)
     }
-
-    fn check_lent(&self) -> Result<(), Invalid> {
-        match (&self.share, &self.quota) {
-            (None, None) => return Err(Invalid::whole("give a `share`, such as 30, or a `quota`")),
-            (Some(_), Some(_)) => {
-                return Err(Invalid::at(["quota"], "give this or `share`, not both"));
-            }
-            (_, Some(Quota(quota))) if quota.cpu == 0 || quota.memory_mib == 0 => {
-                return Err(Invalid::at(["quota"], "needs `cpu` and `memory`, each above 0"));
-            }
-            _ => {}
-        }
-        terms::check_stated(&self.labels, &self.prices, &self.images, &self.storage_classes)?;
-        check_labels("requires", &self.requires)?;
-        check_depth("options", self.options.values().flat_map(Map::values))?;
-        let is_key = |text: &String| {
-            text.rsplit_once('.').is_some_and(|(plugin, key)| !plugin.is_empty() && !key.is_empty())
-        };
-        match self.open_options.iter().position(|text| !is_key(text)) {
-            None => Ok(()),
-            Some(at) => {
-                Err(Invalid::at(["open_options", &at.to_string()], "write it like \"tart.os\""))
-            }
-        }
-    }
-
-    fn check_borrowed(&self) -> Result<(), Invalid> {
-        let value = serde_json::json!(self);
-        let is_set = |value: &Value| match value {
-            Value::Array(items) => !items.is_empty(),
-            Value::Object(keys) => !keys.is_empty(),
-            _ => true,
-        };
-        let mut given = value.as_object().into_iter().flatten().filter(|(_, value)| is_set(value));
-        match given.find(|(key, _)| !["name", "cluster_id", "accept", "grace"].contains(&&***key)) {
-            Some((key, _)) => {
-                Err(Invalid::at([&**key], "is the lender's to set, in its own cluster"))
-            }
-            None if self.cluster_id.is_none() => {
-                Err(Invalid::at(["accept"], "is for an offer that `shoal offer import` brought"))
-            }
-            None => Ok(()),
-        }
-    }
 }
 
 impl Spec for OfferSpec {
@@ -171,18 +125,7 @@ impl Spec for OfferSpec {
         self.name = name;
     }
 
-    fn from_value(mut value: Value) -> Result<Self, Invalid> {
-        let is_printed_copy = value["status"]["role"] == "borrower";
-        strip(&mut value, Self::KIND)?;
-        if let Some(entry) = value.as_object_mut().filter(|_| is_printed_copy) {
-            entry.retain(|key, _| !TERMS_KEYS.contains(&key.as_str()));
-        }
-        // Read the quota on its own first, so that a fault names the resource.
-        if let Some(quota) = value["quota"].as_object() {
-            read_amounts("quota", quota.clone())?;
-        }
-        let spec: Self = typed(value)?;
-        if spec.is_borrowed() { spec.check_borrowed() } else { spec.check_lent() }?;
-        Ok(spec)
+    fn from_value(value: Value) -> Result<Self, Invalid> {
+        crate::input::read_offer(value)
     }
 }

@@ -6,15 +6,15 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::document::{Invalid, read_tolerantly};
-use crate::vm::check_labels;
+use crate::document::Invalid;
+use crate::input::check_labels;
 use crate::{HostSettings, Labels, Price, Resources, StorageClass, Timestamp};
 
 const MAX_IMAGES: usize = 256;
 const MAX_IMAGE_BYTES: usize = 512;
 const MAX_ENTRIES: usize = 64;
 
-/// The lender's word. It names none of its hosts or VMs.
+/// What the lender tells the borrower of an offer. It names none of the lender's hosts or VMs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Terms {
@@ -33,7 +33,7 @@ pub struct Terms {
     pub ends_in_ms: Option<u64>,
 }
 
-/// The borrower's word.
+/// What the borrower tells the lender of an offer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct LoanAnswer {
     pub phase: OfferPhase,
@@ -80,7 +80,7 @@ impl Terms {
     /// Parses terms, and checks them like a host's own settings, since another cluster wrote them.
     pub fn parse(text: &str) -> Result<Self, Invalid> {
         let mut terms: Self =
-            read_tolerantly(text).map_err(|error| Invalid::whole(error.to_string()))?;
+            serde_json::from_str(text).map_err(|error| Invalid::whole(error.to_string()))?;
         // Trim long lists instead of refusing them, since a later release may allow more.
         terms.trim();
         check_stated(&terms.labels, &terms.prices, &terms.images, &terms.storage_classes)?;
@@ -100,7 +100,7 @@ impl Terms {
     }
 }
 
-pub(super) fn check_stated(
+pub(crate) fn check_stated(
     labels: &Labels,
     prices: &BTreeMap<String, Price>,
     images: &[String],

@@ -49,6 +49,7 @@ pub(crate) enum Request {
     Hold {
         host: Name,
         uid: Uid,
+        #[serde(deserialize_with = "shoal_model::exact")]
         spec: Arc<VmSpec>,
         dry_run: bool,
         /// If the host has more other VMs than this, hold nothing and say so.

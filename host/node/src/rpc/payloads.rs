@@ -76,6 +76,7 @@ impl From<Rejection> for Declined {
 pub(crate) struct LoanRequest {
     pub(crate) borrower: Borrower,
     pub(crate) id: Name,
+    #[serde(deserialize_with = "shoal_model::exact")]
     pub(crate) order: LoanOrder,
 }
 

@@ -1,8 +1,6 @@
 //! Reads the JSON that crosses the plugin boundary, with errors that name the key.
 
 mod discreet;
-mod item;
-mod lenient;
 
 use serde::Deserializer;
 use serde::de::DeserializeOwned;
@@ -10,7 +8,7 @@ use serde_json::Value;
 use serde_path_to_error::Segment;
 
 pub(crate) use discreet::NOT_TEXT;
-pub(crate) use lenient::Lenient;
+pub(crate) use shoal_lenient::Lenient;
 
 /// Reads a `T` that the user wrote. An error names the key beneath `what`, and may quote its value.
 pub(crate) fn typed<'de, T: DeserializeOwned>(

@@ -73,7 +73,7 @@ impl Verdict {
 }
 
 pub(crate) fn load<P: Policy>(settings: &Value) -> Result<P, String> {
-    let policy: P = parse::typed("settings", Lenient::new(settings))?;
+    let policy: P = parse::typed("settings", Lenient::settings(settings))?;
     policy.check().map_err(|why| format!("settings: {why}"))?;
     Ok(policy)
 }

@@ -71,7 +71,7 @@ pub trait Offer: Provider {
 
 pub(crate) fn load<P: Provider>(settings: &Value) -> Result<P> {
     // Bad settings are the host's fault and can be mended, so they must not fail a VM.
-    let settings = crate::parse::Lenient::written(settings);
+    let settings = crate::parse::Lenient::file(settings);
     let provider: P = crate::parse::typed("settings", settings).map_err(Error::TryAgain)?;
     provider.check().map_err(|why| Error::TryAgain(format!("settings: {why}")))?;
     Ok(provider)

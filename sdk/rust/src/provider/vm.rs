@@ -58,9 +58,7 @@ impl Vm {
 
 fn read<T: DeserializeOwned>(what: &str, json: &str) -> Result<T> {
     let value = parse::value(what, json.as_bytes());
-    value
-        .and_then(|value| parse::typed(what, parse::Lenient::written(&value)))
-        .map_err(Error::Invalid)
+    value.and_then(|value| parse::typed(what, parse::Lenient::file(&value))).map_err(Error::Invalid)
 }
 
 /// Leaves out the options and the spec, which may be secret.

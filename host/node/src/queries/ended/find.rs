@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 
 use shoal_cluster::{Database, EndedQuery};
 use shoal_model::api::Vm;
-use shoal_model::document::read_tolerantly;
 use shoal_model::ended::VmPage;
 use shoal_model::{Name, Phase, Timestamp, Uid, format_duration};
 
@@ -37,7 +36,7 @@ impl EndedVms {
         for (agent, response) in self.peers.call_everyone(Request::Ended(query)).await {
             let Response::Ended { bodies, has_more } = response else { continue };
             let vms: Vec<Vm> =
-                bodies.iter().filter_map(|body| read_tolerantly(body).ok()).collect();
+                bodies.iter().filter_map(|body| serde_json::from_str(body).ok()).collect();
             horizon = horizon.max(vms.last().filter(|_| has_more).map(sort_key));
             items.extend(vms);
             heard.push(agent);

@@ -5,7 +5,7 @@ use serde::de::{Deserializer, IntoDeserializer, Visitor};
 use serde_json::{Error, Value};
 
 /// Text, unless its type asks for a number or a bool.
-pub(super) struct Item<'a>(pub(super) &'a str);
+pub(crate) struct Item<'a>(pub(crate) &'a str);
 
 impl<'de> IntoDeserializer<'de, Error> for Item<'de> {
     type Deserializer = Self;
