@@ -1,9 +1,9 @@
 //! The `shoal` binary: the agent and the command line.
 
+mod api_client;
 mod args;
 mod commands;
 mod contexts;
-mod fleet;
 mod output;
 mod target;
 

@@ -16,8 +16,8 @@ pub use database::{
 pub use edits::{Merged, Overruled, edit};
 pub use gossip::{Gossip, Pulse};
 pub use index::{
-    AdvertisedHost, Affected, ClaimHead, Fleet, Head, Index, Indexed, ObjectIndex, PlacementState,
-    Plugins, VmChange, VmCopy, VmEntry,
+    AdvertisedHost, Affected, ClaimHead, Fleet, Index, Indexed, ObjectIndex, PlacementState,
+    Plugins, VmChange, VmCopy, VmEntry, VmHead,
 };
 pub use marks::Marks;
 pub use record::{Author, Body, Record};

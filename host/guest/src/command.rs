@@ -17,19 +17,19 @@ use crate::{Frame, Logins, Pipe, Quoted, Server, Terminal, ssh};
 const KNOCK_TIMEOUT: Duration = Duration::from_secs(25);
 
 #[derive(Serialize, Deserialize)]
-pub enum Entrance {
+pub enum GuestAccess {
     Ssh(Server),
     /// A program on the host that runs one given command in the guest.
     Program(Route),
 }
 
-impl Entrance {
+impl GuestAccess {
     /// What any reader is told when a provider's own way in fails.
     pub const NO_COMMAND: &str = "its provider cannot run a command in it";
 
     /// Succeeds if the guest can take a command now. For `Program` the check runs the route's
     /// command, so that command must have no effect.
-    pub async fn knock(&self, logins: &Logins) -> Result<()> {
+    pub async fn check_ready(&self, logins: &Logins) -> Result<()> {
         match self {
             Self::Ssh(server) => logins.log_in_once(server).await.map(drop),
             Self::Program(route) => {

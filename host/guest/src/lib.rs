@@ -9,7 +9,7 @@ mod quoted;
 mod script;
 mod ssh;
 
-pub use command::Entrance;
+pub use command::GuestAccess;
 pub use pipe::{Frame, Opening, Pipe, Terminal, websocket, websocket_accept, websocket_key};
 pub use ports::Forwarder;
 pub use quoted::{Quoted, for_readers, in_full};

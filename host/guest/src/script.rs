@@ -20,7 +20,7 @@ use tokio::sync::mpsc::Receiver;
 use crate::command::run_program;
 use crate::end_mark::{END_MARK, take_until_mark};
 use crate::hook::run_hook;
-use crate::{Entrance, Frame, HostKeys, Logins, Pipe, for_readers, in_full, quote, ssh};
+use crate::{Frame, GuestAccess, HostKeys, Logins, Pipe, for_readers, in_full, quote, ssh};
 
 /// The name of the helper task that runs a startup script.
 pub const SCRIPT_TASK: &str = "script";
@@ -48,7 +48,7 @@ done
 
 #[derive(Serialize, Deserialize)]
 pub struct Script {
-    pub entrance: Entrance,
+    pub entrance: GuestAccess,
     /// The pinned host keys. The script is sent only to a server that has one of them.
     pub host_keys: HostKeys,
     pub text: String,
@@ -96,11 +96,11 @@ impl Script {
                     .with_context(|| format!("the hook {name} failed"))?,
             );
         }
-        let is_ssh = matches!(self.entrance, Entrance::Ssh(_));
+        let is_ssh = matches!(self.entrance, GuestAccess::Ssh(_));
         let program = program(&self.text, &env, self.awaits_cloud_init, !is_ssh);
         let server = match &self.entrance {
-            Entrance::Program(route) => return run_through(route, program).await,
-            Entrance::Ssh(server) => server,
+            GuestAccess::Program(route) => return run_through(route, program).await,
+            GuestAccess::Ssh(server) => server,
         };
         let (Pipe { send, mut receive, .. }, mut far) = Pipe::pair();
         send.send(Frame::Data(program.into())).await?;

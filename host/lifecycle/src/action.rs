@@ -31,7 +31,7 @@ impl LocalVm {
     pub fn next_action(&self, desired: &DesiredState, now: Now) -> Action {
         match (self.power, self.back_off_left(now)) {
             _ if desired.is_removed() => Action::Step(Goal::Deleted),
-            _ if self.held.ended => Action::Wait(None),
+            _ if self.status.ended => Action::Wait(None),
             (Power::Running, _) if self.after_script() == Then::Stop => Action::Step(Goal::Stopped),
             (Power::Running, None) => Action::Step(Goal::Running),
             (Power::Running, left) => Action::Wait(left),
@@ -41,7 +41,8 @@ impl LocalVm {
 
     /// Marks a pool's VM whose `ttl` is up. The pool then ends it, so that not all go at once.
     pub fn mark_if_outlived(&mut self, desired: &DesiredState, now: Now) {
-        self.held.outlived = desired.ttl.filter(|ttl| desired.is_pooled && self.age(now) >= ttl.0);
+        self.status.outlived =
+            desired.ttl.filter(|ttl| desired.is_pooled && self.age(now) >= ttl.0);
     }
 
     pub fn expiry(&self, desired: &DesiredState, now: Now) -> Expiry {
@@ -53,7 +54,7 @@ impl LocalVm {
             _ if self.after_script() == Then::Delete => Expiry::ScriptDone,
             // If the time ran out during this round, the next round marks the VM for its pool.
             Some((_, Duration::ZERO)) if desired.is_pooled => {
-                Expiry::NotYet(self.held.outlived.is_none().then_some(Duration::ZERO))
+                Expiry::NotYet(self.status.outlived.is_none().then_some(Duration::ZERO))
             }
             Some((ttl, Duration::ZERO)) => Expiry::TtlUp(ttl),
             // The host wakes sooner to save the age, and because timers stop while it sleeps.
@@ -67,6 +68,6 @@ impl LocalVm {
         let mut next = self.clone();
         next.handle_desired(desired, now);
         next.restart_if_due(desired, now);
-        next.held.ended && !desired.is_removed() && next.after_script() != Then::Delete
+        next.status.ended && !desired.is_removed() && next.after_script() != Then::Delete
     }
 }

@@ -1,7 +1,7 @@
 //! Takes over a VM that an earlier member left on the same machine.
 
 use serde::{Deserialize, Serialize};
-use shoal_cluster::kinds::Held;
+use shoal_cluster::kinds::CopyStatus;
 use shoal_model::life::Reach;
 use shoal_model::{Power, Reason, Resources};
 
@@ -22,29 +22,29 @@ pub(crate) enum Adoption {
 impl LocalVm {
     /// Turns a record that was just made into that of an adopted VM. `last` is the former member's
     /// last claim, and `listed` the size that the provider gives for the VM.
-    pub fn adopt(&mut self, last: Option<Held>, listed: &Resources, can_resize: bool) {
-        self.held.sizing = None;
+    pub fn adopt(&mut self, last: Option<CopyStatus>, listed: &Resources, can_resize: bool) {
+        self.status.sizing = None;
         // The guest has its keys already, and they do not come from a seed that is drawn now.
-        self.held.key_seed = None;
-        if let Some(held) = last.filter(|held| held.provider == self.held.provider) {
+        self.status.key_seed = None;
+        if let Some(status) = last.filter(|status| status.provider == self.status.provider) {
             // The former member may not have carried out a stop that it was asked for.
-            let was_stopped = held.reason == Reason::Stopped || held.yielded.is_some();
+            let was_stopped = status.reason == Reason::Stopped || status.yielded.is_some();
             self.power = if was_stopped { Power::Stopped } else { Power::Running };
-            self.held = held;
-            self.held.ended &= !was_stopped;
+            self.status = status;
+            self.status.ended &= !was_stopped;
         }
         self.is_adopted = true;
         self.recall_size(listed, can_resize);
         // The script may have begun with no word of that in the ledger, and must not run twice.
-        if self.spec.startup.is_some() && matches!(self.held.reach, Reach::Waiting(_)) {
-            self.held.reach = Reach::ScriptRuns;
+        if self.spec.startup.is_some() && matches!(self.status.reach, Reach::Waiting(_)) {
+            self.status.reach = Reach::ScriptRuns;
         }
         self.adoption = Some(Adoption::MayRun);
     }
 
     pub(crate) fn skip_unheard_boots(&mut self) {
         if self.adoption.take_if(|adoption| *adoption == Adoption::HasEnded).is_some() {
-            self.held.skipped_boots = self.held.skipped_boots.saturating_add(UNHEARD_BOOTS);
+            self.status.skipped_boots = self.status.skipped_boots.saturating_add(UNHEARD_BOOTS);
         }
     }
 }

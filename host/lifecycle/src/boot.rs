@@ -20,8 +20,8 @@ impl LocalVm {
     pub fn handle_desired(&mut self, desired: &DesiredState, now: Now) {
         self.has_finished |= desired.has_finished;
         let Some(power) = desired.power else { return };
-        if std::mem::replace(&mut self.held.yielded, desired.yielded) != desired.yielded {
-            self.held.ended = false;
+        if std::mem::replace(&mut self.status.yielded, desired.yielded) != desired.yielded {
+            self.status.ended = false;
         }
         match desired.yielded {
             None => self.switch_power(power, desired.boot, now),
@@ -33,12 +33,12 @@ impl LocalVm {
     fn switch_power(&mut self, power: Power, boot: u32, now: Now) {
         let was = std::mem::replace(&mut self.power, power);
         // Of two concurrent edits, the one that survives may not have raised the boot number.
-        if power == Power::Running && (boot > self.held.boot || was == Power::Stopped) {
-            (self.held.boot, self.failed_boots) = (boot.max(self.held.boot + 1), 0);
+        if power == Power::Running && (boot > self.status.boot || was == Power::Stopped) {
+            (self.status.boot, self.failed_boots) = (boot.max(self.status.boot + 1), 0);
             self.begin_boot();
             self.enter(Phase::Starting, Reason::Starting, String::new(), now);
         } else if power != was {
-            self.held.ended = false;
+            self.status.ended = false;
         }
     }
 
@@ -46,12 +46,12 @@ impl LocalVm {
     pub fn restart_if_due(&mut self, desired: &DesiredState, now: Now) {
         let is_due = match desired.restart {
             Restart::Never => false,
-            Restart::OnFailure => self.held.was_interrupted(),
+            Restart::OnFailure => self.status.was_interrupted(),
             Restart::Always => self.after_script() != Then::Delete,
         };
         let is_wanted = desired.power == Some(Power::Running) && desired.yielded.is_none();
-        let has_disk = self.held.reason != Reason::Vanished;
-        if !(is_due && is_wanted && self.held.ended && has_disk) {
+        let has_disk = self.status.reason != Reason::Vanished;
+        if !(is_due && is_wanted && self.status.ended && has_disk) {
             return;
         }
         if self.has_run_for(STEADY_UPTIME, now) {
@@ -59,21 +59,21 @@ impl LocalVm {
         }
         let delay = backoff(FIRST_RESTART_DELAY, self.failed_boots, LONGEST_RESTART_DELAY);
         let cause: &dyn Display =
-            if self.held.message.is_empty() { &self.held.reason } else { &self.held.message };
+            if self.status.message.is_empty() { &self.status.reason } else { &self.status.message };
         let message = format!("restarting after {}: {cause}", format_duration(delay));
         self.begin_boot();
         self.failed_boots += 1;
         // A reboot sets the age back to the one last stored, which would lengthen the wait.
-        self.held.age = Some(Stopwatch::showing(self.age(now), now.uptime));
+        self.status.age = Some(Stopwatch::showing(self.age(now), now.uptime));
         self.boot_age = Some(self.age(now) + delay);
-        self.held.restart_count = self.held.restart_count.saturating_add(1);
-        self.held.restarted_at = Some(now.wall);
+        self.status.restart_count = self.status.restart_count.saturating_add(1);
+        self.status.restarted_at = Some(now.wall);
         self.enter(Phase::Starting, Reason::BackOff, message, now);
     }
 
     /// Whether the next boot is scheduled, and its provider has yet to hear of it.
     pub fn is_backing_off(&self, now: Now) -> bool {
-        self.held.reason == Reason::BackOff && self.back_off_left(now).is_some()
+        self.status.reason == Reason::BackOff && self.back_off_left(now).is_some()
     }
 
     pub(crate) fn back_off_left(&self, now: Now) -> Option<Duration> {
@@ -86,10 +86,11 @@ impl LocalVm {
 
     /// Forgets all that belonged to the last boot.
     pub(crate) fn begin_boot(&mut self) {
-        (self.held.ended, self.held.started_at, self.held.exit_code) = (false, None, None);
+        (self.status.ended, self.status.started_at, self.status.exit_code) = (false, None, None);
         let is_watched = self.spec.login.is_some() || self.spec.startup.is_some();
-        self.held.reach = if is_watched { Reach::Waiting(String::new()) } else { Reach::Unwatched };
-        (self.boot_age, self.start_age, self.held.is_overdue) = (None, None, false);
+        self.status.reach =
+            if is_watched { Reach::Waiting(String::new()) } else { Reach::Unwatched };
+        (self.boot_age, self.start_age, self.status.is_overdue) = (None, None, false);
         self.skip_unheard_boots();
     }
 }

@@ -1,6 +1,6 @@
 //! The events that a change of a VM's state is worth.
 
-use shoal_cluster::kinds::{Held, Yielded};
+use shoal_cluster::kinds::{CopyStatus, Yielded};
 use shoal_model::life::Reach;
 use shoal_model::{Name, Phase, Reason, Severity, format_duration};
 
@@ -32,10 +32,10 @@ impl LocalVm {
     }
 
     fn phase_event(&self, saved: &Self) -> Option<VmEvent> {
-        let Held { phase, reason, message, .. } = &self.held;
+        let CopyStatus { phase, reason, message, .. } = &self.status;
         let is_trouble = matches!(phase, Phase::Failed | Phase::Unknown)
             || matches!(reason, Reason::DeleteFailed | Reason::BackOff);
-        if *reason == saved.held.reason || !(is_trouble || *phase != saved.held.phase) {
+        if *reason == saved.status.reason || !(is_trouble || *phase != saved.status.phase) {
             return None;
         }
         let separator = if message.is_empty() { "" } else { ": " };
@@ -44,7 +44,7 @@ impl LocalVm {
     }
 
     fn overdue_event(&self, saved: &Self) -> Option<VmEvent> {
-        match (saved.held.is_overdue, self.held.is_overdue, &self.held.reach) {
+        match (saved.status.is_overdue, self.status.is_overdue, &self.status.reach) {
             (false, true, Reach::Waiting(cause)) => {
                 let message = describe_overdue(&self.spec.name, cause);
                 event(Severity::Warning, Reason::GuestOverdue, message)
@@ -62,15 +62,15 @@ impl LocalVm {
             let message = format!("boots with {}", before.describe_change(given));
             return event(Severity::Normal, "resized", message);
         }
-        let next = self.held.next_size().filter(|next| saved.held.next_size() != Some(next))?;
+        let next = self.status.next_size().filter(|next| saved.status.next_size() != Some(next))?;
         let (change, obstacle) = (given.describe_change(next.sizing), next.obstacle(&self.host)?);
         event(Severity::Warning, "resize-blocked", format!("{change} waits: {obstacle}"))
     }
 
     /// An evicted VM has no such event, since no other host has it yet.
     fn yield_event(&self, saved: &Self) -> Option<VmEvent> {
-        let is_news = self.held.yielded != saved.held.yielded && self.eviction.is_none();
-        let (reason, fate) = match self.held.yielded.filter(|_| is_news)? {
+        let is_news = self.status.yielded != saved.status.yielded && self.eviction.is_none();
+        let (reason, fate) = match self.status.yielded.filter(|_| is_news)? {
             Yielded::Leaving => ("copy-removed", "is removed"),
             Yielded::Kept => ("copy-kept", "is stopped, and its disk is kept"),
         };

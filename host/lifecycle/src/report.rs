@@ -32,24 +32,24 @@ impl LocalVm {
             let has_run = report.state == State::Running
                 || matches!(reason, Reason::ShutDown | Reason::HostShutDown);
             self.enter(phase, reason, report.message, now);
-            self.held.ended = report.state != State::Stopping
+            self.status.ended = report.state != State::Stopping
                 && matches!(phase, Phase::Stopped | Phase::Succeeded | Phase::Failed);
             if has_run {
-                self.held.has_run = true;
-                self.held.started_at.get_or_insert(now.wall);
+                self.status.has_run = true;
+                self.status.started_at.get_or_insert(now.wall);
                 // A guest that is being stopped may belong to an earlier boot.
                 if goal == Goal::Running {
                     self.finish_resize();
                 }
             }
-            self.held.ip = report.ip;
-            self.held.image_fqn = report.image_fqn.or(self.held.image_fqn.take());
-            self.held.details = report.details;
+            self.status.ip = report.ip;
+            self.status.image_fqn = report.image_fqn.or(self.status.image_fqn.take());
+            self.status.details = report.details;
         }
-        if self.held.ended {
+        if self.status.ended {
             self.adoption = self.adoption.and(Some(Adoption::HasEnded));
         }
-        self.start_age = self.held.started_at.map(|_| self.start_age.unwrap_or(self.age(now)));
+        self.start_age = self.status.started_at.map(|_| self.start_age.unwrap_or(self.age(now)));
     }
 
     /// The phase that a report puts the VM in. A VM that is being removed keeps its phase.
@@ -58,13 +58,13 @@ impl LocalVm {
             (Goal::Deleted, _) => return None,
             (_, State::Starting) => (Phase::Starting, Reason::Starting),
             (_, State::Running) => (Phase::Running, Reason::Running),
-            (_, State::Stopping) => (self.held.phase, Reason::Stopping),
+            (_, State::Stopping) => (self.status.phase, Reason::Stopping),
             // Its script has done its work, however the guest then ended.
             (Goal::Stopped, _) if self.after_script() == Then::Stop => {
                 (Phase::Succeeded, Reason::Succeeded)
             }
             (_, State::Failed) => (Phase::Failed, Reason::Failed),
-            (_, State::Absent) if self.held.has_run => (Phase::Failed, Reason::Vanished),
+            (_, State::Absent) if self.status.has_run => (Phase::Failed, Reason::Vanished),
             (Goal::Stopped, State::Stopped | State::Absent) => (Phase::Stopped, Reason::Stopped),
             (Goal::Running, State::Stopped) if report.went_down_with_host() => {
                 let has_work_left = self.spec.startup.is_some() && self.awaits_guest();
@@ -77,7 +77,7 @@ impl LocalVm {
 
     /// Takes in that a step toward `goal` failed, or that its report cannot be trusted.
     pub fn handle_error(&mut self, goal: Goal, error: StepError, now: Now) {
-        let (provider, name) = (&self.held.provider, &self.spec.name);
+        let (provider, name) = (&self.status.provider, &self.spec.name);
         let (reason, message) = match error {
             StepError::Provider(error) => return self.handle_provider_error(goal, error, now),
             StepError::Inconsistent(claim) => (
@@ -95,26 +95,26 @@ impl LocalVm {
                 ),
             ),
         };
-        self.held.ended = false;
+        self.status.ended = false;
         self.enter(Phase::Unknown, reason, message, now);
     }
 
     fn handle_provider_error(&mut self, goal: Goal, error: ProviderError, now: Now) {
-        let may_have_disk = self.held.has_run || self.is_adopted;
+        let may_have_disk = self.status.has_run || self.is_adopted;
         let (phase, reason) = match (goal, &error) {
-            (Goal::Deleted, _) => (self.held.phase, Reason::DeleteFailed),
+            (Goal::Deleted, _) => (self.status.phase, Reason::DeleteFailed),
             (Goal::Running, ProviderError::NoRoom(cause)) if !may_have_disk => {
                 self.evict(Eviction::ProviderFull(cause.clone()), now);
-                (self.held.yielded, self.held.ended) = (Some(Yielded::Leaving), false);
+                (self.status.yielded, self.status.ended) = (Some(Yielded::Leaving), false);
                 return;
             }
             (Goal::Running, ProviderError::Invalid(_)) => (Phase::Failed, Reason::Invalid),
             (Goal::Running, ProviderError::Failed(_)) => (Phase::Failed, Reason::Failed),
-            _ if self.held.phase == Phase::Starting => (Phase::Starting, Reason::Retrying),
+            _ if self.status.phase == Phase::Starting => (Phase::Starting, Reason::Retrying),
             // A silent provider may still be running the VM.
             _ => (Phase::Unknown, Reason::ProviderUnavailable),
         };
-        self.held.ended = phase == Phase::Failed;
+        self.status.ended = phase == Phase::Failed;
         self.enter(phase, reason, error.to_string(), now);
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use shoal_cluster::kinds::Held;
+use shoal_cluster::kinds::CopyStatus;
 use shoal_model::life::{Reach, Secret};
 use shoal_model::provider::Order;
 use shoal_model::{
@@ -13,6 +13,7 @@ use shoal_model::{
 };
 
 use crate::adoption::Adoption;
+use crate::eviction::Eviction;
 
 /// Saving the age costs a write, and a reboot of the host loses the time since the last save. Saves
 /// are at least this far apart, and a tenth of the age, so that an old VM costs few writes.
@@ -36,13 +37,14 @@ pub struct LocalVm {
     /// The key of the spec's `options` that its provider reads.
     pub(crate) options: Option<Name>,
     /// The part that the host publishes in its claim.
-    pub held: Held,
+    #[serde(rename = "held")]
+    pub status: CopyStatus,
     pub power: Power,
     /// The provider keeps server groups, and must have this VM's group before it makes the VM.
     pub needs_group: bool,
     /// Why the host is removing the VM and handing it back to its placer.
     #[serde(rename = "giving_up")]
-    pub eviction: Option<String>,
+    pub eviction: Option<Eviction>,
     /// The VM's script has begun in some boot.
     pub(crate) has_scripted: bool,
     /// A drain's deadline has passed, so the provider is never asked about the VM again.
@@ -86,7 +88,7 @@ pub struct NewVm {
 
 impl LocalVm {
     pub fn new(admission: NewVm, now: Now) -> Self {
-        let held = Held {
+        let status = CopyStatus {
             simulated: admission.is_simulated,
             provider: admission.provider,
             size: admission.size,
@@ -122,7 +124,7 @@ impl LocalVm {
             power: admission.spec.power,
             spec: admission.spec,
             options: admission.options,
-            held,
+            status,
             needs_group: admission.needs_group,
             eviction: None,
             has_scripted: false,
@@ -142,7 +144,7 @@ impl LocalVm {
 
     /// The number by which the provider knows this boot.
     pub fn boot(&self) -> u32 {
-        let Held { boot, restart_count, skipped_boots, .. } = self.held;
+        let CopyStatus { boot, restart_count, skipped_boots, .. } = self.status;
         boot.saturating_add(restart_count).saturating_add(skipped_boots)
     }
 
@@ -151,14 +153,14 @@ impl LocalVm {
         Order {
             uid,
             spec: self.spec.clone(),
-            size: self.held.current_size().clone(),
+            size: self.status.current_size().clone(),
             options: self.options.clone(),
             boot: self.boot(),
-            has_run: self.held.has_run,
-            has_booted: self.held.started_at.is_some(),
-            image: self.held.image_ref.clone(),
-            group: self.held.group_id.clone(),
-            key_seed: self.held.key_seed.clone(),
+            has_run: self.status.has_run,
+            has_booted: self.status.started_at.is_some(),
+            image: self.status.image_ref.clone(),
+            group: self.status.group_id.clone(),
+            key_seed: self.status.key_seed.clone(),
         }
     }
 
@@ -170,10 +172,10 @@ impl LocalVm {
     /// How long the host has had the VM. A `ttl`, a back-off and the wait for a guest are all
     /// measured in this age, so that no change of the date can move them.
     pub fn age(&self, now: Now) -> Duration {
-        match self.held.age {
+        match self.status.age {
             Some(stopwatch) => stopwatch.elapsed(now.uptime),
             // Release 0.1.0 admitted the VM, and stored only the date.
-            None => now.wall.since(self.held.scheduled_at),
+            None => now.wall.since(self.status.scheduled_at),
         }
     }
 
@@ -181,21 +183,21 @@ impl LocalVm {
     /// of the host. Returns whether the VM must now be saved.
     pub fn refresh_age(&mut self, now: Now) -> bool {
         let age = self.age(now);
-        let unsaved = self.held.age.and_then(|stopwatch| stopwatch.since_lap(now.uptime));
+        let unsaved = self.status.age.and_then(|stopwatch| stopwatch.since_lap(now.uptime));
         if unsaved.is_some_and(|unsaved| unsaved < AGE_SAVE_INTERVAL.max(age / 10)) {
             return false;
         }
-        if self.held.age.is_none() {
-            self.start_age = self.held.started_at.map(|at| at.since(self.held.scheduled_at));
+        if self.status.age.is_none() {
+            self.start_age = self.status.started_at.map(|at| at.since(self.status.scheduled_at));
         }
-        self.held.age = Some(Stopwatch::showing(age, now.uptime));
+        self.status.age = Some(Stopwatch::showing(age, now.uptime));
         true
     }
 
     pub(crate) fn enter(&mut self, phase: Phase, reason: Reason, message: String, now: Now) {
-        if (phase == Phase::Running) != (self.held.phase == Phase::Running) {
-            self.held.ready_changed_at = now.wall;
+        if (phase == Phase::Running) != (self.status.phase == Phase::Running) {
+            self.status.ready_changed_at = now.wall;
         }
-        (self.held.phase, self.held.reason, self.held.message) = (phase, reason, message);
+        (self.status.phase, self.status.reason, self.status.message) = (phase, reason, message);
     }
 }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Name, Rejection, Rule, Timestamp};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Closure {
+pub struct HostClosure {
     /// A stable word. A VM that fails because of this closure takes it as its own `reason`.
     pub reason: String,
     pub message: String,
@@ -16,7 +16,7 @@ pub struct Closure {
     pub is_drained: bool,
 }
 
-impl Closure {
+impl HostClosure {
     pub fn is_draining(&self) -> bool {
         self.deadline.is_some() || self.is_drained
     }

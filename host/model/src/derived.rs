@@ -40,11 +40,13 @@ pub struct Owner {
     /// A fingerprint of the fields that cannot change in place.
     pub revision: u64,
     /// A fingerprint of the fields that change in place. It is zero once a user has changed the VM.
-    pub stamp: u64,
+    #[serde(rename = "stamp")]
+    pub in_place: u64,
     /// A fingerprint of the catalogue's references for the VM's image.
     pub refs: u64,
     /// How many replicas in a row failed before this one took their place.
-    pub setbacks: u32,
+    #[serde(rename = "setbacks")]
+    pub prior_failures: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

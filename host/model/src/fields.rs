@@ -140,7 +140,7 @@ fn remove_derived(value: &mut Value) {
     }
 }
 
-/// Clears a replica's `stamp`, so that its owner checks it again after a merge has left it as
+/// Clears a replica's `Owner::in_place`, so that its owner checks it again after a merge has left it as
 /// neither writer intended.
 pub fn mark_as_mixed(fields: &mut Fields) {
     let derived = fields.get_mut(&Field(vec![DERIVED_KEY.into()]));

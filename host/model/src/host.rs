@@ -11,7 +11,7 @@ use crate::offer::BORROWED;
 use crate::provider::GROUPS_FEATURE;
 use crate::text::is_slip_for;
 use crate::{
-    Arch, Closure, Count, Digest, Labels, Memory, Name, Resources, Size, Timestamp, Uid, VmSpec,
+    Arch, Count, Digest, HostClosure, Labels, Memory, Name, Resources, Size, Timestamp, Uid, VmSpec,
 };
 
 /// What an operator configures for a host, capacity apart.
@@ -74,7 +74,7 @@ pub struct HostAdvert {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub offer: Option<Uid>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub closure: Option<Closure>,
+    pub closure: Option<HostClosure>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -110,7 +110,7 @@ impl HostAdvert {
     }
 
     pub fn is_draining(&self) -> bool {
-        self.closure.as_ref().is_some_and(Closure::is_draining)
+        self.closure.as_ref().is_some_and(HostClosure::is_draining)
     }
 
     pub fn is_borrowed(&self) -> bool {

@@ -50,7 +50,7 @@ pub mod user_data;
 mod vm;
 
 pub use arch::Arch;
-pub use closure::Closure;
+pub use closure::HostClosure;
 pub use event::{Event, Severity, Subject};
 pub use exact::exact;
 pub use host::{Defaults, HostAdvert, HostSettings, ProviderStatus, StorageClass};

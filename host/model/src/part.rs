@@ -14,14 +14,14 @@ use crate::{Digest, Name, Uid, VmSpec};
 
 /// A pool or a task.
 #[derive(Clone, Debug)]
-pub enum Blueprint {
+pub enum PoolOrTask {
     Pool(Arc<PoolSpec>),
     Task(Arc<TaskSpec>),
 }
 
 /// A pool, or one VM of a task.
 #[derive(Clone, Debug)]
-pub struct Part {
+pub struct ReplicaTemplate {
     /// The part's name as the user wrote it, without any task's prefix.
     pub name: Name,
     /// The path to the VM's keys within the owner's entry.
@@ -34,19 +34,19 @@ pub struct Part {
     pub update: Option<Update>,
 }
 
-impl From<Arc<PoolSpec>> for Blueprint {
+impl From<Arc<PoolSpec>> for PoolOrTask {
     fn from(pool: Arc<PoolSpec>) -> Self {
         Self::Pool(pool)
     }
 }
 
-impl From<Arc<TaskSpec>> for Blueprint {
+impl From<Arc<TaskSpec>> for PoolOrTask {
     fn from(task: Arc<TaskSpec>) -> Self {
         Self::Task(task)
     }
 }
 
-impl Blueprint {
+impl PoolOrTask {
     pub fn kind(&self) -> &'static str {
         if self.host().is_some() { TaskSpec::KIND } else { PoolSpec::KIND }
     }
@@ -83,7 +83,7 @@ impl Blueprint {
     }
 
     /// Splits the owner into its parts. `images` are the catalogue images that the owner uses.
-    pub fn parts(&self, uid: Uid, rank: [u64; 2], images: &[ImageSpec]) -> Vec<Part> {
+    pub fn parts(&self, uid: Uid, rank: [u64; 2], images: &[ImageSpec]) -> Vec<ReplicaTemplate> {
         let part = |(path, vm, pool): (_, &VmSpec, Option<&PoolSpec>)| {
             let name = pool.map_or(&vm.name, |pool| &pool.name).clone();
             let (stem, host) = match self {
@@ -112,18 +112,25 @@ impl Blueprint {
                 pool: pool.map(|_| name.clone()),
                 rank,
                 revision: revision(&spec) ^ spec.revision_salt(),
-                stamp: fingerprint(&json!(fields(&spec, true))).max(1),
+                in_place: fingerprint(&json!(fields(&spec, true))).max(1),
                 refs: fingerprint(&json!(spec.derived.refs)),
-                setbacks: 0,
+                prior_failures: 0,
             };
             let replicas = pool.map_or(Ok(1), |pool| pool.replicas.0.try_into()).ok()?;
-            Some(Part { name, path, spec, owner, replicas, update: pool.map(|pool| pool.update) })
+            Some(ReplicaTemplate {
+                name,
+                path,
+                spec,
+                owner,
+                replicas,
+                update: pool.map(|pool| pool.update),
+            })
         };
         self.entries().into_iter().filter_map(part).collect()
     }
 }
 
-impl Part {
+impl ReplicaTemplate {
     /// Whether the VM with this name and owner was made for this part.
     pub fn has(&self, name: &Name, owner: &Owner) -> bool {
         owner.pool == self.owner.pool && (owner.pool.is_some() || *name == self.spec.name)
@@ -147,9 +154,9 @@ impl Part {
         }
     }
 
-    pub fn member(&self, name: Name, setbacks: u32) -> VmSpec {
+    pub fn member(&self, name: Name, prior_failures: u32) -> VmSpec {
         let mut spec = VmSpec { name, ..self.spec.clone() };
-        spec.derived.owner = Some(Box::new(Owner { setbacks, ..self.owner.clone() }));
+        spec.derived.owner = Some(Box::new(Owner { prior_failures, ..self.owner.clone() }));
         spec
     }
 
@@ -160,7 +167,7 @@ impl Part {
         let mut spec = serde_json::from_value(entry.into()).unwrap_or_else(|_| member.clone());
         spec.derived = member.derived.clone();
         if let Some(owner) = &mut spec.derived.owner {
-            (owner.stamp, owner.rank) = (self.owner.stamp, self.owner.rank);
+            (owner.in_place, owner.rank) = (self.owner.in_place, self.owner.rank);
         }
         spec
     }
@@ -199,7 +206,7 @@ fn fingerprint(value: &Value) -> u64 {
 }
 
 impl VmSpec {
-    /// The number that [`Part::names`] gave a pool's member.
+    /// The number that [`ReplicaTemplate::names`] gave a pool's member.
     pub fn replica(&self) -> Option<u32> {
         let owner = self.derived.owner.as_ref()?;
         let task = if owner.is_task { format!("{}.", owner.name) } else { String::new() };

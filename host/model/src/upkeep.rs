@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::loss::Loss;
-use crate::{Closure, Name};
+use crate::{HostClosure, Name};
 
 /// What an operator last said of a host.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -19,14 +19,14 @@ pub enum Service {
 }
 
 impl Service {
-    pub fn closure(self) -> Option<Closure> {
+    pub fn closure(self) -> Option<HostClosure> {
         let (reason, message) = match self {
             Self::Open => return None,
             Self::Cordoned => ("host-cordoned", "the host is cordoned"),
             Self::Draining => ("host-draining", "the host is being drained"),
         };
         let (reason, message, is_drained) = (reason.into(), message.into(), self == Self::Draining);
-        Some(Closure { reason, message, deadline: None, is_drained })
+        Some(HostClosure { reason, message, deadline: None, is_drained })
     }
 }
 

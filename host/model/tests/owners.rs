@@ -7,7 +7,7 @@ use serde_json::json;
 use shoal_model::Uid;
 use shoal_model::manifest::Manifest;
 use shoal_model::object::Spec;
-use shoal_model::part::Blueprint;
+use shoal_model::part::PoolOrTask;
 use shoal_model::pool::PoolSpec;
 
 fn fault(text: &str) -> String {
@@ -103,7 +103,7 @@ fn a_template_s_revision_and_its_group_s_name_never_change() {
     });
     let pool =
         json!({ "name": "ci", "server_group": { "policy": "affinity" }, "template": template });
-    let blueprint = Blueprint::from(Arc::new(PoolSpec::from_value(pool).unwrap()));
+    let blueprint = PoolOrTask::from(Arc::new(PoolSpec::from_value(pool).unwrap()));
     let part = blueprint.parts(Uid { origin: 1, counter: 2 }, [1, 1], &[]).remove(0);
     assert_eq!(
         (part.owner.revision, &*part.spec.derived.group.unwrap().name),

@@ -39,7 +39,7 @@ pub struct Shortage {
 
 /// One host's account of its capacity.
 #[derive(Debug, Default)]
-pub struct Book {
+pub struct Allocations {
     admitted: BTreeMap<Uid, (Resources, Option<Name>)>,
     grouped: BTreeSet<(Name, Uid)>,
     admitted_sum: Resources,
@@ -48,7 +48,7 @@ pub struct Book {
     growths: BTreeMap<Uid, (Resources, Instant)>,
 }
 
-impl Book {
+impl Allocations {
     /// Sets room aside for a short while. Asking again renews it.
     pub fn hold(
         &mut self,

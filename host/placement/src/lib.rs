@@ -11,7 +11,7 @@ mod queue;
 mod ranking;
 mod report;
 
-pub use admission::{Book, Grant, Shortage};
+pub use admission::{Allocations, Grant, Shortage};
 pub use compare::{compare, first_choice, outcomes};
 pub use filter::{Filtered, HostCandidate, check_room, check_rules, check_turn, filter, fits};
 pub use group::{heed_group, must_be_alone};

@@ -46,7 +46,7 @@ pub struct Replica {
     /// The replica has the template's values for the fields that can change in place.
     pub is_in_step: bool,
     /// How many of this replica's predecessors failed in a row.
-    pub setbacks: u32,
+    pub prior_failures: u32,
 }
 
 /// How many members a pool should have, and how far it may stray from that on the way.
@@ -77,7 +77,7 @@ pub struct Steps {
     pub remove: Vec<(Uid, Removal)>,
     /// Members to change in place.
     pub change: Vec<Uid>,
-    /// One entry for each replica to create, which holds that replica's `setbacks`.
+    /// One entry for each replica to create, which holds that replica's `prior_failures`.
     pub create: Vec<u32>,
     /// How long until the pool must be planned again, even if nothing else changes.
     pub again: Option<Duration>,
@@ -86,7 +86,7 @@ pub struct Steps {
 impl Replica {
     /// How long a failed replica is kept before it is replaced, so that its logs can be read.
     fn replacement_delay(&self) -> Duration {
-        backoff(FIRST_REPLACEMENT, self.setbacks.into(), LONGEST_REPLACEMENT)
+        backoff(FIRST_REPLACEMENT, self.prior_failures.into(), LONGEST_REPLACEMENT)
     }
 
     pub fn is_proven(&self, update: &Update) -> bool {
@@ -115,7 +115,7 @@ pub fn plan_pool(
     kept.retain(|one| {
         let removal = end_of(one);
         if removal == Some(Removal::Failed) {
-            steps.create.push(one.setbacks.saturating_add(1));
+            steps.create.push(one.prior_failures.saturating_add(1));
         }
         steps.remove.extend(removal.map(|why| (one.uid, why)));
         removal.is_none()
@@ -143,7 +143,7 @@ pub fn plan_pool(
     let is_rolling = current(&kept) < kept.len();
     let wait = |one: &&Replica| match one.health {
         Health::Failed => one.replacement_delay().checked_sub(one.age),
-        Health::Ready if !one.is_proven(update) && (is_rolling || one.setbacks > 0) => {
+        Health::Ready if !one.is_proven(update) && (is_rolling || one.prior_failures > 0) => {
             update.min_ready.checked_sub(one.age)
         }
         _ => None,

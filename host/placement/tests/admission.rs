@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use shoal_model::{HostAdvert, Resources, Rule, Sizing, Timestamp, Uid, VmSpec};
-use shoal_placement::{Book, Grant, Queue, Retry, Turn};
+use shoal_placement::{Allocations, Grant, Queue, Retry, Turn};
 
 fn uid(counter: u64) -> Uid {
     Uid { origin: 1, counter }
@@ -30,7 +30,7 @@ fn no_sequence_of_holds_admissions_and_resizes_overcommits() {
     let (host, unknown) = (host(size(16, 3)), size(2, 0));
     for seed in 0..200 {
         let (mut rng, mut book, mut now) =
-            (fastrand::Rng::with_seed(seed), Book::default(), Instant::now());
+            (fastrand::Rng::with_seed(seed), Allocations::default(), Instant::now());
         let (mut running, mut admissions) = (BTreeMap::new(), 0);
         for _ in 0..500 {
             let vm = uid(rng.u64(..12));
@@ -77,7 +77,7 @@ fn no_sequence_of_holds_admissions_and_resizes_overcommits() {
 #[test]
 fn a_hold_keeps_others_out_until_it_lapses() {
     let (host, none, mut book, now) =
-        (host(size(4, 0)), Resources::default(), Book::default(), Instant::now());
+        (host(size(4, 0)), Resources::default(), Allocations::default(), Instant::now());
     book.hold(&host, &none, uid(1), grant(size(3, 0)), now).unwrap();
     let refusal = book.hold(&host, &none, uid(2), grant(size(2, 0)), now).unwrap_err();
     assert_eq!((refusal.reason, &*refusal.message), (Rule::NoRoom, "does not have 2 CPUs free"));
@@ -90,7 +90,7 @@ fn a_hold_keeps_others_out_until_it_lapses() {
 
 #[test]
 fn a_hold_for_another_size_admits_nothing() {
-    let (host, mut book, now) = (host(size(4, 0)), Book::default(), Instant::now());
+    let (host, mut book, now) = (host(size(4, 0)), Allocations::default(), Instant::now());
     book.hold(&host, &Resources::default(), uid(1), grant(size(1, 0)), now).unwrap();
     let larger = Sizing { cpu: Some(shoal_model::Count(9)), ..Sizing::default() };
     assert_eq!((book.admit(uid(1), larger, now), book.used()), (None, Resources::default()));

@@ -27,7 +27,7 @@ fn sound(counter: u64) -> Replica {
         is_expired: false,
         is_current: true,
         is_in_step: true,
-        setbacks: 0,
+        prior_failures: 0,
     }
 }
 

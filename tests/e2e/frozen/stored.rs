@@ -31,8 +31,8 @@ fn each_kind_of_record_is_read_and_written_back_whole() {
         ($($body:ty)*) => { [$(kind::<$body>()),*] };
     }
     let kinds = kinds!(
-        Advert Assignment Claim Cordon Deletion Departure Intent Invitation Marks Member Note Notice
-        Pass PolicySetting Pushed Seat Setting ShadowSetting Token Vouch Withdrawal Word
+        Advert Assignment Claim Cordon Deletion Departure Intent Invitation Marks Member ControllerNote WithdrawalNotice
+        OfferToken PolicySetting Pushed InvitationUse Setting ShadowSetting Token Vouch Withdrawal OfferUpdate
         Declared<ImageSpec> Declared<OfferSpec> Declared<PoolSpec> Declared<TaskSpec>
     );
     let mut seen = BTreeSet::new();

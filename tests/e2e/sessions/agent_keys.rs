@@ -30,8 +30,8 @@ fn remove_key_seed(cluster: &Cluster, uid: Uid) {
         serde_json::from_str(&database.holding(uid).unwrap().unwrap()).unwrap();
     holding["held"].as_object_mut().unwrap().remove("key_seed").unwrap();
     let mut claim: Claim = Record::find(&database.bundle(uid).unwrap()).unwrap();
-    let Answer::Held(held) = &mut claim.answer else { panic!("{claim:?}") };
-    held.key_seed = None;
+    let Answer::Admitted(copy) = &mut claim.answer else { panic!("{claim:?}") };
+    copy.key_seed = None;
     claim.sequence += 1;
     let holding = Some((uid, Some(holding.to_string())));
     database.commit(&[Write { holding, ..Write::of([Record::new(uid, &claim)]) }]).unwrap();

@@ -14,9 +14,9 @@ use crate::judge::Judge;
 use crate::world::backend::Backend;
 use crate::world::disk::Disk;
 use crate::world::network::{Port, Wires};
-use crate::world::policy::{Loader, Quirks};
-use crate::world::process::{Fate, Process, Spawner};
-use crate::{Mood, trace};
+use crate::world::policy::{Loader, PolicyFaults};
+use crate::world::process::{Process, ProcessState, Spawner};
+use crate::{BackendHealth, trace};
 
 /// The wall clock when a run begins.
 pub(crate) const EPOCH: Timestamp = Timestamp(1_800_000_000_000);
@@ -42,7 +42,7 @@ pub struct Agent {
     /// Its own machine first, then any remote.
     pub(crate) backends: Vec<Arc<Backend>>,
     pub(crate) directory: Mutex<Directory>,
-    pub(crate) quirks: Arc<Mutex<Quirks>>,
+    pub(crate) policy_faults: Arc<Mutex<PolicyFaults>>,
     /// Milliseconds that its wall clock is ahead.
     skew: Arc<AtomicI64>,
     /// The id of the machine's current boot, and when that boot began.
@@ -114,12 +114,12 @@ impl Agent {
         let own: Name = name.parse().unwrap();
         let hosts = [own.clone(), format!("{name}-far").parse().unwrap()].into_iter().zip(plans);
         let backends = hosts.map(|(host, plan)| Backend::new(&own, host, plan, judge)).collect();
-        let (quirks, skew, process, halt, is_in_repair) = Default::default();
+        let (policy_faults, skew, process, halt, is_in_repair) = Default::default();
         Arc::new(Self {
             name: own,
             backends,
             directory: Directory::new(Digest::of(name), Vec::new()).into(),
-            quirks,
+            policy_faults,
             skew,
             boot: (fastrand::u64(..), Duration::ZERO).into(),
             process,
@@ -192,7 +192,7 @@ impl Agent {
             clock: Arc::new(MachineClock { skew: self.skew.clone(), boot: *self.boot.lock() }),
             network: Arc::new(Port { wires: self.wires.clone(), process: process.clone() }),
             store: disk.attach(&process),
-            policies: Arc::new(Loader(self.quirks.clone())),
+            policies: Arc::new(Loader(self.policy_faults.clone())),
             seal: Arc::new(PlainSeal(key)),
             tasks: Arc::new(Spawner(process.clone())),
         };
@@ -213,12 +213,12 @@ impl Agent {
                 tokio::select! { biased; cause = node.halted() => cause, never = start => never };
             agent.judge.note_halt(&agent.name, &cause);
             *agent.halt.lock() = Some(cause);
-            this.meet(Fate::Killed);
+            this.set_state(ProcessState::Killed);
         }));
         let wires = self.wires.clone();
         tokio::spawn(async move {
             process.died().await;
-            if process.fate() == Fate::Killed {
+            if process.state() == ProcessState::Killed {
                 wires.hang_up(&process);
             }
         });
@@ -272,29 +272,33 @@ impl Agent {
         self.halt.lock().clone()
     }
 
-    pub(crate) fn meet(&self, fate: Fate) {
-        self.living().into_iter().for_each(|process| process.meet(fate));
+    pub(crate) fn set_state(&self, state: ProcessState) {
+        self.living().into_iter().for_each(|process| process.set_state(state));
     }
 
     pub fn kill(&self) {
-        self.meet(Fate::Killed);
+        self.set_state(ProcessState::Killed);
     }
 
     /// Kills it once its tasks have been polled so many more times.
     pub fn kill_after(&self, polls: u32) {
-        self.living().into_iter().for_each(|process| process.meet_after(polls, Fate::Killed));
+        self.living()
+            .into_iter()
+            .for_each(|process| process.set_state_after(polls, ProcessState::Killed));
     }
 
     pub fn freeze(&self) {
-        self.meet(Fate::Frozen);
+        self.set_state(ProcessState::Frozen);
     }
 
     pub fn freeze_after(&self, polls: u32) {
-        self.living().into_iter().for_each(|process| process.meet_after(polls, Fate::Frozen));
+        self.living()
+            .into_iter()
+            .for_each(|process| process.set_state_after(polls, ProcessState::Frozen));
     }
 
     pub fn thaw(&self) {
-        self.meet(Fate::Running);
+        self.set_state(ProcessState::Running);
     }
 
     /// Sets its wall clock so many milliseconds ahead of the true time.
@@ -327,14 +331,14 @@ impl Agent {
         self.disk().drop_writes();
     }
 
-    pub fn set_mood(&self, mood: Mood) {
-        trace::say(&self.name, format_args!("provider: {mood:?}"));
-        self.backends.iter().for_each(|backend| *backend.mood.lock() = mood);
+    pub fn set_health(&self, health: BackendHealth) {
+        trace::say(&self.name, format_args!("provider: {health:?}"));
+        self.backends.iter().for_each(|backend| *backend.health.lock() = health);
     }
 
-    /// Sets the mood of the agent's own back end, and leaves its remote's as it is.
-    pub fn set_own_mood(&self, mood: Mood) {
-        *self.backends[0].mood.lock() = mood;
+    /// Sets the health of the agent's own back end, and leaves its remote's as it is.
+    pub fn set_own_mood(&self, health: BackendHealth) {
+        *self.backends[0].health.lock() = health;
     }
 
     /// Sets the slots of the agent's own host, from the next start or reload.
@@ -344,7 +348,7 @@ impl Agent {
 
     /// Makes this agent run `policy` whichever is asked for, as if its release differed.
     pub fn run_policy_instead(&self, policy: Option<&'static str>) {
-        self.quirks.lock().runs_instead = policy;
+        self.policy_faults.lock().runs_instead = policy;
     }
 
     pub fn back_up(&self) -> Directory {

@@ -14,7 +14,7 @@ use tokio::time::sleep;
 use crate::agent::Directory;
 use crate::judge::Judge;
 use crate::world::network::Wires;
-use crate::{Agent, HostPlan, Weather, seconds, trace};
+use crate::{Agent, HostPlan, MessageFaults, seconds, trace};
 
 #[derive(Clone, Default)]
 pub struct Sim(Arc<Parts>);
@@ -180,7 +180,7 @@ impl Sim {
     /// A machine is gone for good, with its disk and its VMs.
     pub fn destroy(&self, name: &str) {
         let agent = self.agent(name);
-        agent.meet(crate::world::process::Fate::Silenced);
+        agent.set_state(crate::world::process::ProcessState::Silenced);
         agent.backends.iter().for_each(|backend| backend.machines.lock().clear());
         self.judge.note_disk_loss(&agent.name);
         *agent.is_in_repair.lock() = true;
@@ -224,9 +224,9 @@ impl Sim {
         peers.iter().map(Name::to_string).collect()
     }
 
-    pub fn set_weather(&self, weather: Weather) {
-        trace::say("network", format_args!("{weather:?}"));
-        *self.wires.weather.lock() = weather;
+    pub fn set_message_faults(&self, message_faults: MessageFaults) {
+        trace::say("network", format_args!("{message_faults:?}"));
+        *self.wires.message_faults.lock() = message_faults;
     }
 
     pub fn heal(&self) {

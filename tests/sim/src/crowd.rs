@@ -11,7 +11,7 @@ use shoal_node::Node;
 use tokio::time::sleep;
 
 use crate::determinism::simulate;
-use crate::world::process::Fate;
+use crate::world::process::ProcessState;
 use crate::{Agent, HostPlan, Sim, seconds, trace, vm};
 
 const LOOK_GAP: Duration = Duration::from_millis(250);
@@ -31,8 +31,8 @@ pub fn run_crowd(members: usize) -> Option<String> {
         let refusals = phase(&sim, "Filling up", fill(&sim)).await;
         phase(&sim, "A rolling restart", roll(&sim)).await;
         phase(&sim, "A mass start", restart(&sim, &sim.agents())).await;
-        let killed = phase(&sim, "A kill", detect(&sim, 1, Fate::Killed)).await;
-        let silenced = phase(&sim, "A power cut", detect(&sim, 2, Fate::Silenced)).await;
+        let killed = phase(&sim, "A kill", detect(&sim, 1, ProcessState::Killed)).await;
+        let silenced = phase(&sim, "A power cut", detect(&sim, 2, ProcessState::Silenced)).await;
         eprintln!(
             "\nAll knew of the kill in {killed:.1?}, and of the power cut in {silenced:.1?}."
         );
@@ -117,9 +117,9 @@ async fn fill(sim: &Sim) -> f64 {
 }
 
 /// How long it takes until every other agent shows this one as unreachable.
-async fn detect(sim: &Sim, victim: usize, fate: Fate) -> Duration {
+async fn detect(sim: &Sim, victim: usize, state: ProcessState) -> Duration {
     let (agents, began) = (sim.agents(), trace::now());
-    agents[victim].meet(fate);
+    agents[victim].set_state(state);
     let state =
         |node: Arc<Node>| node.queries.hosts.get(&agents[victim].name).unwrap().status.state;
     let is_told =

@@ -9,8 +9,10 @@ use shoal_node::NodeError;
 use tokio::time::sleep;
 
 use crate::workload::Workload;
-use crate::world::process::Fate;
-use crate::{Agent, HostPlan, Mood, Sim, Weather, chance, seconds, sleep_up_to_ms, trace};
+use crate::world::process::ProcessState;
+use crate::{
+    Agent, BackendHealth, HostPlan, MessageFaults, Sim, chance, seconds, sleep_up_to_ms, trace,
+};
 
 pub(crate) const PASSING: [&str; 17] = [
     "crash",
@@ -64,19 +66,21 @@ impl Fault {
         let Self { sim, agent, lasts, .. } = &self;
         trace::say("fault", format_args!("{kind} ({}, {lasts:?})", agent.name));
         sim.judge.count(kind);
-        let weather = |change: fn(&mut Weather) -> &mut u8| {
+        let message_faults = |change: fn(&mut MessageFaults) -> &mut u8| {
             let percent = fastrand::u8(2..30);
             move |is_on| {
-                let mut weather = *sim.wires.weather.lock();
-                *change(&mut weather) = if is_on { percent } else { 0 };
-                sim.set_weather(weather);
+                let mut message_faults = *sim.wires.message_faults.lock();
+                *change(&mut message_faults) = if is_on { percent } else { 0 };
+                sim.set_message_faults(message_faults);
             }
         };
-        let mood = |mood| move |is_on| agent.set_mood(if is_on { mood } else { Mood::Well });
+        let health = |health| {
+            move |is_on| agent.set_health(if is_on { health } else { BackendHealth::Well })
+        };
         match kind {
-            "crash" => self.interrupt(Fate::Killed).await,
-            "power cut" => self.interrupt(Fate::Silenced).await,
-            "freeze" => self.interrupt(Fate::Frozen).await,
+            "crash" => self.interrupt(ProcessState::Killed).await,
+            "power cut" => self.interrupt(ProcessState::Silenced).await,
+            "freeze" => self.interrupt(ProcessState::Frozen).await,
             "full disk" => {
                 let disk = agent.disk();
                 self.during(|is_on| disk.set_full(is_on)).await;
@@ -86,15 +90,21 @@ impl Fault {
                 self.during(|is_on| disk.latency.store(if is_on { 300 } else { 2 }, Relaxed)).await;
             }
             "partition" | "one-way partition" | "partial partition" => self.part(kind).await,
-            "lost messages" => self.during(weather(|weather| &mut weather.lost)).await,
-            "late messages" => self.during(weather(|weather| &mut weather.late)).await,
-            "repeated messages" => self.during(weather(|weather| &mut weather.repeated)).await,
+            "lost messages" => {
+                self.during(message_faults(|message_faults| &mut message_faults.lost)).await
+            }
+            "late messages" => {
+                self.during(message_faults(|message_faults| &mut message_faults.late)).await
+            }
+            "repeated messages" => {
+                self.during(message_faults(|message_faults| &mut message_faults.repeated)).await
+            }
             "dropped mappings" => self.during(|_| sim.drop_mappings(&agent.name)).await,
             "clock skew" => agent.set_skew(fastrand::i64(-7_200_000..7_200_000)),
-            "slow provider" => self.during(mood(Mood::Slow)).await,
-            "failing provider" => self.during(mood(Mood::Failing)).await,
-            "full provider" => self.during(mood(Mood::Full)).await,
-            "failing policy" => self.during(|is_on| agent.quirks.lock().fails = is_on).await,
+            "slow provider" => self.during(health(BackendHealth::Slow)).await,
+            "failing provider" => self.during(health(BackendHealth::Failing)).await,
+            "full provider" => self.during(health(BackendHealth::Full)).await,
+            "failing policy" => self.during(|is_on| agent.policy_faults.lock().fails = is_on).await,
             "machine destroyed" => {
                 sim.destroy(&agent.name);
                 sleep(*lasts).await;
@@ -142,22 +152,25 @@ impl Fault {
     }
 
     /// Kills or freezes the agent at a random await of a request, or of the restart that follows.
-    async fn interrupt(&self, fate: Fate) {
+    async fn interrupt(&self, fate: ProcessState) {
         let mut lasts = self.lasts;
         loop {
             let Some(process) = self.agent.living() else { return };
-            process.meet_after(fastrand::u32(..80), fate);
+            process.set_state_after(fastrand::u32(..80), fate);
             self.provoke();
             sleep(lasts).await;
-            if process.fate() == Fate::Silenced && self.agent.living().is_none() && chance(50) {
+            if process.state() == ProcessState::Silenced
+                && self.agent.living().is_none()
+                && chance(50)
+            {
                 self.agent.reboot();
             }
-            process.meet(Fate::Running);
+            process.set_state(ProcessState::Running);
             if *self.agent.is_in_repair.lock() || self.agent.halted().is_some() {
                 return;
             }
             self.agent.spawn();
-            if fate == Fate::Frozen || chance(75) {
+            if fate == ProcessState::Frozen || chance(75) {
                 return;
             }
             lasts = seconds(2);

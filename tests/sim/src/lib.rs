@@ -29,9 +29,9 @@ pub use crowd::run_crowd;
 pub use determinism::story;
 pub use evidence::follow;
 pub use seed::{Report, must_occur, run_seed};
-pub use world::backend::Mood;
+pub use world::backend::BackendHealth;
 pub use world::flaw::Flaw;
-pub use world::network::Weather;
+pub use world::network::MessageFaults;
 
 use std::time::Duration;
 

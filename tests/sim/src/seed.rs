@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 use crate::determinism::simulate;
 use crate::faults::{Fault, LASTING, PASSING, fit_victim};
 use crate::workload::Workload;
-use crate::world::process::Fate;
+use crate::world::process::ProcessState;
 use crate::{HostPlan, Sim, chance, minutes, seconds, sleep_up_to_ms, trace, vm};
 
 const NAMES: [&str; 9] = ["ash", "birch", "cedar", "elm", "fir", "hazel", "larch", "oak", "pine"];
@@ -184,7 +184,11 @@ async fn thin_out(sim: &Sim) {
     let before: Vec<_> = running(before).map(|uid| (uid, sim.hosts_running(uid))).collect();
     for alive in (1..=agents.len()).rev() {
         if let Some(victim) = agents.get(alive) {
-            victim.meet(if chance(50) { Fate::Killed } else { Fate::Silenced });
+            victim.set_state(if chance(50) {
+                ProcessState::Killed
+            } else {
+                ProcessState::Silenced
+            });
         }
         let through = &fastrand::choice(&agents[..alive]).unwrap().name;
         let placed =

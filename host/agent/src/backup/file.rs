@@ -20,13 +20,13 @@ const FIRST_LINE_BYTES: u64 = 256;
 
 /// It holds the CA's key and the VMs' secrets.
 pub struct Backup {
-    head: Head,
+    head: Header,
     pub(super) authority: Authority,
     pub(super) code: Vec<Vec<u8>>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Head {
+struct Header {
     taken_at: Timestamp,
     /// The release that wrote it.
     version: String,
@@ -64,7 +64,7 @@ impl Backup {
     ) -> Result<Vec<u8>> {
         let (ca_cert, ca_key) = (authority.cert_pem.clone(), authority.key_pem.clone());
         let (version, code_bytes) = (version.into(), code.iter().map(Vec::len).collect());
-        let head = Head { taken_at, version, out_of_sight, ca_cert, ca_key, records, code_bytes };
+        let head = Header { taken_at, version, out_of_sight, ca_cert, ca_key, records, code_bytes };
         let mut bytes = serde_json::to_vec(&head)?;
         bytes.push(b'\n');
         code.into_iter().for_each(|code| bytes.extend(code));
@@ -114,7 +114,7 @@ impl Backup {
     }
 
     fn parse(bytes: &[u8]) -> Option<Self> {
-        let mut values = serde_json::Deserializer::from_slice(bytes).into_iter::<Head>();
+        let mut values = serde_json::Deserializer::from_slice(bytes).into_iter::<Header>();
         let head = values.next()?.ok()?;
         let mut rest = bytes.get(values.byte_offset() + 1..)?;
         let pieces = head.code_bytes.iter().map(|length| rest.split_off(..*length).map(Vec::from));

@@ -9,7 +9,7 @@ use shoal_model::{Name, Timestamp};
 use shoal_node::{Contact, DialBack, Echo, Node, Silence};
 
 use super::clock::{self, Lead};
-use crate::link::{Probe, knock};
+use crate::link::{Probe, probe};
 use crate::pki::TlsConfigs;
 
 const PEER: &str = "peer";
@@ -21,7 +21,7 @@ const OPEN_THIS_HOST: &str = "open this host's port to the other members; or if 
 struct Trial<'a> {
     name: &'a Name,
     /// None if it is outbound only.
-    knock: Option<Result<Probe, Silence>>,
+    probe: Option<Result<Probe, Silence>>,
     /// None if this host's agent is not running.
     echo: Option<Echo>,
     lead: Option<Lead>,
@@ -53,7 +53,7 @@ pub(super) async fn check(
 /// The first host to join will dial this address. Some routers let no host dial its own.
 async fn check_alone(tls: &TlsConfigs, own: Option<&Contact>) -> Check {
     if let Some(own) = own
-        && let Err(cause) = knock(tls, own).await
+        && let Err(cause) = probe(tls, own).await
     {
         let message = format!("there are none yet, and this host cannot dial itself at {cause}");
         return Check::warning(PEER, message, OPEN_THIS_HOST);
@@ -68,33 +68,33 @@ async fn try_peer<'a>(
     node: Option<&Arc<Node>>,
 ) -> Trial<'a> {
     let asked_at = Timestamp::from(SystemTime::now());
-    let (knock, echo) = tokio::join!(
+    let (probe, echo) = tokio::join!(
         async {
             contact.address.as_ref()?;
-            Some(knock(tls, contact).await)
+            Some(probe(tls, contact).await)
         },
         async { Some(node?.peers.ask_to_dial_back(contact.member).await) }
     );
-    let theirs = match (&echo, &knock) {
+    let theirs = match (&echo, &probe) {
         (Some(Echo::Answered(found)), _) => Some(found.now),
         (_, Some(Ok(Probe { date }))) => date.map(Timestamp::from),
         _ => None,
     };
-    Trial { name, knock, echo, lead: theirs.map(|theirs| Lead::of(theirs, asked_at)) }
+    Trial { name, probe, echo, lead: theirs.map(|theirs| Lead::of(theirs, asked_at)) }
 }
 
 impl Trial<'_> {
     /// A failed dial is a fault only if both agents listen. Any other pair can use a relay.
     fn judge(&self, listens: bool) -> Check {
         let name = self.name;
-        let closed = |message: String, mend: String| match listens && self.knock.is_some() {
+        let closed = |message: String, mend: String| match listens && self.probe.is_some() {
             true => Check::fault(PEER, message, mend),
             false => Check::warning(PEER, message, mend),
         };
         let look_there = format!("run `shoal doctor` on {name}");
         let if_gone = format!("if it is gone for good, run `shoal host forget {name}`");
         let open_it = format!("open {name}'s port to this host, or mend `advertise` there");
-        match (&self.knock, &self.echo) {
+        match (&self.probe, &self.echo) {
             (Some(Err(cause)), None | Some(Echo::Silent(_))) => Check::fault(
                 PEER,
                 format!("this host cannot dial it at {cause}"),
@@ -121,9 +121,9 @@ impl Trial<'_> {
             (_, Some(Echo::Answered(DialBack { fault: Some(cause), .. }))) => {
                 closed(format!("it cannot dial this host at {cause}"), OPEN_THIS_HOST.into())
             }
-            (knock, Some(Echo::Answered(_))) => Check::ok(
+            (probe, Some(Echo::Answered(_))) => Check::ok(
                 PEER,
-                match (knock.is_some(), listens) {
+                match (probe.is_some(), listens) {
                     (true, true) => "each can dial the other",
                     (true, false) => "this host can dial it",
                     (false, true) => "it is outbound only, and can dial this host",

@@ -15,8 +15,8 @@ use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio_rustls::TlsConnector;
 use yamux::Mode;
 
-use super::knock::knock;
 use super::mux::Link;
+use super::probe::probe;
 use super::stream::Stream;
 use crate::certificate::Certificate;
 use crate::pki::{MEMBER_NAME, digest_of_peer};
@@ -122,7 +122,7 @@ impl Links {
         );
         let warning = format!("the agent at {address} {cause}");
         self.peers.lock().entry(to.member).or_default().mismatch.give(&warning);
-        if knock(&self.certificate.current(), to).await.is_ok()
+        if probe(&self.certificate.current(), to).await.is_ok()
             && let Some(node) = self.node.get().and_then(Weak::upgrade)
         {
             node.peers.handle_other_protocol(to.member);
@@ -172,7 +172,7 @@ impl Network for Links {
     }
 
     async fn test_dial(&self, at: &Contact) -> Result<(), Silence> {
-        knock(&self.certificate.current(), at).await.map(drop)
+        probe(&self.certificate.current(), at).await.map(drop)
     }
 
     /// Never dials: the node's probes do that for a peer with no link.

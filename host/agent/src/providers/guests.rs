@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use shoal_guest::{Credentials, Entrance, HostKeys, Quoted, SCRIPT_TASK, SHELL, Script, Server};
+use shoal_guest::{Credentials, GuestAccess, HostKeys, Quoted, SCRIPT_TASK, SHELL, Script, Server};
 use shoal_model::life::{DEFAULT_LOGIN, HostDirRule, HostKeyLife, Reach, Secret, Startup};
 use shoal_model::provider::{Goal, Order, ProviderError};
 use shoal_model::{Digest, Name, Uid};
@@ -172,15 +172,15 @@ impl Guests {
         &self,
         order: &Order,
         args: Option<&[String]>,
-    ) -> Result<Option<Entrance>> {
+    ) -> Result<Option<GuestAccess>> {
         if let Some(route) = self.route(order, Target::Port(SSH_PORT)).await? {
-            return Ok(Some(Entrance::Ssh(self.server(order, route))));
+            return Ok(Some(GuestAccess::Ssh(self.server(order, route))));
         }
         let Some(args) = args else { return Ok(None) };
         // The provider's error may hold text from the guest, so it is marked as quoted.
-        let quoted = |error: ProviderError| Quoted::new(Entrance::NO_COMMAND, error.to_string());
+        let quoted = |error: ProviderError| Quoted::new(GuestAccess::NO_COMMAND, error.to_string());
         let route = self.route(order, Target::Exec(args.into())).await.map_err(quoted)?;
-        Ok(route.map(Entrance::Program))
+        Ok(route.map(GuestAccess::Program))
     }
 
     pub(super) async fn reach(&self, order: &Order, before: &Reach) -> Result<Reach> {
@@ -208,11 +208,11 @@ impl Guests {
                 .map_or(Reach::Unwatched, |_| Reach::ScriptEnded { code: None, message }));
         };
         let logins = &self.access(order.uid).logins;
-        entrance.knock(logins).await?;
+        entrance.check_ready(logins).await?;
         let Some(startup) = &order.spec.startup else { return Ok(Reach::Ready) };
         let entrance = match entrance {
-            Entrance::Ssh(..) => Some(entrance),
-            Entrance::Program(_) => self.entrance(order, Some(&SHELL.map(String::from))).await?,
+            GuestAccess::Ssh(..) => Some(entrance),
+            GuestAccess::Program(_) => self.entrance(order, Some(&SHELL.map(String::from))).await?,
         };
         let entrance = entrance.context("its route has gone")?;
         let script = self.script(order, startup, entrance, logins.host_keys().await)?;
@@ -226,7 +226,7 @@ impl Guests {
         &self,
         order: &Order,
         startup: &Startup,
-        entrance: Entrance,
+        entrance: GuestAccess,
         host_keys: HostKeys,
     ) -> Result<Script> {
         let hook = |name: &Name| {

@@ -178,7 +178,7 @@ async fn start(rig: &mut Rig) -> Result<()> {
 
 async fn is_listed_with_its_size(rig: &Rig, vm: &Order) -> Result<()> {
     let listed = rig.listed(vm).await?.context("`list` no longer has the VM")?.size;
-    let mut size = rig.insist(async || rig.plugin.validate(vm).await).await?;
+    let mut size = rig.retry(async || rig.plugin.validate(vm).await).await?;
     // A disk is left out, since many back ends cannot tell its size.
     size += &Resources { disk_mib: 0, ..vm.size.clone() };
     ensure!(
@@ -231,7 +231,7 @@ async fn own_only(rig: &mut Rig) -> Result<()> {
     rig.running().await?;
     for (is_same_cluster, other) in [(false, "cluster"), (true, "host")] {
         let neighbour = rig.neighbour(is_same_cluster).await?;
-        let listed = rig.insist(async || neighbour.list().await).await.context("`list` failed")?;
+        let listed = rig.retry(async || neighbour.list().await).await.context("`list` failed")?;
         ensure!(
             listed.is_empty(),
             "another {other}'s `list` has the VM; mark each VM with the cluster's id and the host's name"
@@ -242,13 +242,13 @@ async fn own_only(rig: &mut Rig) -> Result<()> {
 
 async fn console(rig: &mut Rig) -> Result<()> {
     let vm = rig.running().await?;
-    let first = match rig.insist(async || rig.plugin.console(&vm, None).await).await {
+    let first = match rig.retry(async || rig.plugin.console(&vm, None).await).await {
         // The provider's back end keeps no console.
         Err(ProviderError::Invalid(_)) => return Ok(()),
         outcome => outcome.context("`console` failed")?,
     };
     rig.restart().await?;
-    let next = rig.insist(async || rig.plugin.console(&vm, Some(&first.cursor)).await).await;
+    let next = rig.retry(async || rig.plugin.console(&vm, Some(&first.cursor)).await).await;
     let next = next.context("`console` refused its own cursor")?;
     ensure!(
         next.data.is_empty() || next.cursor != first.cursor,
@@ -283,7 +283,7 @@ async fn resize(rig: &mut Rig) -> Result<()> {
         disk: vm.spec.disk.map(|disk| Size { mib: disk.mib + 1024 }),
     }));
     let mut larger = Order { size: HostSettings::default().size_of(&spec), spec, ..vm.clone() };
-    let accepted = rig.insist(async || rig.plugin.validate(&larger).await).await;
+    let accepted = rig.retry(async || rig.plugin.validate(&larger).await).await;
     accepted.context("`validate` refused a larger size for a running VM")?;
     stays(rig, &mut vm, Goal::Running, State::Running).await?;
     rig.reach(&mut vm, Goal::Stopped, State::Stopped).await?;

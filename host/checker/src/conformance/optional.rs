@@ -15,7 +15,7 @@ const POLICY: &str = "soft-anti-affinity";
 
 pub(super) async fn pull(rig: &mut Rig) -> Result<()> {
     let image = rig.plan.vm.image.clone().unwrap_or_default();
-    rig.insist(async || rig.plugin.pull("first", &image).await).await.context("`pull` failed")?;
+    rig.retry(async || rig.plugin.pull("first", &image).await).await.context("`pull` failed")?;
     rig.restart().await?;
     let (first, second) =
         (pulled(rig, "first", &image).await?, pulled(rig, "second", &image).await?);
@@ -27,7 +27,7 @@ pub(super) async fn pull(rig: &mut Rig) -> Result<()> {
 async fn pulled(rig: &Rig, key: &str, image: &str) -> Result<String> {
     let began = Instant::now();
     loop {
-        let answer = rig.insist(async || rig.plugin.pull(key, image).await).await;
+        let answer = rig.retry(async || rig.plugin.pull(key, image).await).await;
         let (progress, again) = answer.context("`pull` failed")?;
         if let Some(fqn) = progress.image_fqn {
             return Ok(fqn);
@@ -48,7 +48,7 @@ pub(super) async fn groups(rig: &mut Rig) -> Result<()> {
     ensure!(ensure_group(rig).await? == id, "after a restart, `ensure` made a second group");
     ensure!(has_group(rig).await?, "the list of groups lacks the one that `ensure` made");
     let neighbour = rig.neighbour(false).await?;
-    let theirs = rig.insist(async || neighbour.list_groups().await).await?;
+    let theirs = rig.retry(async || neighbour.list_groups().await).await?;
     ensure!(theirs.is_empty(), "another cluster's list of groups has this one's");
 
     let mut member = rig.member_of(&id);
@@ -59,7 +59,7 @@ pub(super) async fn groups(rig: &mut Rig) -> Result<()> {
     }
     rig.reach(&mut member, Goal::Deleted, State::Absent).await?;
     for _ in 0..2 {
-        let removed = rig.insist(async || rig.plugin.remove_group(GROUP).await).await;
+        let removed = rig.retry(async || rig.plugin.remove_group(GROUP).await).await;
         removed.context("`remove` failed for a group that is empty or gone")?;
     }
     ensure!(!has_group(rig).await?, "the list of groups still has one that was removed");
@@ -67,13 +67,13 @@ pub(super) async fn groups(rig: &mut Rig) -> Result<()> {
 }
 
 async fn ensure_group(rig: &Rig) -> Result<String> {
-    rig.insist(async || rig.plugin.ensure_group(GROUP, POLICY).await)
+    rig.retry(async || rig.plugin.ensure_group(GROUP, POLICY).await)
         .await
         .context("`ensure` failed")
 }
 
 async fn has_group(rig: &Rig) -> Result<bool> {
-    let listed = rig.insist(async || rig.plugin.list_groups().await).await;
+    let listed = rig.retry(async || rig.plugin.list_groups().await).await;
     Ok(listed.context("the groups could not be listed")?.iter().any(|name| name == GROUP))
 }
 
@@ -87,5 +87,5 @@ pub(super) async fn route(rig: &mut Rig) -> Result<()> {
         }
         None => Err(ProviderError::Invalid("`find-route` says that there is no route".into())),
     };
-    rig.insist(connect).await.map(drop).with_context(|| format!("port {port} was not reached"))
+    rig.retry(connect).await.map(drop).with_context(|| format!("port {port} was not reached"))
 }

@@ -138,7 +138,7 @@ impl Rig {
     /// Returns the VM's entry in `list`. Fails if it is listed twice, or an unknown VM is listed.
     pub(super) async fn listed(&self, vm: &Order) -> Result<Option<Owned>> {
         let mut listed =
-            self.insist(async || self.plugin.list().await).await.context("`list` failed")?;
+            self.retry(async || self.plugin.list().await).await.context("`list` failed")?;
         listed.retain(|owned| !self.old_vms.contains(&owned.uid));
         let is_made = |owned: &&Owned| self.made.iter().any(|one| one.uid.to_string() == owned.uid);
         if let Some(stranger) = listed.iter().find(|owned| !is_made(owned)) {
@@ -155,7 +155,7 @@ impl Rig {
 
     /// Retries a call while it answers `TryAgain`, until time runs out or the cause is a lasting
     /// one.
-    pub(super) async fn insist<T>(
+    pub(super) async fn retry<T>(
         &self,
         call: impl AsyncFn() -> Result<T, ProviderError>,
     ) -> Result<T, ProviderError> {
@@ -174,7 +174,7 @@ impl Rig {
     }
 
     async fn try_step(&self, vm: &Order, goal: Goal) -> Result<Report, ProviderError> {
-        self.insist(async || self.plugin.step(vm, goal).await).await
+        self.retry(async || self.plugin.step(vm, goal).await).await
     }
 
     /// Takes one step, and checks the report against `list`. A `Failed` or `Invalid` error on the
@@ -242,7 +242,7 @@ impl Rig {
             self.made.pop();
         }
         if let Some(name) = self.group.take() {
-            self.insist(async || self.plugin.remove_group(name).await).await.ok();
+            self.retry(async || self.plugin.remove_group(name).await).await.ok();
         }
     }
 

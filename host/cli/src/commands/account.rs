@@ -7,9 +7,9 @@ use shoal_model::account::{Account, LOCAL_ACCOUNT};
 use shoal_model::api::Info;
 use shoal_orchard::bootstrap_token;
 
+use crate::api_client::ApiClient;
 use crate::args::{AccountCommand, Delete, Format, Global, Kind};
 use crate::contexts::Context;
-use crate::fleet::Fleet;
 use crate::output::{note, print, print_json, report};
 
 pub(super) async fn run(global: &Global, command: AccountCommand) -> Result<()> {
@@ -28,7 +28,7 @@ pub(super) async fn run(global: &Global, command: AccountCommand) -> Result<()> 
             return super::delete::run(global, &options).await;
         }
         AccountCommand::Whoami => {
-            let answer = Fleet::connect(global)?.get("info").await?;
+            let answer = ApiClient::connect(global)?.get("info").await?;
             let Info { account, roles, cluster_id, .. } = answer.read()?;
             return report(
                 global,
@@ -37,7 +37,7 @@ pub(super) async fn run(global: &Global, command: AccountCommand) -> Result<()> 
             );
         }
     };
-    let mut answer = Fleet::connect(global)?.call(Method::POST, &path, Some(&body)).await?;
+    let mut answer = ApiClient::connect(global)?.call(Method::POST, &path, Some(&body)).await?;
     let Account { name, roles, expires_at, token, .. } = answer.read()?;
     let until = expires_at.map(|at| format!(" until {at}")).unwrap_or_default();
     note(format!("This token gives {name} {roles}{until}. Keep it, since it is not shown again."));
@@ -50,7 +50,7 @@ pub(super) async fn run(global: &Global, command: AccountCommand) -> Result<()> 
 }
 
 async fn print_bootstrap_token(global: &Global) -> Result<()> {
-    let Info { account, .. } = Fleet::connect(global)?.get("info").await?.read()?;
+    let Info { account, .. } = ApiClient::connect(global)?.get("info").await?.read()?;
     ensure!(
         *account != *LOCAL_ACCOUNT,
         "this host's own token is good only at its agent; make an account with \

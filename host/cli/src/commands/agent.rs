@@ -15,8 +15,8 @@ use tracing_subscriber::prelude::*;
 
 use super::interruption;
 use crate::RELEASE;
+use crate::api_client::{ApiClient, Reply};
 use crate::args::{Format, Global, Identity, LogFormat, Usage};
-use crate::fleet::{Fleet, Reply};
 use crate::output::{self, Progress, note, print, print_json};
 
 impl From<Identity> for Choices {
@@ -98,18 +98,17 @@ pub(super) fn report(global: &Global, dir: &Dir, verb: &str, enrolment: &Enrolme
     Ok(())
 }
 
-pub(super) async fn request_invitation(fleet: &Fleet, uses: u32, ttl: Duration) -> Result<Reply> {
-    fleet
-        .call(
-            Method::POST,
-            "invitations",
-            Some(&json!({ "uses": uses, "ttl": format!("{}ms", ttl.as_millis()) })),
-        )
-        .await
+pub(super) async fn request_invitation(api: &ApiClient, uses: u32, ttl: Duration) -> Result<Reply> {
+    api.call(
+        Method::POST,
+        "invitations",
+        Some(&json!({ "uses": uses, "ttl": format!("{}ms", ttl.as_millis()) })),
+    )
+    .await
 }
 
 pub(super) async fn invite(global: &Global, uses: u32, ttl: Duration) -> Result<()> {
-    let answer = request_invitation(&Fleet::connect(global)?, uses, ttl).await?;
+    let answer = request_invitation(&ApiClient::connect(global)?, uses, ttl).await?;
     if global.output == Format::Json {
         return print_json(&answer.value);
     }
@@ -135,8 +134,8 @@ pub(super) async fn reload(mut global: Global, force: bool) -> Result<()> {
             global.target()?
         }
     };
-    let (fleet, progress) = (Fleet::of(target)?, Progress::start("reloading"));
-    let answer = fleet.call(Method::POST, &format!("reload?force={force}"), None).await?;
+    let (api, progress) = (ApiClient::of(target)?, Progress::start("reloading"));
+    let answer = api.call(Method::POST, &format!("reload?force={force}"), None).await?;
     drop(progress);
     let Reloaded { agent, changes } = answer.read()?;
     let lines = changes.iter().map(|change| format!("\n  {change}")).collect::<String>();

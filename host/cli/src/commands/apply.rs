@@ -15,8 +15,8 @@ use shoal_model::object::ASSUMED_IMAGES_KEY;
 
 use super::change::Results;
 use super::convert;
+use crate::api_client::{ApiClient, Refusal, Reply};
 use crate::args::Global;
-use crate::fleet::{Fleet, Refusal, Reply};
 use crate::output::{Progress, loss_lines, losses_of, note, prompt};
 
 /// A manifest, or other systems' files once converted. It traces an entry's fault to its file.
@@ -66,11 +66,11 @@ pub(super) async fn apply(
     entries.sort_by_key(|(_, entry)| entry.kind != "image");
     let images = entries.iter().map(|(_, entry)| *entry).filter(|entry| entry.kind == "image");
     let images: BTreeMap<_, _> = images.map(|image| (&*image.name, &image.value)).collect();
-    let (fleet, progress) = (Fleet::connect(global)?, Progress::start("checking"));
+    let (api, progress) = (ApiClient::connect(global)?, Progress::start("checking"));
     let (mut plans, mut faults) = (Vec::new(), Vec::new());
     for (file, entry) in &entries {
         progress.show(&format!("checking {}", entry.name));
-        match put(&fleet, file, entry, &assuming(&images, entry), "dry_run=true").await {
+        match put(&api, file, entry, &with_assumed_images(&images, entry), "dry_run=true").await {
             Ok(plan) => plans.push(plan),
             Err(error) if error.is::<FileError>() => faults.push(error.to_string()),
             Err(error) => return Err(error),
@@ -94,7 +94,7 @@ pub(super) async fn apply(
         let query = if entry.kind == "vm" { "wait=placed" } else { "" };
         let answer = match dry_run {
             true => plan,
-            false => put(&fleet, file, entry, &entry.value, query).await.with_context(stopped)?,
+            false => put(&api, file, entry, &entry.value, query).await.with_context(stopped)?,
         };
         let verb = answer.header(OUTCOME_HEADER).to_owned();
         progress.aside(|| results.add(&verb, answer))?;
@@ -124,7 +124,7 @@ fn confirm_losses(plans: &[Reply]) -> Result<()> {
 
 /// Returns the entry with the manifests' images that it names attached, for a dry run. If the named
 /// version is missing, the image's other versions are attached, so that the refusal can list them.
-fn assuming(images: &BTreeMap<&str, &Value>, entry: &Entry) -> Value {
+fn with_assumed_images(images: &BTreeMap<&str, &Value>, entry: &Entry) -> Value {
     let mut named = BTreeMap::new();
     for image in images_in(&entry.value) {
         let stem = format!("{}:", image.split(':').next().unwrap_or(image));
@@ -176,7 +176,8 @@ pub(super) async fn read_all(global: &Global, paths: &[PathBuf]) -> Result<Vec<S
 }
 
 async fn has_tart(global: &Global) -> Result<bool> {
-    let hosts: Page<Host> = crate::fleet::read(&Fleet::connect(global)?.list("hosts").await?)?;
+    let hosts: Page<Host> =
+        crate::api_client::read(&ApiClient::connect(global)?.list("hosts").await?)?;
     Ok(hosts.items.iter().any(shoal_orchard::has_tart))
 }
 
@@ -193,14 +194,14 @@ fn read_manifest(path: &Path, name: &str, bytes: &[u8]) -> Result<Manifest> {
 
 /// Sends one entry. If the cluster finds it invalid, the error points to the place in the file.
 async fn put(
-    fleet: &Fleet,
+    api: &ApiClient,
     file: &Source,
     entry: &Entry,
     body: &Value,
     query: &str,
 ) -> Result<Reply> {
     let path = format!("{}s/{}?{query}", entry.kind, entry.name);
-    fleet.call(Method::PUT, &path, Some(body)).await.map_err(|error| {
+    api.call(Method::PUT, &path, Some(body)).await.map_err(|error| {
         match error.downcast_ref::<Refusal>() {
             Some(Refusal(problem)) if problem.status == 422 => {
                 let mut fault = Invalid { path: problem.field.clone(), message: String::new() };

@@ -13,8 +13,8 @@ use shoal_model::plural;
 use shoal_os::files::write_durably;
 
 use crate::RELEASE;
+use crate::api_client::ApiClient;
 use crate::args::{Format, Global, Restore, Usage};
-use crate::fleet::Fleet;
 use crate::output::{self, Progress, note, plain, print, print_json};
 
 pub(super) async fn backup(global: &Global, file: &Path) -> Result<()> {
@@ -24,8 +24,8 @@ pub(super) async fn backup(global: &Global, file: &Path) -> Result<()> {
     } else if !is_piped {
         check_destination(file)?;
     }
-    let (fleet, progress) = (Fleet::connect(global)?, Progress::start("backing up"));
-    let body = fleet.open(Method::GET, "backup", None).await?.into_body().collect().await;
+    let (api, progress) = (ApiClient::connect(global)?, Progress::start("backing up"));
+    let body = api.open(Method::GET, "backup", None).await?.into_body().collect().await;
     let bytes =
         body.context("the backup was cut short, and was not written; try again")?.to_bytes();
     let contents = Backup::read(&bytes[..], "what the agent sent")?.contents();

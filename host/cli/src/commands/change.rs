@@ -10,8 +10,8 @@ use shoal_model::api::{OUTCOME_HEADER, Vm};
 use shoal_model::document::{MAX_DOCUMENT_BYTES, decode};
 use shoal_model::{Name, Reason, VmSpec, format_duration, plural};
 
+use crate::api_client::{ApiClient, Reply};
 use crate::args::{Format, Global, Run, Scale, Usage};
-use crate::fleet::{Fleet, Reply};
 use crate::output::{
     Progress, loss_lines, losses_of, note, plain, print, print_json, situation, warn_of_one_disk,
 };
@@ -47,10 +47,10 @@ pub(super) async fn run(global: &Global, run: Run) -> Result<()> {
         "requires": map(run.requires), "resources": map(run.resources), "labels": map(run.labels),
     });
     let spec = VmSpec::from_value(entry).map_err(|fault| Usage(fault.to_string()))?;
-    let (fleet, progress) =
-        (Fleet::connect(global)?, Progress::start(&format!("placing {}", spec.name)));
+    let (api, progress) =
+        (ApiClient::connect(global)?, Progress::start(&format!("placing {}", spec.name)));
     let path = if run.dry_run { "vms?dry_run=true" } else { "vms?wait=placed" };
-    let answer = fleet.call(Method::POST, path, Some(&spec.to_value())).await?;
+    let answer = api.call(Method::POST, path, Some(&spec.to_value())).await?;
     drop(progress);
     let mut results = Results::new(global, run.dry_run);
     results.add("created", answer)?;
@@ -60,7 +60,7 @@ pub(super) async fn run(global: &Global, run: Run) -> Result<()> {
 /// `verb` is `stop` or `start`.
 pub(super) async fn switch(global: &Global, vm: &Name, verb: &str) -> Result<()> {
     let answer =
-        Fleet::connect(global)?.call(Method::POST, &format!("vms/{vm}/{verb}"), None).await?;
+        ApiClient::connect(global)?.call(Method::POST, &format!("vms/{vm}/{verb}"), None).await?;
     let text = match answer.header(OUTCOME_HEADER) {
         "unchanged" => format!("vm {vm} unchanged: {}", situation(&answer.read()?)),
         _ => format!("vm {vm} will {verb}{}", loss_lines(&losses_of(&answer.value), false)),
@@ -84,7 +84,7 @@ pub(super) async fn scale(global: &Global, options: &Scale) -> Result<()> {
     let Scale { force, dry_run, .. } = *options;
     let path = format!("pools/{pool}/scale?force={force}&dry_run={dry_run}");
     let body = json!({ "replicas": replicas });
-    let answer = Fleet::connect(global)?.call(Method::POST, &path, Some(&body)).await?;
+    let answer = ApiClient::connect(global)?.call(Method::POST, &path, Some(&body)).await?;
     let (tense, count) = (if dry_run { "would be" } else { "is" }, plural(replicas, "VM"));
     let losses = loss_lines(&losses_of(&answer.value), dry_run);
     crate::output::report(global, &answer, format!("pool {pool} {tense} scaled to {count}{losses}"))

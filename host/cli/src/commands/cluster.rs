@@ -6,8 +6,8 @@ use serde_json::{Map, Value};
 use shoal_model::api::Forgotten;
 use shoal_model::{ClusterSettings, plural};
 
+use crate::api_client::ApiClient;
 use crate::args::{Forget, Global, Usage};
-use crate::fleet::Fleet;
 use crate::output::{loss_lines, note, prompt, report, tables};
 
 pub(super) async fn set(global: &Global, pairs: Vec<(String, String)>) -> Result<()> {
@@ -19,15 +19,16 @@ pub(super) async fn set(global: &Global, pairs: Vec<(String, String)>) -> Result
             return Err(Usage(format!("{key} is given twice; keep one")).into());
         }
     }
-    let answer = Fleet::connect(global)?.call(Method::PATCH, "cluster", Some(&keys.into())).await?;
+    let answer =
+        ApiClient::connect(global)?.call(Method::PATCH, "cluster", Some(&keys.into())).await?;
     report(global, &answer, tables::cluster(&answer.read()?))
 }
 
 pub(super) async fn forget(global: &Global, options: &Forget) -> Result<()> {
     let Forget { name, yes, force, dry_run } = options;
-    let (fleet, path) = (Fleet::connect(global)?, format!("hosts/{name}?force={force}"));
+    let (api, path) = (ApiClient::connect(global)?, format!("hosts/{name}?force={force}"));
     if !yes && !dry_run {
-        let plan = fleet.call(Method::DELETE, &format!("{path}&dry_run=true"), None).await?;
+        let plan = api.call(Method::DELETE, &format!("{path}&dry_run=true"), None).await?;
         let plan: Forgotten = plan.read()?;
         let losses = loss_lines(&plan.destroys, true);
         let warning = format!("This takes out of the cluster, for good: {}.", consequences(&plan));
@@ -44,7 +45,7 @@ pub(super) async fn forget(global: &Global, options: &Forget) -> Result<()> {
             bail!("{name} was not forgotten");
         }
     }
-    let answer = fleet.call(Method::DELETE, &format!("{path}&dry_run={dry_run}"), None).await?;
+    let answer = api.call(Method::DELETE, &format!("{path}&dry_run={dry_run}"), None).await?;
     let (done, verb): (Forgotten, _) =
         (answer.read()?, if *dry_run { "would forget" } else { "forgot" });
     let losses = loss_lines(&done.destroys, *dry_run);

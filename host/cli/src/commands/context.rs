@@ -6,9 +6,9 @@ use shoal_model::Name;
 use shoal_model::account::LOCAL_ACCOUNT;
 use shoal_model::api::{Host, HostState, Info};
 
+use crate::api_client::{ApiClient, read};
 use crate::args::{ContextCommand, Format, Global};
 use crate::contexts::Contexts;
-use crate::fleet::{Fleet, read};
 use crate::output::{note, print, print_json, tables};
 
 /// Discovery stops at this many URLs, or a command would be slow to give up on a dead cluster.
@@ -43,14 +43,14 @@ pub(super) async fn run(global: &Global, command: ContextCommand) -> Result<()> 
 
 async fn add(global: &Global, name: Name, discover: bool, replace: bool) -> Result<String> {
     let mut context = global.unsaved_target()?;
-    let fleet = Fleet::of(context.clone())?;
-    let Info { account, roles, cluster_id, .. } = fleet.get("info").await?.read()?;
+    let api = ApiClient::of(context.clone())?;
+    let Info { account, roles, cluster_id, .. } = api.get("info").await?.read()?;
     ensure!(
         &*account != LOCAL_ACCOUNT,
         "an agent's local.token works at no other; make a token with `shoal account create`, and give it with --token-file"
     );
     if discover {
-        let hosts: Vec<Host> = read(&fleet.list("hosts").await?["items"])?;
+        let hosts: Vec<Host> = read(&api.list("hosts").await?["items"])?;
         let up = hosts.into_iter().filter(|host| host.status.state == HostState::Up);
         for url in up.filter_map(|host| Some(format!("https://{}", host.status.address?))) {
             if context.urls.len() < MOST_URLS && !context.urls.contains(&url) {

@@ -7,8 +7,8 @@ use shoal_model::Uid;
 
 use super::apply::{Source, read_all};
 use super::change::Results;
+use crate::api_client::{ApiClient, Reply, is_not_found};
 use crate::args::{Delete, Global, Kind, Usage};
-use crate::fleet::{Fleet, Reply, is_not_found};
 use crate::output::note;
 
 pub(super) async fn run(global: &Global, options: &Delete) -> Result<()> {
@@ -60,20 +60,20 @@ async fn declared(global: &Global, options: &Delete) -> Result<()> {
     Ok(())
 }
 
-async fn delete_one(fleet: &Fleet, route: &str, name: &str, options: &Delete) -> Result<Reply> {
+async fn delete_one(api: &ApiClient, route: &str, name: &str, options: &Delete) -> Result<Reply> {
     let (path, Delete { force, dry_run, .. }) = (format!("{route}/{name}"), options);
     // Plugins and accounts have no VMs to lose, so a dry run only checks that they exist.
     if ["plugins", "accounts"].contains(&route) {
-        return fleet.call(if *dry_run { Method::GET } else { Method::DELETE }, &path, None).await;
+        return api.call(if *dry_run { Method::GET } else { Method::DELETE }, &path, None).await;
     }
     let plan =
-        fleet.call(Method::DELETE, &format!("{path}?force={force}&dry_run=true"), None).await?;
+        api.call(Method::DELETE, &format!("{path}?force={force}&dry_run=true"), None).await?;
     if *dry_run {
         return Ok(plan);
     }
     // Delete by uid, so that a retry after a lost reply cannot delete a new object of that name.
     let uid = Uid::deserialize(&plan.value["uid"])?;
-    fleet.call(Method::DELETE, &format!("{path}?force={force}&uid={uid}"), None).await
+    api.call(Method::DELETE, &format!("{path}?force={force}&uid={uid}"), None).await
 }
 
 /// Deletes objects, each given as a route and a name. Returns the errors for those not found.
@@ -83,10 +83,10 @@ async fn delete(
     as_list: bool,
     options: &Delete,
 ) -> Result<Vec<String>> {
-    let (fleet, mut results, mut absent) =
-        (Fleet::connect(global)?, Results::new(global, options.dry_run), Vec::new());
+    let (api, mut results, mut absent) =
+        (ApiClient::connect(global)?, Results::new(global, options.dry_run), Vec::new());
     for (done, (route, name)) in objects.iter().enumerate() {
-        match delete_one(&fleet, route, name, options).await {
+        match delete_one(&api, route, name, options).await {
             Ok(reply) => results.add("deleted", reply)?,
             // One name that is wrong is no reason to keep the others.
             Err(error) if is_not_found(&error) => absent.push(error.to_string()),

@@ -20,8 +20,8 @@ use tokio::time::{sleep, timeout};
 use super::agent::request_invitation;
 use super::interruption;
 use crate::RELEASE;
+use crate::api_client::{ApiClient, read};
 use crate::args::{Dev, Global, Usage};
-use crate::fleet::{Fleet, read};
 use crate::output::{Progress, note, print};
 
 const START_TIMEOUT: Duration = Duration::from_secs(60);
@@ -155,22 +155,22 @@ impl Cluster {
             member.await_up().await?;
         }
         for member in &self.0 {
-            let fleet = connect(&member.dir)?;
+            let api = connect(&member.dir)?;
             loop {
                 // Delete the owners first, or they would make their replicas again.
                 for kind in ["tasks", "pools"] {
-                    for owner in fleet.list(kind).await?["items"].as_array().into_iter().flatten() {
+                    for owner in api.list(kind).await?["items"].as_array().into_iter().flatten() {
                         let path = format!("{kind}/{}", owner["name"].as_str().unwrap_or_default());
-                        fleet.call(Method::DELETE, &path, None).await.ok();
+                        api.call(Method::DELETE, &path, None).await.ok();
                     }
                 }
-                let vms: Vec<Vm> = read(&fleet.list("vms").await?["items"])?;
-                let host: Host = fleet.get(&format!("hosts/{}", member.name)).await?.read()?;
+                let vms: Vec<Vm> = read(&api.list("vms").await?["items"])?;
+                let host: Host = api.get(&format!("hosts/{}", member.name)).await?.read()?;
                 if vms.is_empty() && host.status.used.cpu == 0 {
                     break;
                 }
                 for vm in vms.iter().filter(|vm| vm.status.phase != shoal_model::Phase::Deleting) {
-                    fleet.call(Method::DELETE, &format!("vms/{}", vm.spec.name), None).await.ok();
+                    api.call(Method::DELETE, &format!("vms/{}", vm.spec.name), None).await.ok();
                 }
                 sleep(POLL_GAP).await;
             }
@@ -181,7 +181,7 @@ impl Cluster {
 
 impl Member {
     async fn await_up(&mut self) -> Result<Host> {
-        let (fleet, began) = (connect(&self.dir)?, tokio::time::Instant::now());
+        let (api, began) = (connect(&self.dir)?, tokio::time::Instant::now());
         loop {
             if self.process.try_wait()?.is_some() {
                 bail!(
@@ -190,7 +190,7 @@ impl Member {
                     fs::read_to_string(log_path(&self.dir))?.trim()
                 );
             }
-            match fleet.get(&format!("hosts/{}", self.name)).await {
+            match api.get(&format!("hosts/{}", self.name)).await {
                 Ok(answer) => return answer.read(),
                 Err(error) => {
                     ensure!(began.elapsed() < START_TIMEOUT, "{} did not start: {error}", self.name)
@@ -201,8 +201,8 @@ impl Member {
     }
 }
 
-fn connect(dir: &Dir) -> Result<Fleet> {
-    Fleet::connect(&Global { dir: Some(dir.root().to_owned()), ..Global::default() })
+fn connect(dir: &Dir) -> Result<ApiClient> {
+    ApiClient::connect(&Global { dir: Some(dir.root().to_owned()), ..Global::default() })
 }
 
 fn log_path(dir: &Dir) -> PathBuf {

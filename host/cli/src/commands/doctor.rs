@@ -7,8 +7,8 @@ use shoal_model::checkup::{Checkup, Grade};
 use shoal_model::plural;
 
 use crate::RELEASE;
+use crate::api_client::{ApiClient, read};
 use crate::args::{Format, Global};
-use crate::fleet::{Fleet, read};
 use crate::output::{Progress, checkup::checkup, note, print, print_json};
 
 pub(super) async fn run(global: Global) -> Result<()> {
@@ -34,7 +34,7 @@ pub(super) fn warn_of_mac(dir: &Dir) {
 
 /// Runs the checks on this machine, unless the user named another agent.
 async fn examine(mut global: Global) -> Result<Value> {
-    let ask = async |target| anyhow::Ok(Fleet::of(target)?.get("doctor").await?.value);
+    let ask = async |target| anyhow::Ok(ApiClient::of(target)?.get("doctor").await?.value);
     if let Some(target) = global.named_agent()? {
         return ask(target).await;
     }

@@ -10,8 +10,8 @@ use shoal_model::upkeep::{Drain, Fate, Remaining};
 use shoal_model::{Name, format_duration, plural};
 
 use super::change::Results;
+use crate::api_client::{ApiClient, Reply, Unanswered};
 use crate::args::{Format, Global};
-use crate::fleet::{Fleet, Reply, Unanswered};
 use crate::output::{
     Progress, loss_lines, note, plain, print, print_json, report, warn_of_one_disk,
 };
@@ -25,14 +25,14 @@ const SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// `verb` is `cordon` or `uncordon`.
 pub(super) async fn switch(global: &Global, names: &[Name], verb: &str) -> Result<()> {
-    let (fleet, mut results) = (Fleet::connect(global)?, Results::new(global, false));
+    let (api, mut results) = (ApiClient::connect(global)?, Results::new(global, false));
     // Read every host first, so that a wrong name changes nothing.
     let mut hosts: Vec<Host> = Vec::new();
     for name in names {
-        hosts.push(fleet.get(&format!("hosts/{name}")).await?.read()?);
+        hosts.push(api.get(&format!("hosts/{name}")).await?.read()?);
     }
     for Host { name, status, .. } in hosts {
-        let reply = fleet.call(Method::POST, &format!("hosts/{name}/{verb}"), None).await?;
+        let reply = api.call(Method::POST, &format!("hosts/{name}/{verb}"), None).await?;
         let now = reply.read::<Host>()?.status;
         // A cordon usually ends a drain, but the host of an offer that is ending goes on draining.
         if verb == "cordon" && status.draining && !now.draining {
@@ -52,7 +52,7 @@ pub(super) async fn switch(global: &Global, names: &[Name], verb: &str) -> Resul
 
 /// Says what a drain would do.
 pub(super) async fn rehearse(global: &Global, name: &Name) -> Result<()> {
-    let answer = Fleet::connect(global)?.get(&format!("hosts/{name}/drain")).await?;
+    let answer = ApiClient::connect(global)?.get(&format!("hosts/{name}/drain")).await?;
     let Drain { vms, destroys, .. } = answer.read()?;
     let held_up = vms.iter().filter(|vm| matches!(vm.fate, Fate::Staying | Fate::Blocked));
     let held_up: String = held_up.map(|vm| format!("\n  {}", plain(&line(vm)))).collect();
@@ -61,8 +61,8 @@ pub(super) async fn rehearse(global: &Global, name: &Name) -> Result<()> {
 }
 
 pub(super) async fn drain(global: &Global, name: &Name, timeout: Option<Duration>) -> Result<()> {
-    let (fleet, path) = (Fleet::connect(global)?, format!("hosts/{name}/drain"));
-    let first = fleet.call(Method::POST, &path, None).await?;
+    let (api, path) = (ApiClient::connect(global)?, format!("hosts/{name}/drain"));
+    let first = api.call(Method::POST, &path, None).await?;
     if first.is_on_one_disk() {
         warn_of_one_disk();
     }
@@ -70,8 +70,8 @@ pub(super) async fn drain(global: &Global, name: &Name, timeout: Option<Duration
     if !destroys.is_empty() {
         format!("draining {name}{}", loss_lines(&destroys, false)).lines().for_each(note);
     }
-    let (answer, is_late) = follow(&fleet, &path, first, timeout).await?;
-    note_loose_ends(&fleet, name, &at_first).await.ok();
+    let (answer, is_late) = follow(&api, &path, first, timeout).await?;
+    note_loose_ends(&api, name, &at_first).await.ok();
     let Drain { vms, .. } = answer.read()?;
     match global.output {
         Format::Json => print_json(&answer.value)?,
@@ -91,14 +91,14 @@ pub(super) async fn drain(global: &Global, name: &Name, timeout: Option<Duration
 }
 
 /// Notes what "drained" would hide: VMs that left but are queued, and unknown VMs that remain.
-async fn note_loose_ends(fleet: &Fleet, name: &Name, at_first: &[Remaining]) -> Result<()> {
+async fn note_loose_ends(api: &ApiClient, name: &Name, at_first: &[Remaining]) -> Result<()> {
     for Remaining { name: vm, .. } in at_first {
-        let now = fleet.get(&format!("vms/{vm}")).await;
+        let now = api.get(&format!("vms/{vm}")).await;
         if now.is_ok_and(|now| now.value["status"]["phase"] == "pending") {
             note(format!("note: {vm} has left, and is queued; see `shoal describe vm {vm}`"));
         }
     }
-    let host: Host = fleet.get(&format!("hosts/{name}")).await?.read()?;
+    let host: Host = api.get(&format!("hosts/{name}")).await?.read()?;
     for vm in host.status.unknown_vms {
         note(format!("note: {vm} stays in its back end, since the cluster does not know it"));
     }
@@ -108,7 +108,7 @@ async fn note_loose_ends(fleet: &Fleet, name: &Name, at_first: &[Remaining]) -> 
 /// Polls the drain until waiting would change nothing, or until `timeout`. Returns the last reply,
 /// and whether the time ran out.
 async fn follow(
-    fleet: &Fleet,
+    api: &ApiClient,
     path: &str,
     mut answer: Reply,
     timeout: Option<Duration>,
@@ -140,7 +140,7 @@ async fn follow(
         }
         tokio::time::sleep(gap).await;
         gap = (gap * 2).min(LONGEST_GAP);
-        match fleet.get(path).await {
+        match api.get(path).await {
             Ok(next) => (answer, heard_at) = (next, Instant::now()),
             Err(error) if error.is::<Unanswered>() && heard_at.elapsed() < SILENCE_TIMEOUT => {}
             Err(error) => return Err(error),

@@ -8,8 +8,8 @@ use shoal_model::Name;
 use shoal_model::api::Vm;
 use shoal_model::ended::VmPage;
 
+use crate::api_client::{ApiClient, read};
 use crate::args::{Format, Global, Kind, Usage};
-use crate::fleet::{Fleet, read};
 use crate::output::{details, note, print, print_json, tables};
 
 pub(super) async fn list(
@@ -23,7 +23,7 @@ pub(super) async fn list(
             Usage("only VMs are kept once they end; try `shoal get vms --ended`".into()).into()
         );
     }
-    let fleet = Fleet::connect(global)?;
+    let api = ApiClient::connect(global)?;
     let filter = name.map(|name| format!("&name={name}")).unwrap_or_default();
     let (mut items, mut silent, mut next) =
         (Vec::<Value>::new(), BTreeSet::new(), Some(String::new()));
@@ -31,7 +31,7 @@ pub(super) async fn list(
     while let Some(cursor) = next.as_ref().filter(|_| items.len() < most) {
         let left = (most - items.len()).min(1000);
         let reply =
-            fleet.get(&format!("vms?ended=true{filter}&limit={left}&cursor={cursor}")).await?;
+            api.get(&format!("vms?ended=true{filter}&limit={left}&cursor={cursor}")).await?;
         let page: VmPage = reply.read()?;
         items.extend(read::<Vec<Value>>(&reply.value["items"])?);
         silent.extend(page.silent_agents);
@@ -53,8 +53,8 @@ pub(super) async fn list(
     }
 }
 
-pub(super) async fn describe(global: &Global, fleet: &Fleet, name: &Name) -> Result<()> {
-    let reply = fleet.get(&format!("vms/{name}/ended")).await?;
+pub(super) async fn describe(global: &Global, api: &ApiClient, name: &Name) -> Result<()> {
+    let reply = api.get(&format!("vms/{name}/ended")).await?;
     if global.output == Format::Json {
         return print_json(&reply.value);
     }

@@ -20,8 +20,8 @@ use tokio::sync::mpsc::{Receiver, Sender};
 use tokio::task::{LocalSet, spawn_blocking};
 
 use super::interruption;
+use crate::api_client::ApiClient;
 use crate::args::{Global, Ports};
-use crate::fleet::Fleet;
 use crate::output::{self, note, print};
 
 /// Signals that would kill the process. They are caught so that the terminal can be restored.
@@ -53,8 +53,8 @@ impl Exited {
     }
 }
 
-async fn open(fleet: &Fleet, vm: &Name, opening: Opening) -> Result<Pipe> {
-    let pipe = fleet.session(&format!("vms/{vm}/session")).await?;
+async fn open(api: &ApiClient, vm: &Name, opening: Opening) -> Result<Pipe> {
+    let pipe = api.session(&format!("vms/{vm}/session")).await?;
     pipe.send.send(Frame::Open(opening)).await?;
     Ok(pipe)
 }
@@ -107,7 +107,7 @@ async fn run_session(
         Terminal { term, columns, rows, piped: !is_interactive }
     });
     let Pipe { send, receive, .. } =
-        open(&Fleet::connect(global)?, vm, Opening::Exec { args, terminal }).await?;
+        open(&ApiClient::connect(global)?, vm, Opening::Exec { args, terminal }).await?;
     let _raw = is_interactive.then(RawMode::enter).transpose()?;
     // Input and output each get a thread, so a stuck stream blocks neither the other nor a signal.
     let input = send.clone();
@@ -129,7 +129,7 @@ async fn run_session(
 fn feed(to: &Sender<Frame>) -> io::Result<()> {
     let (mut buffer, is_terminal) = (vec![0; 32 << 10], io::stdin().is_terminal());
     loop {
-        let length = match insist(|| io::stdin().read(&mut buffer)) {
+        let length = match retry_if_would_block(|| io::stdin().read(&mut buffer)) {
             // A terminal that has hung up, or that a job has left, has no more input to give.
             Err(_) if is_terminal => 0,
             length => length?,
@@ -170,13 +170,13 @@ fn show(mut frames: Receiver<Frame>) -> Result<()> {
 
 fn write_whole(mut to: impl Write, mut data: &[u8]) -> io::Result<()> {
     while !data.is_empty() {
-        data = &data[insist(|| to.write(data))?..];
+        data = &data[retry_if_would_block(|| to.write(data))?..];
     }
-    insist(|| to.flush())
+    retry_if_would_block(|| to.flush())
 }
 
 /// Makes a call wait even if its stream is non-blocking.
-fn insist<T>(mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+fn retry_if_would_block<T>(mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
     loop {
         match call() {
             Err(error)
@@ -191,7 +191,7 @@ fn insist<T>(mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
 
 pub(super) async fn reset_host_key(global: &Global, vm: &Name) -> Result<()> {
     let path = format!("vms/{vm}/host-key");
-    let answer = Fleet::connect(global)?.call(Method::DELETE, &path, None).await?;
+    let answer = ApiClient::connect(global)?.call(Method::DELETE, &path, None).await?;
     output::report(global, &answer, format!("vm {vm}: its next login pins its SSH host key anew"))
 }
 
@@ -203,9 +203,9 @@ pub(super) async fn port_forward(
 ) -> Result<()> {
     // Each connection takes two file descriptors, and macOS allows only 256 by default.
     raise_open_file_limit();
-    let fleet = Rc::new(Fleet::connect(global)?);
+    let api = Rc::new(ApiClient::connect(global)?);
     // Look the VM up, so that a wrong name fails now and not at the first connection.
-    fleet.get(&format!("vms/{vm}")).await?;
+    api.get(&format!("vms/{vm}")).await?;
     let listener = TcpListener::bind((address, local)).await;
     let listener = listener.with_context(|| {
         format!("cannot listen on port {local}; choose another, as in 0:{remote}")
@@ -219,10 +219,10 @@ pub(super) async fn port_forward(
                 tokio::time::sleep(RETRY_GAP).await;
                 continue;
             };
-            let (fleet, vm) = (fleet.clone(), vm.clone());
+            let (api, vm) = (api.clone(), vm.clone());
             socket.set_nodelay(true).ok();
             tokio::task::spawn_local(async move {
-                let fault = match open(&fleet, &vm, Opening::Port(remote)).await {
+                let fault = match open(&api, &vm, Opening::Port(remote)).await {
                     Ok(pipe) => pipe.carry(&mut socket).await,
                     Err(error) => Some(format!("{error:#}")),
                 };

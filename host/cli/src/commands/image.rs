@@ -11,8 +11,8 @@ use shoal_model::image_cache::{ImageCache, ImageCaches, PruneRequest};
 use shoal_model::pull::{HostPull, Pull, PullRequest, PullState};
 
 use super::read::tabulate;
+use crate::api_client::ApiClient;
 use crate::args::{Format, Global, Kind};
-use crate::fleet::Fleet;
 use crate::output::{Progress, images, note, plain, print, print_json};
 
 const FIRST_GAP: Duration = Duration::from_millis(20);
@@ -24,11 +24,12 @@ pub(super) async fn pull(
     hosts: Vec<Name>,
     provider: Option<Name>,
 ) -> Result<()> {
-    let (fleet, progress) = (Fleet::connect(global)?, Progress::start(&format!("pulling {image}")));
+    let (api, progress) =
+        (ApiClient::connect(global)?, Progress::start(&format!("pulling {image}")));
     let mut request = PullRequest { image, hosts, provider, id: None };
     let (mut told, mut gap) = (BTreeMap::new(), FIRST_GAP);
     let (answer, pull) = loop {
-        let answer = fleet.call(Method::POST, "pulls", Some(&json!(request))).await?;
+        let answer = api.call(Method::POST, "pulls", Some(&json!(request))).await?;
         let pull: Pull = answer.read()?;
         if pull.done {
             break (answer, pull);
@@ -74,8 +75,8 @@ fn line(HostPull { host, provider, progress }: &HostPull) -> String {
 }
 
 /// Prints the catalogue, and then what each host has.
-pub(super) async fn list(global: &Global, fleet: &Fleet, mut catalogue: Value) -> Result<()> {
-    let answer = fleet.get("image-caches").await?;
+pub(super) async fn list(global: &Global, api: &ApiClient, mut catalogue: Value) -> Result<()> {
+    let answer = api.get("image-caches").await?;
     let ImageCaches { caches } = answer.read()?;
     faults(&caches).for_each(|fault| note(format!("note: images are missing from {fault}")));
     if global.output == Format::Json {
@@ -93,8 +94,9 @@ pub(super) async fn list(global: &Global, fleet: &Fleet, mut catalogue: Value) -
 
 pub(super) async fn prune(global: &Global, hosts: Vec<Name>, dry_run: bool) -> Result<()> {
     let request = json!(PruneRequest { hosts, dry_run });
-    let answer =
-        Fleet::connect(global)?.call(Method::POST, "image-caches/prune", Some(&request)).await?;
+    let answer = ApiClient::connect(global)?
+        .call(Method::POST, "image-caches/prune", Some(&request))
+        .await?;
     let ImageCaches { caches } = answer.read()?;
     let faults: Vec<_> = faults(&caches).collect();
     match (global.output, images::pruned(&caches, dry_run)) {

@@ -5,8 +5,8 @@ use http::Method;
 use http_body_util::BodyExt;
 use shoal_model::Name;
 
+use crate::api_client::ApiClient;
 use crate::args::Global;
-use crate::fleet::Fleet;
 use crate::output;
 
 const CUT_OFF: &str = "the log was cut off, because an agent on its way stopped answering, the \
@@ -19,17 +19,17 @@ pub(super) async fn logs(
     follow: bool,
     only: Option<String>,
 ) -> Result<()> {
-    let fleet = Fleet::connect(global)?;
+    let api = ApiClient::connect(global)?;
     let only = only.map(|source| format!("&only={source}")).unwrap_or_default();
     let previous = if previous { "&previous=true" } else { "" };
     let path = format!("vms/{vm}/logs?follow={follow}{only}{previous}");
-    let mut body = fleet.open(Method::GET, &path, None).await?.into_body();
+    let mut body = api.open(Method::GET, &path, None).await?.into_body();
     loop {
         // A frozen agent looks the same as a quiet guest, so probe the agent while waiting.
         let frame = tokio::select! {
             biased;
             frame = body.frame() => frame,
-            silence = fleet.await_silence() => return Err(silence.context(CUT_OFF)),
+            silence = api.await_silence() => return Err(silence.context(CUT_OFF)),
         };
         let Some(frame) = frame else { return Ok(()) };
         frame.ok().context(CUT_OFF)?.data_ref().map(|data| output::write(data)).transpose()?;

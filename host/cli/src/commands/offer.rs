@@ -11,8 +11,8 @@ use shoal_model::Name;
 use shoal_model::offer::{Link, Offer, OfferPhase};
 use shoal_model::ticket::OfferTicket;
 
+use crate::api_client::{ApiClient, Reply, is_not_found};
 use crate::args::{Addresses, EndOfferArgs, Format, Global, Import, NewOffer, OfferCommand};
-use crate::fleet::{Fleet, Reply, is_not_found};
 use crate::output::{self, Progress, note, offers, print, print_json};
 
 /// How long to wait for the lender's terms. The agent has just reached it, so they should be quick.
@@ -24,7 +24,7 @@ pub(super) async fn run(global: Global, command: OfferCommand) -> Result<()> {
         OfferCommand::Create(offer) => return create(&global, *offer).await,
         OfferCommand::Import(options) => return import(global, options).await,
         OfferCommand::Ticket { name, addresses } => {
-            let answer = ticket(&Fleet::connect(&global)?, &name, addresses).await?;
+            let answer = ticket(&ApiClient::connect(&global)?, &name, addresses).await?;
             return print_ticket(&global, &answer);
         }
         OfferCommand::Accept { name } => (name, "accept", json!({})),
@@ -32,7 +32,7 @@ pub(super) async fn run(global: Global, command: OfferCommand) -> Result<()> {
         OfferCommand::Withdraw(parting) => (parting.name.clone(), "withdraw", parting.body()),
     };
     let path = format!("offers/{name}/{verb}");
-    report(&global, &Fleet::connect(&global)?.call(Method::POST, &path, Some(&body)).await?)
+    report(&global, &ApiClient::connect(&global)?.call(Method::POST, &path, Some(&body)).await?)
 }
 
 impl EndOfferArgs {
@@ -66,11 +66,11 @@ async fn create(global: &Global, offer: NewOffer) -> Result<()> {
         "grace": offer.grace,
         "ttl": offer.ttl,
     });
-    let fleet = Fleet::connect(global)?;
-    let mut created = fleet.call(Method::POST, "offers", Some(&entry)).await?;
-    let answer = match ticket(&fleet, &offer.name, offer.addresses).await {
+    let api = ApiClient::connect(global)?;
+    let mut created = api.call(Method::POST, "offers", Some(&entry)).await?;
+    let answer = match ticket(&api, &offer.name, offer.addresses).await {
         Ok(answer) => answer,
-        Err(error) => return Err(take_back(&fleet, &offer.name, error).await),
+        Err(error) => return Err(take_back(&api, &offer.name, error).await),
     };
     if global.output == Format::Json {
         created.value["ticket"] = answer.value["ticket"].clone();
@@ -80,9 +80,9 @@ async fn create(global: &Global, offer: NewOffer) -> Result<()> {
     print_ticket(global, &answer)
 }
 
-async fn ticket(fleet: &Fleet, name: &Name, Addresses { addresses }: Addresses) -> Result<Reply> {
+async fn ticket(api: &ApiClient, name: &Name, Addresses { addresses }: Addresses) -> Result<Reply> {
     let body = json!({ "addresses": addresses });
-    fleet.call(Method::POST, &format!("offers/{name}/ticket"), Some(&body)).await
+    api.call(Method::POST, &format!("offers/{name}/ticket"), Some(&body)).await
 }
 
 fn print_ticket(global: &Global, answer: &Reply) -> Result<()> {
@@ -94,8 +94,8 @@ fn print_ticket(global: &Global, answer: &Reply) -> Result<()> {
 }
 
 /// Removes an offer that a command made and could not finish.
-async fn take_back(fleet: &Fleet, name: &Name, error: anyhow::Error) -> anyhow::Error {
-    match fleet.call(Method::DELETE, &format!("offers/{name}?force=true"), None).await {
+async fn take_back(api: &ApiClient, name: &Name, error: anyhow::Error) -> anyhow::Error {
+    match api.call(Method::DELETE, &format!("offers/{name}?force=true"), None).await {
         Ok(_) => error,
         Err(_) => error.context(format!("the offer is left; run `shoal delete offer {name}`")),
     }
@@ -120,10 +120,10 @@ async fn import(mut global: Global, options: Import) -> Result<()> {
     );
     // The import edits this machine's `agent.toml`, so `SHOAL_URL` must not redirect the reload.
     global.dir = Some(dir.root().into());
-    let (fleet, name) = (Fleet::connect(&global)?, options.name.unwrap_or(ticket.name.clone()));
+    let (api, name) = (ApiClient::connect(&global)?, options.name.unwrap_or(ticket.name.clone()));
     let (installation, path) =
         (Installation::plan(&dir, &ticket, &name)?, format!("offers/{name}"));
-    let is_new = match fleet.get(&path).await {
+    let is_new = match api.get(&path).await {
         Err(error) if is_not_found(&error) => true,
         Err(error) => return Err(error),
         Ok(known) if installation.is_in_place() && known.read::<Offer>()?.spec.is_borrowed() => {
@@ -138,20 +138,20 @@ async fn import(mut global: Global, options: Import) -> Result<()> {
     if is_new {
         let accept = if options.manual { "manual" } else { "auto" };
         let entry = json!({ "name": name, "cluster_id": ticket.cluster_id, "accept": accept });
-        let created = fleet.call(Method::POST, "offers", Some(&entry)).await;
+        let created = api.call(Method::POST, "offers", Some(&entry)).await;
         created.inspect_err(|_| installation.undo())?;
     }
     let progress = Progress::start("importing");
     if !options.no_reload
-        && let Err(error) = fleet.call(Method::POST, "reload", None).await
+        && let Err(error) = api.call(Method::POST, "reload", None).await
     {
         installation.undo();
         let error = not_imported(error);
-        return Err(if is_new { take_back(&fleet, &name, error).await } else { error });
+        return Err(if is_new { take_back(&api, &name, error).await } else { error });
     }
     let began = tokio::time::Instant::now();
     loop {
-        let answer = fleet.get(&path).await?;
+        let answer = api.get(&path).await?;
         let status = answer.read::<Offer>()?.status;
         let is_coming = status.phase == OfferPhase::Pending
             || (status.phase, status.link) == (OfferPhase::Accepted, Link::None);

@@ -12,8 +12,8 @@ use shoal_model::plugin::{Kind, Plugin, PluginRequest};
 
 use super::component::Component;
 use crate::RELEASE;
+use crate::api_client::ApiClient;
 use crate::args::{Format, Global, Language, PluginCommand, PluginKind};
-use crate::fleet::Fleet;
 use crate::output::{Progress, details, note, plain, print, print_json, report};
 
 pub(super) async fn run(global: &Global, command: PluginCommand) -> Result<()> {
@@ -63,11 +63,11 @@ fn new(global: &Global, folder: &Path, kind: PluginKind, language: Language) -> 
 }
 
 async fn push(global: &Global, plugin: &Path, name: Option<Name>) -> Result<()> {
-    let (fleet, component) = (Fleet::connect(global)?, Component::read(plugin)?);
+    let (api, component) = (ApiClient::connect(global)?, Component::read(plugin)?);
     let request = json!(PluginRequest { name: None, code: component.to_base64() });
     let name = name.unwrap_or(component.name);
     let progress = Progress::start(&format!("pushing {name}"));
-    let answer = fleet.call(Method::PUT, &format!("plugins/{name}"), Some(&request)).await?;
+    let answer = api.call(Method::PUT, &format!("plugins/{name}"), Some(&request)).await?;
     drop(progress);
     let Plugin { shape, .. } = answer.read()?;
     let (outcome, digest) = (answer.header(OUTCOME_HEADER), shape.digest);

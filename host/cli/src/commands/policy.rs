@@ -14,8 +14,8 @@ use shoal_model::{Name, Rule, plugin, plural};
 
 use super::component::Component;
 use crate::RELEASE;
+use crate::api_client::{ApiClient, Reply, read};
 use crate::args::{Candidate, Format, Global, PolicyCommand, Settings, Usage};
-use crate::fleet::{Fleet, Reply, read};
 use crate::output::{Progress, note, policies, print, print_json, report};
 
 pub(super) async fn run(global: &Global, command: PolicyCommand) -> Result<()> {
@@ -39,7 +39,7 @@ pub(super) async fn run(global: &Global, command: PolicyCommand) -> Result<()> {
 }
 
 pub(super) async fn explain(global: &Global, vm: &Name) -> Result<()> {
-    let answer = Fleet::connect(global)?.get(&format!("vms/{vm}/decision")).await?;
+    let answer = ApiClient::connect(global)?.get(&format!("vms/{vm}/decision")).await?;
     report(global, &answer, policies::explanation(&answer.read()?))
 }
 
@@ -63,9 +63,10 @@ async fn send(global: &Global, method: Method, path: &str, candidate: Candidate)
             "note: {name} means a built-in or pushed policy; for the file here, give {file}"
         ));
     }
-    let (fleet, _progress) = (Fleet::connect(global)?, Progress::start(&format!("trying {name}")));
+    let (api, _progress) =
+        (ApiClient::connect(global)?, Progress::start(&format!("trying {name}")));
     let request = PolicyRequest { name, code, digest: None, settings };
-    fleet.call(method, path, Some(&json!(request))).await
+    api.call(method, path, Some(&json!(request))).await
 }
 
 fn report_swap(global: &Global, answer: &Reply) -> Result<()> {
@@ -109,7 +110,7 @@ async fn shadow(
             return Err(Usage("name the policy that --set is for".into()).into());
         }
         let method = if stop { Method::DELETE } else { Method::GET };
-        let answer = Fleet::connect(global)?.call(method, "policy/shadow", None).await?;
+        let answer = ApiClient::connect(global)?.call(method, "policy/shadow", None).await?;
         return report(global, &answer, policies::shadow(&answer.read()?, stop));
     };
     let answer = send(global, Method::PUT, "policy/shadow", Candidate { policy, settings }).await?;
@@ -119,14 +120,14 @@ async fn shadow(
     Ok(())
 }
 
-async fn revisions(fleet: &Fleet) -> Result<(Value, Vec<Revision>)> {
-    let list = fleet.list("policy/history").await?;
+async fn revisions(api: &ApiClient) -> Result<(Value, Vec<Revision>)> {
+    let list = api.list("policy/history").await?;
     let Page { items, .. } = read(&list)?;
     Ok((list, items))
 }
 
 async fn history(global: &Global) -> Result<()> {
-    match revisions(&Fleet::connect(global)?).await? {
+    match revisions(&ApiClient::connect(global)?).await? {
         (list, _) if global.output == Format::Json => print_json(&list),
         (_, none) if none.is_empty() => {
             note("No policy has been set, so the cluster uses spread.");
@@ -141,18 +142,18 @@ async fn history(global: &Global) -> Result<()> {
 }
 
 async fn roll_back(global: &Global, to: Option<u64>) -> Result<()> {
-    let (fleet, progress) = (Fleet::connect(global)?, Progress::start("rolling back"));
+    let (api, progress) = (ApiClient::connect(global)?, Progress::start("rolling back"));
     // Name the generation: a request may be sent twice, and a second "go back" would undo the
     // first.
     let to = match to {
         Some(to) => Some(to),
         None => {
-            let plan = fleet.call(Method::POST, "policy/rollback?dry_run=true", None).await?;
+            let plan = api.call(Method::POST, "policy/rollback?dry_run=true", None).await?;
             plan.read::<RollbackRequest>()?.to
         }
     };
     let request = json!(RollbackRequest { to });
-    let answer = fleet.call(Method::POST, "policy/rollback", Some(&request)).await?;
+    let answer = api.call(Method::POST, "policy/rollback", Some(&request)).await?;
     drop(progress);
     let choice: PolicyChoice = answer.read()?;
     note(format!("Back to generation {}: {}", to.unwrap_or_default(), policies::choice(&choice)));
@@ -161,15 +162,15 @@ async fn roll_back(global: &Global, to: Option<u64>) -> Result<()> {
 
 /// Shows the policy, and warns if it leaves VMs unplaced, as it can even when every agent loads it.
 async fn status(global: &Global) -> Result<()> {
-    let fleet = Fleet::connect(global)?;
-    let reply = fleet.get("policy").await?;
+    let api = ApiClient::connect(global)?;
+    let reply = api.get("policy").await?;
     if global.output == Format::Json {
         return print_json(&reply.value);
     }
     let policy: Policy = reply.read()?;
     print(policies::status(&policy))?;
     let since = policy.created_at.unwrap_or_default();
-    let Decisions { mut items, .. } = fleet.get("decisions?limit=100").await?.read()?;
+    let Decisions { mut items, .. } = api.get("decisions?limit=100").await?.read()?;
     items.retain(|decision| decision.at >= since);
     let is_rejected = |host: &HostOutcome| host.reason == Some(Rule::PolicyRejected);
     let is_stuck = |one: &&Explanation| {

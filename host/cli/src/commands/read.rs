@@ -7,8 +7,8 @@ use shoal_model::decision::Decisions;
 use shoal_model::plugin::Plugin;
 use shoal_model::{Event, Name};
 
+use crate::api_client::{ApiClient, is_not_found, read};
 use crate::args::{Format, Global, Kind, Usage};
-use crate::fleet::{Fleet, is_not_found, read};
 use crate::output::{details, note, offers, owners, policies, print, print_json, tables};
 
 impl Kind {
@@ -31,25 +31,25 @@ impl Kind {
 }
 
 pub(super) async fn fetch(
-    fleet: &Fleet,
+    api: &ApiClient,
     kind: Kind,
     name: Option<Name>,
     limit: Option<u16>,
 ) -> Result<Value> {
     let route = kind.route();
     Ok(match (kind, name) {
-        (Kind::Policy | Kind::Cluster, None) => fleet.get(route).await?.value,
+        (Kind::Policy | Kind::Cluster, None) => api.get(route).await?.value,
         (Kind::Policy | Kind::Cluster, Some(_)) => {
             return Err(Usage(format!("there is only one {route}, so give no name")).into());
         }
-        (Kind::Event, Some(name)) => fleet.list(&format!("events?name={name}")).await?,
-        (Kind::Decision, Some(name)) => fleet.get(&format!("vms/{name}/decision")).await?.value,
-        (Kind::Image, Some(name)) if !name.contains(':') => versions(fleet, &name).await?,
-        (_, Some(name)) => fleet.get(&format!("{route}/{name}")).await?.value,
+        (Kind::Event, Some(name)) => api.list(&format!("events?name={name}")).await?,
+        (Kind::Decision, Some(name)) => api.get(&format!("vms/{name}/decision")).await?.value,
+        (Kind::Image, Some(name)) if !name.contains(':') => versions(api, &name).await?,
+        (_, Some(name)) => api.get(&format!("{route}/{name}")).await?.value,
         (_, None) => match limit {
-            Some(limit) => fleet.get(&format!("{route}?limit={limit}")).await?.value,
-            None if kind == Kind::Decision => fleet.get(route).await?.value,
-            None => fleet.list(route).await?,
+            Some(limit) => api.get(&format!("{route}?limit={limit}")).await?.value,
+            None if kind == Kind::Decision => api.get(route).await?.value,
+            None => api.list(route).await?,
         },
     })
 }
@@ -60,10 +60,10 @@ pub(super) async fn get(
     name: Option<Name>,
     limit: Option<u16>,
 ) -> Result<()> {
-    let (fleet, is_whole_list) = (Fleet::connect(global)?, name.is_none());
-    let value = fetch(&fleet, kind, name, limit).await?;
+    let (api, is_whole_list) = (ApiClient::connect(global)?, name.is_none());
+    let value = fetch(&api, kind, name, limit).await?;
     if kind == Kind::Image && is_whole_list {
-        return super::image::list(global, &fleet, value).await;
+        return super::image::list(global, &api, value).await;
     }
     if let Ok(Decisions { omitted, silent_agents, .. }) = read(&value) {
         if omitted > 0 {
@@ -100,8 +100,8 @@ pub(super) fn tabulate(kind: Kind, value: &Value) -> Result<String> {
     })
 }
 
-async fn versions(fleet: &Fleet, image: &Name) -> Result<Value> {
-    let mut list = fleet.list("images").await?;
+async fn versions(api: &ApiClient, image: &Name) -> Result<Value> {
+    let mut list = api.list("images").await?;
     list["items"]
         .as_array_mut()
         .into_iter()
@@ -129,10 +129,10 @@ pub(super) async fn describe(global: &Global, kind: Kind, name: Option<Name>) ->
     if kind == Kind::Image && !name.contains(':') {
         return get(global, kind, Some(name), None).await;
     }
-    let fleet = Fleet::connect(global)?;
-    let object = match fleet.get(&format!("{}/{name}", kind.route())).await {
+    let api = ApiClient::connect(global)?;
+    let object = match api.get(&format!("{}/{name}", kind.route())).await {
         Err(error) if kind == Kind::Vm && is_not_found(&error) => {
-            return super::ended::describe(global, &fleet, &name).await;
+            return super::ended::describe(global, &api, &name).await;
         }
         object => object?,
     };
@@ -147,7 +147,7 @@ pub(super) async fn describe(global: &Global, kind: Kind, name: Option<Name>) ->
     // Events are recorded under the VM's original name, not its alias.
     let name = name.stem_of_alias().filter(|_| kind != Kind::Host).unwrap_or(name);
     let mut events: Vec<Event> =
-        items(&fleet.list(&format!("events?kind={singular}&name={name}")).await?)?;
+        items(&api.list(&format!("events?kind={singular}&name={name}")).await?)?;
     if kind == Kind::Host {
         return print(details::host(&object.read()?, &events));
     }

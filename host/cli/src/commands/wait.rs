@@ -7,8 +7,8 @@ use shoal_model::api::{Host, Vm};
 use shoal_model::{Condition, Name, Phase};
 use tokio::time::{Instant, sleep, timeout_at};
 
+use crate::api_client::{ApiClient, Reply, is_not_found, is_transient, read};
 use crate::args::{Format, Global, Kind, Usage};
-use crate::fleet::{Fleet, Reply, is_not_found, is_transient, read};
 use crate::output::{Progress, plain, print, print_json, situation};
 
 const FIRST_GAP: Duration = Duration::from_millis(20);
@@ -66,11 +66,11 @@ pub(super) async fn wait(
     if !states.contains(&state) {
         return Err(Usage(format!("--for takes one of {}", states.join(", "))).into());
     }
-    let (fleet, progress) =
-        (Fleet::connect(global)?, Progress::start(&format!("waiting for {name}")));
+    let (api, progress) =
+        (ApiClient::connect(global)?, Progress::start(&format!("waiting for {name}")));
     let (began, mut gap, mut latest) = (Instant::now(), FIRST_GAP, "no agent answered".to_owned());
     while let Ok(seen) =
-        timeout_at(began + patience.max(FIRST_LOOK), look(&fleet, kind, name, &state)).await
+        timeout_at(began + patience.max(FIRST_LOOK), look(&api, kind, name, &state)).await
     {
         match seen? {
             Seen::NotYet(now) => latest = now,
@@ -94,11 +94,11 @@ pub(super) async fn wait(
     bail!("{noun} {name} is not {state} after {patience:?}: {latest}")
 }
 
-async fn look(fleet: &Fleet, kind: Kind, name: &Name, state: &str) -> Result<Seen> {
-    let answer = match fleet.get(&format!("{}/{name}", kind.route())).await {
+async fn look(api: &ApiClient, kind: Kind, name: &Name, state: &str) -> Result<Seen> {
+    let answer = match api.get(&format!("{}/{name}", kind.route())).await {
         Ok(answer) => answer,
         Err(error) if is_not_found(&error) && kind == Kind::Vm => {
-            return look_at_ended(fleet, name, state, error).await;
+            return look_at_ended(api, name, state, error).await;
         }
         Err(error) if is_not_found(&error) && ["deleted", "cleaned"].contains(&state) => {
             return Ok(Seen::Done(None));
@@ -146,14 +146,14 @@ fn has_finished(Vm { status, .. }: &Vm) -> bool {
 
 /// Checks the last VM that had this name, for when no current VM has it.
 async fn look_at_ended(
-    fleet: &Fleet,
+    api: &ApiClient,
     name: &Name,
     state: &str,
     not_found: anyhow::Error,
 ) -> Result<Seen> {
-    let answer = match fleet.get(&format!("vms/{name}/ended")).await {
+    let answer = match api.get(&format!("vms/{name}/ended")).await {
         Ok(answer) => answer,
-        Err(_) if state == "deleted" && !is_only_an_owner(fleet, name).await => {
+        Err(_) if state == "deleted" && !is_only_an_owner(api, name).await => {
             return Ok(Seen::Done(None));
         }
         Err(error) if is_transient(&error) => return Ok(Seen::NotYet(error.to_string())),
@@ -179,10 +179,10 @@ async fn look_at_ended(
 }
 
 /// Whether the name is a pool's or a task's, and no VM is known to have had it.
-async fn is_only_an_owner(fleet: &Fleet, name: &Name) -> bool {
-    let has = async |route: &str| fleet.get(&format!("{route}/{name}")).await.is_ok();
+async fn is_only_an_owner(api: &ApiClient, name: &Name) -> bool {
+    let has = async |route: &str| api.get(&format!("{route}/{name}")).await.is_ok();
     let is_unheard_of = async || {
-        let events = fleet.list(&format!("events?kind=vm&name={name}")).await;
+        let events = api.list(&format!("events?kind=vm&name={name}")).await;
         events.is_ok_and(|events| events["items"][0].is_null())
     };
     (has("pools").await || has("tasks").await) && is_unheard_of().await

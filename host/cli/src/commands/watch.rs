@@ -11,8 +11,8 @@ use shoal_model::{Event, Name};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::read::{fetch, tabulate};
+use crate::api_client::{ApiClient, is_not_found, is_transient, read};
 use crate::args::{Format, Global, Kind};
-use crate::fleet::{Fleet, is_not_found, is_transient, read};
 use crate::output::{note, print, tables};
 
 const GAP: Duration = Duration::from_millis(500);
@@ -24,7 +24,7 @@ const QUIET: Duration = Duration::from_secs(10);
 const REMEMBERED_EVENTS: usize = 50_000;
 
 struct Watch {
-    fleet: Fleet,
+    api: ApiClient,
     format: Format,
     kind: Kind,
     name: Option<Name>,
@@ -37,7 +37,7 @@ struct Watch {
 
 pub(super) async fn watch(global: &Global, kind: Kind, name: Option<Name>) -> Result<()> {
     let mut watch = Watch {
-        fleet: Fleet::connect(global)?,
+        api: ApiClient::connect(global)?,
         format: global.output,
         kind,
         name,
@@ -64,7 +64,7 @@ pub(super) async fn watch(global: &Global, kind: Kind, name: Option<Name>) -> Re
 impl Watch {
     /// Prints what has changed since the last look.
     async fn look(&mut self) -> Result<()> {
-        let items = match fetch(&self.fleet, self.kind, self.name.clone(), None).await {
+        let items = match fetch(&self.api, self.kind, self.name.clone(), None).await {
             Err(error) if self.has_begun && is_not_found(&error) => Vec::new(),
             outcome => match outcome? {
                 mut page if page["items"].is_array() => {
@@ -119,18 +119,18 @@ impl Watch {
     async fn stream(&mut self) -> Result<()> {
         let about = self.name.as_ref().map(|name| format!("&name={name}")).unwrap_or_default();
         let path = format!("events?watch=true{about}");
-        let mut body = self.fleet.open(Method::GET, &path, None).await?.into_body();
-        let agent = self.fleet.current_url();
-        let past = fetch(&self.fleet, Kind::Event, self.name.clone(), None).await?;
+        let mut body = self.api.open(Method::GET, &path, None).await?.into_body();
+        let agent = self.api.current_url();
+        let past = fetch(&self.api, Kind::Event, self.name.clone(), None).await?;
         self.has_begun = true;
         let past: Vec<Event> = read(&past["items"])?;
         let kept: HashSet<_> = past.iter().map(|event| &event.id).collect();
         self.events.retain(|id, _| kept.contains(id));
         self.print_events(past)?;
         let mut text = Vec::new();
-        while self.fleet.current_url() == agent && self.events.len() < REMEMBERED_EVENTS {
+        while self.api.current_url() == agent && self.events.len() < REMEMBERED_EVENTS {
             let Ok(frame) = timeout(QUIET, body.frame()).await else {
-                self.fleet.get("info").await?;
+                self.api.get("info").await?;
                 continue;
             };
             let Some(Ok(frame)) = frame else { break };

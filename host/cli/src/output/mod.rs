@@ -20,8 +20,8 @@ use serde_json::Value;
 use shoal_model::Timestamp;
 use shoal_model::api::Vm;
 
+use crate::api_client::Reply;
 use crate::args::{Format, Global};
-use crate::fleet::Reply;
 pub(crate) use losses::{loss_lines, losses_of};
 pub(crate) use progress::Progress;
 

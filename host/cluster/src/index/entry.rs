@@ -21,7 +21,7 @@ use crate::{Body, Record};
 
 #[derive(Debug, Default)]
 pub struct VmEntry {
-    pub head: Option<Head>,
+    pub head: Option<VmHead>,
     /// The highest assignment id known, even if only from a claim that answers that assignment.
     pub assignment: Option<AssignmentId>,
     /// The host that the VM is assigned to. `None` while the VM is queued.
@@ -38,7 +38,7 @@ pub struct VmEntry {
 }
 
 #[derive(Debug)]
-pub struct Head {
+pub struct VmHead {
     pub name: Name,
     pub created_at: Timestamp,
     pub priority: i32,
@@ -198,7 +198,7 @@ impl VmEntry {
             Intent::KIND => {
                 let IntentFields { spec, boot, created_at } = record.parse()?;
                 let group = spec.derived.group.as_ref().map(Group::label);
-                self.head = Some(Head {
+                self.head = Some(VmHead {
                     name: spec.name,
                     created_at,
                     priority: spec.priority,
@@ -247,34 +247,34 @@ impl VmEntry {
     fn absorb_claim(&mut self, Claim { host, agent, answers, sequence, answer, .. }: Claim) {
         let mut claim = ClaimHead { host, agent, answers, sequence, copy: None, refusal: None };
         match answer {
-            Answer::Held(held) => {
+            Answer::Admitted(status) => {
                 claim.copy = Some(VmCopy {
-                    was_interrupted: held.was_interrupted(),
-                    size: held.size,
-                    boot: held.boot,
-                    has_run: held.has_run,
-                    ended: held.ended,
-                    yielded: held.yielded,
-                    phase: held.phase,
-                    is_ready: held.phase == Phase::Running
-                        && !matches!(held.reach, Reach::Waiting(_)),
+                    was_interrupted: status.was_interrupted(),
+                    size: status.size,
+                    boot: status.boot,
+                    has_run: status.has_run,
+                    ended: status.ended,
+                    yielded: status.yielded,
+                    phase: status.phase,
+                    is_ready: status.phase == Phase::Running
+                        && !matches!(status.reach, Reach::Waiting(_)),
                     has_scripted: matches!(
-                        held.reach,
+                        status.reach,
                         Reach::ScriptRuns | Reach::ScriptEnded { .. }
                     ),
-                    is_scripting: held.reach == Reach::ScriptRuns,
-                    was_stopped: held.reason == Reason::Stopped,
-                    has_vanished: held.reason == Reason::Vanished,
-                    is_backing_off: held.reason == Reason::BackOff,
-                    has_exclusive_name: held
+                    is_scripting: status.reach == Reach::ScriptRuns,
+                    was_stopped: status.reason == Reason::Stopped,
+                    has_vanished: status.reason == Reason::Vanished,
+                    is_backing_off: status.reason == Reason::BackOff,
+                    has_exclusive_name: status
                         .details
                         .get("exclusive_name")
                         .is_some_and(|it| it == "true"),
-                    outlived: held.outlived,
-                    scheduled_at: held.scheduled_at,
-                    provider: held.provider,
-                    image_ref: held.image_ref.map(Into::into),
-                    group_id: held.group_id.map(Into::into),
+                    outlived: status.outlived,
+                    scheduled_at: status.scheduled_at,
+                    provider: status.provider,
+                    image_ref: status.image_ref.map(Into::into),
+                    group_id: status.group_id.map(Into::into),
                 });
             }
             Answer::Refused(rejection) => claim.refusal = Some(Box::new(rejection)),
@@ -433,16 +433,16 @@ impl VmEntry {
         &'a self,
         fleet: &'a Fleet,
     ) -> impl Iterator<Item = (&'a Name, &'a Resources)> {
-        let held = self.copies().filter(|(claim, _)| !fleet.has_departed(claim.agent));
+        let kept = self.copies().filter(|(claim, _)| !fleet.has_departed(claim.agent));
         let coming = match self.placement_state() {
             PlacementState::Unanswered(target)
                 if !fleet.has_departed(target.agent)
-                    && !held.clone().any(|(claim, _)| claim.host == target.host) =>
+                    && !kept.clone().any(|(claim, _)| claim.host == target.host) =>
             {
                 Some((&target.host, &target.size))
             }
             _ => None,
         };
-        held.map(|(claim, copy)| (&claim.host, &copy.size)).chain(coming)
+        kept.map(|(claim, copy)| (&claim.host, &copy.size)).chain(coming)
     }
 }

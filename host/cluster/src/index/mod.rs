@@ -26,10 +26,11 @@ use shoal_model::task::TaskSpec;
 use shoal_model::{ClusterSettings, MemberId, Name, Resources, Uid};
 
 use crate::kinds::{
-    AccountDeletion, Advert, Claim, Cordon, Deletion, Departure, Member, Note, Setting, Token,
+    AccountDeletion, Advert, Claim, ControllerNote, Cordon, Deletion, Departure, Member, Setting,
+    Token,
 };
 use crate::{Body, Change, Database, Record, StoreError};
-pub use entry::{ClaimHead, Head, PlacementState, VmCopy, VmEntry};
+pub use entry::{ClaimHead, PlacementState, VmCopy, VmEntry, VmHead};
 pub use fleet::{AdvertisedHost, Fleet};
 pub use objects::{Indexed, ObjectIndex};
 use offers::Offers;
@@ -90,7 +91,7 @@ pub struct Index {
     pub tasks: ObjectIndex<TaskSpec>,
     pub images: ObjectIndex<ImageSpec>,
     pub offers: Offers,
-    notes: BTreeMap<Uid, Note>,
+    notes: BTreeMap<Uid, ControllerNote>,
     /// An (owner uid, replica uid) pair for each replica of a pool or task.
     members: BTreeSet<(Uid, Uid)>,
     pub settings: ClusterSettings,
@@ -177,7 +178,7 @@ impl Index {
                 self.fleet.put_cordon(record.read()?);
                 return Some(Affected::Cordon);
             }
-            Note::KIND => {
+            ControllerNote::KIND => {
                 self.notes.insert(record.uid, record.read()?);
                 return Some(Affected::Owner(record.uid));
             }
@@ -311,7 +312,7 @@ impl Index {
         self.vms.keys().copied()
     }
 
-    pub fn note(&self, owner: Uid) -> Option<&Note> {
+    pub fn note(&self, owner: Uid) -> Option<&ControllerNote> {
         self.notes.get(&owner)
     }
 

@@ -7,13 +7,13 @@ use shoal_model::offer::{Link, Loan, LoanAnswer, OfferPhase, OfferSpec, Terms};
 use shoal_model::{Digest, Uid};
 
 use super::{Index, Indexed, ObjectIndex, VmEntry};
-use crate::kinds::{Consent, Notice, OfferField, Pass, Word};
+use crate::kinds::{Consent, OfferField, OfferToken, OfferUpdate, WithdrawalNotice};
 use crate::{Body, Record};
 
 #[derive(Debug, Default)]
 pub struct Offers {
     pub objects: ObjectIndex<OfferSpec>,
-    dealings: BTreeMap<Uid, OfferState>,
+    offer_state: BTreeMap<Uid, OfferState>,
     passes: BTreeMap<Digest, Uid>,
     /// An (offer uid, VM uid) pair for each VM that runs on an offer.
     loans: BTreeSet<(Uid, Uid)>,
@@ -21,9 +21,9 @@ pub struct Offers {
 
 #[derive(Clone, Debug, Default)]
 pub struct OfferState {
-    /// The highest generation among the offer's [`Word`] records.
+    /// The highest generation among the offer's [`OfferUpdate`] records.
     pub generation: u64,
-    pub notice: Option<Notice>,
+    pub notice: Option<WithdrawalNotice>,
     /// Each tenant's answer to the offer, keyed by the tenant's name.
     pub answers: BTreeMap<String, LoanAnswer>,
     pub terms: Option<Arc<Terms>>,
@@ -60,20 +60,22 @@ impl Offers {
     /// Returns whether the record is an offer's.
     pub(super) fn put(&mut self, record: &Record) -> bool {
         match &*record.kind {
-            Pass::KIND => {
-                self.passes.extend(record.read().map(|Pass { hash, offer }| (hash, offer)))
+            OfferToken::KIND => {
+                self.passes.extend(record.read().map(|OfferToken { hash, offer }| (hash, offer)))
             }
-            Notice::KIND => self.dealings.entry(record.uid).or_default().notice = record.read(),
-            Word::KIND => {
-                let dealings = self.dealings.entry(record.uid).or_default();
-                dealings.generation = dealings.generation.max(record.rank[0]);
-                let Some(Word { said, .. }) = record.read() else { return true };
-                match said {
+            WithdrawalNotice::KIND => {
+                self.offer_state.entry(record.uid).or_default().notice = record.read()
+            }
+            OfferUpdate::KIND => {
+                let offer_state = self.offer_state.entry(record.uid).or_default();
+                offer_state.generation = offer_state.generation.max(record.rank[0]);
+                let Some(OfferUpdate { field, .. }) = record.read() else { return true };
+                match field {
                     OfferField::Answer { tenant, answer } => {
-                        _ = dealings.answers.insert(tenant, answer)
+                        _ = offer_state.answers.insert(tenant, answer)
                     }
-                    OfferField::Terms(terms) => dealings.terms = Some(terms),
-                    OfferField::Verdict(verdict) => dealings.verdict = Some(verdict),
+                    OfferField::Terms(terms) => offer_state.terms = Some(terms),
+                    OfferField::Verdict(verdict) => offer_state.verdict = Some(verdict),
                 }
             }
             _ => return self.objects.put(record),
@@ -82,7 +84,7 @@ impl Offers {
     }
 
     pub(super) fn remove(&mut self, uid: Uid) -> bool {
-        self.dealings.remove(&uid).is_some() | self.objects.remove(uid)
+        self.offer_state.remove(&uid).is_some() | self.objects.remove(uid)
     }
 
     pub(super) fn note_vm(&mut self, uid: Uid, entry: &VmEntry) {
@@ -93,8 +95,8 @@ impl Offers {
         entry.loan().map(|loan| self.loans.remove(&(loan.offer, uid)));
     }
 
-    pub fn dealings(&self, offer: Uid) -> OfferState {
-        self.dealings.get(&offer).cloned().unwrap_or_default()
+    pub fn offer_state(&self, offer: Uid) -> OfferState {
+        self.offer_state.get(&offer).cloned().unwrap_or_default()
     }
 
     /// The offer that the token with this hash is for.

@@ -171,14 +171,14 @@ impl Body for Invitation {
 
 /// One use of an invitation. Each use has a name, so that keepers grant it only once.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Seat {
+pub struct InvitationUse {
     pub invitation: Uid,
     pub number: u32,
     /// The hash of a secret that is known only to the host that took this seat.
     pub holder: Digest,
 }
 
-impl Body for Seat {
+impl Body for InvitationUse {
     const KIND: &'static str = "seat";
 
     fn name(&self) -> Option<String> {

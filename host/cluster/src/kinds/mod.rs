@@ -9,15 +9,15 @@ mod resize;
 mod vm;
 
 pub use cluster::{
-    AccountDeletion, Advert, Departure, Invitation, Member, PolicyTag, Seat, Setting, Sponsor,
-    Token,
+    AccountDeletion, Advert, Departure, Invitation, InvitationUse, Member, PolicyTag, Setting,
+    Sponsor, Token,
 };
 pub use host::Cordon;
-pub use object::{Declared, Note, ObjectDeletion, Trouble};
-pub use offer::{Consent, Notice, OfferField, Pass, Word};
+pub use object::{ControllerNote, Declared, ObjectDeletion, Trouble};
+pub use offer::{Consent, OfferField, OfferToken, OfferUpdate, WithdrawalNotice};
 pub use plugin::{PolicySetting, Pushed, ShadowSetting};
 pub use resize::{NextSize, Resize, ResizeState};
 pub use vm::{
-    Answer, Assignment, AssignmentId, Claim, Decision, Deletion, Held, Intent, Target, Vouch,
+    Answer, Assignment, AssignmentId, Claim, CopyStatus, Decision, Deletion, Intent, Target, Vouch,
     Withdrawal, Yielded,
 };

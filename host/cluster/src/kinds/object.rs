@@ -64,7 +64,7 @@ impl Body for ObjectDeletion {
 
 /// What only its controller knows of a pool or a task. The rest of its status is worked out on read.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Note {
+pub struct ControllerNote {
     pub sequence: u64,
     pub at: Timestamp,
     /// The spec generation that the controller has observed, and that generation's writer.
@@ -88,7 +88,7 @@ pub struct Trouble {
     pub message: String,
 }
 
-impl Note {
+impl ControllerNote {
     /// Notes that the host has all the members of this task, as of the observed generation.
     pub fn set_resources(&mut self, task: &TaskSpec) {
         let hash = Some(task.resources_hash());
@@ -110,7 +110,7 @@ impl Trouble {
     }
 }
 
-impl Body for Note {
+impl Body for ControllerNote {
     const KIND: &'static str = "note";
 
     fn rank(&self) -> [u64; 3] {

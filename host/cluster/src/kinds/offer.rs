@@ -1,4 +1,4 @@
-//! An offer's records other than its spec. All except [`Pass`] are stored under the offer's uid.
+//! An offer's records other than its spec. All except [`OfferToken`] are stored under the offer's uid.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,12 +11,12 @@ use crate::Body;
 
 /// A borrower's token, by its hash. It outlasts the offer, so that its bearer is told of the end.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Pass {
+pub struct OfferToken {
     pub hash: Digest,
     pub offer: Uid,
 }
 
-impl Body for Pass {
+impl Body for OfferToken {
     const KIND: &'static str = "offer-pass";
 
     fn name(&self) -> Option<String> {
@@ -26,12 +26,12 @@ impl Body for Pass {
 
 /// Says that the lender has withdrawn the offer. This is never undone; the earlier deadline wins.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Notice {
+pub struct WithdrawalNotice {
     pub at: Timestamp,
     pub deadline: Timestamp,
 }
 
-impl Body for Notice {
+impl Body for WithdrawalNotice {
     const KIND: &'static str = "offer-notice";
 
     fn rank(&self) -> [u64; 3] {
@@ -42,10 +42,11 @@ impl Body for Notice {
 
 /// One field of an offer's state. Each field merges separately, and its highest generation wins.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Word {
+pub struct OfferUpdate {
     pub generation: u64,
     pub writer: MemberId,
-    pub said: OfferField,
+    #[serde(rename = "said")]
+    pub field: OfferField,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -71,11 +72,11 @@ pub enum Consent {
     },
 }
 
-impl Body for Word {
+impl Body for OfferUpdate {
     const KIND: &'static str = "offer-word";
 
     fn part(&self) -> String {
-        match &self.said {
+        match &self.field {
             OfferField::Answer { tenant, .. } => format!("answer {tenant}"),
             OfferField::Terms(_) => "terms".into(),
             OfferField::Verdict(_) => "verdict".into(),

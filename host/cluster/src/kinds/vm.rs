@@ -113,7 +113,8 @@ pub struct Claim {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Answer {
-    Held(Box<Held>),
+    #[serde(rename = "held")]
+    Admitted(Box<CopyStatus>),
     Refused(Rejection),
     /// Its copy gave way to another, and is gone.
     Released,
@@ -129,9 +130,9 @@ pub enum Yielded {
     Kept,
 }
 
-/// A VM on its host.
+/// The state of one copy of a VM, as its host reports it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Held {
+pub struct CopyStatus {
     pub provider: Name,
     pub simulated: bool,
     /// What its host has booked for it.
@@ -202,7 +203,7 @@ pub struct Held {
     pub ready_changed_at: Timestamp,
 }
 
-impl Held {
+impl CopyStatus {
     /// What its provider is given in this boot.
     pub fn current_size(&self) -> &Resources {
         self.resize.as_ref().map_or(&self.size, |resize| &resize.current)

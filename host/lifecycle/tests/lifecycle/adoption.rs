@@ -11,7 +11,7 @@ use crate::host::{Host, REST, RUN, STOP, UID, cpus, minutes, script, seconds};
 fn adopt(entry: Value, former: Option<Host>) -> Host {
     let mut host = Host::admit(entry);
     host.now = former.as_ref().map_or(host.now, |former| former.now);
-    host.vm.adopt(former.map(|former| former.vm.held), &cpus(2), true);
+    host.vm.adopt(former.map(|former| former.vm.status), &cpus(2), true);
     host
 }
 
@@ -21,7 +21,7 @@ fn an_adopted_vm_keeps_its_boot_its_age_and_its_keys() {
     former.desired.boot = 3;
     former.step(State::Running);
     former.advance(minutes(7));
-    former.vm.held.key_seed = Some(Secret("former".into()));
+    former.vm.status.key_seed = Some(Secret("former".into()));
 
     let mut host = adopt(json!({}), Some(former));
     host.desired.boot = 3;
@@ -32,10 +32,10 @@ fn an_adopted_vm_keeps_its_boot_its_age_and_its_keys() {
 #[test]
 fn a_vm_with_no_claim_from_this_provider_gets_no_new_keys() {
     let mut elsewhere = Host::running(json!({}));
-    elsewhere.vm.held.provider = "qemu".parse().unwrap();
+    elsewhere.vm.status.provider = "qemu".parse().unwrap();
     for former in [None, Some(elsewhere)] {
-        let held = adopt(json!({}), former).vm.held;
-        assert_eq!((held.provider.to_string(), held.key_seed), ("sim".into(), None));
+        let status = adopt(json!({}), former).vm.status;
+        assert_eq!((status.provider.to_string(), status.key_seed), ("sim".into(), None));
     }
 }
 
@@ -43,7 +43,7 @@ fn a_vm_with_no_claim_from_this_provider_gets_no_new_keys() {
 fn a_script_that_may_have_begun_is_not_run_again() {
     for former in [None, Some(Host::running(script("keep")))] {
         let vm = adopt(script("keep"), former).vm;
-        assert_eq!((vm.may_have_begun_work(), vm.held.reach), (true, Reach::ScriptRuns));
+        assert_eq!((vm.may_have_begun_work(), vm.status.reach), (true, Reach::ScriptRuns));
     }
 }
 
@@ -52,7 +52,7 @@ fn an_adopted_vm_is_never_evicted_for_lack_of_room() {
     let mut host = adopt(json!({}), None);
     host.fail_step(ProviderError::NoRoom("the disk is full".into()));
     assert_eq!(host.status(), (Phase::Starting, Reason::Retrying));
-    assert_eq!((host.vm.eviction, host.vm.held.yielded), (None, None));
+    assert_eq!((host.vm.eviction, host.vm.status.yielded), (None, None));
 }
 
 #[test]
@@ -84,12 +84,12 @@ fn boot_numbers_skip_ahead_once_and_only_after_the_adopted_guest_has_ended() {
         host.advance(seconds(10));
         boot
     });
-    assert_eq!((boots, host.vm.held.restart_count), ([0, 100_001, 100_002], 3));
+    assert_eq!((boots, host.vm.status.restart_count), ([0, 100_001, 100_002], 3));
 }
 
 #[test]
 fn an_adopted_vm_takes_at_least_the_room_that_its_provider_lists() {
     let mut host = Host::admit(json!({}));
-    host.vm.adopt(Some(Host::running(json!({})).vm.held), &cpus(6), true);
-    assert_eq!((host.vm.order(UID).size, host.vm.held.size), (cpus(2), cpus(6)));
+    host.vm.adopt(Some(Host::running(json!({})).vm.status), &cpus(6), true);
+    assert_eq!((host.vm.order(UID).size, host.vm.status.size), (cpus(2), cpus(6)));
 }

@@ -4,7 +4,7 @@ use serde_json::json;
 use shoal_cluster::kinds::Yielded;
 use shoal_lifecycle::Eviction;
 use shoal_model::provider::State;
-use shoal_model::{Closure, Phase, Reason, Timestamp};
+use shoal_model::{HostClosure, Phase, Reason, Timestamp};
 
 use crate::host::{DELETE, Host, REST, RUN, STOP, script};
 
@@ -14,7 +14,7 @@ fn drain(host: &mut Host) {
 }
 
 fn pass_deadline(host: &mut Host) {
-    let closure = Closure {
+    let closure = HostClosure {
         reason: "reclaimed".into(),
         message: "the offer has ended".into(),
         deadline: Some(Timestamp(0)),
@@ -69,7 +69,10 @@ fn a_drain_removes_a_vm_with_no_word_of_another_host() {
     let mut host = Host::running(json!({}));
     assert_eq!(host.events(drain), ["moving: starting on ash: ash is drained"]);
     assert_eq!(host.events(Host::plan), [""; 0]);
-    assert_eq!((host.plan(), host.vm.eviction.as_deref()), (DELETE, Some("ash is drained")));
+    assert_eq!(
+        (host.plan(), host.vm.eviction.clone()),
+        (DELETE, Some(Eviction::Drain("ash is drained".into())))
+    );
 }
 
 #[test]
@@ -85,8 +88,8 @@ fn an_evicted_vm_is_placed_again_at_a_deadline() {
     let mut host = Host::running(json!({}));
     drain(&mut host);
     pass_deadline(&mut host);
-    assert_eq!((host.vm.is_abandoned, host.vm.held.yielded), (true, Some(Yielded::Leaving)));
-    assert_eq!(host.vm.eviction.as_deref(), Some("ash is drained"));
+    assert_eq!((host.vm.is_abandoned, host.vm.status.yielded), (true, Some(Yielded::Leaving)));
+    assert_eq!(host.vm.eviction.clone(), Some(Eviction::Drain("ash is drained".into())));
 }
 
 #[test]
@@ -102,7 +105,10 @@ fn an_at_most_once_vm_fails_at_a_deadline_and_is_not_placed_again() {
         ]
     );
     assert_eq!((host.plan(), host.vm.is_abandoned), (REST, true));
-    assert_eq!((host.vm.eviction, host.vm.held.yielded, host.desired.yielded), (None, None, None));
+    assert_eq!(
+        (host.vm.eviction, host.vm.status.yielded, host.desired.yielded),
+        (None, None, None)
+    );
 }
 
 #[test]

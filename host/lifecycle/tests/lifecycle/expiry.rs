@@ -83,14 +83,14 @@ fn a_pools_member_is_marked_when_its_ttl_is_up_and_runs_until_its_pool_ends_it()
     let mut host = Host::running(json!({ "ttl": "1h" }));
     host.desired.is_pooled = true;
     host.advance(minutes(59));
-    assert_eq!((host.plan(), host.vm.held.outlived), (RUN, None));
+    assert_eq!((host.plan(), host.vm.status.outlived), (RUN, None));
     host.advance(minutes(1));
     assert_eq!(expiry(&host), Expiry::NotYet(Some(Duration::ZERO)));
-    assert_eq!((host.plan(), host.vm.held.outlived), (RUN, Some(HOUR)));
+    assert_eq!((host.plan(), host.vm.status.outlived), (RUN, Some(HOUR)));
     assert_eq!(expiry(&host), Expiry::NotYet(None));
 
     host.desired.ttl = Some(Ttl(minutes(65)));
-    assert_eq!((host.plan(), host.vm.held.outlived), (RUN, None));
+    assert_eq!((host.plan(), host.vm.status.outlived), (RUN, None));
     assert_eq!(expiry(&host), Expiry::NotYet(Some(minutes(5))));
 }
 

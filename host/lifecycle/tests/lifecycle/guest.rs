@@ -30,7 +30,7 @@ fn with_then_keep_a_vm_runs_on_after_its_script() {
     let mut host = Host::running(script("keep"));
     host.end_script(Some(0));
     assert_eq!((host.status(), host.plan()), ((Phase::Running, Reason::Running), RUN));
-    assert_eq!((host.vm.held.exit_code, host.vm.awaits_guest()), (Some(0), false));
+    assert_eq!((host.vm.status.exit_code, host.vm.awaits_guest()), (Some(0), false));
 }
 
 #[test]
@@ -62,7 +62,7 @@ fn a_script_that_fails_or_is_lost_leaves_its_guest_up() {
             let mut host = Host::running(script(then));
             host.end_script(code);
             assert_eq!((host.plan(), host.status()), (REST, (Phase::Failed, Reason::ScriptFailed)));
-            assert_eq!(host.vm.held.exit_code, code);
+            assert_eq!(host.vm.status.exit_code, code);
             assert_eq!(host.vm.expiry(&host.desired, host.now), Expiry::NotYet(None));
         }
     }
@@ -74,7 +74,10 @@ fn a_restart_runs_the_script_again_and_forgets_the_last_exit_code() {
     host.desired.restart = Restart::OnFailure;
     host.end_script(Some(3));
     assert_eq!(host.plan(), Action::Wait(Some(seconds(1))));
-    assert_eq!((host.vm.held.exit_code, host.vm.held.reach), (None, Reach::Waiting(String::new())));
+    assert_eq!(
+        (host.vm.status.exit_code, host.vm.status.reach),
+        (None, Reach::Waiting(String::new()))
+    );
 }
 
 #[test]
@@ -128,11 +131,11 @@ fn a_guest_that_has_not_answered_in_four_minutes_is_reported_once_and_left_runni
     let overdue = "!guest-overdue: the guest has not come up in 4m; see its console with \
                    `shoal logs db`: its SSH server does not answer";
     assert_eq!(events, [vec![], vec![overdue], vec![]]);
-    assert_eq!((host.plan(), host.vm.held.phase, host.vm.boot()), (RUN, Phase::Running, 0));
+    assert_eq!((host.plan(), host.vm.status.phase, host.vm.boot()), (RUN, Phase::Running, 0));
 
     assert_eq!(
         host.events(|host| host.reach(Reach::Ready)),
         ["guest-ready: the guest has come up"]
     );
-    assert_eq!(host.vm.held.ready_changed_at, host.now.wall);
+    assert_eq!(host.vm.status.ready_changed_at, host.now.wall);
 }

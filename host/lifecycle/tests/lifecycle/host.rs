@@ -144,7 +144,7 @@ impl Host {
     }
 
     pub(crate) fn status(&self) -> (Phase, Reason) {
-        (self.vm.held.phase, self.vm.held.reason.clone())
+        (self.vm.status.phase, self.vm.status.reason.clone())
     }
 
     /// The events that a change makes, each as `reason: message`, with `!` before a warning.

@@ -17,8 +17,8 @@ fn an_admitted_vm_boots_once_and_then_nothing_changes() {
 
     host.advance(seconds(3));
     assert_eq!(host.events(|host| host.step(State::Running)), ["running: running on ash"]);
-    assert_eq!(host.vm.held.started_at, Some(host.now.wall));
-    assert_eq!(host.vm.held.ready_changed_at, host.now.wall);
+    assert_eq!(host.vm.status.started_at, Some(host.now.wall));
+    assert_eq!(host.vm.status.ready_changed_at, host.now.wall);
     let order = host.vm.order(UID);
     assert_eq!((order.boot, order.has_run, order.has_booted), (0, true, true));
 

@@ -1,7 +1,7 @@
 //! A provider that fails, has no room, or contradicts itself.
 
 use serde_json::json;
-use shoal_lifecycle::StepError;
+use shoal_lifecycle::{Eviction, StepError};
 use shoal_model::provider::{ProviderError, State};
 use shoal_model::{Phase, Reason};
 
@@ -32,7 +32,7 @@ fn a_vm_whose_provider_is_in_doubt_keeps_its_disk_and_goes_on_as_it_was() {
         let mut host = Host::running(json!({ "restart": "always" }));
         let before = host.vm.clone();
         assert_eq!(host.events(|host| host.fail_step(error)), [event]);
-        assert_eq!((host.plan(), host.vm.boot(), &host.vm.held.size), (RUN, 0, &cpus(2)));
+        assert_eq!((host.plan(), host.vm.boot(), &host.vm.status.size), (RUN, 0, &cpus(2)));
         assert!(!host.vm.is_at_rest(&host.desired, host.now));
 
         host.step(State::Running);
@@ -49,7 +49,7 @@ fn a_vm_that_has_run_is_never_evicted_for_lack_of_room() {
     host.desired.boot = 1;
     host.fail_step(no_room());
     assert_eq!(host.status(), (Phase::Starting, Reason::Retrying));
-    assert_eq!((host.vm.eviction, host.vm.held.yielded), (None, None));
+    assert_eq!((host.vm.eviction, host.vm.status.yielded), (None, None));
 }
 
 #[test]
@@ -66,8 +66,8 @@ fn a_new_vm_is_handed_back_if_its_provider_has_no_room_after_all() {
     let mut host = Host::admit(json!({}));
     assert_eq!(host.events(|host| host.fail_step(no_room())), [""; 0]);
     assert_eq!(host.status(), (Phase::Starting, Reason::Moving));
-    assert_eq!(host.vm.eviction.as_deref(), Some("the disk is full"));
-    host.desired.yielded = host.vm.held.yielded;
+    assert_eq!(host.vm.eviction, Some(Eviction::ProviderFull("the disk is full".into())));
+    host.desired.yielded = host.vm.status.yielded;
     assert_eq!(host.plan(), DELETE);
 }
 
@@ -81,7 +81,7 @@ fn a_first_boot_is_retried_only_after_an_error_that_may_pass() {
         let mut host = Host::admit(json!({}));
         host.fail_step(error);
         assert_eq!((host.plan(), host.status(), host.vm.boot()), (action, status, 0));
-        assert_eq!(host.vm.held.message, "why");
+        assert_eq!(host.vm.status.message, "why");
     }
 }
 
@@ -99,5 +99,5 @@ fn a_delete_that_fails_is_reported_once_and_tried_again() {
     let fail = |host: &mut Host| host.fail_step(ProviderError::Failed("it is locked".into()));
     assert_eq!(host.events(fail), ["!delete-failed: running on ash: it is locked"]);
     assert_eq!(host.events(fail), [""; 0]);
-    assert_eq!((host.plan(), host.vm.held.size), (DELETE, cpus(2)));
+    assert_eq!((host.plan(), host.vm.status.size), (DELETE, cpus(2)));
 }

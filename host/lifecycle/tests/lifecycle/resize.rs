@@ -26,7 +26,7 @@ fn begin_next_boot(host: &mut Host) {
 
 /// The CPUs that the host has booked, that the guest may take, and that the provider is given.
 fn sizes(host: &Host) -> [u64; 3] {
-    [host.vm.held.size.cpu, host.vm.size_in_use().cpu, host.vm.order(UID).size.cpu]
+    [host.vm.status.size.cpu, host.vm.size_in_use().cpu, host.vm.order(UID).size.cpu]
 }
 
 #[test]
@@ -35,7 +35,7 @@ fn a_larger_size_is_booked_at_once_and_given_at_the_next_boot() {
     host.step(State::Running);
     assert_eq!(sizes(&host), [4, 2, 2]);
     assert_eq!(host.events(begin_next_boot).last().unwrap(), "resized: boots with cpu = 4");
-    assert_eq!((sizes(&host), host.vm.held.resize), ([4, 4, 4], None));
+    assert_eq!((sizes(&host), host.vm.status.resize), ([4, 4, 4], None));
 }
 
 #[test]
@@ -46,7 +46,7 @@ fn a_smaller_size_frees_room_only_once_the_new_boot_has_run() {
     host.step(State::Starting);
     assert_eq!(sizes(&host), [2, 2, 1]);
     host.step(State::Running);
-    assert_eq!((sizes(&host), host.vm.held.resize), ([1, 1, 1], None));
+    assert_eq!((sizes(&host), host.vm.status.resize), ([1, 1, 1], None));
 }
 
 #[test]

@@ -51,7 +51,10 @@ fn a_vm_that_waits_to_restart_is_starting_and_says_why() {
         host.events(Host::plan),
         ["!back-off: starting on ash: restarting after 1s: kernel panic"]
     );
-    assert_eq!((host.vm.held.restart_count, host.vm.held.restarted_at), (1, Some(host.now.wall)));
+    assert_eq!(
+        (host.vm.status.restart_count, host.vm.status.restarted_at),
+        (1, Some(host.now.wall))
+    );
 
     host.advance(Duration::from_millis(999));
     let left = Action::Wait(Some(Duration::from_millis(1)));
@@ -67,7 +70,7 @@ fn the_back_off_doubles_from_one_second_to_five_minutes() {
     let waits = [(); 11].map(|()| crash_and_recover(&mut host));
     assert_eq!(waits, [1, 2, 4, 8, 16, 32, 64, 128, 256, 300, 300]);
     assert_eq!([(); 100].map(|()| crash_and_recover(&mut host)), [300; 100]);
-    assert_eq!((host.vm.held.restart_count, host.vm.boot()), (111, 111));
+    assert_eq!((host.vm.status.restart_count, host.vm.boot()), (111, 111));
 }
 
 #[test]

@@ -36,10 +36,10 @@ fn a_vm_with_no_restart_never_boots_twice_unasked() {
     for seed in 0..300 {
         let mut rng = Rng::with_seed(seed);
         let mut host = Host::running(json!({ "at_most_once": true }));
-        let started_at = host.vm.held.started_at;
+        let started_at = host.vm.status.started_at;
         for _ in 0..20 {
             run_any_round(&mut host, &mut rng);
-            assert_eq!((host.vm.boot(), host.vm.held.started_at), (0, started_at), "seed {seed}");
+            assert_eq!((host.vm.boot(), host.vm.status.started_at), (0, started_at), "seed {seed}");
         }
     }
 }
@@ -63,7 +63,7 @@ fn nothing_that_a_provider_says_destroys_the_disk_of_a_vm_that_has_run() {
             run_any_round(&mut host, &mut rng);
             let vm = &host.vm;
             assert_ne!(vm.next_action(&host.desired, host.now), DELETE, "seed {seed}");
-            let kept = (vm.held.has_run, vm.held.yielded, &vm.eviction);
+            let kept = (vm.status.has_run, vm.status.yielded, &vm.eviction);
             assert_eq!(kept, (true, None, &None), "seed {seed}");
             assert!(vm.boot() >= last_boot, "seed {seed}");
         }

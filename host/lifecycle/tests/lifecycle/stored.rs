@@ -1,10 +1,10 @@
 //! The stored form of a [`LocalVm`], which must outlast an upgrade.
 
 use serde_json::{Value, json};
-use shoal_lifecycle::{Action, Expiry, LocalVm};
+use shoal_lifecycle::{Action, Eviction, Expiry, LocalVm};
 use shoal_model::life::Ttl;
 use shoal_model::provider::State;
-use shoal_model::{Phase, Reason};
+use shoal_model::{Phase, Reason, Rejection, Rule};
 
 use crate::host::{Host, REST, RUN, UID, minutes, seconds};
 
@@ -21,21 +21,21 @@ fn released_with_every_key() -> Value {
         "needs_group": true, "giving_up": "the disk is full", "has_scripted": true,
         "is_given_up": true, "setbacks": 3, "boot_at": "2026-12-31T13:15:23.000Z",
     });
-    let held = json!({
+    let status = json!({
         "group_id": "g-1", "boot": 2, "restart_count": 3,
         "restarted_at": "2026-12-31T13:15:19.170Z", "exit_code": 7, "ended": true,
         "reach": { "script_ended": { "code": 7, "message": "no" } }, "yielded": "kept",
         "ip": "192.0.2.7", "image_fqn": "debian@1", "details": { "resumed": "true" },
     });
     row.as_object_mut().unwrap().extend(own.as_object().unwrap().clone());
-    row["held"].as_object_mut().unwrap().extend(held.as_object().unwrap().clone());
+    row["held"].as_object_mut().unwrap().extend(status.as_object().unwrap().clone());
     row
 }
 
 /// The agent is upgraded an hour after it admitted the VM.
 fn upgrade(row: &Value) -> Host {
     let vm: LocalVm = serde_json::from_str(&row.to_string()).unwrap();
-    let wall = vm.held.scheduled_at.plus(minutes(60));
+    let wall = vm.status.scheduled_at.plus(minutes(60));
     Host::with(vm, wall)
 }
 
@@ -72,12 +72,12 @@ fn a_released_record_is_written_back_with_every_key_but_the_date_of_its_next_boo
 fn released_keys_keep_their_meaning() {
     let vm = upgrade(&released_with_every_key()).vm;
     assert_eq!((vm.boot(), vm.is_abandoned), (5, true));
-    assert_eq!(vm.eviction.as_deref(), Some("the disk is full"));
+    assert_eq!(vm.eviction, Some(Eviction::ProviderFull("the disk is full".into())));
 
     let mut row = released().remove(0);
     row["setbacks"] = json!(3);
     let mut host = upgrade(&row);
-    host.now.wall = host.vm.held.scheduled_at.plus(minutes(1));
+    host.now.wall = host.vm.status.scheduled_at.plus(minutes(1));
     host.step(State::Failed);
     assert_eq!(host.plan(), Action::Wait(Some(seconds(8))));
 }
@@ -98,4 +98,16 @@ fn the_uptime_of_a_released_vm_counts_toward_resetting_its_back_off() {
     let mut host = upgrade(&row);
     host.step(State::Failed);
     assert_eq!(host.plan(), Action::Wait(Some(seconds(1))));
+}
+
+#[test]
+fn an_eviction_keeps_its_rule_through_a_restart() {
+    let (host, provider) = ("ash".parse().unwrap(), "sim".parse().unwrap());
+    for (eviction, rule, message) in [
+        (Eviction::Drain("ash is drained".into()), Rule::Draining, "ash is drained"),
+        (Eviction::ProviderFull("no disk".into()), Rule::NoRoom, "sim: no disk"),
+    ] {
+        let stored: Eviction = serde_json::from_value(json!(eviction)).unwrap();
+        assert_eq!(stored.rejection(&host, &provider), Rejection::new(&host, rule, message));
+    }
 }

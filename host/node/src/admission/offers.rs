@@ -5,7 +5,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use shoal_cluster::kinds::{Consent, Notice, OfferField, Pass};
+use shoal_cluster::kinds::{Consent, OfferField, OfferToken, WithdrawalNotice};
 use shoal_cluster::{Record, Write};
 use shoal_model::object::Spec;
 use shoal_model::offer::{Offer, OfferSpec};
@@ -63,7 +63,7 @@ impl OfferAdmission {
         let this = self.clone();
         let change = async move {
             // A repeat has the same token, and so writes the same record.
-            let pass = Pass { hash, offer: offer.uid };
+            let pass = OfferToken { hash, offer: offer.uid };
             let mut write = Write::of([Record::new(Uid::of_digest(&hash), &pass)]);
             if this.ledger.index().offers.of_pass(&hash).is_none() {
                 write.events.push(this.event(
@@ -81,8 +81,8 @@ impl OfferAdmission {
 
     pub async fn accept(self: &Arc<Self>, actor: Actor, name: &Name) -> Result<Stored<Offer>> {
         let offer = self.get_borrowed(name, "accept").await?;
-        let dealings = self.ledger.index().offers.dealings(offer.uid);
-        if dealings.notice.is_some()
+        let offer_state = self.ledger.index().offers.offer_state(offer.uid);
+        if offer_state.notice.is_some()
             || self.ledger.index().offers.objects.deleted_at(offer.uid).is_some()
         {
             return Err(NodeError::Conflict(format!("{name} has ended; ask for another offer")));
@@ -96,7 +96,7 @@ impl OfferAdmission {
                 "the deadline of {name} has passed; delete it, and import its ticket again"
             )));
         }
-        let prices = dealings.terms.map(|terms| terms.prices.clone()).unwrap_or_default();
+        let prices = offer_state.terms.map(|terms| terms.prices.clone()).unwrap_or_default();
         let record = self.verdict(&offer, Consent::Accepted { prices });
         let event = self.event(&actor, &offer, "accepted", "accepted".into());
         self.store(offer, record, event).await
@@ -134,7 +134,7 @@ impl OfferAdmission {
         }
         let deadline = self.deadline(&offer, within);
         let at = offer.status.withdrawn_at.unwrap_or(self.rt.now());
-        let record = Record::new(offer.uid, &Notice { at, deadline });
+        let record = Record::new(offer.uid, &WithdrawalNotice { at, deadline });
         let event = self.event(
             &actor,
             &offer,

@@ -108,9 +108,9 @@ pub(super) fn resync(node: &Node) {
     let uids = Vec::from_iter(node.ledger.index().vm_uids());
     for uid in uids {
         placer.review(uid);
-        hosts.vms.review_unless_held(uid);
+        hosts.vms.review_unless_admitted(uid);
     }
-    hosts.vms.review_held();
+    hosts.vms.review_admitted();
     pools.review_all();
     tokens.review();
     node.ledger.wake_waiters();

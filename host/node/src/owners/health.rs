@@ -2,7 +2,7 @@
 
 use shoal_cluster::{AdvertisedHost, ClaimHead, Fleet, Index, PlacementState, VmCopy, VmEntry};
 use shoal_model::life::Restart;
-use shoal_model::part::Part;
+use shoal_model::part::ReplicaTemplate;
 use shoal_model::{Phase, Power, ProviderStatus, Uid};
 use shoal_placement::Health;
 
@@ -53,7 +53,7 @@ impl ReplicaState {
     /// `is_current` says whether the replica was made from the template as it is now.
     pub(super) fn of(
         view: &ClusterView<'_>,
-        part: &Part,
+        part: &ReplicaTemplate,
         uid: Uid,
         entry: &VmEntry,
         is_current: bool,
@@ -87,7 +87,7 @@ impl ReplicaState {
 
 fn phase_and_health(
     view: &ClusterView<'_>,
-    part: &Part,
+    part: &ReplicaTemplate,
     uid: Uid,
     entry: &VmEntry,
 ) -> (Phase, Health) {
@@ -166,7 +166,7 @@ fn is_gone_for_good(
 }
 
 /// Whether the catalogue now gives another reference than the one that a replica was made from.
-pub(super) fn is_remapped(index: &Index, part: &Part, entry: &VmEntry) -> bool {
+pub(super) fn is_remapped(index: &Index, part: &ReplicaTemplate, entry: &VmEntry) -> bool {
     // An entry that has left the catalogue is only recorded, and the record may be out of date.
     let is_catalogued = || {
         let mut names = part.spec.image.iter().flat_map(|image| image.parse());

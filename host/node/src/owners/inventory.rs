@@ -1,10 +1,10 @@
 //! Sorts all the VMs of one owner into those that it wants and those that it does not.
 
 use shoal_cluster::VmEntry;
-use shoal_cluster::kinds::{Intent, Note};
+use shoal_cluster::kinds::{ControllerNote, Intent};
 use shoal_model::api::HostState;
 use shoal_model::image::ImageSpec;
-use shoal_model::part::Part;
+use shoal_model::part::ReplicaTemplate;
 use shoal_model::pool::MemberVm;
 use shoal_model::{Name, Phase, Uid};
 use shoal_placement::Health;
@@ -22,7 +22,7 @@ use crate::view::ClusterView;
 pub(crate) struct OwnerInventory {
     pub(crate) spec: OwnerSpec,
     /// What the owner's controller last told the cluster.
-    pub(crate) note: Note,
+    pub(crate) note: ControllerNote,
     pub(crate) images: Vec<ImageSpec>,
     pub(crate) sets: Vec<ReplicaSet>,
     /// Replicas that belong in no set.
@@ -144,7 +144,7 @@ fn may_resize(view: &ClusterView<'_>, uid: Uid) -> bool {
 }
 
 /// Whether a replica that is being deleted must be gone before another is made in its place.
-fn holds_up_successor(view: &ClusterView<'_>, part: &Part, entry: &VmEntry) -> bool {
+fn holds_up_successor(view: &ClusterView<'_>, part: &ReplicaTemplate, entry: &VmEntry) -> bool {
     let Some(target) = entry.target.as_ref().filter(|_| entry.has_host(&view.index.fleet)) else {
         return false;
     };

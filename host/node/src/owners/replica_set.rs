@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use shoal_cluster::kinds::Target;
 use shoal_cluster::{AdvertisedHost, Index, PlacementState, VmEntry};
-use shoal_model::part::Part;
+use shoal_model::part::ReplicaTemplate;
 use shoal_model::pool::{GroupPolicy, HostGroup, MemberVm, Update};
 use shoal_model::upkeep::{Fate, Service};
 use shoal_model::{Phase, Uid};
@@ -17,7 +17,7 @@ use crate::rules::{drain_fate, may_have_been_sent};
 use crate::view::ClusterView;
 
 pub(crate) struct ReplicaSet {
-    pub(crate) part: Part,
+    pub(crate) part: ReplicaTemplate,
     pub(crate) replicas: Vec<Replica>,
     /// The same replicas in the same order, as users see them.
     pub(crate) vms: Vec<MemberVm>,
@@ -59,7 +59,7 @@ pub(crate) enum DeletionKind {
 }
 
 impl ReplicaSet {
-    pub(super) fn new(part: Part) -> Self {
+    pub(super) fn new(part: ReplicaTemplate) -> Self {
         let (replicas, vms, groups, drained, stray, resizing) = Default::default();
         let (outdated, lost, leaving, finishing, diskless) = Default::default();
         Self {
@@ -163,7 +163,7 @@ impl ReplicaSet {
         let is_current = owner.revision == part.owner.revision && !is_remapped(index, part, entry);
         let ReplicaState { phase, health, is_busy } =
             ReplicaState::of(view, part, uid, entry, is_current);
-        let is_in_step = owner.stamp == part.owner.stamp;
+        let is_in_step = owner.in_place == part.owner.in_place;
         if let Some(((host, copy), group)) = copy.zip(part.spec.derived.group.as_ref())
             && let Some(id) =
                 copy.group_id.as_ref().filter(|_| head.labels.contains(&group.label()))
@@ -199,7 +199,7 @@ impl ReplicaSet {
             is_expired,
             is_current: is_current && !is_drained && !is_expired,
             is_in_step,
-            setbacks: owner.setbacks,
+            prior_failures: owner.prior_failures,
         });
     }
 

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use shoal_cluster::kinds::Declared;
 use shoal_cluster::{Index, Indexed};
 use shoal_model::image::ImageSpec;
-use shoal_model::part::{Blueprint, Part};
+use shoal_model::part::{PoolOrTask, ReplicaTemplate};
 use shoal_model::{Subject, Timestamp, Uid};
 
 use crate::rules::find_image;
 
 pub(crate) struct OwnerSpec {
     pub(crate) uid: Uid,
-    pub(crate) blueprint: Blueprint,
+    pub(crate) blueprint: PoolOrTask,
     /// The generation, and its writer.
     pub(crate) rank: [u64; 2],
     pub(crate) is_deleting: bool,
@@ -30,7 +30,7 @@ impl OwnerSpec {
 
     pub(crate) fn of<S: Indexed>(index: &Index, uid: Uid, declared: &Declared<S>) -> Self
     where
-        Blueprint: From<Arc<S>>,
+        PoolOrTask: From<Arc<S>>,
     {
         let deleted_at = S::objects(index).deleted_at(uid);
         Self {
@@ -68,7 +68,7 @@ impl OwnerSpec {
     }
 
     /// The template and count of each set of replicas.
-    pub(crate) fn parts(&self, images: &[ImageSpec]) -> Vec<Part> {
+    pub(crate) fn parts(&self, images: &[ImageSpec]) -> Vec<ReplicaTemplate> {
         self.blueprint.parts(self.uid, self.rank, images)
     }
 }

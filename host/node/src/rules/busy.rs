@@ -3,7 +3,7 @@
 //! A pool goes by its VMs' claims, which may be stale. So its deletions are *graceful*: the VM's
 //! own host asks again whether the VM is busy, and has the last word.
 
-use shoal_cluster::{Head, Index, VmCopy, VmEntry};
+use shoal_cluster::{Index, VmCopy, VmEntry, VmHead};
 use shoal_model::life::Then;
 use shoal_model::pool::Strategy;
 use shoal_model::{Phase, Power};
@@ -17,12 +17,12 @@ pub(crate) enum BusyRule {
 }
 
 impl BusyRule {
-    pub(crate) fn of(index: &Index, head: &Head) -> Self {
+    pub(crate) fn of(index: &Index, head: &VmHead) -> Self {
         Self::under(pool_strategy(index, head), head)
     }
 
     /// `strategy` is that of the VM's pool, if it has one.
-    pub(crate) fn under(strategy: Option<Strategy>, head: &Head) -> Self {
+    pub(crate) fn under(strategy: Option<Strategy>, head: &VmHead) -> Self {
         match (strategy, head.then) {
             (Some(Strategy::OnFinish), _) => Self::OnceBegun,
             // A `keep` script in a rolling pool is a server, which would hold up every update for ever.
@@ -31,7 +31,7 @@ impl BusyRule {
         }
     }
 
-    pub(crate) fn is_met(self, head: &Head, copy: &VmCopy) -> bool {
+    pub(crate) fn is_met(self, head: &VmHead, copy: &VmCopy) -> bool {
         let is_on = head.power == Power::Running && !copy.ended && copy.yielded.is_none();
         // A VM that is to run a script has no work until its guest has been reached.
         let has_begun = copy.phase != Phase::Starting
@@ -44,7 +44,7 @@ impl BusyRule {
     }
 }
 
-fn pool_strategy(index: &Index, head: &Head) -> Option<Strategy> {
+fn pool_strategy(index: &Index, head: &VmHead) -> Option<Strategy> {
     let owner = head.owner.as_ref()?;
     let name = owner.pool.as_ref()?;
     let of_task = || index.tasks.get(owner.uid)?.spec.pool.iter().find(|pool| pool.name == *name);
@@ -53,11 +53,11 @@ fn pool_strategy(index: &Index, head: &Head) -> Option<Strategy> {
     Some(pool.map_or(Strategy::OnFinish, |pool| pool.update.strategy))
 }
 
-pub(crate) fn is_busy(index: &Index, head: &Head, copy: &VmCopy) -> bool {
+pub(crate) fn is_busy(index: &Index, head: &VmHead, copy: &VmCopy) -> bool {
     BusyRule::of(index, head).is_met(head, copy)
 }
 
-pub(crate) fn can_be_busy(index: &Index, head: &Head) -> bool {
+pub(crate) fn can_be_busy(index: &Index, head: &VmHead) -> bool {
     BusyRule::of(index, head) != BusyRule::Never
 }
 
@@ -74,6 +74,6 @@ pub(crate) fn is_finishing(index: &Index, entry: &VmEntry) -> bool {
 
 /// Whether the loss of a VM's host or placer has its pool make a new VM, rather than a second copy
 /// of this one. Two copies would each take a job, and the end of either would delete both.
-pub(crate) fn is_never_copied(index: &Index, head: &Head) -> bool {
+pub(crate) fn is_never_copied(index: &Index, head: &VmHead) -> bool {
     pool_strategy(index, head).is_some() && can_be_busy(index, head)
 }

@@ -17,5 +17,5 @@ pub(crate) use offers::{
 };
 pub(crate) use placement::{
     LISTED_UNKNOWN_VMS, has_placer, is_known_to_lack, is_surely_queued, locations,
-    may_have_been_sent, rejoined_hosts,
+    may_be_busy_unseen, may_have_been_sent, rejoined_hosts,
 };

@@ -2,11 +2,11 @@
 
 use std::fmt;
 
-use shoal_cluster::kinds::{Consent, OfferField, Word};
+use shoal_cluster::kinds::{Consent, OfferField, OfferUpdate};
 use shoal_cluster::{Index, Record};
 use shoal_model::loss::{Loss, sort_by_name};
 use shoal_model::offer::{Accept, Link, LoanAnswer, OfferPhase, OfferSpec};
-use shoal_model::{Closure, MemberId, Timestamp, Uid};
+use shoal_model::{HostClosure, MemberId, Timestamp, Uid};
 
 /// Why an offer is ending, and when its VMs must have left.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,14 +34,14 @@ impl fmt::Display for EndCause {
 
 /// If an offer is ending for several causes, this is the one with the earliest deadline.
 pub(crate) fn offer_end(index: &Index, uid: Uid) -> Option<OfferEnd> {
-    let (offers, dealings) = (&index.offers.objects, index.offers.dealings(uid));
-    let refused = match dealings.verdict {
+    let (offers, offer_state) = (&index.offers.objects, index.offers.offer_state(uid));
+    let refused = match offer_state.verdict {
         Some(Consent::Refused { deadline }) => Some(deadline),
         _ => None,
     };
     let deleted =
         offers.deleted_at(uid).zip(offers.get(uid)).map(|(at, offer)| at.plus(offer.spec.grace()));
-    let withdrawn = dealings.notice.map(|notice| notice.deadline);
+    let withdrawn = offer_state.notice.map(|notice| notice.deadline);
     let ends = [
         (withdrawn, EndCause::Withdrawn),
         (refused, EndCause::Refused),
@@ -55,13 +55,13 @@ pub(crate) fn offer_end(index: &Index, uid: Uid) -> Option<OfferEnd> {
 /// When the lender withdrew the offer. Deleting it counts as that.
 pub(crate) fn withdrawn_at(index: &Index, uid: Uid, spec: &OfferSpec) -> Option<Timestamp> {
     let deleted_at = index.offers.objects.deleted_at(uid).filter(|_| !spec.is_borrowed());
-    index.offers.dealings(uid).notice.map(|notice| notice.at).into_iter().chain(deleted_at).min()
+    index.offers.offer_state(uid).notice.map(|notice| notice.at).into_iter().chain(deleted_at).min()
 }
 
 /// What this cluster, as an offer's borrower, tells the lender.
 pub(crate) fn borrower_answer(index: &Index, uid: Uid, spec: &OfferSpec) -> LoanAnswer {
-    let dealings = index.offers.dealings(uid);
-    let phase = match (dealings.verdict, dealings.terms, spec.accept) {
+    let offer_state = index.offers.offer_state(uid);
+    let phase = match (offer_state.verdict, offer_state.terms, spec.accept) {
         _ if index.offers.objects.deleted_at(uid).is_some() => OfferPhase::Refused,
         (Some(Consent::Refused { .. }), ..) => OfferPhase::Refused,
         (_, None, _) => OfferPhase::Pending,
@@ -81,7 +81,7 @@ pub(crate) fn borrower_answer(index: &Index, uid: Uid, spec: &OfferSpec) -> Loan
 }
 
 /// What keeps a borrowed offer's host from taking VMs, if anything does.
-pub(crate) fn offer_closure(index: &Index, uid: Uid, spec: &OfferSpec) -> Option<Closure> {
+pub(crate) fn offer_closure(index: &Index, uid: Uid, spec: &OfferSpec) -> Option<HostClosure> {
     let (state, deadline) = match offer_end(index, uid) {
         Some(OfferEnd { deadline, cause }) => (cause.to_string(), Some(deadline)),
         None if borrower_answer(index, uid, spec).phase == OfferPhase::Accepted => return None,
@@ -89,7 +89,7 @@ pub(crate) fn offer_closure(index: &Index, uid: Uid, spec: &OfferSpec) -> Option
     };
     let reason = format!("offer-{}", state.replace(' ', "-"));
     let message = format!("the offer {} is {state}", spec.name);
-    Some(Closure { reason, message, deadline, is_drained: false })
+    Some(HostClosure { reason, message, deadline, is_drained: false })
 }
 
 /// The VMs that an offer's end destroys.
@@ -109,8 +109,8 @@ pub(crate) fn offer_statement(
     index: &Index,
     writer: MemberId,
     offer: Uid,
-    said: OfferField,
+    field: OfferField,
 ) -> Record {
-    let generation = index.offers.dealings(offer).generation + 1;
-    Record::new(offer, &Word { generation, writer, said })
+    let generation = index.offers.offer_state(offer).generation + 1;
+    Record::new(offer, &OfferUpdate { generation, writer, field })
 }

@@ -3,6 +3,7 @@
 use shoal_cluster::{Fleet, VmEntry};
 use shoal_model::{HostAdvert, MemberId, Name, ProviderStatus, Uid};
 
+use super::busy::is_allowed_to_finish;
 use crate::runtime::instant;
 use crate::view::ClusterView;
 
@@ -15,6 +16,13 @@ pub(crate) fn may_have_been_sent(view: &ClusterView<'_>, entry: &VmEntry) -> boo
     entry.assignment.is_none_or(|id| id.placer != view.me || id.term > 0)
         || entry.has_copy(&view.index.fleet)
         || !view.membership.is_caught_up_with_majority(instant())
+}
+
+/// Whether a deleted VM that may finish its work could be at work on a host that has not said so.
+pub(crate) fn may_be_busy_unseen(view: &ClusterView<'_>, entry: &VmEntry) -> bool {
+    is_allowed_to_finish(&view.index, entry)
+        && (may_have_been_sent(view, entry)
+            || rejoined_hosts(&view.index.fleet, entry).next().is_some())
 }
 
 pub(crate) fn is_surely_queued(view: &ClusterView<'_>, entry: &VmEntry) -> bool {

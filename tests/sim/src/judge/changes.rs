@@ -180,9 +180,9 @@ impl Judge {
         let Ask { kind, name, entry, scope, is_create, key } = ask;
         let agent = self.agents().into_iter().find(|agent| *agent.name == *through).unwrap();
         let (mut facts, disk, name) = (self.facts.lock(), agent.disk(), given(name));
-        let concerned = facts.lives.iter().filter(|(_, life)| {
-            let owner = life.spec.derived.owner.as_ref().filter(|_| kind != "vm");
-            given(owner.map_or(&life.spec.name, |owner| &owner.name)) == name
+        let concerned = facts.histories.iter().filter(|(_, history)| {
+            let owner = history.spec.derived.owner.as_ref().filter(|_| kind != "vm");
+            given(owner.map_or(&history.spec.name, |owner| &owner.name)) == name
         });
         let (mut knew_placed, mut knew_leaving) = (BTreeSet::new(), BTreeSet::new());
         for (uid, _) in concerned {

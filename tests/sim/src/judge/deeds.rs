@@ -26,7 +26,7 @@ pub(crate) enum BackendAction {
 }
 
 /// One VM, across all hosts.
-pub(super) struct Life {
+pub(super) struct VmHistory {
     pub(super) spec: Arc<VmSpec>,
     /// Hosts whose provider has been told of it.
     pub(super) ordered_on: BTreeSet<Name>,
@@ -44,7 +44,7 @@ pub(super) struct Life {
     known_on: Option<Name>,
 }
 
-impl Life {
+impl VmHistory {
     /// Whether its script has ended, and its `then` asks for this deed.
     pub(super) fn has_done_its_job(&self, deed: BackendAction) -> bool {
         let then = if deed == BackendAction::Stop { Then::Stop } else { Then::Delete };
@@ -59,36 +59,41 @@ impl Life {
 }
 
 impl Facts {
-    pub(super) fn asked(&self, life: &Life, uid: Uid, is_it: impl Fn(&VmSpec) -> bool) -> usize {
-        let specs = self.requests_on(&life.spec.name, uid).filter_map(|request| request.spec());
+    pub(super) fn asked(
+        &self,
+        history: &VmHistory,
+        uid: Uid,
+        is_it: impl Fn(&VmSpec) -> bool,
+    ) -> usize {
+        let specs = self.requests_on(&history.spec.name, uid).filter_map(|request| request.spec());
         // No request creates a replica, so count the spec that its owner gave it.
-        let made = Some(&*life.spec).filter(|spec| spec.derived.owner.is_some());
+        let made = Some(&*history.spec).filter(|spec| spec.derived.owner.is_some());
         specs.chain(made).filter(|spec| is_it(spec)).count()
     }
 
-    fn is_disposable(&self, life: &Life, uid: Uid) -> bool {
+    fn is_disposable(&self, history: &VmHistory, uid: Uid) -> bool {
         // A pool restores its template's `replace` if a user has changed that on a replica.
-        let is_pooled = life.spec.derived.owner.as_ref().is_some_and(|owner| !owner.is_task);
-        (is_pooled && self.requests_on(&life.spec.name, uid).next().is_some())
-            || self.asked(life, uid, |spec| spec.on_host_lost == OnHostLost::Replace) > 0
+        let is_pooled = history.spec.derived.owner.as_ref().is_some_and(|owner| !owner.is_task);
+        (is_pooled && self.requests_on(&history.spec.name, uid).next().is_some())
+            || self.asked(history, uid, |spec| spec.on_host_lost == OnHostLost::Replace) > 0
     }
 
     /// Whether something has happened that lets a VM be on both of two hosts.
-    fn excuses_twin(&self, life: &Life, uid: Uid, places: [(&Name, &Name); 2]) -> bool {
-        let requests = self.requests_on(&life.spec.name, uid).filter(|one| one.spec().is_some());
+    fn excuses_twin(&self, history: &VmHistory, uid: Uid, places: [(&Name, &Name); 2]) -> bool {
+        let requests = self.requests_on(&history.spec.name, uid).filter(|one| one.spec().is_some());
         // A replica is older than any request that edits it, so requests do not date its creation.
-        let creates = requests.clone().filter(|_| life.spec.derived.owner.is_none());
+        let creates = requests.clone().filter(|_| history.spec.derived.owner.is_none());
         let born = creates.map(|request| request.began).min().unwrap_or_default();
         let placers = requests.map(|request| (request.agent.parse::<Name>().unwrap(), true));
         // Any agent may have been the controller of a replica's owner, and so the replica's placer.
-        let controllers = self.names.values().filter(|_| life.spec.derived.owner.is_some());
+        let controllers = self.names.values().filter(|_| history.spec.derived.owner.is_some());
         let placers = placers.chain(controllers.map(|agent| (agent.clone(), true)));
         // A remote's VMs run on when its agent is lost.
         let hosts = places.map(|(host, agent)| (agent.clone(), host == agent));
         placers.chain(hosts).any(|(agent, loss_counts)| {
             self.forgotten.contains(&agent)
                 || self.restored.contains(&agent)
-                || (loss_counts && !life.spec.at_most_once && self.was_lost(&agent, born))
+                || (loss_counts && !history.spec.at_most_once && self.was_lost(&agent, born))
         })
     }
 }
@@ -98,7 +103,7 @@ impl Judge {
         self.note_origin(order);
         let (ordered_on, booted_on, boots, ends_at, script_ends_at, known_on) = Default::default();
         let has_no_copy = self.copies(order.uid).is_empty();
-        let life = Life {
+        let history = VmHistory {
             spec: order.spec.clone(),
             ordered_on,
             booted_on,
@@ -109,24 +114,24 @@ impl Judge {
             script_ends_at,
             known_on,
         };
-        let lives = &mut self.facts.lock().lives;
-        let life = lives.entry(order.uid).or_insert(life);
-        life.ordered_on.insert(backend.host.clone());
+        let histories = &mut self.facts.lock().histories;
+        let history = histories.entry(order.uid).or_insert(history);
+        history.ordered_on.insert(backend.host.clone());
         // A VM that was evicted from a draining or full host starts its age again when it returns.
         if has_no_copy {
-            life.ordered_at = trace::now();
+            history.ordered_at = trace::now();
         }
     }
 
     pub(crate) fn note_end(&self, uid: Uid, at: Duration) {
         let mut facts = self.facts.lock();
-        let first = &mut facts.lives.get_mut(&uid).unwrap().ends_at;
+        let first = &mut facts.histories.get_mut(&uid).unwrap().ends_at;
         *first = Some(first.map_or(at, |first| first.min(at)));
     }
 
     pub(crate) fn note_script(&self, uid: Uid, ends_at: Duration) {
         let mut facts = self.facts.lock();
-        let first = &mut facts.lives.get_mut(&uid).unwrap().script_ends_at;
+        let first = &mut facts.histories.get_mut(&uid).unwrap().script_ends_at;
         self.count_if(first.is_none(), "script");
         *first = Some(first.map_or(ends_at, |first| first.min(ends_at)));
     }
@@ -135,7 +140,7 @@ impl Judge {
     /// The host must obey that request, so the VM is allowed exactly one more boot.
     pub(super) fn note_lost_switches(&self, lost: &Name) {
         let agents = self.agents();
-        for (uid, life) in &mut self.facts.lock().lives {
+        for (uid, history) in &mut self.facts.lock().histories {
             let latest = |is_lost: bool| {
                 let disks = agents.iter().filter(|agent| (agent.name == *lost) == is_lost);
                 let intents = disks.filter_map(|agent| Record::find(&agent.disk().bundle(*uid)));
@@ -144,7 +149,7 @@ impl Judge {
                     .max()
             };
             if let Some((gone, left)) = latest(true).zip(latest(false)) {
-                life.lost_switches +=
+                history.lost_switches +=
                     usize::from(gone > left && (gone.1, gone.2) != (left.1, left.2));
             }
         }
@@ -153,14 +158,15 @@ impl Judge {
     /// Call it before the deed is done.
     pub(crate) fn note_action(&self, backend: &Backend, order: &Order, deed: BackendAction) {
         let (mut facts, uid) = (self.facts.lock(), order.uid);
-        let life = &facts.lives[&uid];
-        trace::say(&backend.host, format_args!("vm: {deed:?} {} {uid}", life.spec.name));
+        let history = &facts.histories[&uid];
+        trace::say(&backend.host, format_args!("vm: {deed:?} {} {uid}", history.spec.name));
         // The reason is only for the reader of a trace. No check relies on what an agent says.
         let agent = self
             .agents()
             .into_iter()
             .find(|it| it.name == backend.agent && deed == BackendAction::Destroy);
-        if let Some(why) = agent.and_then(|agent| agent.disk().why_deleted(&life.spec.name, uid)) {
+        if let Some(why) = agent.and_then(|agent| agent.disk().why_deleted(&history.spec.name, uid))
+        {
             trace::say(&backend.host, format_args!("vm: {uid} by {why}"));
         }
         // An agent restored from a backup may repeat its earlier actions, until a peer stops it.
@@ -169,7 +175,7 @@ impl Judge {
                 BackendAction::Make => self.check_room(backend, order),
                 BackendAction::Boot => {
                     self.check_cpus(backend, order);
-                    self.check_boot(&facts, backend, life, uid);
+                    self.check_boot(&facts, backend, history, uid);
                 }
                 BackendAction::Stop | BackendAction::Destroy => {
                     if !self.check_loss(&mut facts, backend, uid, deed) {
@@ -179,9 +185,9 @@ impl Judge {
             }
         }
         if deed == BackendAction::Boot {
-            let life = facts.lives.get_mut(&uid).unwrap();
-            life.boots += 1;
-            life.booted_on.insert((backend.host.clone(), backend.agent.clone()));
+            let history = facts.histories.get_mut(&uid).unwrap();
+            history.boots += 1;
+            history.booted_on.insert((backend.host.clone(), backend.agent.clone()));
         }
     }
 
@@ -225,9 +231,9 @@ impl Judge {
     }
 
     /// G3 for a boot on another host, and G6 for another boot on the same.
-    fn check_boot(&self, facts: &Facts, backend: &Backend, life: &Life, uid: Uid) {
+    fn check_boot(&self, facts: &Facts, backend: &Backend, history: &VmHistory, uid: Uid) {
         let Backend { host, agent, .. } = backend;
-        for (other, its_agent) in life.booted_on.iter().filter(|(other, _)| other != host) {
+        for (other, its_agent) in history.booted_on.iter().filter(|(other, _)| other != host) {
             // A drain excuses a new copy only once the old one is gone.
             let is_there = self.copies(uid).iter().any(|(backend, _)| backend.host == *other);
             if facts.drained.contains(other) && !is_there {
@@ -237,38 +243,40 @@ impl Judge {
             if backend.machine(uid).is_none() {
                 self.check_side(facts, backend, uid);
             }
-            let is_excused = facts.excuses_twin(life, uid, [(host, agent), (other, its_agent)]);
+            let is_excused = facts.excuses_twin(history, uid, [(host, agent), (other, its_agent)]);
             self.require(
                 is_excused,
                 "G3",
                 format_args!("{uid} boots on {host} as well as {other}"),
             );
         }
-        if let Some(home) = life.known_on.as_ref().filter(|home| *home != host) {
+        if let Some(home) = history.known_on.as_ref().filter(|home| *home != host) {
             let moved = format_args!("{uid} waits for {home}, and boots on {host}");
-            self.require(facts.is_disposable(life, uid), "G3", moved);
+            self.require(facts.is_disposable(history, uid), "G3", moved);
         }
-        let count = |power| facts.asked(life, uid, |spec| spec.power == power);
-        let is_switched = facts.switched.contains(given(&life.spec.name));
+        let count = |power| facts.asked(history, uid, |spec| spec.power == power);
+        let is_switched = facts.switched.contains(given(&history.spec.name));
         let starts =
             if count(Power::Stopped) > 0 || is_switched { count(Power::Running) } else { 1 };
         // An owner starts a replica again each time that a user stops it.
-        let starts = starts + life.spec.derived.owner.as_ref().map_or(0, |_| count(Power::Stopped));
-        let starts = starts + life.lost_switches;
-        let restarts = life.ends_at.is_some()
-            && facts.asked(life, uid, |spec| spec.restart != Restart::Never) > 0;
+        let starts =
+            starts + history.spec.derived.owner.as_ref().map_or(0, |_| count(Power::Stopped));
+        let starts = starts + history.lost_switches;
+        let restarts = history.ends_at.is_some()
+            && facts.asked(history, uid, |spec| spec.restart != Restart::Never) > 0;
         // An owner may give a replica a restart policy later.
-        let restarts = restarts || (life.ends_at.is_some() && life.spec.derived.owner.is_some());
+        let restarts =
+            restarts || (history.ends_at.is_some() && history.spec.derived.owner.is_some());
         let boots = backend.machine(uid).map_or(0, |machine| machine.boots as usize) + 1;
         let again = format_args!("{uid} boots {boots} times on {host}, for {starts} starts");
-        self.require(boots <= starts || restarts || life.ordered_on.len() > 1, "G6", again);
+        self.require(boots <= starts || restarts || history.ordered_on.len() > 1, "G6", again);
     }
 
     /// Checks a stop or destroy that nobody asked for outright. G6 and G8: only a drain or another
     /// copy may cause it. G3: even then, the disk of a `wait` VM must be kept.
     fn check_end(&self, facts: &Facts, backend: &Backend, order: &Order, deed: BackendAction) {
-        let (uid, life) = (order.uid, &facts.lives[&order.uid]);
-        let is_member = life.spec.derived.owner.is_some();
+        let (uid, history) = (order.uid, &facts.histories[&order.uid]);
+        let is_member = history.spec.derived.owner.is_some();
         let was_promised =
             is_member || facts.requests.iter().any(|request| request.uid() == Some(uid));
         let has_booted = backend.machine(uid).is_some_and(|machine| machine.boots > 0);
@@ -278,19 +286,23 @@ impl Judge {
         }
         let unasked = format_args!("{deed:?} of {uid} on {}, which nobody asked for", backend.host);
         // A copy that was never seen to run may also yield to a copy that is stopped.
-        let has_heir = life.booted_on.iter().any(|(host, _)| *host != backend.host)
-            || (!order.has_run && life.ordered_on.len() > 1);
+        let has_heir = history.booted_on.iter().any(|(host, _)| *host != backend.host)
+            || (!order.has_run && history.ordered_on.len() > 1);
         let is_drained = deed == BackendAction::Destroy && facts.drained.contains(&backend.host);
         self.require(
             has_heir || is_drained,
             if deed == BackendAction::Stop { "G6" } else { "G8" },
             unasked,
         );
-        self.require(deed == BackendAction::Stop || facts.is_disposable(life, uid), "G3", unasked);
+        self.require(
+            deed == BackendAction::Stop || facts.is_disposable(history, uid),
+            "G3",
+            unasked,
+        );
     }
 
     pub(crate) fn boots(&self, uid: Uid) -> u32 {
-        self.facts.lock().lives.get(&uid).map_or(0, |life| life.boots)
+        self.facts.lock().histories.get(&uid).map_or(0, |history| history.boots)
     }
 
     /// Notes the `wait` VMs whose place every member has come to know.
@@ -298,18 +310,18 @@ impl Judge {
         let (mut facts, agents) = (self.facts.lock(), self.agents());
         for backend in self.backends() {
             for (uid, machine) in backend.inventory() {
-                let life = facts.lives.get_mut(&uid).unwrap();
-                let is_alone = life.ordered_on.len() == 1 && machine.is_on();
+                let history = facts.histories.get_mut(&uid).unwrap();
+                let is_alone = history.ordered_on.len() == 1 && machine.is_on();
                 let knows = |agent: &Arc<crate::Agent>| {
                     let entry = VmEntry::of(&agent.disk().bundle(uid));
                     matches!(entry.placement_state(), PlacementState::Admitted(claim, copy) if copy.has_run && claim.host == backend.host)
                 };
-                if life.spec.on_host_lost == OnHostLost::Wait
-                    && life.known_on.is_none()
+                if history.spec.on_host_lost == OnHostLost::Wait
+                    && history.known_on.is_none()
                     && is_alone
                     && agents.iter().all(knows)
                 {
-                    life.known_on = Some(backend.host.clone());
+                    history.known_on = Some(backend.host.clone());
                 }
             }
         }

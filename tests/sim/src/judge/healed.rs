@@ -153,42 +153,44 @@ impl Judge {
         copies.retain(|(at, machine)| Some(&at.host) == status.host.as_ref() || !is_busy(machine));
         let on: Vec<_> =
             copies.iter().filter(|(_, one)| one.is_on()).map(|(at, _)| &at.host).collect();
-        let (phase, reason, host) = (status.phase, &*status.reason.to_string(), &status.host);
+        let (phase, reason, host) = (status.phase, &status.reason, &status.host);
         let told = format_args!("{uid} is {phase} ({reason}) on {host:?}, and runs on {on:?}");
         self.require(on.len() <= 1, "G3", told);
         let expected = Vec::from_iter(host.iter().filter(|_| phase == Phase::Running));
         self.require(on == expected, "G6", told);
-        let is_bereft = ["host-forgotten", "host-rejoined"].contains(&reason);
+        let has_lost_its_host = matches!(reason, Reason::HostForgotten | Reason::HostRejoined);
         let may_have_ended = self
             .facts
             .lock()
-            .lives
+            .histories
             .get(uid)
-            .is_some_and(|life| life.ends_at.is_some() || life.has_ended());
+            .is_some_and(|history| history.ends_at.is_some() || history.has_ended());
         let is_remote = host.as_ref().is_some_and(|host| host.ends_with("-far"));
         // A restored directory may have forgotten a delete that it alone had, and carried out.
         let may_have_ended = may_have_ended || self.facts.lock().was_undeleted(&spec.name, *uid);
         let is_excused = spec.on_host_lost == OnHostLost::Wait
             || spec.power == Power::Stopped
             || may_have_ended
-            || (reason == "host-rejoined" && (spec.at_most_once || is_remote));
+            || (*reason == Reason::HostRejoined && (spec.at_most_once || is_remote));
         let is_settled = match phase {
-            Phase::Failed | Phase::Unknown if is_bereft => is_excused,
+            Phase::Failed | Phase::Unknown if has_lost_its_host => is_excused,
             Phase::Running => spec.power == Power::Running,
-            Phase::Stopped => spec.power == Power::Stopped || reason == "shut-down",
+            Phase::Stopped => spec.power == Power::Stopped || *reason == Reason::ShutDown,
             // Editing a replica that has just gone creates a standalone VM, which nobody repairs.
             // `check_task` decides whether a task should have replaced a failing VM.
-            Phase::Starting if reason == "back-off" => {
+            Phase::Starting if *reason == Reason::BackOff => {
                 matches!(spec.image.as_deref(), Some("broken" | MISTYPED_IMAGE))
                     && (status.pool.is_none() || self.awaits_tasks_host(*uid, hosts))
             }
-            Phase::Succeeded => self.facts.lock().lives[uid].has_done_its_job(BackendAction::Stop),
-            Phase::Pending if reason == "host-rejoined" => true,
+            Phase::Succeeded => {
+                self.facts.lock().histories[uid].has_done_its_job(BackendAction::Stop)
+            }
+            Phase::Pending if *reason == Reason::HostRejoined => true,
             Phase::Pending => !self.could_place(*uid, vms, hosts),
             Phase::Failed
                 if spec.restart != Restart::Never
                     && spec.power == Power::Running
-                    && reason != "vanished" =>
+                    && *reason != Reason::Vanished =>
             {
                 false
             }
@@ -204,7 +206,8 @@ impl Judge {
         for (backend, _) in copies.iter().filter(|(at, _)| Some(&at.host) != host.as_ref()) {
             let is_reported =
                 status.other_copies.iter().any(|copy| copy.host == backend.host && copy.kept);
-            let may_stay = is_reported && (spec.on_host_lost == OnHostLost::Wait || is_bereft);
+            let may_stay =
+                is_reported && (spec.on_host_lost == OnHostLost::Wait || has_lost_its_host);
             self.require(
                 may_stay,
                 "G3",

@@ -11,7 +11,7 @@ use shoal_model::pool::GroupPolicy;
 use shoal_model::{Power, Uid, parse_duration};
 
 use super::changes::Change;
-use super::deeds::{BackendAction, Life};
+use super::deeds::{BackendAction, VmHistory};
 use super::fields::{Fields, fields_of};
 use super::origins::kind_of;
 use super::requests::{given, is_deleted};
@@ -45,13 +45,13 @@ struct Entries<'a> {
 }
 
 impl<'a> Entries<'a> {
-    fn of(facts: &'a Facts, life: &'a Life, uid: Uid) -> Option<Self> {
-        let (owner, origin) = (life.spec.derived.owner.as_deref()?, &facts.origins[&uid]);
+    fn of(facts: &'a Facts, history: &'a VmHistory, uid: Uid) -> Option<Self> {
+        let (owner, origin) = (history.spec.derived.owner.as_deref()?, &facts.origins[&uid]);
         let (pool, vm) = match &owner.pool {
             Some(_) if !owner.is_task => (String::new(), "template.".into()),
             Some(pool) => (format!("pool.{pool}."), format!("pool.{pool}.template.")),
             None => {
-                let part = format!("vm.{}.", &life.spec.name[owner.name.len() + 1..]);
+                let part = format!("vm.{}.", &history.spec.name[owner.name.len() + 1..]);
                 (part.clone(), part)
             }
         };
@@ -92,8 +92,8 @@ impl<'a> Entries<'a> {
 }
 
 /// The judge's only definition of *busy*. `is_on_finish` is `None` for a VM in no pool.
-pub(super) fn is_busy(life: &Life, machine: &Machine, is_on_finish: Option<bool>) -> bool {
-    let then = life.spec.startup.as_ref().map(|startup| startup.then);
+pub(super) fn is_busy(history: &VmHistory, machine: &Machine, is_on_finish: Option<bool>) -> bool {
+    let then = history.spec.startup.as_ref().map(|startup| startup.then);
     match (is_on_finish, then) {
         (Some(true), None) => machine.is_seen_running(),
         (Some(true), Some(Then::Keep)) => machine.has_begun_script(),
@@ -105,37 +105,45 @@ pub(super) fn is_busy(life: &Life, machine: &Machine, is_on_finish: Option<bool>
 impl Facts {
     /// Whether the VM is busy under (every, at least one) strategy that its pool may have had.
     pub(super) fn busyness(&self, uid: Uid, machine: &Machine) -> (bool, bool) {
-        let life = &self.lives[&uid];
-        let pool = Entries::of(self, life, uid).filter(|entries| entries.owner.pool.is_some());
+        let history = &self.histories[&uid];
+        let pool = Entries::of(self, history, uid).filter(|entries| entries.owner.pool.is_some());
         let strategies =
             pool.map_or(vec![None], |it| it.are_on_finish().into_iter().map(Some).collect());
-        let mut verdicts = strategies.into_iter().map(|it| is_busy(life, machine, it));
+        let mut verdicts = strategies.into_iter().map(|it| is_busy(history, machine, it));
         let is_ever = verdicts.clone().any(|is_busy| is_busy);
         (is_ever && verdicts.all(|is_busy| is_busy), is_ever)
     }
 
-    pub(super) fn has_outlived_ttl(&self, life: &Life, uid: Uid) -> bool {
-        let asked = self.requests_on(&life.spec.name, uid).filter_map(|it| Some(it.spec()?.ttl?.0));
-        let given = Entries::of(self, life, uid).map(|it| it.vm_values("ttl")).unwrap_or_default();
+    pub(super) fn has_outlived_ttl(&self, history: &VmHistory, uid: Uid) -> bool {
+        let asked =
+            self.requests_on(&history.spec.name, uid).filter_map(|it| Some(it.spec()?.ttl?.0));
+        let given =
+            Entries::of(self, history, uid).map(|it| it.vm_values("ttl")).unwrap_or_default();
         let mut ttls = asked.chain(given.into_iter().filter_map(duration));
         // An age is counted in whole milliseconds.
         ttls.any(|ttl| ttl <= self.origins[&uid].greatest_age() + Duration::from_millis(1))
     }
 
-    fn may_be_stopped(&self, life: &Life, uid: Uid) -> bool {
-        self.asked(life, uid, |spec| spec.power == Power::Stopped) > 0
-            || Entries::of(self, life, uid)
+    fn may_be_stopped(&self, history: &VmHistory, uid: Uid) -> bool {
+        self.asked(history, uid, |spec| spec.power == Power::Stopped) > 0
+            || Entries::of(self, history, uid)
                 .is_some_and(|it| it.vm_values("power").contains(&Some(&json!("stopped"))))
     }
 
     /// Whether this stop or destroy was asked for outright, and so need not wait for a busy VM.
-    fn is_ordered(&self, backend: &Backend, life: &Life, uid: Uid, deed: BackendAction) -> bool {
-        let entries = Entries::of(self, life, uid);
-        (deed == BackendAction::Stop && self.may_be_stopped(life, uid))
-            || self.requests_on(&life.spec.name, uid).any(|request| request.spec().is_none())
+    fn is_ordered(
+        &self,
+        backend: &Backend,
+        history: &VmHistory,
+        uid: Uid,
+        deed: BackendAction,
+    ) -> bool {
+        let entries = Entries::of(self, history, uid);
+        (deed == BackendAction::Stop && self.may_be_stopped(history, uid))
+            || self.requests_on(&history.spec.name, uid).any(|request| request.spec().is_none())
             || entries.is_some_and(|it| it.drops_it() || self.declarations.may_be_retired(it.owner))
-            || self.has_outlived_ttl(life, uid)
-            || life.has_done_its_job(deed)
+            || self.has_outlived_ttl(history, uid)
+            || history.has_done_its_job(deed)
             || self.forgotten.contains(&backend.agent)
     }
 }
@@ -153,12 +161,12 @@ impl Judge {
         uid: Uid,
         deed: BackendAction,
     ) -> bool {
-        let (life, host) = (&facts.lives[&uid], &backend.host);
+        let (history, host) = (&facts.histories[&uid], &backend.host);
         let Some(machine) = backend.machine(uid) else { return false };
-        if facts.is_ordered(backend, life, uid, deed) {
+        if facts.is_ordered(backend, history, uid, deed) {
             return true;
         }
-        let entries = Entries::of(facts, life, uid);
+        let entries = Entries::of(facts, history, uid);
         // G8 does not protect a VM left by a failed create, or by a try that lost to its repeat.
         let is_wanted = match &entries {
             Some(entries) => !self.is_withdrawn(facts, entries.owner),
@@ -166,11 +174,11 @@ impl Judge {
         };
         let ended = format_args!("{deed:?} of {uid} on {host}, which is busy");
         // A requested stop ends the VM's work, so a waiting removal may destroy the VM directly.
-        let is_busy = facts.busyness(uid, &machine).0 && !facts.may_be_stopped(life, uid);
+        let is_busy = facts.busyness(uid, &machine).0 && !facts.may_be_stopped(history, uid);
         self.require(!is_wanted || !is_busy, "G8", ended);
 
-        let has_heir = life.booted_on.iter().any(|(other, _)| other != host)
-            || (!machine.was_seen && life.ordered_on.len() > 1);
+        let has_heir = history.booted_on.iter().any(|(other, _)| other != host)
+            || (!machine.was_seen && history.ordered_on.len() > 1);
         if deed != BackendAction::Destroy || !is_wanted || !machine.has_run() || has_heir {
             return false;
         }
@@ -194,17 +202,22 @@ impl Judge {
             .iter()
             .any(|count| count.and_then(Value::as_u64).is_some_and(|it| it < origin.crowd));
         let is_pooled = entries.owner.pool.is_some();
-        if (is_pooled && (life.has_ended() || is_surplus)) || origin.namesakes.iter().any(is_real) {
-            self.count_if(is_pooled && is_surplus && !life.has_ended(), "surplus member removed");
+        if (is_pooled && (history.has_ended() || is_surplus))
+            || origin.namesakes.iter().any(is_real)
+        {
+            self.count_if(
+                is_pooled && is_surplus && !history.has_ended(),
+                "surplus member removed",
+            );
             return false;
         }
-        let is_remapped = life.spec.image.as_ref().is_some_and(|image| {
+        let is_remapped = history.spec.image.as_ref().is_some_and(|image| {
             is_pooled && facts.changes.iter().any(|it| it.kind == "image" && it.name == *image)
         });
-        let group = life.spec.derived.group.as_ref().map(|group| group.policy);
+        let group = history.spec.derived.group.as_ref().map(|group| group.policy);
         let must_move =
             is_pooled && (facts.drained.contains(host) || group == Some(GroupPolicy::Affinity));
-        let is_outdated = self.is_outdated(life, &entries);
+        let is_outdated = self.is_outdated(history, &entries);
         let why =
             format_args!("{unasked}, though no request asks for a replacement that is possible");
         let stays = (!is_outdated && !is_remapped).then_some(backend);
@@ -216,7 +229,7 @@ impl Judge {
         if let [(number, change)] = facts.changes_since(origin, entries.owner)[..]
             && change.knew_placed.contains(&uid)
             && !(is_remapped || must_move)
-            && !self.is_outdated(life, &Entries { changes: Vec::new(), ..entries })
+            && !self.is_outdated(history, &Entries { changes: Vec::new(), ..entries })
         {
             facts.warnings_due.push((number, uid));
         }
@@ -252,8 +265,8 @@ impl Judge {
 
     /// Whether the owner has asked for a different, satisfiable value of a field that can change
     /// only by replacing the VM.
-    fn is_outdated(&self, life: &Life, entries: &Entries<'_>) -> bool {
-        let own = fields_of(&life.spec.to_written());
+    fn is_outdated(&self, history: &VmHistory, entries: &Entries<'_>) -> bool {
+        let own = fields_of(&history.spec.to_written());
         let paths = entries.all("").into_iter().flat_map(Fields::keys);
         let keys = paths.filter_map(|path| path.strip_prefix(&entries.vm));
         let keys: BTreeSet<_> = keys.chain(own.keys().map(String::as_str)).collect();
@@ -261,7 +274,7 @@ impl Judge {
             let top = key.split('.').next().unwrap();
             !IN_PLACE.contains(&top) && (entries.owner.pool.is_some() || !SIZES.contains(&top))
         };
-        let policy = life.spec.derived.group.as_ref().map(|group| json!(group.policy));
+        let policy = history.spec.derived.group.as_ref().map(|group| json!(group.policy));
         let groups = entries.values(&format!("{}server_group", entries.pool));
         groups.iter().any(|group| group.map(|it| &it["policy"]) != policy.as_ref())
             || keys.into_iter().filter(takes_new_vm).any(|key| {
@@ -292,7 +305,7 @@ impl Judge {
     pub(super) fn check_warnings(&self) {
         let facts = self.facts.lock();
         for (number, uid) in &facts.warnings_due {
-            let (change, spec) = (&facts.changes[*number], &facts.lives[uid].spec);
+            let (change, spec) = (&facts.changes[*number], &facts.histories[uid].spec);
             let owner = spec.derived.owner.as_ref().map(|owner| owner.uid);
             let Some(receipt) = change.receipt.as_ref().filter(|it| Some(it.uid) == owner) else {
                 continue;
@@ -313,19 +326,19 @@ impl Judge {
         let Some(ttl) = duration(change.fields.get("ttl")).filter(|_| is_edit) else { return };
         // A VM that is being evicted starts its age again on the next host, so skip it.
         for uid in change.knew_placed.difference(&change.knew_leaving) {
-            let life = &facts.lives[uid];
+            let history = &facts.histories[uid];
             // A replica's owner may already have given it this `ttl`, through another agent.
-            let given = Entries::of(facts, life, *uid).map(|it| it.vm_values("ttl"));
+            let given = Entries::of(facts, history, *uid).map(|it| it.vm_values("ttl"));
             let mut earlier = given.into_iter().flatten().chain(change.found(facts, *uid, "ttl"));
             let had_it = earlier.any(|it| duration(it) == Some(ttl));
             // A VM that a drain has sent back to the queue has no age until a host admits it again.
-            let is_known = life.ordered_on.len() == 1
-                && (life.boots == 0 || !self.copies(*uid).is_empty())
+            let is_known = history.ordered_on.len() == 1
+                && (history.boots == 0 || !self.copies(*uid).is_empty())
                 && !facts.is_time_in_doubt
                 && facts.disks_lost.is_empty();
-            if is_known && !had_it && life.ordered_at + ttl + seconds(1) < change.began {
+            if is_known && !had_it && history.ordered_at + ttl + seconds(1) < change.began {
                 self.count("ttl shorter than the age");
-                let age = trace::now() - life.ordered_at;
+                let age = trace::now() - history.ordered_at;
                 let taken = format_args!("{uid} is {age:?} old, and was given a ttl of {ttl:?}");
                 self.require(change.acknowledged() != Some(*uid), "G8", taken);
             }

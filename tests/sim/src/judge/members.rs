@@ -46,8 +46,8 @@ pub(super) fn has_room(spec: &VmSpec, host: &Host, old: Option<&Vm>) -> bool {
 impl Judge {
     fn is_at_work(&self, vm: &Vm, pool: Option<&PoolSpec>) -> bool {
         let is_on_finish = pool.map(|pool| pool.update.strategy == Strategy::OnFinish);
-        let lives = &self.facts.lock().lives;
-        self.copies(vm.uid).iter().any(|(_, it)| is_busy(&lives[&vm.uid], it, is_on_finish))
+        let histories = &self.facts.lock().histories;
+        self.copies(vm.uid).iter().any(|(_, it)| is_busy(&histories[&vm.uid], it, is_on_finish))
     }
 
     /// Whether some host that no queued VM waits for would take `new` in the place of `old`.

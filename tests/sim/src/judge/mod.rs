@@ -30,7 +30,7 @@ use crate::world::process::Process;
 use crate::{Agent, trace};
 pub(crate) use changes::{Ask, Receipt, Scope};
 pub(crate) use deeds::BackendAction;
-use deeds::Life;
+use deeds::VmHistory;
 use requests::Request;
 pub(crate) use requests::RequestKind;
 
@@ -46,7 +46,7 @@ pub(crate) struct Judge {
 struct Facts {
     requests: Vec<Request>,
     changes: Vec<changes::Change>,
-    lives: BTreeMap<Uid, Life>,
+    histories: BTreeMap<Uid, VmHistory>,
     origins: BTreeMap<Uid, origins::Origin>,
     loads: BTreeMap<Name, Vec<origins::Load>>,
     /// Each change that alone destroyed a replica's disk, and so must have warned of it, as an

@@ -98,7 +98,7 @@ impl Judge {
             return;
         }
         let mut facts = self.facts.lock();
-        if facts.lives.get(&order.uid).is_none_or(|it| !it.ordered_on.contains(&backend.host)) {
+        if facts.histories.get(&order.uid).is_none_or(|it| !it.ordered_on.contains(&backend.host)) {
             let origin = facts.origins.get_mut(&order.uid).unwrap();
             origin.taken_at.insert(backend.host.clone(), trace::now());
         }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
-use shoal_cluster::kinds::{Intent, Note};
+use shoal_cluster::kinds::{ControllerNote, Intent};
 use shoal_cluster::{Body, Record};
 use shoal_model::api::{Host, Vm};
 use shoal_model::derived::{Derived, Owner};
@@ -139,8 +139,8 @@ impl Judge {
         for (owner, members) in crews {
             // A note on an owner's progress may outlive the only disk that had the owner itself.
             let records = self.running()[0].0.disk().bundle(owner);
-            let is_lost =
-                !facts.disks_lost.is_empty() && records.iter().all(|it| it.kind == Note::KIND);
+            let is_lost = !facts.disks_lost.is_empty()
+                && records.iter().all(|it| it.kind == ControllerNote::KIND);
             self.require(is_lost, "G7", format_args!("{} has outlived its owner", members[0].uid));
         }
         let all =

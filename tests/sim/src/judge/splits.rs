@@ -65,7 +65,7 @@ impl Judge {
                     let disks = agents.iter().filter(|it| side.contains(&it.name));
                     (*uid, disks.map(|it| term_on(it, *uid)).max().unwrap_or(0))
                 };
-                terms.insert(agent.name.clone(), facts.lives.keys().map(highest).collect());
+                terms.insert(agent.name.clone(), facts.histories.keys().map(highest).collect());
             }
         }
         facts.splits.terms = Some(terms);

@@ -23,7 +23,7 @@ use crate::{HostPlan, chance, seconds, sleep_up_to_ms, trace};
 pub(crate) const MISTYPED_IMAGE: &str = "mistyped";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Mood {
+pub enum BackendHealth {
     #[default]
     Well,
     Slow,
@@ -38,7 +38,7 @@ pub enum Mood {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Life {
+enum MachineState {
     Partial,
     Booted { up_at: Duration, ends_at: Option<Duration>, fails: bool },
     Stopped,
@@ -58,14 +58,14 @@ pub(crate) struct Machine {
     /// When this boot's script ends, once that has been started.
     script_ends_at: Option<Duration>,
     boot: u32,
-    life: Life,
+    state: MachineState,
 }
 
 pub(crate) struct Backend {
     pub(crate) agent: Name,
     pub(crate) host: Name,
     pub(crate) plan: Mutex<HostPlan>,
-    pub(crate) mood: Mutex<Mood>,
+    pub(crate) health: Mutex<BackendHealth>,
     pub(crate) machines: Mutex<BTreeMap<Uid, Machine>>,
     /// The names of the server groups, which also serve as their ids.
     pub(crate) groups: Mutex<BTreeSet<String>>,
@@ -78,14 +78,18 @@ impl Machine {
     /// The VM's state now, and how long until that state changes by itself.
     fn look(&self) -> (State, Option<Duration>) {
         let now = trace::now();
-        match self.life {
-            Life::Booted { up_at, .. } if now < up_at => (State::Starting, Some(up_at - now)),
-            Life::Booted { fails: true, .. } => (State::Failed, None),
-            Life::Booted { ends_at, .. } if ends_at.is_none_or(|at| now < at) => {
+        match self.state {
+            MachineState::Booted { up_at, .. } if now < up_at => {
+                (State::Starting, Some(up_at - now))
+            }
+            MachineState::Booted { fails: true, .. } => (State::Failed, None),
+            MachineState::Booted { ends_at, .. } if ends_at.is_none_or(|at| now < at) => {
                 (State::Running, ends_at.map(|at| at - now))
             }
-            Life::Leaving { gone_at } if now < gone_at => (State::Stopping, Some(gone_at - now)),
-            Life::Leaving { .. } => (State::Absent, None),
+            MachineState::Leaving { gone_at } if now < gone_at => {
+                (State::Stopping, Some(gone_at - now))
+            }
+            MachineState::Leaving { .. } => (State::Absent, None),
             _ => (State::Stopped, None),
         }
     }
@@ -112,19 +116,19 @@ impl Machine {
     }
 
     pub(crate) fn is_leaving(&self) -> bool {
-        matches!(self.life, Life::Leaving { .. })
+        matches!(self.state, MachineState::Leaving { .. })
     }
 }
 
 impl Backend {
     pub(crate) fn new(agent: &Name, host: Name, plan: HostPlan, judge: &Arc<Judge>) -> Arc<Self> {
-        let (mood, machines, groups, steps, lists) = Default::default();
+        let (health, machines, groups, steps, lists) = Default::default();
         let (agent, judge) = (agent.clone(), judge.clone());
         Arc::new(Self {
             agent,
             host,
             plan: plan.into(),
-            mood,
+            health,
             machines,
             groups,
             steps,
@@ -151,7 +155,8 @@ impl Backend {
     /// Fails every running VM, as when the machine loses power.
     pub(crate) fn lose_guests(&self) {
         for (uid, machine) in self.machines.lock().iter_mut().filter(|(_, one)| one.is_on()) {
-            machine.life = Life::Booted { up_at: Duration::ZERO, ends_at: None, fails: true };
+            machine.state =
+                MachineState::Booted { up_at: Duration::ZERO, ends_at: None, fails: true };
             self.judge.note_end(*uid, trace::now());
         }
     }
@@ -169,22 +174,22 @@ impl Backend {
 
     async fn call<T>(
         &self,
-        act: impl FnOnce(Mood) -> Result<T, ProviderError>,
+        act: impl FnOnce(BackendHealth) -> Result<T, ProviderError>,
     ) -> Result<T, ProviderError> {
-        let mood = *self.mood.lock();
-        let (latency, silence) = (if mood == Mood::Slow { 4000 } else { 2 }, || {
+        let health = *self.health.lock();
+        let (latency, silence) = (if health == BackendHealth::Slow { 4000 } else { 2 }, || {
             Err(ProviderError::TryAgain("the back end did not answer".into()))
         });
         sleep_up_to_ms(latency).await;
-        if mood == Mood::Down || (mood == Mood::Failing && chance(30)) {
+        if health == BackendHealth::Down || (health == BackendHealth::Failing && chance(30)) {
             return silence();
         }
-        let outcome = act(mood);
+        let outcome = act(health);
         sleep_up_to_ms(latency).await;
-        if mood == Mood::Failing && chance(30) { silence() } else { outcome }
+        if health == BackendHealth::Failing && chance(30) { silence() } else { outcome }
     }
 
-    fn act(&self, order: &Order, goal: Goal, mood: Mood) -> Result<(), ProviderError> {
+    fn act(&self, order: &Order, goal: Goal, health: BackendHealth) -> Result<(), ProviderError> {
         let (now, known) = (trace::now(), self.machine(order.uid));
         let later = |longest| now + Duration::from_millis(fastrand::u64(..longest));
         let no_room = Err(ProviderError::NoRoom("the back end is full".into()));
@@ -192,13 +197,13 @@ impl Backend {
             (Some(machine), _) => machine,
             (None, Goal::Stopped | Goal::Deleted) => return Ok(()),
             (None, _) if order.has_run => return Ok(()),
-            (None, _) if mood == Mood::Full && chance(50) => return no_room,
+            (None, _) if health == BackendHealth::Full && chance(50) => return no_room,
             (None, _) => {
                 self.judge.note_action(self, order, BackendAction::Make);
                 let group = order.spec.derived.group.as_ref().map(|group| group.name.to_string());
                 let (boots, was_seen, is_seen, first_up_at, script_ends_at, boot) =
                     Default::default();
-                let (size, life) = (order.size.clone(), Life::Partial);
+                let (size, state) = (order.size.clone(), MachineState::Partial);
                 Machine {
                     size,
                     boots,
@@ -208,22 +213,24 @@ impl Backend {
                     first_up_at,
                     script_ends_at,
                     boot,
-                    life,
+                    state,
                 }
             }
         };
         let mut outcome = Ok(());
         match goal {
             _ if machine.is_leaving() => {}
-            Goal::Running if machine.boots == 0 && mood == Mood::Full => outcome = no_room,
+            Goal::Running if machine.boots == 0 && health == BackendHealth::Full => {
+                outcome = no_room
+            }
             Goal::Running if machine.boots == 0 || order.boot > machine.boot => {
                 self.judge.note_action(self, order, BackendAction::Boot);
                 let image = order.spec.image.as_deref();
-                let up_at = later(if mood == Mood::Slow { 20_000 } else { 500 });
+                let up_at = later(if health == BackendHealth::Slow { 20_000 } else { 500 });
                 let lasts = seconds(if image == Some("blink") { 0 } else { fastrand::u64(2..40) });
                 let ends_at = matches!(image, Some("job" | "blink")).then_some(up_at + lasts);
                 let fails = matches!(image, Some("broken" | MISTYPED_IMAGE))
-                    || (mood == Mood::Failing && chance(20));
+                    || (health == BackendHealth::Failing && chance(20));
                 if let Some(at) = fails.then_some(up_at).or(ends_at) {
                     self.judge.note_end(order.uid, at);
                 }
@@ -231,7 +238,7 @@ impl Backend {
                     machine.first_up_at.filter(|at| *at <= now).or((!fails).then_some(up_at));
                 (machine.is_seen, machine.script_ends_at) = (false, None);
                 (machine.boots, machine.boot) = (machine.boots + 1, order.boot);
-                machine.life = Life::Booted { up_at, ends_at, fails };
+                machine.state = MachineState::Booted { up_at, ends_at, fails };
                 machine.size = order.size.clone();
             }
             Goal::Running => {}
@@ -240,16 +247,16 @@ impl Backend {
                     self.judge.note_action(self, order, BackendAction::Stop);
                 }
                 machine.first_up_at.take_if(|at| *at > now);
-                machine.life = Life::Stopped;
+                machine.state = MachineState::Stopped;
             }
             Goal::Deleted => {
                 self.judge.note_action(self, order, BackendAction::Destroy);
-                let gone_at = match mood {
-                    Mood::SlowToRemove => now + seconds(60),
-                    Mood::Slow => later(10_000),
+                let gone_at = match health {
+                    BackendHealth::SlowToRemove => now + seconds(60),
+                    BackendHealth::Slow => later(10_000),
                     _ => later(300),
                 };
-                machine.life = Life::Leaving { gone_at };
+                machine.state = MachineState::Leaving { gone_at };
             }
         }
         let is_leaving = machine.is_leaving();
@@ -279,8 +286,8 @@ impl Provider for Backend {
     async fn step(&self, order: &Order, goal: Goal) -> Result<Report, ProviderError> {
         *self.steps.lock() += 1;
         self.judge.note_order(self, order);
-        self.call(|mood| {
-            self.act(order, goal, mood)?;
+        self.call(|health| {
+            self.act(order, goal, health)?;
             let (state, again) =
                 self.machine(order.uid).map_or((State::Absent, None), |one| one.look());
             let (message, ip, image_fqn, details) = Default::default();
@@ -303,14 +310,16 @@ impl Provider for Backend {
             return Reach::Waiting("it does not answer".into());
         }
         let is_sluggish = order.spec.image.as_deref() == Some("sluggish");
-        match self.machine(order.uid).map(|machine| machine.life) {
-            Some(Life::Booted { up_at, .. })
+        match self.machine(order.uid).map(|machine| machine.state) {
+            Some(MachineState::Booted { up_at, .. })
                 if is_sluggish && trace::now() < up_at + seconds(600) =>
             {
                 Reach::Waiting("it does not answer".into())
             }
             _ if order.spec.startup.is_none() => Reach::Unwatched,
-            Some(Life::Booted { up_at, .. }) if trace::now() < self.start_script(order, up_at) => {
+            Some(MachineState::Booted { up_at, .. })
+                if trace::now() < self.start_script(order, up_at) =>
+            {
                 Reach::ScriptRuns
             }
             _ => Reach::ScriptEnded { code: Some(0), message: String::new() },

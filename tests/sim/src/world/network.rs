@@ -13,12 +13,12 @@ use shoal_node::{Contact, Network, Silence};
 use tokio::sync::mpsc;
 
 use super::nat::{Link, Nat};
-use super::process::{Fate, Process};
+use super::process::{Process, ProcessState};
 use crate::{chance, sleep_up_to_ms, trace};
 
 /// The percentages of messages that are lost, delayed and repeated.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Weather {
+pub struct MessageFaults {
     pub lost: u8,
     pub late: u8,
     pub repeated: u8,
@@ -30,7 +30,7 @@ const LATEST_MILLIS: u64 = 8000;
 pub(crate) struct Wires {
     /// How many faults cut each direction between two agents.
     cuts: Mutex<BTreeMap<(Name, Name), u32>>,
-    pub(crate) weather: Mutex<Weather>,
+    pub(crate) message_faults: Mutex<MessageFaults>,
     pub(crate) nat: Nat,
     pub(crate) sent_bytes: AtomicUsize,
     /// Holds and assignments that a host on another agent said no to.
@@ -67,23 +67,23 @@ impl Wires {
 
     pub(crate) fn mend(&self) {
         self.cuts.lock().clear();
-        *self.weather.lock() = Weather::default();
+        *self.message_faults.lock() = MessageFaults::default();
     }
 
     /// Waits while a message travels. Returns `None` if the message never arrives.
     async fn travel(&self, from: &Name, to: &Name) -> Option<()> {
-        let weather = *self.weather.lock();
+        let message_faults = *self.message_faults.lock();
         let is_cut =
             self.cuts.lock().get(&(from.clone(), to.clone())).is_some_and(|cuts| *cuts > 0);
-        if is_cut || chance(weather.lost) {
+        if is_cut || chance(message_faults.lost) {
             return None;
         }
-        sleep_up_to_ms(if chance(weather.late) { LATEST_MILLIS } else { 2 }).await;
+        sleep_up_to_ms(if chance(message_faults.late) { LATEST_MILLIS } else { 2 }).await;
         Some(())
     }
 
     fn copies(&self) -> usize {
-        if chance(self.weather.lock().repeated) { 2 } else { 1 }
+        if chance(self.message_faults.lock().repeated) { 2 } else { 1 }
     }
 
     /// Tells a killed process's peers that its links have closed.
@@ -155,7 +155,7 @@ impl Wires {
             return Some(Ok((peer, None)));
         }
         self.travel(&from.name, &peer.name).await?;
-        (peer.fate() != Fate::Silenced).then_some(())?;
+        (peer.state() != ProcessState::Silenced).then_some(())?;
         self.travel(&peer.name, &from.name).await?;
         if peer.is_dead() || peer.key != to.key || from.is_dead() {
             return Some(Err(closed()));
@@ -187,7 +187,7 @@ impl Wires {
             }
             None => None,
         };
-        if peer.fate() == Fate::Silenced {
+        if peer.state() == ProcessState::Silenced {
             return None;
         }
         self.cross(link.as_ref(), &peer, from).await?;
@@ -252,7 +252,7 @@ impl Network for Port {
 
     fn gossip(&self, to: MemberId, message: Vec<u8>) {
         // chitchat's task runs outside the process and cannot be frozen, so drop its messages.
-        if self.process.fate() != Fate::Running {
+        if self.process.state() != ProcessState::Running {
             return;
         }
         trace::absorb(&message);
@@ -269,7 +269,8 @@ impl Network for Port {
             tokio::spawn(async move {
                 wires.cross(link.as_ref(), &from, &peer).await?;
                 let is_open = link.is_none_or(|link| link.is_open_at(&peer));
-                let node = peer.node.get().filter(|_| peer.fate() == Fate::Running && is_open)?;
+                let node =
+                    peer.node.get().filter(|_| peer.state() == ProcessState::Running && is_open)?;
                 assert!(node.peers.handle_gossip(from.member(), &message));
                 Some(())
             });

@@ -13,15 +13,15 @@ use crate::sleep_up_to_ms;
 
 /// How one agent's policies depart from what was asked.
 #[derive(Clone, Default)]
-pub(crate) struct Quirks {
+pub(crate) struct PolicyFaults {
     pub(crate) fails: bool,
     /// What its release has built in, under any name.
     pub(crate) runs_instead: Option<&'static str>,
 }
 
-pub(crate) struct Loader(pub(crate) Arc<Mutex<Quirks>>);
+pub(crate) struct Loader(pub(crate) Arc<Mutex<PolicyFaults>>);
 
-struct Native(PolicyChoice, Arc<Mutex<Quirks>>);
+struct Native(PolicyChoice, Arc<Mutex<PolicyFaults>>);
 
 #[async_trait]
 impl Policies for Loader {
@@ -51,8 +51,8 @@ impl Policy for Native {
 
     async fn rank(&self, question: Question) -> Ranking {
         sleep_up_to_ms(1).await;
-        let (Self(choice, _), quirks) = (self, self.1.lock().clone());
-        if quirks.fails {
+        let (Self(choice, _), policy_faults) = (self, self.1.lock().clone());
+        if policy_faults.fails {
             return Err("the policy ran out of time".into()).into();
         }
         let score = |Candidate { host, load, .. }: &Candidate| {
@@ -62,7 +62,7 @@ impl Policy for Native {
             {
                 return Verdict::Reject("is not for urgent VMs".into());
             }
-            Verdict::Score(match quirks.runs_instead.unwrap_or(&choice.name) {
+            Verdict::Score(match policy_faults.runs_instead.unwrap_or(&choice.name) {
                 "spread" => -f64::from(load.vms),
                 "binpack" => f64::from(load.vms),
                 "prefer" => f64::from(choice.settings["host"] == *host.name),

@@ -16,7 +16,7 @@ use crate::judge::Judge;
 use crate::trace::{self, SPEAKER};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Fate {
+pub(crate) enum ProcessState {
     Running,
     Frozen,
     /// The process is dead, but its machine is up, so links are closed and new ones refused.
@@ -32,9 +32,9 @@ pub(crate) struct Process {
     pub(crate) began: Duration,
     pub(crate) judge: Arc<Judge>,
     pub(crate) node: OnceLock<Arc<Node>>,
-    fate: watch::Sender<Fate>,
+    state: watch::Sender<ProcessState>,
     /// How many more polls the process gets, and the fate that it then meets.
-    fuse: Mutex<Option<(u32, Fate)>>,
+    fuse: Mutex<Option<(u32, ProcessState)>>,
     sleepers: Mutex<Vec<Waker>>,
 }
 
@@ -46,7 +46,7 @@ impl Process {
         judge: Arc<Judge>,
     ) -> Arc<Self> {
         let (node, fuse, sleepers) = Default::default();
-        let fate = watch::Sender::new(Fate::Running);
+        let state = watch::Sender::new(ProcessState::Running);
         Arc::new(Self {
             name,
             key,
@@ -54,7 +54,7 @@ impl Process {
             began: trace::now(),
             judge,
             node,
-            fate,
+            state,
             fuse,
             sleepers,
         })
@@ -64,39 +64,39 @@ impl Process {
         MemberId::of_key(&self.key)
     }
 
-    pub(crate) fn fate(&self) -> Fate {
-        *self.fate.borrow()
+    pub(crate) fn state(&self) -> ProcessState {
+        *self.state.borrow()
     }
 
     pub(crate) fn is_dead(&self) -> bool {
-        matches!(self.fate(), Fate::Killed | Fate::Silenced)
+        matches!(self.state(), ProcessState::Killed | ProcessState::Silenced)
     }
 
     pub(crate) async fn died(&self) {
-        self.fate.subscribe().wait_for(|_| self.is_dead()).await.ok();
+        self.state.subscribe().wait_for(|_| self.is_dead()).await.ok();
     }
 
-    pub(crate) fn meet(&self, fate: Fate) {
+    pub(crate) fn set_state(&self, state: ProcessState) {
         *self.fuse.lock() = None;
-        if self.is_dead() || self.fate.send_replace(fate) == fate {
+        if self.is_dead() || self.state.send_replace(state) == state {
             return;
         }
-        trace::say(&self.name, format_args!("process: {fate:?}"));
+        trace::say(&self.name, format_args!("process: {state:?}"));
         if let Some(node) = self.node.get().filter(|_| self.is_dead()) {
             node.stop();
         }
         std::mem::take(&mut *self.sleepers.lock()).into_iter().for_each(Waker::wake);
     }
 
-    pub(crate) fn meet_after(&self, polls: u32, fate: Fate) {
-        *self.fuse.lock() = Some((polls, fate));
+    pub(crate) fn set_state_after(&self, polls: u32, state: ProcessState) {
+        *self.fuse.lock() = Some((polls, state));
     }
 
     fn burn_fuse(&self) {
         let fuse = *self.fuse.lock();
         match fuse {
-            Some((0, fate)) => self.meet(fate),
-            Some((polls, fate)) => self.meet_after(polls - 1, fate),
+            Some((0, state)) => self.set_state(state),
+            Some((polls, state)) => self.set_state_after(polls - 1, state),
             None => {}
         }
     }
@@ -107,12 +107,12 @@ impl Process {
         poll_fn(|context| {
             trace::note_poll(&self.name);
             self.burn_fuse();
-            match self.fate() {
-                Fate::Killed | Fate::Silenced => return Poll::Ready(None),
-                Fate::Frozen => self.sleepers.lock().push(context.waker().clone()),
+            match self.state() {
+                ProcessState::Killed | ProcessState::Silenced => return Poll::Ready(None),
+                ProcessState::Frozen => self.sleepers.lock().push(context.waker().clone()),
                 // Sometimes let other tasks go first, to vary the order as threads would.
-                Fate::Running if chance(10) => context.waker().wake_by_ref(),
-                Fate::Running => {
+                ProcessState::Running if chance(10) => context.waker().wake_by_ref(),
+                ProcessState::Running => {
                     let outer = SPEAKER.replace(Some(self.clone()));
                     let outcome = task.as_mut().poll(context);
                     SPEAKER.set(outer);

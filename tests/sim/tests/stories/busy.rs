@@ -7,7 +7,7 @@ use shoal_model::pool::{PoolSpec, PoolStatus};
 use shoal_model::task::TaskSpec;
 use shoal_model::upkeep::{Fate, Service};
 use shoal_model::{Phase, Uid};
-use shoal_sim::{Mood, Sim, minutes, seconds, story};
+use shoal_sim::{BackendHealth, Sim, minutes, seconds, story};
 
 use crate::pools::{declare, pool, status, uids};
 use crate::{TRIO, create_on, losses, plain, replaceable, shown};
@@ -160,10 +160,10 @@ fn a_member_that_was_finishing_outlasts_its_host_s_rejoin() {
     story(async |sim| {
         let (uid, cedar) = (dismiss_a_busy_member(&sim).await, sim.agent("cedar"));
         cedar.kill();
-        cedar.set_mood(Mood::Down);
+        cedar.set_health(BackendHealth::Down);
         sim.rejoin("cedar").await;
         sim.advance(minutes(5)).await;
-        cedar.set_mood(Mood::Well);
+        cedar.set_health(BackendHealth::Well);
         sim.run_until_quiet().await;
         assert_eq!(sim.hosts_running(uid), ["cedar"]);
     });
@@ -174,12 +174,12 @@ fn a_busy_member_outlasts_a_scale_down_between_its_host_s_rejoin_and_its_adoptio
     story(async |sim| {
         let ((uid, entry), cedar) = (begin_unseen(&sim).await, sim.agent("cedar"));
         cedar.kill();
-        cedar.set_mood(Mood::Down);
+        cedar.set_health(BackendHealth::Down);
         sim.heal();
         sim.rejoin("cedar").await;
         declare(&sim, entry).await;
         sim.advance(minutes(1)).await;
-        cedar.set_mood(Mood::Well);
+        cedar.set_health(BackendHealth::Well);
         sim.run_until_quiet().await;
         assert_eq!(sim.hosts_running(uid), ["cedar"]);
     });
@@ -451,7 +451,7 @@ fn a_dismissed_member_whose_removal_has_begun_is_not_busy_after_a_crash() {
         while shown(&sim, "ash", "ci-0").await != "starting: back-off" {
             sim.advance(seconds(1) / 100).await;
         }
-        cedar.set_mood(Mood::SlowToRemove);
+        cedar.set_health(BackendHealth::SlowToRemove);
         entry["replicas"] = 0.into();
         declare(&sim, entry).await;
         cedar.kill();
@@ -461,5 +461,38 @@ fn a_dismissed_member_whose_removal_has_begun_is_not_busy_after_a_crash() {
         cedar.start().await.unwrap();
         sim.run_until_quiet().await;
         assert!(uids(&sim).await.is_empty());
+    });
+}
+
+#[test]
+fn a_queued_member_that_an_unreachable_host_may_have_started_says_why_it_stays() {
+    story(async |sim| {
+        sim.hosts(&["ash", "birch"], 0).await;
+        // Among so many pools, birch reconciles some.
+        let scale = async |replicas: u32| {
+            for name in ["a", "b", "c", "d", "e", "f"] {
+                let startup = json!({ "script": "work", "then": "delete" });
+                let template = json!({ "resources": { "slots": 1 }, "startup": startup });
+                let pool = json!({ "name": name, "replicas": replicas, "template": template });
+                sim.declare::<PoolSpec>("birch", pool).await.unwrap();
+            }
+            sim.advance(minutes(1)).await;
+        };
+        scale(1).await;
+        sim.isolate(&["birch"]);
+        sim.advance(minutes(4)).await;
+        scale(0).await;
+
+        let mut deleted = sim.list("birch").await.unwrap();
+        deleted.retain(|vm| vm.status.phase == Phase::Deleting);
+        assert!(!deleted.is_empty());
+        for vm in deleted {
+            let advice = format!("`shoal delete vm {}` ends it now", vm.spec.name.alias(vm.uid));
+            let cause = "it may be busy on ash, which is unreachable";
+            assert_eq!(vm.status.message, format!("{cause}; {advice}"));
+        }
+        sim.heal();
+        sim.advance(minutes(1)).await;
+        assert!(sim.list("birch").await.unwrap().is_empty());
     });
 }

@@ -6,7 +6,7 @@ use shoal_model::image::ImageSpec;
 use shoal_model::pool::PoolSpec;
 use shoal_model::task::TaskSpec;
 use shoal_node::NodeError;
-use shoal_sim::{HostPlan, Mood, Weather, minutes, seconds, story, vm};
+use shoal_sim::{BackendHealth, HostPlan, MessageFaults, minutes, seconds, story, vm};
 
 use crate::{TRIO, create, create_on, plain, replaceable, shown};
 
@@ -65,10 +65,10 @@ fn a_new_member_s_remote_does_not_hide_the_copy_that_its_machine_still_has() {
         cedar.kill();
         sim.advance(minutes(4)).await;
 
-        cedar.set_own_mood(Mood::Down);
+        cedar.set_own_mood(BackendHealth::Down);
         sim.rejoin("cedar").await;
         sim.advance(minutes(1)).await;
-        cedar.set_own_mood(Mood::Well);
+        cedar.set_own_mood(BackendHealth::Well);
         sim.run_until_quiet().await;
         assert_eq!((sim.hosts_with_disk(uid), sim.times_booted(uid)), (vec!["cedar".into()], 1));
     });
@@ -79,7 +79,7 @@ fn a_refused_vm_whose_placer_is_away_says_so() {
     story(async |sim| {
         sim.hosts(&["ash"], 1).await;
         sim.hosts(&["birch", "cedar"], 0).await;
-        sim.agent("ash").set_mood(Mood::Full);
+        sim.agent("ash").set_health(BackendHealth::Full);
         sim.create("cedar", vm("once", json!({ "at_most_once": true }))).await.unwrap();
         sim.agent("cedar").kill();
         sim.advance(seconds(10)).await;
@@ -173,7 +173,7 @@ fn a_new_member_keeps_to_the_server_group_of_a_vm_whose_records_are_gone() {
         sim.forget("ash", "cedar", true).await.unwrap();
         sim.advance(seconds(30)).await;
 
-        sim.agent("cedar").set_mood(Mood::SlowToRemove);
+        sim.agent("cedar").set_health(BackendHealth::SlowToRemove);
         sim.rejoin("cedar").await;
         sim.run_until_quiet().await;
         assert_eq!(sim.pool("ash", "web").await.unwrap().status.ready, 3);
@@ -255,10 +255,10 @@ fn a_host_that_was_full_for_long_is_tried_again_within_a_minute() {
         sim.hosts(&["ash"], 40).await;
         // The back end recovers at another point between two tries each time.
         for number in 0..16 {
-            sim.agent("ash").set_mood(Mood::Full);
+            sim.agent("ash").set_health(BackendHealth::Full);
             let uid = create(&sim, "ash", &format!("vm{number}"), plain()).await;
             sim.advance(minutes(5) + seconds(number * 6)).await;
-            sim.agent("ash").set_mood(Mood::Well);
+            sim.agent("ash").set_health(BackendHealth::Well);
             sim.advance(seconds(62)).await;
             assert_eq!(sim.hosts_running(uid), ["ash"]);
         }
@@ -276,7 +276,7 @@ fn a_create_that_its_keeper_stores_and_then_refuses_is_not_acknowledged_as_gone(
             sim.advance(seconds(15)).await;
             sim.create("cedar", vm(&spec.name, json!({ "host": "cedar" }))).await.unwrap();
             // The keeper's reply is lost, and it has the rival when the call comes a second time.
-            sim.set_weather(Weather { repeated: 100, ..Weather::default() });
+            sim.set_message_faults(MessageFaults { repeated: 100, ..MessageFaults::default() });
             sim.set_cut(&birch, &ash, true);
             let heal = async {
                 sim.advance(seconds(1) / 50).await;
@@ -349,7 +349,7 @@ fn a_host_that_crashed_before_it_made_a_scripted_vm_does_not_boot_it_once_anothe
         let startup = json!({ "script": "sleep 2000", "then": "stop" });
         let keys = json!({ "on_host_lost": "replace", "startup": startup, "power": "stopped" });
         let uid = create(&sim, "birch", "job", keys).await;
-        sim.agent("ash").set_mood(Mood::Down);
+        sim.agent("ash").set_health(BackendHealth::Down);
         sim.set_power("birch", "job", Power::Running).await.unwrap();
         sim.advance(seconds(1)).await;
         sim.agent("ash").kill();
@@ -357,7 +357,7 @@ fn a_host_that_crashed_before_it_made_a_scripted_vm_does_not_boot_it_once_anothe
         sim.advance(minutes(4)).await;
         assert_eq!(sim.hosts_running(uid), ["elm"]);
 
-        sim.agent("ash").set_mood(Mood::Well);
+        sim.agent("ash").set_health(BackendHealth::Well);
         sim.agent("ash").start().await.unwrap();
         sim.advance(seconds(30)).await;
         assert_eq!((sim.hosts_with_disk(uid), sim.times_booted(uid)), (vec!["elm".into()], 1));
@@ -374,9 +374,9 @@ fn a_mistyped_image_is_not_taken_as_pulled_while_the_provider_is_down() {
         let uid = sim.get("ash", "shop.till").await.unwrap().uid;
         sim.declare::<TaskSpec>("ash", task("mistyped")).await.unwrap();
         sim.advance(seconds(10)).await;
-        sim.agent("cedar").set_mood(Mood::Down);
+        sim.agent("cedar").set_health(BackendHealth::Down);
         sim.advance(minutes(5)).await;
-        sim.agent("cedar").set_mood(Mood::Well);
+        sim.agent("cedar").set_health(BackendHealth::Well);
         sim.advance(minutes(3)).await;
         assert_eq!(sim.hosts_running(uid), ["cedar"]);
     });
@@ -399,11 +399,11 @@ fn a_vm_that_leaves_the_queue_while_its_task_is_being_planned_keeps_its_disk() {
             sim.advance(seconds(5)).await;
             let uid = sim.get("birch", "shop.door").await.unwrap().uid;
             sim.delete("birch", "filler").await.unwrap();
-            sim.agent("birch").set_mood(Mood::Slow);
+            sim.agent("birch").set_health(BackendHealth::Slow);
             sim.advance(seconds(step) / 5).await;
             declare("mistyped").await;
             sim.advance(seconds(30)).await;
-            sim.agent("birch").set_mood(Mood::Well);
+            sim.agent("birch").set_health(BackendHealth::Well);
             sim.advance(seconds(10)).await;
             assert_eq!(sim.hosts_running(uid).len(), sim.times_booted(uid) as usize);
             sim.retire::<TaskSpec>("birch", "shop", false).await.unwrap();

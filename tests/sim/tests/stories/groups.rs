@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use shoal_model::pool::PoolSpec;
 use shoal_model::upkeep::Service;
-use shoal_sim::{HostPlan, Mood, Sim, minutes, seconds, story};
+use shoal_sim::{BackendHealth, HostPlan, Sim, minutes, seconds, story};
 
 use crate::TRIO;
 use crate::pools::{declare, pool, status, uids};
@@ -149,7 +149,7 @@ fn a_split_affinity_group_that_surges_comes_together_and_rests() {
         let mut entry = grouped(2, "affinity");
         entry["update"] = json!({ "max_surge": 1, "max_unavailable": 0 });
         declare(&sim, entry).await;
-        TRIO.iter().for_each(|name| sim.agent(name).set_mood(Mood::Slow));
+        TRIO.iter().for_each(|name| sim.agent(name).set_health(BackendHealth::Slow));
         // A drain that is called off half-way splits it.
         sim.set_service("ash", "birch", Service::Draining).await;
         while sim.events("ash", "deleted").await.is_empty() {

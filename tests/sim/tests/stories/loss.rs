@@ -5,7 +5,7 @@ use shoal_model::Phase;
 use shoal_model::api::HostState::{Lost, Unreachable, Up};
 use shoal_model::api::OtherCopy;
 use shoal_node::{Halt, NodeError};
-use shoal_sim::{HostPlan, Mood, minutes, seconds, story, vm};
+use shoal_sim::{BackendHealth, HostPlan, minutes, seconds, story, vm};
 
 use crate::{TRIO, create, create_on, plain, replaceable, shown, slots, status};
 
@@ -233,7 +233,7 @@ fn new_work_in_a_minority_moves_on_from_a_provider_with_no_room() {
     story(async |sim| {
         sim.hosts(&["ash", "birch", "cedar", "elm", "fir"], 1).await;
         sim.set_policy("ash", "prefer:ash").await.unwrap();
-        sim.agent("ash").set_mood(Mood::Full);
+        sim.agent("ash").set_health(BackendHealth::Full);
         sim.isolate(&["ash", "birch"]);
         sim.advance(seconds(20)).await;
         let uid = create(&sim, "ash", "web", plain()).await;

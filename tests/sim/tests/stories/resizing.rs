@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use shoal_model::task::TaskSpec;
 use shoal_model::{Uid, VmSpec};
 use shoal_node::{Actor, Create, NodeError};
-use shoal_sim::{Mood, Sim, seconds, story, vm};
+use shoal_sim::{BackendHealth, Sim, seconds, story, vm};
 
 use crate::pools::{declare, pool, uids};
 use crate::{TRIO, create, plain, shown, status};
@@ -96,13 +96,13 @@ fn a_vm_that_shrinks_keeps_its_room_until_it_has_booted_and_the_queue_then_gets_
         assert_eq!(cpus(&sim, db), (400, 400));
 
         // The boot has begun, and nothing says that the old guest is gone.
-        sim.agent("cedar").set_mood(Mood::Down);
+        sim.agent("cedar").set_health(BackendHealth::Down);
         sim.apply("ash", edited(&sim, "db", json!({ "power": "running" })).await).await.unwrap();
         sim.advance(seconds(3)).await;
         assert_eq!(cpus(&sim, db), (400, 400));
         assert_eq!(shown(&sim, "ash", "next").await, "pending: no-room");
 
-        sim.agent("cedar").set_mood(Mood::Well);
+        sim.agent("cedar").set_health(BackendHealth::Well);
         sim.advance(seconds(10)).await;
         assert_eq!(shown(&sim, "ash", "next").await, "running: running");
         assert_eq!(cpus(&sim, db), (400, 100));
@@ -143,7 +143,7 @@ fn an_edit_that_cannot_be_carried_out_is_refused_with_the_reason() {
                 "disk: a disk cannot shrink, and this one has 20GiB; give at least that"
             );
         }
-        sim.agent("cedar").set_mood(Mood::Down);
+        sim.agent("cedar").set_health(BackendHealth::Down);
         let silent = refusal(&sim, "db", json!({ "cpu": 101 })).await;
         assert!(silent.contains("stand-in on cedar: the back end did not answer"), "{silent}");
         sim.agent("cedar").kill();

@@ -5,7 +5,7 @@ use futures::future::join_all;
 use serde_json::json;
 use shoal_model::Phase;
 use shoal_node::NodeError;
-use shoal_sim::{HostPlan, Mood, minutes, seconds, story, vm};
+use shoal_sim::{BackendHealth, HostPlan, minutes, seconds, story, vm};
 
 use crate::{TRIO, create, create_on, plain, shown, slots, status};
 
@@ -29,7 +29,7 @@ fn p2_placement_moves_on_from_a_host_that_always_refuses() {
     story(async |sim| {
         sim.hosts(&TRIO, 4).await;
         sim.set_policy("ash", "prefer:birch").await.unwrap();
-        sim.agent("birch").set_mood(Mood::Full);
+        sim.agent("birch").set_health(BackendHealth::Full);
 
         let uid = create(&sim, "ash", "web", plain()).await;
 

@@ -18,8 +18,8 @@ use tokio::process::Command;
 use tokio::task::{LocalSet, spawn_local};
 
 use super::interruption;
+use crate::api_client::ApiClient;
 use crate::args::Global;
-use crate::fleet::Fleet;
 use crate::output::{note, print};
 use gate::Gate;
 use proxy::Proxy;
@@ -27,9 +27,9 @@ use proxy::Proxy;
 const OPENER: &str = if cfg!(target_os = "macos") { "open" } else { "xdg-open" };
 
 pub(super) async fn run(global: &Global, port: u16, no_open: bool) -> Result<()> {
-    let fleet = Fleet::connect(global)?;
+    let api = ApiClient::connect(global)?;
     // Call the agent now, so that a wrong address or token fails here and not in the browser.
-    fleet.get("info").await?;
+    api.get("info").await?;
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))
         .await
         .with_context(|| format!("cannot listen on port {port}; give another --port, or none"))?;
@@ -47,7 +47,7 @@ pub(super) async fn run(global: &Global, port: u16, no_open: bool) -> Result<()>
         });
     }
     tokio::select! {
-        never = tasks.run_until(serve(listener, Rc::new(Proxy { fleet, gate }))) => match never {},
+        never = tasks.run_until(serve(listener, Rc::new(Proxy { api, gate }))) => match never {},
         () = interrupted => Ok(()),
     }
 }

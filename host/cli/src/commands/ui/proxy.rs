@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use shoal_model::api::Problem;
 
 use super::gate::{Gate, is_local};
-use crate::fleet::{Fleet, Refusal};
+use crate::api_client::{ApiClient, Refusal};
 
 const BODY_BYTES: usize = 4 << 10;
 const SHOWN: [&str; 9] =
@@ -18,7 +18,7 @@ const SHOWN: [&str; 9] =
 type Reply = Response<Either<Full<Bytes>, Incoming>>;
 
 pub(super) struct Proxy {
-    pub(super) fleet: Fleet,
+    pub(super) api: ApiClient,
     pub(super) gate: Gate,
 }
 
@@ -60,7 +60,7 @@ impl Proxy {
         let query = request.uri().query().map(|query| format!("?{query}")).unwrap_or_default();
         let (method, target) = (method.clone(), format!("{route}{query}"));
         let body = read(request.into_body()).await?;
-        match self.fleet.open(method, &target, body.as_ref()).await {
+        match self.api.open(method, &target, body.as_ref()).await {
             Ok(answer) => {
                 let (head, body) = answer.into_parts();
                 let mut reply = Response::new(Either::Right(body));

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
-use shoal_cluster::kinds::{Advert, Departure, Invitation, Member, Seat, Sponsor, Token};
+use shoal_cluster::kinds::{Advert, Departure, Invitation, InvitationUse, Member, Sponsor, Token};
 use shoal_cluster::{Body, Marks, Record};
 use shoal_model::account::Roles;
 use shoal_model::{Digest, Name, Timestamp, Uid};
@@ -74,7 +74,7 @@ pub fn refounding_records(
         records.iter().filter_map(|record| Some((record.uid, record.read()?))).collect();
     let departures = records.iter().filter_map(Record::read::<Departure>);
     let departed: BTreeSet<_> = departures.map(|left| left.key).collect();
-    records.retain(|record| ![Invitation::KIND, Seat::KIND].contains(&&*record.kind));
+    records.retain(|record| ![Invitation::KIND, InvitationUse::KIND].contains(&&*record.kind));
     records.extend(uids.next().into_iter().flat_map(|uid| member_records(uid, founder, None, now)));
     for ((member, Member { name, key, .. }), uid) in members.into_iter().zip(uids) {
         let departure = Departure { name, key, forgotten: false, restored: true };

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use shoal_cluster::kinds::{Invitation, Seat};
+use shoal_cluster::kinds::{Invitation, InvitationUse};
 use shoal_cluster::{Body, Record, Write};
 use shoal_model::{Digest, Subject, Timestamp, Uid, plural};
 
@@ -68,8 +68,8 @@ impl MemberAdmission {
         holder: Digest,
     ) -> Result<Uid> {
         for number in 0..uses {
-            let seat = Seat { invitation, number, holder };
-            match self.read_named::<Seat>(seat.name().unwrap_or_default()).await? {
+            let seat = InvitationUse { invitation, number, holder };
+            match self.read_named::<InvitationUse>(seat.name().unwrap_or_default()).await? {
                 Some((uid, taken)) if taken.holder == holder => return Ok(uid),
                 Some(_) => continue,
                 None => {}

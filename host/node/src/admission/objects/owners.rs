@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use shoal_model::image::ImageSpec;
 use shoal_model::loss::Loss;
-use shoal_model::part::Blueprint;
+use shoal_model::part::PoolOrTask;
 use shoal_model::pool::{PoolSpec, PoolStatus};
 use shoal_model::task::{TaskSpec, TaskStatus};
 use shoal_model::{Name, Uid};
@@ -55,7 +55,7 @@ impl ObjectAdmission {
     /// Looks up each image, and has hosts validate each template that is new or has grown.
     async fn validate_owner(
         &self,
-        blueprint: Blueprint,
+        blueprint: PoolOrTask,
         old: Option<Uid>,
         assumed: &[ImageSpec],
     ) -> Result<Vec<ImageSpec>> {

@@ -44,11 +44,12 @@ impl VmAdmission {
     ) -> Result<()> {
         let fleet = &self.ledger.index().fleet;
         for Claim { host, answer, .. } in records.iter().filter_map(Record::read) {
-            let (Answer::Held(held), Some(advertised)) = (answer, fleet.hosts().get(&host)) else {
+            let (Answer::Admitted(copy), Some(advertised)) = (answer, fleet.hosts().get(&host))
+            else {
                 continue;
             };
             let mut providers = advertised.host.providers.iter();
-            let Some(provider) = providers.find(|it| it.name == held.provider) else { continue };
+            let Some(provider) = providers.find(|it| it.name == copy.provider) else { continue };
             // Another boot needs the same feature of a provider as a stop does.
             let power = if boots { Power::Stopped } else { spec.power };
             match provider.check_stop(&VmSpec { power, ..spec.clone() }) {

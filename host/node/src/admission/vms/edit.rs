@@ -162,10 +162,10 @@ impl VmAdmission {
     }
 }
 
-/// Clears the template's stamp on a replica that a user changes, so that its owner changes it back.
+/// Clears the template's fingerprint on a replica that a user changes, so that its owner changes it back.
 fn mark_as_edited(mut spec: VmSpec, old: &VmSpec) -> Arc<VmSpec> {
     if spec != *old {
-        spec.derived.owner.iter_mut().for_each(|owner| owner.stamp = 0);
+        spec.derived.owner.iter_mut().for_each(|owner| owner.in_place = 0);
     }
     Arc::new(spec)
 }

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use shoal_cluster::kinds::{Notice, OfferField};
+use shoal_cluster::kinds::{OfferField, WithdrawalNotice};
 use shoal_cluster::{Index, Record, Write};
 use shoal_model::object::Spec;
 use shoal_model::offer::{Link, LoanAnswer, OfferPhase, OfferSpec, Terms};
 use shoal_model::provider::ProviderError;
-use shoal_model::{Closure, Name, Subject, Timestamp, Uid};
+use shoal_model::{HostClosure, Name, Subject, Timestamp, Uid};
 
 use super::local::{HostsState, Lease, LocalHosts};
 use super::survey::Surveys;
@@ -89,7 +89,7 @@ impl Borrowing {
             index.offers.objects.named(name).filter(|(_, it)| it.spec.is_borrowed())
         {
             let (terms, closure) =
-                (index.offers.dealings(uid).terms, offer_closure(index, uid, &offer.spec));
+                (index.offers.offer_state(uid).terms, offer_closure(index, uid, &offer.spec));
             return Some(Lease { offer: Some(uid), terms, closure });
         }
         let advertised =
@@ -111,7 +111,8 @@ impl Borrowing {
             }
             None => return None,
         };
-        let closure = Some(Closure { reason: reason.into(), message, deadline, is_drained: false });
+        let closure =
+            Some(HostClosure { reason: reason.into(), message, deadline, is_drained: false });
         Some(Lease { offer: former, terms: None, closure })
     }
 
@@ -181,15 +182,16 @@ impl Borrowing {
         else {
             return Ok(true);
         };
-        let (dealings, mut write) = (self.ledger.index().offers.dealings(offer), Write::default());
+        let (offer_state, mut write) =
+            (self.ledger.index().offers.offer_state(offer), Write::default());
         let withdrawn_at = terms.as_mut().and_then(|terms| terms.withdrawn_at.take());
         // The deadline counts from before the call, so that it comes no later here than at the lender.
         if let Some(deadline) = left.map(|left| asked_at.plus(left))
-            && dealings.notice.is_none_or(|known| deadline.plus(DEADLINE_SLACK) < known.deadline)
+            && offer_state.notice.is_none_or(|known| deadline.plus(DEADLINE_SLACK) < known.deadline)
         {
-            let at = dealings.notice.map(|known| known.at).or(withdrawn_at).unwrap_or(asked_at);
+            let at = offer_state.notice.map(|known| known.at).or(withdrawn_at).unwrap_or(asked_at);
             let message = format!("the lender has withdrawn it; its VMs have until {deadline}");
-            write.records.push(Record::new(offer, &Notice { at, deadline }));
+            write.records.push(Record::new(offer, &WithdrawalNotice { at, deadline }));
             write.events.push(self.rt.warning(
                 Subject::of(OfferSpec::KIND, &name, offer),
                 "withdrawn",
@@ -197,7 +199,7 @@ impl Borrowing {
             ));
         }
         if let Some(terms) =
-            terms.map(Arc::new).filter(|terms| dealings.terms.as_ref() != Some(terms))
+            terms.map(Arc::new).filter(|terms| offer_state.terms.as_ref() != Some(terms))
         {
             write.records.push(offer_statement(
                 &self.ledger.index(),

@@ -39,10 +39,10 @@ impl ServerGroups {
         vm: &mut LocalVm,
         provider: &dyn Provider,
     ) -> Result<(), ProviderError> {
-        let is_due = vm.needs_group && vm.held.group_id.is_none();
+        let is_due = vm.needs_group && vm.status.group_id.is_none();
         if let Some(group) = vm.spec.derived.group.as_ref().filter(|_| is_due) {
             let _turn = self.lock(&vm.host).await;
-            vm.held.group_id = Some(provider.ensure_group(group).await?);
+            vm.status.group_id = Some(provider.ensure_group(group).await?);
         }
         Ok(())
     }
@@ -88,7 +88,7 @@ impl ServerGroups {
                     None => unrecorded.push(uid),
                 }
             }
-            state.held_on(host).filter(|uid| view.index.vm(*uid).is_none()).collect()
+            state.admitted_on(host).filter(|uid| view.index.vm(*uid).is_none()).collect()
         };
         for uid in &unrecorded {
             if self.ledger.is_marked(*uid).await.unwrap_or(true) {

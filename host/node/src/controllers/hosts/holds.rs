@@ -83,7 +83,7 @@ impl Holds {
                 let admit = |host: &mut LocalHost| host.book.admit(uid, spec.sizing(), instant());
                 if let Some(grant) = self.local.with_host(host, admit).flatten() {
                     let backend = Backend { host: host.clone(), provider: grant.provider.clone() };
-                    self.local.lock().held.insert(uid, backend);
+                    self.local.lock().admitted.insert(uid, backend);
                     return Ok(grant);
                 }
             }

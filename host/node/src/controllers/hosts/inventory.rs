@@ -125,8 +125,8 @@ impl ProviderInventory {
     }
 
     /// Forgets the VMs that the host no longer holds.
-    pub(super) fn keep_only(&self, held: &BTreeSet<Uid>) {
-        self.sightings.lock().retain(|uid, _| held.contains(uid));
-        self.ran_under.lock().retain(|uid, _| held.contains(uid));
+    pub(super) fn keep_only(&self, admitted: &BTreeSet<Uid>) {
+        self.sightings.lock().retain(|uid, _| admitted.contains(uid));
+        self.ran_under.lock().retain(|uid, _| admitted.contains(uid));
     }
 }

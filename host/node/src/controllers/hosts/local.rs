@@ -9,8 +9,8 @@ use shoal_cluster::{StoreError, VmCopy};
 use shoal_lifecycle::LocalVm;
 use shoal_model::offer::Terms;
 use shoal_model::provider::{Description, Owned};
-use shoal_model::{Closure, HostAdvert, Name, ProviderStatus, Resources, Timestamp, Uid};
-use shoal_placement::Book;
+use shoal_model::{HostAdvert, HostClosure, Name, ProviderStatus, Resources, Timestamp, Uid};
+use shoal_placement::Allocations;
 use tokio::sync::Notify;
 
 use super::inventory::ProviderInventory;
@@ -33,7 +33,7 @@ pub(super) struct HostsState {
     pub(super) setups: Vec<HostSetup>,
     pub(super) hosts: BTreeMap<Name, LocalHost>,
     /// Each VM that has been admitted here and not yet removed.
-    pub(super) held: BTreeMap<Uid, Backend>,
+    pub(super) admitted: BTreeMap<Uid, Backend>,
     /// Held VMs whose claim a delete mark has removed. The advert must show their room as taken.
     pub(super) orphans: BTreeSet<Uid>,
     /// Held VMs that were written off at a drain's deadline, and only wait to be deleted.
@@ -50,7 +50,7 @@ pub(super) struct Backend {
 
 impl Backend {
     pub(super) fn of(vm: &LocalVm) -> Self {
-        Self { host: vm.host.clone(), provider: vm.held.provider.clone() }
+        Self { host: vm.host.clone(), provider: vm.status.provider.clone() }
     }
 }
 
@@ -59,7 +59,7 @@ pub(super) struct LocalHost {
     pub(super) advert: Arc<HostAdvert>,
     pub(super) since: Timestamp,
     /// The room that VMs and holds take.
-    pub(super) book: Book,
+    pub(super) book: Allocations,
     pub(super) surveys: BTreeMap<Name, Survey>,
     /// Held while a server group is made or removed.
     pub(super) group_lock: Arc<tokio::sync::Mutex<()>>,
@@ -87,7 +87,7 @@ pub(super) struct Survey {
 pub(super) struct Lease {
     pub(super) offer: Option<Uid>,
     pub(super) terms: Option<Arc<Terms>>,
-    pub(super) closure: Option<Closure>,
+    pub(super) closure: Option<HostClosure>,
 }
 
 impl LocalHost {
@@ -106,17 +106,20 @@ impl HostsState {
         host.providers.iter().find(|setup| setup.name == *provider)
     }
 
-    pub(super) fn held_on<'a>(&'a self, host: &'a Name) -> impl Iterator<Item = Uid> + 'a {
-        self.held.iter().filter(move |(_, at)| at.host == *host).map(|(uid, _)| *uid)
+    pub(super) fn admitted_on<'a>(&'a self, host: &'a Name) -> impl Iterator<Item = Uid> + 'a {
+        self.admitted.iter().filter(move |(_, at)| at.host == *host).map(|(uid, _)| *uid)
     }
 
-    pub(super) fn held_by<'a>(&'a self, backend: &'a Backend) -> impl Iterator<Item = Uid> + 'a {
-        self.held.iter().filter(move |(_, at)| *at == backend).map(|(uid, _)| *uid)
+    pub(super) fn admitted_by<'a>(
+        &'a self,
+        backend: &'a Backend,
+    ) -> impl Iterator<Item = Uid> + 'a {
+        self.admitted.iter().filter(move |(_, at)| *at == backend).map(|(uid, _)| *uid)
     }
 
     /// The VMs that a drain of this host still has to deal with.
     pub(super) fn remaining_on(&self, host: &Name) -> Vec<Uid> {
-        self.held_on(host).filter(|uid| !self.abandoned.contains(uid)).collect()
+        self.admitted_on(host).filter(|uid| !self.abandoned.contains(uid)).collect()
     }
 }
 
@@ -150,7 +153,7 @@ impl LocalHosts {
     }
 
     pub(super) fn has_vm(&self, uid: Uid) -> bool {
-        self.lock().held.contains_key(&uid)
+        self.lock().admitted.contains_key(&uid)
     }
 
     pub(super) fn advert(&self, host: &Name) -> Option<Arc<HostAdvert>> {
@@ -172,7 +175,7 @@ impl LocalHosts {
 
     /// What the host's advert says of a VM's provider.
     pub(super) fn provider_status(&self, vm: &LocalVm) -> Option<ProviderStatus> {
-        self.advert(&vm.host)?.providers.iter().find(|it| it.name == vm.held.provider).cloned()
+        self.advert(&vm.host)?.providers.iter().find(|it| it.name == vm.status.provider).cloned()
     }
 
     pub(super) fn inventory(&self, backend: &Backend) -> Option<Arc<ProviderInventory>> {
@@ -207,18 +210,18 @@ impl LocalHosts {
                 entry.and_then(|entry| entry.claim_of(&backend.host, self.rt.me)?.copy.as_ref());
             copy.is_some_and(&test)
         };
-        self.lock().held_by(backend).filter(passes).collect()
+        self.lock().admitted_by(backend).filter(passes).collect()
     }
 
     /// Why a host drains, if it does: its offer is ending, or an operator has asked for that.
-    pub(super) fn drain_cause(&self, host: &Name) -> Option<Closure> {
+    pub(super) fn drain_cause(&self, host: &Name) -> Option<HostClosure> {
         let (own, asked) =
             (self.advert(host)?.closure.clone(), self.ledger.index().fleet.service(host).closure());
-        own.into_iter().chain(asked).find(Closure::is_draining)
+        own.into_iter().chain(asked).find(HostClosure::is_draining)
     }
 
     /// The time until a drain's deadline, if it has one.
-    pub(super) fn until_deadline(&self, drain: &Closure) -> Option<Duration> {
+    pub(super) fn until_deadline(&self, drain: &HostClosure) -> Option<Duration> {
         drain.deadline.map(|at| self.deadlines.time_until(at, self.rt.both_clocks()))
     }
 }

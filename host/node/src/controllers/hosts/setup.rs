@@ -35,7 +35,7 @@ impl HostController {
     /// Counts what the hosts held before this start, and takes stock of their providers.
     pub(crate) async fn open(&self, setups: Vec<HostSetup>) -> Result<()> {
         let stored = self.read_stored_vms().await?;
-        self.local.lock().held = stored.iter().map(|vm| (vm.uid, vm.backend.clone())).collect();
+        self.local.lock().admitted = stored.iter().map(|vm| (vm.uid, vm.backend.clone())).collect();
         self.install(setups, stored)?;
         self.surveys.survey_all().await;
         Ok(())
@@ -74,7 +74,7 @@ impl HostController {
                     uid,
                     backend: Backend::of(&vm),
                     group: vm.group(),
-                    size: vm.held.size,
+                    size: vm.status.size,
                 };
                 stored.push(parse_local_vm(&text).map(summary));
             })?;
@@ -89,7 +89,7 @@ impl HostController {
         for setup in setups.iter().filter(|setup| !state.hosts.contains_key(&setup.name)) {
             added.insert(setup.name.clone(), self.open_host(setup)?);
         }
-        for vm in stored.into_iter().filter(|vm| state.held.contains_key(&vm.uid)) {
+        for vm in stored.into_iter().filter(|vm| state.admitted.contains_key(&vm.uid)) {
             added
                 .entry(vm.backend.host)
                 .and_modify(|host| host.book.restore(vm.uid, vm.size, vm.group));
@@ -161,11 +161,11 @@ fn check_nothing_is_stranded(state: &HostsState, setups: &[HostSetup]) -> Result
             setups.iter().filter(|it| it.name == *host).flat_map(|it| &it.providers);
         providers.any(|it| it.name == *provider)
     };
-    let Some(lost) = state.held.values().find(|it| has(&state.setups, it) && !has(setups, it))
+    let Some(lost) = state.admitted.values().find(|it| has(&state.setups, it) && !has(setups, it))
     else {
         return Ok(());
     };
-    let (Backend { host, provider }, count) = (lost, state.held_by(lost).count());
+    let (Backend { host, provider }, count) = (lost, state.admitted_by(lost).count());
     Err(NodeError::Conflict(format!(
         "{host} would lose the provider {provider}, which still has {}; delete them first, or keep that name: a remote's new code can be given as `{provider}@FILE`",
         plural(count, "VM")

@@ -154,11 +154,11 @@ impl Surveys {
         is_first: bool,
     ) -> Result<Vec<Owned>, ProviderError> {
         // VMs may come and go while the provider lists, so those held before and after both count.
-        let mut held: BTreeSet<_> = self.local.lock().held_on(host).collect();
+        let mut admitted: BTreeSet<_> = self.local.lock().admitted_on(host).collect();
         let mut listed = setup.provider.list().await?;
-        held.extend(self.local.lock().held_on(host));
+        admitted.extend(self.local.lock().admitted_on(host));
         let all = listed.len();
-        listed.retain(|owned| !owned.uid.parse().is_ok_and(|uid: Uid| held.contains(&uid)));
+        listed.retain(|owned| !owned.uid.parse().is_ok_and(|uid: Uid| admitted.contains(&uid)));
         if is_first && all > listed.len() {
             let message = format!("adopted {} after a restart", plural(all - listed.len(), "VM"));
             tracing::info!("{host}: {message}");
@@ -184,9 +184,9 @@ impl Surveys {
         let backend = Backend { host: host.clone(), provider: setup.name.clone() };
         let Some(inventory) = self.local.inventory(&backend) else { return };
         let Ok(listed) = inventory.list().await else { return };
-        let held = BTreeSet::from_iter(self.local.lock().held.keys().copied());
-        inventory.keep_only(&held);
-        for (uid, owned) in listed.iter().filter(|(uid, _)| !held.contains(uid)) {
+        let admitted = BTreeSet::from_iter(self.local.lock().admitted.keys().copied());
+        inventory.keep_only(&admitted);
+        for (uid, owned) in listed.iter().filter(|(uid, _)| !admitted.contains(uid)) {
             if self.ledger.is_marked(*uid).await.unwrap_or(false) {
                 self.with_survey(host, setup, |survey| {
                     let unknown = survey

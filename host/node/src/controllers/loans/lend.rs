@@ -134,7 +134,7 @@ impl Loans {
         {
             let index = self.ledger.index();
             if terms.ends_in_ms.is_some()
-                || index.offers.dealings(borrower.offer).is_refused_by(&borrower.tenant)
+                || index.offers.offer_state(borrower.offer).is_refused_by(&borrower.tenant)
             {
                 return Err(NodeError::NoRoom("the offer takes no new VMs".into()));
             }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use shoal_cluster::kinds::{Intent, OfferField, Pass};
+use shoal_cluster::kinds::{Intent, OfferField, OfferToken};
 use shoal_cluster::{Body, Record, VmEntry, Write};
 use shoal_model::api::Vm;
 use shoal_model::object::Spec;
@@ -79,7 +79,7 @@ impl Loans {
         let hash = Digest::of(token);
         let look = || self.ledger.index().offers.of_pass(&hash);
         if look().is_none() {
-            self.replicator.refresh_secret(Pass::KIND, hash).await?;
+            self.replicator.refresh_secret(OfferToken::KIND, hash).await?;
         }
         Ok(look())
     }
@@ -96,7 +96,7 @@ impl Loans {
         answer: LoanAnswer,
     ) -> Result<()> {
         let spec = self.open_offer(offer).await?;
-        let answers = self.ledger.index().offers.dealings(offer).answers;
+        let answers = self.ledger.index().offers.offer_state(offer).answers;
         let known = answers.get(&tenant).copied();
         if known.unwrap_or_default() == answer {
             return Ok(());

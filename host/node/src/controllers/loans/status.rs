@@ -37,8 +37,7 @@ pub(super) fn render_lent(borrower: &Borrower, vm: &Vm, records: &[Record]) -> O
         _ => String::new(),
     };
     // This cluster dials every guest that has a login, unless its provider has no way in.
-    let is_unwatched =
-        |claim: Claim| matches!(claim.answer, Answer::Held(held) if held.reach == Reach::Unwatched);
+    let is_unwatched = |claim: Claim| matches!(claim.answer, Answer::Admitted(copy) if copy.reach == Reach::Unwatched);
     let is_sealed =
         vm.spec.login.is_some() && records.iter().filter_map(Record::read).any(is_unwatched);
     Some(Lent {

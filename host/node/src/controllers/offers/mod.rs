@@ -5,7 +5,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use shoal_cluster::kinds::{Deletion, Notice};
+use shoal_cluster::kinds::{Deletion, WithdrawalNotice};
 use shoal_cluster::{Marks, Record, Write};
 use shoal_model::object::Spec;
 use shoal_model::offer::{Link, OfferSpec};
@@ -73,16 +73,16 @@ impl OfferController {
             return Ok(QUIET_INTERVAL);
         };
         let spec = &declared.spec;
-        let (dealings, end, is_deleted, is_empty) = {
+        let (offer_state, end, is_deleted, is_empty) = {
             let index = self.ledger.index();
             let is_empty = match spec.is_borrowed() {
                 true => borrower_answer(&index, uid, spec).link == Link::None,
                 false => !has_vms,
             };
             let is_deleted = index.offers.objects.deleted_at(uid).is_some();
-            (index.offers.dealings(uid), offer_end(&index, uid), is_deleted, is_empty)
+            (index.offers.offer_state(uid), offer_end(&index, uid), is_deleted, is_empty)
         };
-        let has_left = |tenant: &str| dealings.is_left_by(tenant);
+        let has_left = |tenant: &str| offer_state.is_left_by(tenant);
         let is_abandoned = !self.lent_vms(uid, has_left).is_empty();
         // Every agent asks about each date in every round, so that its countdown begins at once.
         let time_until = |date| self.deadlines.time_until(date, self.rt.both_clocks());
@@ -109,7 +109,7 @@ impl OfferController {
 
     async fn withdraw_expired(&self, uid: Uid, spec: &OfferSpec) -> Result<()> {
         let at = self.rt.now();
-        let notice = Notice { at, deadline: at.plus(spec.grace()) };
+        let notice = WithdrawalNotice { at, deadline: at.plus(spec.grace()) };
         let message = format!("its ttl is up; its VMs have until {}", notice.deadline);
         let event =
             self.rt.event(Subject::of(OfferSpec::KIND, &spec.name, uid), "withdrawn", message);

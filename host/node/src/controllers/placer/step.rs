@@ -7,7 +7,7 @@ use shoal_cluster::kinds::{AssignmentId, Target, Yielded};
 use shoal_cluster::{ClaimHead, PlacementState, VmCopy, VmEntry};
 use shoal_model::{MemberId, OnHostLost, Uid};
 
-use crate::rules::{is_allowed_to_finish, is_never_copied, may_have_been_sent, rejoined_hosts};
+use crate::rules::{is_allowed_to_finish, is_never_copied, may_be_busy_unseen};
 use crate::view::ClusterView;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -129,9 +129,7 @@ fn recovery_once_deleted(view: &ClusterView<'_>, entry: &VmEntry) -> Option<Reco
     if entry.has_host(fleet) || (may_finish && entry.has_copy(fleet)) {
         return None;
     }
-    let is_in_doubt = may_finish
-        && (may_have_been_sent(view, entry) || rejoined_hosts(fleet, entry).next().is_some());
-    Some(if is_in_doubt { Recovery::MarkAfterPoll } else { Recovery::Mark })
+    Some(if may_be_busy_unseen(view, entry) { Recovery::MarkAfterPoll } else { Recovery::Mark })
 }
 
 /// This agent's copy of a VM that a former member left: one that is assigned to the member which

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use shoal_cluster::kinds::Trouble;
-use shoal_model::part::Part;
+use shoal_model::part::ReplicaTemplate;
 use shoal_model::pull::{PullProgress, PullState};
 use shoal_model::{Name, Uid};
 
@@ -62,14 +62,20 @@ impl PoolController {
         check.hosts_with_it.contains(host)
     }
 
-    pub(super) async fn follow_pull(&self, part: &Part, check: &mut ImageCheck) {
+    pub(super) async fn follow_pull(&self, part: &ReplicaTemplate, check: &mut ImageCheck) {
         if let Some(pull) = check.pull.as_ref().filter(|pull| pull.due <= instant()) {
             let (id, host) = (pull.id.clone(), pull.host.clone());
             self.ask_about_pull(part, id, host, check).await;
         }
     }
 
-    async fn ask_about_pull(&self, part: &Part, id: Name, host: Name, check: &mut ImageCheck) {
+    async fn ask_about_pull(
+        &self,
+        part: &ReplicaTemplate,
+        id: Name,
+        host: Name,
+        check: &mut ImageCheck,
+    ) {
         let earlier = check.pull.take().map(|pull| pull.trouble);
         let agent = self.ledger.index().fleet.hosts().get(&host).map(|advertised| advertised.agent);
         if !agent.is_some_and(|agent| self.peers.sees(agent)) {

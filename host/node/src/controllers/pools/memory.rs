@@ -111,7 +111,7 @@ impl OwnerMemory {
         for set in sets {
             let (mut memory, owner) =
                 (earlier.remove(&set.part.name).unwrap_or_default(), &set.part.owner);
-            let digests = [owner.revision, owner.stamp, owner.refs];
+            let digests = [owner.revision, owner.in_place, owner.refs];
             if memory.digests != digests {
                 memory = SetMemory { observed: memory.observed, digests, ..SetMemory::default() };
             }
@@ -160,7 +160,7 @@ impl SetMemory {
             let observed = Observed { since, longest_ready: longest_ready(&last), ..fresh };
             replica.age = now - since;
             if observed.longest_ready >= STEADY_UPTIME {
-                replica.setbacks = 0;
+                replica.prior_failures = 0;
             }
             if self.unchangeable.contains(&replica.uid) {
                 (replica.is_current, replica.is_in_step) = (false, true);

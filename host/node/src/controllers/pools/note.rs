@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use shoal_cluster::kinds::{Note, Trouble};
+use shoal_cluster::kinds::{ControllerNote, Trouble};
 use shoal_cluster::{Record, Write};
-use shoal_model::part::Blueprint;
+use shoal_model::part::PoolOrTask;
 use shoal_model::{Name, Phase, clip};
 use shoal_placement::{Health, Replica};
 
@@ -29,7 +29,7 @@ impl PoolController {
         for set in &owner.sets {
             let current = || set.replicas.iter().zip(&set.vms).filter(|(it, _)| it.is_current);
             let failed = current().filter(|(_, vm)| vm.phase == Phase::Failed);
-            let is_on_trial = |it: &Replica| it.setbacks > 0 && !it.is_proven(&set.update());
+            let is_on_trial = |it: &Replica| it.prior_failures > 0 && !it.is_proven(&set.update());
             let trouble = match failed.min_by_key(|(it, _)| (it.age, it.uid)) {
                 Some((replica, _)) => self.queries.by_uid(replica.uid).await?.map(|vm| Trouble {
                     reason: if replica.health == Health::Failed { "back-off" } else { "failed" }
@@ -62,8 +62,8 @@ impl PoolController {
             troubles.extend(trouble.map(|trouble| (part.name.clone(), trouble)));
         }
         let (observed, images) = (owner.spec.rank, owner.images.clone());
-        owner.note = Note { observed, images, troubles, ..owner.note };
-        if let (Blueprint::Task(task), None) = (&owner.spec.blueprint, owner.why_not_made()) {
+        owner.note = ControllerNote { observed, images, troubles, ..owner.note };
+        if let (PoolOrTask::Task(task), None) = (&owner.spec.blueprint, owner.why_not_made()) {
             owner.note.set_resources(task);
         }
         for condition in owner.conditions() {
@@ -83,7 +83,7 @@ impl PoolController {
             return Ok(left);
         }
         memory.note_written_at = Some(instant());
-        let note = Note { sequence: old.sequence + 1, at: now, ..note };
+        let note = ControllerNote { sequence: old.sequence + 1, at: now, ..note };
         self.replicator
             .publish(Write::of([Record::new(owner.spec.uid, &note)]))
             .await

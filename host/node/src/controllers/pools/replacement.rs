@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use shoal_cluster::kinds::{Target, Trouble};
-use shoal_model::part::Part;
+use shoal_model::part::ReplicaTemplate;
 use shoal_model::pool::Strategy;
 use shoal_model::{Count, Name, Resources, Uid, VmSpec, clip};
 use shoal_placement::{Bounds, Health, Removal, Replica, Steps, plan_pool};
@@ -45,12 +45,12 @@ pub(super) struct ReplacementChecks {
     pub(super) trouble: Option<Trouble>,
 }
 
-pub(super) fn blocked(part: &Part, cause: &str) -> Trouble {
+pub(super) fn blocked(part: &ReplicaTemplate, cause: &str) -> Trouble {
     let message = format!("{} stays as it is, since {cause}", part.spec.name);
     Trouble { reason: Trouble::BLOCKED.into(), message: clip(message, 1024) }
 }
 
-fn sample_replica(part: &Part) -> Arc<VmSpec> {
+fn sample_replica(part: &ReplicaTemplate) -> Arc<VmSpec> {
     Arc::new(part.member(part.spec.name.clone(), 0))
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use shoal_cluster::kinds::{Intent, Trouble};
 use shoal_cluster::{Index, Marks, Record, Write};
-use shoal_model::part::Part;
+use shoal_model::part::ReplicaTemplate;
 use shoal_model::{Name, Uid};
 use shoal_placement::Steps;
 
@@ -107,7 +107,7 @@ impl PoolController {
         steps: &Steps,
         failure: Option<&Trouble>,
     ) -> Result<()> {
-        let replaces_failure = steps.create.iter().any(|setbacks| *setbacks > 0);
+        let replaces_failure = steps.create.iter().any(|prior_failures| *prior_failures > 0);
         let failure = failure.filter(|_| replaces_failure);
         let event =
             failure.map(|it| self.rt.warning(owner.subject(), "member-failed", it.message.clone()));
@@ -118,16 +118,16 @@ impl PoolController {
         self.vms.delete_replicas(&Actor::Agent, &deletions, Vec::from_iter(event)).await
     }
 
-    /// Makes one replica for each of `setbacks`, which counts the failures of those before it.
+    /// Makes one replica for each of `prior_failures`, which counts the failures of those before it.
     /// Returns when to try again, if it is too soon or a create has failed.
     async fn create_replicas(
         &self,
-        part: &Part,
-        setbacks: &[u32],
+        part: &ReplicaTemplate,
+        prior_failures: &[u32],
         memory: &mut SetMemory,
     ) -> Option<Duration> {
         let slow_down = memory.crash_loop_delay(part.replicas);
-        if setbacks.is_empty() {
+        if prior_failures.is_empty() {
             // After a short life's time, the replicas may have lasted and so ended the crash loop.
             return memory.creates.record(None).or(slow_down.map(|_| SHORT_LIFE));
         } else if let Some(left) =
@@ -136,18 +136,18 @@ impl PoolController {
             return Some(left);
         }
         let most = if memory.creates.is_failing() { 1 } else { WRITES_IN_A_ROUND };
-        let names = match free_names(&self.peers.view(), part, setbacks.len().min(most)) {
+        let names = match free_names(&self.peers.view(), part, prior_failures.len().min(most)) {
             Ok(names) => names,
             Err(fault) => return memory.creates.record(Some(fault)),
         };
-        let create = async |(name, setbacks): (Name, u32)| {
-            let spec = Arc::new(part.member(name, setbacks));
+        let create = async |(name, prior_failures): (Name, u32)| {
+            let spec = Arc::new(part.member(name, prior_failures));
             let created = self.vms.try_create(&Actor::Agent, &spec, Create::default()).await?;
             created.map_err(|_| NodeError::vm_changed_meanwhile())
         };
         // Each VM of a server group must know where the one before it went.
         let at_once = if part.spec.derived.group.is_some() { 1 } else { WRITES_AT_ONCE };
-        let creates: Vec<_> = names.into_iter().zip(setbacks.to_vec()).map(&create).collect();
+        let creates: Vec<_> = names.into_iter().zip(prior_failures.to_vec()).map(&create).collect();
         let outcomes: Vec<_> = futures::stream::iter(creates).buffered(at_once).collect().await;
         memory.creates.record(outcomes.into_iter().find_map(Result::err))
     }
@@ -156,7 +156,7 @@ impl PoolController {
     /// edit has failed.
     async fn update_replicas(
         &self,
-        part: &Part,
+        part: &ReplicaTemplate,
         uids: &[Uid],
         memory: &mut SetMemory,
     ) -> Option<Duration> {
@@ -206,7 +206,7 @@ impl PoolController {
 }
 
 /// Up to `count` names for new replicas. It fails if there is none.
-fn free_names(view: &ClusterView<'_>, part: &Part, count: usize) -> Result<Vec<Name>> {
+fn free_names(view: &ClusterView<'_>, part: &ReplicaTemplate, count: usize) -> Result<Vec<Name>> {
     let is_free = |name: &Name| view.index.vm_named(name).is_none_or(|(_, vm)| !vm.is_live());
     let mut names: Vec<_> = part.names().filter(is_free).take(count).collect();
     let mut cause = format!("another VM is named {}; delete that one", part.spec.name);

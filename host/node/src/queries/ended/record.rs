@@ -88,15 +88,15 @@ impl EndedVms {
         let (reason, message, account, agent) = if let Exit::Moved = exit {
             let claims = records.iter().filter_map(Record::read::<Claim>);
             let mut own = claims.filter(|claim| claim.agent == self.rt.me);
-            let (host, held) = own.find_map(|claim| match claim.answer {
-                Answer::Held(held) if held.has_run => Some((claim.host, held)),
+            let (host, copy) = own.find_map(|claim| match claim.answer {
+                Answer::Admitted(copy) if copy.has_run => Some((claim.host, copy)),
                 _ => None,
             })?;
-            let message = match held.reason {
-                Reason::Moving => format!("moved from {host}: {}", held.message),
+            let message = match copy.reason {
+                Reason::Moving => format!("moved from {host}: {}", copy.message),
                 _ => format!("moved from {host}, as another host has it now"),
             };
-            vm.status = with_claim(vm.status, *held, host);
+            vm.status = with_claim(vm.status, *copy, host);
             (EndReason::Moved, message, None, Some(self.rt.name().clone()))
         } else {
             let cause = events.iter().find_map(|event| Some((end_reason_of(event)?, event)));

@@ -20,16 +20,17 @@ impl HasStatus for OfferSpec {
         declared: &Declared<Self>,
     ) -> Result<OfferStatus> {
         let (index, spec) = (&queries.ledger.index(), &declared.spec);
-        let (name, dealings, end) = (&spec.name, index.offers.dealings(uid), offer_end(index, uid));
+        let (name, offer_state, end) =
+            (&spec.name, index.offers.offer_state(uid), offer_end(index, uid));
         let (role, LoanAnswer { phase, link }, terms, vms) = if spec.is_borrowed() {
             let answer = borrower_answer(index, uid, spec);
-            let mut terms = dealings.terms.as_deref().cloned().unwrap_or_default();
+            let mut terms = offer_state.terms.as_deref().cloned().unwrap_or_default();
             let load =
                 Some(index.load(name)).filter(|_| answer.link != Link::None).unwrap_or_default();
             terms.used = load.used;
             (Role::Borrower, answer, terms, load.vms as usize)
         } else {
-            let (mut answer, vms) = (dealings.answer(), index.loans(uid).count());
+            let (mut answer, vms) = (offer_state.answer(), index.loans(uid).count());
             if end.is_some() {
                 answer.link = if vms > 0 { Link::Deleting } else { Link::None };
             }
@@ -51,7 +52,7 @@ impl HasStatus for OfferSpec {
                 )
             }
             (None, Role::Borrower, OfferPhase::ManualActionRequired) => {
-                let cause = if dealings.verdict.is_some() { "a price has risen; " } else { "" };
+                let cause = if offer_state.verdict.is_some() { "a price has risen; " } else { "" };
                 format!("{cause}run `shoal offer accept {name}` or `shoal offer refuse {name}`")
             }
             (None, Role::Borrower, _) => match index.fleet.hosts().get(name) {
@@ -80,7 +81,7 @@ impl HasStatus for OfferSpec {
 
     /// A borrowed offer shows the terms that its lender last stated.
     fn present(&mut self, index: &Index, uid: Uid) {
-        let Some(terms) = index.offers.dealings(uid).terms else { return };
+        let Some(terms) = index.offers.offer_state(uid).terms else { return };
         let terms = Arc::unwrap_or_clone(terms);
         (self.quota, self.labels, self.prices) =
             (Some(Quota(terms.quota)), terms.labels, terms.prices);

@@ -1,9 +1,9 @@
 //! The conditions that a VM has only at times: a drain, a name conflict and a pending resize.
 
-use shoal_cluster::kinds::{Held, Intent, ResizeState};
+use shoal_cluster::kinds::{CopyStatus, Intent, ResizeState};
 use shoal_cluster::{Fleet, Index, PlacementState, VmEntry};
 use shoal_model::api::{RESIZE_CONDITION, VmStatus};
-use shoal_model::{Closure, Condition, Name, Power, Reason, Timestamp};
+use shoal_model::{Condition, HostClosure, Name, Power, Reason, Timestamp};
 
 use crate::rules::drain_fate;
 
@@ -30,7 +30,7 @@ pub(super) fn explain_alias(name: &Name, at: Timestamp, status: &mut VmStatus) {
 pub(super) fn explain_drain(index: &Index, entry: &VmEntry, at: Timestamp, status: &mut VmStatus) {
     let PlacementState::Admitted(claim, copy) = entry.placement_state() else { return };
     let closure = index.fleet.hosts().get(&claim.host).and_then(|it| it.host.closure.as_ref());
-    let Some(Closure { reason, message, deadline, .. }) = closure.filter(|it| it.is_draining())
+    let Some(HostClosure { reason, message, deadline, .. }) = closure.filter(|it| it.is_draining())
     else {
         return;
     };
@@ -54,19 +54,19 @@ pub(super) fn explain_drain(index: &Index, entry: &VmEntry, at: Timestamp, statu
 pub(super) fn pending_resize(
     fleet: &Fleet,
     Intent { spec, boot, .. }: &Intent,
-    held: &Held,
+    copy: &CopyStatus,
     host: &Name,
     at: Timestamp,
 ) -> Option<Condition> {
-    let given = Some(held.given_sizing(spec.sizing())).filter(|given| *given != spec.sizing())?;
-    if held.sizing.is_none() {
+    let given = Some(copy.given_sizing(spec.sizing())).filter(|given| *given != spec.sizing())?;
+    if copy.sizing.is_none() {
         // If the provider cannot resize, the difference is only what the provider adds to a VM.
         let mut providers = fleet.hosts().get(host)?.host.providers.iter();
-        providers.find(|it| it.name == held.provider && it.can_resize())?;
+        providers.find(|it| it.name == copy.provider && it.can_resize())?;
     }
     let (name, change) = (&spec.name, given.describe_change(spec.sizing()));
     // The host may not have heard of the edit yet.
-    let next = held.next_size().filter(|next| next.sizing == spec.sizing());
+    let next = copy.next_size().filter(|next| next.sizing == spec.sizing());
     let reason = match next.map(|next| &next.outlook) {
         None | Some(ResizeState::Booked(_)) => "next-boot",
         Some(ResizeState::NoRoom(_)) => "no-room",
@@ -75,10 +75,10 @@ pub(super) fn pending_resize(
     };
     let message = match next.and_then(|next| next.obstacle(host)) {
         Some(obstacle) => format!("{change} waits, and boots keep the old size: {obstacle}"),
-        None if spec.power == Power::Running && *boot > held.boot => {
+        None if spec.power == Power::Running && *boot > copy.boot => {
             format!("it gets {change} as it starts")
         }
-        None if spec.power == Power::Stopped || held.ended => {
+        None if spec.power == Power::Stopped || copy.ended => {
             format!("it gets {change} at its next boot; run `shoal start {name}`")
         }
         None => format!(

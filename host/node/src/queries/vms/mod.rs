@@ -140,7 +140,7 @@ impl VmQueries {
         let mut claims = records.iter().filter_map(Record::read::<Claim>);
         let claim = claims.find(|claim| (&claim.host, claim.agent) == (&oldest.host, oldest.agent));
         Ok(claim.and_then(|claim| match claim.answer {
-            Answer::Held(held) => Some(self.rt.now().since(held.scheduled_at)),
+            Answer::Admitted(copy) => Some(self.rt.now().since(copy.scheduled_at)),
             _ => None,
         }))
     }

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use shoal_cluster::kinds::{
-    Answer, Assignment, Claim, Decision, Deletion, Held, Intent, Target, Yielded,
+    Answer, Assignment, Claim, CopyStatus, Decision, Deletion, Intent, Target, Yielded,
 };
-use shoal_cluster::{Index, Record, VmEntry};
+use shoal_cluster::{Record, VmEntry};
 use shoal_lifecycle::describe_overdue;
 use shoal_model::api::{HostState, OtherCopy, Vm, VmStatus};
 use shoal_model::life::Reach;
@@ -13,7 +13,7 @@ use shoal_model::{Condition, Name, OnHostLost, Phase, Reason, Uid, VmSpec};
 
 use super::conditions::{explain_alias, explain_drain, pending_resize};
 use super::losses::doomed_copies;
-use crate::rules::{is_finishing, is_never_copied};
+use crate::rules::{is_finishing, is_never_copied, may_be_busy_unseen};
 use crate::scheduler::Scheduler;
 use crate::view::ClusterView;
 
@@ -49,15 +49,15 @@ pub(super) fn render_vm(
         let is_target =
             entry.target.as_ref().is_some_and(|to| (&to.host, to.agent) == (&host, agent));
         match answer {
-            Answer::Held(held) if is_target => {
-                (changed_at, updated_at) = (held.ready_changed_at, at);
-                (reach, is_overdue) = (held.reach.clone(), held.is_overdue);
-                resize = pending_resize(&index.fleet, &intent, &held, &host, at);
-                status = with_claim(status, *held, host);
+            Answer::Admitted(copy) if is_target => {
+                (changed_at, updated_at) = (copy.ready_changed_at, at);
+                (reach, is_overdue) = (copy.reach.clone(), copy.is_overdue);
+                resize = pending_resize(&index.fleet, &intent, &copy, &host, at);
+                status = with_claim(status, *copy, host);
             }
-            Answer::Held(held) if !index.fleet.has_departed(agent) => {
-                let phase = if view.sees(agent) { held.phase } else { Phase::Unknown };
-                let kept = held.yielded == Some(Yielded::Kept);
+            Answer::Admitted(copy) if !index.fleet.has_departed(agent) => {
+                let phase = if view.sees(agent) { copy.phase } else { Phase::Unknown };
+                let kept = copy.yielded == Some(Yielded::Kept);
                 status.other_copies.push(OtherCopy { host, phase, kept });
             }
             Answer::Refused(rejection) if is_target && Some(answers) == entry.assignment => {
@@ -73,7 +73,7 @@ pub(super) fn render_vm(
     if !entry.is_live() {
         let at = Record::find(records).map_or(updated_at, |Deletion { at, .. }| at);
         (status.phase, changed_at, updated_at) = (Phase::Deleting, at, updated_at.max(at));
-        explain_deletion(index, uid, &intent.spec.name, &entry, &mut status);
+        explain_deletion(view, uid, &intent.spec.name, &entry, &mut status);
     }
     let is_ready = status.phase == Phase::Running
         && explain_guest(&intent.spec.name, reach, is_overdue, &mut status);
@@ -97,26 +97,26 @@ pub(super) fn render_vm(
 }
 
 /// Adds to a status all that a host reports of its copy.
-pub(crate) fn with_claim(status: VmStatus, held: Held, host: Name) -> VmStatus {
-    let size = held.current_size().clone();
+pub(crate) fn with_claim(status: VmStatus, copy: CopyStatus, host: Name) -> VmStatus {
+    let size = copy.current_size().clone();
     VmStatus {
-        phase: held.phase,
-        reason: held.reason,
-        message: held.message,
+        phase: copy.phase,
+        reason: copy.reason,
+        message: copy.message,
         host: Some(host),
-        provider: Some(held.provider),
-        simulated: held.simulated,
+        provider: Some(copy.provider),
+        simulated: copy.simulated,
         assigned_cpu: Some(size.cpu),
         assigned_memory_mib: Some(size.memory_mib),
         assigned_disk_mib: Some(size.disk_mib).filter(|mib| *mib > 0),
-        image_fqn: held.image_fqn,
-        ip: held.ip,
-        exit_code: held.exit_code,
-        restart_count: held.restart_count,
-        restarted_at: held.restarted_at,
-        scheduled_at: Some(held.scheduled_at),
-        started_at: held.started_at,
-        details: held.details,
+        image_fqn: copy.image_fqn,
+        ip: copy.ip,
+        exit_code: copy.exit_code,
+        restart_count: copy.restart_count,
+        restarted_at: copy.restarted_at,
+        scheduled_at: Some(copy.scheduled_at),
+        started_at: copy.started_at,
+        details: copy.details,
         ..status
     }
 }
@@ -145,7 +145,14 @@ fn explain_guest(name: &Name, reach: Reach, is_overdue: bool, status: &mut VmSta
     !matches!(reach, Reach::Waiting(_))
 }
 
-fn explain_deletion(index: &Index, uid: Uid, name: &Name, entry: &VmEntry, status: &mut VmStatus) {
+fn explain_deletion(
+    view: &ClusterView<'_>,
+    uid: Uid,
+    name: &Name,
+    entry: &VmEntry,
+    status: &mut VmStatus,
+) {
+    let (index, alias) = (&*view.index, name.alias(uid));
     match status.reason {
         _ if entry.is_withdrawn() && !entry.may_finish => {
             let message = "its create failed; delete it, or it goes once every member knows";
@@ -157,12 +164,22 @@ fn explain_deletion(index: &Index, uid: Uid, name: &Name, entry: &VmEntry, statu
         | Reason::HostUnreachable
         | Reason::HostLost => {}
         _ if is_finishing(index, entry) => {
-            let alias = name.alias(uid);
             let message =
                 format!("it is busy, and finishes first; `shoal delete vm {alias}` ends it now");
             set_reason(status, Reason::Finishing, message);
         }
-        _ => set_reason(status, Reason::Deleting, String::new()),
+        _ => {
+            let is_in_doubt = !entry.has_host(&index.fleet) && may_be_busy_unseen(view, entry);
+            let silent = if is_in_doubt { view.members_out_of_sight() } else { Vec::new() };
+            let message = match silent.is_empty() {
+                true => String::new(),
+                false => format!(
+                    "it may be busy on {}, which is unreachable; `shoal delete vm {alias}` ends it now",
+                    silent.join(" or ")
+                ),
+            };
+            set_reason(status, Reason::Deleting, message);
+        }
     }
 }
 

@@ -47,19 +47,19 @@ impl VmWorker {
         // Few back ends list a disk's size, so that comes from the spec.
         let disk = Resources::from_iter(spec.disk.map(|disk| ("disk_mib", disk.mib)));
         let mut vm = self.new_local_vm(backend.clone(), spec, boot, listed.cover(&disk));
-        let held = last.and_then(|claim| match claim.answer {
-            Answer::Held(held) => Some(*held),
+        let status = last.and_then(|claim| match claim.answer {
+            Answer::Admitted(status) => Some(*status),
             _ => None,
         });
         let can_resize = vms.local.provider_status(&vm).is_some_and(|status| status.can_resize());
-        vm.adopt(held, &listed, can_resize);
+        vm.adopt(status, &listed, can_resize);
         let mut write = self.write_of(&vm, answers);
         write.events.extend(event);
         self.publish(write).await?;
 
-        vms.local.lock().held.insert(uid, backend);
+        vms.local.lock().admitted.insert(uid, backend);
         vms.local.with_host(&vm.host, |host| {
-            host.book.restore(uid, vm.held.size.clone(), vm.group());
+            host.book.restore(uid, vm.status.size.clone(), vm.group());
             let lists = host.surveys.values_mut().filter_map(|survey| survey.unknown.as_mut());
             lists.for_each(|list| list.retain(|owned| owned.uid.parse() != Ok(uid)));
         });

@@ -57,7 +57,7 @@ impl DesiredCopy {
                 .target
                 .as_ref()
                 .is_some_and(|to| (&to.host, to.agent) == (&vm.host, view.me)),
-            yielded: vm.held.yielded,
+            yielded: vm.status.yielded,
             ..DesiredState::default()
         };
         let mut desired =
@@ -69,7 +69,7 @@ impl DesiredCopy {
                 (state.power, state.has_finished) = (None, is_allowed_to_finish(index, entry));
                 desired.may_finish_elsewhere = may_finish_elsewhere(view, entry);
             }
-            _ if vm.held.yielded == Some(Yielded::Leaving) => {}
+            _ if vm.status.yielded == Some(Yielded::Leaving) => {}
             PlacementState::Unanswered(target)
                 if target.agent == view.me && target.host == vm.host =>
             {
@@ -83,7 +83,7 @@ impl DesiredCopy {
             PlacementState::Admitted(claim, other)
                 if claim.agent != view.me
                     && other.yielded.is_none()
-                    && (other.has_run || (other.ended && !vm.held.has_run))
+                    && (other.has_run || (other.ended && !vm.status.has_run))
                     && !view.membership.is_lost(claim.agent)
                     && !index.fleet.has_departed(claim.agent) =>
             {

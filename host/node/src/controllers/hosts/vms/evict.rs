@@ -45,7 +45,7 @@ impl VmWorker {
             vm.handle_eviction(Eviction::Drain(drain.message.clone()), desired, self.now());
         }
         if is_over {
-            if let Some(provider) = local.provider(&vm.host, &vm.held.provider) {
+            if let Some(provider) = local.provider(&vm.host, &vm.status.provider) {
                 timeout(LAST_STEP_TIMEOUT, provider.step(&vm.order(uid), Goal::Deleted)).await.ok();
             }
             vm.abandon(&drain, at_most_once, desired, self.now());

@@ -43,10 +43,10 @@ impl VmController {
             order: vm.order(uid),
             is_at_rest: vm.is_at_rest(&desired, self.rt.both_clocks()),
             is_leaving: desired.is_removed(),
-            is_up: matches!(vm.held.phase, Phase::Running | Phase::Unknown)
-                || vm.held.reason == Reason::ScriptFailed,
+            is_up: matches!(vm.status.phase, Phase::Running | Phase::Unknown)
+                || vm.status.reason == Reason::ScriptFailed,
             host: vm.host,
-            provider: vm.held.provider,
+            provider: vm.status.provider,
         }))
     }
 
@@ -62,7 +62,7 @@ impl VmController {
         let (local, state) = (self.local.lock(), self.state.lock());
         let mut names = BTreeMap::<_, Vec<_>>::new();
         for (uid, (reason, name)) in &state.doubted {
-            if let Some(backend) = local.held.get(uid) {
+            if let Some(backend) = local.admitted.get(uid) {
                 names.entry((backend.clone(), reason)).or_default().push(name);
             }
         }

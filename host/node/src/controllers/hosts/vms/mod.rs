@@ -110,22 +110,22 @@ impl VmController {
         }
     }
 
-    pub(crate) fn review_unless_held(self: &Arc<Self>, uid: Uid) {
+    pub(crate) fn review_unless_admitted(self: &Arc<Self>, uid: Uid) {
         if !self.local.has_vm(uid) {
             self.review(uid);
         }
     }
 
     /// Queues the copies that may have to give way to another host's. At a start it queues all VMs.
-    pub(crate) fn review_held(self: &Arc<Self>) {
-        let mut held = Vec::from_iter(self.local.lock().held.keys().copied());
+    pub(crate) fn review_admitted(self: &Arc<Self>) {
+        let mut admitted = Vec::from_iter(self.local.lock().admitted.keys().copied());
         if !std::mem::replace(&mut self.state.lock().has_resumed, true) {
-            self.state.lock().unchecked = held.into_iter().collect();
+            self.state.lock().unchecked = admitted.into_iter().collect();
             self.resume_all();
             return self.review_unknown();
         }
-        held.retain(|uid| self.assigned_agent(*uid).is_some_and(|agent| agent != self.rt.me));
-        held.into_iter().for_each(|uid| self.enqueue(uid));
+        admitted.retain(|uid| self.assigned_agent(*uid).is_some_and(|agent| agent != self.rt.me));
+        admitted.into_iter().for_each(|uid| self.enqueue(uid));
     }
 
     /// Queues each VM that a provider lists and no host here holds, so that it may be adopted.
@@ -133,7 +133,7 @@ impl VmController {
         let state = self.local.lock();
         let unknown = state.hosts.values().flat_map(|local| local.unknown_vms());
         let uids = unknown.filter_map(|owned| owned.uid.parse().ok());
-        uids.filter(|uid| !state.held.contains_key(uid)).for_each(|uid| self.enqueue(uid));
+        uids.filter(|uid| !state.admitted.contains_key(uid)).for_each(|uid| self.enqueue(uid));
     }
 
     /// A pool's strategy may have changed, and with it whether its VMs count as busy.
@@ -144,7 +144,7 @@ impl VmController {
     /// Queues every VM that is held.
     pub(super) fn resume_all(self: &Arc<Self>) {
         let mut by_backend = BTreeMap::<_, Vec<_>>::new();
-        for (uid, backend) in &self.local.lock().held {
+        for (uid, backend) in &self.local.lock().admitted {
             by_backend.entry(backend.clone()).or_default().push(*uid);
         }
         for (backend, uids) in by_backend {
@@ -195,7 +195,8 @@ impl VmController {
     fn free_room(self: &Arc<Self>, uid: Uid) {
         {
             let mut local = self.local.lock();
-            if let Some(host) = local.held.remove(&uid).and_then(|at| local.hosts.get_mut(&at.host))
+            if let Some(host) =
+                local.admitted.remove(&uid).and_then(|at| local.hosts.get_mut(&at.host))
             {
                 host.book.release(uid);
             }

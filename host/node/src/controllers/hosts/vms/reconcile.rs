@@ -7,7 +7,7 @@ use shoal_cluster::{Marks, Record, Write};
 use shoal_lifecycle::{Action, DesiredState, Expiry, LocalVm, StepError};
 use shoal_model::life::{Reach, Restart, Then};
 use shoal_model::provider::{Goal, ProviderError, State};
-use shoal_model::{Event, Phase, Power, Rejection, Rule, Subject};
+use shoal_model::{Event, Phase, Power, Subject};
 
 use super::desired::DesiredCopy;
 use super::worker::{VmWorker, WorkerMemory};
@@ -44,7 +44,7 @@ impl VmWorker {
             return self.settle_abandoned(vm, desired).await.map(|()| None);
         }
         self.collect_script(&mut vm).await;
-        if vm.held.ended {
+        if vm.status.ended {
             // The end of a boot is saved now, since a restart would overwrite it before anyone had heard.
             self.save(&vm, &mut desired).await?;
         }
@@ -107,7 +107,7 @@ impl VmWorker {
             Some(inventory) => self.step_and_verify(&mut vm, goal, inventory).await,
             None => Err(StepError::Provider(ProviderError::TryAgain(format!(
                 "{} no longer has the provider {}; put it back in agent.toml",
-                vm.host, vm.held.provider
+                vm.host, vm.status.provider
             )))),
         };
         tracing::debug!(?goal, outcome = ?outcome.as_ref().map(|report| report.state), "the provider took a step");
@@ -139,7 +139,7 @@ impl VmWorker {
         self.note_doubt(&vm);
         self.save(&vm, &mut desired).await?;
         let needs_visit =
-            goal == Goal::Running && vm.held.phase == Phase::Running && vm.awaits_guest();
+            goal == Goal::Running && vm.status.phase == Phase::Running && vm.awaits_guest();
         if let Some(inventory) = inventory.filter(|_| needs_visit) {
             let Some(reach) = self.visit(&vm, &*inventory.provider).await else {
                 return Ok(Some(SHORTEST_PAUSE));
@@ -149,7 +149,7 @@ impl VmWorker {
             let soon = if vm.awaits_guest() { VISIT_INTERVAL } else { SHORTEST_PAUSE };
             pause = pause.into_iter().chain([soon]).min();
         }
-        Ok(match goal != Goal::Deleted && vm.held.ended {
+        Ok(match goal != Goal::Deleted && vm.status.ended {
             // A VM that has ended needs another round only to be restarted or deleted.
             true => (desired.state.restart != Restart::Never || vm.after_script() == Then::Delete)
                 .then_some(SHORTEST_PAUSE),
@@ -171,7 +171,7 @@ impl VmWorker {
         };
         tokio::select! {
             biased;
-            reach = provider.visit(&order, &vm.held.reach) => Some(reach),
+            reach = provider.visit(&order, &vm.status.reach) => Some(reach),
             true = ledger.wait_until(VISIT_WATCH_TIMEOUT, is_unwanted), if order.spec.startup.is_none() => None,
         }
     }
@@ -179,7 +179,7 @@ impl VmWorker {
     /// Takes in a script's exit code before anything can end its boot, or the script could run again.
     async fn collect_script(&self, vm: &mut LocalVm) {
         if vm.may_have_script_outcome()
-            && let Some(provider) = self.vms.local.provider(&vm.host, &vm.held.provider)
+            && let Some(provider) = self.vms.local.provider(&vm.host, &vm.status.provider)
             && let Some(reach @ Reach::ScriptEnded { code: Some(_), .. }) =
                 provider.script_outcome(&vm.order(self.uid)).await
         {
@@ -212,8 +212,8 @@ impl VmWorker {
         else {
             return Ok(());
         };
-        // Only a change to `held` is news to the cluster, and needs a claim.
-        let answers = desired.answers.filter(|_| is_reinstated || saved.held != vm.held);
+        // Only a change to `status` is news to the cluster, and needs a claim.
+        let answers = desired.answers.filter(|_| is_reinstated || saved.status != vm.status);
         let events = vm.events_since(saved).map(|event| {
             let subject = Subject::vm(&vm.spec.name, self.uid);
             Event {
@@ -234,13 +234,11 @@ impl VmWorker {
     /// Forgets a VM that is gone from its host. If the VM lives on elsewhere this refuses or
     /// releases its assignment, and otherwise it writes the delete mark.
     pub(super) async fn release(&mut self, vm: LocalVm, desired: &DesiredCopy) -> Result<()> {
-        let LocalVm { host, spec, held, eviction, needs_group, .. } = vm;
+        let LocalVm { host, spec, status, eviction, needs_group, .. } = vm;
         let lives_on = desired.state.power.is_some() || desired.may_finish_elsewhere;
         let write = match (desired.answers.filter(|_| lives_on), eviction) {
-            (Some(answers), Some(cause)) => {
-                let rejection =
-                    Rejection::new(&host, Rule::NoRoom, format!("{}: {cause}", held.provider));
-                self.refusal(&spec.name, answers, rejection)
+            (Some(answers), Some(eviction)) => {
+                self.refusal(&spec.name, answers, eviction.rejection(&host, &status.provider))
             }
             (Some(answers), None) => Write::of([self.claim(&host, answers, Answer::Released)]),
             (None, _) => Write::of([Marks::of(self.uid)]),
@@ -250,9 +248,9 @@ impl VmWorker {
         self.publish(Write { holding: Some((self.uid, None)), ..write }).await?;
         if let Some(group) = spec.derived.group.as_ref().filter(|_| needs_group) {
             let (groups, group) = (self.vms.groups.clone(), group.name.clone());
-            self.vms
-                .rt
-                .spawn(async move { groups.remove_if_unused(&host, &held.provider, &group).await });
+            self.vms.rt.spawn(async move {
+                groups.remove_if_unused(&host, &status.provider, &group).await
+            });
         }
         self.memory = WorkerMemory::default();
         Ok(())

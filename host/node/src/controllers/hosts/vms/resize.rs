@@ -55,7 +55,7 @@ impl VmController {
     pub(crate) fn review_resizes(self: &Arc<Self>) {
         let (local, state) = (self.local.lock(), self.state.lock());
         let fits = |(uid, size): (&Uid, &Resources)| {
-            let host = local.hosts.get(&local.held.get(uid)?.host)?;
+            let host = local.hosts.get(&local.admitted.get(uid)?.host)?;
             host.book
                 .check_growth(&host.advert, &host.unknown_size(), *uid, size, instant())
                 .ok()?;
@@ -67,7 +67,8 @@ impl VmController {
     /// Frees the room that a VM no longer needs. That comes before the claim which says so, since
     /// the claim wakes queued VMs, which must find the room there.
     pub(super) fn free_spare_room(self: &Arc<Self>, uid: Uid, vm: &LocalVm) {
-        if self.local.with_host(&vm.host, |host| host.book.shrink(uid, &vm.held.size)) == Some(true)
+        if self.local.with_host(&vm.host, |host| host.book.shrink(uid, &vm.status.size))
+            == Some(true)
         {
             self.review_resizes();
         }
@@ -80,7 +81,7 @@ impl VmController {
         vm: &LocalVm,
         sizing: Sizing,
     ) -> Result<Resources, ResizeRefusal> {
-        let (host, name, given) = (&vm.host, &vm.held.provider, vm.spec.sizing());
+        let (host, name, given) = (&vm.host, &vm.status.provider, vm.spec.sizing());
         let field = given.changed_field(sizing);
         given.check_disk(sizing)?;
         let not_ready = || ResizeRefusal::NotNow(format!("{name} on {host} is not ready"));
@@ -98,10 +99,10 @@ impl VmController {
         // The host's defaults may have changed since, and this edit does not ask for the new ones.
         let keep_defaults = |mut size: Resources| {
             if given.cpu.or(sizing.cpu).is_none() {
-                size.cpu = vm.held.current_size().cpu;
+                size.cpu = vm.status.current_size().cpu;
             }
             if given.memory.or(sizing.memory).is_none() {
-                size.memory_mib = vm.held.current_size().memory_mib;
+                size.memory_mib = vm.status.current_size().memory_mib;
             }
             size
         };
@@ -135,7 +136,7 @@ impl VmWorker {
         desired: &DesiredState,
     ) -> Option<Duration> {
         let (vms, uid) = (&self.vms, self.uid);
-        let (given, last) = (vm.spec.sizing(), vm.held.next_size().cloned());
+        let (given, last) = (vm.spec.sizing(), vm.status.next_size().cloned());
         let wanted = desired.sizing.or(last.as_ref().map(|next| next.sizing));
         let is_staying = desired.power.is_some() && desired.yielded.is_none();
         let Some(sizing) = wanted.filter(|wanted| is_staying && *wanted != given) else {
@@ -145,11 +146,11 @@ impl VmWorker {
             }
             return None;
         };
-        vm.held.sizing = Some(given);
+        vm.status.sizing = Some(given);
         // A reload may have put a plugin that cannot resize in the provider's place.
         let is_unable =
             vms.local.provider_status(vm).is_some_and(|it| it.ready && !it.can_resize());
-        let is_starting = desired.boot > vm.held.boot || desired.power != Some(vm.power);
+        let is_starting = desired.boot > vm.status.boot || desired.power != Some(vm.power);
         let was_just_asked =
             self.memory.quoted_at.is_some_and(|at| instant() - at < QUOTE_RETRY_INTERVAL)
                 && !is_starting;

@@ -58,7 +58,7 @@ impl VmWorker {
         let report = outcome?;
         // A list now lets the VM's next boot tell a disk that has gone from a list that never had it.
         let may_boot_again = matches!(report.state, State::Stopped | State::Failed);
-        let is_unlisted = vm.held.has_run && inventory.sighting(uid).is_none();
+        let is_unlisted = vm.status.has_run && inventory.sighting(uid).is_none();
         if may_boot_again && goal != Goal::Deleted && is_unlisted {
             inventory.list().await.ok();
             vm.was_listed |= inventory.has_listed(uid);
@@ -70,25 +70,25 @@ impl VmWorker {
     /// guest may have been started since, and would otherwise run on while it is shown as stopped.
     pub(super) async fn confirm_stop(&self, vm: &mut LocalVm, desired: &DesiredState) {
         let is_first_round = self.vms.state.lock().unchecked.remove(&self.uid);
-        let is_stopped = vm.power == Power::Stopped && vm.held.ended;
+        let is_stopped = vm.power == Power::Stopped && vm.status.ended;
         if is_first_round
             && is_stopped
-            && vm.held.has_run
+            && vm.status.has_run
             && desired.power.is_some()
             && let Some(inventory) = self.vms.local.inventory(&Backend::of(vm))
             && let Ok(report) = inventory.provider.step(&vm.order(self.uid), Goal::Stopped).await
         {
-            vm.held.ended =
+            vm.status.ended =
                 !matches!(report.state, State::Starting | State::Running | State::Stopping);
         }
     }
 
     /// Keeps track of the VMs that `doctor` must tell of.
-    pub(super) fn note_doubt(&self, LocalVm { spec, held, .. }: &LocalVm) {
+    pub(super) fn note_doubt(&self, LocalVm { spec, status, .. }: &LocalVm) {
         let doubted = &mut self.vms.state.lock().doubted;
-        match held.reason {
+        match status.reason {
             Reason::ProviderInconsistent | Reason::Missing => {
-                doubted.insert(self.uid, (held.reason.clone(), spec.name.clone()))
+                doubted.insert(self.uid, (status.reason.clone(), spec.name.clone()))
             }
             _ => doubted.remove(&self.uid),
         };
@@ -105,10 +105,10 @@ impl VmWorker {
     ) -> Result<Option<Report>, StepError> {
         let uid = self.uid;
         let is_booting = goal == Goal::Running
-            && vm.held.started_at.is_none()
+            && vm.status.started_at.is_none()
             && self.memory.listed_for != Some(vm.boot());
         let is_due = is_booting || inventory.is_awaited(uid);
-        if !is_due || !vm.held.has_run || goal == Goal::Deleted {
+        if !is_due || !vm.status.has_run || goal == Goal::Deleted {
             return Ok(None);
         }
         let listed = match inventory.list().await {
@@ -124,7 +124,7 @@ impl VmWorker {
             return Err(StepError::Missing);
         }
         self.check_is_gone(vm, inventory, listed.is_empty())?;
-        let provider = &vm.held.provider;
+        let provider = &vm.status.provider;
         let message = format!("the VM's disk is gone: {provider} no longer has it; delete the VM");
         Ok(Some(bare_report(State::Absent, message, None)))
     }
@@ -149,9 +149,9 @@ impl VmWorker {
         }
         let listed = inventory.list().await.map_err(list_failed)?;
         if !listed.contains_key(&self.uid) {
-            if vm.held.has_run && goal == Goal::Deleted {
+            if vm.status.has_run && goal == Goal::Deleted {
                 inventory.trust_deletes(listed.len());
-            } else if vm.held.has_run {
+            } else if vm.status.has_run {
                 self.check_is_gone(vm, inventory, listed.is_empty())?;
             }
             return Ok(report);
@@ -204,7 +204,7 @@ async fn verify_ending(
         {
             return Err(StepError::Missing);
         }
-        _ if vm.held.started_at.is_none() => return Ok(()),
+        _ if vm.status.started_at.is_none() => return Ok(()),
         Err(ProviderError::Invalid(cause)) => format!("is invalid ({cause})"),
         _ if !is_new_code => return Ok(()),
         Err(ProviderError::Failed(cause)) => format!("has failed ({cause})"),

@@ -58,7 +58,7 @@ impl VmWorker {
         let uid = self.uid;
         loop {
             // A VM that is not held yet waits for no permit, since its placer may be waiting for it.
-            let backend = self.vms.local.lock().held.get(&uid).cloned();
+            let backend = self.vms.local.lock().admitted.get(&uid).cloned();
             let permit = match backend {
                 Some(backend) => self.vms.round_permits(backend).acquire_owned().await.ok(),
                 None => None,
@@ -111,8 +111,8 @@ impl VmWorker {
 
     /// The write that saves the VM, with a claim if there is an assignment that it `answers`.
     pub(super) fn write_of(&self, vm: &LocalVm, answers: Option<AssignmentId>) -> Write {
-        let claim =
-            answers.map(|id| self.claim(&vm.host, id, Answer::Held(Box::new(vm.held.clone()))));
+        let claim = answers
+            .map(|id| self.claim(&vm.host, id, Answer::Admitted(Box::new(vm.status.clone()))));
         let text = serde_json::to_string(vm).expect("it has only text keys");
         Write { holding: Some((self.uid, Some(text))), ..Write::of(claim) }
     }

@@ -25,7 +25,7 @@ const WATCH_GAP: Duration = Duration::from_secs(3);
 const LAST_PROBE_TIMEOUT: Duration = Duration::from_secs(15);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(900);
 
-pub(crate) struct Fleet {
+pub(crate) struct ApiClient {
     client: Client,
     urls: Vec<String>,
     bearer: HeaderValue,
@@ -76,7 +76,7 @@ pub(crate) fn is_transient(error: &anyhow::Error) -> bool {
     error.is::<Unanswered>() || error.downcast_ref::<Refusal>().is_some_and(|no| no.0.status >= 429)
 }
 
-impl Fleet {
+impl ApiClient {
     pub(crate) fn connect(global: &Global) -> Result<Self> {
         Self::of(global.target()?)
     }

@@ -22,7 +22,7 @@ pub(crate) struct Probe {
     pub(crate) date: Option<SystemTime>,
 }
 
-pub(crate) async fn knock(tls: &TlsConfigs, at: &Contact) -> Result<Probe, Silence> {
+pub(crate) async fn probe(tls: &TlsConfigs, at: &Contact) -> Result<Probe, Silence> {
     let address = at.address.as_ref().ok_or_else(|| Silence("it is outbound only".into()))?;
     let outcome = tokio::time::timeout(TIMEOUT, ask(tls, at, address)).await;
     let outcome =
