@@ -33,6 +33,7 @@ pub struct Now {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LocalVm {
     pub host: Name,
+    #[serde(deserialize_with = "shoal_model::exact")]
     pub spec: Arc<VmSpec>,
     /// The key of the spec's `options` that its provider reads.
     pub(crate) options: Option<Name>,

@@ -1,4 +1,6 @@
 //! What the cluster adds to a VM's entry. It travels with the entry, and users neither give nor see it.
+//!
+//! It is part of the spec, so an agent that does not know one of its keys leaves the VM alone.
 
 use serde::{Deserialize, Serialize};
 

@@ -75,12 +75,6 @@ impl ClusterView<'_> {
         }
     }
 
-    /// The names of the members that this agent cannot reach, sorted.
-    pub(crate) fn members_out_of_sight(&self) -> Vec<Name> {
-        let members = self.index.fleet.members().map(|(id, _)| id);
-        self.members_except(&Vec::from_iter(members.filter(|id| self.sees(*id))))
-    }
-
     /// The names of all members but these, sorted.
     pub(crate) fn members_except(&self, members: &[MemberId]) -> Vec<Name> {
         let others = self.index.fleet.members().filter(|(id, _)| !members.contains(id));

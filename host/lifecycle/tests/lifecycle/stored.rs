@@ -111,3 +111,15 @@ fn an_eviction_keeps_its_rule_through_a_restart() {
         assert_eq!(stored.rejection(&host, &provider), Rejection::new(&host, rule, message));
     }
 }
+
+#[test]
+fn a_record_whose_spec_has_a_later_releases_key_is_not_read() {
+    for table in ["/spec", "/spec/_derived"] {
+        let mut row = serde_json::to_value(upgrade(&released().remove(0)).vm).unwrap();
+        row["spec"]["_derived"] = json!({});
+        assert!(serde_json::from_value::<LocalVm>(row.clone()).is_ok());
+        row.pointer_mut(table).unwrap()["novelty"] = json!(1);
+        let fault = serde_json::from_value::<LocalVm>(row).unwrap_err().to_string();
+        assert!(fault.contains("novelty"), "{fault}");
+    }
+}

@@ -245,8 +245,9 @@ impl<'de> Deserializer<'de> for Lenient<'de> {
             Value::String(text) => {
                 Item(choice(text, variants)).deserialize_enum(name, variants, visitor)
             }
-            // A table is a choice with a value, such as `{ file = "key" }`, and never a bare one.
-            Value::Object(table) if table.values().any(|value| !value.is_null()) => {
+            // In a file, a table is a choice with a value, such as `{ file = "key" }`. One with no
+            // value is a slip of YAML's indentation.
+            Value::Object(table) if !self.is_in_file() || !table.values().all(Value::is_null) => {
                 self.value.deserialize_enum(name, variants, visitor)
             }
             _ => {

@@ -9,11 +9,11 @@ use shoal_cluster::{Record, VmEntry};
 use shoal_lifecycle::describe_overdue;
 use shoal_model::api::{HostState, OtherCopy, Vm, VmStatus};
 use shoal_model::life::Reach;
-use shoal_model::{Condition, Name, OnHostLost, Phase, Reason, Uid, VmSpec};
+use shoal_model::{Condition, Name, OnHostLost, Phase, Reason, Uid, VmSpec, plural};
 
 use super::conditions::{explain_alias, explain_drain, pending_resize};
 use super::losses::doomed_copies;
-use crate::rules::{is_finishing, is_never_copied, may_be_busy_unseen};
+use crate::rules::{is_finishing, is_never_copied, may_be_busy_unseen, rejoined_hosts};
 use crate::scheduler::Scheduler;
 use crate::view::ClusterView;
 
@@ -145,6 +145,33 @@ fn explain_guest(name: &Name, reach: Reach, is_overdue: bool, status: &mut VmSta
     !matches!(reach, Reach::Waiting(_))
 }
 
+/// Names the host whose word a deleted VM waits for, if the VM is assigned to no host that has it.
+fn where_it_may_be_busy(view: &ClusterView<'_>, entry: &VmEntry) -> Option<String> {
+    let fleet = &view.index.fleet;
+    if entry.has_host(fleet) || !may_be_busy_unseen(view, entry) {
+        return None;
+    }
+    let mut silent = view.members_except(&view.in_sight());
+    if entry.has_copy(fleet) {
+        let claims = entry.copies().map(|(claim, _)| claim);
+        let unseen =
+            claims.filter(|claim| !view.sees(claim.agent) && !fleet.has_departed(claim.agent));
+        silent = unseen.map(|claim| claim.host.clone()).collect();
+    } else if silent.is_empty()
+        && let Some(host) = rejoined_hosts(fleet, entry).next()
+    {
+        return Some(format!("{host}, which has rejoined and has yet to list its VMs"));
+    }
+    match &silent[..] {
+        [] => None,
+        [one] => Some(format!("{one}, which is unreachable")),
+        [first, others @ ..] => Some(format!(
+            "{first} or {}, which are unreachable",
+            plural(others.len(), "other host")
+        )),
+    }
+}
+
 fn explain_deletion(
     view: &ClusterView<'_>,
     uid: Uid,
@@ -169,16 +196,10 @@ fn explain_deletion(
             set_reason(status, Reason::Finishing, message);
         }
         _ => {
-            let is_in_doubt = !entry.has_host(&index.fleet) && may_be_busy_unseen(view, entry);
-            let silent = if is_in_doubt { view.members_out_of_sight() } else { Vec::new() };
-            let message = match silent.is_empty() {
-                true => String::new(),
-                false => format!(
-                    "it may be busy on {}, which is unreachable; `shoal delete vm {alias}` ends it now",
-                    silent.join(" or ")
-                ),
-            };
-            set_reason(status, Reason::Deleting, message);
+            let advise =
+                |place| format!("it may be busy on {place}; `shoal delete vm {alias}` ends it now");
+            let message = where_it_may_be_busy(view, entry).map(advise);
+            set_reason(status, Reason::Deleting, message.unwrap_or_default());
         }
     }
 }
