@@ -13,7 +13,8 @@ impl Policy for Binpack {
         Verdict::Score(in_use + host.load_after())
     }
 
-    /// Of empty hosts that are alike, the first. Or agents that place at once would each open one.
+    /// Scores the hosts, and prefers the first of empty hosts that are alike. Otherwise agents that
+    /// place at once would each open one.
     fn rank(&self, vm: &Request, hosts: &[Host]) -> Result<Vec<Verdict>, String> {
         let nudge = |(position, host): (u32, &Host)| match self.score(vm, host) {
             Verdict::Score(score) if host.vms == 0 => {

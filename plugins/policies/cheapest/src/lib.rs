@@ -3,7 +3,8 @@
 use serde::Deserialize;
 use shoal_sdk::policy::{Host, Policy, Request, Verdict};
 
-/// Prices are compared in millionths, so that 3 × 0.1 ties with 0.3.
+/// The number of price steps in one unit of money. Prices are compared in millionths, so that
+/// 3 × 0.1 ties with 0.3.
 const STEPS_PER_UNIT: f64 = 1e6;
 
 #[derive(Default, Deserialize)]

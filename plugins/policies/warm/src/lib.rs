@@ -4,7 +4,7 @@
 use serde::Deserialize;
 use shoal_sdk::policy::{Host, Policy, Request, Verdict};
 
-/// Keeps the sum of the weights finite.
+/// The largest weight allowed, which keeps the sum of the weights finite.
 const MAX_WEIGHT: f64 = 1e6;
 /// Sums that differ by less than this share are equal, so that 0.1 + 0.2 ties with 0.3.
 const ROUNDING: f64 = 1e-9;

@@ -16,7 +16,7 @@ use crate::wire;
 const NOTE: &str = "addresses";
 
 /// The address of an interface, as `FIRST/PREFIX` or `FIRST-LAST/PREFIX`.
-pub(crate) struct Span {
+pub(crate) struct AddressSpan {
     first: IpAddr,
     last: Option<IpAddr>,
     pub(crate) prefix: u8,
@@ -32,14 +32,14 @@ pub(crate) fn replica(vm: &Vm) -> u32 {
     vm.spec::<Membership>().ok().and_then(|it| it.replica).unwrap_or(0)
 }
 
-fn bits(ip: IpAddr) -> u128 {
+fn address_bits(ip: IpAddr) -> u128 {
     match ip {
         IpAddr::V4(ip) => ip.to_bits().into(),
         IpAddr::V6(ip) => ip.to_bits(),
     }
 }
 
-impl Span {
+impl AddressSpan {
     pub(crate) fn read(text: &str) -> Option<Self> {
         let (ips, prefix) = text.split_once('/')?;
         let mut ips = ips.splitn(2, '-').map(|ip| ip.trim().parse::<IpAddr>());
@@ -60,8 +60,9 @@ impl Span {
     /// The address of a VM that exists, which may be from before a pool needed a range.
     pub(crate) fn of(&self, vm: &Vm) -> Option<IpAddr> {
         let Some(last) = self.last else { return Some(self.first) };
-        let own =
-            bits(self.first).checked_add(replica(vm).into()).filter(|ip| *ip <= bits(last))?;
+        let own = address_bits(self.first)
+            .checked_add(replica(vm).into())
+            .filter(|ip| *ip <= address_bits(last))?;
         Some(match self.first {
             IpAddr::V4(_) => Ipv4Addr::from_bits(own.try_into().ok()?).into(),
             IpAddr::V6(_) => Ipv6Addr::from_bits(own).into(),
@@ -81,49 +82,52 @@ impl Span {
             (Some(last), number) => (last, number),
         };
         let host_mask = u128::MAX.checked_shr((128 - self.width() + prefix).into()).unwrap_or(0);
-        let (range, is_v4) = (bits(first)..=bits(last), first.is_ipv4());
-        if range.is_empty() || last.is_ipv4() != is_v4 || bits(last) > bits(first) | host_mask {
+        let (range, is_v4) = (address_bits(first)..=address_bits(last), first.is_ipv4());
+        if range.is_empty()
+            || last.is_ipv4() != is_v4
+            || address_bits(last) > address_bits(first) | host_mask
+        {
             return Err(format!("the range must go upwards, within one /{prefix}"));
         }
-        let ends = [bits(first) & !host_mask, bits(first) | host_mask];
+        let ends = [address_bits(first) & !host_mask, address_bits(first) | host_mask];
         if is_v4 && prefix < 31 && ends.iter().any(|end| range.contains(end)) {
             return Err("the range has its subnet's first or last address; leave that out".into());
         }
-        if let Some(gateway) = gateway.filter(|ip| range.contains(&bits(*ip))) {
+        if let Some(gateway) = gateway.filter(|ip| range.contains(&address_bits(*ip))) {
             return Err(format!("the range has the gateway, {gateway}; leave that out"));
         }
         self.of(vm).ok_or_else(|| {
-            let count = bits(last) - bits(first) + 1;
+            let count = address_bits(last) - address_bits(first) + 1;
             format!("member {number} is beyond the range's {count} addresses; move its end up")
         })
     }
 }
 
-fn spans(vm: &Vm) -> impl Iterator<Item = Span> {
+fn address_spans(vm: &Vm) -> impl Iterator<Item = AddressSpan> {
     let interfaces = vm.options::<Options>().ok().and_then(|options| options.interfaces);
-    interfaces.into_iter().flatten().filter_map(|one| Span::read(&one.address?))
+    interfaces.into_iter().flatten().filter_map(|one| AddressSpan::read(&one.address?))
 }
 
 /// The first static address. The daemon never learns one that came by DHCP.
 pub(crate) fn static_ip(vm: &Vm) -> Option<IpAddr> {
-    spans(vm).find_map(|span| span.of(vm))
+    address_spans(vm).find_map(|span| span.of(vm))
 }
 
 /// A static address, with the bridge that its interface names. One address may be on two bridges.
-pub(crate) type Bound = (IpAddr, Option<String>);
+pub(crate) type BridgedAddress = (IpAddr, Option<String>);
 
 /// Notes a new VM's addresses, since the daemon's records leave out the bridges.
-pub(crate) fn note(vm: &Vm, bound: &[Bound]) -> shoal_sdk::provider::Result<()> {
+pub(crate) fn note(vm: &Vm, bound: &[BridgedAddress]) -> shoal_sdk::provider::Result<()> {
     Ok(notes::set(vm, NOTE, bound)?)
 }
 
 /// Whether the record's VM has this address. If its bridge is unknown, every bridge counts.
-pub(crate) fn is_held_by(record: &Record, address: &Bound) -> bool {
-    let noted = || notes::get_by_uid::<Vec<Bound>>(&record.vm, NOTE).ok().flatten();
+pub(crate) fn is_held_by(record: &Record, address: &BridgedAddress) -> bool {
+    let noted = || notes::get_by_uid::<Vec<BridgedAddress>>(&record.vm, NOTE).ok().flatten();
     record.addresses.contains(&address.0) && noted().is_none_or(|all| all.contains(address))
 }
 
-pub(crate) fn bound(spec: &wire::Spec) -> Vec<Bound> {
+pub(crate) fn bridged_addresses(spec: &wire::Spec) -> Vec<BridgedAddress> {
     let bound = |one: &wire::Interface| {
         let ip = one.address.as_ref()?.cidr.split('/').next()?.parse().ok()?;
         Some((ip, one.overrides.as_ref().map(|it| it.bridge.clone())))

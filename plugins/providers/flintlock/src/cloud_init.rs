@@ -11,8 +11,9 @@ use crate::options::{Hypervisor, Volume};
 use crate::plan::require;
 use crate::{names, wire};
 
-/// Firecracker does not start with more than 50 KiB of JSON, to which the daemon adds a little.
-/// Cloud Hypervisor would, but every list repeats every VM's metadata.
+/// The most metadata that a VM may have. Firecracker does not start with more than 50 KiB of JSON,
+/// to which the daemon adds a little. Cloud Hypervisor would, but every list repeats every VM's
+/// metadata.
 const METADATA_BYTES: usize = 48 << 10;
 /// The daemon's fixed tag for a shared folder.
 const SHARE_TAG: &str = "user";
@@ -57,7 +58,7 @@ pub(crate) fn mounts(
     config
 }
 
-pub(crate) fn metadata(
+pub(crate) fn build_metadata(
     vm: &Vm,
     endpoint: &Endpoint,
     mounts: Map<String, Value>,
@@ -93,7 +94,8 @@ pub(crate) fn metadata(
     Ok(plain.into_iter().map(|(key, text)| (key.into(), BASE64_STANDARD.encode(text))).collect())
 }
 
-/// Go's JSON spends six bytes on each of `<`, `>` and `&`.
+/// The size of this JSON as the daemon writes it. Go's JSON spends six bytes on each of `<`, `>`
+/// and `&`.
 fn served_bytes(json: &str) -> usize {
     json.len() + 5 * json.matches(['<', '>', '&']).count()
 }

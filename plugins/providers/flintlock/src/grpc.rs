@@ -13,7 +13,7 @@ use crate::endpoint::Endpoint;
 
 const SERVICE: &str = "microvm.services.api.v1alpha1.MicroVM";
 /// The timeout of a call. The daemon is told it too, so that it drops work that nobody waits for.
-pub(crate) const TIMEOUT: Duration = Duration::from_secs(10);
+pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const QUOTED_CHARS: usize = 400;
 
 /// Why a call did not succeed.
@@ -43,10 +43,10 @@ pub(crate) fn call<R: Message + Default>(
 ) -> Result<R, Failure> {
     let mut request = Request::post(format!("{endpoint}/{SERVICE}/{method}"))
         .http2()
-        .timeout(TIMEOUT)
+        .timeout(CALL_TIMEOUT)
         .header("content-type", "application/grpc")
         .header("te", "trailers")
-        .header("grpc-timeout", format!("{}S", TIMEOUT.as_secs()))
+        .header("grpc-timeout", format!("{}S", CALL_TIMEOUT.as_secs()))
         .body(frame(message));
     let advice = match secrets::text("token") {
         Ok(token) => {
@@ -54,7 +54,7 @@ pub(crate) fn call<R: Message + Default>(
             // The token alone, with no user name and no colon.
             let credentials = BASE64_STANDARD.encode(token);
             request = request.header("authorization", format!("Basic {credentials}"));
-            let oddity = oddity(token);
+            let oddity = token_mistake_hint(token);
             format!(
                 "flintlockd refused the token{oddity}; make `secrets.token` match its --basic-auth-token"
             )
@@ -81,7 +81,7 @@ pub(crate) fn call<R: Message + Default>(
             Failure::Unclear(format!("flintlockd's reply to {method} cannot be read"))
         }),
         Some("16") => Err(Failure::Unheard(advice)),
-        Some(code) => Err(Failure::Answered(explanation(&response, code))),
+        Some(code) => Err(Failure::Answered(error_message(&response, code))),
         None => Err(Failure::Unclear(format!(
             "{endpoint} answered with HTTP {} and no gRPC status; check that it is flintlockd's \
              --grpc-endpoint",
@@ -91,7 +91,7 @@ pub(crate) fn call<R: Message + Default>(
 }
 
 /// Names a likely mistake in a saved token. The token is still sent, as the daemon allows any text.
-fn oddity(token: &str) -> &'static str {
+fn token_mistake_hint(token: &str) -> &'static str {
     match token {
         "" => ", which is empty",
         _ if token.contains(['\r', '\n']) => ", which has several lines",
@@ -106,7 +106,7 @@ fn field<'a>(response: &'a Response, name: &str) -> Option<&'a str> {
     trailer.map(|(_, value)| value.as_str()).or_else(|| response.header(name))
 }
 
-fn explanation(response: &Response, code: &str) -> String {
+fn error_message(response: &Response, code: &str) -> String {
     let Some(text) = field(response, "grpc-message").filter(|text| !text.is_empty()) else {
         return format!("gRPC status {code}");
     };

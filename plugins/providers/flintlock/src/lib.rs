@@ -48,7 +48,7 @@ impl Provider for Flintlock {
     }
 
     fn validate(&self, vm: &Vm) -> Result<Vec<Amount>> {
-        plan::spec(self, vm).map(|_| Vec::new())
+        plan::build_spec(self, vm).map(|_| Vec::new())
     }
 
     fn step(&self, vm: &Vm, goal: Goal) -> Result<Report> {

@@ -20,13 +20,14 @@ const NOTE: &str = "create";
 /// The note with the endpoint at which the VM's record was last seen.
 const HOME: &str = "endpoint";
 /// How long an unanswered create may still take effect: three times the daemon's deadline.
-const OVERDUE: Duration = grpc::TIMEOUT.saturating_mul(3);
+const OVERDUE: Duration = grpc::CALL_TIMEOUT.saturating_mul(3);
 const WHILE_CHANGING: Duration = Duration::from_millis(500);
 const WHILE_SETTLED: Duration = Duration::from_secs(5);
 /// The wait before repeating a delete. Each delete interrupts the daemon's count of failures, and
 /// gives its only worker more to do.
 const BETWEEN_DELETES: Duration = Duration::from_secs(30);
-/// The daemon would try for 18 minutes. A second attempt allows for a bridge that is coming up.
+/// A new VM fails after this many failed attempts to make an interface. The daemon would try for
+/// 18 minutes. A second attempt allows for a bridge that is coming up.
 const NETWORK_ATTEMPTS: i32 = 2;
 /// Errors that the daemon gives before it stores anything, each with the field at fault.
 const REFUSALS: [(&str, &str); 4] = [
@@ -36,6 +37,7 @@ const REFUSALS: [(&str, &str); 4] = [
     ("adding instance data", "name"),
 ];
 
+/// How far the VM's create request has got, as noted on disk.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 enum Create {
     #[default]
@@ -59,14 +61,14 @@ impl Create {
         matches!(self, Self::SentAtMs(ms) if since(*ms) < OVERDUE)
     }
 
-    fn made(&self, record: &Record) -> bool {
+    fn is_for_record(&self, record: &Record) -> bool {
         matches!(self, Self::Made(uid) if *uid == record.uid)
     }
 
     /// Which of the VM's records is the VM.
     fn choose<'a>(&self, vm: &Vm, records: &'a [Record]) -> Option<&'a Record> {
         let live = records.iter().filter(|record| record.stage != Stage::Deleting);
-        match live.clone().find(|record| self.made(record)) {
+        match live.clone().find(|record| self.is_for_record(record)) {
             // The VM has run and its record is gone. Any other record would have a different disk.
             None if vm.has_run && matches!(self, Self::Made(_)) => None,
             None => {
@@ -77,14 +79,18 @@ impl Create {
     }
 }
 
-fn look(endpoint: &Endpoint, vm: &Vm, create: &Create) -> Result<Vec<Record>> {
+fn find_records(endpoint: &Endpoint, vm: &Vm, create: &Create) -> Result<Vec<Record>> {
     let age = if vm.has_run { WHILE_SETTLED } else { WHILE_CHANGING };
-    at_home(endpoint, vm, records::of(endpoint, vm, age, |record| create.made(record))?)
+    check_same_endpoint(
+        endpoint,
+        vm,
+        records::of(endpoint, vm, age, |record| create.is_for_record(record))?,
+    )
 }
 
 /// Fails if the VM is missing here but was last seen at another endpoint, since a different daemon
 /// cannot show that the VM has gone.
-fn at_home(endpoint: &Endpoint, vm: &Vm, records: Vec<Record>) -> Result<Vec<Record>> {
+fn check_same_endpoint(endpoint: &Endpoint, vm: &Vm, records: Vec<Record>) -> Result<Vec<Record>> {
     let (home, here) = (notes::get::<String>(vm, HOME)?, endpoint.to_string());
     match home {
         Some(home) if home == here => {}
@@ -100,42 +106,44 @@ fn at_home(endpoint: &Endpoint, vm: &Vm, records: Vec<Record>) -> Result<Vec<Rec
 
 pub(crate) fn run(settings: &Flintlock, vm: &Vm) -> Result<Report> {
     let (endpoint, create) = (&settings.endpoint, Create::read(vm)?);
-    let records = look(endpoint, vm, &create)?;
+    let records = find_records(endpoint, vm, &create)?;
     let chosen = create.choose(vm, &records);
-    if let Some(record) = chosen.filter(|record| !create.made(record)) {
+    if let Some(record) = chosen.filter(|record| !create.is_for_record(record)) {
         Create::Made(record.uid.clone()).write(vm)?;
     }
     for other in records.iter().filter(|one| chosen.is_none_or(|chosen| chosen.uid != one.uid)) {
         remove(endpoint, other)?;
     }
     match chosen {
-        Some(record) => watch(endpoint, vm, record),
+        Some(record) => observe(endpoint, vm, record),
         None if vm.has_run => Ok(Report::new(
             State::Absent,
             "it was deleted from flintlockd, and its volumes with it; delete it and make another",
         )),
         // Wait for the earlier record to go, since it still holds the VM's addresses.
-        None if !records.is_empty() => Ok(waiting(State::Starting, "an earlier copy is going")),
-        None if create.may_yet_land() => Ok(waiting(State::Starting, UNANSWERED)),
+        None if !records.is_empty() => {
+            Ok(waiting_report(State::Starting, "an earlier copy is going"))
+        }
+        None if create.may_yet_land() => Ok(waiting_report(State::Starting, UNANSWERED)),
         None => send_create(settings, vm),
     }
 }
 
 const UNANSWERED: &str = "flintlockd did not confirm a create, which may yet take effect";
 
-fn waiting(state: State, message: &str) -> Report {
+fn waiting_report(state: State, message: &str) -> Report {
     Report::new(state, message).again_in(WHILE_CHANGING)
 }
 
-fn watch(endpoint: &Endpoint, vm: &Vm, record: &Record) -> Result<Report> {
+fn observe(endpoint: &Endpoint, vm: &Vm, record: &Record) -> Result<Report> {
     let is_new = record.stage != Stage::Created && !vm.has_run;
     let is_stuck = record.awaited_image.is_none() && record.awaited_interface.is_some();
     if is_new && is_stuck && record.failures >= NETWORK_ATTEMPTS {
         // Left alone, the daemon might yet launch a VM that is shown as failed.
         remove(endpoint, record)?;
-        return Ok(Report::new(State::Failed, failure(record)));
+        return Ok(Report::new(State::Failed, describe_failure(record)));
     }
-    let report = report(vm, record);
+    let report = build_report(vm, record);
     if report.state == State::Running && vm.has_run {
         liveness::check(vm, record.vsock.as_deref())?;
     }
@@ -156,8 +164,9 @@ pub(crate) fn vsock(endpoint: &Endpoint, vm: &Vm) -> Result<String> {
 }
 
 fn send_create(settings: &Flintlock, vm: &Vm) -> Result<Report> {
-    let spec = plan::spec(settings, vm)?;
-    let (wanted, request) = (addresses::bound(&spec), wire::CreateRequest { spec: Some(spec) });
+    let spec = plan::build_spec(settings, vm)?;
+    let (wanted, request) =
+        (addresses::bridged_addresses(&spec), wire::CreateRequest { spec: Some(spec) });
     // Two VMs that are given one address may be made at the same time.
     let alone = (!wanted.is_empty()).then(|| files::lock("addresses")).transpose()?;
     if alone.is_some() {
@@ -176,7 +185,7 @@ fn send_create(settings: &Flintlock, vm: &Vm) -> Result<Report> {
     let reply: wire::CreateReply = match grpc::call(&settings.endpoint, "CreateMicroVM", &request) {
         Ok(reply) => reply,
         Err(failure) => {
-            let refusal = refusal(&failure);
+            let refusal = parse_refusal(&failure);
             if refusal.is_some() || matches!(failure, Failure::Unheard(_)) {
                 Create::Unsent.write(vm)?;
             }
@@ -186,16 +195,16 @@ fn send_create(settings: &Flintlock, vm: &Vm) -> Result<Report> {
     let record = reply.microvm.and_then(|microvm| Record::read(microvm, &names::owner()));
     let record = record.ok_or_else(|| Error::try_again(UNANSWERED))?;
     Create::Made(record.uid.clone()).write(vm)?;
-    Ok(report(vm, &record))
+    Ok(build_report(vm, &record))
 }
 
-fn refusal(failure: &Failure) -> Option<Error> {
+fn parse_refusal(failure: &Failure) -> Option<Error> {
     let Failure::Answered(text) = failure else { return None };
     let (_, field) = REFUSALS.iter().find(|(words, _)| text.contains(words))?;
     Some(Error::invalid(field, format!("flintlockd refused the VM: {text}")))
 }
 
-fn failure(record: &Record) -> String {
+fn describe_failure(record: &Record) -> String {
     let cause = match (&record.awaited_image, &record.awaited_interface) {
         (Some(image), _) => format!("could not pull or unpack {image}; check the name"),
         (None, Some((device, true))) => format!(
@@ -212,12 +221,12 @@ fn failure(record: &Record) -> String {
     format!("flintlockd {cause}, and see its log for the cause")
 }
 
-fn report(vm: &Vm, record: &Record) -> Report {
-    let failure = failure(record);
+fn build_report(vm: &Vm, record: &Record) -> Report {
+    let failure = describe_failure(record);
     let mut report = match (record.stage, record.failures) {
         (Stage::Created, 0) => Report::new(State::Running, "").again_in(WHILE_SETTLED),
         (Stage::Failed, _) => Report::new(State::Failed, failure),
-        (_, 0) => waiting(State::Starting, "flintlockd is preparing it"),
+        (_, 0) => waiting_report(State::Starting, "flintlockd is preparing it"),
         // It stays CREATED while the daemon fails to launch again a hypervisor that died.
         (_, count) => Report::new(State::Starting, format!("attempt {count} failed: {failure}"))
             .again_in(WHILE_SETTLED),
@@ -238,8 +247,8 @@ fn report(vm: &Vm, record: &Record) -> Report {
 /// nothing, and fails if the VM exists.
 pub(crate) fn leave(endpoint: &Endpoint, vm: &Vm) -> Result<Report> {
     let create = Create::read(vm)?;
-    if look(endpoint, vm, &create)?.is_empty() {
-        return Ok(nothing_left(&create));
+    if find_records(endpoint, vm, &create)?.is_empty() {
+        return Ok(report_without_records(&create));
     }
     Err(Error::failed("flintlockd cannot stop a VM, so it may still run; delete it"))
 }
@@ -247,19 +256,19 @@ pub(crate) fn leave(endpoint: &Endpoint, vm: &Vm) -> Result<Report> {
 pub(crate) fn delete(endpoint: &Endpoint, vm: &Vm) -> Result<Report> {
     let (create, records) = (
         Create::read(vm)?,
-        at_home(endpoint, vm, records::of(endpoint, vm, WHILE_CHANGING, |_| true)?)?,
+        check_same_endpoint(endpoint, vm, records::of(endpoint, vm, WHILE_CHANGING, |_| true)?)?,
     );
-    let Some(first) = records.first() else { return Ok(nothing_left(&create)) };
+    let Some(first) = records.first() else { return Ok(report_without_records(&create)) };
     if matches!(create, Create::SentAtMs(_)) {
         Create::Made(first.uid.clone()).write(vm)?;
     }
     records.iter().try_for_each(|record| remove(endpoint, record))?;
-    Ok(waiting(State::Stopping, "flintlockd is removing it"))
+    Ok(waiting_report(State::Stopping, "flintlockd is removing it"))
 }
 
-fn nothing_left(create: &Create) -> Report {
+fn report_without_records(create: &Create) -> Report {
     match create.may_yet_land() {
-        true => waiting(State::Stopping, UNANSWERED),
+        true => waiting_report(State::Stopping, UNANSWERED),
         false => Report::new(State::Absent, ""),
     }
 }

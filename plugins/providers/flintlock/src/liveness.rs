@@ -16,15 +16,16 @@ const NOTE: &str = "answered";
 /// The port to probe. Nothing listens there, but a refusal shows that the guest is up. The SSH port
 /// is avoided, since sshd logs connections that do not log in, and may block their source.
 const DISCARD_PORT: u16 = 9;
-const GAP: Duration = Duration::from_secs(10);
+const PROBE_INTERVAL: Duration = Duration::from_secs(10);
 /// How many silent probes mean a firewall. A guest that has just gone is silent too, for up to a
 /// minute, until its ARP entry expires.
 const SILENCES_OF_A_FIREWALL: u32 = 8;
-/// A probe that is dropped takes seconds, and tells nothing.
-const GAP_BEHIND_A_FIREWALL: Duration = Duration::from_secs(300);
+/// The time between probes of a guest behind a firewall. A probe that is dropped takes seconds, and
+/// tells nothing.
+const PROBE_INTERVAL_BEHIND_A_FIREWALL: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Copy, PartialEq)]
-enum Sign {
+enum ProbeResult {
     Up,
     Down,
     Silent,
@@ -41,8 +42,8 @@ pub(crate) fn check(vm: &Vm, vsock: Option<&str>) -> Result<()> {
     };
     let has_answered = notes::get(vm, NOTE)? == Some(true);
     match sign {
-        Sign::Up if !has_answered => notes::set(vm, NOTE, &true)?,
-        Sign::Down if has_answered => {
+        ProbeResult::Up if !has_answered => notes::set(vm, NOTE, &true)?,
+        ProbeResult::Down if has_answered => {
             return Err(Error::try_again(format!(
                 "{what}, as after a guest's reboot or crash; flintlockd launches it again at its \
                  next resync, which a shorter --resync-period brings sooner"
@@ -51,39 +52,46 @@ pub(crate) fn check(vm: &Vm, vsock: Option<&str>) -> Result<()> {
         _ => {}
     }
     let streak_key = format!("silences-{}", vm.uid);
-    let streak = if sign == Sign::Silent { cache::get(&streak_key).unwrap_or(0) + 1 } else { 0 };
-    cache::set(&streak_key, &streak, 2 * GAP_BEHIND_A_FIREWALL);
+    let streak =
+        if sign == ProbeResult::Silent { cache::get(&streak_key).unwrap_or(0) + 1 } else { 0 };
+    cache::set(&streak_key, &streak, 2 * PROBE_INTERVAL_BEHIND_A_FIREWALL);
     cache::set(
         &key,
         &true,
-        if streak < SILENCES_OF_A_FIREWALL { GAP } else { GAP_BEHIND_A_FIREWALL },
+        if streak < SILENCES_OF_A_FIREWALL {
+            PROBE_INTERVAL
+        } else {
+            PROBE_INTERVAL_BEHIND_A_FIREWALL
+        },
     );
     Ok(())
 }
 
-fn probe_socket(path: &str) -> Sign {
+fn probe_socket(path: &str) -> ProbeResult {
     match Connection::open(path) {
-        Ok(_) => Sign::Up,
-        Err(fault) if says(&fault, &["refused", "No such file"]) => Sign::Down,
-        Err(_) => Sign::Silent,
+        Ok(_) => ProbeResult::Up,
+        Err(fault) if fault_mentions(&fault, &["refused", "No such file"]) => ProbeResult::Down,
+        Err(_) => ProbeResult::Silent,
     }
 }
 
-fn probe_address(ip: IpAddr) -> Sign {
+fn probe_address(ip: IpAddr) -> ProbeResult {
     let probe = |port| match Connection::open(&SocketAddr::new(ip, port).to_string()) {
-        Ok(_) => Sign::Up,
-        Err(fault) if says(&fault, &["refused"]) => Sign::Up,
-        Err(fault) if says(&fault, &["No route to host", "Host is down"]) => Sign::Down,
-        Err(_) => Sign::Silent,
+        Ok(_) => ProbeResult::Up,
+        Err(fault) if fault_mentions(&fault, &["refused"]) => ProbeResult::Up,
+        Err(fault) if fault_mentions(&fault, &["No route to host", "Host is down"]) => {
+            ProbeResult::Down
+        }
+        Err(_) => ProbeResult::Silent,
     };
     match probe(DISCARD_PORT) {
         // firewalld rejects a closed port with the same error, and leaves SSH open.
-        Sign::Down if probe(SSH_PORT) == Sign::Down => Sign::Down,
-        Sign::Down => Sign::Silent,
+        ProbeResult::Down if probe(SSH_PORT) == ProbeResult::Down => ProbeResult::Down,
+        ProbeResult::Down => ProbeResult::Silent,
         sign => sign,
     }
 }
 
-fn says(fault: &Fault, words: &[&str]) -> bool {
+fn fault_mentions(fault: &Fault, words: &[&str]) -> bool {
     matches!(fault, Fault::Unreachable(cause) if words.iter().any(|word| cause.contains(word)))
 }

@@ -15,14 +15,14 @@ pub(crate) fn owner() -> String {
     format!("{}/{}", context::cluster_id(), context::host_name())
 }
 
-/// One for each host of each cluster, in 14 bytes.
+/// The daemon's namespace for this host's VMs: one for each host of each cluster, in 14 bytes.
 pub(crate) fn namespace() -> String {
-    format!("shoal-{}", digest(&owner(), 4))
+    format!("shoal-{}", short_digest(&owner(), 4))
 }
 
 /// The start of the VM's name, for people, and a digest of its uid, in 22 bytes at most.
 pub(crate) fn id(vm: &Vm) -> String {
-    format!("{}-{}", label(&vm.name, 13), digest(&vm.uid, 4))
+    format!("{}-{}", sanitize_name(&vm.name, 13), short_digest(&vm.uid, 4))
 }
 
 pub(crate) fn mac(vm: &Vm, device: &str) -> [u8; 6] {
@@ -31,11 +31,11 @@ pub(crate) fn mac(vm: &Vm, device: &str) -> [u8; 6] {
     [hash[0] & 0xfc | 0x02, hash[1], hash[2], hash[3], hash[4], hash[5]]
 }
 
-fn digest(text: &str, bytes: usize) -> String {
+fn short_digest(text: &str, bytes: usize) -> String {
     Sha256::digest(text).iter().take(bytes).map(|byte| format!("{byte:02x}")).collect()
 }
 
-fn label(name: &str, length: usize) -> String {
+fn sanitize_name(name: &str, length: usize) -> String {
     let plain = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' };
     name.chars().map(plain).take(length).collect::<String>().trim_end_matches('-').to_owned()
 }

@@ -22,21 +22,21 @@ pub(crate) fn require(holds: bool, field: &str, why: &str) -> Result<()> {
     if holds { Ok(()) } else { Err(Error::invalid(field, why)) }
 }
 
-pub(crate) fn spec(settings: &Flintlock, vm: &Vm) -> Result<wire::Spec> {
+pub(crate) fn build_spec(settings: &Flintlock, vm: &Vm) -> Result<wire::Spec> {
     let options: Options = vm.options()?;
     let hypervisor = options.hypervisor.unwrap_or(settings.hypervisor);
-    let kernel = kernel(&options, hypervisor)?;
+    let kernel = build_kernel(&options, hypervisor)?;
     refuse_unsupported(settings, vm, &options)?;
-    let (vcpu, memory_mib) = size(vm, hypervisor)?;
-    let (root_volume, mut volumes) = volumes(vm, &options, hypervisor)?;
-    let share = share(settings, vm, hypervisor)?;
+    let (vcpu, memory_mib) = validate_size(vm, hypervisor)?;
+    let (root_volume, mut volumes) = build_volumes(vm, &options, hypervisor)?;
+    let share = validate_share(settings, vm, hypervisor)?;
     volumes.extend(share.iter().map(|dir| wire::Volume {
         id: SHARE_ID.into(),
         read_only: false,
         source: Some(wire::Source { image: None, host_dir: Some(dir.path.clone()) }),
     }));
     let mounts = cloud_init::mounts(&options.volumes, share.as_ref(), hypervisor);
-    let interfaces = network::interfaces(vm, options.interfaces, hypervisor)?;
+    let interfaces = network::build_interfaces(vm, options.interfaces, hypervisor)?;
     let why = "flintlockd never learns a guest's address; give an interface a static `address`, or \
                set `guest_agent = true`";
     let has_route = options.guest_agent || addresses::static_ip(vm).is_some();
@@ -47,10 +47,10 @@ pub(crate) fn spec(settings: &Flintlock, vm: &Vm) -> Result<wire::Spec> {
         vcpu,
         memory_mib,
         kernel: Some(kernel),
-        initrd: options.initrd.map(|file| initrd(file, hypervisor)).transpose()?,
+        initrd: options.initrd.map(|file| build_initrd(file, hypervisor)).transpose()?,
         root_volume: Some(root_volume),
         volumes,
-        metadata: cloud_init::metadata(vm, &settings.endpoint, mounts, &interfaces)?,
+        metadata: cloud_init::build_metadata(vm, &settings.endpoint, mounts, &interfaces)?,
         interfaces,
         allow_guest_agent: options.guest_agent,
         uid: None,
@@ -69,7 +69,7 @@ fn refuse_unsupported(settings: &Flintlock, vm: &Vm, options: &Options) -> Resul
     require(vm.spec::<Value>()?["storage_class"].is_null(), "storage_class", why)
 }
 
-fn size(vm: &Vm, hypervisor: Hypervisor) -> Result<(i32, i32)> {
+fn validate_size(vm: &Vm, hypervisor: Hypervisor) -> Result<(i32, i32)> {
     let within = |count: u64, range: RangeInclusive<i32>, field, why| {
         let count = i32::try_from(count).ok().filter(|count| range.contains(count));
         count.ok_or_else(|| Error::invalid(field, why))
@@ -82,23 +82,26 @@ fn size(vm: &Vm, hypervisor: Hypervisor) -> Result<(i32, i32)> {
     Ok((cpu, within(vm.memory_mib, MEMORY_MIB, "memory", "flintlockd allows 1GiB to 32GiB")?))
 }
 
-fn kernel(options: &Options, hypervisor: Hypervisor) -> Result<wire::Kernel> {
+fn build_kernel(options: &Options, hypervisor: Hypervisor) -> Result<wire::Kernel> {
     let why = "a microVM needs one; give kernel = { image = \"IMAGE\", filename = \"PATH\" }";
     let file = options.kernel.as_ref().ok_or_else(|| Error::invalid("options.kernel", why))?;
-    let cmdline = cmdline(&options.kernel_cmdline)?;
+    let cmdline = parse_cmdline(&options.kernel_cmdline)?;
     let is_lost = hypervisor == Hypervisor::Firecracker && cmdline.contains_key("network-config");
     let why = "flintlockd writes network-config itself; use `interfaces`";
     require(!is_lost, "options.kernel_cmdline", why)?;
     Ok(wire::Kernel {
-        image: image("options.kernel.image", Some(&file.image))?,
-        filename: filename("options.kernel.filename", file.filename.as_deref().unwrap_or(""))?,
+        image: validate_image("options.kernel.image", Some(&file.image))?,
+        filename: validate_filename(
+            "options.kernel.filename",
+            file.filename.as_deref().unwrap_or(""),
+        )?,
         cmdline,
         // Without this flag, no static address is applied.
         add_network_config: true,
     })
 }
 
-fn cmdline(given: &Value) -> Result<BTreeMap<String, String>> {
+fn parse_cmdline(given: &Value) -> Result<BTreeMap<String, String>> {
     let field = "options.kernel_cmdline";
     let word = |word: &str| {
         let (key, value) = word.split_once('=').unwrap_or((word, ""));
@@ -131,19 +134,19 @@ fn cmdline(given: &Value) -> Result<BTreeMap<String, String>> {
     Ok(cmdline)
 }
 
-fn initrd(file: File, hypervisor: Hypervisor) -> Result<wire::Initrd> {
+fn build_initrd(file: File, hypervisor: Hypervisor) -> Result<wire::Initrd> {
     let why = "flintlockd gives Cloud Hypervisor no initrd; remove it, or use Firecracker";
     require(hypervisor == Hypervisor::Firecracker, "options.initrd", why)?;
     Ok(wire::Initrd {
-        image: image("options.initrd.image", Some(&file.image))?,
-        filename: filename(
+        image: validate_image("options.initrd.image", Some(&file.image))?,
+        filename: validate_filename(
             "options.initrd.filename",
             file.filename.as_deref().unwrap_or("initrd"),
         )?,
     })
 }
 
-fn volumes(
+fn build_volumes(
     vm: &Vm,
     options: &Options,
     hypervisor: Hypervisor,
@@ -170,8 +173,8 @@ fn volumes(
             let why = "`image` names another root volume; give only one";
             return Err(Error::invalid("options.root_volume.image", why));
         }
-        (None, Some(own)) => image("options.root_volume.image", Some(own))?,
-        (given, _) => image("image", given.as_ref())?,
+        (None, Some(own)) => validate_image("options.root_volume.image", Some(own))?,
+        (given, _) => validate_image("image", given.as_ref())?,
     };
     let root = convert("options.root_volume", root, "root".into(), root_image)?;
 
@@ -187,13 +190,17 @@ fn volumes(
             require(is_path, &field, "give an absolute path below /, without spaces")?;
             require(points.insert(point), &field, "another volume has it")?;
         }
-        let image = image(&format!("{place}.image"), volume.image.as_ref())?;
+        let image = validate_image(&format!("{place}.image"), volume.image.as_ref())?;
         convert(&place, volume, format!("volume{}", index + 1), image)
     });
     Ok((root, further.collect::<Result<_>>()?))
 }
 
-fn share(settings: &Flintlock, vm: &Vm, hypervisor: Hypervisor) -> Result<Option<HostDir>> {
+fn validate_share(
+    settings: &Flintlock,
+    vm: &Vm,
+    hypervisor: Hypervisor,
+) -> Result<Option<HostDir>> {
     let mut dirs = vm.host_dirs()?;
     let Some(dir) = dirs.pop() else { return Ok(None) };
     let check = |holds, why| require(holds, "host_dirs", why);
@@ -210,7 +217,7 @@ fn share(settings: &Flintlock, vm: &Vm, hypervisor: Hypervisor) -> Result<Option
 }
 
 /// Requires a reference with a registry and a tag, since containerd has no default for either.
-fn image(field: &str, reference: Option<&String>) -> Result<String> {
+fn validate_image(field: &str, reference: Option<&String>) -> Result<String> {
     let is_whole = |reference: &&String| {
         let Some((registry, path)) = reference.split_once('/') else { return false };
         (registry.contains(['.', ':']) || registry == "localhost")
@@ -224,7 +231,7 @@ fn image(field: &str, reference: Option<&String>) -> Result<String> {
 
 /// Checks that a path stays inside its image, since the daemon joins it unchecked to a folder on
 /// its own machine.
-fn filename(field: &str, path: &str) -> Result<String> {
+fn validate_filename(field: &str, path: &str) -> Result<String> {
     let path = path.trim_start_matches('/');
     let stays_inside = !path.is_empty()
         && !path.contains(char::is_control)

@@ -70,7 +70,7 @@ impl Record {
             awaited_image: awaited_image(&spec, &status).cloned(),
             exact_image: root_image.filter(|image| image.contains('@')).cloned(),
             awaited_interface: awaited.map(|one| (one.device.clone(), one.link() == Link::Tap)),
-            addresses: addresses::bound(&spec).into_iter().map(|(ip, _)| ip).collect(),
+            addresses: addresses::bridged_addresses(&spec).into_iter().map(|(ip, _)| ip).collect(),
             vsock: Some(status.vsock_path).filter(|path| path.starts_with('/')),
         })
     }
@@ -80,7 +80,8 @@ fn image_of(volume: &wire::Volume) -> Option<&String> {
     volume.source.as_ref()?.image.as_ref()
 }
 
-/// The daemon unpacks the volumes in order, then the kernel, then the initrd.
+/// The first image that is not yet unpacked. The daemon unpacks the volumes in order, then the
+/// kernel, then the initrd.
 fn awaited_image<'a>(spec: &'a wire::Spec, status: &wire::Status) -> Option<&'a String> {
     let volumes = spec.root_volume.iter().chain(&spec.volumes).filter_map(|volume| {
         let mount = status.volumes.get(&volume.id).and_then(|one| one.mount.as_ref());
@@ -92,7 +93,7 @@ fn awaited_image<'a>(spec: &'a wire::Spec, status: &wire::Status) -> Option<&'a 
     volumes.chain(kernel).chain(initrd).find(|(_, mount)| is_missing(*mount)).map(|pair| pair.0)
 }
 
-fn ask(endpoint: &Endpoint, id: Option<String>) -> Result<Vec<Record>> {
+fn fetch_records(endpoint: &Endpoint, id: Option<String>) -> Result<Vec<Record>> {
     let (request, owner) =
         (wire::ListRequest { namespace: names::namespace(), id }, names::owner());
     let reply: wire::ListReply = grpc::call(endpoint, "ListMicroVMs", &request)?;
@@ -102,8 +103,8 @@ fn ask(endpoint: &Endpoint, id: Option<String>) -> Result<Vec<Record>> {
 /// Asks the daemon for all of this host's records.
 pub(crate) fn all(endpoint: &Endpoint) -> Result<Vec<Record>> {
     let asked_ms = context::now_ms();
-    cache::set(LISTING_KEY, &true, grpc::TIMEOUT);
-    let list = ask(endpoint, None).map(|records| List { asked_ms, records });
+    cache::set(LISTING_KEY, &true, grpc::CALL_TIMEOUT);
+    let list = fetch_records(endpoint, None).map(|records| List { asked_ms, records });
     match &list {
         Ok(list) => cache::set(LIST_KEY, list, LIST_LIFETIME),
         Err(_) => cache::remove(LIST_KEY),
@@ -129,7 +130,7 @@ pub(crate) fn of(
         None => all(endpoint)?,
     };
     if !records.iter().any(|record| record.vm == vm.uid && expected(record)) {
-        records = ask(endpoint, Some(names::id(vm)))?;
+        records = fetch_records(endpoint, Some(names::id(vm)))?;
     }
     records.retain(|record| record.vm == vm.uid);
     records.sort_by(|one, other| one.uid.cmp(&other.uid));

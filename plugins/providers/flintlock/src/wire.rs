@@ -44,7 +44,7 @@ pub(crate) struct MicroVm {
     pub(crate) status: Option<Status>,
 }
 
-/// Its metadata is secret, so `Debug` shows only the id.
+/// A microVM's spec. Its metadata is secret, so `Debug` shows only the id.
 #[derive(Message)]
 #[prost(skip_debug)]
 pub(crate) struct Spec {
@@ -104,7 +104,8 @@ pub(crate) struct Initrd {
     pub(crate) filename: String,
 }
 
-/// It has no mount point: given one, the daemon rewrites vendor-data and drops the login.
+/// A microVM's volume. It has no mount point: given one, the daemon rewrites vendor-data and drops
+/// the login.
 #[derive(Message)]
 pub(crate) struct Volume {
     #[prost(string, tag = "1")]

@@ -15,7 +15,7 @@ use crate::OpenStack;
 use crate::session::Session;
 
 pub(crate) const TOKEN: &str = "x-auth-token";
-const TIMEOUT: Duration = Duration::from_secs(25);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(25);
 const QUOTED_CHARS: usize = 300;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -89,7 +89,8 @@ impl<'a> Api<'a> {
         request.header("openstack-api-version", format!("compute 2.{minor}"))
     }
 
-    /// A 401 comes before any effect, so the request can be sent again with a new token.
+    /// Sends a request with the session's token. A 401 comes before any effect, so the request can
+    /// be sent again with a new token.
     pub(crate) fn send(&self, service: Service, request: Request) -> Result<Reply, NoReply> {
         let name = match service {
             Service::Nova => "Nova",
@@ -143,7 +144,7 @@ impl<'a> Api<'a> {
             // Nova lists a server on two pages if it is scheduled between them.
             let ids = page[key].as_array().into_iter().flatten().map(|item| item["id"].as_str());
             let mut is_new = |id: Option<&str>| id.is_none_or(|id| seen.insert(id.to_owned()));
-            let listed = typed::<Vec<T>>(&page, key)?.into_iter().zip(ids);
+            let listed = parse_field::<Vec<T>>(&page, key)?.into_iter().zip(ids);
             items.extend(listed.filter(|(_, id)| is_new(*id)).map(|(item, _)| item));
             let mut links = page[format!("{key}_links")].as_array().into_iter().flatten();
             let has_more = page["next"].is_string() || links.any(|link| link["rel"] == "next");
@@ -157,7 +158,7 @@ impl<'a> Api<'a> {
     }
 }
 
-fn typed<T: DeserializeOwned>(body: &Value, key: &str) -> Result<T> {
+fn parse_field<T: DeserializeOwned>(body: &Value, key: &str) -> Result<T> {
     // serde's message would quote the value.
     T::deserialize(&body[key]).map_err(|_| {
         Error::try_again(format!(
@@ -176,7 +177,7 @@ pub(crate) struct Reply {
 
 impl Reply {
     pub(crate) fn to(request: Request, service: &'static str) -> Result<Self, Fault> {
-        let request = request.header("accept", "application/json").timeout(TIMEOUT);
+        let request = request.header("accept", "application/json").timeout(REQUEST_TIMEOUT);
         let response = request.send()?;
         let mut secrets = Vec::new();
         if response.status >= 300 {
@@ -223,7 +224,7 @@ impl Reply {
     }
 
     pub(crate) fn field<T: DeserializeOwned>(&self, key: &str) -> Result<T> {
-        typed(&self.json()?, key)
+        parse_field(&self.json()?, key)
     }
 
     pub(crate) fn token(&self) -> Result<Secret> {
@@ -257,7 +258,7 @@ impl Reply {
         format!("{} answered {}: {}", self.service, self.status(), self.message())
     }
 
-    /// For a refusal that is final, with the id that the cloud's operator will ask for.
+    /// Describes a refusal that is final, with the id that the cloud's operator will ask for.
     pub(crate) fn traceable_cause(&self) -> String {
         match self.response.header("x-openstack-request-id") {
             Some(id) => format!("{} ({id})", self.cause()),

@@ -28,8 +28,8 @@ enum Source {
     Openrc(Secret),
 }
 
-/// None for a secret that `agent.toml` does not give.
-fn optional(name: &str) -> Result<Option<Secret>> {
+/// Reads a secret, or returns `None` if `agent.toml` does not give it.
+fn read_optional_secret(name: &str) -> Result<Option<Secret>> {
     match secrets::text(name) {
         Err(Fault::Denied(_)) => Ok(None),
         outcome => Ok(Some(outcome?)),
@@ -38,8 +38,8 @@ fn optional(name: &str) -> Result<Option<Secret>> {
 
 impl Files {
     pub(crate) fn read() -> Result<Self> {
-        let source = match optional("openrc")? {
-            Some(_) if optional("clouds")?.is_some() => {
+        let source = match read_optional_secret("openrc")? {
+            Some(_) if read_optional_secret("clouds")?.is_some() => {
                 return Err(Error::try_again(
                     "give secrets.clouds or secrets.openrc, and not both",
                 ));
@@ -47,7 +47,11 @@ impl Files {
             Some(text) => Source::Openrc(text),
             None => Source::Clouds(secrets::text("clouds")?),
         };
-        Ok(Self { source, secure: optional("secure")?, password: optional("password")? })
+        Ok(Self {
+            source,
+            secure: read_optional_secret("secure")?,
+            password: read_optional_secret("password")?,
+        })
     }
 
     /// A digest of the secrets, which changes with their text so that new credentials apply at
@@ -142,7 +146,8 @@ impl Cloud {
         }
     }
 
-    /// Without a choice, the first of `regions` serves. An entry there may override keys.
+    /// Applies the chosen region. Without a choice, the first of `regions` serves. An entry there
+    /// may override keys.
     fn in_region(mut self, chosen: Option<&str>) -> Self {
         let name_of = |region: &Value| {
             region.as_str().or(region["name"].as_str()).map(|name| name.trim().to_owned())
@@ -159,6 +164,7 @@ impl Cloud {
         self
     }
 
+    /// The value of the first of `keys` that holds text and is not empty.
     fn first(&self, keys: &[&str]) -> Option<&str> {
         keys.iter().find_map(|key| self.keys.get(*key)?.as_str().filter(|text| !text.is_empty()))
     }
@@ -177,28 +183,31 @@ impl Cloud {
         const BLANK: &str = "{region_name}";
         match self.region() {
             None if url.contains(BLANK) => {
-                Err(self.mistake("has {region_name} in a URL, and no region; set settings.region"))
+                Err(self
+                    .config_error("has {region_name} in a URL, and no region; set settings.region"))
             }
             region => Ok(url.replace(BLANK, region.unwrap_or_default())),
         }
     }
 
-    fn mistake(&self, what: &str) -> Error {
+    fn config_error(&self, what: &str) -> Error {
         Error::try_again(format!("{self} {what}"))
     }
 
-    fn lacks(&self, key: &str, advice: &str) -> Error {
+    fn missing_key_error(&self, key: &str, advice: &str) -> Error {
         match self.name {
-            Some(_) => self.mistake(&format!("has no `auth.{key}`; {advice}")),
-            None => self.mistake(&format!("has no OS_{}; {advice}", key.to_uppercase())),
+            Some(_) => self.config_error(&format!("has no `auth.{key}`; {advice}")),
+            None => self.config_error(&format!("has no OS_{}; {advice}", key.to_uppercase())),
         }
     }
 
-    fn required(&self, key: &str, advice: &str) -> Result<&str> {
+    fn require_key(&self, key: &str, advice: &str) -> Result<&str> {
         if self.keys.get(key).is_some_and(|value| !value.is_string()) {
-            return Err(self.mistake(&format!("has an `auth.{key}` that is not text; quote it")));
+            return Err(
+                self.config_error(&format!("has an `auth.{key}` that is not text; quote it"))
+            );
         }
-        self.first(&[key]).ok_or_else(|| self.lacks(key, advice))
+        self.first(&[key]).ok_or_else(|| self.missing_key_error(key, advice))
     }
 
     pub(crate) fn region(&self) -> Option<&str> {
@@ -225,7 +234,8 @@ impl Cloud {
     }
 
     pub(crate) fn tokens_url(&self) -> Result<String> {
-        let url = self.required("auth_url", "write it out, since vendor profiles are not read")?;
+        let url =
+            self.require_key("auth_url", "write it out, since vendor profiles are not read")?;
         let url = self.for_region(url)?;
         let root = url.trim_end_matches('/');
         let root = ["/v3", "/V3", "/v2.0", "/V2.0"]
@@ -244,7 +254,7 @@ impl Cloud {
             (Some("applicationcredential"), _) | (None, true) => self.by_credential()?,
             (Some("password") | None, _) => self.by_password()?,
             _ => {
-                return Err(self.mistake(
+                return Err(self.config_error(
                     "has an `auth_type` that shoal cannot use; use `password` or \
                      `v3applicationcredential`",
                 ));
@@ -256,12 +266,12 @@ impl Cloud {
     /// Logs in by application credential. Keystone refuses such a login if it asks for a scope, so
     /// any project is left out.
     fn by_credential(&self) -> Result<Value> {
-        let secret = self.required("application_credential_secret", "add it")?;
+        let secret = self.require_key("application_credential_secret", "add it")?;
         let credential = match self.first(&["application_credential_id"]) {
             Some(id) => json!({ "id": id, "secret": secret }),
             None => {
-                let name =
-                    self.required("application_credential_name", "add it, or the credential's id")?;
+                let name = self
+                    .require_key("application_credential_name", "add it, or the credential's id")?;
                 json!({ "name": name, "user": self.user()?, "secret": secret })
             }
         };
@@ -272,12 +282,12 @@ impl Cloud {
     fn by_password(&self) -> Result<Value> {
         let mut user = self.user()?;
         let advice = "the dashboard leaves it out, so add it in quotes, or give secrets.password";
-        user["password"] = self.required("password", advice)?.into();
+        user["password"] = self.require_key("password", advice)?.into();
         let name = self.first(&["project_name", "tenant_name"]);
         let project = match (self.first(&["project_id", "tenant_id"]), name) {
             (Some(id), _) => json!({ "id": id }),
             (None, Some(name)) => json!({ "name": name, "domain": self.domain("project", "user") }),
-            (None, None) => return Err(self.lacks("project_name", "add it")),
+            (None, None) => return Err(self.missing_key_error("project_name", "add it")),
         };
         Ok(json!({
             "identity": { "methods": ["password"], "password": { "user": user } },
@@ -289,11 +299,12 @@ impl Cloud {
         if let Some(id) = self.first(&["user_id"]) {
             return Ok(json!({ "id": id }));
         }
-        let name = self.required("username", "add it, or an application credential")?;
+        let name = self.require_key("username", "add it, or an application credential")?;
         Ok(json!({ "name": name, "domain": self.domain("user", "project") }))
     }
 
-    /// A user and its project nearly always share a domain, so either's stands in for the other's.
+    /// The domain of the user or of the project. A user and its project nearly always share a
+    /// domain, so either's stands in for the other's.
     fn domain(&self, of: &str, other: &str) -> Value {
         let given = |prefix: &str| {
             let key = |part: &str| {

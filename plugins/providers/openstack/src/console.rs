@@ -12,7 +12,8 @@ use crate::server::Server;
 /// A log of this length may have lost its start. Nova's libvirt driver reads the last 100 KiB, and
 /// its API then takes out the control characters, such as each line's carriage return.
 const SLID_BYTES: usize = 70 * 1024;
-/// The short anchor finds a place, and the long one tells it from others amid lines that repeat.
+/// The lengths of a cursor's two anchors, which are hashes of the bytes before it. The short anchor
+/// finds a place, and the long one tells it from others amid lines that repeat.
 const ANCHOR_BYTES: [usize; 2] = [256, 16 * 1024];
 
 pub(crate) fn read(
@@ -56,7 +57,7 @@ pub(crate) fn after(log: &[u8], cursor: Option<&str>, max_bytes: u32) -> Chunk {
 }
 
 fn cursor_at(log: &[u8], end: usize) -> String {
-    let [short, long] = ANCHOR_BYTES.map(|length| anchor(log, end, length));
+    let [short, long] = ANCHOR_BYTES.map(|length| anchor_hash(log, end, length));
     format!("{end}-{short}-{long}")
 }
 
@@ -68,11 +69,12 @@ fn find(log: &[u8], cursor: &str) -> Option<usize> {
     (0..=position.min(log.len())).rev().find(|end| {
         // Near the start of a log that slides, part of the long anchor has gone.
         let is_cut = *end < long_bytes && log.len() >= SLID_BYTES;
-        anchor(log, *end, short_bytes) == short && (is_cut || anchor(log, *end, long_bytes) == long)
+        anchor_hash(log, *end, short_bytes) == short
+            && (is_cut || anchor_hash(log, *end, long_bytes) == long)
     })
 }
 
-fn anchor(log: &[u8], end: usize, length: usize) -> u64 {
+fn anchor_hash(log: &[u8], end: usize, length: usize) -> u64 {
     let mut hasher = DefaultHasher::new();
     hasher.write(&log[end.saturating_sub(length)..end]);
     hasher.finish()

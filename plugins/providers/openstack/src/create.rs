@@ -68,7 +68,7 @@ fn send(
             (server.map(|server| server.id), is_unclear)
         }
         // A proxy may give up on a request that Nova goes on with.
-        Ok(reply) => (Err(refusal(&reply)), reply.status() >= 500),
+        Ok(reply) => (Err(refusal_error(&reply)), reply.status() >= 500),
     };
     record.acted(vm, |record| {
         record.server_id = outcome.clone().ok();
@@ -78,7 +78,7 @@ fn send(
     Ok(report.detail("server_id", outcome?).again_in(SOON))
 }
 
-fn refusal(reply: &Reply) -> Error {
+fn refusal_error(reply: &Reply) -> Error {
     let message = reply.message().to_lowercase().replace("security_group", "security group");
     let says = |word: &str| message.contains(word);
     let field = FIELDS.iter().find(|(word, _)| says(word)).map(|(_, field)| field);

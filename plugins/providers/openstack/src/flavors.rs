@@ -33,6 +33,7 @@ pub(crate) struct Flavor {
     extra_specs: BTreeMap<String, String>,
 }
 
+/// The least that a flavor must offer for a VM.
 #[derive(Clone, Copy)]
 pub(crate) struct Need {
     pub(crate) cpu: u64,
@@ -55,7 +56,7 @@ pub(crate) enum Root {
 
 /// What the manifest itself says, before the host's defaults.
 #[derive(Deserialize)]
-struct Stated {
+struct StatedSize {
     cpu: Option<IgnoredAny>,
     memory: Option<IgnoredAny>,
 }
@@ -65,9 +66,9 @@ pub(crate) fn asked_gib(vm: &Vm) -> u64 {
 }
 
 impl Need {
-    /// `min_ram` is the image's, in MiB.
+    /// What this VM needs of a flavor. `min_ram` is the image's, in MiB.
     pub(crate) fn of(vm: &Vm, root: Root, min_ram: Option<u64>) -> Result<Self> {
-        let (options, stated): (Options, Stated) = (vm.options()?, vm.spec()?);
+        let (options, stated): (Options, StatedSize) = (vm.options()?, vm.spec()?);
         // A named flavor is the size, unless the manifest asks for one too.
         let binds = |stated: Option<IgnoredAny>| stated.is_some() || options.flavor.is_none();
         let memory_mib = if binds(stated.memory) { vm.memory_mib } else { 0 };
@@ -125,7 +126,7 @@ pub(crate) fn list(api: &Api) -> Result<Vec<Flavor>> {
     api.all(Service::Nova, ("/flavors/detail", "flavors"), &[])
 }
 
-pub(crate) fn smallest(flavors: &[Flavor], need: Need) -> Result<Flavor> {
+pub(crate) fn smallest_fitting(flavors: &[Flavor], need: Need) -> Result<Flavor> {
     let ordinary = || flavors.iter().filter(|flavor| flavor.is_ordinary());
     let fitting = ordinary().filter(|flavor| flavor.fits(need));
     let best = fitting.min_by_key(|one| {

@@ -30,13 +30,13 @@ pub(crate) struct FloatingIp {
     description: Option<String>,
 }
 
-fn mark(uid: &str) -> String {
+fn ownership_mark(uid: &str) -> String {
     format!("{} {}{uid}", owner::tag(), owner::VM_TAG)
 }
 
 impl FloatingIp {
     pub(crate) fn uid(&self) -> Option<&str> {
-        self.description.as_ref()?.strip_prefix(&mark(""))
+        self.description.as_ref()?.strip_prefix(&ownership_mark(""))
     }
 
     fn update(&self, api: &Api, fields: &Value) -> Result<Reply> {
@@ -55,9 +55,9 @@ impl FloatingIp {
 }
 
 /// This host's addresses, or one VM's.
-pub(crate) fn own(api: &Api, uid: Option<&str>) -> Result<Vec<FloatingIp>, NoReply> {
-    let filter =
-        uid.map_or(("project_id", api.session().project), |uid| ("description", mark(uid)));
+pub(crate) fn list_own(api: &Api, uid: Option<&str>) -> Result<Vec<FloatingIp>, NoReply> {
+    let filter = uid
+        .map_or(("project_id", api.session().project), |uid| ("description", ownership_mark(uid)));
     let listed = api.pages(Service::Neutron, (PATH, "floatingips"), &[(filter.0, &filter.1)]);
     let mut found: Vec<FloatingIp> = listed?;
     found.retain(|ip| ip.uid().is_some_and(|its| uid.is_none_or(|uid| uid == its)));
@@ -65,11 +65,12 @@ pub(crate) fn own(api: &Api, uid: Option<&str>) -> Result<Vec<FloatingIp>, NoRep
 }
 
 pub(crate) fn create_request(api: &Api, vm: &Vm, network: &Network) -> Result<Request> {
-    let fields = json!({ "floating_network_id": network.id, "description": mark(&vm.uid) });
+    let fields =
+        json!({ "floating_network_id": network.id, "description": ownership_mark(&vm.uid) });
     Ok(api.request(Service::Neutron, "POST", PATH).json(&json!({ "floatingip": fields }))?)
 }
 
-pub(crate) fn refusal(reply: &Reply) -> Error {
+pub(crate) fn refusal_error(reply: &Reply) -> Error {
     match reply.status() {
         // The quota is reached, or the network has no address left.
         409 => Error::no_room(reply.cause()),
@@ -82,7 +83,7 @@ pub(crate) fn refusal(reply: &Reply) -> Error {
 /// Binds the address that was allocated for a server to the first of its ports that a router
 /// connects to the external network. One that somebody has bound or released is left so.
 pub(crate) fn associate(api: &Api, vm: &Vm, server: &Server) -> Result<()> {
-    let all = own(api, Some(&vm.uid))?;
+    let all = list_own(api, Some(&vm.uid))?;
     let Some(ip) = all.iter().find(|ip| Some(ip.address) == server.allocated_address()) else {
         return Ok(());
     };
@@ -122,7 +123,7 @@ pub(crate) fn leading_to(api: &Api, vm: &Vm, server: &Server) -> Result<Option<I
     }
     let leads_there =
         |ip: &FloatingIp| ip.fixed_ip_address.is_some_and(|to| server.has_address(to));
-    let found = own(api, Some(&vm.uid))?.into_iter().find(leads_there).map(|ip| ip.address);
+    let found = list_own(api, Some(&vm.uid))?.into_iter().find(leads_there).map(|ip| ip.address);
     remember(vm, found);
     Ok(found)
 }

@@ -31,7 +31,7 @@ impl Group {
 }
 
 /// This host's groups, under shoal's names for them. The list has no filter and no `next` link.
-fn own(api: &Api) -> Result<Vec<Group>> {
+fn list_own(api: &Api) -> Result<Vec<Group>> {
     let (mut groups, mut seen, mut offset) = (Vec::new(), BTreeSet::new(), 0);
     loop {
         let request = api.request(Service::Nova, "GET", PATH).query("offset", &offset.to_string());
@@ -51,19 +51,19 @@ fn own(api: &Api) -> Result<Vec<Group>> {
 }
 
 /// The groups with this name, which Nova does not keep unique. Groups in use come first.
-fn named(api: &Api, name: &str) -> Result<Vec<Group>> {
-    let mut groups = own(api)?;
+fn find_by_name(api: &Api, name: &str) -> Result<Vec<Group>> {
+    let mut groups = list_own(api)?;
     groups.retain(|group| group.name == name);
     groups.sort_by_key(|group| (group.members.is_empty(), group.id.clone()));
     Ok(groups)
 }
 
-pub(crate) fn names(api: &Api) -> Result<Vec<String>> {
-    Ok(Vec::from_iter(BTreeSet::from_iter(own(api)?.into_iter().map(|group| group.name))))
+pub(crate) fn list_names(api: &Api) -> Result<Vec<String>> {
+    Ok(Vec::from_iter(BTreeSet::from_iter(list_own(api)?.into_iter().map(|group| group.name))))
 }
 
 pub(crate) fn ensure(api: &Api, name: &str, policy: &str) -> Result<String> {
-    match named(api, name)?.first() {
+    match find_by_name(api, name)?.first() {
         Some(group) if group.policy() == policy => return Ok(group.id.clone()),
         Some(group) if !group.members.is_empty() => {
             let why = format!(
@@ -77,7 +77,7 @@ pub(crate) fn ensure(api: &Api, name: &str, policy: &str) -> Result<String> {
         None => {}
     }
     let id = create(api, name, policy)?;
-    if named(api, name)?.iter().any(|group| group.id != id) {
+    if find_by_name(api, name)?.iter().any(|group| group.id != id) {
         delete(api, &id)?;
         return Err(Error::try_again(format!("the group {name} was made twice at once")));
     }
@@ -99,7 +99,7 @@ fn create(api: &Api, name: &str, policy: &str) -> Result<String> {
 }
 
 pub(crate) fn remove(api: &Api, name: &str) -> Result<()> {
-    let groups = named(api, name)?;
+    let groups = find_by_name(api, name)?;
     // Nova would delete a group that has members, and leave those servers in no group.
     if groups.iter().any(|group| !group.members.is_empty()) {
         return Err(Error::try_again(format!("the group {name} still has members")));

@@ -26,7 +26,7 @@ pub(crate) fn disown_detached(
     }
     let has_left = |id: &String| !server.has_volume(id);
     if record.volume_ids.iter().any(has_left) {
-        let all = volumes::own(api, Some(&vm.uid))?;
+        let all = volumes::list_own(api, Some(&vm.uid))?;
         for volume in
             all.iter().filter(|one| record.volume_ids.contains(&one.id) && has_left(&one.id))
         {
@@ -40,7 +40,7 @@ pub(crate) fn disown_detached(
 
 /// Keeps Nova from deleting, along with the server, a volume that does not have the VM's mark.
 pub(crate) fn spare_unmarked(api: &Api, vm: &Vm, server: &Server) -> Result<()> {
-    let own = volumes::own(api, Some(&vm.uid))?;
+    let own = volumes::list_own(api, Some(&vm.uid))?;
     let doomed = server.volumes.iter().filter(|one| one.delete_on_termination);
     for id in doomed.map(|one| &one.id).filter(|id| own.iter().all(|one| one.id != **id)) {
         let path = format!("/servers/{}/os-volume_attachments/{id}", server.id);

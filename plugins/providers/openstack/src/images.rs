@@ -87,7 +87,7 @@ pub(crate) fn follow(api: &Api, wanted: &str) -> Result<Progress> {
     Ok(Progress::done(image.into_active()?.id))
 }
 
-pub(crate) fn names(api: &Api) -> Result<Vec<String>> {
+pub(crate) fn list_names(api: &Api) -> Result<Vec<String>> {
     let key = format!("image-names/{}", api.session().project);
     if let Some(names) = cache::get(&key) {
         return Ok(names);

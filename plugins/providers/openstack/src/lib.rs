@@ -97,7 +97,7 @@ impl Provider for OpenStack {
 
     fn list(&self) -> Result<Vec<Owned>> {
         let api = Api::open(self)?;
-        let (leftovers, servers) = (sweep::leftovers(&api), listing::fresh(&api)?);
+        let (leftovers, servers) = (sweep::leftovers(&api), listing::fetch(&api)?);
         // List each uid once. A server's size covers all that its VM has, so it replaces any
         // leftover.
         let leftovers = leftovers.iter().map(|uid| (&**uid, Owned::new(uid, 0, 0)));
@@ -151,7 +151,7 @@ impl Guest for OpenStack {
 
 impl Images for OpenStack {
     fn cached(&self) -> Result<Vec<String>> {
-        images::names(&Api::open(self)?)
+        images::list_names(&Api::open(self)?)
     }
 
     fn pull(&self, _key: &str, image: &str) -> Result<Progress> {
@@ -169,7 +169,7 @@ impl Groups for OpenStack {
     }
 
     fn list_groups(&self) -> Result<Vec<String>> {
-        groups::names(&Api::open(self)?)
+        groups::list_names(&Api::open(self)?)
     }
 }
 

@@ -13,12 +13,12 @@ use shoal_sdk::provider::{Error, Goal, Report, Result, State, Vm};
 use crate::api::{Api, Service};
 use crate::record::{self, Failure, Record};
 use crate::server::{AddressKind, Power, Server};
-use crate::sweep::{self, Swept, Volumes};
+use crate::sweep::{self, SweepOutcome, Volumes};
 use crate::{OpenStack, create, floating, groups, handover, listing, quota, resize, turn};
 
 pub(crate) const SOON: Duration = Duration::from_secs(1);
 pub(crate) const WATCH: Duration = Duration::from_secs(10);
-/// Nova forgets a delete when a compute host restarts.
+/// The wait before a delete is repeated. Nova forgets a delete when a compute host restarts.
 const DELETE_AGAIN: Duration = Duration::from_secs(30);
 const IN_DOUBT: &str = "a request to make the server got no clear answer; waiting to see if it did";
 /// Statuses in which the guest runs, or will again with no help.
@@ -37,15 +37,15 @@ pub(crate) fn step(settings: &OpenStack, vm: &Vm, goal: Goal) -> Result<Report> 
     let record = Record::load(&api, vm)?;
     let is_idle = goal == Goal::Running && record.is_settled && record.boot == vm.boot;
     let servers = listing::of_vm(&api, vm, &record, if is_idle { WATCH } else { SOON })?;
-    Step { settings, api, vm, record }.toward(goal, &servers)
+    Step { settings, api, vm, record }.move_toward(goal, &servers)
 }
 
-fn waiting(state: State, message: &str) -> Result<Report> {
+fn waiting_report(state: State, message: &str) -> Result<Report> {
     Ok(Report::new(state, message).again_in(SOON))
 }
 
 impl Step<'_> {
-    fn toward(&mut self, goal: Goal, servers: &[Server]) -> Result<Report> {
+    fn move_toward(&mut self, goal: Goal, servers: &[Server]) -> Result<Report> {
         let on_the_way = if goal == Goal::Running { State::Starting } else { State::Stopping };
         let is_cleared_up = !servers.is_empty() || !self.record.is_in_doubt();
         // An unanswered create keeps its turn.
@@ -56,8 +56,8 @@ impl Step<'_> {
         }
         let Some((server, twins)) = servers.split_first() else {
             return match self.record.is_in_doubt() {
-                true => waiting(on_the_way, IN_DOUBT),
-                false => self.without_server(goal, on_the_way),
+                true => waiting_report(on_the_way, IN_DOUBT),
+                false => self.step_without_server(goal, on_the_way),
             };
         };
         self.record.update(self.vm, |record| {
@@ -74,7 +74,7 @@ impl Step<'_> {
                 handover::spare_unmarked(&self.api, self.vm, server)?;
             }
             self.delete(servers)?;
-            return waiting(State::Stopping, "deleting the server");
+            return waiting_report(State::Stopping, "deleting the server");
         }
         if !self.vm.has_run && !self.record.has_been_up && self.record.failure.is_none() {
             let failure = self.failure_before_first_run(server)?;
@@ -82,7 +82,7 @@ impl Step<'_> {
         }
         if self.record.failure.is_some() {
             self.delete(servers)?;
-            return waiting(on_the_way, "deleting a server that could not start");
+            return waiting_report(on_the_way, "deleting a server that could not start");
         }
         self.delete(twins)?;
         let needs_resize = resize::is_needed(self.vm, server, &self.record);
@@ -92,7 +92,7 @@ impl Step<'_> {
             {
                 resize::confirm(&self.api, server)?;
                 self.record.acted(self.vm, |_| ())?;
-                busy(on_the_way, server)
+                busy_status(on_the_way, server)
             }
             Goal::Running if self.record.boot < self.vm.boot => {
                 self.boot_again(server, needs_resize)?
@@ -123,7 +123,7 @@ impl Step<'_> {
         })
     }
 
-    fn without_server(&mut self, goal: Goal, on_the_way: State) -> Result<Report> {
+    fn step_without_server(&mut self, goal: Goal, on_the_way: State) -> Result<Report> {
         const VANISHED: &str = "the server was deleted, and not by shoal";
         let Self { settings, api, vm, record } = self;
         let has_ended = record.server_id.is_some() || record.failure.is_some();
@@ -131,20 +131,24 @@ impl Step<'_> {
             let may_hold_work = (vm.has_run || record.has_been_up) && goal != Goal::Deleted;
             let volumes = if may_hold_work { Volumes::Keep } else { Volumes::Delete };
             match sweep::sweep(settings, api, (vm, record), volumes)? {
-                Swept::Waiting(message) => return waiting(on_the_way, &message),
-                Swept::Kept(ids) => {
+                SweepOutcome::Waiting(message) => return waiting_report(on_the_way, &message),
+                SweepOutcome::Kept(ids) => {
                     let rest = format!("the volumes {} go when the VM is deleted", ids.join(", "));
                     return Ok(Report::new(State::Failed, format!("{VANISHED}; {rest}")));
                 }
-                Swept::Clean if goal != Goal::Running => return Ok(Report::new(State::Absent, "")),
-                Swept::Clean if vm.has_run => return Ok(Report::new(State::Absent, VANISHED)),
-                Swept::Clean if record.boot == vm.boot => {
+                SweepOutcome::Clean if goal != Goal::Running => {
+                    return Ok(Report::new(State::Absent, ""));
+                }
+                SweepOutcome::Clean if vm.has_run => {
+                    return Ok(Report::new(State::Absent, VANISHED));
+                }
+                SweepOutcome::Clean if record.boot == vm.boot => {
                     return Err(record
                         .failure
                         .clone()
                         .map_or(Error::failed(VANISHED), Error::from));
                 }
-                Swept::Clean => {}
+                SweepOutcome::Clean => {}
             }
         }
         record.update(vm, |record| {
@@ -157,7 +161,7 @@ impl Step<'_> {
             return outcome;
         }
         record.update(vm, |record| record.failure = failure)?;
-        waiting(State::Starting, "removing what was made for a server that could not start")
+        waiting_report(State::Starting, "removing what was made for a server that could not start")
     }
 
     /// Why a server that has not yet run must be given up, if it must.
@@ -187,18 +191,19 @@ impl Step<'_> {
         })
     }
 
-    /// A server that is on is shut down first, since each value of `vm.boot` is a boot of its own.
+    /// Moves the server toward a new boot. A server that is on is shut down first, since each value
+    /// of `vm.boot` is a boot of its own.
     fn boot_again(&mut self, server: &Server, needs_resize: bool) -> Result<(State, String)> {
         let boot = self.vm.boot;
         let action = match &*server.status {
-            _ if server.task.is_some() => return Ok(busy(State::Starting, server)),
+            _ if server.task.is_some() => return Ok(busy_status(State::Starting, server)),
             "ACTIVE" if self.record.starting == Some(boot) => {
                 self.record.update(self.vm, |record| record.boot = boot)?;
                 return watch(server);
             }
             "ACTIVE" => {
                 self.act(server, &json!({ "os-stop": null }))?;
-                return Ok(busy(State::Starting, server));
+                return Ok(busy_status(State::Starting, server));
             }
             "SHUTOFF" if needs_resize => {
                 let message = resize::step(&self.api, self.vm, server, &mut self.record)?;
@@ -226,7 +231,7 @@ impl Step<'_> {
 
     fn stop(&mut self, server: &Server) -> Result<(State, String)> {
         match &*server.status {
-            _ if server.task.is_some() => Ok(busy(State::Stopping, server)),
+            _ if server.task.is_some() => Ok(busy_status(State::Stopping, server)),
             "ERROR" if server.power() == Power::Off => watch(server),
             "ACTIVE" | "ERROR" => {
                 self.act(server, &json!({ "os-stop": null }))?;
@@ -261,7 +266,7 @@ impl Step<'_> {
     }
 }
 
-fn busy(state: State, server: &Server) -> (State, String) {
+fn busy_status(state: State, server: &Server) -> (State, String) {
     (state, format!("Nova: {}", server.task.as_ref().unwrap_or(&server.status.to_lowercase())))
 }
 
@@ -281,11 +286,11 @@ fn watch(server: &Server) -> Result<(State, String)> {
         }
         ("BUILD", _) => (State::Starting, "Nova is building the server".into()),
         ("REBUILD", _) | ("SHUTOFF" | "ERROR" | "SHELVED" | "SHELVED_OFFLOADED", Some(_)) => {
-            busy(State::Starting, server)
+            busy_status(State::Starting, server)
         }
         ("SHUTOFF", None) => (State::Stopped, "the guest shut down".into()),
         ("ERROR", None) => (State::Failed, server.fault()),
-        (status, _) if BUSY.contains(&status) => busy(State::Running, server),
+        (status, _) if BUSY.contains(&status) => busy_status(State::Running, server),
         // Such as PAUSED: an operator's doing, which may be undone, so the VM has not ended.
         (status, _) => return Err(Error::try_again(format!("Nova shows the server as {status}"))),
     })

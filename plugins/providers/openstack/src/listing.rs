@@ -27,7 +27,7 @@ fn key(api: &Api) -> String {
     format!("servers/{}", api.session().project)
 }
 
-pub(crate) fn fresh(api: &Api) -> Result<Vec<Server>> {
+pub(crate) fn fetch(api: &Api) -> Result<Vec<Server>> {
     let (asked_ms, tag, key) = (context::now_ms(), owner::tag(), key(api));
     cache::set(LISTING.0, &true, LISTING.1);
     let outcome = api.all(Service::Nova, ("/servers/detail", "servers"), &[("tags", &tag)]);
@@ -47,7 +47,7 @@ pub(crate) fn last(api: &Api) -> Vec<Server> {
     cache::get::<Listing>(&key(api)).map(|listing| listing.servers).unwrap_or_default()
 }
 
-pub(crate) fn recent(api: &Api, after_ms: u64, max_age: Duration) -> Result<Vec<Server>> {
+pub(crate) fn cached_or_fetch(api: &Api, after_ms: u64, max_age: Duration) -> Result<Vec<Server>> {
     let will_do = |listing: &Listing| {
         listing.asked_ms > after_ms
             && (record::since(listing.asked_ms) < max_age
@@ -55,13 +55,13 @@ pub(crate) fn recent(api: &Api, after_ms: u64, max_age: Duration) -> Result<Vec<
     };
     match cache::get(&key(api)).filter(will_do) {
         Some(listing) => Ok(listing.servers),
-        None => fresh(api),
+        None => fetch(api),
     }
 }
 
 /// The VM's server, and then any twins.
 pub(crate) fn of_vm(api: &Api, vm: &Vm, record: &Record, max_age: Duration) -> Result<Vec<Server>> {
-    let mut servers = recent(api, record.acted_ms, max_age)?;
+    let mut servers = cached_or_fetch(api, record.acted_ms, max_age)?;
     let is_known = |server: &Server| record.server_id.as_ref() == Some(&server.id);
     servers.retain(|server| server.uid() == Some(&vm.uid) || is_known(server));
     // A list silently omits a cell that is down and a server that lost its tags, so only a 404

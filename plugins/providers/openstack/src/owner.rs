@@ -10,7 +10,8 @@ pub(crate) fn tag() -> String {
     format!("shoal-{}", digest([&*context::cluster_id(), &*context::host_name()]))
 }
 
-/// Groups take no tags, so their names carry the mark.
+/// The start of the names of this host's server groups. Groups take no tags, so their names carry
+/// the mark.
 pub(crate) fn group_prefix() -> String {
     tag() + "-"
 }

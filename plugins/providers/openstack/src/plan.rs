@@ -26,7 +26,7 @@ const LOOKUP_LIFETIME: Duration = Duration::from_secs(60);
 const DEFAULT_BOOT_GIB: u64 = 10;
 
 #[derive(Deserialize)]
-struct Stated {
+struct StatedStorage {
     storage_class: Option<IgnoredAny>,
 }
 
@@ -55,7 +55,7 @@ pub(crate) struct Plan {
 
 impl Plan {
     pub(crate) fn resolve(settings: &OpenStack, vm: &Vm, lookups: Lookups) -> Result<Self> {
-        let (options, stated): (_, Stated) = (Options::of(settings, vm)?, vm.spec()?);
+        let (options, stated): (_, StatedStorage) = (Options::of(settings, vm)?, vm.spec()?);
         if !vm.host_dirs()?.is_empty() {
             return Err(Error::invalid("host_dirs", "a server in a cloud cannot mount a folder"));
         }
@@ -68,7 +68,7 @@ impl Plan {
             let why = "the agent dials no server here; give this remote a `settings.route`";
             return Err(Error::invalid("startup", why));
         }
-        let user_data = user_data(vm)?;
+        let user_data = encode_user_data(vm)?;
         let api = Api::open(settings)?;
         let image = Self::image(&api, vm, lookups)?;
         let root = match options.boot_volume {
@@ -78,7 +78,7 @@ impl Plan {
         };
         let need = Need { image_gib: image.disk_gib(), ..Need::of(vm, root, image.min_ram)? };
         let flavor = lookups.flavor(&api, vm, need)?;
-        let volumes = wanted_volumes(&api, lookups, &options, (&flavor, need))?;
+        let volumes = plan_volumes(&api, lookups, &options, (&flavor, need))?;
         let find =
             |name: &String| lookups.get(&api, ("network", name), || networks::find(&api, name));
         let networks: Option<Vec<_>> =
@@ -187,7 +187,7 @@ pub(crate) fn surplus(vm: &Vm, flavor: &Size, is_on_volume: bool) -> Vec<Amount>
     some.map(|(name, count)| Amount::new(name, count)).collect()
 }
 
-fn wanted_volumes(
+fn plan_volumes(
     api: &Api,
     lookups: Lookups,
     options: &Options,
@@ -217,7 +217,7 @@ fn wanted_volumes(
             return Err(Error::invalid(field, "a volume has at least 1GiB"));
         }
         // The list is read even where no type is named, so that a missing grant shows in `validate`.
-        let type_id = lookups.choose(api, "volume-types", volumes::types, |all| {
+        let type_id = lookups.choose(api, "volume-types", volumes::list_types, |all| {
             kind.map(|kind| volumes::type_id(all, kind, field)).transpose()
         })?;
         Ok(Wanted { type_id, ..wanted })
@@ -225,7 +225,8 @@ fn wanted_volumes(
     asked.into_iter().map(resolve).collect()
 }
 
-/// Nova deletes the volumes with the server, even if somebody else deletes that.
+/// The request's block device mapping. Nova deletes the volumes with the server, even if somebody
+/// else deletes that.
 fn block_devices(supplies: &Supplies, image: &Image) -> Value {
     let device = |uuid: &str, (source, destination): (&str, &str), is_root: bool| {
         json!({
@@ -240,7 +241,7 @@ fn block_devices(supplies: &Supplies, image: &Image) -> Value {
     local.into_iter().chain(volumes).collect()
 }
 
-fn user_data(vm: &Vm) -> Result<Option<String>> {
+fn encode_user_data(vm: &Vm) -> Result<Option<String>> {
     let text = CloudInit::new(vm)?.combined().filter(|text| !text.is_empty());
     match text.map(|text| BASE64_STANDARD.encode(text)) {
         Some(encoded) if encoded.len() > MAX_USER_DATA_CHARS => {
@@ -261,7 +262,7 @@ impl Lookups {
         let named = vm.options::<Options>()?.flavor;
         self.choose(api, "flavors", flavors::list, |all| match &named {
             Some(wanted) => flavors::named(all, wanted, need),
-            None => flavors::smallest(all, need),
+            None => flavors::smallest_fitting(all, need),
         })
     }
 

@@ -34,9 +34,9 @@ pub(crate) fn is_reached(message: &str) -> bool {
 
 /// Each limit, less what others use. The agent itself takes off what its own VMs use.
 pub(crate) fn capacity(api: &Api) -> Result<[(&'static str, u64); 3]> {
-    let before = listing::recent(api, 0, listing::LIFETIME)?;
+    let before = listing::cached_or_fetch(api, 0, listing::LIFETIME)?;
     let limits: Value = api.call(Service::Nova, "GET", "/limits")?.ok()?.field("limits")?;
-    let after = listing::fresh(api)?;
+    let after = listing::fetch(api)?;
     let is_steady = |one: &&Server| {
         !one.is_going() && before.iter().any(|old| old.id == one.id && old.status != "BUILD")
     };

@@ -116,7 +116,8 @@ impl Record {
         Ok(())
     }
 
-    /// Call it after a request to change the server, whatever the outcome.
+    /// Makes a change, and notes that Nova was just asked to change the server. Call it after each
+    /// such request, whatever the outcome.
     pub(crate) fn acted(&mut self, vm: &Vm, change: impl FnOnce(&mut Self)) -> Result<()> {
         self.update(vm, |record| {
             (record.acted_ms, record.is_settled) = (context::now_ms(), false);
@@ -132,7 +133,7 @@ impl Record {
         *(if slot == ADDRESS { &mut self.has_address } else { &mut self.has_volumes }) = true;
     }
 
-    /// Call it for each volume or address that a list shows.
+    /// Notes that the volume or address in `slot` exists. Call it for each one that a list shows.
     pub(crate) fn saw(&mut self, vm: &Vm, slot: &str) -> Result<()> {
         self.update(vm, |record| {
             record.expect_supply(slot);

@@ -15,7 +15,8 @@ use crate::record::Record;
 use crate::server::{self, Server, key};
 use crate::volumes::{self, BOOT};
 
-/// Each try is a migration for the cloud, so one that failed is not repeated at once.
+/// The wait after a failed resize. Each try is a migration for the cloud, so one that failed is not
+/// repeated at once.
 const RETRY: Delay = Delay::Vm(Duration::from_secs(60));
 
 pub(crate) fn is_needed(vm: &Vm, server: &Server, record: &Record) -> bool {
@@ -89,7 +90,7 @@ fn advance(api: &Api, vm: &Vm, server: &Server, record: &mut Record) -> Result<S
         return attempt(vm, record, format!("resize the server to {flavor}"), send);
     }
     if gib > server.disk_gib() {
-        let all = volumes::own(api, Some(&vm.uid))?;
+        let all = volumes::list_own(api, Some(&vm.uid))?;
         let volume = all.iter().find(|one| one.slot() == BOOT && server.has_volume(&one.id));
         let unmarked = || Error::invalid("disk", "the boot volume no longer has shoal's marks");
         let volume = volume.ok_or_else(unmarked)?;
@@ -107,7 +108,8 @@ fn advance(api: &Api, vm: &Vm, server: &Server, record: &mut Record) -> Result<S
     outcome?.ok().map(|_| "the server has its new size".to_owned())
 }
 
-/// Nova and Cinder accept these requests at once, and show a failure only by changing nothing.
+/// Sends one request of a resize, and fails if the same one was already accepted. Nova and Cinder
+/// accept these requests at once, and show a failure only by changing nothing.
 fn attempt(
     vm: &Vm,
     record: &mut Record,

@@ -44,7 +44,8 @@ pub(crate) fn size_metadata(vm: &Vm, boot_volume_gib: Option<u64>) -> Value {
     metadata
 }
 
-/// Only `id` is sure to be there: a server in a cell that is down has little else.
+/// A server in Nova's replies. Only `id` is sure to be there: a server in a cell that is down has
+/// little else.
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default)]
 pub(crate) struct Server {
@@ -174,7 +175,8 @@ impl Server {
         format!("/servers/{}/action", self.id)
     }
 
-    /// A `DELETED` server still counts, since it holds its quota until Nova stops showing it.
+    /// Whether the server counts as present. A `DELETED` server still counts, since it holds its
+    /// quota until Nova stops showing it.
     pub(crate) fn exists(&self) -> bool {
         self.status != "SOFT_DELETED"
     }
@@ -191,7 +193,8 @@ impl Server {
         )
     }
 
-    /// On the VM's first network if it has one there, and IPv4 before IPv6.
+    /// The server's address of this kind: on the VM's first network if it has one there, and IPv4
+    /// before IPv6.
     pub(crate) fn address(&self, kind: AddressKind) -> Option<IpAddr> {
         let (kind, first) = (kind.to_string(), self.noted(key::NETWORK));
         let all = self.addresses.iter().flat_map(|(on, all)| all.iter().map(move |one| (on, one)));
@@ -201,7 +204,8 @@ impl Server {
             .map(|(_, ip)| ip)
     }
 
-    /// A VM with the host's default size may have been admitted with more than its flavor has.
+    /// The server's entry in the provider's list of VMs. A VM with the host's default size may have
+    /// been admitted with more than its flavor has.
     pub(crate) fn owned(&self, uid: &str) -> Owned {
         let (cpu, memory_mib) = self.admitted().unwrap_or_default();
         Owned::new(uid, self.flavor.vcpus.max(cpu), self.flavor.ram.max(memory_mib))

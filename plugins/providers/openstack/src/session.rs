@@ -96,7 +96,7 @@ impl Session {
         let (login, refused_key) = (cloud.login()?, format!("{key}/refused"));
         let request = Request::post(cloud.tokens_url()?).json(&login)?;
         let reply = Reply::to(request, "Keystone")
-            .map_err(|fault| fail(unreachable(cloud, &fault), OUTAGE_MEMORY))?;
+            .map_err(|fault| fail(describe_unreachable(cloud, &fault), OUTAGE_MEMORY))?;
         // An unknown application credential is a 404.
         if reply.status() == 401 || reply.is_not_found("error") {
             let cause =
@@ -169,7 +169,7 @@ impl Session {
     }
 }
 
-fn unreachable(cloud: &Cloud, fault: &Fault) -> String {
+fn describe_unreachable(cloud: &Cloud, fault: &Fault) -> String {
     let hint = match cloud.has_tls_keys() && fault.to_string().contains("certificate") {
         true => "; the TLS keys beside the credentials are not read, so set this provider's `tls`",
         false => "",

@@ -43,10 +43,15 @@ pub(crate) fn prepare(
     let plan = Plan::resolve(settings, vm, Lookups::Recent)?;
     let mut supplies = Supplies::default();
     if let Some(network) = &plan.external_network {
-        let found = floating::own(api, Some(&vm.uid))?;
+        let found = floating::list_own(api, Some(&vm.uid))?;
         let Some((ip, twins)) = found.split_first() else {
             let request = floating::create_request(api, vm, network)?;
-            return ask(api, (vm, record), (Service::Neutron, ADDRESS, request), floating::refusal);
+            return request_supply(
+                api,
+                (vm, record),
+                (Service::Neutron, ADDRESS, request),
+                floating::refusal_error,
+            );
         };
         record.saw(vm, ADDRESS)?;
         twins.iter().try_for_each(|twin| twin.release(api))?;
@@ -55,14 +60,19 @@ pub(crate) fn prepare(
     if plan.volumes.is_empty() {
         return Ok(Progress::Ready(supplies));
     }
-    let mut found = volumes::own(api, Some(&vm.uid))?;
+    let mut found = volumes::list_own(api, Some(&vm.uid))?;
     for wanted in &plan.volumes {
         let Some(at) = found.iter().position(|volume| volume.slot() == wanted.slot) else {
             let image = Plan::image(api, vm, Lookups::Fresh)?;
             let source = (&image, plan.options.availability_zone.as_deref());
             let request = volumes::create_request(api, vm, wanted, source)?;
-            let refusal = |reply: &Reply| volumes::refusal(wanted, reply);
-            return ask(api, (vm, record), (Service::Cinder, &wanted.slot, request), refusal);
+            let refusal = |reply: &Reply| volumes::refusal_error(wanted, reply);
+            return request_supply(
+                api,
+                (vm, record),
+                (Service::Cinder, &wanted.slot, request),
+                refusal,
+            );
         };
         record.saw(vm, &wanted.slot)?;
         supplies.volumes.push(found.remove(at));
@@ -83,7 +93,7 @@ pub(crate) fn prepare(
     }
 }
 
-fn ask(
+fn request_supply(
     api: &Api,
     (vm, record): (&Vm, &mut Record),
     (service, slot, request): (Service, &str, Request),

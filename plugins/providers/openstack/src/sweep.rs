@@ -26,7 +26,7 @@ pub(crate) enum Volumes {
     Keep,
 }
 
-pub(crate) enum Swept {
+pub(crate) enum SweepOutcome {
     Clean,
     Waiting(String),
     /// The ids of the volumes.
@@ -38,16 +38,16 @@ pub(crate) fn sweep(
     api: &Api,
     (vm, record): (&Vm, &mut Record),
     what: Volumes,
-) -> Result<Swept> {
+) -> Result<SweepOutcome> {
     // With no record, as after the agent's disk was lost, only the cloud can tell.
     let is_blank = record.began_ms.is_none() && record.server_id.is_none();
     let ports = match &record.server_id {
         Some(id) => networks::ports_of(api, id).or_else(NoReply::unless_denied)?,
         None => Vec::new(),
     };
-    for ip in
-        look("addresses", (record.has_address, is_blank), || floating::own(api, Some(&vm.uid)))?
-    {
+    for ip in list_if_relevant("addresses", (record.has_address, is_blank), || {
+        floating::list_own(api, Some(&vm.uid))
+    })? {
         record.saw(vm, ADDRESS)?;
         match &ip.port_id {
             Some(id) if ports.iter().all(|port| port.id != *id) => ip.disown(api)?,
@@ -60,9 +60,9 @@ pub(crate) fn sweep(
         }
     }
     let (mut kept, mut awaited) = (Vec::new(), None);
-    for volume in
-        look("volumes", (record.has_volumes, is_blank), || volumes::own(api, Some(&vm.uid)))?
-    {
+    for volume in list_if_relevant("volumes", (record.has_volumes, is_blank), || {
+        volumes::list_own(api, Some(&vm.uid))
+    })? {
         record.saw(vm, volume.slot())?;
         // Cinder does delete a volume that its scheduler never took up.
         let has_hung = volume.is_being_made() && record.is_overdue(settings);
@@ -75,16 +75,16 @@ pub(crate) fn sweep(
         }
     }
     Ok(match awaited {
-        Some(Volume { id, status, .. }) => {
-            Swept::Waiting(format!("deleting the volume {id}, which Cinder shows as {status}"))
-        }
-        None if record.awaits_supply() => Swept::Waiting(IN_DOUBT.into()),
-        None if kept.is_empty() => Swept::Clean,
-        None => Swept::Kept(kept),
+        Some(Volume { id, status, .. }) => SweepOutcome::Waiting(format!(
+            "deleting the volume {id}, which Cinder shows as {status}"
+        )),
+        None if record.awaits_supply() => SweepOutcome::Waiting(IN_DOUBT.into()),
+        None if kept.is_empty() => SweepOutcome::Clean,
+        None => SweepOutcome::Kept(kept),
     })
 }
 
-fn look<T>(
+fn list_if_relevant<T>(
     kind: &str,
     (is_expected, is_possible): (bool, bool),
     list: impl FnOnce() -> Result<Vec<T>, NoReply>,
@@ -106,7 +106,8 @@ fn if_available<T>(kind: &str, list: impl FnOnce() -> Result<Vec<T>, NoReply>) -
     list().inspect_err(|_| cache::set(&key, &true, OUTAGE)).unwrap_or_default()
 }
 
-/// A server that is only soft-deleted can be restored, and Nova clears up after it in time.
+/// Whether Nova no longer has the server at all. A server that is only soft-deleted can be
+/// restored, and Nova clears up after it in time.
 fn has_gone(api: &Api, server_id: &str) -> Result<bool> {
     let reply = api.call(Service::Nova, "GET", &format!("/servers/{server_id}"))?;
     Ok(reply.is_gone() || reply.ok().map(|_| false)?)
@@ -115,7 +116,7 @@ fn has_gone(api: &Api, server_id: &str) -> Result<bool> {
 /// Takes one step, and returns whether the volume is still to be waited for.
 fn remove(api: &Api, record: &Record, volume: &Volume) -> Result<bool> {
     let attachments =
-        if volume.is_attached() { volumes::attachments(api, volume)? } else { Vec::new() };
+        if volume.is_attached() { volumes::list_attachments(api, volume)? } else { Vec::new() };
     if attachments.is_empty() {
         return volumes::delete(api, volume).map(|()| true);
     }
@@ -132,8 +133,8 @@ fn remove(api: &Api, record: &Record, volume: &Volume) -> Result<bool> {
 
 /// The uids of VMs that have a volume or an address which no server uses.
 pub(crate) fn leftovers(api: &Api) -> BTreeSet<String> {
-    let volumes = if_available("volumes", || volumes::own(api, None));
-    let addresses = if_available("addresses", || floating::own(api, None));
+    let volumes = if_available("volumes", || volumes::list_own(api, None));
+    let addresses = if_available("addresses", || floating::list_own(api, None));
     let volumes = volumes.iter().filter(|volume| !volume.is_attached()).filter_map(Volume::uid);
     let addresses = addresses.iter().filter(|ip| ip.port_id.is_none()).filter_map(|ip| ip.uid());
     volumes.chain(addresses).map(String::from).collect()

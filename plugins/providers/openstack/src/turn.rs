@@ -32,11 +32,11 @@ pub(crate) fn take(api: &Api, group: &str, vm: &Vm) -> Result<bool> {
         // A build that has hung may take as long to be deleted.
         !members.any(|one| one.status == "BUILD" && !one.is_going())
     };
-    if !is_quiet(listing::recent(api, 0, SOON)?) {
+    if !is_quiet(listing::cached_or_fetch(api, 0, SOON)?) {
         return Ok(false);
     }
     files::write_json(&path(group, vm), &context::now_ms())?;
-    let outcome = is_alone(group, vm).and_then(|alone| Ok(alone && is_quiet(listing::fresh(api)?)));
+    let outcome = is_alone(group, vm).and_then(|alone| Ok(alone && is_quiet(listing::fetch(api)?)));
     if outcome != Ok(true) {
         give_up(group, vm)?;
     }

@@ -96,13 +96,13 @@ impl Volume {
     }
 }
 
-fn at_microversion(api: &Api, minor: u32, method: &str, path: &str) -> Request {
+fn request_at_microversion(api: &Api, minor: u32, method: &str, path: &str) -> Request {
     let request = api.request(Service::Cinder, method, path);
     request.header("openstack-api-version", format!("volume 3.{minor}"))
 }
 
 /// This host's volumes, or one VM's, the oldest first.
-pub(crate) fn own(api: &Api, uid: Option<&str>) -> Result<Vec<Volume>, NoReply> {
+pub(crate) fn list_own(api: &Api, uid: Option<&str>) -> Result<Vec<Volume>, NoReply> {
     if !api.session().has_cinder() {
         return Ok(Vec::new());
     }
@@ -115,7 +115,7 @@ pub(crate) fn own(api: &Api, uid: Option<&str>) -> Result<Vec<Volume>, NoReply> 
     Ok(found)
 }
 
-pub(crate) fn types(api: &Api) -> Result<Vec<VolumeType>> {
+pub(crate) fn list_types(api: &Api) -> Result<Vec<VolumeType>> {
     api.all(Service::Cinder, ("/types", "volume_types"), &[])
 }
 
@@ -128,7 +128,8 @@ pub(crate) fn type_id(all: &[VolumeType], wanted: &str, field: &str) -> Result<S
     })
 }
 
-/// A cloud may attach a volume only within a zone, or have zones for its servers alone.
+/// Whether Cinder has this availability zone. A cloud may attach a volume only within a zone, or
+/// have zones for its servers alone.
 fn has_zone(api: &Api, zone: &str) -> Result<bool> {
     let list = ("/os-availability-zone", "availabilityZoneInfo");
     let zones: Vec<Value> = api.all(Service::Cinder, list, &[])?;
@@ -157,10 +158,11 @@ pub(crate) fn create_request(
         volume["imageRef"] = json!(image.id);
         minor = if image.is_of_a_volume() { IMAGES_OF_VOLUMES } else { 0 };
     }
-    Ok(at_microversion(api, minor, "POST", "/volumes").json(&json!({ "volume": volume }))?)
+    Ok(request_at_microversion(api, minor, "POST", "/volumes")
+        .json(&json!({ "volume": volume }))?)
 }
 
-pub(crate) fn refusal(wanted: &Wanted, reply: &Reply) -> Error {
+pub(crate) fn refusal_error(wanted: &Wanted, reply: &Reply) -> Error {
     match reply.status() {
         413 if !reply.message().contains("larger than maximum") => Error::no_room(reply.cause()),
         400 | 403 | 413 => Error::invalid(wanted.field(), reply.traceable_cause()),
@@ -170,7 +172,7 @@ pub(crate) fn refusal(wanted: &Wanted, reply: &Reply) -> Error {
 
 /// Why a volume is in `error`. Cinder keeps that apart from the volume.
 pub(crate) fn failure(api: &Api, volume: &Volume) -> Result<Error> {
-    let request = at_microversion(api, MESSAGE_FILTERS, "GET", "/messages");
+    let request = request_at_microversion(api, MESSAGE_FILTERS, "GET", "/messages");
     let reply = api.send(Service::Cinder, request.query("resource_uuid", &volume.id))?;
     let messages: Vec<Value> = reply.field("messages").unwrap_or_default();
     let own = messages.iter().find(|message| message["resource_uuid"] == *volume.id);
@@ -188,12 +190,12 @@ pub(crate) fn failure(api: &Api, volume: &Volume) -> Result<Error> {
 }
 
 pub(crate) fn extend(api: &Api, volume: &Volume, gib: u64) -> Result<Reply> {
-    let request = at_microversion(api, EXTEND_IN_USE, "POST", &(volume.path() + "/action"));
+    let request = request_at_microversion(api, EXTEND_IN_USE, "POST", &(volume.path() + "/action"));
     Ok(api.send(Service::Cinder, request.json(&json!({ "os-extend": { "new_size": gib } }))?)?)
 }
 
-pub(crate) fn attachments(api: &Api, volume: &Volume) -> Result<Vec<Attachment>> {
-    let request = at_microversion(api, ATTACHMENTS, "GET", "/attachments");
+pub(crate) fn list_attachments(api: &Api, volume: &Volume) -> Result<Vec<Attachment>> {
+    let request = request_at_microversion(api, ATTACHMENTS, "GET", "/attachments");
     let reply = api.send(Service::Cinder, request.query("volume_id", &volume.id))?;
     let mut found: Vec<Attachment> = reply.ok()?.field("attachments")?;
     found.retain(|attachment| attachment.volume_id == volume.id);
@@ -202,7 +204,8 @@ pub(crate) fn attachments(api: &Api, volume: &Volume) -> Result<Vec<Attachment>>
 
 pub(crate) fn detach(api: &Api, attachment: &Attachment) -> Result<()> {
     let path = format!("/attachments/{}", attachment.id);
-    api.send(Service::Cinder, at_microversion(api, ATTACHMENTS, "DELETE", &path))?.ok_or_gone()
+    api.send(Service::Cinder, request_at_microversion(api, ATTACHMENTS, "DELETE", &path))?
+        .ok_or_gone()
 }
 
 /// Deletes a volume, but never its snapshots, which are not shoal's.

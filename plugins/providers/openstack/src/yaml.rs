@@ -81,7 +81,7 @@ fn to_json(node: Spanned<Node>, file: &str) -> Result<Value, String> {
     match node.value {
         Node::Null => Ok(Value::Null),
         Node::Text(text) => Ok(text.into()),
-        Node::Literal => spelling(node.defined, file)
+        Node::Literal => source_text(node.defined, file)
             .map(Value::from)
             .ok_or_else(|| describe(SYNTAX, Some(node.defined))),
         Node::List(items) => items.into_iter().map(|item| to_json(item, file)).collect(),
@@ -98,7 +98,7 @@ fn to_json(node: Spanned<Node>, file: &str) -> Result<Value, String> {
     }
 }
 
-fn spelling(at: Location, file: &str) -> Option<&str> {
+fn source_text(at: Location, file: &str) -> Option<&str> {
     let start = usize::try_from(at.span().byte_offset()?).ok()?;
     let written = file.get(start..start + usize::try_from(at.span().byte_len()?).ok()?)?;
     // A tag such as `!!int` makes a number of text in quotes.

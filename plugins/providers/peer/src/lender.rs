@@ -12,7 +12,7 @@ use shoal_sdk::provider::{Error, Result, Vm};
 use crate::Peer;
 
 /// How long one agent has before the next is asked.
-const TIMEOUT: Duration = Duration::from_secs(8);
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(8);
 /// The time for trying all the lender's agents. Two such calls must fit in one step's limit.
 const BUDGET: Duration = Duration::from_secs(25);
 const FAVOURITE: &str = "endpoint";
@@ -93,7 +93,7 @@ impl Reply {
         Ok(self.done()?.json()?)
     }
 
-    /// For a VM that does not exist yet, a refusal is final.
+    /// Turns a refusal into a final error, as suits a VM that does not exist yet.
     pub(crate) fn for_create(self) -> Result<Self> {
         match self {
             Self::NoRoom(why) | Self::Gone(why) => Err(Error::NoRoom(why)),
@@ -135,7 +135,8 @@ impl Peer {
         self.send_noting(call, &mut false)
     }
 
-    /// Sets `is_in_doubt` if some agent may have acted on the request without saying so.
+    /// Sends the call, and sets `is_in_doubt` if some agent may have acted on the request without
+    /// saying so.
     pub(crate) fn send_noting(&self, call: Call, is_in_doubt: &mut bool) -> Result<Reply> {
         let (began, mut faults) = (context::now_ms(), Vec::new());
         for (at, endpoint) in self.in_turn() {
@@ -144,7 +145,7 @@ impl Peer {
             if left.is_zero() {
                 break;
             }
-            let outcome = call.request(endpoint)?.timeout(left.min(TIMEOUT)).send();
+            let outcome = call.request(endpoint)?.timeout(left.min(ATTEMPT_TIMEOUT)).send();
             *is_in_doubt |= match &outcome {
                 Ok(response) => response.status >= 500,
                 Err(fault) => matches!(fault, Fault::Io(_)),

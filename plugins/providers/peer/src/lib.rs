@@ -32,6 +32,7 @@ struct Peer {
 
 type Size = BTreeMap<String, u64>;
 
+/// The lender's description of its offer.
 #[derive(Deserialize)]
 struct Terms {
     cluster_id: String,
@@ -40,6 +41,7 @@ struct Terms {
     simulated: bool,
 }
 
+/// What a VM would take of the quota beyond its own size.
 #[derive(Deserialize)]
 struct Quote {
     extra: Size,
@@ -78,7 +80,7 @@ impl Provider for Peer {
     }
 
     fn validate(&self, vm: &Vm) -> Result<Vec<Amount>> {
-        let call = Call::on(vm, "POST", "/quote").body(order::of(vm)?).within(VALIDATE_BUDGET);
+        let call = Call::on(vm, "POST", "/quote").body(order::build(vm)?).within(VALIDATE_BUDGET);
         let Quote { extra } = self.send(call)?.for_create()?.read()?;
         let costs = extra.into_iter().filter(|(_, count)| *count > 0);
         Ok(costs.map(|(resource, count)| Amount::new(resource, count)).collect())

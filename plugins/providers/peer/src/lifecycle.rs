@@ -44,8 +44,9 @@ pub(crate) struct Lent {
     power: String,
 }
 
+/// The fields of a VM's spec that say what happens when its host is lost.
 #[derive(Deserialize)]
-struct Fate {
+struct HostLossPolicy {
     on_host_lost: Option<String>,
     #[serde(default)]
     at_most_once: bool,
@@ -53,7 +54,7 @@ struct Fate {
 
 impl Lent {
     fn report(self, vm: &Vm) -> Result<Report> {
-        let Fate { on_host_lost, at_most_once } = vm.spec()?;
+        let HostLossPolicy { on_host_lost, at_most_once } = vm.spec()?;
         if self.host_lost && on_host_lost.as_deref() == Some("replace") && !at_most_once {
             return Ok(Report::new(State::Failed, "the lender has lost its host"));
         }
@@ -98,7 +99,7 @@ impl Peer {
     }
 
     fn create(&self, vm: &Vm) -> Result<Lent> {
-        let call = Call::on(vm, "PUT", "").body(order::of(vm)?);
+        let call = Call::on(vm, "PUT", "").body(order::build(vm)?);
         let earlier: u64 = notes::get(vm, IN_DOUBT_SINCE)?.unwrap_or(0);
         // Written first, since the agent may die while the request is on its way.
         notes::set(vm, IN_DOUBT_SINCE, &context::now_ms())?;

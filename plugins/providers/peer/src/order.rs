@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 use shoal_sdk::provider::{Error, Result, Vm};
 
 #[derive(Deserialize)]
-struct Fields {
+struct SpecFields {
     #[serde(default)]
     resources: Map<String, Value>,
     storage_class: Option<String>,
@@ -13,8 +13,8 @@ struct Fields {
     control_plane: bool,
 }
 
-pub(crate) fn of(vm: &Vm) -> Result<Value> {
-    let Fields { resources, storage_class, control_plane } = vm.spec()?;
+pub(crate) fn build(vm: &Vm) -> Result<Value> {
+    let SpecFields { resources, storage_class, control_plane } = vm.spec()?;
     if control_plane {
         return Err(Error::invalid("control_plane", "an offer takes no control-plane VMs"));
     }

@@ -117,7 +117,7 @@ fn an_offer_that_is_gone_fails_the_exchange_and_frees_its_vms() {
 fn the_lender_gets_the_agents_key_and_nothing_of_this_clusters_own() -> Result<(), Error> {
     let login = json!({ "username": "ci", "ssh_keys": ["mine k"], "agent_key": "agent k" });
     let db = vm("db").field("login", login).field("labels", json!({ "team": "ios" })).build();
-    let order = crate::order::of(&db)?;
+    let order = crate::order::build(&db)?;
     assert_eq!(order["login"]["ssh_keys"], json!(["mine k", "agent k"]));
     for key in ["name", "labels", "priority"] {
         assert_eq!(order[key], Value::Null);

@@ -118,6 +118,7 @@ fn set_mirror(vm: &Vm, is_on: bool) -> Result<()> {
     Monitor::open(&vm.uid)?.execute("qom-set", switch).map(drop)
 }
 
+/// The way in which an IP address showed in the guest's traffic.
 #[derive(Clone, Copy, PartialEq)]
 enum Sighting {
     /// DHCP gave it to the guest.
@@ -154,8 +155,8 @@ fn sightings(frames: &[u8], mac: [u8; 6]) -> Vec<(Sighting, Ipv4Addr)> {
     (0..frames.len()).filter_map(sighting_at).collect()
 }
 
-/// A guest may have several addresses, so the known one gives way only to a new lease, or once the
-/// guest `has_moved`: it has not used that address for a while.
+/// Picks the guest's address. A guest may have several addresses, so the known one gives way only
+/// to a new lease, or once the guest `has_moved`: it has not used that address for a while.
 fn choose(
     sightings: &[(Sighting, Ipv4Addr)],
     known: Option<Ipv4Addr>,

@@ -39,7 +39,7 @@ pub(crate) fn path(folder: &str) -> String {
 /// Whether the overlay exists. Fails if a VM that has run has lost its overlay.
 pub(crate) fn exists(vm: &Vm, folder: &str) -> Result<bool> {
     match files::exists(&path(folder))? {
-        false if vm.has_run => Err(gone()),
+        false if vm.has_run => Err(gone_error()),
         is_there => Ok(is_there),
     }
 }
@@ -123,7 +123,7 @@ fn fingerprint(path: &str) -> Result<String> {
     Ok(format!("{length}:{}", hash::short(samples.collect::<Result<Vec<_>, _>>()?.concat())))
 }
 
-pub(crate) fn gone() -> Error {
+pub(crate) fn gone_error() -> Error {
     Error::failed("the VM's disk is gone from its host")
 }
 

@@ -38,7 +38,7 @@ const ARM: [[&str; 2]; 4] = [
 const EFI_PROGRAM: &[u8] = b"MZ";
 /// The note with the [`Kind`] that was chosen for a VM's first boot.
 const CHOSEN: &str = "firmware";
-const TIMEOUT: Duration = Duration::from_secs(20);
+const LIST_FOLDERS_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// `options.firmware`, for a disk that does not show what it needs.
 #[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
@@ -69,7 +69,9 @@ pub(crate) fn for_disk(
         (Some(kind), _) => kind,
         (None, Some(path)) => return Ok(Firmware::Custom(path.clone())),
         (None, None) if platform.is_arm => Kind::Uefi,
-        (None, None) => choose_once(vm, || Ok(partitions::is_uefi_only(&head(folder, disk)?)))?,
+        (None, None) => {
+            choose_once(vm, || Ok(partitions::is_uefi_only(&read_disk_start(folder, disk)?)))?
+        }
     };
     if kind == Kind::Bios {
         return Ok(Firmware::Default);
@@ -88,8 +90,9 @@ pub(crate) fn for_disk(
     install(folder, found)
 }
 
-/// An Arm kernel hears the power button through ACPI, which only UEFI provides. So it gets UEFI
-/// if the host has that, and the kernel is one that UEFI can start.
+/// The firmware for a kernel that is booted directly. An Arm kernel hears the power button through
+/// ACPI, which only UEFI provides. So it gets UEFI if the host has that, and the kernel is one that
+/// UEFI can start.
 pub(crate) fn for_kernel(
     platform: &Platform,
     vm: &Vm,
@@ -103,7 +106,8 @@ pub(crate) fn for_kernel(
     find(platform)?.map_or(Ok(Firmware::Default), |found| install(folder, found))
 }
 
-/// A VM keeps the firmware that it first booted with, whatever its guest then does to its disk.
+/// Chooses a BIOS or UEFI, and notes the choice. A VM keeps the firmware that it first booted with,
+/// whatever its guest then does to its disk.
 fn choose_once(vm: &Vm, wants_uefi: impl FnOnce() -> Result<bool>) -> Result<Kind> {
     if let Some(kind) = notes::get(vm, CHOSEN)? {
         return Ok(kind);
@@ -126,7 +130,7 @@ fn install(folder: &str, [code, template]: [String; 2]) -> Result<Firmware> {
 }
 
 /// The first bytes of the disk, as its guest sees them.
-fn head(folder: &str, disk: &str) -> Result<Vec<u8>> {
+fn read_disk_start(folder: &str, disk: &str) -> Result<Vec<u8>> {
     let copy = format!("{folder}/partitions");
     let block = format!("bs={}", partitions::HEAD_BYTES);
     let (from, to) = (format!("if={disk}"), format!("of={copy}"));
@@ -138,7 +142,7 @@ fn head(folder: &str, disk: &str) -> Result<Vec<u8>> {
 
 fn find(platform: &Platform) -> Result<Option<[String; 2]>> {
     // Each line is a folder of QEMU's own data, such as /opt/homebrew/share/qemu.
-    let listed = platform.command().args(["-L", "help"]).timeout(TIMEOUT).text()?;
+    let listed = platform.command().args(["-L", "help"]).timeout(LIST_FOLDERS_TIMEOUT).text()?;
     let parents = listed.lines().filter_map(|folder| folder.trim().strip_suffix("/qemu"));
     let roots: Vec<_> = parents.chain(["/usr/share"]).collect();
     let pairs: &[_] = if platform.is_arm { &ARM } else { &X86 };

@@ -18,7 +18,7 @@ pub(crate) fn report(vm: &Vm, job: &Job, exit: Exit) -> Result<Report> {
     match exit {
         // QEMU returns 0 after SIGTERM too, and only its last words tell that from a shutdown.
         Exit::Code(0)
-            if complaint(&tail).is_some_and(|it| it.contains("terminating on signal")) =>
+            if last_qemu_message(&tail).is_some_and(|it| it.contains("terminating on signal")) =>
         {
             return failed("QEMU was told to end, by a signal on its host".into());
         }
@@ -31,12 +31,12 @@ pub(crate) fn report(vm: &Vm, job: &Job, exit: Exit) -> Result<Report> {
     if let Some(cause) = obstacle.filter(|_| exit == Exit::Code(1)) {
         return Err(if vm.has_run { Error::Failed(cause) } else { Error::NoRoom(cause) });
     }
-    failed(match complaint(&tail).filter(|_| may_quote) {
+    failed(match last_qemu_message(&tail).filter(|_| may_quote) {
         Some(line) => line.trim().into(),
         None => format!("QEMU {exit}; `shoal logs {}` has its last words", vm.name),
     })
 }
 
-fn complaint(output: &str) -> Option<&str> {
+fn last_qemu_message(output: &str) -> Option<&str> {
     output.lines().rev().find_map(|line| line.find("qemu").map(|at| &line[at..]))
 }

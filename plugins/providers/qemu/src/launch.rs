@@ -34,7 +34,7 @@ pub(crate) fn command(
     add("-name", &format!("guest={}", vm.name));
     add("-machine", if platform.is_arm { "virt,gic-version=max" } else { "q35" });
     add("-accel", platform.accelerator);
-    add("-cpu", cpu(platform));
+    add("-cpu", cpu_model(platform));
     add("-smp", &vm.cpu.to_string());
     add("-m", &format!("{}M", vm.memory_mib));
     add("-display", "none");
@@ -85,7 +85,7 @@ pub(crate) fn command(
     command
 }
 
-fn cpu(platform: &Platform) -> &'static str {
+fn cpu_model(platform: &Platform) -> &'static str {
     match (platform.is_accelerated(), platform.is_arm) {
         (true, _) => "host",
         // Emulating Arm's own pointer authentication takes most of a boot, so use a cheaper cipher.

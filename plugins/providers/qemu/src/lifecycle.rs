@@ -19,7 +19,8 @@ use crate::plan::{Image, Plan};
 use crate::platform::Platform;
 use crate::{Qemu, bridge, last_words, monitor, pause, ports, seed};
 
-/// QEMU refuses a bad kernel or disk within this time, so such a VM never shows as running.
+/// The wait after a launch. QEMU refuses a bad kernel or disk within this time, so such a VM never
+/// shows as running.
 const SETTLE: Duration = Duration::from_millis(300);
 /// How often a running guest is looked at.
 const WATCH: Duration = Duration::from_secs(2);
@@ -61,18 +62,18 @@ pub(crate) fn run(settings: &Qemu, vm: &Vm) -> Result<Report> {
     let job = job(&vm.uid, vm.boot);
     Ok(match job.poll()? {
         Status::Absent => launch(settings, vm)?,
-        Status::Running => running(settings, vm),
-        Status::Ended(exit) => ended(vm, &job, exit)?,
+        Status::Running => running_report(settings, vm),
+        Status::Ended(exit) => ended_report(vm, &job, exit)?,
     })
 }
 
-fn running(settings: &Qemu, vm: &Vm) -> Report {
+fn running_report(settings: &Qemu, vm: &Vm) -> Report {
     let mut report = Report::new(State::Running, "").again_in(WATCH);
     report.image_fqn = images::fqn(vm);
-    match addresses(settings, vm, &mut report) {
+    match add_addresses(settings, vm, &mut report) {
         Ok(()) => {}
         // A QEMU that is slow to start may still fail on a taken port, so do not report it running.
-        Err(_) if !vm.has_run => return starting(),
+        Err(_) if !vm.has_run => return starting_report(),
         Err(error) => report.message = error.to_string(),
     }
     if vm.has_run
@@ -84,7 +85,7 @@ fn running(settings: &Qemu, vm: &Vm) -> Report {
 }
 
 /// Adds where the guest can be reached, and whether it reaches more than it should.
-fn addresses(settings: &Qemu, vm: &Vm, report: &mut Report) -> Result<()> {
+fn add_addresses(settings: &Qemu, vm: &Vm, report: &mut Report) -> Result<()> {
     let network = Network::of(settings, vm)?;
     match &network {
         Network::User { forwards, .. } => report.details = ports::details(vm, forwards)?,
@@ -103,7 +104,7 @@ fn addresses(settings: &Qemu, vm: &Vm, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-fn starting() -> Report {
+fn starting_report() -> Report {
     Report::new(State::Starting, "starting QEMU").again_in(SETTLE)
 }
 
@@ -119,7 +120,7 @@ fn launch(settings: &Qemu, vm: &Vm) -> Result<Report> {
         }
     }
     if vm.has_run && !files::exists(&folder(&vm.uid))? {
-        return Ok(Report::new(State::Absent, gone(vm).to_string()));
+        return Ok(Report::new(State::Absent, gone_error(vm).to_string()));
     }
     if notes::get(vm, LAUNCHED)? == Some(vm.boot) {
         return Err(Error::failed("the VM's process is gone from its host"));
@@ -156,21 +157,23 @@ fn launch(settings: &Qemu, vm: &Vm) -> Result<Report> {
     let guest = guest.grace(settings.stop_grace()).firewall(plan.network.firewall(vm)?);
     job(&vm.uid, vm.boot).start_guest(&guest)?;
     notes::set(vm, LAUNCHED, &vm.boot)?;
-    let mut report = starting();
+    let mut report = starting_report();
     report.image_fqn = fqn;
     Ok(report)
 }
 
-fn gone(vm: &Vm) -> Error {
-    vm.image()
-        .map_or_else(|| Error::failed("the VM's folder is gone from its host"), |_| disk::gone())
+fn gone_error(vm: &Vm) -> Error {
+    vm.image().map_or_else(
+        || Error::failed("the VM's folder is gone from its host"),
+        |_| disk::gone_error(),
+    )
 }
 
 /// Makes the folder by which the VM is listed, unless the VM has run and lost it.
 fn ensure_folder(vm: &Vm) -> Result<String> {
     let folder = folder(&vm.uid);
     if vm.has_run && !files::exists(&folder)? {
-        return Err(gone(vm));
+        return Err(gone_error(vm));
     }
     // Written only when missing, so that a full disk cannot stand in the way of a stop.
     record_size(vm, |_| true)?;
@@ -186,7 +189,7 @@ fn record_size(vm: &Vm, will_do: impl Fn(&Size) -> bool) -> Result<()> {
     Ok(())
 }
 
-fn ended(vm: &Vm, job: &Job, exit: Exit) -> Result<Report> {
+fn ended_report(vm: &Vm, job: &Job, exit: Exit) -> Result<Report> {
     let with_host = job.ended_by_host()?;
     if let Some(how) = with_host.filter(|how| *how == HostShutdown::Forced || exit.success()) {
         return Ok(Report::down_with_host(how));

@@ -10,7 +10,7 @@ use shoal_sdk::provider::{Error, Result};
 
 use crate::hash;
 
-const TIMEOUT: Duration = Duration::from_secs(3);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The path of a VM's monitor socket. It is short and relative, since socket paths are limited.
 pub(crate) fn socket(uid: &str) -> String {
@@ -31,9 +31,9 @@ impl Monitor {
         let connection =
             Connection::open(&socket(uid)).map_err(|fault| match files::exists(&socket(uid)) {
                 Ok(false) => Error::try_again("QEMU is still starting"),
-                _ => silent(fault),
+                _ => no_answer_error(fault),
             })?;
-        let mut monitor = Self(connection.timeout(TIMEOUT));
+        let mut monitor = Self(connection.timeout(REPLY_TIMEOUT));
         monitor.execute("qmp_capabilities", json!({}))?;
         Ok(monitor)
     }
@@ -45,7 +45,10 @@ impl Monitor {
     /// QEMU's state for the guest, such as `running` or `io-error`.
     pub(crate) fn run_state(&mut self) -> Result<String> {
         let answer = self.execute("query-status", json!({}))?;
-        answer["status"].as_str().map(str::to_owned).ok_or_else(|| silent("it gave no status"))
+        answer["status"]
+            .as_str()
+            .map(str::to_owned)
+            .ok_or_else(|| no_answer_error("it gave no status"))
     }
 
     pub(crate) fn resume(&mut self) -> Result<()> {
@@ -60,9 +63,9 @@ impl Monitor {
 
     pub(crate) fn execute(&mut self, command: &str, arguments: Value) -> Result<Value> {
         let request = json!({ "execute": command, "arguments": arguments, "id": command });
-        self.0.write(format!("{request}\n")).map_err(silent)?;
-        while let Some(line) = self.0.read_line().map_err(silent)? {
-            let mut message: Value = serde_json::from_str(&line).map_err(silent)?;
+        self.0.write(format!("{request}\n")).map_err(no_answer_error)?;
+        while let Some(line) = self.0.read_line().map_err(no_answer_error)? {
+            let mut message: Value = serde_json::from_str(&line).map_err(no_answer_error)?;
             // Skip the greeting, events, and late answers to a connection that gave up waiting.
             if message["id"] != command {
                 continue;
@@ -74,10 +77,10 @@ impl Monitor {
                 return Ok(answer.take());
             }
         }
-        Err(silent("it closed the connection"))
+        Err(no_answer_error("it closed the connection"))
     }
 }
 
-fn silent(cause: impl ToString) -> Error {
+fn no_answer_error(cause: impl ToString) -> Error {
     Error::TryAgain(format!("QEMU's monitor does not answer: {}", cause.to_string()))
 }

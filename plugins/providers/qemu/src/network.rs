@@ -12,13 +12,14 @@ const GUARDED: &str = "guarded";
 
 pub(crate) enum Network {
     /// QEMU's user-mode network, in which the guest's connections are QEMU's own.
-    User { reach: Reach, forwards: Vec<Forward> },
+    User { reach: NetworkAccess, forwards: Vec<Forward> },
     /// A port on the host's bridge of this name.
     Bridge(String),
 }
 
+/// What a guest on the user-mode network may connect to.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Reach {
+pub(crate) enum NetworkAccess {
     Nothing,
     Internet,
     Outside,
@@ -26,7 +27,8 @@ pub(crate) enum Reach {
 }
 
 impl Network {
-    /// Reads only the VM's options, since a guest keeps running after its boot files have gone.
+    /// The network that the VM asks for. This reads only the VM's options, since a guest keeps
+    /// running after its boot files have gone.
     pub(crate) fn of(settings: &Qemu, vm: &Vm) -> Result<Self> {
         let Options { isolated, host_access, lan, bridge, ports, .. } = vm.options()?;
         let forwards = Forward::parse_all(&ports)?;
@@ -54,10 +56,10 @@ impl Network {
                 return refuse("ports", "a guest on a `bridge` has its own address; leave it out");
             }
             (Some(name), ..) => return Ok(Self::Bridge(name)),
-            (None, true, _) => Reach::Nothing,
-            (None, false, _) if !has_lan => Reach::Internet,
-            (None, false, _) if has_host => Reach::OutsideAndHost,
-            (None, false, _) => Reach::Outside,
+            (None, true, _) => NetworkAccess::Nothing,
+            (None, false, _) if !has_lan => NetworkAccess::Internet,
+            (None, false, _) if has_host => NetworkAccess::OutsideAndHost,
+            (None, false, _) => NetworkAccess::Outside,
         };
         Ok(Self::User { reach, forwards })
     }
@@ -66,9 +68,11 @@ impl Network {
     pub(crate) fn check(&self, settings: &Qemu, vm: &Vm) -> Result<()> {
         match self {
             Self::Bridge(name) => bridge::check(settings, name),
-            Self::User { reach: Reach::Internet | Reach::Outside, .. } if !vm.has_run => {
+            Self::User { reach: NetworkAccess::Internet | NetworkAccess::Outside, .. }
+                if !vm.has_run =>
+            {
                 GuestJob::check_firewall()
-                    .map_err(|lack| Error::invalid("options", unguarded(&lack)))
+                    .map_err(|lack| Error::invalid("options", no_firewall_message(&lack)))
             }
             Self::User { .. } => Ok(()),
         }
@@ -76,8 +80,10 @@ impl Network {
 
     /// Whether a guest that has not asked for its host's loopback reaches it all the same.
     pub(crate) fn is_unguarded(&self, vm: &Vm) -> Result<bool> {
-        let wants_guard =
-            matches!(self, Self::User { reach: Reach::Internet | Reach::Outside, .. });
+        let wants_guard = matches!(
+            self,
+            Self::User { reach: NetworkAccess::Internet | NetworkAccess::Outside, .. }
+        );
         Ok(wants_guard && !was_guarded(vm)?)
     }
 
@@ -86,19 +92,19 @@ impl Network {
         let Self::User { reach, .. } = self else { return Ok(None) };
         let was_guarded = was_guarded(vm)?;
         match (reach, GuestJob::check_firewall()) {
-            (Reach::Nothing, _) | (Reach::OutsideAndHost, Err(_)) => Ok(None),
-            (Reach::OutsideAndHost, Ok(())) => Ok(Some(HostAccess::Open)),
-            (Reach::Internet | Reach::Outside, Ok(())) => {
+            (NetworkAccess::Nothing, _) | (NetworkAccess::OutsideAndHost, Err(_)) => Ok(None),
+            (NetworkAccess::OutsideAndHost, Ok(())) => Ok(Some(HostAccess::Open)),
+            (NetworkAccess::Internet | NetworkAccess::Outside, Ok(())) => {
                 if !was_guarded {
                     notes::set(vm, GUARDED, &true)?;
                 }
-                let has_lan = *reach == Reach::Outside;
+                let has_lan = *reach == NetworkAccess::Outside;
                 Ok(Some(if has_lan { HostAccess::Closed } else { HostAccess::InternetOnly }))
             }
             // Let a VM that has always run with no firewall boot again. Its options cannot change,
             // so refusing it would cost its disk.
             (_, Err(_)) if vm.has_run && !was_guarded => Ok(None),
-            (_, Err(lack)) => Err(Error::Failed(unguarded(&lack))),
+            (_, Err(lack)) => Err(Error::Failed(no_firewall_message(&lack))),
         }
     }
 
@@ -111,7 +117,7 @@ impl Network {
                 bridge::arguments(name).into_iter().chain([device]).collect()
             }
             Self::User { reach, forwards } => {
-                let restrict = if *reach == Reach::Nothing { "on" } else { "off" };
+                let restrict = if *reach == NetworkAccess::Nothing { "on" } else { "off" };
                 let rule =
                     |port: &Forward| format!(",hostfwd={}", port.rule(settings.ports_address));
                 let rules: String = forwards.iter().map(rule).collect();
@@ -128,7 +134,7 @@ fn was_guarded(vm: &Vm) -> Result<bool> {
     Ok(notes::get(vm, GUARDED)?.unwrap_or(false))
 }
 
-fn unguarded(lack: &str) -> String {
+fn no_firewall_message(lack: &str) -> String {
     format!(
         "this host cannot keep a guest from its loopback, since {lack}; set \
          `options.qemu.isolated`, or `options.qemu.host_access` to open the loopback and the LAN"

@@ -18,13 +18,13 @@ pub(crate) fn check(vm: &Vm) -> Option<String> {
     let key = format!("pause:{}", job(&vm.uid, vm.boot).key());
     cache::get(&key).unwrap_or_else(|| {
         // A busy monitor says nothing about the guest.
-        let why = ask(vm).ok().flatten();
+        let why = diagnose(vm).ok().flatten();
         cache::set(&key, &why, GAP);
         why
     })
 }
 
-fn ask(vm: &Vm) -> Result<Option<String>> {
+fn diagnose(vm: &Vm) -> Result<Option<String>> {
     let mut monitor = Monitor::open(&vm.uid)?;
     Ok(match monitor.run_state()?.as_str() {
         "running" if job(&vm.uid, vm.boot).is_supervised()? => None,

@@ -26,7 +26,7 @@ pub(crate) fn write(vm: &Vm, folder: &str, init: &CloudInit) -> Result<String> {
         vec![("meta-data", meta.as_str()), ("user-data", init.user_data().unwrap_or_default())];
     let login = init.vendor_archive();
     contents.extend(login.as_deref().map(|login| ("vendor-data", login)));
-    let image = image(&contents)
+    let image = build_fat_image(&contents)
         .map_err(|error| Error::Failed(format!("cannot make cloud-init's seed: {error}")))?;
     let path = format!("{folder}/seed.img");
     files::write(&path, image)?;
@@ -42,7 +42,7 @@ fn host_name(vm: &Vm) -> Result<Option<String>> {
     Ok(notes::get(vm, HOST_NAME)?)
 }
 
-fn image(contents: &[(&str, &str)]) -> io::Result<Vec<u8>> {
+fn build_fat_image(contents: &[(&str, &str)]) -> io::Result<Vec<u8>> {
     let bytes: usize = contents.iter().map(|(_, text)| text.len()).sum();
     let mut image = Cursor::new(vec![0; bytes.next_multiple_of(STEP_BYTES) + STEP_BYTES]);
     fatfs::format_volume(&mut image, FormatVolumeOptions::new().volume_label(LABEL))?;

@@ -13,8 +13,8 @@ use crate::{boot, cli, inventory};
 const FRESH: Duration = Duration::from_secs(30);
 /// For this long after a boot, every step asks again for the address of a guest that has none.
 const EAGER: Duration = Duration::from_secs(120);
-/// tart's own wait does not bound a guest agent that never answers.
-const TIMEOUT: Duration = Duration::from_secs(8);
+/// The limit on `tart ip`. tart's own wait does not bound a guest agent that never answers.
+const RESOLVE_TIMEOUT: Duration = Duration::from_secs(8);
 
 /// The guest's address. Call this only while the VM runs: for a stopped VM, tart gives an old
 /// lease, which another VM may have by now.
@@ -36,8 +36,10 @@ pub(crate) fn find(vm: &Vm) -> Result<Option<String>> {
     Ok(ip)
 }
 
-/// A guest can make its agent say anything, so only an address is taken.
+/// Asks tart for the guest's address, through one resolver. A guest can make its agent say
+/// anything, so only an address is taken.
 fn resolve(name: &str, resolver: &str) -> Option<String> {
-    let answer = cli::tart(["ip", name, "--resolver", resolver]).timeout(TIMEOUT).text().ok()?;
+    let answer =
+        cli::tart(["ip", name, "--resolver", resolver]).timeout(RESOLVE_TIMEOUT).text().ok()?;
     answer.parse::<Ipv4Addr>().is_ok().then_some(answer)
 }

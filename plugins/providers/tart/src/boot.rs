@@ -12,7 +12,8 @@ use crate::cli::{self, Power};
 use crate::plan::Plan;
 use crate::{Tart, address, disk, ending, exposed, extra_disks, halt, inventory, jobs, resize};
 
-/// `tart run` says nothing when a boot succeeds, and fails this soon after it takes its lock.
+/// How long a boot must last to count as up. `tart run` says nothing when a boot succeeds, and
+/// fails this soon after it takes its lock.
 const SETTLE: Duration = Duration::from_secs(3);
 const WATCH_BOOT: Duration = Duration::from_millis(300);
 const WATCH: Duration = Duration::from_secs(2);
@@ -32,12 +33,12 @@ pub(crate) fn run(settings: &Tart, vm: &Vm) -> Result<Report> {
         Status::Running if is_up(vm, &job)? => {
             inventory::confirm(vm)?;
             match ending::has_resumed(&job.tail(jobs::TAIL_BYTES)?) {
-                true => running(vm, WATCH)?.detail("resumed", "true"),
-                false => running(vm, WATCH)?,
+                true => running_report(vm, WATCH)?.detail("resumed", "true"),
+                false => running_report(vm, WATCH)?,
             }
         }
-        Status::Running => booting(),
-        Status::Ended(exit) => ended(settings, vm, &job, exit)?,
+        Status::Running => booting_report(),
+        Status::Ended(exit) => handle_ended_job(settings, vm, &job, exit)?,
     };
     report.image_fqn = disk::image_fqn(vm)?;
     Ok(report.detail("tart_name", inventory::name(vm)))
@@ -54,15 +55,15 @@ pub(crate) fn up_for(vm: &Vm) -> Result<Option<Duration>> {
     Ok(up.map(|(_, at_ms)| Duration::from_millis(context::now_ms().saturating_sub(at_ms))))
 }
 
-fn booting() -> Report {
+fn booting_report() -> Report {
     Report::new(State::Starting, "booting").again_in(WATCH_BOOT)
 }
 
-fn preparing(progress: Progress) -> Report {
+fn preparing_report(progress: Progress) -> Report {
     Report::new(State::Starting, progress.message).again_in(progress.again_in)
 }
 
-fn running(vm: &Vm, watch: Duration) -> Result<Report> {
+fn running_report(vm: &Vm, watch: Duration) -> Result<Report> {
     let mut report = Report::new(State::Running, "").again_in(watch);
     report.ip = address::find(vm)?;
     Ok(report)
@@ -107,7 +108,7 @@ fn launch(settings: &Tart, vm: &Vm) -> Result<Report> {
     }
     let (plan, name) = (Plan::of(vm)?, inventory::name(vm));
     if let Some(progress) = disk::under_way(settings, vm, &plan)? {
-        return Ok(preparing(progress));
+        return Ok(preparing_report(progress));
     }
     let found = cli::get(&name)?;
     // The VM already runs: either its job was lost, or somebody ran it by hand.
@@ -115,20 +116,20 @@ fn launch(settings: &Tart, vm: &Vm) -> Result<Report> {
         resize::apply(vm, &plan, local)?;
         inventory::record(vm, &plan)?;
         note_up(vm)?;
-        return running(vm, WATCH_STRAY);
+        return running_report(vm, WATCH_STRAY);
     }
     if vm.has_run && found.is_none() {
-        return Ok(Report::new(State::Absent, disk::gone(vm).to_string()));
+        return Ok(Report::new(State::Absent, disk::gone_error(vm).to_string()));
     }
     exposed::claim(vm, &plan.options.softnet_expose)?;
     if let Some(progress) = disk::ensure(settings, vm, &plan, found.as_ref())? {
-        return Ok(preparing(progress));
+        return Ok(preparing_report(progress));
     }
     if notes::get(vm, LAUNCHED)? == Some(Some(vm.boot)) || up_for(vm)?.is_some() {
         return Err(Error::failed("the VM's process is gone from its host; its disk is kept"));
     }
     if let Some(progress) = extra_disks::pull(settings, vm, &plan.options.disks)? {
-        return Ok(preparing(progress));
+        return Ok(preparing_report(progress));
     }
     let mut devices = extra_disks::attach(vm, &plan.options.disks)?;
     if plan.options.serial_console {
@@ -136,7 +137,7 @@ fn launch(settings: &Tart, vm: &Vm) -> Result<Report> {
     }
     jobs::run(vm, vm.boot).start_guest(&plan.guest_job(settings, vm, devices))?;
     notes::set(vm, LAUNCHED, &Some(vm.boot))?;
-    Ok(booting())
+    Ok(booting_report())
 }
 
 /// Opens a terminal for the guest's serial port. A file would not do: tart also reads the path, and
@@ -163,7 +164,7 @@ fn clear_earlier_boots(settings: &Tart, vm: &Vm) -> Result<Option<Report>> {
     Ok(None)
 }
 
-fn ended(settings: &Tart, vm: &Vm, job: &Job, exit: Exit) -> Result<Report> {
+fn handle_ended_job(settings: &Tart, vm: &Vm, job: &Job, exit: Exit) -> Result<Report> {
     let output = job.tail(jobs::TAIL_BYTES)?;
     if !ending::is_over_limit(&output, exit) {
         jobs::serial(vm, vm.boot).signal(Signal::Interrupt)?;

@@ -8,7 +8,7 @@ use shoal_sdk::agent::{Command, Fault, cache};
 use shoal_sdk::provider::{Error, Result};
 
 /// The timeout for one run of tart, short enough that two runs fit in one step.
-const TIMEOUT: Duration = Duration::from_secs(20);
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(20);
 /// The oldest supported tart. It is the first whose `delete` says that a VM does not exist, and it
 /// has every flag that this provider always passes.
 const OLDEST: [u32; 3] = [2, 18, 5];
@@ -59,7 +59,7 @@ pub(crate) struct Entry {
 }
 
 pub(crate) fn tart<'a>(args: impl IntoIterator<Item = &'a str>) -> Command {
-    Command::new("tart").args(args).timeout(TIMEOUT)
+    Command::new("tart").args(args).timeout(COMMAND_TIMEOUT)
 }
 
 /// What `tart --version` prints.
@@ -114,7 +114,7 @@ pub(crate) fn is_missing(fault: &Fault) -> bool {
 
 /// Describes a local VM. Returns `None` only if tart says that there is no such VM.
 pub(crate) fn get(name: &str) -> Result<Option<Local>> {
-    get_within(name, TIMEOUT)
+    get_within(name, COMMAND_TIMEOUT)
 }
 
 /// Whether tart has the VM. Any complaint but "does not exist" means that tart found it.

@@ -56,7 +56,7 @@ pub(crate) fn read(vm: &Vm, cursor: Option<&str>, max_bytes: u32) -> Result<Chun
     Ok(Chunk::new([], cursor.text()))
 }
 
-/// From the line `VNC server is running at vnc://:PASSWORD@127.0.0.1:PORT`.
+/// The port in tart's line `VNC server is running at vnc://:PASSWORD@127.0.0.1:PORT`.
 pub(crate) fn vnc_port(run: &Job) -> Result<Option<u16>> {
     let start = run.read(0, jobs::TAIL_BYTES)?.data;
     let start = String::from_utf8_lossy(&start);

@@ -16,7 +16,7 @@ const SOURCE: &str = "source";
 /// The note that says that the copy is whole and has its size and its MAC.
 const MADE: &str = "made";
 
-pub(crate) fn gone(vm: &Vm) -> Error {
+pub(crate) fn gone_error(vm: &Vm) -> Error {
     let name = inventory::name(vm);
     Error::failed(format!("the VM's disk is gone: tart has no {name}; delete the VM"))
 }
@@ -55,7 +55,7 @@ pub(crate) fn ensure(
 ) -> Result<Option<Progress>> {
     let is_made = vm.has_run || notes::get(vm, MADE)? == Some(true);
     if is_made && found.is_none() {
-        return Err(gone(vm));
+        return Err(gone_error(vm));
     }
     if let Some(local) = found.filter(|_| is_made) {
         resize::apply(vm, plan, local)?;
@@ -64,7 +64,7 @@ pub(crate) fn ensure(
     match found {
         Some(_) if is_made => Ok(None),
         Some(local) => configure(vm, plan, local).map(|()| None),
-        None => clone(settings, vm, plan)?.map(Some).ok_or_else(|| gone(vm)),
+        None => clone(settings, vm, plan)?.map(Some).ok_or_else(|| gone_error(vm)),
     }
 }
 
@@ -106,11 +106,11 @@ fn configure(vm: &Vm, plan: &Plan, local: &Local) -> Result<()> {
     if local.state == Power::Suspended {
         cli::stop(&name)?;
     }
-    plan.set(vm, &name).text().map_err(refusal)?;
+    plan.set(vm, &name).text().map_err(set_size_error)?;
     Ok(notes::set(vm, MADE, &true)?)
 }
 
-pub(crate) fn refusal(fault: Fault) -> Error {
+pub(crate) fn set_size_error(fault: Fault) -> Error {
     let fields =
         [("should be larger", "disk"), ("of memory at minimum", "memory"), ("at minimum", "cpu")];
     match (fields.into_iter().find(|(words, _)| cli::says(&fault, words)), &fault) {

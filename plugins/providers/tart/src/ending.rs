@@ -87,7 +87,7 @@ pub(crate) fn has_shut_down(output: &str) -> bool {
 
 /// Reports on a `tart run` that ended unasked. tart exits with 0 even after a crash.
 pub(crate) fn of_boot(output: &str, exit: Exit, with_host: Option<HostShutdown>) -> Report {
-    let report = by_last_words(output, exit);
+    let report = report_from_output(output, exit);
     match with_host {
         Some(HostShutdown::Clean) if output.contains(SUSPENDED) => {
             let mut report = Report::down_with_host(HostShutdown::Clean);
@@ -101,7 +101,7 @@ pub(crate) fn of_boot(output: &str, exit: Exit, with_host: Option<HostShutdown>)
     }
 }
 
-fn by_last_words(output: &str, exit: Exit) -> Report {
+fn report_from_output(output: &str, exit: Exit) -> Report {
     let failed = |message: String| Report::new(State::Failed, message);
     if !exit.success() {
         let cause = cause(output, exit);

@@ -38,20 +38,21 @@ impl fmt::Display for ExposedPort {
     }
 }
 
-/// A power cut may leave a file empty, and the port is then free for whichever VM boots first.
-fn holder(port: &str) -> Option<String> {
+/// The uid of the VM that has this port. A power cut may leave a file empty, and the port is then
+/// free for whichever VM boots first.
+fn port_holder(port: &str) -> Option<String> {
     files::read_json(&format!("{PORTS}/{port}")).ok().flatten()
 }
 
 /// Takes all of these ports for the VM, or none.
 pub(crate) fn claim(vm: &Vm, ports: &[ExposedPort]) -> Result<()> {
     let mut wanted = Vec::from_iter(ports.iter().map(|port| port.host.to_string()));
-    wanted.retain(|port| holder(port).as_ref() != Some(&vm.uid));
+    wanted.retain(|port| port_holder(port).as_ref() != Some(&vm.uid));
     if wanted.is_empty() {
         return Ok(());
     }
     let _lock = files::lock("ports.lock")?;
-    if let Some(taken) = wanted.iter().find(|port| holder(port).is_some()) {
+    if let Some(taken) = wanted.iter().find(|port| port_holder(port).is_some()) {
         return Err(Error::no_room(format!("another VM here exposes port {taken}")));
     }
     wanted.iter().try_for_each(|port| Ok(files::write_json(&format!("{PORTS}/{port}"), &vm.uid)?))
@@ -59,6 +60,6 @@ pub(crate) fn claim(vm: &Vm, ports: &[ExposedPort]) -> Result<()> {
 
 pub(crate) fn release(vm: &Vm) -> Result<()> {
     let mut own = files::entries(PORTS)?;
-    own.retain(|port| holder(port).as_ref() == Some(&vm.uid));
+    own.retain(|port| port_holder(port).as_ref() == Some(&vm.uid));
     own.iter().try_for_each(|port| Ok(files::remove(&format!("{PORTS}/{port}"))?))
 }

@@ -64,7 +64,7 @@ pub(crate) fn check(disks: &[ExtraDisk]) -> Result<()> {
     disks.iter().try_for_each(|disk| match disk {
         ExtraDisk::Blank { .. } => Ok(()),
         ExtraDisk::File(file) => find_file(file).map(drop),
-        ExtraDisk::Image(image) => remote(image).map(drop),
+        ExtraDisk::Image(image) => parse_remote(image).map(drop),
     })
 }
 
@@ -76,7 +76,7 @@ fn find_file(file: &str) -> Result<String> {
 }
 
 /// Accepts only an image in a registry, since tart would take any other name for a path.
-fn remote(image: &str) -> Result<Reference> {
+fn parse_remote(image: &str) -> Result<Reference> {
     let parsed = Reference::parse(image).ok().filter(|it| !matches!(it, Reference::Local(_)));
     let why = || format!("{image:?} is no image in a registry; write HOST/PATH:TAG");
     parsed.ok_or_else(|| Error::invalid(FIELD, why()))
@@ -86,23 +86,24 @@ fn folder(vm: &Vm) -> String {
     format!("disks/{}", vm.uid)
 }
 
-fn pinned(uid: &str) -> Result<BTreeMap<String, String>> {
+fn pinned_images(uid: &str) -> Result<BTreeMap<String, String>> {
     Ok(notes::get_by_uid(uid, PINNED)?.unwrap_or_default())
 }
 
 /// The exact images that the VM of this uid needs at each boot.
 pub(crate) fn images_of(uid: &str) -> Result<Vec<String>> {
-    Ok(pinned(uid)?.into_values().collect())
+    Ok(pinned_images(uid)?.into_values().collect())
 }
 
 /// Takes the next step toward having every image in tart's cache. None once they all are.
 pub(crate) fn pull(settings: &Tart, vm: &Vm, disks: &[ExtraDisk]) -> Result<Option<Progress>> {
     for (at, disk) in disks.iter().enumerate() {
         let ExtraDisk::Image(given) = disk else { continue };
-        let (mut pinned, job) = (pinned(&vm.uid)?, jobs::stage(vm, &format!("pull.{at}")));
-        let image = remote(pinned.get(given).unwrap_or(given))?;
+        let (mut pinned, job) = (pinned_images(&vm.uid)?, jobs::stage(vm, &format!("pull.{at}")));
+        let image = parse_remote(pinned.get(given).unwrap_or(given))?;
         let is_stale = matches!(image, Reference::Tag(_)) && vm.pulls_always();
-        let cached = if is_stale || job.poll()? != Status::Absent { None } else { cached(&image)? };
+        let cached =
+            if is_stale || job.poll()? != Status::Absent { None } else { find_cached(&image)? };
         let fqn = match cached {
             Some(fqn) => fqn,
             None => {
@@ -121,8 +122,9 @@ pub(crate) fn pull(settings: &Tart, vm: &Vm, disks: &[ExtraDisk]) -> Result<Opti
     Ok(None)
 }
 
-/// Unlike `clone`, `run` pulls nothing, and tart may have pruned the image since the last boot.
-fn cached(image: &Reference) -> Result<Option<String>> {
+/// The exact image, if tart's cache has it. Unlike `clone`, `run` pulls nothing, and tart may have
+/// pruned the image since the last boot.
+fn find_cached(image: &Reference) -> Result<Option<String>> {
     let is_listed =
         |fqn: &String| cli::list().is_ok_and(|all| all.iter().any(|it| it.name == *fqn));
     Ok(images::pin(image)?.filter(is_listed))
@@ -135,7 +137,7 @@ pub(crate) fn attach(vm: &Vm, disks: &[ExtraDisk]) -> Result<Vec<String>> {
     if disks.is_empty() {
         return Ok(Vec::new());
     }
-    let (is_made, pinned) = (notes::get(vm, MADE)? == Some(true), pinned(&vm.uid)?);
+    let (is_made, pinned) = (notes::get(vm, MADE)? == Some(true), pinned_images(&vm.uid)?);
     let flag = |(at, disk): (usize, &ExtraDisk)| match disk {
         ExtraDisk::Blank { mib } => {
             let path = format!("{}/{at}.img", folder(vm));

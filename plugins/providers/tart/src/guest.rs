@@ -25,24 +25,26 @@ impl Guest for Tart {
         match target {
             Target::Port(SSH_PORT) if is_locked_out => Ok(None),
             Target::Port(SSH_PORT) => {
-                tcp(vm, vm.options::<Options>()?.ssh_port.map_or(SSH_PORT, u16::from)).map(Some)
+                tcp_route(vm, vm.options::<Options>()?.ssh_port.map_or(SSH_PORT, u16::from))
+                    .map(Some)
             }
-            Target::Port(VNC_PORT) if vm.options::<Options>()?.vnc => vnc(vm).map(Some),
-            Target::Port(port) => tcp(vm, *port).map(Some),
-            Target::Exec(invocation) => exec(&inventory::name(vm), invocation).map(Some),
+            Target::Port(VNC_PORT) if vm.options::<Options>()?.vnc => vnc_route(vm).map(Some),
+            Target::Port(port) => tcp_route(vm, *port).map(Some),
+            Target::Exec(invocation) => exec_route(&inventory::name(vm), invocation).map(Some),
         }
     }
 }
 
-/// tart's own server, which shows the screen from the firmware on, and needs nothing of the guest.
-fn vnc(vm: &Vm) -> Result<Route> {
+/// A route to tart's own VNC server, which shows the screen from the firmware on, and needs nothing
+/// of the guest.
+fn vnc_route(vm: &Vm) -> Result<Route> {
     let job = jobs::run(vm, vm.boot);
     let port = if job.poll()? == Status::Running { console::vnc_port(&job)? } else { None };
     let port = port.ok_or_else(|| Error::try_again("tart's VNC server is not running"))?;
     Ok(Route::Tcp(format!("127.0.0.1:{port}")))
 }
 
-fn tcp(vm: &Vm, port: u16) -> Result<Route> {
+fn tcp_route(vm: &Vm, port: u16) -> Result<Route> {
     let is_running = jobs::run(vm, vm.boot).poll()? == Status::Running
         || cli::get(&inventory::name(vm))?.is_some_and(|local| local.state == Power::Running);
     if !is_running {
@@ -57,7 +59,7 @@ fn tcp(vm: &Vm, port: u16) -> Result<Route> {
     Ok(Route::Tcp(format!("{ip}:{port}")))
 }
 
-fn exec(name: &str, invocation: &Invocation) -> Result<Route> {
+fn exec_route(name: &str, invocation: &Invocation) -> Result<Route> {
     if invocation.args.is_empty() {
         return Err(Error::Invalid("`tart exec` needs a command; give one".into()));
     }

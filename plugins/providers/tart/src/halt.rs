@@ -22,10 +22,11 @@ const WATCH: Duration = Duration::from_millis(200);
 const SUSPENDING: &str = "suspending";
 /// The note that says which boot was asked to shut down.
 const SHUTTING_DOWN: &str = "shutting_down";
-/// tart's own wait does not bound a guest agent that never answers.
+/// The limit on a probe of the guest agent. tart's own wait does not bound a guest agent that never
+/// answers.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(8);
 
-fn stopping(message: &str) -> Report {
+fn stopping_report(message: &str) -> Report {
     Report::new(State::Stopping, message).again_in(WATCH)
 }
 
@@ -40,7 +41,7 @@ fn interrupt(jobs: &[(u32, Job)]) -> Result<Option<Report>> {
                 false => (Signal::Kill, "killing tart, which ignores SIGINT"),
             };
             job.signal(signal)?;
-            report = Some(stopping(message));
+            report = Some(stopping_report(message));
         }
     }
     Ok(report)
@@ -51,11 +52,11 @@ pub(crate) fn wind_down(settings: &Tart, vm: &Vm, jobs: &[(u32, Job)]) -> Result
     if let Some(boot) = notes::get(vm, SUSPENDING)? {
         let job = jobs::run(vm, boot);
         if job.poll()? == Status::Running && jobs::time_since(&job, SUSPENDING) < SUSPEND_GRACE {
-            return Ok(Some(stopping("suspending")));
+            return Ok(Some(stopping_report("suspending")));
         }
     }
     if is_shutting_down(settings, vm)? {
-        return Ok(Some(stopping("waiting for the guest to shut down")));
+        return Ok(Some(stopping_report("waiting for the guest to shut down")));
     }
     interrupt(jobs)
 }
@@ -121,7 +122,7 @@ fn approach_stop(settings: &Tart, vm: &Vm, name: &str) -> Result<Report> {
             && !boot::is_up(vm, &job)?
             && jobs::time_since(&job, "awaited") < SUSPEND_GRACE
         {
-            return Ok(stopping("waiting for the guest to start, to suspend it"));
+            return Ok(stopping_report("waiting for the guest to start, to suspend it"));
         }
         suspend(vm)?;
     }
@@ -129,14 +130,14 @@ fn approach_stop(settings: &Tart, vm: &Vm, name: &str) -> Result<Report> {
         return Ok(report);
     }
     let message = match cli::get(name)?.map(|local| local.state) {
-        None if vm.has_run => return Err(disk::gone(vm)),
+        None if vm.has_run => return Err(disk::gone_error(vm)),
         // The VM runs, but no job of this provider runs it.
         Some(Power::Running) => {
             if suspend(vm)? && jobs::time_since(&job, SUSPENDING) < SUSPEND_GRACE {
-                return Ok(stopping("suspending"));
+                return Ok(stopping_report("suspending"));
             }
             cli::stop(name)?;
-            return Ok(stopping("stopping tart"));
+            return Ok(stopping_report("stopping tart"));
         }
         Some(Power::Suspended) => "suspended".into(),
         None | Some(Power::Stopped) => how_it_stopped(vm, &job)?,
@@ -180,7 +181,7 @@ pub(crate) fn delete(vm: &Vm) -> Result<Report> {
         // Since 2.27, `tart delete` says of a running VM too that it does not exist.
         Err(fault) if cli::is_missing(&fault) || cli::says(&fault, "is running") => {
             if cli::stop_if_there(&name)? {
-                return Ok(stopping("stopping tart"));
+                return Ok(stopping_report("stopping tart"));
             }
         }
         Err(fault) => return Err(fault.into()),

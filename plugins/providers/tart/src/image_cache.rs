@@ -10,8 +10,9 @@ use crate::{Tart, cli, disk, extra_disks};
 
 const GB: u64 = 1_000_000_000;
 
-/// Held while a VM chooses its image, and for a whole prune. So a prune either sees the choice, or
-/// is over before the clone begins, and the clone then pulls what it lacks.
+/// Takes the lock that is held while a VM chooses its image, and for a whole prune. So a prune
+/// either sees the choice, or is over before the clone begins, and the clone then pulls what it
+/// lacks.
 pub(crate) fn lock() -> Result<files::Lock> {
     Ok(files::lock("images.lock")?)
 }

@@ -8,7 +8,7 @@ use shoal_sdk::provider::{Error, Images, Progress, Result};
 use crate::reference::{self, Reference};
 use crate::{Tart, cli, ending, inventory, jobs};
 
-/// tart prints its progress once a second at most.
+/// How often a download is polled. tart prints its progress once a second at most.
 const WATCH: Duration = Duration::from_secs(1);
 /// The wait before the first poll, which is short since a clone or a cached pull ends quickly.
 const FIRST_LOOK: Duration = Duration::from_millis(250);
@@ -25,7 +25,7 @@ pub(crate) fn follow(
     let begun = Progress::pending(FIRST_LOOK).message(format!("{doing} {}", image.text()));
     match job.poll()? {
         Status::Running => {
-            return Ok(Some(progress(&job.tail(jobs::TAIL_BYTES)?, image).unwrap_or(begun)));
+            return Ok(Some(parse_progress(&job.tail(jobs::TAIL_BYTES)?, image).unwrap_or(begun)));
         }
         Status::Ended(Exit::Code(0)) => return Ok(None),
         // The machine restarted, which is no fault of the image's.
@@ -40,7 +40,7 @@ pub(crate) fn follow(
     Ok(Some(begun))
 }
 
-fn progress(output: &str, image: &Reference) -> Option<Progress> {
+fn parse_progress(output: &str, image: &Reference) -> Option<Progress> {
     let (pending, image) = (Progress::pending(WATCH), image.text());
     if output.ends_with("waiting for lock...") {
         return Some(pending.message(format!("{image} waits for another pull from its registry")));
@@ -90,7 +90,7 @@ impl Images for Tart {
         let image = Reference::parse(image)?;
         if let Reference::Local(name) = &image {
             let found = cli::get(name)?.map(|_| Progress::done(name));
-            return found.ok_or_else(|| reference::no_local_vm(name));
+            return found.ok_or_else(|| reference::no_local_vm_error(name));
         }
         if let Some(fqn) = cache::get::<String>(job.key()) {
             return Ok(Progress::done(fqn));

@@ -16,7 +16,8 @@ use crate::{DISK, SLOTS, disk, extra_disks, jobs};
 
 /// The uids in the last whole list.
 const LISTED: &str = "listed";
-/// A reload empties the cache, so this only bounds what is kept of VMs that have gone.
+/// How long it is cached that tart has a VM. A reload empties the cache, so this only bounds what
+/// is kept of VMs that have gone.
 const CONFIRMATION_LIFE: Duration = Duration::from_secs(3600);
 
 #[derive(Default, PartialEq, Deserialize, Serialize)]
@@ -34,7 +35,8 @@ pub(crate) fn fingerprint(first: &str, second: &str) -> u64 {
     first.bytes().chain([0]).chain(second.bytes()).fold(0xcbf2_9ce4_8422_2325, mix)
 }
 
-/// tart has no labels, so the name says whose a VM is. Several agents may share one `TART_HOME`.
+/// The start of the names of this host's VMs. tart has no labels, so the name says whose a VM is.
+/// Several agents may share one `TART_HOME`.
 fn prefix() -> String {
     format!("shoal-{:016x}-", fingerprint(&context::cluster_id(), &context::host_name()))
 }

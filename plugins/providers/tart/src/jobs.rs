@@ -5,9 +5,10 @@ use std::time::Duration;
 use shoal_sdk::agent::{Job, cache, context};
 use shoal_sdk::provider::{Result, Vm};
 
-/// Enough for tart's longest complaint, with the usage that may follow it.
+/// How much of a job's output is read: enough for tart's longest complaint, with the usage that may
+/// follow it.
 pub(crate) const TAIL_BYTES: u32 = 8 << 10;
-/// Longer than the agent's longest pause between steps.
+/// How long a timer is cached, which is longer than the agent's longest pause between steps.
 const TIMER_LIFE: Duration = Duration::from_secs(120);
 
 pub(crate) fn run(vm: &Vm, boot: u32) -> Job {

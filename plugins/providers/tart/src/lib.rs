@@ -88,7 +88,7 @@ impl Provider for Tart {
             resize::check(vm, &plan)?;
         } else if let Reference::Local(name) = &plan.image {
             let found = cli::get_within(name, QUICK_LOOK)?;
-            plan.check_os(found.ok_or_else(|| reference::no_local_vm(name))?.os)?;
+            plan.check_os(found.ok_or_else(|| reference::no_local_vm_error(name))?.os)?;
         }
         let slots = plan.slots().saturating_sub(plan.slots_asked);
         let extra = [(SLOTS, slots), (DISK, extra_disks::total_mib(&plan.options.disks))];

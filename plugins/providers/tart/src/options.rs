@@ -117,7 +117,7 @@ impl Options {
         for (option, networks) in
             [("softnet_allow", &self.softnet_allow), ("softnet_block", &self.softnet_block)]
         {
-            if let Some(odd) = networks.iter().find(|it| !is_network(it) && *it != HOST_ALIAS) {
+            if let Some(odd) = networks.iter().find(|it| !is_ipv4_cidr(it) && *it != HOST_ALIAS) {
                 let advice = "write it like 192.0.2.0/24, or @host for the Mac";
                 return refuse(option, format!("{odd:?} is not an IPv4 network; {advice}"));
             }
@@ -139,7 +139,7 @@ impl Options {
     }
 
     fn check_devices(&self) -> Result<()> {
-        if let Some(odd) = self.display.as_ref().filter(|size| !is_display(size)) {
+        if let Some(odd) = self.display.as_ref().filter(|size| !is_valid_display_size(size)) {
             return refuse("display", format!("{odd:?} is no size; write it like 1920x1080"));
         }
         if self.vnc && self.headless == Some(false) {
@@ -161,7 +161,7 @@ impl Options {
     }
 }
 
-fn is_network(text: &str) -> bool {
+fn is_ipv4_cidr(text: &str) -> bool {
     text.split_once('/').is_some_and(|(address, bits)| {
         let is_prefix = !bits.starts_with('+') && bits.parse::<u8>().is_ok_and(|bits| bits <= 32);
         is_prefix && address.parse::<Ipv4Addr>().is_ok()
@@ -169,7 +169,7 @@ fn is_network(text: &str) -> bool {
 }
 
 /// Checks a display size, since tart silently keeps the old size if it cannot parse the new.
-fn is_display(text: &str) -> bool {
+fn is_valid_display_size(text: &str) -> bool {
     let size = text.strip_suffix("px").or(text.strip_suffix("pt")).unwrap_or(text);
     let sides = size.split_once('x').map(<[&str; 2]>::from);
     sides.is_some_and(|sides| sides.iter().all(|side| side.parse::<NonZeroU16>().is_ok()))

@@ -12,7 +12,8 @@ use crate::options::Options;
 use crate::reference::Reference;
 use crate::{SLOTS, Tart, inventory};
 
-/// For writing a guest's memory to disk as its host shuts down. launchd waits a little longer.
+/// The time for writing a guest's memory to disk as its host shuts down. launchd waits a little
+/// longer.
 const SUSPEND_WITH_HOST: Duration = Duration::from_secs(160);
 
 #[derive(Deserialize)]
@@ -135,7 +136,8 @@ fn check_guest_set_up(vm: &Vm) -> Result<()> {
     Ok(())
 }
 
-/// tart counts disks in powers of ten. Rounded up, so that the guest has all that it asked for.
+/// Converts MiB to GB, since tart counts disks in powers of ten. It rounds up, so that the guest
+/// has all that it asked for.
 fn gigabytes(mib: u64) -> Result<u16> {
     let too_big = |_| Error::invalid("disk", "tart allows 59TiB at most");
     (u128::from(mib) << 20).div_ceil(1_000_000_000).try_into().map_err(too_big)

@@ -23,14 +23,15 @@ impl Reference {
         let remote = match (rest.split_once("@sha256:"), rest.split_once(':')) {
             (Some((path, hex)), _) => {
                 let is_hex = hex.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
-                (is_path(path) && is_hex && hex.len() == 64).then(|| Self::Digest(text.into()))
+                (is_valid_repository_path(path) && is_hex && hex.len() == 64)
+                    .then(|| Self::Digest(text.into()))
             }
-            (None, Some((path, tag))) => {
-                (is_path(path) && is_words(tag, "._-")).then(|| Self::Tag(text.into()))
-            }
-            (None, None) => is_path(rest).then(|| Self::Tag(text.into())),
+            (None, Some((path, tag))) => (is_valid_repository_path(path)
+                && is_separated_words(tag, "._-"))
+            .then(|| Self::Tag(text.into())),
+            (None, None) => is_valid_repository_path(rest).then(|| Self::Tag(text.into())),
         };
-        remote.filter(|_| is_host(host)).ok_or_else(|| malformed(text))
+        remote.filter(|_| is_valid_host_name(host)).ok_or_else(|| malformed_error(text))
     }
 
     fn local(name: &str) -> Result<Self> {
@@ -39,7 +40,7 @@ impl Reference {
             return Err(Error::invalid("image", why));
         }
         let is_plain = name.starts_with(char::is_alphanumeric) && !name.contains(char::is_control);
-        is_plain.then(|| Self::Local(name.into())).ok_or_else(|| malformed(name))
+        is_plain.then(|| Self::Local(name.into())).ok_or_else(|| malformed_error(name))
     }
 
     pub(crate) fn text(&self) -> &str {
@@ -52,31 +53,31 @@ impl Reference {
     }
 }
 
-pub(crate) fn no_local_vm(name: &str) -> Error {
+pub(crate) fn no_local_vm_error(name: &str) -> Error {
     let why = format!(
         "tart has no local VM {name:?} here; for one in a registry, write HOST/PATH:TAG in full"
     );
     Error::invalid("image", why)
 }
 
-fn malformed(text: &str) -> Error {
+fn malformed_error(text: &str) -> Error {
     let why = format!(
         "tart cannot read {text:?}; write HOST/PATH:TAG, HOST/PATH@sha256:DIGEST or a local VM's name"
     );
     Error::invalid("image", why)
 }
 
-pub(crate) fn is_host(text: &str) -> bool {
+pub(crate) fn is_valid_host_name(text: &str) -> bool {
     let (name, port) = text.split_once(':').unwrap_or((text, "443"));
-    is_words(name, ".-") && !port.starts_with('+') && port.parse::<u16>().is_ok()
+    is_separated_words(name, ".-") && !port.starts_with('+') && port.parse::<u16>().is_ok()
 }
 
-fn is_path(text: &str) -> bool {
-    is_words(text, "/._-")
+fn is_valid_repository_path(text: &str) -> bool {
+    is_separated_words(text, "/._-")
 }
 
 /// Runs of letters and digits, with one of `separators` between each two.
-fn is_words(text: &str, separators: &str) -> bool {
+fn is_separated_words(text: &str, separators: &str) -> bool {
     let mut words = text.split(|letter| separators.contains(letter));
     words.all(|word| !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_alphanumeric()))
 }

@@ -19,7 +19,7 @@ pub(crate) struct Registry {
 
 impl Registry {
     pub(crate) fn check(&self, host: &str) -> Result<(), String> {
-        if !reference::is_host(host) {
+        if !reference::is_valid_host_name(host) {
             return Err(format!("registries: write {host:?} as HOST or HOST:PORT, as images do"));
         }
         if self.username.is_some() != self.password_secret.is_some() {

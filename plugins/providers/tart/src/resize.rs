@@ -36,7 +36,7 @@ pub(crate) fn apply(vm: &Vm, plan: &Plan, local: &Local) -> Result<()> {
     }
     match local.state {
         Power::Stopped => {
-            plan.set_size(vm, &inventory::name(vm)).text().map(drop).map_err(disk::refusal)
+            plan.set_size(vm, &inventory::name(vm)).text().map(drop).map_err(disk::set_size_error)
         }
         // For an ASIF disk, tart may give the file's size, so compare only CPUs and memory.
         _ if (local.cpu, local.memory_mib) == (vm.cpu, vm.memory_mib) => Ok(()),

@@ -9,7 +9,7 @@ fn address(given: &str, replica: Option<u32>) -> Result<String> {
     let gateway = if given.contains(':') { "2001:db8::1" } else { "192.0.2.100" };
     let options = json!({ "interfaces": [{ "address": given, "gateway": gateway }] });
     let vm = microvm("web", options).field("replica", replica).build();
-    let mut spec = plan::spec(&provider(&Agent::new()), &vm)?;
+    let mut spec = plan::build_spec(&provider(&Agent::new()), &vm)?;
     Ok(spec.interfaces.remove(0).address.expect("it is static").cidr)
 }
 
@@ -53,7 +53,7 @@ fn a_gateway_is_one_address_with_or_without_a_valid_prefix() {
         ("192.0.2.1-192.0.2.2/24", false),
     ] {
         let options = json!({ "interfaces": [{ "address": "192.0.2.10/24", "gateway": gateway }] });
-        let spec = plan::spec(&provider(&Agent::new()), &microvm("web", options).build());
+        let spec = plan::build_spec(&provider(&Agent::new()), &microvm("web", options).build());
         let sent = spec.ok().and_then(|mut spec| spec.interfaces.remove(0).address?.gateway_cidr);
         assert_eq!(sent.as_deref(), is_valid.then_some("192.0.2.1/24"), "{gateway}");
     }
@@ -64,7 +64,8 @@ fn a_pool_s_members_cannot_share_a_mac_address() {
     let spec = |replica| {
         let options = json!({ "interfaces": [{ "mac": "02:00:00:00:00:01" }] });
         let vm = microvm("web", options).field("replica", replica).build();
-        plan::spec(&provider(&Agent::new()), &vm).map(|mut spec| spec.interfaces.remove(0).mac)
+        plan::build_spec(&provider(&Agent::new()), &vm)
+            .map(|mut spec| spec.interfaces.remove(0).mac)
     };
     assert_eq!(spec(0).as_deref(), Ok("02:00:00:00:00:01"));
     let refusal = spec(1).unwrap_err().to_string();

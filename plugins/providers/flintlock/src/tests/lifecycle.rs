@@ -40,7 +40,7 @@ impl Rig {
 
     fn has(&self, records: &[(&Vm, &str, Stage)]) {
         let record = |(vm, uid, stage): &(&Vm, &str, Stage)| {
-            let spec = plan::spec(&provider(&self.agent), vm).expect("it is accepted");
+            let spec = plan::build_spec(&provider(&self.agent), vm).expect("it is accepted");
             wire::MicroVm {
                 spec: Some(wire::Spec { uid: Some((*uid).into()), ..spec }),
                 status: Some(wire::Status { stage: (*stage).into(), ..Default::default() }),

@@ -96,7 +96,7 @@ fn fields_that_it_cannot_honour_are_refused_by_name() {
 #[test]
 fn only_a_daemon_on_loopback_shares_a_folder() {
     let (agent, vm) = (Agent::new(), sharing(json!([{ "name": "a", "path": "/a" }])).build());
-    let spec = plan::spec(&provider(&agent), &vm).expect("it is accepted");
+    let spec = plan::build_spec(&provider(&agent), &vm).expect("it is accepted");
     let source = spec.volumes[0].source.as_ref().and_then(|source| source.host_dir.as_deref());
     assert_eq!(source, Some("/a"));
     let remote: Flintlock = agent.load(json!({ "endpoint": "east.example:9090" })).expect("valid");
@@ -109,7 +109,7 @@ fn vendor_data_has_the_login_and_mounts_the_right_disk() {
         let volumes = json!([{ "image": IMAGE }, { "image": IMAGE, "mount_point": "/srv" }]);
         let vm = microvm("db", json!({ "hypervisor": hypervisor, "volumes": volumes }))
             .field("login", json!({ "username": "ada", "agent_key": "ssh-ed25519 AAAA" }));
-        let spec = plan::spec(&provider(&Agent::new()), &vm.build()).expect("it is accepted");
+        let spec = plan::build_spec(&provider(&Agent::new()), &vm.build()).expect("it is accepted");
         let text = BASE64_STANDARD.decode(&spec.metadata["vendor-data"]).expect("base64");
         let json = text.strip_prefix(b"#cloud-config-archive\n").expect("an archive");
         let entries: Value = serde_json::from_slice(json).expect("JSON");
@@ -127,7 +127,7 @@ fn vendor_data_has_the_login_and_mounts_the_right_disk() {
 fn an_id_stays_as_released_since_the_daemon_is_asked_by_it() {
     let mut vm = microvm("Deploy.web-servers-0", json!({})).build();
     vm.uid = "0123456789abcdef-1".into();
-    let spec = plan::spec(&provider(&Agent::new()), &vm).expect("it is accepted");
+    let spec = plan::build_spec(&provider(&Agent::new()), &vm).expect("it is accepted");
     assert_eq!(spec.id, "deploy-web-se-6352ad79");
 }
 
@@ -136,7 +136,7 @@ fn macs_are_stable_local_and_distinct() {
     let agent = Agent::new();
     let macs = |name| {
         let vm = microvm(name, json!({ "interfaces": [{}, {}] })).build();
-        let spec = plan::spec(&provider(&agent), &vm).expect("it is accepted");
+        let spec = plan::build_spec(&provider(&agent), &vm).expect("it is accepted");
         Vec::from_iter(spec.interfaces.into_iter().map(|interface| interface.mac))
     };
     let (db, web) = (macs("db"), macs("web"));

@@ -30,7 +30,8 @@ fn a_cursor_keeps_its_place_as_the_start_of_the_log_is_dropped() {
     assert_eq!(after(&[], Some(&cursor), u32::MAX).cursor, cursor);
 }
 
-/// It cannot be told from a new boot that ends in the same lines, whose output must not be skipped.
+/// Such a log cannot be told from a new boot that ends in the same lines, whose output must not be
+/// skipped.
 #[test]
 fn a_small_log_that_loses_its_start_is_read_again_whole() {
     let cursor = after(&lines(0..200), None, u32::MAX).cursor;

@@ -69,7 +69,7 @@ pub(super) fn find(list: &str, list_name: &str, path: &str) -> Result<String, St
     let matching =
         |rule: &dyn Fn(&Entry) -> bool| Vec::from_iter(entries.iter().filter(|it| rule(it)));
     let Some(mut found) = rules.into_iter().map(matching).find(|found| !found.is_empty()) else {
-        return Err(missing(list, entries, name));
+        return Err(explain_no_match(list, entries, name));
     };
     // If both a SHA-256 and a SHA-512 match, use the SHA-256.
     found.sort_by_key(|entry| entry.digest.len());
@@ -77,7 +77,7 @@ pub(super) fn find(list: &str, list_name: &str, path: &str) -> Result<String, St
     match found.iter().any(|other| other.digest.len() == best.len() && other.digest != *best) {
         true => Err(format!(
             "has several sums that could be for {name} ({}); use the URL of one, or give its sum",
-            names(found.iter().copied())
+            format_names(found.iter().copied())
         )),
         false => Ok(best.clone()),
     }
@@ -97,7 +97,7 @@ fn is_version_of(moving: &str, listed: &str) -> bool {
     })
 }
 
-fn missing(list: &str, mut entries: Vec<Entry>, name: &str) -> String {
+fn explain_no_match(list: &str, mut entries: Vec<Entry>, name: &str) -> String {
     if list.trim_start().starts_with('<') {
         return "is a web page, not a list of checksums; check `#checksums=`".into();
     }
@@ -108,10 +108,13 @@ fn missing(list: &str, mut entries: Vec<Entry>, name: &str) -> String {
         |entry: &Entry| entry.name().bytes().zip(name.bytes()).take_while(|(a, b)| a == b).count();
     entries.sort_by_key(|entry| std::cmp::Reverse(shared(entry)));
     let bits = entries[0].digest.len() * 4;
-    format!("has no SHA-{bits} for {name}, but has {}; check both names", names(entries.iter()))
+    format!(
+        "has no SHA-{bits} for {name}, but has {}; check both names",
+        format_names(entries.iter())
+    )
 }
 
-fn names<'a>(entries: impl ExactSizeIterator<Item = &'a Entry<'a>>) -> String {
+fn format_names<'a>(entries: impl ExactSizeIterator<Item = &'a Entry<'a>>) -> String {
     let more = if entries.len() > NAMES_SHOWN { " and more" } else { "" };
     let shown = entries.take(NAMES_SHOWN).map(|entry| format!("\"{:.100}\"", entry.path));
     Vec::from_iter(shown).join(", ") + more

@@ -16,15 +16,16 @@ use super::{REMEMBERED, eviction, inspect, store};
 use crate::{Qemu, hash};
 
 const KEY_PREFIX: &str = "pull-";
-/// The bytes as published. A job of release 0.1.0 leaves its whole download under this name, so
-/// the next job finds nothing more to fetch, and unpacks it.
+/// The file with the bytes as published. A job of release 0.1.0 leaves its whole download under
+/// this name, so the next job finds nothing more to fetch, and unpacks it.
 const PARTIAL: &str = "image";
 const UNPACKED: &str = "disk";
 const SOURCE: &str = "source.json";
 /// How often a waiter polls. VMs poll less often, since a whole pool may wait for one image.
 const VM_POLL: Duration = Duration::from_millis(500);
 const PULL_POLL: Duration = Duration::from_millis(100);
-/// A pull that is for no VM never says that it has left, so its mark expires.
+/// How long a pull counts as waiting after its last call. A pull that is for no VM never says that
+/// it has left, so its mark expires.
 const PULL_MARK_LIFETIME: Duration = Duration::from_secs(60);
 /// How often a job may end with no verdict, as when it is killed, before the download fails.
 const MAX_RESTARTS: u32 = 5;
@@ -92,7 +93,7 @@ impl Download {
         }
         if let Some(cause) = self.failures().take_for(&waiter.name()) {
             cache::remove(&self.key("pulled"));
-            return Err(cannot_pull(remote, &cause));
+            return Err(pull_error(remote, &cause));
         }
         match waiter {
             Waiter::Vm(vm) if files::exists(&self.mark(&vm.uid))? => {}
@@ -102,7 +103,10 @@ impl Download {
         if status != Status::Running {
             self.start(settings, remote)?;
         }
-        self.progress(remote, if matches!(waiter, Waiter::Vm(_)) { VM_POLL } else { PULL_POLL })
+        self.read_progress(
+            remote,
+            if matches!(waiter, Waiter::Vm(_)) { VM_POLL } else { PULL_POLL },
+        )
     }
 
     fn start(&self, settings: &Qemu, remote: &Remote) -> Result<()> {
@@ -112,7 +116,7 @@ impl Download {
             Transfer::new(&remote.url, remote::checksum(&self.digest), self.file(UNPACKED));
         let transfer =
             transfer.partial(self.file(PARTIAL)).unpack().timeout(settings.pull_timeout());
-        self.job.transfer(&transfer).map_err(remote::refused).or_else(|error| {
+        self.job.transfer(&transfer).map_err(remote::fault_to_error).or_else(|error| {
             if matches!(error, Error::Invalid(_)) && !files::exists(&self.file(PARTIAL))? {
                 self.clear()?;
             }
@@ -183,7 +187,7 @@ impl Download {
         let Err(flaw) = store::check(&self.digest)? else { return Ok(true) };
         if store::backs_a_disk(&self.digest)? {
             let advice = "the cached file stays while VMs have disks that were made from it";
-            return Err(cannot_pull(remote, &format!("{flaw}; {advice}")));
+            return Err(pull_error(remote, &format!("{flaw}; {advice}")));
         }
         files::write(&self.file(PARTIAL), "")?;
         files::rename(&path, &self.file(PARTIAL))?;
@@ -250,7 +254,7 @@ impl Download {
         Ok(entry)
     }
 
-    fn progress(&self, remote: &Remote, again_in: Duration) -> Result<Progress> {
+    fn read_progress(&self, remote: &Remote, again_in: Duration) -> Result<Progress> {
         let (line, name) = (self.last_line()?, remote.file_name());
         let mut progress = Progress::pending(again_in);
         progress.percent = line.strip_suffix('%').and_then(|number| number.parse().ok());
@@ -305,6 +309,6 @@ impl Download {
     }
 }
 
-fn cannot_pull(remote: &Remote, cause: &str) -> Error {
+fn pull_error(remote: &Remote, cause: &str) -> Error {
     Error::Failed(format!("cannot pull {}: {cause}", remote::public(&remote.url)))
 }

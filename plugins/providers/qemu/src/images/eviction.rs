@@ -107,13 +107,13 @@ pub(super) fn spare(digest: &str) {
     files::write_json(SPARED, &(digest, until_ms)).ok();
 }
 
-fn spared() -> Option<String> {
+fn spared_digest() -> Option<String> {
     let (digest, until_ms): (String, u64) = files::read_json(SPARED).ok()??;
     (context::now_ms() < until_ms).then_some(digest)
 }
 
 pub(super) fn stop_sparing(digest: &str) {
-    if spared().is_some_and(|spared| spared == digest) {
+    if spared_digest().is_some_and(|spared| spared == digest) {
         files::remove(SPARED).ok();
     }
 }
@@ -135,7 +135,7 @@ fn try_to_trim(settings: &Qemu) -> Result<()> {
     if excess == 0 && items.iter().all(|item| !item.entry.partial) {
         return Ok(());
     }
-    let (spared, now) = (spared(), context::now_ms());
+    let (spared, now) = (spared_digest(), context::now_ms());
     for item in with_users(items)?.iter().filter(|item| !item.is_needed()) {
         let idle = Duration::from_millis(now.saturating_sub(item.entry.used_ms.unwrap_or(0)));
         let is_due = match &item.kind {

@@ -14,14 +14,15 @@ use crate::disk;
 /// Enough for a GPT's partitions, and an ISO's first descriptor.
 const HEAD_BYTES: u32 = 34 << 10;
 const SECTOR_BYTES: u64 = 512;
-/// Both `check` and `map` must end within the minute that a provider's call has.
+/// The limit on one run of `qemu-img`. Both `check` and `map` must end within the minute that a
+/// provider's call has.
 const TOOL_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// The mark of a kind of file, its offset, and what to call such a file.
-type Mark = (usize, &'static [u8], &'static str);
+type Signature = (usize, &'static [u8], &'static str);
 
 /// Files that QEMU would take for raw disks, and never boot.
-const ARCHIVES: [Mark; 8] = [
+const ARCHIVES: [Signature; 8] = [
     (0, b"\xfd7zXZ", "an xz archive"),
     (0, b"\x1f\x8b\x08", "a gzip archive"),
     (0, b"\x28\xb5\x2f\xfd", "a zstd archive"),
@@ -31,13 +32,13 @@ const ARCHIVES: [Mark; 8] = [
     (0, b"\x04\x22\x4d\x18", "an lz4 archive"),
     (257, b"ustar", "a tar archive or an OVA"),
 ];
-const PROGRAMS: [Mark; 3] = [
+const PROGRAMS: [Signature; 3] = [
     (0, b"\x7fELF", "a program or a kernel"),
     (0x202, b"HdrS", "a Linux kernel"),
     (0x38, b"ARM\x64", "a Linux kernel"),
 ];
 /// Disks that may name other files, in ways that are not checked here.
-const OTHER_FORMATS: [Mark; 9] = [
+const OTHER_FORMATS: [Signature; 9] = [
     (0, b"KDMV", "a VMDK"),
     (0, b"# Disk DescriptorFile", "a VMDK"),
     (0, b"vhdxfile", "a VHDX"),
@@ -53,12 +54,12 @@ const OTHER_FORMATS: [Mark; 9] = [
 pub(crate) type Verdict = Result<&'static str, String>;
 
 /// A file's first bytes. What lies past its end reads as absent.
-struct Head {
+struct FileHeader {
     bytes: Vec<u8>,
     file_length: u64,
 }
 
-impl Head {
+impl FileHeader {
     fn read(path: &str) -> Result<Self> {
         Ok(Self {
             bytes: files::read_at(path, 0, HEAD_BYTES)?,
@@ -70,7 +71,7 @@ impl Head {
         self.bytes.get(at..).is_some_and(|rest| rest.starts_with(mark))
     }
 
-    fn kind(&self, marks: &[Mark]) -> Option<&'static str> {
+    fn kind(&self, marks: &[Signature]) -> Option<&'static str> {
         marks.iter().find(|(at, mark, _)| self.has(*at, mark)).map(|(.., kind)| *kind)
     }
 
@@ -92,7 +93,7 @@ impl Head {
     }
 
     /// What kind of file this is, if a server or a failed copy has left it in place of a disk.
-    fn impostor(&self) -> Option<&'static str> {
+    fn non_disk_kind(&self) -> Option<&'static str> {
         let text = self.bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.bytes);
         let is_text =
             text.iter().all(|byte| !byte.is_ascii_control() || byte.is_ascii_whitespace());
@@ -132,14 +133,16 @@ impl Head {
         if self.is_qcow2() {
             return self.qcow2_flaw().map_or(Ok("qcow2"), Err);
         }
-        if let Some(kind) = self.impostor() {
+        if let Some(kind) = self.non_disk_kind() {
             return Err(format!("it is {kind}, not a disk; check the URL"));
         }
         if self.has(32769, b"CD001") && !self.has_boot_sector() && !self.has(512, b"EFI PART") {
             return Err("it is an ISO that cannot boot as a disk; use a cloud image".into());
         }
         match self.partitions_end() {
-            Some(end) if end > self.file_length => Err(self.cut_short("partitions end", end)),
+            Some(end) if end > self.file_length => {
+                Err(self.truncation_message("partitions end", end))
+            }
             _ => Ok("raw"),
         }
     }
@@ -152,11 +155,11 @@ impl Head {
         } else if self.big_endian(32, 4) != 0 {
             Some("it is encrypted; decrypt it with `qemu-img convert`".into())
         } else {
-            (table_end > self.file_length).then(|| self.cut_short("tables end", table_end))
+            (table_end > self.file_length).then(|| self.truncation_message("tables end", table_end))
         }
     }
 
-    fn cut_short(&self, what: &str, end: u64) -> String {
+    fn truncation_message(&self, what: &str, end: u64) -> String {
         format!(
             "it is cut short: its {what} at byte {end}, and it has {}; publish it again",
             self.file_length
@@ -166,14 +169,14 @@ impl Head {
 
 /// What the first bytes of a file in the provider's folder say of it. This runs no program.
 pub(crate) fn first_bytes(path: &str) -> Result<Verdict> {
-    Ok(Head::read(path)?.verdict())
+    Ok(FileHeader::read(path)?.verdict())
 }
 
 /// The file that a qcow2 in the provider's folder is an overlay of. None if it is absent or whole.
 pub(super) fn backing_file(path: &str) -> Result<Option<String>> {
     let head = match files::read_at(path, 0, 4096) {
         Err(Fault::NotFound(_)) => return Ok(None),
-        bytes => Head { bytes: bytes?, file_length: 0 },
+        bytes => FileHeader { bytes: bytes?, file_length: 0 },
     };
     let (at, length) = (head.big_endian(8, 8) as usize, head.big_endian(16, 4) as usize);
     let name = head.bytes.get(at..at.saturating_add(length)).filter(|_| head.is_qcow2() && at > 0);
@@ -182,12 +185,12 @@ pub(super) fn backing_file(path: &str) -> Result<Option<String>> {
 
 /// Like [`first_bytes`], and has QEMU check a qcow2's tables too.
 pub(super) fn pulled(path: &str) -> Result<Verdict> {
-    let head = Head::read(path)?;
+    let head = FileHeader::read(path)?;
     let verdict = head.verdict();
     if verdict != Ok("qcow2") {
         return Ok(verdict);
     }
-    let check = match on_qcow2("check", path) {
+    let check = match run_on_qcow2("check", path) {
         // A check that does not finish says nothing against an image whose checksum is right.
         Err(Error::TryAgain(cause)) if cause.contains("it was killed after") => {
             shoal_sdk::warn!("{path} is taken unchecked: {cause}");
@@ -212,7 +215,7 @@ pub(super) fn pulled(path: &str) -> Result<Verdict> {
         }
     }
     Ok(match data_end(path) {
-        Some(end) if end > head.file_length => Err(head.cut_short("data ends", end)),
+        Some(end) if end > head.file_length => Err(head.truncation_message("data ends", end)),
         _ => verdict,
     })
 }
@@ -225,18 +228,19 @@ fn data_end(path: &str) -> Option<u64> {
         length: u64,
         offset: Option<u64>,
     }
-    let extents: Vec<Extent> = serde_json::from_slice(&on_qcow2("map", path).ok()?.stdout).ok()?;
+    let extents: Vec<Extent> =
+        serde_json::from_slice(&run_on_qcow2("map", path).ok()?.stdout).ok()?;
     extents.iter().filter_map(|extent| Some(extent.offset? + extent.length)).max()
 }
 
-fn on_qcow2(verb: &str, path: &str) -> Result<Output> {
+fn run_on_qcow2(verb: &str, path: &str) -> Result<Output> {
     disk::run_tool(&[verb, "--force-share", "--output=json", "-f", "qcow2", path], TOOL_TIMEOUT)
 }
 
 /// Refuses an archive in `image_dirs`. The host's owner put the file there, so QEMU may read
 /// whatever else it is.
 pub(crate) fn local(path: &str) -> Result<()> {
-    let Some(kind) = Head::read(path)?.kind(&ARCHIVES) else { return Ok(()) };
+    let Some(kind) = FileHeader::read(path)?.kind(&ARCHIVES) else { return Ok(()) };
     let advice = "unpack it, since only an image from a URL is unpacked for you";
     Err(Error::invalid("image", format!("{path} is {kind}; {advice}")))
 }

@@ -90,7 +90,8 @@ fn settle(settings: &Qemu, vm: &Vm, remote: &Remote, old: Option<Pin>) -> Result
     Ok(Some(digest))
 }
 
-/// The agent would try a VM's step for ever, so a checksum file that never comes must fail it.
+/// Looks up the image's digest, within the pull timeout. The agent would try a VM's step for ever,
+/// so a checksum file that never comes must fail it.
 fn look_up_in_time(settings: &Qemu, vm: &Vm, remote: &Remote) -> Result<String> {
     let cause = match remote.look_up() {
         Err(Error::TryAgain(cause)) => cause,
@@ -156,7 +157,8 @@ pub(crate) fn pull(settings: &Qemu, key: &str, remote: &Remote) -> Result<Progre
     Ok(progress)
 }
 
-/// The agent asks this every minute, so it is also when the cache is tidied.
+/// Lists the cached references. The agent asks this every minute, so it is also when the cache is
+/// tidied.
 pub(crate) fn cached(settings: &Qemu) -> Result<Vec<String>> {
     if store::digests()?.is_empty() && Download::all()?.is_empty() {
         return Ok(Vec::new());

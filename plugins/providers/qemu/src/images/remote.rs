@@ -10,8 +10,8 @@ use shoal_sdk::provider::{Error, Result};
 use super::checksums;
 
 const MAX_REDIRECTS: usize = 10;
-const TIMEOUT: Duration = Duration::from_secs(8);
-/// Some mirrors refuse a client that has no name.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(8);
+/// The `User-Agent` header. Some mirrors refuse a client that has no name.
 const USER_AGENT: &str = concat!("shoal/", env!("CARGO_PKG_VERSION"));
 
 pub(crate) struct Remote {
@@ -28,7 +28,7 @@ pub(super) enum Checksum {
 }
 
 impl Remote {
-    /// None if `image` is not a URL.
+    /// Parses an image's address, or returns `None` if `image` is not a URL.
     pub(crate) fn parse(image: &str) -> Result<Option<Self>> {
         let refuse = |why| Err(Error::invalid("image", why));
         let Some((scheme, rest)) = image.split_once("://") else { return Ok(None) };
@@ -132,7 +132,7 @@ fn get(first: &str) -> Result<String> {
     let mut url = first.to_owned();
     for _ in 0..=MAX_REDIRECTS {
         let request = http::Request::get(&url).header("user-agent", USER_AGENT);
-        let response = request.timeout(TIMEOUT).send().map_err(refused)?;
+        let response = request.timeout(REQUEST_TIMEOUT).send().map_err(fault_to_error)?;
         match (response.status, response.header("location")) {
             (200, _) => return Ok(encoding_rs::UTF_8.decode(&response.body).0.into_owned()),
             (300..400, Some(next)) => url = join(&url, next),
@@ -148,8 +148,9 @@ fn get(first: &str) -> Result<String> {
     Err(Error::invalid("image", format!("{} redirects too often; check it", public(first))))
 }
 
-/// An origin that is not granted is most often a typo, so it fails the VM.
-pub(super) fn refused(fault: Fault) -> Error {
+/// Turns a failed request into the VM's error. An origin that is not granted is most often a typo,
+/// so it fails the VM.
+pub(super) fn fault_to_error(fault: Fault) -> Error {
     match fault {
         Fault::Denied(cause) => Error::invalid("image", cause),
         fault => fault.into(),

@@ -114,7 +114,8 @@ pub(super) fn touch(digest: &str, fqn: String) {
     files::write_json(&use_path(digest), &Use { fqn, at_ms: context::now_ms() }).ok();
 }
 
-/// With no record of its use, an image counts as used when it was downloaded.
+/// When the image was last used. With no record of its use, an image counts as used when it was
+/// downloaded.
 pub(super) fn last_use(digest: &str, file: files::Metadata) -> Result<Use> {
     if let Ok(Some(recorded)) = files::read_json(&use_path(digest)) {
         return Ok(recorded);

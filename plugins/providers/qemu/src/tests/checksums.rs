@@ -5,7 +5,7 @@ use shoal_sdk::provider::{Error, Images};
 use super::host;
 
 /// The checksum with which an image would be fetched, if `list` is in the file `file` beside it.
-/// `MINE` and `OTHER` in the list stand for sums of so many digits.
+/// `MINE` and `OTHER` in the list stand for sums of this many digits.
 fn look_up(image: &str, file: &str, digits: usize, list: &str) -> Result<String, Error> {
     let list = list.replace("MINE", &"a".repeat(digits)).replace("OTHER", &"b".repeat(digits));
     look_up_in(image, file, list.into())

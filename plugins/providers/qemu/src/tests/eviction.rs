@@ -11,7 +11,7 @@ use crate::Qemu;
 
 const HOUR: Duration = Duration::from_secs(3600);
 
-/// A host whose cache has room for so many of the tests' images.
+/// A host whose cache has room for this many of the tests' images.
 fn host_with_room_for(images: u8) -> (Agent, Qemu) {
     let agent = host().0;
     let qemu = agent.load(json!({ "image_cache": format!("{images}KiB") })).unwrap();

@@ -191,7 +191,7 @@ fn file_with(marks: &[(usize, &[u8])]) -> Vec<u8> {
     file
 }
 
-/// A disk of 128 sectors with an MBR, whose one partition runs from sector 1 for so many.
+/// A disk of 128 sectors with an MBR, whose one partition runs from sector 1 for `sectors`.
 fn with_mbr(sectors: u8) -> Vec<u8> {
     file_with(&[(450, b"\x83"), (454, &[1]), (458, &[sectors]), (510, b"\x55\xaa")])
 }
