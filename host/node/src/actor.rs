@@ -5,7 +5,7 @@ use std::fmt;
 use shoal_model::Name;
 use shoal_model::account::LOCAL_ACCOUNT;
 
-/// Events name the actor, and the rules for secrets depend on its roles.
+/// Who asked for a change. Events name the actor, and the rules for secrets depend on its roles.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Actor {
     /// A user's request, with the account that its token belongs to.
@@ -22,7 +22,7 @@ impl Actor {
         }
     }
 
-    /// For records that always name an account.
+    /// The actor's account, or else the local one, for records that always name an account.
     pub(crate) fn account_or_local(&self) -> Name {
         self.account().unwrap_or_else(|| LOCAL_ACCOUNT.parse().expect("it is a valid name"))
     }

@@ -36,6 +36,7 @@ pub enum NodeError {
 }
 
 impl NodeError {
+    /// The error for an object that a later release wrote, and that this one cannot read.
     pub(crate) fn unread(kind: &str, name: &str) -> Self {
         Self::Unavailable(format!(
             "a later release wrote the {kind} {name}; ask an agent that has it, or upgrade this one"

@@ -13,8 +13,8 @@
 //! | Sharing the ledger | `replication`, `rpc`, `ledger` |
 //! | Tasks, time and signals | `runtime` |
 //!
-//! News travels upward through signals, which `node/subscriptions.rs` connects. `docs/architecture.md`
-//! has a tour.
+//! News travels upward through signals, which `node/subscriptions.rs` connects.
+//! `docs/architecture.md` has a tour.
 //!
 //! A node sees the world only through the traits in [`World`], and once open it uses no threads
 //! and no system clock. So a test can run many nodes on a paused clock. All tasks of one node must

@@ -12,7 +12,9 @@ use crate::runtime::{Deadlines, Runtime};
 use crate::scheduler::{DecisionLog, Scheduler};
 use crate::world::{Config, Seal, World};
 
-/// Only the wiring in `node/` keeps it. Each component above takes the handles that it needs.
+/// The handles to an agent's shared components, from which queries, admission and controllers are
+/// built. Only the wiring in `node/` keeps this struct. Each component above takes the handles that
+/// it needs.
 pub(crate) struct Services {
     pub(crate) rt: Arc<Runtime>,
     pub(crate) deadlines: Arc<Deadlines>,

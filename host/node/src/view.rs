@@ -7,7 +7,8 @@ use shoal_model::{MemberId, Name};
 
 use crate::runtime::instant;
 
-/// It holds read locks, so drop it before anything that commits, calls a peer or awaits.
+/// A read-only view of the ledger's index and of who is in sight. The view holds read locks, so
+/// drop it before anything that commits, calls a peer or awaits.
 pub(crate) struct ClusterView<'a> {
     pub(crate) me: MemberId,
     pub(crate) index: RwLockReadGuard<'a, Index>,

@@ -112,7 +112,8 @@ pub struct Silence(pub String);
 
 #[async_trait]
 pub trait Network: Send + Sync {
-    /// Delivers to the peer's `Peers::handle_call`. It may wait for ever, since the node sets the timeout.
+    /// Delivers to the peer's `Peers::handle_call`. It may wait for ever, since the node sets the
+    /// timeout.
     async fn call(&self, to: &Contact, request: Vec<u8>) -> Result<Vec<u8>, Silence>;
     /// Delivers to the peer's `Peers::handle_gossip`, or drops.
     fn gossip(&self, to: MemberId, message: Vec<u8>);
@@ -190,7 +191,8 @@ pub trait Provider: Send + Sync {
     fn fronts_offer(&self) -> bool {
         false
     }
-    /// Gives an offer's lender the cluster's answer. `Failed` means that the offer is gone for good.
+    /// Gives an offer's lender the cluster's answer. `Failed` means that the offer is gone for
+    /// good.
     async fn exchange(&self, _answer: LoanAnswer) -> Result<Terms, ProviderError> {
         Err(ProviderError::TryAgain("it fronts no offer".into()))
     }

@@ -68,7 +68,8 @@ impl Accounts {
         Ok(self.render(*uid, token))
     }
 
-    /// Unless it `must_be_new`, an account that already matches the request keeps its token.
+    /// Issues an account's token. Unless it `must_be_new`, an account that already matches the
+    /// request keeps its token.
     pub async fn create(
         self: &Arc<Self>,
         actor: Actor,

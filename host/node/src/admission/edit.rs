@@ -1,4 +1,4 @@
-//! Stores an edit of a VM or an object, and holds a request to its `If-Match`.
+//! Stores an edit of a VM or an object, and checks a request against its `If-Match`.
 //!
 //! Invariant: this agent numbers its edits of one object in turn, each on top of the last.
 
@@ -101,8 +101,8 @@ impl Editor {
         })
     }
 
-    /// Returns the object as edited, and how many agents have it. `rest` is given the new
-    /// generation, and says what else to store with the edit.
+    /// Stores an edit. Returns the object as edited, and how many agents have it. `rest` is given
+    /// the new generation, and says what else to store with the edit.
     pub(super) async fn store<B: Body>(
         &self,
         Edit { uid, name, old, new, if_match }: Edit<'_, B>,
@@ -135,7 +135,7 @@ impl Editor {
         Ok((body, self.replicator.copy_to_keepers(name, unsent).await))
     }
 
-    /// The record of a VM or an object on this agent's disk. It fails if that breaks `if_match`.
+    /// The record of a VM or an object on this agent's disk. Fails if the record breaks `if_match`.
     pub(super) async fn read_record(
         &self,
         kind: &str,
@@ -151,8 +151,8 @@ impl Editor {
         Ok(stored)
     }
 
-    /// Holds a write that is no edit of fields, such as a delete, to its `If-Match`. The caller
-    /// then stores the write like any other.
+    /// Checks a write that is no edit of fields, such as a delete, against its `If-Match`. The
+    /// caller then stores the write like any other.
     pub(super) async fn check_unchanged(
         &self,
         kind: &str,
@@ -182,7 +182,8 @@ impl Editor {
         let (kind, records) = (seen.kind.clone(), write.records.clone());
         let request = Request::PushIfUnchanged { seen, records };
         let keepers = self.peers.view().keepers(name.as_bytes());
-        // An outbound-only agent that is cut off has no keeper, and decides between its own clients.
+        // An outbound-only agent that is cut off has no keeper, and decides between its own
+        // clients.
         for keeper in keepers.into_iter().chain([self.rt.me]) {
             match self.peers.call(keeper, request.clone()).await {
                 Ok(Response::Done) => return Ok(()),

@@ -13,9 +13,11 @@ use crate::error::{NodeError, Result};
 use crate::runtime::Runtime;
 use crate::services::Services;
 
-/// Changes are counted here and not by connection, since a change outlives a client that hangs up.
+/// The most changes that may be under way. Changes are counted here and not by connection, since a
+/// change outlives a client that hangs up.
 const MAX_CHANGES: u32 = 1024;
-/// Long enough for a change to go on without a few keepers that are silent.
+/// How long closing waits for changes under way. This is long enough for a change to go on without
+/// a few keepers that are silent.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Gate {

@@ -97,12 +97,12 @@ impl OfferAdmission {
             )));
         }
         let prices = offer_state.terms.map(|terms| terms.prices.clone()).unwrap_or_default();
-        let record = self.verdict(&offer, Consent::Accepted { prices });
+        let record = self.verdict_record(&offer, Consent::Accepted { prices });
         let event = self.event(&actor, &offer, "accepted", "accepted".into());
         self.store(offer, record, event).await
     }
 
-    /// Refusing again can only bring the deadline forward.
+    /// Refuses a borrowed offer. Refusing again can only bring the deadline forward.
     pub async fn refuse(
         self: &Arc<Self>,
         actor: Actor,
@@ -110,8 +110,8 @@ impl OfferAdmission {
         within: Option<Duration>,
     ) -> Result<Stored<Offer>> {
         let offer = self.get_borrowed(name, "refuse").await?;
-        let deadline = self.deadline(&offer, within);
-        let record = self.verdict(&offer, Consent::Refused { deadline });
+        let deadline = self.choose_deadline(&offer, within);
+        let record = self.verdict_record(&offer, Consent::Refused { deadline });
         let event = self.event(
             &actor,
             &offer,
@@ -121,7 +121,7 @@ impl OfferAdmission {
         self.store(offer, record, event).await
     }
 
-    /// For a borrower, this is the same as refusing.
+    /// Withdraws an offer. For a borrower, this is the same as refusing.
     pub async fn withdraw(
         self: &Arc<Self>,
         actor: Actor,
@@ -132,7 +132,7 @@ impl OfferAdmission {
         if offer.spec.is_borrowed() {
             return self.refuse(actor, name, within).await;
         }
-        let deadline = self.deadline(&offer, within);
+        let deadline = self.choose_deadline(&offer, within);
         let at = offer.status.withdrawn_at.unwrap_or(self.rt.now());
         let record = Record::new(offer.uid, &WithdrawalNotice { at, deadline });
         let event = self.event(
@@ -154,12 +154,13 @@ impl OfferAdmission {
         }
     }
 
-    fn deadline(&self, offer: &Offer, within: Option<Duration>) -> Timestamp {
+    /// The deadline for an offer that ends now. An earlier deadline stands.
+    fn choose_deadline(&self, offer: &Offer, within: Option<Duration>) -> Timestamp {
         let asked = self.rt.now().plus(within.unwrap_or(offer.spec.grace()));
         offer.status.deadline.map_or(asked, |earlier| earlier.min(asked))
     }
 
-    fn verdict(&self, offer: &Offer, consent: Consent) -> Record {
+    fn verdict_record(&self, offer: &Offer, consent: Consent) -> Record {
         offer_statement(&self.ledger.index(), self.rt.me, offer.uid, OfferField::Verdict(consent))
     }
 

@@ -20,7 +20,8 @@ use crate::rpc::{Peers, Request};
 use crate::runtime::Runtime;
 use crate::services::Services;
 
-/// Every agent keeps the code of each plugin, so their number is bounded.
+/// The most plugins that may be pushed. Every agent keeps the code of each plugin, so their number
+/// is bounded.
 const MAX_PLUGINS: usize = 256;
 
 /// A component that has been inspected, to store under a name.
@@ -30,7 +31,8 @@ pub struct Push {
     pub code: Vec<u8>,
     /// Whether the code may take the place of other code with this name.
     pub replaces: bool,
-    /// The digest of the idempotency key. A repeat with the same value finds the first try's plugin.
+    /// The digest of the idempotency key. A repeat with the same value finds the first try's
+    /// plugin.
     pub request: Option<Digest>,
     pub if_match: Option<IfMatch>,
 }
@@ -44,7 +46,8 @@ pub struct PushedPlugins {
     code: Arc<CodeStore>,
     gate: Arc<Gate>,
     editor: Arc<Editor>,
-    /// Held while a plugin is numbered, so that two concurrent pushes never get the same generation.
+    /// Held while a plugin is numbered, so that two concurrent pushes never get the same
+    /// generation.
     numbering: tokio::sync::Mutex<()>,
 }
 
@@ -69,7 +72,8 @@ impl PushedPlugins {
         })
     }
 
-    /// Asks the name's keepers first, so that `policy set` never takes code that was just replaced.
+    /// Finds a pushed plugin. Asks the name's keepers first, so that `policy set` never takes code
+    /// that was just replaced.
     pub async fn get(&self, name: &Name) -> Result<Plugin> {
         self.replicator.refresh(Pushed::KIND, name, Vec::new()).await?;
         self.ledger.index().plugins.named(name).map(render).ok_or_else(|| {

@@ -59,8 +59,8 @@ impl PolicyAdmission {
         })
     }
 
-    /// Returns once every agent in sight has been asked to use the policy. `code`, if given, has
-    /// the digest in `choice`.
+    /// Sets the cluster's policy, and returns once every agent in sight has been asked to use it.
+    /// `code`, if given, has the digest in `choice`.
     pub async fn set(
         self: &Arc<Self>,
         actor: Actor,
@@ -109,7 +109,7 @@ impl PolicyAdmission {
         })
     }
 
-    /// Replaces any earlier shadow, and its counts.
+    /// Starts a shadow policy, which replaces any earlier shadow and its counts.
     pub async fn start_shadow(
         self: &Arc<Self>,
         actor: Actor,
@@ -126,7 +126,7 @@ impl PolicyAdmission {
         self.gate.run(change).await
     }
 
-    /// Returns the shadow's last counts.
+    /// Stops the shadow, and returns its last counts.
     pub async fn stop_shadow(self: &Arc<Self>, actor: Actor) -> Result<Stored<Shadow>> {
         let this = self.clone();
         let change = async move {
@@ -138,7 +138,8 @@ impl PolicyAdmission {
         self.gate.run(change).await
     }
 
-    /// `restores` is the generation that a rollback goes back to.
+    /// Makes a policy the cluster's next generation. `restores` is the generation that a rollback
+    /// goes back to.
     async fn swap(
         &self,
         actor: &Actor,
@@ -177,7 +178,8 @@ impl PolicyAdmission {
         Ok(Stored { value, copies: copies.min(holders) })
     }
 
-    /// Returns the digest of the policy's code, and how many agents now have that code.
+    /// Has every agent in sight load and try a policy. Returns the digest of the policy's code, and
+    /// how many agents now have that code.
     async fn try_everywhere(
         &self,
         choice: &PolicyChoice,

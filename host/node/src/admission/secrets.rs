@@ -1,4 +1,4 @@
-//! Holds an actor to the rules for secrets that it may not read.
+//! Applies the rules for secrets to an actor that may not read them.
 
 use shoal_cluster::Index;
 use shoal_model::account::{LOCAL_ACCOUNT, Role};
@@ -44,8 +44,9 @@ pub(super) fn keep_vm_secrets(
     custody::keep_secrets(new, Some(old), blind_account(index, actor).as_ref(), Overwrite::Never)
 }
 
-/// Pools and tasks follow the catalogue, so whoever changes an image chooses the guest that is
-/// given their secrets.
+/// Refuses a change to an image that would expose secrets which the actor may not read. Pools and
+/// tasks follow the catalogue, so whoever changes an image chooses the guest that is given their
+/// secrets.
 pub(super) fn check_image_exposes_no_secret(
     index: &Index,
     actor: &Actor,

@@ -31,7 +31,8 @@ pub struct SettingsAdmission {
     gate: Arc<Gate>,
     cluster: Arc<ClusterQueries>,
     hosts: Arc<HostQueries>,
-    /// Held while a cordon is numbered, so that two concurrent changes never get the same generation.
+    /// Held while a cordon is numbered, so that two concurrent changes never get the same
+    /// generation.
     cordoning: tokio::sync::Mutex<()>,
 }
 
@@ -80,7 +81,8 @@ impl SettingsAdmission {
         self.gate.run(change).await
     }
 
-    /// Once this returns, a host that is in sight admits VMs by its new state.
+    /// Cordons, drains or opens a host. Once this returns, a host that is in sight admits VMs by
+    /// its new state.
     pub async fn set_service(
         self: &Arc<Self>,
         actor: Actor,

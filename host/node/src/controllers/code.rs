@@ -13,7 +13,7 @@ use crate::plugins::{CodeStore, UNUSED_CODE_GRACE};
 use crate::runtime::{instant, sleep_until_woken};
 use crate::services::Services;
 
-/// A rollback finds the code of so many of the latest policies.
+/// The code of this many of the latest policies is kept, so that a rollback finds it.
 const KEPT_POLICIES: usize = 10;
 const FIRST_RETRY: Duration = Duration::from_secs(5);
 const LONGEST_RETRY: Duration = Duration::from_secs(3600);
@@ -37,7 +37,8 @@ impl CodeController {
         self.wake.notify_one();
     }
 
-    /// `providers` gives the code that this agent's providers run, which the ledger need not name.
+    /// Runs the controller's loop. `providers` gives the code that this agent's providers run,
+    /// which the ledger need not name.
     pub(crate) async fn run(self: Arc<Self>, providers: impl Fn() -> Vec<Digest> + Sync) {
         // Nothing is removed at first. An agent that restarts in the middle of a swap has forgotten
         // which code was wanted.
@@ -53,7 +54,7 @@ impl CodeController {
     async fn reconcile(&self, may_sweep: bool, providers: impl Fn() -> Vec<Digest>) -> Result<()> {
         let stored = self.code.digests().await?;
         if may_sweep {
-            let mut kept = self.named_code().await?;
+            let mut kept = self.read_named_digests().await?;
             kept.extend(providers());
             self.code
                 .remove_unwanted(stored.iter().copied().filter(|it| !kept.contains(it)).collect())
@@ -69,7 +70,8 @@ impl CodeController {
         outcome
     }
 
-    async fn named_code(&self) -> Result<BTreeSet<Digest>> {
+    /// The digests of the code that the ledger names: policies, the shadow and pushed plugins.
+    async fn read_named_digests(&self) -> Result<BTreeSet<Digest>> {
         let mut named = BTreeSet::new();
         for setting in self.ledger.policy_settings().await? {
             named.extend(setting.choice.digest.filter(|_| named.len() < KEPT_POLICIES));

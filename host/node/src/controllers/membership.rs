@@ -76,7 +76,8 @@ impl MembershipController {
         }
     }
 
-    /// Every agent notices a transition, and only the first keeper of the member's name makes the event.
+    /// The event for a member's transition. Every agent notices a transition, and only the first
+    /// keeper of the member's name makes the event.
     fn event_for(&self, member: MemberId, transition: Transition) -> Option<Event> {
         let view = self.peers.view();
         let (reason, message) = match transition {

@@ -17,7 +17,8 @@ impl Images {
         let hosts = self.hosts_named(&[])?;
         let list = |host, provider| Request::ListImages { host, provider };
         let mut caches = self.ask_caches(&hosts, list).await;
-        // Where no provider can list its cache, the names in the host's advert are all that is known.
+        // Where no provider can list its cache, the names in the host's advert are all that is
+        // known.
         for AdvertisedHost { host, .. } in &hosts {
             if !host.images.is_empty() && !host.providers.iter().any(has_cache) {
                 let named =
@@ -56,7 +57,8 @@ impl Images {
     ) -> Vec<ImageCache> {
         let mut asked = Vec::new();
         for advertised @ AdvertisedHost { host, .. } in hosts {
-            // A provider that has never answered may have images too, and users should see its fault.
+            // A provider that has never answered may have images too, and users should see its
+            // fault.
             let may_have_cache = |provider: &&ProviderStatus| {
                 has_cache(provider)
                     || (!host.remote && !provider.ready && provider.features.is_empty())

@@ -70,7 +70,8 @@ impl Images {
                 PullState::Done => return None,
                 PullState::Pulling => return Some(progress),
                 PullState::Failed => unfinished = Some(progress),
-                // The reference may be meant for another of the host's providers, which pulls nothing.
+                // The reference may be meant for another of the host's providers, which pulls
+                // nothing.
                 PullState::Refused
                     if advertised.host.serving(vm).any(|it| !it.has(IMAGES_FEATURE)) => {}
                 PullState::Refused => _ = unfinished.get_or_insert(progress),
@@ -102,7 +103,8 @@ impl Images {
     }
 }
 
-/// A simulated provider is left out where a real one is ready, so that no pull is only pretended.
+/// The providers of a host that can pull a VM's image. A simulated provider is left out where a
+/// real one is ready, so that no pull is only pretended.
 fn able_to_pull<'a>(host: &'a HostAdvert, vm: &'a VmSpec) -> Vec<&'a ProviderStatus> {
     let mut providers: Vec<_> =
         host.serving(vm).filter(|it| !it.ready || it.has(IMAGES_FEATURE)).collect();

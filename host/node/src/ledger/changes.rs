@@ -5,8 +5,8 @@ use shoal_model::{Event, Uid};
 
 use crate::runtime::Signal;
 
-/// All of a commit is in the index before any signal is emitted, so no subscriber acts on half of
-/// a VM's records.
+/// The ledger's signals. All of a commit is in the index before any signal is emitted, so no
+/// subscriber acts on half of a VM's records.
 #[derive(Default)]
 pub(crate) struct Changes {
     /// A VM's assignment now counts against a host. This comes before the commit's other signals.

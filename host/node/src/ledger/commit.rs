@@ -155,7 +155,8 @@ impl Ledger {
                 self.changes.vm_assigned.emit(uid);
             }
         }
-        // Before this stage the controllers have not begun, and each looks at everything as it does.
+        // Before this stage the controllers have not begun, and each looks at everything as it
+        // does.
         if self.rt.has_reached(Stage::Answering) {
             touched.iter().for_each(|touched| self.changes.emit(touched));
         }

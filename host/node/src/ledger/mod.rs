@@ -136,7 +136,8 @@ impl Ledger {
         timeout(limit, done).await.is_ok()
     }
 
-    /// For a change that no commit shows, such as the loss of a member.
+    /// Has the callers of [`wait_until`](Self::wait_until) check again, for a change that no commit
+    /// shows, such as the loss of a member.
     pub(crate) fn wake_waiters(&self) {
         self.progress.send_replace(());
     }

@@ -12,7 +12,8 @@ use crate::services::Services;
 
 #[async_trait]
 impl Handler for Node {
-    /// Large and rare answers are boxed, or the future of every call would be as large.
+    /// Passes a request to its component. Large and rare answers are boxed, or the future of every
+    /// call would be as large.
     async fn handle(&self, from: MemberId, request: Request) -> Result<Response> {
         let Services { ledger, replicator, names, repair, code, policy_loader, decisions, .. } =
             &self.services;

@@ -144,7 +144,8 @@ impl Node {
         Ok(())
     }
 
-    /// The last member that listens must go on listening, or no two members would ever meet again.
+    /// Fails if the only member that listens is this one, set to outbound only. The last member
+    /// that listens must go on listening, or no two members would ever meet again.
     fn check_others_listen(&self) -> Result<()> {
         let view = self.peers.view();
         if self.peers.is_outbound_only() && view.index.fleet.listeners().eq([view.me]) {

@@ -102,7 +102,8 @@ pub(super) fn subscribe_all(node: &Arc<Node>) {
     rt.stopped.subscribe(peers, |it, ()| it.stop_gossip());
 }
 
-/// Has each controller look again at what falls to this agent, at a start and when membership changes.
+/// Has each controller look again at what falls to this agent, at a start and when membership
+/// changes.
 pub(super) fn resync(node: &Node) {
     let Controllers { hosts, placer, pools, tokens, .. } = &node.controllers;
     let uids = Vec::from_iter(node.ledger.index().vm_uids());

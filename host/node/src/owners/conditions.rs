@@ -24,10 +24,10 @@ impl OwnerInventory {
             None => vec![
                 ("ready", self.why_not_ready()),
                 ("updated", self.why_not_made().or_else(|| self.why_not_ready())),
-                ("healthy", self.trouble(|it| it.reason != Trouble::PULLING)),
+                ("healthy", self.find_trouble(|it| it.reason != Trouble::PULLING)),
             ],
             Some(_) => vec![
-                ("prepared", self.trouble(|it| it.reason == "invalid")),
+                ("prepared", self.find_trouble(|it| it.reason == "invalid")),
                 ("online", self.why_offline()),
                 ("distributed", self.why_not_made()),
                 ("available", self.why_not_ready()),
@@ -57,7 +57,7 @@ impl OwnerInventory {
         self.note.troubles.get(&set.part.name).filter(|_| self.note.observed == self.spec.rank)
     }
 
-    fn trouble(&self, counts: impl Fn(&Trouble) -> bool) -> Option<Cause> {
+    fn find_trouble(&self, counts: impl Fn(&Trouble) -> bool) -> Option<Cause> {
         let mut troubles = self.sets.iter().filter_map(|set| self.trouble_of(set));
         troubles.find(|it| counts(it)).and_then(|it| cause(&it.reason, &it.message))
     }
@@ -87,7 +87,8 @@ impl OwnerInventory {
 
     pub(crate) fn why_not_made(&self) -> Option<Cause> {
         let wanted: usize = self.sets.iter().map(|set| set.part.replicas).sum();
-        let updated: usize = self.sets.iter().map(|set| set.updated().min(set.part.replicas)).sum();
+        let updated: usize =
+            self.sets.iter().map(|set| set.updated_count().min(set.part.replicas)).sum();
         let is_seen = self.spec.blueprint.host().is_none() || self.note.observed == self.spec.rank;
         let any_busy = |counts: fn(&Replica) -> bool| {
             self.sets.iter().flat_map(|set| &set.replicas).any(|it| it.is_busy && counts(it))
@@ -99,7 +100,7 @@ impl OwnerInventory {
                 cause("removing", format!("removing the VMs that are too many{rest}"))
             }
             (true, false) => {
-                let rest = match self.trouble(Trouble::is_delay) {
+                let rest = match self.find_trouble(Trouble::is_delay) {
                     Some((_, obstacle)) => format!("; {obstacle}"),
                     None if any_busy(|it| !it.is_current) => {
                         "; busy ones are replaced as they end".into()
@@ -115,9 +116,10 @@ impl OwnerInventory {
 
     pub(crate) fn why_not_ready(&self) -> Option<Cause> {
         let wanted: usize = self.sets.iter().map(|set| set.part.replicas).sum();
-        let ready: usize = self.sets.iter().map(|set| set.ready().min(set.part.replicas)).sum();
+        let ready: usize =
+            self.sets.iter().map(|set| set.ready_count().min(set.part.replicas)).sum();
         let reason =
-            self.trouble(|it| !it.is_delay()).map_or("waiting".into(), |(reason, _)| reason);
+            self.find_trouble(|it| !it.is_delay()).map_or("waiting".into(), |(reason, _)| reason);
         let lack =
             cause(&reason, format!("{ready} of {wanted} are ready")).filter(|_| ready < wanted);
         self.why_deleting().or_else(|| self.why_offline()).or(lack)

@@ -10,14 +10,18 @@ use crate::rules::{BusyRule, is_known_to_lack, is_never_copied};
 use crate::view::ClusterView;
 
 /// Why a replica that is [never copied](is_never_copied) no longer counts.
-pub(super) enum Absence {
+pub(super) enum UncountedReason {
     /// Its host or placer is lost, and the replica may be at work there.
     Lost,
     /// No host has admitted it, and the agent that was to see to that has joined again.
     Abandoned,
 }
 
-pub(super) fn absence(view: &ClusterView<'_>, uid: Uid, entry: &VmEntry) -> Option<Absence> {
+pub(super) fn why_uncounted(
+    view: &ClusterView<'_>,
+    uid: Uid,
+    entry: &VmEntry,
+) -> Option<UncountedReason> {
     let (fleet, head) = (&view.index.fleet, entry.head.as_ref()?);
     let (agent, is_admitted) = match entry.placement_state() {
         PlacementState::Queued | PlacementState::Refused => (entry.assignment?.placer, false),
@@ -39,7 +43,11 @@ pub(super) fn absence(view: &ClusterView<'_>, uid: Uid, entry: &VmEntry) -> Opti
         _ => false,
     };
     let is_abandoned = !is_admitted && fleet.has_departed(agent);
-    (!still_counts).then_some(if is_abandoned { Absence::Abandoned } else { Absence::Lost })
+    (!still_counts).then_some(if is_abandoned {
+        UncountedReason::Abandoned
+    } else {
+        UncountedReason::Lost
+    })
 }
 
 /// What a replica is doing, as far as its owner can tell.
@@ -186,8 +194,8 @@ pub(super) fn is_remapped(index: &Index, part: &ReplicaTemplate, entry: &VmEntry
     now.zip(copy.image_ref.as_deref()).is_some_and(|(now, used)| now != used)
 }
 
-/// A claim lags behind its guest, so a VM that a host has been told to boot may have run, unless
-/// that boot has failed.
+/// Whether a replica may have written to its disk. A claim lags behind its guest, so a VM that a
+/// host has been told to boot may have run, unless that boot has failed.
 pub(super) fn may_have_used_disk(entry: &VmEntry) -> bool {
     let may_have_run = |copy: &VmCopy| copy.has_run || !(copy.ended || copy.is_backing_off);
     entry.copies().any(|(_, copy)| may_have_run(copy))

@@ -10,7 +10,7 @@ use shoal_model::{Name, Phase, Uid};
 use shoal_placement::Health;
 
 use super::DeletionKind::{Graceful, Immediate};
-use super::health::{Absence, absence};
+use super::health::{UncountedReason, why_uncounted};
 use super::replica_set::{ReplicaDeletion, ReplicaSet};
 use super::spec::OwnerSpec;
 use crate::error::Result;
@@ -78,19 +78,20 @@ impl OwnerInventory {
                     }
                     leaving.extend(has_moved.then(host));
                 }
-                // Only the old host knows that the VM never left its queue, so the old host deletes it.
+                // Only the old host knows that the VM never left its queue, so the old host deletes
+                // it.
                 Ok(_) if has_moved && task_host.is_some() && is_surely_queued(view, entry) => {
                     delete(uid, "has moved to another host", Graceful);
                 }
-                Ok(set) => match absence(view, uid, entry) {
+                Ok(set) => match why_uncounted(view, uid, entry) {
                     None => set.add(view, uid, entry),
-                    Some(Absence::Lost) => {
+                    Some(UncountedReason::Lost) => {
                         let Some(name) = index.shown_name(uid) else { continue };
                         let updated = owner.revision == set.part.owner.revision;
                         let (phase, host) = (Phase::Unknown, host());
                         set.lost.insert(uid, MemberVm { name, phase, host, ready: false, updated });
                     }
-                    Some(Absence::Abandoned) => delete(uid, "has replaced it", Graceful),
+                    Some(UncountedReason::Abandoned) => delete(uid, "has replaced it", Graceful),
                 },
                 Err(_) if entry.deleting && !entry.may_finish => leaving.push(host()),
                 Err(why) => delete(uid, why, Immediate),
@@ -135,7 +136,8 @@ impl OwnerInventory {
     }
 }
 
-/// A disk is destroyed for a new size only on its provider's own word that it cannot resize.
+/// Whether a VM's provider may be able to resize it. A disk is destroyed for a new size only on its
+/// provider's own word that it cannot resize.
 fn may_resize(view: &ClusterView<'_>, uid: Uid) -> bool {
     view.index.vm(uid).is_some_and(|entry| {
         !is_surely_queued(view, entry)

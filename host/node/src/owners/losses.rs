@@ -18,7 +18,7 @@ use crate::view::ClusterView;
 impl ReplicaSet {
     /// The replicas that will go, each with whether it is busy. Those that have finished are left
     /// out, since they are replaced whatever the spec says.
-    fn doomed(&self, index: &Index, now: Timestamp) -> Vec<(ReplicaDeletion, bool)> {
+    fn doomed_replicas(&self, index: &Index, now: Timestamp) -> Vec<(ReplicaDeletion, bool)> {
         let surplus: BTreeSet<_> = self.surplus().map(|replica| replica.uid).collect();
         let is_past_ttl = |uid: Uid| match index.vm(uid).map(|entry| entry.placement_state()) {
             Some(PlacementState::Admitted(_, copy)) => {
@@ -57,7 +57,8 @@ impl ReplicaSet {
 
 impl OwnerInventory {
     pub(crate) fn losses(&self, index: &Index, now: Timestamp) -> Vec<Loss> {
-        let doomed: Vec<_> = self.sets.iter().flat_map(|set| set.doomed(index, now)).collect();
+        let doomed: Vec<_> =
+            self.sets.iter().flat_map(|set| set.doomed_replicas(index, now)).collect();
         let doomed = doomed.iter().map(|(deletion, is_busy)| (deletion, *is_busy));
         let all = doomed.chain(self.unwanted.iter().map(|deletion| (deletion, false)));
         let mut losses: Vec<_> =

@@ -110,21 +110,21 @@ impl ReplicaSet {
             .collect()
     }
 
-    pub(crate) fn ready(&self) -> usize {
+    pub(crate) fn ready_count(&self) -> usize {
         self.vms.iter().filter(|vm| vm.ready).count()
     }
 
-    pub(crate) fn updated(&self) -> usize {
+    pub(crate) fn updated_count(&self) -> usize {
         self.vms.iter().filter(|vm| vm.updated).count()
     }
 
     /// Whether the set has just the replicas that it should, whatever they are doing.
     pub(crate) fn is_made(&self) -> bool {
-        self.replicas.len() == self.part.replicas && self.updated() == self.part.replicas
+        self.replicas.len() == self.part.replicas && self.updated_count() == self.part.replicas
     }
 
     pub(crate) fn is_ready(&self) -> bool {
-        self.ready() >= self.part.replicas
+        self.ready_count() >= self.part.replicas
     }
 
     /// The replicas above the count, as a scale-down that waits for nothing would choose them.
@@ -211,7 +211,8 @@ impl ReplicaSet {
         let mut twins: Vec<_> =
             all().filter(|(replica, _)| names.contains(&replica.name)).collect();
         twins.sort_by_key(|(it, vm)| {
-            // A replica with no host is not known to be possible, so it displaces none that has one.
+            // A replica with no host is not known to be possible, so it displaces none that has
+            // one.
             let is_placed = it.health > Health::Queued;
             (
                 &it.name,
@@ -236,7 +237,8 @@ impl ReplicaSet {
         }
     }
 
-    /// None until the replica that moved before has started.
+    /// The next replica to move to its affinity group's host. None until the replica that moved
+    /// before has started.
     fn next_stray(&self, index: &Index) -> Option<Uid> {
         let group = self.part.spec.derived.group.as_ref();
         let label = group.filter(|group| group.policy == GroupPolicy::Affinity)?.label();
@@ -258,7 +260,8 @@ impl ReplicaSet {
         let at_home = hosts.remove(&{ *home })?;
         let idle = hosts.into_values().flatten().filter(|(replica, _)| !replica.is_busy);
         let (next, _) = idle.min_by_key(|(replica, _)| replica.health)?;
-        // With a surge, the replica that is starting replaces the stray, and must not count as surplus.
+        // With a surge, the replica that is starting replaces the stray, and must not count as
+        // surplus.
         let is_being_replaced = self.replicas.len() > self.part.replicas;
         let is_settled = at_home.iter().all(|(_, vm)| vm.phase != Phase::Starting);
         (is_being_replaced || is_settled).then_some(next.uid)

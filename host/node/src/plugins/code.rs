@@ -35,7 +35,8 @@ impl CodeStore {
         self.get_from(digest, None).await
     }
 
-    /// `source` is the peer most likely to have the code.
+    /// Like [`get`](Self::get), with a peer to ask first. `source` is the peer most likely to have
+    /// the code.
     pub(crate) async fn get_from(
         &self,
         digest: Digest,

@@ -59,7 +59,7 @@ impl PolicyLoader {
         Arc::new(Self { code: code.clone(), policies: world.policies.clone() })
     }
 
-    /// `source` is the peer most likely to have the code.
+    /// Gets a policy's code, and loads it. `source` is the peer most likely to have the code.
     pub(crate) async fn load(
         &self,
         choice: &PolicyChoice,

@@ -49,8 +49,9 @@ impl Replicator {
     }
 }
 
-/// Prefers the `known` attempt if it is settled, since this agent may have replied with it before.
-/// Of others in the same state it takes the oldest, which has the name.
+/// Picks one of a create's attempts. Prefers the `known` attempt if it is settled, since this agent
+/// may have replied with it before. Of others in the same state it takes the oldest, which has the
+/// name.
 fn best_attempt(attempts: Vec<Attempt>, known: Option<Uid>) -> Option<Attempt> {
     let was_told = |attempt: &Attempt| Some(attempt.uid) == known && is_confirmed_or_gone(attempt);
     attempts.into_iter().min_by_key(|it| (!was_told(it), it.state, it.created_at, it.uid))

@@ -23,7 +23,7 @@ use crate::error::{NodeError, Result};
 use crate::ledger::{Committed, Ledger};
 use crate::rpc::{Peers, Request, Response};
 use crate::runtime::Runtime;
-pub(crate) use names::{NameRegistry, Taken};
+pub(crate) use names::{NameConflict, NameRegistry};
 use outbox::Outboxes;
 pub(crate) use repair::Repair;
 pub(crate) use unconfirmed::UnconfirmedCreates;
@@ -43,7 +43,7 @@ pub(crate) struct Replicator {
 }
 
 /// A write that is on this agent's disk, and has yet to be sent.
-pub(crate) struct Unsent {
+pub(crate) struct UnsentWrite {
     records: Vec<Record>,
     events: Vec<Event>,
 }
@@ -79,17 +79,17 @@ impl Replicator {
     }
 
     /// The first half of [`replicate`](Self::replicate).
-    pub(crate) async fn commit_own_copy(&self, name: &str, write: Write) -> Result<Unsent> {
+    pub(crate) async fn commit_own_copy(&self, name: &str, write: Write) -> Result<UnsentWrite> {
         let records = write.records.clone();
         let Committed { taken_by: None, events } = self.ledger.commit(write).await? else {
             return Err(NodeError::Unavailable(format!("{name} was being removed; try again")));
         };
-        Ok(Unsent { records, events })
+        Ok(UnsentWrite { records, events })
     }
 
     /// The second half of [`replicate`](Self::replicate).
-    pub(crate) async fn copy_to_keepers(&self, name: &str, unsent: Unsent) -> usize {
-        let Unsent { records, events } = unsent;
+    pub(crate) async fn copy_to_keepers(&self, name: &str, unsent: UnsentWrite) -> usize {
+        let UnsentWrite { records, events } = unsent;
         let push = Request::Push { records: records.clone(), events: events.clone() };
         let ask = async |keeper| match keeper == self.me {
             true => Some(()),

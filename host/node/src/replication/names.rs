@@ -15,7 +15,7 @@ use shoal_model::task::TaskSpec;
 use shoal_model::{MemberId, Uid};
 
 use super::unconfirmed::UnconfirmedCreates;
-use super::{KEEPERS, Replicator, Unsent, ask_first};
+use super::{KEEPERS, Replicator, UnsentWrite, ask_first};
 use crate::error::Result;
 use crate::ledger::Ledger;
 use crate::rpc::{Peers, Request, Response};
@@ -32,16 +32,17 @@ pub(crate) struct NameRegistry {
     unconfirmed: Arc<UnconfirmedCreates>,
 }
 
-/// Another live uid has the name, or an earlier try of the same create has come and gone.
+/// Why a create did not get its name: another live uid has it, or an earlier try of the same create
+/// has come and gone.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Taken {
+pub(crate) struct NameConflict {
     pub(crate) by: Uid,
     /// The keeper has stored the create all the same, since it was delivered twice. Others may then
     /// have heard of it, so it must be withdrawn and not merely discarded.
     is_stored: bool,
 }
 
-impl Taken {
+impl NameConflict {
     pub(crate) fn by(by: Uid) -> Self {
         Self { by, is_stored: false }
     }
@@ -65,7 +66,10 @@ impl NameRegistry {
     ///
     /// An object that does not get the name is withdrawn. One that has an idempotency key, or for
     /// which a keeper would begin to make VMs, is provisional until every keeper has agreed.
-    pub(crate) async fn register(&self, confirmed: Vec<Record>) -> Result<Result<usize, Taken>> {
+    pub(crate) async fn register(
+        &self,
+        confirmed: Vec<Record>,
+    ) -> Result<Result<usize, NameConflict>> {
         let mut records = confirmed.clone();
         let has_peers = self.ledger.index().fleet.members().len() > 1;
         let is_owner = [PoolSpec::KIND, TaskSpec::KIND].contains(&&*records[0].kind);
@@ -87,18 +91,20 @@ impl NameRegistry {
         let mut holders: Vec<_> = answers.into_iter().map(|(keeper, _)| keeper).collect();
         let has_own_copy = holders.contains(&self.me);
         if matches!(outcome, Ok(Ok(()))) && (is_provisional || !has_own_copy) {
-            // If this agent's disk failed when it was asked as a keeper, it has yet to look for a rival.
+            // If this agent's disk failed when it was asked as a keeper, it has yet to look for a
+            // rival.
             let was_asked = keepers.contains(&self.me) && unasked.all(|keeper| keeper != self.me);
             let exclusive = was_asked && !has_own_copy;
             let write = Write { exclusive, ..Write::of(confirmed.clone()) };
             let committed = self.ledger.commit(write).await;
-            outcome = committed.map(|it| it.taken_by.map_or(Ok(()), |by| Err(Taken::by(by))));
+            outcome =
+                committed.map(|it| it.taken_by.map_or(Ok(()), |by| Err(NameConflict::by(by))));
             holders.extend((!has_own_copy).then_some(self.me));
         }
         match &outcome {
             // An agent removes what it finds unconfirmed, so the confirmation needs its copies too.
             Ok(Ok(())) if is_provisional => {
-                let unsent = Unsent { records: confirmed, events: Vec::new() };
+                let unsent = UnsentWrite { records: confirmed, events: Vec::new() };
                 holders.truncate(self.replicator.copy_to_keepers(&name, unsent).await);
             }
             Ok(Ok(())) => {
@@ -157,7 +163,7 @@ impl NameRegistry {
         keepers: &[MemberId],
         unasked: &mut impl Iterator<Item = MemberId>,
         records: &[Record],
-    ) -> Result<Vec<(MemberId, Result<(), Taken>)>, Taken> {
+    ) -> Result<Vec<(MemberId, Result<(), NameConflict>)>, NameConflict> {
         let ask = |keeper| self.ask_keeper(keeper, records);
         let mut answers = ask_first(unasked, 1, ask).await;
         match answers.first() {
@@ -167,7 +173,8 @@ impl NameRegistry {
             Some((_, Ok(()))) => answers.extend(ask_first(unasked, KEEPERS - 1, ask).await),
             _ => {}
         }
-        // An outbound-only agent is no keeper, but must decide between its own clients when cut off.
+        // An outbound-only agent is no keeper, but must decide between its own clients when cut
+        // off.
         if self.peers.is_outbound_only() && answers.iter().all(|(_, answer)| answer.is_ok()) {
             match ask(self.me).await {
                 Some(Err(taken)) if keepers.is_empty() => return Err(taken),
@@ -177,15 +184,19 @@ impl NameRegistry {
         Ok(answers)
     }
 
-    /// None if the keeper is silent.
-    async fn ask_keeper(&self, keeper: MemberId, records: &[Record]) -> Option<Result<(), Taken>> {
+    /// Asks one keeper to store a new object. None if the keeper is silent.
+    async fn ask_keeper(
+        &self,
+        keeper: MemberId,
+        records: &[Record],
+    ) -> Option<Result<(), NameConflict>> {
         let mut last_rival = None;
         loop {
             let keep = Request::Keep { records: records.to_vec() };
             let taken = match self.peers.call(keeper, keep).await.ok()? {
                 Response::Done => return Some(Ok(())),
-                Response::Taken { by } => Taken::by(by),
-                Response::Contested { by } => Taken { by, is_stored: true },
+                Response::Taken { by } => NameConflict::by(by),
+                Response::Contested { by } => NameConflict { by, is_stored: true },
                 _ => return None,
             };
             if last_rival.replace(taken.by) == Some(taken.by) {

@@ -17,7 +17,8 @@ use crate::ledger::Ledger;
 use crate::rpc::{MESSAGE_BYTES, Peers, Request};
 use crate::runtime::{Runtime, instant, sleep_until_woken};
 
-/// Beyond this the oldest writes are left to repair. All outboxes share the memory of a write.
+/// The most bytes that wait for one peer. Beyond this the oldest writes are left to repair. All
+/// outboxes share the memory of a write.
 const OUTBOX_BYTES: usize = 4 << 20;
 /// Pushes that tell only of VMs' progress are spaced, so that many claims share a peer's commit.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(20);
@@ -37,7 +38,7 @@ struct QueuedWrite {
     records: Vec<Record>,
     events: Vec<Event>,
     bytes: usize,
-    /// It has nothing but claims and events.
+    /// The write has nothing but claims and events.
     is_progress: bool,
     queued_at: Instant,
 }
@@ -83,7 +84,7 @@ impl Outbox {
         left.filter(|left| can_wait && !left.is_zero() && !self.writes.is_empty())
     }
 
-    /// None means that the sender is to end.
+    /// Takes the writes for the next push. None means that the sender is to end.
     fn next_batch(&mut self, is_in_sight: bool) -> Option<Batch> {
         self.has_sender = is_in_sight && !self.writes.is_empty();
         let first = self.writes.front().filter(|_| is_in_sight)?;

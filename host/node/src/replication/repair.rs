@@ -17,9 +17,10 @@ use crate::ledger::Ledger;
 use crate::rpc::{Bytes, MESSAGE_BYTES, Peers, Request, Response};
 use crate::runtime::Runtime;
 
-/// Under steady writes fingerprints never settle, so a repair also runs after so many ticks.
+/// Under steady writes fingerprints never settle, so a repair also runs after this many ticks.
 const ROUTINE_TICKS: u64 = 30;
-/// Gossip takes up to three rounds to bring a fingerprint, so a younger difference means nothing.
+/// How many ticks fingerprints must differ for before a repair. Gossip takes up to three rounds to
+/// bring a fingerprint, so a younger difference means nothing.
 const SETTLE_TICKS: u64 = 3;
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(2);
 /// Once one peer has answered a catch-up, the next is waited for only this long.
@@ -42,12 +43,13 @@ struct State {
     /// The ledger's inventory at a fingerprint. It serves the rounds of peers' comparisons until
     /// the next tick drops it.
     inventory: Option<(u64, Arc<Inventory>)>,
-    /// For each peer whose fingerprint differs: this agent's and the peer's, and for how many ticks.
+    /// For each peer whose fingerprint differs: this agent's and the peer's, and for how many
+    /// ticks.
     differences: BTreeMap<MemberId, ((u64, u64), u64)>,
     ticks_since_repair: u64,
 }
 
-fn unavailable(cause: impl ToString) -> NodeError {
+fn repair_error(cause: impl ToString) -> NodeError {
     NodeError::Unavailable(cause.to_string())
 }
 
@@ -133,7 +135,7 @@ impl Repair {
     }
 
     pub(crate) async fn answer_compare(&self, question: Bytes) -> Result<Response> {
-        let answer = self.inventory().await?.answer(&question.0).map_err(unavailable)?;
+        let answer = self.inventory().await?.answer(&question.0).map_err(repair_error)?;
         Ok(Response::Compared { answer: Bytes(answer) })
     }
 
@@ -151,7 +153,7 @@ impl Repair {
     }
 
     async fn ask(&self, peer: MemberId, request: Request) -> Result<Response> {
-        self.peers.call(peer, request).await.map_err(unavailable)
+        self.peers.call(peer, request).await.map_err(repair_error)
     }
 
     async fn repair_with(&self, peer: MemberId) -> Result<()> {
@@ -161,14 +163,14 @@ impl Repair {
             return Ok(());
         }
         let inventory = self.inventory().await?;
-        let mut next = Some(inventory.open().map_err(unavailable)?);
+        let mut next = Some(inventory.open().map_err(repair_error)?);
         while let Some(question) = next {
             let Response::Compared { answer } =
                 self.ask(peer, Request::Compare { question: Bytes(question) }).await?
             else {
-                return Err(unavailable("the peer did not compare"));
+                return Err(repair_error("the peer did not compare"));
             };
-            let round = inventory.follow(&answer.0).map_err(unavailable)?;
+            let round = inventory.follow(&answer.0).map_err(repair_error)?;
             self.pull(peer, Vec::from_iter(round.theirs)).await?;
             // A peer that cannot store this agent's records must not keep it from learning more.
             self.push(peer, Vec::from_iter(round.ours)).await.ok();
@@ -183,7 +185,7 @@ impl Repair {
             let Response::Fetched { records, served: served @ 1.. } =
                 self.ask(peer, Request::Fetch { uids: first }).await?
             else {
-                return Err(unavailable("the peer sent no records"));
+                return Err(repair_error("the peer sent no records"));
             };
             self.ledger.merge(records).await?;
             uids.drain(..served.min(uids.len()));

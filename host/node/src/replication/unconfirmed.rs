@@ -1,8 +1,8 @@
 //! Settles the creates that this agent began and never confirmed.
 //!
-//! A create with an idempotency key is stored as provisional. Its agent confirms it, on its own disk
-//! first, before it replies. A crash in between may leave a copy that a repeat of the request could
-//! not see, so that the repeat makes a twin.
+//! A create with an idempotency key is stored as provisional. Its agent confirms it, on its own
+//! disk first, before it replies. A crash in between may leave a copy that a repeat of the request
+//! could not see, so that the repeat makes a twin.
 //!
 //! Invariant: only the agent that made a provisional object removes it, since no other agent can
 //! know that it never replied.
@@ -121,7 +121,8 @@ impl UnconfirmedCreates {
         Ok(attempts.iter().any(|attempt| attempt.uid != uid && is_confirmed_or_gone(attempt)))
     }
 
-    /// A full disk may have kept a create from being withdrawn, as well as from being confirmed.
+    /// Notes that a create has failed, so that it is settled later. A full disk may have kept a
+    /// create from being withdrawn, as well as from being confirmed.
     pub(super) fn note_failure(self: &Arc<Self>, uid: Uid) {
         self.state.lock().failed.insert(uid);
         self.review(uid);
@@ -198,8 +199,9 @@ impl UnconfirmedCreates {
         self.replicator.publish(write).await.map(|()| true)
     }
 
-    /// For a pool or a task that was refused, or has no idempotency key. Once every listener has
-    /// said that it knows of no edit, a refused one is removed and any other is confirmed.
+    /// Tries to settle a pool or a task that was refused, or has no idempotency key. Once every
+    /// listener has said that it knows of no edit, a refused one is removed and any other is
+    /// confirmed.
     async fn try_to_settle_without_key(&self, record: Record, is_refused: bool) -> Result<bool> {
         let (uid, kind) = (record.uid, record.kind.to_string());
         let lookup = Request::Lookup { kind, name: String::new(), uids: vec![uid] };

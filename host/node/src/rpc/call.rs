@@ -106,7 +106,7 @@ impl Peers {
         if !self.is_routed(to) {
             return self.exchange_on_link(&contact, request).await;
         }
-        let send = |request: &Request| self.send_routed(self.envelope(to, request));
+        let send = |request: &Request| self.send_routed(self.wrap_for_relay(to, request));
         Box::pin(self.exchange_by(request, send)).await
     }
 
@@ -153,7 +153,8 @@ impl Peers {
             Ok(Response::Starting) => Err(Silence("it is still starting".into())),
             Ok(Response::Departed(record)) => {
                 let forgotten = record.read().is_none_or(|left: Departure| left.forgotten);
-                // With the record on disk, the agent stays stopped when no peer is there to tell it.
+                // With the record on disk, the agent stays stopped when no peer is there to tell
+                // it.
                 Box::pin(self.ledger.merge(vec![record])).await.ok();
                 Err(Silence(self.rt.halt(Halt::of_departure(forgotten)).to_string()))
             }

@@ -11,11 +11,12 @@ use crate::error::{NodeError, Result};
 use crate::runtime::instant;
 
 /// Each exchange carries a line on every member. So when many peers come into sight at once, this
-/// agent gossips with only about so many of them.
+/// agent gossips with only about this many of them.
 const FIRST_EXCHANGES: usize = 16;
 
 impl Peers {
-    /// False means that the message is malformed, and that its link should end.
+    /// Takes in a peer's gossip. False means that the message is malformed, and that its link
+    /// should end.
     pub fn handle_gossip(&self, from: MemberId, message: &[u8]) -> bool {
         let gossip = self.gossip().filter(|_| self.is_listed(from));
         gossip.is_none_or(|gossip| gossip.handle_message(from, message))
@@ -69,15 +70,17 @@ impl Peers {
         self.gossip.lock().clone()
     }
 
-    /// A new run of gossip knows nobody, so it is shown some peers.
+    /// Introduces some peers to gossip that has just restarted. A new run of gossip knows nobody,
+    /// so it is shown some peers.
     fn gossip_after_restart(&self) {
         tracing::warn!("gossip was started again");
         let peers = self.rt.rng().choose_multiple(self.view().peers_in_sight(), FIRST_EXCHANGES);
         self.gossip().inspect(|gossip| peers.into_iter().for_each(|peer| gossip.meet(peer)));
     }
 
-    /// chitchat picks its partners among all members, and reaches only those that have a link to
-    /// this agent. Where some are outbound only that may be few, so each round gets one more.
+    /// Picks one more peer to gossip with. chitchat picks its partners among all members, and
+    /// reaches only those that have a link to this agent. Where some are outbound only that may be
+    /// few, so each round gets one more.
     fn extra_partner(&self) -> Option<MemberId> {
         let (view, mut partners) = (self.view(), self.working_relays());
         if !self.is_outbound_only() && view.count_listeners().1 < view.index.fleet.members().len() {

@@ -57,7 +57,8 @@ pub(crate) enum Request {
     },
     /// Give back the room that you hold for this VM.
     Release { host: Name, uid: Uid },
-    /// Set room aside for this VM's new size for a moment, or with `dry_run` only say whether you would.
+    /// Set room aside for this VM's new size for a moment, or with `dry_run` only say whether you
+    /// would.
     Resize { uid: Uid, sizing: Sizing, dry_run: bool },
     /// Answer the assignment among these records.
     Admit { uid: Uid, records: Vec<Record> },
@@ -99,7 +100,7 @@ pub(crate) enum Request {
     Tally,
     /// Name your latest decisions that a policy made.
     ListDecisions { limit: u16 },
-    /// Send your decisions on these VMs, and stop once you have so many bytes.
+    /// Send your decisions on these VMs, and stop once you have this many bytes.
     Decisions { uids: Vec<Uid>, bytes: usize },
 }
 

@@ -16,7 +16,8 @@ use super::messages::Request;
 use crate::runtime::instant;
 
 pub(super) const RELAYS: usize = 3;
-/// Far below any NAT's idle limit, since the same call finds a mapping that was silently dropped.
+/// How long a relay may be idle before it is called. This is far below any NAT's idle limit, since
+/// the same call finds a mapping that was silently dropped.
 const KEEP_ALIVE: Duration = Duration::from_secs(3);
 const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a start waits for its first relay.
@@ -25,7 +26,7 @@ const FIRST_REDIAL: Duration = Duration::from_millis(250);
 const LONGEST_REDIAL: Duration = Duration::from_secs(30);
 const LONGEST_REDIAL_WHEN_CUT_OFF: Duration = Duration::from_secs(2);
 /// Most members' addresses may lead nowhere from here, and each such dial takes the whole timeout.
-/// So after failures, up to so many more are dialled at once.
+/// So after failures, up to this many more are dialled at once.
 const SPARE_DIALS: usize = 16;
 
 #[derive(Default)]
@@ -50,7 +51,8 @@ struct Dial {
 }
 
 impl Relays {
-    /// For a member that has come into sight by way of others, and so may just have started again.
+    /// Lets a member be dialled again at once. This is for one that has come into sight by way of
+    /// others, and so may just have started again.
     pub(super) fn clear_back_off(&mut self, member: MemberId) {
         self.dials.entry(member).and_modify(|dial| dial.failed_at = None);
     }
@@ -59,7 +61,7 @@ impl Relays {
         self.kept.iter_mut().find(|relay| relay.member == member)
     }
 
-    /// Returns whether the member was a relay.
+    /// Removes a relay, and returns whether the member was one.
     fn remove(&mut self, member: MemberId) -> bool {
         self.kept.extract_if(.., |relay| relay.member == member).count() > 0
     }
@@ -70,7 +72,8 @@ impl Relays {
 }
 
 impl Peers {
-    /// Returns at the first link, or when there is none to be had for now.
+    /// Dials this agent's first relays. Returns at the first link, or when there is none to be had
+    /// for now.
     pub(crate) async fn find_relays(self: &Arc<Self>) {
         self.dial_relays(false);
         let is_done =
@@ -105,7 +108,7 @@ impl Peers {
         }
     }
 
-    /// Does nothing unless the member is one of this agent's relays.
+    /// Marks a relay as silent. Does nothing unless the member is one of this agent's relays.
     pub(super) fn note_silent_relay(self: &Arc<Self>, member: MemberId) {
         let mark = |relay: &mut Relay| !std::mem::replace(&mut relay.is_silent, true);
         if self.relays.lock().get(member).is_some_and(mark) {

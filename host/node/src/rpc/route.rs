@@ -83,7 +83,8 @@ impl Peers {
         let mut hop = to;
         if self.is_routed(to) {
             // A ping goes first, since a stream would not notice that a NAT has dropped its link.
-            let ping = self.forward(RelayedCall { may_pass, ..self.envelope(to, &Request::Ping) });
+            let ping =
+                self.forward(RelayedCall { may_pass, ..self.wrap_for_relay(to, &Request::Ping) });
             hop = answer_within(Request::Ping.time_limit(), async { Ok(ping.await?.0) }).await?;
         }
         self.link_to(hop)
@@ -94,13 +95,13 @@ impl Peers {
         self.is_outbound_only() || !self.ledger.index().fleet.listens(peer)
     }
 
-    pub(super) fn envelope(&self, to: MemberId, request: &Request) -> RelayedCall {
+    pub(super) fn wrap_for_relay(&self, to: MemberId, request: &Request) -> RelayedCall {
         let call = raw_json(encode(request)).expect("it was just encoded as JSON");
         let seconds = request.time_limit().as_secs();
         RelayedCall { from: self.rt.me, to, call, seconds, may_pass: true }
     }
 
-    /// Returns the reply, as its target wrote it.
+    /// Sends a call by way of relays, and returns the reply as its target wrote it.
     pub(super) async fn send_routed(
         self: &Arc<Self>,
         envelope: RelayedCall,
@@ -177,7 +178,8 @@ impl Peers {
             false => "it is outbound only, and has no link to a member in sight",
         }
         .to_owned();
-        // The hop is chosen anew each time, since other calls may have found a relay dead meanwhile.
+        // The hop is chosen anew each time, since other calls may have found a relay dead
+        // meanwhile.
         while let Some(hop) = self.best_hop(&envelope, &tried) {
             tried.push(hop);
             match self.send_to_hop(hop, &envelope).await {

@@ -1,4 +1,5 @@
-//! Answers other agents' calls. Calls about links are answered here, and the [`Handler`] gets the rest.
+//! Answers other agents' calls. Calls about links are answered here, and the [`Handler`] gets the
+//! rest.
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -14,7 +15,8 @@ use super::messages::{Request, Response, encode};
 use crate::error::Result;
 use crate::runtime::Stage;
 
-/// Covers the moment in which a peer has heard this agent's greeting, or both become ready.
+/// How long a call waits for this agent to be ready. This covers the moment in which a peer has
+/// heard this agent's greeting, or both become ready.
 const READY_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// Passes a member's request to the component that it is for.
@@ -34,7 +36,7 @@ impl Peers {
         self.answer(from, from, request).await
     }
 
-    /// The call came on the link to `hop`, which is the caller or a relay.
+    /// Answers an encoded call. The call came on the link to `hop`, which is the caller or a relay.
     pub(super) async fn answer(
         self: &Arc<Self>,
         from: MemberId,
@@ -60,7 +62,8 @@ impl Peers {
         Some(encode(&response))
     }
 
-    /// The future is boxed, because some answers make calls of their own.
+    /// Answers a member's request. The future is boxed, because some answers make calls of their
+    /// own.
     pub(super) fn serve(
         self: &Arc<Self>,
         from: MemberId,

@@ -17,7 +17,8 @@ use super::call::PING_TIMEOUT;
 use super::messages::Request;
 use crate::runtime::{Stage, instant};
 
-/// Longer than a ping's timeout, because a probe may have to dial.
+/// How long a probe may take. This is longer than a ping's timeout, because a probe may have to
+/// dial.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 
 impl Peers {
@@ -61,7 +62,7 @@ impl Peers {
         self.membership.write().start(&self.ledger.index().fleet, has_repaired, instant());
     }
 
-    /// Call it after any change to who is a member, or in sight.
+    /// Counts the members again. Call it after any change to who is a member, or in sight.
     pub(crate) fn recount(&self) {
         if self.membership.write().recount(&self.ledger.index().fleet) {
             tracing::warn!(

@@ -21,11 +21,12 @@ impl BusyRule {
         Self::under(pool_strategy(index, head), head)
     }
 
-    /// `strategy` is that of the VM's pool, if it has one.
+    /// The rule for a VM. `strategy` is that of the VM's pool, if it has one.
     pub(crate) fn under(strategy: Option<Strategy>, head: &VmHead) -> Self {
         match (strategy, head.then) {
             (Some(Strategy::OnFinish), _) => Self::OnceBegun,
-            // A `keep` script in a rolling pool is a server, which would hold up every update for ever.
+            // A `keep` script in a rolling pool is a server, which would hold up every update for
+            // ever.
             (Some(Strategy::Rolling), Some(Then::Keep)) | (_, None) => Self::Never,
             _ => Self::WhileScriptRuns,
         }

@@ -10,7 +10,7 @@ use shoal_model::{Name, Uid, VmSpec};
 
 use crate::error::{NodeError, Result};
 
-/// An error about a version names at most so many of those that exist.
+/// An error about a version names at most this many of those that exist.
 const NAMED_VERSIONS: usize = 10;
 
 /// The catalogue's entry for an image, or else the first of the `recorded` entries that matches.

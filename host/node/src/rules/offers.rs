@@ -32,7 +32,8 @@ impl fmt::Display for EndCause {
     }
 }
 
-/// If an offer is ending for several causes, this is the one with the earliest deadline.
+/// Why and when an offer ends. If an offer is ending for several causes, this is the one with the
+/// earliest deadline.
 pub(crate) fn offer_end(index: &Index, uid: Uid) -> Option<OfferEnd> {
     let (offers, offer_state) = (&index.offers.objects, index.offers.offer_state(uid));
     let refused = match offer_state.verdict {

@@ -7,7 +7,7 @@ use super::busy::is_allowed_to_finish;
 use crate::runtime::instant;
 use crate::view::ClusterView;
 
-/// An advert lists at most so many of the VMs that its host has yet to adopt.
+/// An advert lists at most this many of the VMs that its host has yet to adopt.
 pub(crate) const LISTED_UNKNOWN_VMS: usize = 1000;
 
 /// Whether a host may have a VM that reads as queued here. Only the VM's first placer knows that

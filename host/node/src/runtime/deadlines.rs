@@ -19,14 +19,14 @@ const SETTLING_MILLIS: u64 = 600 * 1000;
 #[derive(Default)]
 pub(crate) struct Deadlines(Mutex<BTreeMap<Timestamp, Countdown>>);
 
-/// Both fields are in milliseconds of uptime.
+/// The countdown to one date. Both fields are in milliseconds of uptime.
 struct Countdown {
     due: u64,
     asked: u64,
 }
 
 impl Deadlines {
-    /// Zero once the date has passed.
+    /// The time left until a date. Zero once the date has passed.
     pub(crate) fn time_until(&self, date: Timestamp, now: Now) -> Duration {
         let (mut countdowns, asked) = (self.0.lock(), now.uptime.millis);
         if !countdowns.contains_key(&date) {

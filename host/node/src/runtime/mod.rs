@@ -81,12 +81,12 @@ impl Runtime {
         Now { wall: self.clock.now(), uptime: self.clock.uptime() }
     }
 
-    /// Seeded, so that a simulation can replay a run.
+    /// The random number generator. It is seeded, so that a simulation can replay a run.
     pub(crate) fn rng(&self) -> MutexGuard<'_, fastrand::Rng> {
         self.rng.lock()
     }
 
-    /// Uids are counted, so that their delete marks join up into ranges.
+    /// Makes the next uid. Uids are counted, so that their delete marks join up into ranges.
     pub(crate) fn new_uid(&self) -> Uid {
         let mut last = self.last_uid.lock();
         last.counter += 1;

@@ -6,8 +6,9 @@ use parking_lot::RwLock;
 
 type Handler<T> = Box<dyn Fn(&T) + Send + Sync>;
 
-/// Handlers run at once, in the order in which they subscribed. A handler only notes what is to be
-/// done and wakes a task. It may read the emitter, so emit with no lock held.
+/// A list of handlers for one kind of news. Handlers run at once, in the order in which they
+/// subscribed. A handler only notes what is to be done and wakes a task. It may read the emitter,
+/// so emit with no lock held.
 pub(crate) struct Signal<T = ()>(RwLock<Vec<Handler<T>>>);
 
 impl<T> Default for Signal<T> {
@@ -17,7 +18,8 @@ impl<T> Default for Signal<T> {
 }
 
 impl<T> Signal<T> {
-    /// The signal does not keep `component` alive, since that most often holds the emitter.
+    /// Adds a handler. The signal does not keep `component` alive, since that most often holds the
+    /// emitter.
     pub(crate) fn subscribe<C: Send + Sync + 'static>(
         &self,
         component: &Arc<C>,

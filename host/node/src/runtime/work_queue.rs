@@ -52,7 +52,8 @@ impl<K: Ord> WorkQueue<K> {
         }
     }
 
-    /// The round that begins now sees every change so far, so none of those calls for another.
+    /// Clears a key's changed flag. The round that begins now sees every change so far, so none of
+    /// those calls for another.
     pub(crate) fn begin_round(&self, key: &K) {
         if let Some(slot) = self.0.lock().get_mut(key) {
             slot.is_dirty = false;
@@ -64,7 +65,7 @@ impl<K: Ord> WorkQueue<K> {
         self.0.lock().get(key).is_some_and(|slot| slot.is_dirty)
     }
 
-    /// A worker calls this as it ends. The key's next change starts another.
+    /// Removes a key's worker, which calls this as it ends. The key's next change starts another.
     pub(crate) fn finish(&self, key: &K) {
         self.0.lock().remove(key);
     }

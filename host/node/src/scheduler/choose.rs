@@ -1,4 +1,5 @@
-//! Chooses a host: first the hard rules, then the policy, then a hold on the best host that answers.
+//! Chooses a host: first the hard rules, then the policy, then a hold on the best host that
+//! answers.
 //!
 //! Agents that place at once do not see each other's choices. So a host that is much fuller than it
 //! was ranked as says so, and the policy is asked again.
@@ -75,7 +76,7 @@ pub(crate) struct PlacementOptions {
 }
 
 /// A host has corrected the load that it was ranked by, so the policy must be asked again.
-struct Corrected;
+struct LoadCorrected;
 
 /// One try at finding a host for a VM.
 pub(super) struct Search<'a> {
@@ -95,8 +96,8 @@ pub(super) struct Search<'a> {
 }
 
 impl Scheduler {
-    /// Unless this is a dry run, the caller holds the VM's [`PlacementGuard`], and the chosen host
-    /// counts the VM as in flight until that is dropped.
+    /// Chooses a host for a VM. Unless this is a dry run, the caller holds the VM's
+    /// [`PlacementGuard`], and the chosen host counts the VM as in flight until that is dropped.
     pub(crate) async fn choose(
         &self,
         uid: Uid,
@@ -152,7 +153,7 @@ pub(super) fn prospects<'a>(
 }
 
 impl Search<'_> {
-    async fn run(&mut self) -> Result<(Choice, DecisionRecord), Corrected> {
+    async fn run(&mut self) -> Result<(Choice, DecisionRecord), LoadCorrected> {
         let scheduler = self.scheduler;
         let turn = match self.options.dry_run {
             true => None,
@@ -182,7 +183,8 @@ impl Search<'_> {
                     None => Box::pin(self.give_up()).await,
                 }
             }
-            // No other policy stands in for one that fails: its answer could break the user's rules.
+            // No other policy stands in for one that fails: its answer could break the user's
+            // rules.
             Err(cause) => {
                 let unplaced = Unplaced::policy_failed(cause.clone());
                 Choice::Nowhere { unplaced, is_transient: true, wants: vec![], reserves: None }
@@ -202,7 +204,7 @@ impl Search<'_> {
         &mut self,
         candidates: &[Candidate],
         verdicts: &[Verdict],
-    ) -> Result<Option<Target>, Corrected> {
+    ) -> Result<Option<Target>, LoadCorrected> {
         let (scored, vetoes) = best_first(self.uid, candidates, verdicts);
         let mut order: Vec<_> = scored.into_iter().map(|(_, candidate)| candidate).collect();
         self.rejections.extend(vetoes);
@@ -223,7 +225,7 @@ impl Search<'_> {
                     Err(NoHold::Fuller(vms, used)) => {
                         self.corrected.insert(host, (vms, used));
                         self.corrections += 1;
-                        return Err(Corrected);
+                        return Err(LoadCorrected);
                     }
                 },
             };
@@ -264,7 +266,8 @@ impl Search<'_> {
             }
         }
         self.wanted.clear();
-        // Only a host knows what its provider adds to a VM, so a size that a host has given is kept.
+        // Only a host knows what its provider adds to a VM, so a size that a host has given is
+        // kept.
         let waiting = index.vm(self.uid).and_then(|entry| entry.waiting.as_ref());
         let known: BTreeMap<_, _> = waiting.iter().flat_map(|it| Want::each(&it.wants)).collect();
         for Rejection { host, .. } in rejections.iter().filter(|it| it.reason == Rule::NoRoom) {

@@ -19,7 +19,7 @@ use crate::runtime::{Runtime, Signal, sleep_until_woken};
 
 /// A crash loses the decisions of this long.
 const WRITE_DELAY: Duration = Duration::from_millis(200);
-/// Each waiting decision holds on to the fleet as it was, so only so many may wait.
+/// Each waiting decision holds on to the fleet as it was, so only this many may wait.
 const MAX_UNWRITTEN: usize = 64;
 /// A bound on the hosts in all waiting decisions, since commits queue behind their writing.
 const MAX_UNWRITTEN_HOSTS: usize = 1000;
@@ -132,7 +132,8 @@ impl DecisionLog {
         self.ledger.with_database(read).await
     }
 
-    /// Database jobs run in order, so a later read finds every decision that was added before this.
+    /// Writes the waiting decisions to disk. Database jobs run in order, so a later read finds
+    /// every decision that was added before this.
     async fn flush(&self) {
         let (batch, agent) = (std::mem::take(&mut *self.unwritten.lock()), self.agent.clone());
         if batch.is_empty() {

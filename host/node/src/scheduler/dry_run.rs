@@ -46,8 +46,9 @@ impl Scheduler {
         }
     }
 
-    /// With `may_pull`, the host that would take the VM gets its image first, since that may have
-    /// left its registry since the VM was made.
+    /// Looks for another host for a VM that must leave its own. With `may_pull`, the host that
+    /// would take the VM gets its image first, since that may have left its registry since the VM
+    /// was made.
     pub(crate) async fn find_destination(
         &self,
         uid: Uid,

@@ -10,11 +10,12 @@ use super::choose::Choice;
 use super::{FIRST_RETRY, LONGEST_RETRY, Scheduler};
 use crate::runtime::instant;
 
-/// Each try may cost the policy's whole deadline, and a new policy wakes the VM anyway.
+/// The longest pause before a VM is tried again after the policy has failed. Each try may cost the
+/// policy's whole deadline, and a new policy wakes the VM anyway.
 const LONGEST_POLICY_RETRY: Duration = Duration::from_secs(3600);
 
-/// While it lives, the VM is out of the queue and no other task acts as its placer. Dropping it
-/// emits [`Scheduler::released`].
+/// One task's right to place a VM. While the guard lives, the VM is out of the queue and no other
+/// task acts as its placer. Dropping it emits [`Scheduler::released`].
 pub(crate) struct PlacementGuard {
     scheduler: Arc<Scheduler>,
     uid: Uid,
@@ -75,8 +76,9 @@ impl PlacementGuard {
         self.retry = Some(Retry { epoch: self.epoch, at: None, room_for: None });
     }
 
-    /// The VM waits as long again as it has been failing, however often changes have woken it
-    /// meanwhile. It waits no longer than hosts that refused it are skipped.
+    /// When to try a failing VM again. The VM waits as long again as it has been failing, however
+    /// often changes have woken it meanwhile. It waits no longer than hosts that refused it are
+    /// skipped.
     fn back_off(&self, longest: Duration) -> Instant {
         let (mut state, now) = (self.scheduler.state.lock(), instant());
         let history = state.history.entry(self.uid).or_default();

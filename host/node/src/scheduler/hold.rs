@@ -12,9 +12,11 @@ use super::choose::{PlacementOptions, Search};
 use crate::error::Result;
 use crate::rpc::{Declined, Request, Response};
 
-/// After so many hosts were fuller than the placer knew, the best host is taken as it is.
+/// The most times in one search that a host may say it is fuller than the placer knew. After that,
+/// the best host is taken as it is.
 const MAX_CORRECTIONS: u8 = 12;
-/// For each so many VMs that a host was ranked with, it may have one more without correcting that.
+/// Sets how far a host's count of VMs may exceed the count that it was ranked with, before the host
+/// corrects the placer: by one VM for every this many. A host that was ranked with 48 may have 50.
 const VMS_FOR_EACH_SPARE: u32 = 24;
 
 /// Why a host gave no hold.
@@ -89,7 +91,8 @@ impl Search<'_> {
             _ => unreachable().into(),
         };
         let mut state = scheduler.state.lock();
-        // During a create, the queue may have passed over this room. During its own tries it has not.
+        // During a create, the queue may have passed over this room. During its own tries it has
+        // not.
         if let Some(host) = state.in_flight.remove(uid).filter(|_| turn.is_none()) {
             state.offer_room(host);
         }

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use shoal_model::policy::{LabelList, Load};
 use shoal_model::{Name, Resources, Uid};
 
-/// They count against their hosts, so that VMs which are placed at once do not all pick the same.
+/// The placements in flight. They count against their hosts, so that VMs which are placed at once
+/// do not all pick the same.
 #[derive(Clone, Default)]
 pub(super) struct InFlight {
     hosts: BTreeMap<Uid, Name>,

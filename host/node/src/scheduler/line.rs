@@ -1,7 +1,7 @@
 //! The cluster's line of waiting VMs, and the hosts that are reserved for them.
 //!
-//! Each placer works out what the VMs ahead of its own will take, and leaves that room alone. So the
-//! order holds with no messages between placers. A VM at the head of the line that fits nowhere
+//! Each placer works out what the VMs ahead of its own will take, and leaves that room alone. So
+//! the order holds with no messages between placers. A VM at the head of the line that fits nowhere
 //! reserves a host, which then takes no smaller VMs until it has room.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -30,11 +30,12 @@ pub(super) struct Reservations {
     pub(super) withheld: BTreeSet<Name>,
     /// Whether each host that was reserved for a VM would take it once empty. Its provider or the
     /// policy may not take the VM there at all.
-    pub(super) vetted: BTreeMap<Uid, BTreeMap<Name, Vetting>>,
+    pub(super) vetted: BTreeMap<Uid, BTreeMap<Name, ReservationCheck>>,
 }
 
+/// Whether a reserved host would take the VM once it is empty, or has yet to be asked.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Vetting {
+pub(super) enum ReservationCheck {
     Due,
     Fits,
     Never,
@@ -116,8 +117,8 @@ impl Scheduler {
                 index.vm(uid).filter(|vm| vm.assignment.is_some_and(|id| id.placer == view.me));
             let Some(waiting) = own.and_then(|entry| entry.waiting.as_ref()) else { continue };
             let vetting =
-                vetted.entry(uid).or_default().entry(host.clone()).or_insert(Vetting::Due);
-            if *vetting == Vetting::Due {
+                vetted.entry(uid).or_default().entry(host.clone()).or_insert(ReservationCheck::Due);
+            if *vetting == ReservationCheck::Due {
                 retry(uid);
             }
             let fresh = || Reservation { since: now, tried: Vec::new(), moves: 0, moved_to: None };

@@ -76,7 +76,8 @@ struct History {
     failing: Option<(Instant, Duration)>,
     /// Hosts that have refused the VM are not asked again before this.
     skip_refusers_until: Option<Instant>,
-    /// The VM was created with fewer than half of the members in sight, and they have not been back.
+    /// The VM was created with fewer than half of the members in sight, and they have not been
+    /// back.
     is_unannounced: bool,
     /// The policy, if any, of the last try that was logged as a decision.
     logged_under: Option<Option<Arc<PolicyInUse>>>,

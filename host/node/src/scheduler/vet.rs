@@ -5,7 +5,7 @@ use shoal_model::policy::{Candidate, Load, Question, Verdict};
 use shoal_model::{Name, Rejection, Resources, Rule};
 
 use super::choose::Search;
-use super::line::Vetting;
+use super::line::ReservationCheck;
 use crate::error::Result;
 use crate::rpc::{Declined, Request, Response};
 
@@ -32,17 +32,17 @@ impl Search<'_> {
         let known = self.scheduler.state.lock().reservations.vetted.get(&self.uid).cloned();
         let Some(mut vetted) = known else { return };
         for (host, vetting) in &mut vetted {
-            if *vetting == Vetting::Due && self.wanted.contains_key(host) {
+            if *vetting == ReservationCheck::Due && self.wanted.contains_key(host) {
                 let size = match self.dry_run_hold(host).await {
                     Some(Ok(size) | Err(Declined { size: Some(size), .. })) => Some(size),
                     Some(Err(declined)) if declined.rejection.reason <= Rule::Invalid => None,
                     _ => continue,
                 };
                 let is_fit = size.is_some() && !self.is_vetoed_when_empty(host).await;
-                *vetting = if is_fit { Vetting::Fits } else { Vetting::Never };
+                *vetting = if is_fit { ReservationCheck::Fits } else { ReservationCheck::Never };
                 self.wanted.extend(size.map(|size| (host.clone(), size)));
             }
-            if *vetting == Vetting::Never {
+            if *vetting == ReservationCheck::Never {
                 self.wanted.remove(host);
             }
         }

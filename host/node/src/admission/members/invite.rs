@@ -52,10 +52,14 @@ impl MemberAdmission {
         if read().await?.is_none() {
             self.replicator.refresh_secret(Invitation::KIND, hash).await?;
         }
-        let (uid, invitation) =
-            read().await?.ok_or_else(|| denied("this cluster does not know the invitation"))?;
+        let (uid, invitation) = read()
+            .await?
+            .ok_or_else(|| invitation_error("this cluster does not know the invitation"))?;
         if invitation.expires_at <= self.rt.now() {
-            return Err(denied(&format!("the invitation expired at {}", invitation.expires_at)));
+            return Err(invitation_error(&format!(
+                "the invitation expired at {}",
+                invitation.expires_at
+            )));
         }
         Ok((uid, invitation))
     }
@@ -79,7 +83,7 @@ impl MemberAdmission {
                 return Ok(uid);
             }
         }
-        Err(denied("the invitation is used up"))
+        Err(invitation_error("the invitation is used up"))
     }
 
     async fn read_named<B: Body>(&self, name: String) -> Result<Option<(Uid, B)>> {
@@ -88,6 +92,6 @@ impl MemberAdmission {
     }
 }
 
-fn denied(cause: &str) -> NodeError {
+fn invitation_error(cause: &str) -> NodeError {
     NodeError::Denied(format!("{cause}; make a new one with `shoal invite`"))
 }

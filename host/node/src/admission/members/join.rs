@@ -12,7 +12,8 @@ use super::{MemberAdmission, Removal};
 use crate::error::{NodeError, Result};
 use crate::view::ClusterView;
 
-/// Gossip's digest must have room for every member twice, as during a rolling restart.
+/// The most members of a cluster. Gossip's digest must have room for every member twice, as during
+/// a rolling restart.
 const MAX_MEMBERS: usize = 500;
 
 /// What a new member needs in order to find its peers. Repair brings the rest of the ledger.
@@ -22,8 +23,9 @@ pub struct Welcome {
 }
 
 impl MemberAdmission {
-    /// Adds a member. Asking again with the same `receipt`, a secret of the applicant's own, uses no
-    /// more of the invitation. The applicant's key would not do for that, since anyone can name it.
+    /// Adds a member. Asking again with the same `receipt`, a secret of the applicant's own, uses
+    /// no more of the invitation. The applicant's key would not do for that, since anyone can name
+    /// it.
     pub async fn join(
         self: &Arc<Self>,
         secret: &str,
@@ -44,7 +46,7 @@ impl MemberAdmission {
                 }
                 this.add(&request, seat).await?;
             }
-            this.welcome().await
+            this.build_welcome().await
         };
         self.gate.run(change).await
     }
@@ -85,7 +87,7 @@ impl MemberAdmission {
         }
     }
 
-    async fn welcome(&self) -> Result<Welcome> {
+    async fn build_welcome(&self) -> Result<Welcome> {
         let uids: Vec<_> = {
             let fleet = &self.ledger.index().fleet;
             let members = fleet.members().filter_map(|(id, _)| Some(fleet.member(id)?.0));
@@ -117,7 +119,7 @@ fn check_address(
     }
 }
 
-/// Returns whether the applicant is a member already. It fails if the applicant cannot become one.
+/// Returns whether the applicant is a member already. Fails if the applicant cannot become one.
 fn check_applicant(fleet: &Fleet, request: &JoinRequest) -> Result<bool> {
     let id = MemberId::of_key(&request.key);
     if let Some((_, member)) = fleet.member(id) {

@@ -57,13 +57,14 @@ impl MemberAdmission {
         })
     }
 
-    /// Returns how many agents have the member's departure.
+    /// Takes a member off the list, and returns how many agents have its departure.
     async fn remove(&self, member: MemberId, removal: Removal<'_>) -> Result<usize> {
         let (name, write) = self.departure_of(member, removal)?;
         let (contact, notice) =
             (self.peers.link_to(member).ok(), Request::push(write.records.clone()));
         let copies = self.replicator.replicate(&name, write).await?;
-        // The member gets no more pushes, and would otherwise learn of its removal only at its next call.
+        // The member gets no more pushes, and would otherwise learn of its removal only at its next
+        // call.
         if let Some(contact) = contact {
             self.peers.call_contact(NOTICE_TIMEOUT, &contact, &notice).await;
         }

@@ -67,7 +67,8 @@ pub struct Declare {
     pub dry_run: bool,
     /// Fail with a conflict if a live object has the name.
     pub must_be_new: bool,
-    /// The digest of the idempotency key. A repeat with the same value finds the first try's object.
+    /// The digest of the idempotency key. A repeat with the same value finds the first try's
+    /// object.
     pub request: Option<Digest>,
     /// In a dry run, entries that count as being in the catalogue.
     pub assumed: Vec<ImageSpec>,
@@ -155,7 +156,7 @@ impl ObjectAdmission {
         self.gate.run(change).await
     }
 
-    /// Frees the object's name at once.
+    /// Deletes an object, and frees its name at once.
     pub async fn delete<S: Kind>(
         self: &Arc<Self>,
         actor: Actor,
@@ -202,7 +203,8 @@ impl ObjectAdmission {
         self.gate.run(change).await
     }
 
-    /// None if another object took the name first.
+    /// Makes one try at creating or updating the object. None if another object took the name
+    /// first.
     async fn try_apply<S: Kind>(
         &self,
         actor: &Actor,
@@ -241,7 +243,7 @@ impl ObjectAdmission {
         self.update(actor, uid, old, spec, how).await.map(Some)
     }
 
-    /// None if another object took the name first.
+    /// Creates the object. None if another object took the name first.
     async fn create<S: Kind>(
         &self,
         actor: &Actor,
@@ -313,7 +315,8 @@ impl ObjectAdmission {
         let images = S::validate(self, actor, &spec, Some(uid), &how.assumed).await?;
         let (writer, at) = (self.rt.me, self.rt.now());
         let mut new = Declared { spec, generation, writer, at, images, ..old.clone() };
-        // The status names the VMs that the edit destroys. After the write they may be gone already.
+        // The status names the VMs that the edit destroys. After the write they may be gone
+        // already.
         let (status, mut copies) = (S::status(&self.queries, uid, &new).await?, 0);
         if !how.dry_run {
             let edit = Edit { uid, name: &name, old: &old, new: &new, if_match: how.if_match };
@@ -331,7 +334,8 @@ impl ObjectAdmission {
         ))
     }
 
-    /// For a request that changes nothing, since an earlier try may have reached only one disk.
+    /// Stores an object's records again for a request that changes nothing, since an earlier try
+    /// may have reached only one disk.
     async fn store_again<S: Kind>(&self, name: &Name, uid: Uid) -> Result<usize> {
         let stored = self.editor.read_record(S::KIND, name, uid, None).await?;
         let write =
@@ -340,8 +344,9 @@ impl ObjectAdmission {
         self.push_if_catalogue::<S>(uid).await.map(|()| copies)
     }
 
-    /// A VM's image is looked up on its placer's disk alone. So every agent in sight must have a
-    /// change to the catalogue before the reply.
+    /// Pushes the object to every agent in sight, if it is an entry of the catalogue. A VM's image
+    /// is looked up on its placer's disk alone. So every agent in sight must have a change to the
+    /// catalogue before the reply.
     async fn push_if_catalogue<S: Kind>(&self, uid: Uid) -> Result<()> {
         if S::KIND == ImageSpec::KIND {
             self.replicator.push_to_everyone(self.ledger.bundle(uid).await?).await;

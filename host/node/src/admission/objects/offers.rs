@@ -64,7 +64,8 @@ fn check_lender(
     Err(Invalid::at(["cluster_id"], fault))
 }
 
-/// A borrowed offer becomes the host of its name, so only a remote that waits for it may have that.
+/// Refuses an offer whose name belongs to a host. A borrowed offer becomes the host of its name, so
+/// only a remote that waits for it may have that.
 fn check_name_is_free(fleet: &Fleet, spec: &OfferSpec) -> Result<(), Invalid> {
     let (name, host) = (&spec.name, fleet.hosts().get(&spec.name).map(|it| &it.host));
     let is_taken = match spec.is_borrowed() {

@@ -15,7 +15,7 @@ use crate::owners::{DeletionKind, OwnerInventory, ReplicaDeletion};
 use crate::view::ClusterView;
 
 impl ObjectAdmission {
-    /// With `force`, the VMs above the count go at once, busy or not.
+    /// Sets a pool's count of VMs. With `force`, the VMs above the count go at once, busy or not.
     pub async fn scale(
         self: &Arc<Self>,
         actor: Actor,

@@ -15,7 +15,8 @@ use crate::error::{NodeError, Result};
 use crate::rpc::{Request, ResizeRefusal, Response};
 
 impl VmAdmission {
-    /// A drain leaves a stopped VM its disk, and would move the VM as soon as it ran.
+    /// Refuses a start that would cost the VM its disk. A drain leaves a stopped VM its disk, and
+    /// would move the VM as soon as it ran.
     pub(super) fn check_start(&self, records: &[Record], spec: &VmSpec) -> Result<()> {
         let (entry, fleet) = (VmEntry::of(records), &self.ledger.index().fleet);
         let PlacementState::Admitted(ClaimHead { host, .. }, _) = entry.placement_state() else {
@@ -66,7 +67,8 @@ impl VmAdmission {
         Ok(())
     }
 
-    /// A `ttl` counts from a VM's placement, and users easily take it to count from now.
+    /// Refuses a `ttl` that the VM has used up already. A `ttl` counts from a VM's placement, and
+    /// users easily take it to count from now.
     pub(super) async fn check_ttl(&self, uid: Uid, name: &Name, ttl: Ttl) -> Result<()> {
         let Some(age) = self.queries.age(uid).await?.filter(|age| *age >= ttl.0) else {
             return Ok(());

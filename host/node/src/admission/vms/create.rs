@@ -13,7 +13,7 @@ use super::{Create, VmAdmission};
 use crate::actor::Actor;
 use crate::admission::Stored;
 use crate::error::{NodeError, Result};
-use crate::replication::Taken;
+use crate::replication::NameConflict;
 use crate::rules::with_image_refs;
 use crate::scheduler::PlacementOptions;
 
@@ -25,7 +25,7 @@ impl VmAdmission {
         actor: &Actor,
         spec: &Arc<VmSpec>,
         how: Create,
-    ) -> Result<Result<Stored<Vm>, Taken>> {
+    ) -> Result<Result<Stored<Vm>, NameConflict>> {
         if let Some(taken) = self.check_name(&spec.name).await? {
             return Ok(Err(taken));
         }
@@ -84,7 +84,8 @@ impl VmAdmission {
 
         self.scheduler.log_decision(decision_record, false);
         if let Some(created) = created {
-            // The event is written in the background, so that it shares a sync with the host's claim.
+            // The event is written in the background, so that it shares a sync with the host's
+            // claim.
             let (replicator, write) =
                 (self.replicator.clone(), Write { can_wait: true, ..Write::default() });
             self.rt.spawn(async move { _ = replicator.publish(write.with_event(created)).await });
@@ -108,7 +109,7 @@ impl VmAdmission {
         actor: &Actor,
         spec: &Arc<VmSpec>,
         how: Create,
-    ) -> Result<Result<Stored<Vm>, Taken>> {
+    ) -> Result<Result<Stored<Vm>, NameConflict>> {
         let Some(request) = how.request.filter(|_| !how.dry_run) else {
             return self.try_create(actor, spec, how).await;
         };
@@ -144,13 +145,13 @@ impl VmAdmission {
     }
 
     /// Finds a rival for the name that this agent already knows of, before any host is asked.
-    async fn check_name(&self, name: &Name) -> Result<Option<Taken>> {
+    async fn check_name(&self, name: &Name) -> Result<Option<NameConflict>> {
         let is_alias = name.stem_of_alias().is_some();
         if is_alias || self.queries.live_uid(name).is_some() {
             // The rival may just have been deleted or updated through another agent.
             self.queries.refresh(name).await?;
             if let Some(rival) = self.queries.live_uid(name) {
-                return Ok(Some(Taken::by(rival)));
+                return Ok(Some(NameConflict::by(rival)));
             }
         }
         if is_alias {

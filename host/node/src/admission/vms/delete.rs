@@ -23,7 +23,7 @@ use crate::rules::{can_be_busy, rejoined_hosts};
 const DELETIONS_AT_ONCE: usize = 512;
 
 impl VmAdmission {
-    /// Frees the VM's name at once.
+    /// Deletes a VM, and frees its name at once.
     pub async fn delete(
         self: &Arc<Self>,
         actor: Actor,
@@ -78,7 +78,8 @@ impl VmAdmission {
         Ok(())
     }
 
-    /// None if the VM is deleted already, at least as firmly as this would.
+    /// The record that deletes one replica. None if the VM is deleted already, at least as firmly
+    /// as this would.
     fn replica_deletion(
         &self,
         &ReplicaDeletion { uid, ref why, kind }: &ReplicaDeletion,

@@ -72,7 +72,8 @@ impl VmAdmission {
         let records = self.ledger.bundle(uid).await?;
         check_readable(&records)?;
         let found: Option<Intent> = Record::find(&records);
-        // `If-Match` comes first, since a fault in the spec may come of the change that the user missed.
+        // `If-Match` comes first, since a fault in the spec may come of the change that the user
+        // missed.
         let generation = found.as_ref().map(|intent| intent.generation);
         IfMatch::check(how.if_match, Intent::KIND, &spec.name, generation)?;
         let old = found.ok_or_else(NodeError::vm_changed_meanwhile)?.spec;
@@ -162,7 +163,8 @@ impl VmAdmission {
     }
 }
 
-/// Clears the template's fingerprint on a replica that a user changes, so that its owner changes it back.
+/// Clears the template's fingerprint on a replica that a user changes, so that its owner changes it
+/// back.
 fn mark_as_edited(mut spec: VmSpec, old: &VmSpec) -> Arc<VmSpec> {
     if spec != *old {
         spec.derived.owner.iter_mut().for_each(|owner| owner.in_place = 0);

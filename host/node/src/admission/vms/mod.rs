@@ -83,7 +83,7 @@ impl VmAdmission {
         })
     }
 
-    /// Fails with a conflict if a live VM has the name.
+    /// Creates a VM. Fails with a conflict if a live VM has the name.
     pub async fn create(
         self: &Arc<Self>,
         actor: Actor,

@@ -7,7 +7,7 @@ use shoal_cluster::kinds::Advert;
 use shoal_cluster::{Record, Write};
 use shoal_model::{HostAdvert, Name, ProviderStatus, Timestamp, Uid};
 
-use super::borrow::Borrowing;
+use super::borrow::LeaseController;
 use super::drain::Drains;
 use super::local::{HostsState, Lease, LocalHost, LocalHosts, Survey};
 use super::survey::UNSETTLED_SURVEY_INTERVAL;
@@ -31,7 +31,7 @@ pub(crate) struct Adverts {
     local: Arc<LocalHosts>,
     vms: Arc<VmController>,
     drains: Arc<Drains>,
-    borrowing: Arc<Borrowing>,
+    leases: Arc<LeaseController>,
     /// Held until an advert is stored, so that two different adverts never get the same sequence.
     publishing: tokio::sync::Mutex<()>,
 }
@@ -42,7 +42,7 @@ impl Adverts {
         local: &Arc<LocalHosts>,
         vms: &Arc<VmController>,
         drains: &Arc<Drains>,
-        borrowing: &Arc<Borrowing>,
+        leases: &Arc<LeaseController>,
     ) -> Arc<Self> {
         Arc::new(Self {
             rt: services.rt.clone(),
@@ -52,7 +52,7 @@ impl Adverts {
             local: local.clone(),
             vms: vms.clone(),
             drains: drains.clone(),
-            borrowing: borrowing.clone(),
+            leases: leases.clone(),
             publishing: Default::default(),
         })
     }
@@ -68,7 +68,7 @@ impl Adverts {
     /// Publishes the advert, if it has changed.
     pub(crate) async fn publish(&self) -> Result<()> {
         let _turn = self.publishing.lock().await;
-        self.borrowing.review_leases();
+        self.leases.review_leases();
         let hosts = {
             let mut state = self.local.lock();
             let mut hosts = state.refresh_adverts();
@@ -78,13 +78,14 @@ impl Adverts {
         // A host's closure or capacity may have changed with its advert.
         self.drains.review();
         self.vms.review_resizes();
-        match self.changed_advert(hosts)? {
+        match self.next_advert_record(hosts)? {
             Some(record) => self.replicator.publish(Write::of([record])).await,
             None => Ok(()),
         }
     }
 
-    fn changed_advert(&self, hosts: Vec<Arc<HostAdvert>>) -> Result<Option<Record>> {
+    /// The record of this agent's next advert. None if it would say the same as the last.
+    fn next_advert_record(&self, hosts: Vec<Arc<HostAdvert>>) -> Result<Option<Record>> {
         let (fleet, policy) = (&self.ledger.index().fleet, self.active_policy.get());
         let not_listed =
             || NodeError::Denied("this agent is not on the member list; join again".into());
@@ -113,7 +114,8 @@ impl HostsState {
             .collect()
     }
 
-    /// A borrowed offer is a host only while it takes VMs or has some.
+    /// Whether a host belongs in the advert. A borrowed offer is a host only while it takes VMs or
+    /// has some.
     fn is_advertised(&self, host: &Name) -> bool {
         let lease = self.hosts.get(host).and_then(|host| host.lease.as_ref());
         lease.is_none_or(|lease| lease.closure.is_none()) || !self.remaining_on(host).is_empty()

@@ -25,10 +25,12 @@ use crate::world::HostSetup;
 const EXCHANGE_INTERVAL: Duration = Duration::from_secs(2);
 /// The interval for a last answer, to a lender that may be gone for good.
 const LAST_ANSWER_INTERVAL: Duration = Duration::from_secs(30);
-/// A lender gives a deadline as the time left, so each telling puts it a little elsewhere.
+/// How far a lender's deadline may shift and still count as the same. A lender gives a deadline as
+/// the time left, so each telling puts it a little elsewhere.
 const DEADLINE_SLACK: Duration = Duration::from_secs(1);
 
-pub(super) struct Borrowing {
+/// The component that keeps remotes' leases up to date, and talks to their lenders.
+pub(super) struct LeaseController {
     rt: Arc<Runtime>,
     ledger: Arc<Ledger>,
     replicator: Arc<Replicator>,
@@ -40,14 +42,14 @@ pub(super) struct Borrowing {
 
 /// What this cluster has to tell a remote's lender.
 #[derive(Clone, Copy, PartialEq)]
-struct Position {
+struct LenderUpdate {
     offer: Uid,
     answer: LoanAnswer,
     /// The offer has ended here, so the answer will not change again.
     is_last: bool,
 }
 
-impl Borrowing {
+impl LeaseController {
     pub(super) fn new(
         services: &Services,
         local: &Arc<LocalHosts>,
@@ -69,7 +71,7 @@ impl Borrowing {
         let HostsState { setups, hosts, .. } = &mut *state;
         for setup in setups.iter().filter(|setup| setup.remote) {
             let Some(host) = hosts.get_mut(&setup.name) else { continue };
-            let lease = self.lease(&index, setup, host.lease.as_ref());
+            let lease = self.derive_lease(&index, setup, host.lease.as_ref());
             if lease.as_ref().is_some_and(|lease| lease.offer.is_some())
                 && self.talking.lock().insert(setup.name.clone())
             {
@@ -82,8 +84,14 @@ impl Borrowing {
         }
     }
 
-    /// None for a remote that has nothing to do with an offer.
-    fn lease(&self, index: &Index, setup: &HostSetup, last: Option<&Lease>) -> Option<Lease> {
+    /// Works out a remote's lease from its offer. None for a remote that has nothing to do with an
+    /// offer.
+    fn derive_lease(
+        &self,
+        index: &Index,
+        setup: &HostSetup,
+        last: Option<&Lease>,
+    ) -> Option<Lease> {
         let name = &setup.name;
         if let Some((uid, offer)) =
             index.offers.objects.named(name).filter(|(_, it)| it.spec.is_borrowed())
@@ -116,8 +124,8 @@ impl Borrowing {
         Some(Lease { offer: former, terms: None, closure })
     }
 
-    /// None once the remote has no offer.
-    fn position(&self, host: &Name) -> Option<Position> {
+    /// Works out what to tell a remote's lender. None once the remote has no offer.
+    fn lender_update(&self, host: &Name) -> Option<LenderUpdate> {
         let offer = self.local.with_host(host, |host| host.lease.as_ref()?.offer)??;
         let index = self.ledger.index();
         if index.offers.objects.is_unread(offer) {
@@ -127,27 +135,27 @@ impl Borrowing {
             let link =
                 if index.fleet.hosts().contains_key(host) { Link::Deleting } else { Link::None };
             let answer = LoanAnswer { phase: OfferPhase::Refused, link };
-            return Some(Position { offer, answer, is_last: link == Link::None });
+            return Some(LenderUpdate { offer, answer, is_last: link == Link::None });
         };
         let answer = borrower_answer(&index, offer, &declared.spec);
         let is_last = answer.link == Link::None && offer_end(&index, offer).is_some();
-        Some(Position { offer, answer, is_last })
+        Some(LenderUpdate { offer, answer, is_last })
     }
 
     async fn talk_to_lender(self: Arc<Self>, host: Name) {
         let provider =
             || self.local.providers().into_iter().find(|(of, _)| *of == host).map(|(_, it)| it);
         let (mut told, mut last_features) = (None, None);
-        while let Some(position) = self.position(&host) {
-            if !position.is_last || told != Some(position) {
+        while let Some(update) = self.lender_update(&host) {
+            if !update.is_last || told != Some(update) {
                 let asked_at = self.rt.now();
                 let outcome = match provider() {
-                    Some(setup) => setup.provider.exchange(position.answer).await,
+                    Some(setup) => setup.provider.exchange(update.answer).await,
                     None => Err(ProviderError::TryAgain("it has no provider".into())),
                 };
                 let features = outcome.as_ref().ok().map(|terms| (terms.can_stop, terms.simulated));
-                if self.store_reply(position.offer, outcome, asked_at).await.unwrap_or(false) {
-                    told = Some(position);
+                if self.store_reply(update.offer, outcome, asked_at).await.unwrap_or(false) {
+                    told = Some(update);
                 }
                 // A survey now makes the host ready when its lender is, and not a minute later.
                 if last_features.replace(features).is_some_and(|before| before != features)
@@ -156,8 +164,8 @@ impl Borrowing {
                     self.surveys.survey(&host, &setup).await;
                 }
             }
-            let pause = if position.is_last { LAST_ANSWER_INTERVAL } else { EXCHANGE_INTERVAL };
-            self.ledger.wait_until(pause, || self.position(&host) != Some(position)).await;
+            let pause = if update.is_last { LAST_ANSWER_INTERVAL } else { EXCHANGE_INTERVAL };
+            self.ledger.wait_until(pause, || self.lender_update(&host) != Some(update)).await;
         }
         self.talking.lock().remove(&host);
     }
@@ -185,7 +193,8 @@ impl Borrowing {
         let (offer_state, mut write) =
             (self.ledger.index().offers.offer_state(offer), Write::default());
         let withdrawn_at = terms.as_mut().and_then(|terms| terms.withdrawn_at.take());
-        // The deadline counts from before the call, so that it comes no later here than at the lender.
+        // The deadline counts from before the call, so that it comes no later here than at the
+        // lender.
         if let Some(deadline) = left.map(|left| asked_at.plus(left))
             && offer_state.notice.is_none_or(|known| deadline.plus(DEADLINE_SLACK) < known.deadline)
         {

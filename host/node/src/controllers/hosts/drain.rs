@@ -68,12 +68,12 @@ impl Drains {
                 && !self.local.lock().remaining_on(&host).is_empty()
                 && self.emptying.lock().insert(host.clone())
             {
-                self.rt.spawn(self.clone().empty(host));
+                self.rt.spawn(self.clone().empty_host(host));
             }
         }
     }
 
-    async fn empty(self: Arc<Self>, host: Name) {
+    async fn empty_host(self: Arc<Self>, host: Name) {
         let mut searched_at = None::<Instant>;
         loop {
             let remaining = self.local.lock().remaining_on(&host);
@@ -97,7 +97,7 @@ impl Drains {
         self.local.mark_advert_stale();
     }
 
-    /// None unless the host drains.
+    /// The time that a host's drain has left. None unless the host drains.
     fn time_left(&self, host: &Name) -> Option<Duration> {
         let drain = self.local.drain_cause(host)?;
         Some(self.local.until_deadline(&drain).unwrap_or(TIME_WITHOUT_DEADLINE))

@@ -72,8 +72,8 @@ impl ServerGroups {
         }
     }
 
-    /// Whether a VM that an earlier member left on a host may be in a group. The host's book has the
-    /// group of no such VM until it is adopted, and never that of a VM whose records are gone.
+    /// Whether a VM that an earlier member left on a host may be in a group. The host's book has
+    /// the group of no such VM until it is adopted, and never that of a VM whose records are gone.
     pub(super) async fn may_have_inherited(&self, host: &Name, group: &Group) -> bool {
         let mut unrecorded = Vec::new();
         let marked: Vec<_> = {
@@ -99,7 +99,8 @@ impl ServerGroups {
             return true;
         }
         for uid in marked {
-            // A VM that was adopted after its delete mark has only its uid for a name, and no group.
+            // A VM that was adopted after its delete mark has only its uid for a name, and no
+            // record of its group. So it may be in this group, as may a VM that cannot be read.
             let is_nameless = |vm: LocalVm| vm.spec.name == uid.to_name();
             if read_local_vm(&self.ledger, uid).await.map_or(true, |vm| vm.is_some_and(is_nameless))
             {
@@ -109,7 +110,8 @@ impl ServerGroups {
         false
     }
 
-    /// Catching up takes only half of the members, and a record may be with any one of the rest.
+    /// Whether a peer has records of these VMs, or has not answered and so may have. Catching up
+    /// takes only half of the members, and a record may be with any one of the rest.
     async fn may_be_known_to_a_peer(&self, uids: Vec<Uid>) -> bool {
         let answers = self.peers.call_everyone(Request::Fetch { uids }).await;
         let has_records = |answer: &Response| matches!(answer, Response::Fetched { records, .. } if !records.is_empty());

@@ -27,7 +27,7 @@ pub(crate) struct Holds {
     groups: Arc<ServerGroups>,
 }
 
-pub(super) fn placed_elsewhere(host: &Name, holder: &Name) -> Rejection {
+pub(super) fn placed_elsewhere_rejection(host: &Name, holder: &Name) -> Rejection {
     Rejection::new(host, Rule::PlacedElsewhere, format!("{holder} has this VM already"))
 }
 
@@ -45,7 +45,8 @@ impl Holds {
         })
     }
 
-    /// If the host has more other VMs than `most_vms`, it holds nothing and gives its real load.
+    /// Answers a placer's request for a hold. If the host has more other VMs than `most_vms`, it
+    /// holds nothing and gives its real load.
     pub(crate) async fn answer_hold(
         &self,
         host: &Name,
@@ -114,7 +115,7 @@ impl Holds {
         } else if let Some(closure) = view.index.fleet.service(host).closure() {
             return Err(closure.rejection(host).into());
         } else if let Some(other) = unlisted_former_host(&view.index, &state, uid, host) {
-            return Err(placed_elsewhere(host, other).into());
+            return Err(placed_elsewhere_rejection(host, other).into());
         } else if let Some(fault) = self.ledger.disk_fault() {
             return Err(Rejection::new(host, Rule::AgentDiskFull, fault.to_string()).into());
         }
@@ -135,7 +136,8 @@ impl Holds {
         Ok(grant)
     }
 
-    /// None unless the host has more than `most` other VMs.
+    /// The reply that gives a host's real load. None unless the host has more than `most` other
+    /// VMs.
     fn correct_load(&self, host: &Name, uid: Uid, most: u32) -> Option<Response> {
         let mut state = self.local.lock();
         let local = state.hosts.get_mut(host).filter(|it| it.book.count_beside(uid) > most)?;
@@ -196,7 +198,8 @@ impl Holds {
 }
 
 /// Another host of this agent where a former member left the VM, and which has yet to list its VMs.
-/// An agent holds a VM only once, so it could not adopt that copy after admitting one on `host`.
+/// An agent can have only one copy of a VM, so it could not adopt that copy after admitting one on
+/// `host`.
 fn unlisted_former_host<'a>(
     index: &'a Index,
     state: &HostsState,

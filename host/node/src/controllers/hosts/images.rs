@@ -108,7 +108,8 @@ impl HostImages {
         Ok(images)
     }
 
-    /// `account` is the one that asked, for the event.
+    /// Removes a provider's cached images that no VM needs. `account` is the one that asked, for
+    /// the event.
     pub(crate) async fn prune(
         &self,
         host: &Name,
@@ -162,7 +163,8 @@ impl HostImages {
         }
     }
 
-    /// Brings the advert's images up to date at once, since policies prefer hosts that have an image.
+    /// Brings the advert's images up to date at once, since policies prefer hosts that have an
+    /// image.
     async fn announce(&self, host: &Name, provider: &Name, event: Event) {
         let Some(setup) = self.local.lock().provider(host, provider).cloned() else { return };
         self.surveys.survey(host, &setup).await;

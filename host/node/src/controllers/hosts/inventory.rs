@@ -13,14 +13,15 @@ use shoal_model::{Digest, Uid};
 use crate::error::Result;
 use crate::world::{Provider, ProviderSetup};
 
-/// A list costs as much as it has VMs, so each list that confirms a delete allows one unchecked
-/// delete for every so many VMs in it. A delete then costs the same however many a host holds.
+/// A list that confirms a delete allows one unchecked delete for every this many VMs in it. A
+/// list's cost grows with its length, so a delete then costs the same however many VMs a host has.
 const LISTED_FOR_EACH_DELETE: usize = 32;
 
 pub(super) type Listing = Result<Arc<BTreeMap<Uid, Owned>>, ProviderError>;
 
+/// Whether this load of a provider has had a VM in a list.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Sighting {
+pub(super) enum ListingState {
     /// The VM has run, and nothing shows that this load can see it. So its absence proves nothing.
     Awaited {
         /// The load before this one had the VM in a list.
@@ -37,7 +38,7 @@ pub(super) struct ProviderInventory {
     unchecked_deletes: AtomicUsize,
     /// The last list, with its number. The lock is held while a list is made.
     last: tokio::sync::Mutex<Option<(u64, Listing)>>,
-    sightings: Mutex<BTreeMap<Uid, Sighting>>,
+    sightings: Mutex<BTreeMap<Uid, ListingState>>,
     /// The code that last saw each VM run, for those that this load has not seen running.
     ran_under: Mutex<BTreeMap<Uid, Digest>>,
 }
@@ -47,7 +48,10 @@ impl ProviderInventory {
     pub(super) fn new(setup: &ProviderSetup, inherited: &[Uid], earlier: Option<&Self>) -> Self {
         let code = |uid: &Uid| Some((*uid, earlier?.ran_under(*uid).or(earlier?.digest)?));
         let awaited = |uid: &Uid| {
-            (*uid, Sighting::Awaited { was_listed: earlier.is_some_and(|it| it.has_listed(*uid)) })
+            (
+                *uid,
+                ListingState::Awaited { was_listed: earlier.is_some_and(|it| it.has_listed(*uid)) },
+            )
         };
         Self {
             provider: setup.provider.clone(),
@@ -73,7 +77,7 @@ impl ProviderInventory {
         let listing: Listing = (self.provider.list().await)
             .map(|listed| Arc::new(listed.into_iter().filter_map(by_uid).collect()));
         let uids = listing.iter().flat_map(|listed| listed.keys());
-        self.sightings.lock().extend(uids.map(|uid| (*uid, Sighting::Listed)));
+        self.sightings.lock().extend(uids.map(|uid| (*uid, ListingState::Listed)));
         last.insert((number, listing)).1.clone()
     }
 
@@ -91,25 +95,26 @@ impl ProviderInventory {
         self.unchecked_deletes.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok()
     }
 
-    /// None for a VM that this load has made or seen running, and has had in no list.
-    pub(super) fn sighting(&self, uid: Uid) -> Option<Sighting> {
+    /// Whether a VM has been listed, or is awaited in a list. None for a VM that this load has made
+    /// or seen running, and has had in no list.
+    pub(super) fn listing_state(&self, uid: Uid) -> Option<ListingState> {
         self.sightings.lock().get(&uid).copied()
     }
 
     pub(super) fn is_awaited(&self, uid: Uid) -> bool {
-        matches!(self.sighting(uid), Some(Sighting::Awaited { .. }))
+        matches!(self.listing_state(uid), Some(ListingState::Awaited { .. }))
     }
 
     /// Whether a list has had the VM since the agent started.
     pub(super) fn has_listed(&self, uid: Uid) -> bool {
-        self.sighting(uid).is_some_and(|it| it != Sighting::Awaited { was_listed: false })
+        self.listing_state(uid).is_some_and(|it| it != ListingState::Awaited { was_listed: false })
     }
 
     /// Stops taking the absence of these VMs as proof that they are gone.
     pub(super) fn await_again(&self, uids: &[Uid]) {
         for uid in uids {
             let was_listed = self.has_listed(*uid);
-            self.sightings.lock().insert(*uid, Sighting::Awaited { was_listed });
+            self.sightings.lock().insert(*uid, ListingState::Awaited { was_listed });
         }
     }
 
@@ -124,7 +129,7 @@ impl ProviderInventory {
         }
     }
 
-    /// Forgets the VMs that the host no longer holds.
+    /// Forgets the VMs that the host no longer has.
     pub(super) fn keep_only(&self, admitted: &BTreeSet<Uid>) {
         self.sightings.lock().retain(|uid, _| admitted.contains(uid));
         self.ran_under.lock().retain(|uid, _| admitted.contains(uid));

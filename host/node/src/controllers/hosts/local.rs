@@ -34,9 +34,10 @@ pub(super) struct HostsState {
     pub(super) hosts: BTreeMap<Name, LocalHost>,
     /// Each VM that has been admitted here and not yet removed.
     pub(super) admitted: BTreeMap<Uid, Backend>,
-    /// Held VMs whose claim a delete mark has removed. The advert must show their room as taken.
+    /// Admitted VMs whose claim a delete mark has removed. The advert must show their room as
+    /// taken.
     pub(super) orphans: BTreeSet<Uid>,
-    /// Held VMs that were written off at a drain's deadline, and only wait to be deleted.
+    /// Admitted VMs that were written off at a drain's deadline, and only wait to be deleted.
     pub(super) abandoned: BTreeSet<Uid>,
     pub(super) inventories: BTreeMap<Backend, Arc<ProviderInventory>>,
 }
@@ -55,7 +56,7 @@ impl Backend {
 }
 
 pub(super) struct LocalHost {
-    /// The host admits VMs by this, which may be newer than the advert in the ledger.
+    /// The advert by which the host admits VMs, which may be newer than the one in the ledger.
     pub(super) advert: Arc<HostAdvert>,
     pub(super) since: Timestamp,
     /// The room that VMs and holds take.
@@ -71,12 +72,13 @@ pub(super) struct LocalHost {
 /// What a provider last said of itself.
 #[derive(Clone, Default)]
 pub(super) struct Survey {
-    /// It is kept through a fault, so that the host's capacity does not jump.
+    /// The provider's last description. It is kept through a fault, so that the host's capacity
+    /// does not jump.
     pub(super) description: Description,
     /// The provider has described itself at least once, and as no simulation.
     pub(super) is_real: bool,
     pub(super) fault: Option<String>,
-    /// The provider's VMs that this agent does not hold. None until it has listed its VMs.
+    /// The provider's VMs that this agent has not admitted. None until it has listed its VMs.
     pub(super) unknown: Option<Vec<Owned>>,
     /// A reload may have given the provider another back end, so it must list all its VMs again.
     pub(super) is_stale: bool,
@@ -134,12 +136,12 @@ impl LocalHosts {
         })
     }
 
-    /// Do not call another method of this type while the guard lives.
+    /// Locks the state. Do not call another method of this type while the guard lives.
     pub(super) fn lock(&self) -> MutexGuard<'_, HostsState> {
         self.state.lock()
     }
 
-    /// None if this agent no longer fronts the host.
+    /// Runs a function on one host's state. None if this agent no longer fronts the host.
     pub(super) fn with_host<T>(
         &self,
         host: &Name,

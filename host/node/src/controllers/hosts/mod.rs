@@ -7,7 +7,7 @@
 //! | [`VmController`] | Admits each assigned VM, and has its provider bring it to its goal |
 //! | [`Drains`] | Moves VMs off a host that drains |
 //! | [`Surveys`] | Asks providers how they are, and which VMs they have |
-//! | [`Borrowing`] | Talks to the lenders of remotes that are borrowed offers |
+//! | [`LeaseController`] | Talks to the lenders of remotes that are borrowed offers |
 //! | [`Adverts`] | Tells the cluster about the hosts |
 //! | [`HostImages`] | Pulls, lists and prunes images |
 
@@ -32,7 +32,7 @@ use crate::replication::Replicator;
 use crate::runtime::Runtime;
 use crate::services::Services;
 use advert::Adverts;
-use borrow::Borrowing;
+use borrow::LeaseController;
 use drain::Drains;
 use groups::ServerGroups;
 use holds::Holds;
@@ -62,8 +62,8 @@ impl HostController {
         let vms = VmController::new(services, &local, &groups, &holds);
         let drains = Drains::new(services, &local, &vms);
         let surveys = Surveys::new(services, &local, &groups, &vms);
-        let borrowing = Borrowing::new(services, &local, &surveys);
-        let adverts = Adverts::new(services, &local, &vms, &drains, &borrowing);
+        let leases = LeaseController::new(services, &local, &surveys);
+        let adverts = Adverts::new(services, &local, &vms, &drains, &leases);
         let images = HostImages::new(services, &local, &surveys, &adverts);
         Arc::new(Self {
             vms,

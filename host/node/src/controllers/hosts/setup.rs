@@ -20,7 +20,8 @@ use crate::actor::Actor;
 use crate::error::{NodeError, Result};
 use crate::world::{HostSetup, ProviderSetup};
 
-/// A provider that hangs must not hold up the reload that mends it.
+/// How long a reload waits for the old providers' last lists. A provider that hangs must not hold
+/// up the reload that mends it.
 const LAST_LIST_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// What a host's book needs to know of a VM that is on disk.
@@ -32,7 +33,8 @@ struct StoredVm {
 }
 
 impl HostController {
-    /// Counts what the hosts held before this start, and takes stock of their providers.
+    /// Counts the VMs that the hosts had admitted before this start, and takes stock of their
+    /// providers.
     pub(crate) async fn open(&self, setups: Vec<HostSetup>) -> Result<()> {
         let stored = self.read_stored_vms().await?;
         self.local.lock().admitted = stored.iter().map(|vm| (vm.uid, vm.backend.clone())).collect();
@@ -49,7 +51,8 @@ impl HostController {
         setups: Vec<HostSetup>,
         changes: String,
     ) -> Result<()> {
-        // Each provider lists its VMs once more, so that its successor can be held to that list.
+        // Each provider lists its VMs once more, so that its successor can be checked against that
+        // list.
         let inventories = Vec::from_iter(self.local.lock().inventories.values().cloned());
         join_all(inventories.iter().map(|it| timeout(LAST_LIST_TIMEOUT, it.list()))).await;
         let stored = self.read_stored_vms().await?;

@@ -1,4 +1,4 @@
-//! Asks each provider how it is, and which VMs it has that this agent does not hold.
+//! Asks each provider how it is, and which VMs it has that this agent has not admitted.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -21,11 +21,12 @@ use crate::services::Services;
 use crate::world::ProviderSetup;
 
 const SURVEY_INTERVAL: Duration = Duration::from_secs(60);
-/// The interval while a provider is not ready, or has VMs that this agent does not hold.
+/// The interval while a provider is not ready, or has VMs that this agent has not admitted.
 pub(super) const UNSETTLED_SURVEY_INTERVAL: Duration = Duration::from_secs(5);
 /// How often a provider's list is searched for VMs that have been deleted.
 const STRAY_SEARCH_INTERVAL: Duration = Duration::from_secs(300);
-/// A back end that is down must not keep the agent's other hosts from starting.
+/// How long a start waits for a provider's first survey. A back end that is down must not keep the
+/// agent's other hosts from starting.
 const FIRST_SURVEY_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) struct Surveys {
@@ -75,7 +76,8 @@ impl Surveys {
             tokio::select! {
                 biased;
                 () = self.reloaded.notified() => {}
-                // The watchers end only if there are none, and then there is nothing to do until a reload.
+                // The watchers end only if there are none, and then there is nothing to do until a
+                // reload.
                 _ = watchers => self.reloaded.notified().await,
             }
         }
@@ -88,7 +90,7 @@ impl Surveys {
         join_all(surveys.map(|survey| timeout(FIRST_SURVEY_TIMEOUT, survey))).await;
     }
 
-    /// Returns when to survey this provider again.
+    /// Surveys one provider, and returns when to survey it again.
     pub(super) async fn survey(&self, host: &Name, setup: &ProviderSetup) -> Duration {
         let before = self.with_survey(host, setup, |survey| survey.clone());
         let mut survey = before.clone();
@@ -120,7 +122,8 @@ impl Surveys {
         if is_settled { SURVEY_INTERVAL } else { UNSETTLED_SURVEY_INTERVAL }
     }
 
-    /// A provider is not ready until it has listed its VMs, or the host could overcommit.
+    /// Asks a provider for its health and its VMs. A provider is not ready until it has listed its
+    /// VMs, or the host could overcommit.
     async fn ask(
         &self,
         host: &Name,
@@ -146,14 +149,16 @@ impl Surveys {
         Ok(())
     }
 
-    /// Returns the listed VMs that this agent does not hold. They are counted, and never destroyed.
+    /// Returns the listed VMs that this agent has not admitted. They are counted, and never
+    /// destroyed.
     async fn list_unknown(
         &self,
         host: &Name,
         setup: &ProviderSetup,
         is_first: bool,
     ) -> Result<Vec<Owned>, ProviderError> {
-        // VMs may come and go while the provider lists, so those held before and after both count.
+        // VMs may come and go while the provider lists, so those admitted before and after both
+        // count.
         let mut admitted: BTreeSet<_> = self.local.lock().admitted_on(host).collect();
         let mut listed = setup.provider.list().await?;
         admitted.extend(self.local.lock().admitted_on(host));
@@ -199,7 +204,8 @@ impl Surveys {
         }
     }
 
-    /// If a reload has replaced the provider meanwhile, `visit` gets a survey that is thrown away.
+    /// Runs `visit` on a provider's survey. If a reload has replaced the provider meanwhile,
+    /// `visit` gets a survey that is thrown away.
     fn with_survey<T>(
         &self,
         host: &Name,

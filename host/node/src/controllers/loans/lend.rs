@@ -21,7 +21,8 @@ use crate::error::{NodeError, Result};
 use crate::rpc::{Borrower, LoanRefusal, LoanRequest, Request, Response};
 use crate::scheduler::{Choice, PlacementOptions};
 
-/// This is below the time limit of the call that waits for the turn.
+/// How long a create waits for its turn. This is below the time limit of the call that waits for
+/// the turn.
 const TURN_TIMEOUT: Duration = Duration::from_secs(15);
 
 impl Loans {
@@ -34,7 +35,7 @@ impl Loans {
         Ok(extra)
     }
 
-    /// A repeat finds the first try's VM.
+    /// Creates a borrower's VM. A repeat finds the first try's VM.
     pub async fn create(&self, borrower: Borrower, id: Name, order: LoanOrder) -> Result<Lent> {
         let request = LoanRequest { borrower: borrower.clone(), id: id.clone(), order };
         let away = || NodeError::Unavailable("the lender cannot take the VM now; try again".into());
@@ -83,7 +84,8 @@ impl Loans {
             last_in_sight.clear();
             return Err(unfit());
         }
-        // If sight has changed, another agent may have been the first keeper and lent VMs meanwhile.
+        // If sight has changed, another agent may have been the first keeper and lent VMs
+        // meanwhile.
         if *last_in_sight != peers {
             if !peers.is_empty() && !self.repair.catch_up(peers.clone()).await {
                 return Err(unfit());
@@ -109,8 +111,9 @@ impl Loans {
         Ok(())
     }
 
-    /// With a key, a crash of the first keeper leaves no twin. A borrower may ask for the same id
-    /// again once that VM is gone, and each such create needs a key of its own.
+    /// Makes the idempotency key for a borrower's create. With a key, a crash of the first keeper
+    /// leaves no twin. A borrower may ask for the same id again once that VM is gone, and each such
+    /// create needs a key of its own.
     async fn idempotency_key(&self, name: &Name) -> Result<Digest> {
         let mut key = CreateKey::new(Intent::KIND, name, Digest::of(name.as_bytes()));
         while self
@@ -138,7 +141,8 @@ impl Loans {
             {
                 return Err(NodeError::NoRoom("the offer takes no new VMs".into()));
             }
-            // If this very VM exists, its room is its own. One that is being deleted still takes room.
+            // If this very VM exists, its room is its own. One that is being deleted still takes
+            // room.
             let own = index.vm_named(&name).filter(|(_, entry)| entry.is_live());
             own.and_then(|(_, entry)| entry.loan())
                 .into_iter()
@@ -165,7 +169,8 @@ impl Loans {
         Ok((quota, spec))
     }
 
-    /// Its errors name none of this cluster's hosts.
+    /// Finds a host that has room for the VM now. The errors go to the borrower, and so name none
+    /// of this cluster's hosts.
     async fn find_room(&self, spec: &VmSpec, terms: &Terms) -> Result<Target> {
         let spec = self.vms.with_image_refs(&Arc::new(spec.clone()), &[])?;
         let unplaced = match self.scheduler.dry_run(&spec, PlacementOptions::default()).await {
@@ -185,7 +190,8 @@ impl Loans {
     }
 }
 
-/// An order always gives its size, so no host's defaults come into it.
+/// The size that a borrower ordered. An order always gives its size, so no host's defaults come
+/// into it.
 fn ordered_size(spec: &VmSpec) -> Resources {
     HostSettings::default().size_of(spec)
 }

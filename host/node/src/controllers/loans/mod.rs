@@ -27,7 +27,8 @@ use crate::scheduler::Scheduler;
 use crate::services::Services;
 use status::render_lent;
 
-/// Each tenant's answer is kept for as long as the offer, so their number is bounded.
+/// The most tenants of one offer. Each tenant's answer is kept for as long as the offer, so their
+/// number is bounded.
 const MAX_TENANTS: usize = 64;
 
 pub struct Loans {
@@ -47,7 +48,8 @@ pub struct Loans {
     turns: Mutex<BTreeMap<Uid, Arc<tokio::sync::Mutex<Vec<MemberId>>>>>,
 }
 
-/// The borrower chooses no name here, so it can neither take one nor learn that one is taken.
+/// The name of a borrower's VM in this cluster. The borrower chooses no name here, so it can
+/// neither take one nor learn that one is taken.
 fn vm_name(borrower: &Borrower, id: &Name) -> Name {
     let digest =
         Digest::of_parts(&[&borrower.offer.to_bytes(), borrower.tenant.as_bytes(), id.as_bytes()]);
@@ -189,7 +191,7 @@ impl Loans {
         Ok(self.get(borrower, id).await?.1)
     }
 
-    /// The VM counts against the quota until its host has removed it.
+    /// Deletes a borrower's VM, which counts against the quota until its host has removed it.
     pub async fn delete(&self, borrower: &Borrower, id: &Name) -> Result<Lent> {
         let (_, lent) = self.get(borrower, id).await?;
         if lent.phase != Phase::Deleting {
@@ -228,7 +230,8 @@ impl Loans {
         }
     }
 
-    /// An agent that may have missed a VM must not say that the VM is absent.
+    /// Fails unless this agent is caught up. An agent that may have missed a VM must not say that
+    /// the VM is absent.
     fn check_caught_up(&self) -> Result<()> {
         match self.peers.view().is_caught_up() {
             true => Ok(()),

@@ -21,7 +21,8 @@ pub(super) fn render_lent(borrower: &Borrower, vm: &Vm, records: &[Record]) -> O
         {
             Phase::Starting
         }
-        // A borrower has no word for a host's shutdown, and its `restart` must treat that as a failure.
+        // A borrower has no word for a host's shutdown, and its `restart` must treat that as a
+        // failure.
         (_, Phase::Stopped) if status.reason == Reason::HostShutDown => Phase::Failed,
         (_, phase) => phase,
     };
@@ -29,7 +30,7 @@ pub(super) fn render_lent(borrower: &Borrower, vm: &Vm, records: &[Record]) -> O
         Phase::Pending => "the lender has no room for it after all".into(),
         Phase::Deleting => "the lender is removing it".into(),
         Phase::Unknown => "the lender cannot reach its host".into(),
-        _ if phase == status.phase && has_provider_s_message(&status.reason) => {
+        _ if phase == status.phase && has_provider_message(&status.reason) => {
             status.message.clone()
         }
         _ if status.reason == Reason::HostShutDown => status.message.clone(),
@@ -55,7 +56,7 @@ pub(super) fn render_lent(borrower: &Borrower, vm: &Vm, records: &[Record]) -> O
 }
 
 /// Whether the message that goes with a reason is the provider's own. Any other may name a host.
-fn has_provider_s_message(reason: &Reason) -> bool {
+fn has_provider_message(reason: &Reason) -> bool {
     use Reason::{Failed, Invalid, Running, ShutDown, Starting, Stopped, Stopping};
     matches!(reason, Starting | Running | Stopping | Stopped | ShutDown | Failed | Invalid)
 }

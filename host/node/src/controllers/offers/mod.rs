@@ -62,7 +62,7 @@ impl OfferController {
         }
     }
 
-    /// Returns when to look again.
+    /// Acts on an offer's deadlines, and returns when to look again.
     async fn reconcile(&self, uid: Uid) -> Result<Duration> {
         let is_keeper = self.peers.view().is_first_keeper(uid.to_string());
         let has_vms = !self.lent_vms(uid, |_| true).is_empty();

@@ -28,9 +28,11 @@ use crate::services::Services;
 use step::{Step, next_step};
 
 const FIRST_RETRY: Duration = Duration::from_millis(200);
-/// A silent host answers by itself when it returns, so asking it again is only a fallback.
+/// The longest pause before a host is asked again. A silent host answers by itself when it returns,
+/// so asking it again is only a fallback.
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
-/// A lost host may have had thousands of VMs, and the recovery of each asks the keepers.
+/// The most recoveries that run at once. A lost host may have had thousands of VMs, and the
+/// recovery of each asks the keepers.
 const RECOVERIES_AT_ONCE: usize = 32;
 
 pub(crate) struct Placer {

@@ -22,14 +22,15 @@ impl Placer {
             return Err(NodeError::Unavailable("a host has yet to list its VMs".into()));
         }
         self.poll_members(uid).await?;
-        if !self.unpolled(uid).is_empty() {
+        if !self.unpolled_members(uid).is_empty() {
             return Err(NodeError::Unavailable("a member has not answered".into()));
         } else if !self.needs(uid, &Recovery::MarkAfterPoll) {
             return Ok(());
         }
         let record = {
             let index = self.ledger.index();
-            // A replica that a host has started may have taken a job, though its pool never counted it.
+            // A replica that a host has started may have taken a job, though its pool never counted
+            // it.
             let started = index.vm(uid).filter(|entry| {
                 entry.owner().is_some() && !entry.deleting && entry.has_copy(&index.fleet)
             });
@@ -50,7 +51,7 @@ impl Placer {
 
     /// Trades the VM's records with each member in sight that has not had them yet.
     async fn poll_members(&self, uid: Uid) -> Result<()> {
-        let mut members = self.unpolled(uid);
+        let mut members = self.unpolled_members(uid);
         members.retain(|member| self.peers.sees(*member));
         if members.is_empty() {
             return Ok(());
@@ -70,7 +71,7 @@ impl Placer {
         Ok(())
     }
 
-    fn unpolled(&self, uid: Uid) -> Vec<MemberId> {
+    fn unpolled_members(&self, uid: Uid) -> Vec<MemberId> {
         let (mut members, polled) = (self.peers.view().other_members(), self.polled.lock());
         members.retain(|member| polled.get(&uid).is_none_or(|heard| !heard.contains(member)));
         members

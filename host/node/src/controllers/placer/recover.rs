@@ -72,7 +72,8 @@ impl Placer {
         self.replicator.replicate(&name, Write::of([record]).with_event(event)).await.map(drop)
     }
 
-    /// The VM's last assignment, and words for who is gone. None if the recovery is no longer needed.
+    /// The VM's last assignment, and words for who is gone. None if the recovery is no longer
+    /// needed.
     fn describe_loss(&self, uid: Uid, recovery: &Recovery) -> Option<(AssignmentId, String)> {
         let view = self.peers.view();
         let entry = view.index.vm(uid).filter(|_| self.needs(uid, recovery))?;

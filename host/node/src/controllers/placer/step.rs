@@ -49,7 +49,8 @@ pub(super) fn next_step(view: &ClusterView<'_>, uid: Uid) -> Option<Step> {
         step_for_gone_placer(view, uid, entry, placer)
     };
     match step? {
-        // Even on a forgotten host the VM may have finished its job, which agents out of sight may know.
+        // Even on a forgotten host the VM may have finished its job, which agents out of sight may
+        // know.
         Step::Recover(Recovery::Replace | Recovery::TakeOver)
             if is_never_copied(&view.index, head) =>
         {

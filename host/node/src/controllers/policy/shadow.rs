@@ -63,7 +63,8 @@ impl ShadowController {
             true if state.waiting.len() >= MAX_WAITING => state.tally.comparison.skipped += 1,
             true => {
                 state.waiting.push_back(decision.clone());
-                // A shadow that cannot load is tried again after its back-off, and not for each decision.
+                // A shadow that cannot load is tried again after its back-off, and not for each
+                // decision.
                 if state.tally.fault.is_none() {
                     self.wake();
                 }
@@ -82,7 +83,8 @@ impl ShadowController {
         }
     }
 
-    /// None if no policy is shadowed. The state starts afresh if the ledger's shadow has changed.
+    /// Runs `visit` on the shadow's state. None if no policy is shadowed. The state starts afresh
+    /// if the ledger's shadow has changed.
     fn with_shadow<T>(&self, visit: impl FnOnce(&mut State, &PolicyChoice) -> T) -> Option<T> {
         let (index, mut state) = (self.ledger.index(), self.state.lock());
         let setting = index.plugins.shadow()?;
@@ -93,7 +95,7 @@ impl ShadowController {
         Some(visit(&mut state, setting.choice.as_ref()?))
     }
 
-    /// False if there is a shadow, and it does not load.
+    /// Loads the shadow. False if there is a shadow, and it does not load.
     async fn load(&self) -> bool {
         let due = self.with_shadow(|state, choice| {
             state.loaded.is_none().then(|| (state.tally.of, choice.clone()))
@@ -109,7 +111,7 @@ impl ShadowController {
         outcome.is_ok()
     }
 
-    /// None if no decision waits.
+    /// Puts the next decision to the shadow. None if no decision waits.
     async fn compare_next(&self) -> Option<()> {
         let (of, loaded, decision) = self.with_shadow(|state, _| {
             Some((state.tally.of, state.loaded.clone()?, state.waiting.pop_front()?))

@@ -12,12 +12,13 @@ use shoal_model::pull::{PullProgress, PullState};
 use shoal_model::{Name, Uid};
 
 use super::PoolController;
-use super::replacement::blocked;
+use super::replacement::blocked_trouble;
 use crate::owners::ReplicaSet;
 use crate::runtime::instant;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
-/// A registry may limit its callers, and a mistyped image stays so until the user mends it.
+/// The pause before a failed pull is tried again. A registry may limit its callers, and a mistyped
+/// image stays so until the user mends it.
 const PULL_RETRY_INTERVAL: Duration = Duration::from_secs(60);
 
 /// What is known of one template's image.
@@ -96,7 +97,7 @@ impl PoolController {
             let trouble = trouble.unwrap_or(Trouble { reason: Trouble::PULLING.into(), message });
             UnfinishedPull { id, host, trouble, due: instant() + POLL_INTERVAL }
         } else {
-            let trouble = blocked(part, &format!("{host} cannot pull {image}: {message}"));
+            let trouble = blocked_trouble(part, &format!("{host} cannot pull {image}: {message}"));
             let (id, due) = (self.images.new_pull_id(), instant() + PULL_RETRY_INTERVAL);
             UnfinishedPull { id, host, trouble, due }
         });

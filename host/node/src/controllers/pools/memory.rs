@@ -19,9 +19,11 @@ const STEADY_UPTIME: Duration = Duration::from_secs(600);
 pub(super) const SHORT_LIFE: Duration = Duration::from_secs(3);
 /// How many times over a set's replicas may have short lives before that counts as a crash loop.
 const SHORT_LIVES_ALLOWED: usize = 5;
-/// A generation that only a replica tells of may have been lost with its only disk.
+/// How long to wait for a newer generation of the owner. A generation that only a replica tells of
+/// may have been lost with its only disk.
 const GENERATION_TIMEOUT: Duration = Duration::from_secs(60);
-/// The agent that took an owner's create may have died before it could confirm that.
+/// How long to wait for an owner's create to be confirmed. The agent that took an owner's create
+/// may have died before it could confirm that.
 const CONFIRMATION_TIMEOUT: Duration = Duration::from_secs(5);
 /// After this long an expired replica goes whatever the update's bounds, since a `ttl` must still
 /// end a hung job in a pool that is short of replicas.
@@ -41,12 +43,13 @@ pub(super) struct OwnerMemory {
 
 #[derive(Default)]
 pub(super) struct SetMemory {
-    observed: BTreeMap<Uid, Observed>,
+    observed: BTreeMap<Uid, HealthHistory>,
     /// The digests of the template that the fields below are about.
     digests: [u64; 3],
     pub(super) creates: WriteRetry,
     pub(super) updates: WriteRetry,
-    /// Replicas whose provider cannot carry out a change in place, and which are therefore replaced.
+    /// Replicas whose provider cannot carry out a change in place, and which are therefore
+    /// replaced.
     pub(super) unchangeable: BTreeSet<Uid>,
     /// How many replicas in a row have had short lives, and when the last of them ended.
     short_lives: Option<(usize, Instant)>,
@@ -59,7 +62,7 @@ pub(super) struct SetMemory {
 
 /// One replica's health over time.
 #[derive(Clone, Copy)]
-struct Observed {
+struct HealthHistory {
     health: Health,
     since: Instant,
     longest_ready: Duration,
@@ -148,16 +151,16 @@ impl OwnerMemory {
 impl SetMemory {
     fn observe(&mut self, replicas: &mut [Replica], wanted: usize) {
         let (mut earlier, now) = (std::mem::take(&mut self.observed), instant());
-        let longest_ready = |last: &Observed| match last.health {
+        let longest_ready = |last: &HealthHistory| match last.health {
             Health::Ready => last.longest_ready.max(now - last.since),
             _ => last.longest_ready,
         };
         for replica in &mut *replicas {
             let fresh =
-                Observed { health: replica.health, since: now, longest_ready: Duration::ZERO };
+                HealthHistory { health: replica.health, since: now, longest_ready: Duration::ZERO };
             let last = earlier.remove(&replica.uid).unwrap_or(fresh);
             let since = if last.health == replica.health { last.since } else { now };
-            let observed = Observed { since, longest_ready: longest_ready(&last), ..fresh };
+            let observed = HealthHistory { since, longest_ready: longest_ready(&last), ..fresh };
             replica.age = now - since;
             if observed.longest_ready >= STEADY_UPTIME {
                 replica.prior_failures = 0;

@@ -52,6 +52,7 @@ pub(crate) struct PoolController {
     queue: WorkQueue<Uid>,
 }
 
+/// What this agent is to do for one pool or task.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Role {
     Reconcile,
@@ -99,7 +100,8 @@ impl PoolController {
         self.queue.wake_all();
     }
 
-    /// A replica's change seldom moves its owner to another agent, so most agents do no work here.
+    /// Queues a round for the owner of a replica that has changed. A replica's change seldom moves
+    /// its owner to another agent, so most agents do no work here.
     pub(crate) fn handle_vm_change(self: &Arc<Self>, change: &VmChange) {
         let (Some(owner), view) = (change.owner, self.peers.view()) else { return };
         let host = view.index.vm(change.uid).and_then(|entry| entry.head.as_ref()?.host.as_ref());
@@ -111,6 +113,7 @@ impl PoolController {
         }
     }
 
+    /// What this agent is to do for a pool or a task. None if it has no part in it.
     fn role(&self, uid: Uid) -> Option<Role> {
         let view = self.peers.view();
         // An agent that sees half of the cluster is about to repair, and waits for that. One that
@@ -121,7 +124,8 @@ impl PoolController {
             return None;
         }
         let index = &view.index;
-        // The agent that made a provisional owner will confirm or remove it, unless that agent has left.
+        // The agent that made a provisional owner will confirm or remove it, unless that agent has
+        // left.
         let will_be_settled =
             index.provisional(uid).is_some_and(|it| index.fleet.has_member_id(it.rank[1]));
         if index.pools.is_spare(uid, will_be_settled) || index.tasks.is_spare(uid, will_be_settled)
@@ -159,7 +163,7 @@ impl PoolController {
     async fn work(self: Arc<Self>, uid: Uid, wake: Arc<Notify>) {
         let mut memory = OwnerMemory::default();
         while let Some(role) = self.role(uid) {
-            let pause = self.round(uid, role, &mut memory).await.unwrap_or_else(|error| {
+            let pause = self.run_round(uid, role, &mut memory).await.unwrap_or_else(|error| {
                 tracing::warn!("the pool or task {uid} cannot be reconciled for now: {error}");
                 Some(RETRY_INTERVAL)
             });

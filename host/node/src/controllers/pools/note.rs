@@ -15,8 +15,8 @@ use crate::error::Result;
 use crate::owners::{OwnerInventory, ReplicaSet};
 use crate::runtime::instant;
 
-/// Without this pause, two agents that see the fleet differently would overwrite each other's note
-/// without end.
+/// The pause between writes of a note. Without this pause, two agents that see the fleet
+/// differently would overwrite each other's note without end.
 const NOTE_INTERVAL: Duration = Duration::from_secs(1);
 
 impl PoolController {
@@ -47,7 +47,8 @@ impl PoolController {
         Ok(troubles)
     }
 
-    /// Returns how long to wait, if the note has changed and it is too soon to write it.
+    /// Writes the owner's note. Returns how long to wait, if the note has changed and it is too
+    /// soon to write it.
     pub(super) async fn write_note(
         &self,
         mut owner: OwnerInventory,
@@ -74,7 +75,8 @@ impl PoolController {
         if note == old {
             return Ok(None);
         }
-        // A user may be waiting for a new generation or its hash, and a new trouble may soon be gone.
+        // A user may be waiting for a new generation or its hash, and a new trouble may soon be
+        // gone.
         let is_urgent = note.observed > old.observed
             || (note.observed == old.observed && note.resources_hash != old.resources_hash)
             || note.troubles.len() > old.troubles.len();

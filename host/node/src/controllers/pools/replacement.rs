@@ -1,4 +1,5 @@
-//! Plans one set, and lets an outdated replica go only once its replacement is known to be possible.
+//! Plans one set, and lets an outdated replica go only once its replacement is known to be
+//! possible.
 //!
 //! *Possible* means that some host would take the new VM if the old one were gone, and can get its
 //! image. Nothing is reserved, so only one replacement at a time may count on free room.
@@ -22,12 +23,13 @@ use crate::scheduler::PlacementOptions;
 
 /// Nothing tells this controller that a host has come to have room, so it asks again this often.
 pub(super) const RECHECK_INTERVAL: Duration = Duration::from_secs(5);
-/// Each check asks the policy and a host, and a round should stay short.
+/// The most replacement checks in one round. Each check asks the policy and a host, and a round
+/// should stay short.
 const CHECKS_IN_A_ROUND: usize = 16;
 
 /// Whether a replica's replacement is possible.
 #[derive(Clone)]
-enum Possibility {
+enum Feasibility {
     /// It fits into the room that the old replica frees, or takes its place in the queue.
     InOwnRoom,
     /// It needs free room, which other VMs may be counting on.
@@ -39,13 +41,13 @@ enum Possibility {
 #[derive(Default)]
 pub(super) struct ReplacementChecks {
     /// Replicas of one size on one host share an answer. Each answer stands until its instant.
-    answers: BTreeMap<Option<(Name, Resources)>, (Possibility, Instant)>,
+    answers: BTreeMap<Option<(Name, Resources)>, (Feasibility, Instant)>,
     image: ImageCheck,
     /// Why the update cannot go on, if it cannot.
     pub(super) trouble: Option<Trouble>,
 }
 
-pub(super) fn blocked(part: &ReplicaTemplate, cause: &str) -> Trouble {
+pub(super) fn blocked_trouble(part: &ReplicaTemplate, cause: &str) -> Trouble {
     let message = format!("{} stays as it is, since {cause}", part.spec.name);
     Trouble { reason: Trouble::BLOCKED.into(), message: clip(message, 1024) }
 }
@@ -59,8 +61,9 @@ fn answer_key(room: Option<&Target>) -> Option<(Name, Resources)> {
 }
 
 impl PoolController {
-    /// `is_room_contested` says that another new replica of this owner is already counting on free
-    /// room. This sets it if a replacement in this set now does.
+    /// Plans what to do with one set's replicas. `is_room_contested` says that another new replica
+    /// of this owner is already counting on free room. This sets it if a replacement in this set
+    /// now does.
     pub(super) async fn plan(
         &self,
         set: &ReplicaSet,
@@ -74,9 +77,9 @@ impl PoolController {
         let (checks, now) = (&mut memory.checks, instant());
         // An answer that lets a replica go is good only for the round that asked.
         checks.answers.retain(|_, (answer, until)| match answer {
-            Possibility::InOwnRoom => false,
-            Possibility::InSharedRoom => !may_share && *until > now,
-            Possibility::Refused(_) => *until > now,
+            Feasibility::InOwnRoom => false,
+            Feasibility::InSharedRoom => !may_share && *until > now,
+            Feasibility::Refused(_) => *until > now,
         });
         if set.outdated.is_empty() {
             checks.image.pull = None;
@@ -92,9 +95,9 @@ impl PoolController {
                     return false;
                 }
                 match checks.answers.get(&answer_key(room)) {
-                    Some((Possibility::InOwnRoom, _)) => return true,
-                    Some((Possibility::InSharedRoom, _)) => return std::mem::take(&mut can_share),
-                    Some((Possibility::Refused(trouble), _)) => _ = refusal.get_or_insert(trouble),
+                    Some((Feasibility::InOwnRoom, _)) => return true,
+                    Some((Feasibility::InSharedRoom, _)) => return std::mem::take(&mut can_share),
+                    Some((Feasibility::Refused(trouble), _)) => _ = refusal.get_or_insert(trouble),
                     None => _ = unchecked.get_or_insert((replica.uid, room)),
                 }
                 false
@@ -147,14 +150,15 @@ impl PoolController {
         Bounds { replicas, update, leaving, never_overlaps, lacks_surge_room, ..Bounds::default() }
     }
 
-    /// None while the image is in doubt. `room` is what the old replica takes, and none if it is queued.
+    /// Checks whether a replica's replacement is possible. None while the image is in doubt. `room`
+    /// is what the old replica takes, and none if it is queued.
     async fn check_replacement(
         &self,
         set: &ReplicaSet,
         old: Uid,
         room: Option<&Target>,
         image: &mut ImageCheck,
-    ) -> Option<Possibility> {
+    ) -> Option<Feasibility> {
         let new = sample_replica(&set.part);
         // A pool on a fleet that always has a queue must still be able to update, and a queued VM
         // must not stand in its own successor's way.
@@ -177,16 +181,16 @@ impl PoolController {
             Ok(target) => target,
             Err(cause) => {
                 let cause = format!("no host would take its replacement: {cause}");
-                return Some(Possibility::Refused(blocked(&set.part, &cause)));
+                return Some(Feasibility::Refused(blocked_trouble(&set.part, &cause)));
             }
         };
         if !self.has_image(set, old, &target.host, image).await {
             return None;
         }
-        let Some(room) = room else { return Some(Possibility::InOwnRoom) };
+        let Some(room) = room else { return Some(Feasibility::InOwnRoom) };
         let mut extra = target.size;
         extra -= &room.size;
         let is_own = target.host == room.host && extra == Resources::default();
-        Some(if is_own { Possibility::InOwnRoom } else { Possibility::InSharedRoom })
+        Some(if is_own { Feasibility::InOwnRoom } else { Feasibility::InSharedRoom })
     }
 }

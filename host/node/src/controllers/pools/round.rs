@@ -11,7 +11,7 @@ use shoal_model::{Name, Uid};
 use shoal_placement::Steps;
 
 use super::memory::{OwnerMemory, SHORT_LIFE, SetMemory};
-use super::replacement::{RECHECK_INTERVAL, blocked};
+use super::replacement::{RECHECK_INTERVAL, blocked_trouble};
 use super::{PoolController, Role};
 use crate::actor::Actor;
 use crate::admission::Create;
@@ -20,13 +20,14 @@ use crate::owners::{DeletionKind, OwnerInventory, OwnerSpec, ReplicaDeletion, Re
 use crate::runtime::instant;
 use crate::view::ClusterView;
 
-/// A round ends after so many writes, so that a change to the pool is heeded soon, however large it is.
+/// A round ends after this many writes, so that a change to the pool is heeded soon, however large
+/// it is.
 const WRITES_IN_A_ROUND: usize = 512;
 const WRITES_AT_ONCE: usize = 64;
 
 impl PoolController {
-    /// Returns when to run the next round, if nothing changes before then.
-    pub(super) async fn round(
+    /// Runs one round. Returns when to run the next, if nothing changes before then.
+    pub(super) async fn run_round(
         &self,
         uid: Uid,
         role: Role,
@@ -88,7 +89,8 @@ impl PoolController {
         Ok(pauses.into_iter().flatten().min())
     }
 
-    /// An owner's delete mark also covers replicas that nobody had heard of when it was written.
+    /// Deletes the replicas of an owner that is gone. An owner's delete mark also covers replicas
+    /// that nobody had heard of when it was written.
     async fn delete_orphans(&self, owner: Uid) -> Result<()> {
         if !self.ledger.is_marked(owner).await? {
             return Ok(());
@@ -118,8 +120,8 @@ impl PoolController {
         self.vms.delete_replicas(&Actor::Agent, &deletions, Vec::from_iter(event)).await
     }
 
-    /// Makes one replica for each of `prior_failures`, which counts the failures of those before it.
-    /// Returns when to try again, if it is too soon or a create has failed.
+    /// Makes one replica for each of `prior_failures`, which counts the failures of those before
+    /// it. Returns when to try again, if it is too soon or a create has failed.
     async fn create_replicas(
         &self,
         part: &ReplicaTemplate,
@@ -185,7 +187,8 @@ impl PoolController {
         again.into_iter().chain(memory.updates.record(fault)).min()
     }
 
-    /// Gives a task's VM a new size on the same disk. Returns when to try again, if its host has said no.
+    /// Gives a task's VM a new size on the same disk. Returns when to try again, if its host has
+    /// said no.
     async fn resize_replica(&self, set: &ReplicaSet, memory: &mut SetMemory) -> Option<Duration> {
         let refusal = memory.resize_refusal.take();
         let uid = set.resizing?;
@@ -199,13 +202,14 @@ impl PoolController {
             let Some(spec) = resized else { return Ok(()) };
             self.vms.update_replica(records, spec).await
         };
-        let trouble = blocked(&set.part, &format!("it cannot be resized: {}", resize.await.err()?));
+        let trouble =
+            blocked_trouble(&set.part, &format!("it cannot be resized: {}", resize.await.err()?));
         memory.resize_refusal = Some((trouble, instant() + RECHECK_INTERVAL));
         Some(RECHECK_INTERVAL)
     }
 }
 
-/// Up to `count` names for new replicas. It fails if there is none.
+/// Up to `count` names for new replicas. Fails if there is none.
 fn free_names(view: &ClusterView<'_>, part: &ReplicaTemplate, count: usize) -> Result<Vec<Name>> {
     let is_free = |name: &Name| view.index.vm_named(name).is_none_or(|(_, vm)| !vm.is_live());
     let mut names: Vec<_> = part.names().filter(is_free).take(count).collect();

@@ -8,6 +8,7 @@ use shoal_model::{Name, Phase};
 use super::ClusterQueries;
 use crate::view::ClusterView;
 
+/// The counts of VMs, pools and rankings that an agent reports as metrics.
 #[derive(Debug)]
 pub struct Census {
     pub vms: [(Phase, u64); Phase::ALL.len()],

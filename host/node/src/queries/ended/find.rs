@@ -14,7 +14,7 @@ use crate::queries::PAGE_BYTES;
 use crate::rpc::{Request, Response};
 use crate::world::Contact;
 
-/// Of the VMs that have had one name, so many are looked at to find the last two.
+/// Of the VMs that have had one name, this many are looked at to find the last two.
 const LATEST_OF_A_NAME: usize = 8;
 const LATEST_EVENTS: usize = 100;
 
@@ -23,7 +23,7 @@ fn sort_key(vm: &Vm) -> (Timestamp, Uid) {
 }
 
 impl EndedVms {
-    /// Newest first. `name` may also be a uid.
+    /// Lists ended VMs, newest first. `name` may also be a uid.
     pub async fn list(
         &self,
         name: Option<Name>,
@@ -116,7 +116,8 @@ impl EndedVms {
         read.await.map(|(bodies, has_more)| Response::Ended { bodies, has_more })
     }
 
-    /// Counts back through the VMs that have had a name: those `known` to the ledger, then the ended.
+    /// Counts back through the VMs that have had a name: those `known` to the ledger, then the
+    /// ended.
     async fn count_back(
         &self,
         name: &Name,

@@ -18,7 +18,8 @@ use crate::rpc::Peers;
 use crate::runtime::Runtime;
 use crate::services::Services;
 
-/// Records get one part in so many of `keep_ended_size`, and logs get the rest.
+/// The setting `keep_ended_size` is divided by this to give the space for records. Logs get the
+/// rest.
 const RECORDS_SHARE: u64 = 16;
 
 /// How long what is left of ended VMs stays, and in how much space.
@@ -60,7 +61,8 @@ impl EndedVms {
         Retention { time: settings.keep_ended, record_bytes, log_bytes: bytes - record_bytes }
     }
 
-    /// Drops the records that are too old, and then enough others that the rest fit in `limit` bytes.
+    /// Drops the records that are too old, and then enough others that the rest fit in `limit`
+    /// bytes.
     pub async fn prune(&self, limit: u64) -> Result<()> {
         self.ledger.prune_ended(self.cutoff(), limit).await
     }

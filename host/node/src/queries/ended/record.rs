@@ -17,7 +17,8 @@ use crate::ledger::CommitHook;
 use crate::queries::vms::with_claim;
 
 const KEPT_EVENTS: u16 = 50;
-/// A forced delete of a large pool reads its VMs in parts, since a spec can be large.
+/// How many VMs are read at once. A forced delete of a large pool reads its VMs in parts, since a
+/// spec can be large.
 const READ_AT_ONCE: usize = 64;
 
 /// What a write does to a VM.
@@ -35,7 +36,7 @@ enum Exit {
 impl CommitHook for EndedVms {
     async fn before_commit(&self, write: &mut Write) -> Result<()> {
         let mut bytes = 0;
-        for exits in self.exits(write).chunks(READ_AT_ONCE) {
+        for exits in self.find_exits(write).chunks(READ_AT_ONCE) {
             let uids: Vec<_> = exits.iter().map(|(uid, _)| *uid).collect();
             let read = move |database: &mut Database| {
                 let read_one = |uid| {
@@ -67,7 +68,7 @@ impl CommitHook for EndedVms {
 
 impl EndedVms {
     /// The VMs that a write of this agent's own ends or moves.
-    fn exits(&self, write: &Write) -> Vec<(Uid, Exit)> {
+    fn find_exits(&self, write: &Write) -> Vec<(Uid, Exit)> {
         let released = write.holding.as_ref().filter(|(_, body)| body.is_none()).map(|it| it.0);
         let own = write.records.iter().filter(|_| write.heard_by.is_none());
         let exit = |uid| (uid, if released == Some(uid) { Exit::Removed } else { Exit::Marked });
@@ -80,7 +81,8 @@ impl EndedVms {
         exits
     }
 
-    /// None for a create that was withdrawn, and for a copy that moved on before it ever ran.
+    /// The VM as users are to see it once it has ended. None for a create that was withdrawn, and
+    /// for a copy that moved on before it ever ran.
     fn last_view(&self, exit: Exit, mut records: Vec<Record>, events: Vec<Event>) -> Option<Vm> {
         // Without its deletion, the view shows how the VM was doing until then.
         records.retain(|record| record.kind != Deletion::KIND);
@@ -128,7 +130,7 @@ impl EndedVms {
     }
 }
 
-/// None for an event that does not tell of a VM's deletion.
+/// Why a VM ended, as an event tells it. None for an event that does not tell of a VM's deletion.
 fn end_reason_of(event: &Event) -> Option<EndReason> {
     match &*event.reason {
         "deleted" => Some(EndReason::Deleted),

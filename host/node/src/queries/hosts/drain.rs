@@ -55,15 +55,18 @@ impl HostQueries {
     }
 }
 
-type Found = (Remaining, Option<NeedsHost>);
+/// A VM that is left on a host that drains, and its search for another host, if it needs one.
+type RemainingVm = (Remaining, Option<NeedsHost>);
 
 /// All that the index alone shows. The VMs are returned beside the drain, for the searches.
-fn survey_drain(view: &ClusterView<'_>, host: &Name) -> Result<(Drain, Vec<Found>)> {
+fn survey_drain(view: &ClusterView<'_>, host: &Name) -> Result<(Drain, Vec<RemainingVm>)> {
     let (index, fleet) = (&view.index, &view.index.fleet);
     let agent = fleet.hosts().get(host).ok_or_else(|| NodeError::no_host(fleet, host))?.agent;
     let (mut found, mut destroys) = (Vec::new(), Vec::new());
     for (uid, entry) in index.vm_uids().filter_map(|uid| Some((uid, index.vm(uid)?))) {
-        let Some((mut vm, mut needs_host)) = remaining(view, host, uid, entry) else { continue };
+        let Some((mut vm, mut needs_host)) = describe_remaining(view, host, uid, entry) else {
+            continue;
+        };
         let is_earlier_copy = entry.target.as_ref().is_none_or(|to| to.host != *host);
         if vm.fate != Fate::Staying && (is_earlier_copy || is_destroyed_by_drain(index, entry)) {
             let (reason, busy) = ("its host is drained".into(), vm.fate == Fate::Busy);
@@ -80,8 +83,13 @@ fn survey_drain(view: &ClusterView<'_>, host: &Name) -> Result<(Drain, Vec<Found
     Ok((Drain { host: host.clone(), draining, vms: Vec::new(), destroys }, found))
 }
 
-/// None for a VM that is not on the host.
-fn remaining(view: &ClusterView<'_>, host: &Name, uid: Uid, entry: &VmEntry) -> Option<Found> {
+/// Describes a VM that a drain has yet to deal with. None for a VM that is not on the host.
+fn describe_remaining(
+    view: &ClusterView<'_>,
+    host: &Name,
+    uid: Uid,
+    entry: &VmEntry,
+) -> Option<RemainingVm> {
     let index = &view.index;
     let is_here = |place: &Name, agent| place == host && !index.fleet.has_departed(agent);
     // An evicted VM counts until its placer, which may be this very host, has sent it on.

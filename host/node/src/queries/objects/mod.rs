@@ -91,8 +91,8 @@ impl ObjectQueries {
         Ok((items, None))
     }
 
-    /// Asks the name's keepers first, since the object may just have been changed through another
-    /// agent. It finds one that is being deleted too.
+    /// Finds an object, even one that is being deleted. Asks the name's keepers first, since the
+    /// object may just have been changed through another agent.
     pub(crate) async fn find<S: HasStatus>(
         &self,
         name: &Name,

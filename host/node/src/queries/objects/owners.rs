@@ -36,8 +36,8 @@ impl HasStatus for PoolSpec {
             ..PoolStatus::default()
         };
         for set in &pool.sets {
-            (status.replicas, status.ready) = (set.replicas.len(), set.ready());
-            (status.updated, status.vms) = (set.updated(), vms_in_order(set));
+            (status.replicas, status.ready) = (set.replicas.len(), set.ready_count());
+            (status.updated, status.vms) = (set.updated_count(), vms_in_order(set));
             status.server_groups = set.groups.iter().cloned().collect();
             status.message = queries.obstacle(&pool, set).await?;
             let unplaceable = why_unplaceable(&queries.ledger.index().fleet, &set.part.spec);
@@ -145,7 +145,8 @@ impl ObjectQueries {
         Ok(format!("{} is {}{separator}{}", vm.spec.name, vm.status.phase, vm.status.message))
     }
 
-    /// Events are found by name, so they include those of earlier VMs, which say why each was replaced.
+    /// The latest events of a set's VMs. Events are found by name, so they include those of earlier
+    /// VMs, which say why each was replaced.
     async fn latest_events(&self, set: &ReplicaSet) -> Result<Vec<Event>> {
         let mut replicas: Vec<_> = set.replicas.iter().collect();
         replicas.sort_by_key(|replica| replica.health);
@@ -169,7 +170,7 @@ fn why_unplaceable(fleet: &Fleet, vm: &VmSpec) -> Option<String> {
     Some(Unplaced::rejected(vm, rejections.collect::<Option<_>>()?).message)
 }
 
-/// Shorter names come first, so that `web-2` is before `web-10`.
+/// A set's VMs, sorted by name. Shorter names come first, so that `web-2` is before `web-10`.
 fn vms_in_order(set: &ReplicaSet) -> Vec<MemberVm> {
     let mut vms = Vec::from_iter(set.vms.iter().chain(set.lost.values()).cloned());
     vms.sort_by(|a, b| (a.name.len(), &a.name).cmp(&(b.name.len(), &b.name)));

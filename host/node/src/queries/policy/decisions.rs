@@ -75,7 +75,7 @@ impl PolicyQueries {
         }
     }
 
-    /// None if the agent is silent.
+    /// Asks one agent for its decisions. None if the agent is silent.
     async fn decisions_of(
         &self,
         agent: MemberId,

@@ -25,7 +25,8 @@ use crate::services::Services;
 
 /// How many of its latest differences from the live policy a shadow shows.
 pub(crate) const LISTED_DIFFERENCES: usize = 20;
-/// A queue can be long, and each of its VMs is read from the disk.
+/// The most queued VMs that one query reads. A queue can be long, and each of its VMs is read from
+/// the disk.
 const MOST_QUEUED_READ: usize = 100;
 
 pub struct PolicyQueries {
@@ -88,7 +89,7 @@ impl PolicyQueries {
         self.active_policy.get().map(|loaded| loaded.in_use.name.to_string())
     }
 
-    /// Latest first.
+    /// The policy's generations, latest first.
     pub async fn history(&self) -> Result<Vec<Revision>> {
         let settings = self.ledger.policy_settings().await?;
         let view = self.peers.view();

@@ -1,4 +1,5 @@
-//! Puts recent decisions and the queue to a candidate policy. Nothing is held, stored or sent.
+//! Puts recent decisions and the queue to a candidate policy. No room is set aside, and nothing is
+//! stored or sent.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -19,7 +20,7 @@ use crate::runtime::instant;
 const TIME_LIMIT: Duration = Duration::from_secs(10);
 
 impl PolicyQueries {
-    /// `limit` bounds the decisions, and the queued VMs too.
+    /// Tries a candidate policy. `limit` bounds the decisions, and the queued VMs too.
     pub async fn simulate(
         &self,
         choice: PolicyChoice,
@@ -96,7 +97,8 @@ impl PolicyQueries {
     }
 }
 
-/// Like the scheduler, this does not call the policy if no host passed the hard rules.
+/// Has a policy rank the hosts. Like the scheduler, this does not call the policy if no host passed
+/// the hard rules.
 async fn rank(loaded: &LoadedPolicy, question: &Question) -> Ranking {
     match question.candidates.is_empty() {
         true => Ok(Vec::new()).into(),

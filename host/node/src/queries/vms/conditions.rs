@@ -13,10 +13,10 @@ fn lead_with(status: &mut VmStatus, kind: &str, reason: &str, message: String, a
         "" => message.clone(),
         rest => format!("{message} ({rest})"),
     };
-    status.conditions.push(holding(kind, reason, message, at));
+    status.conditions.push(true_condition(kind, reason, message, at));
 }
 
-fn holding(kind: &str, reason: &str, message: String, at: Timestamp) -> Condition {
+fn true_condition(kind: &str, reason: &str, message: String, at: Timestamp) -> Condition {
     let (kind, reason) = (kind.into(), reason.into());
     Condition { kind, status: true, reason, message, changed_at: at, updated_at: at }
 }
@@ -85,5 +85,5 @@ pub(super) fn pending_resize(
             "it gets {change} at its next boot; run `shoal stop {name}`, then `shoal start {name}`"
         ),
     };
-    Some(holding(RESIZE_CONDITION, reason, message, at))
+    Some(true_condition(RESIZE_CONDITION, reason, message, at))
 }

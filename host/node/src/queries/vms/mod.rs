@@ -48,7 +48,8 @@ impl VmQueries {
         })
     }
 
-    /// A miss asks the name's keepers, so a VM that was made through another agent is found at once.
+    /// Finds a VM by name. A miss asks the name's keepers, so a VM that was made through another
+    /// agent is found at once.
     pub async fn get(&self, name: &Name) -> Result<Vm> {
         if self.live_uid(name).is_none() {
             self.refresh(name).await?;
@@ -81,7 +82,8 @@ impl VmQueries {
         Ok(self.render(&self.ledger.vm_bundle(uid).await?))
     }
 
-    /// A page of VMs in order of name, and the cursor of the next. Only the page's records are read.
+    /// A page of VMs in order of name, and the cursor of the next. Only the page's records are
+    /// read.
     pub async fn list(
         &self,
         cursor: Option<(Name, Uid)>,
@@ -198,7 +200,8 @@ impl VmQueries {
     }
 }
 
-/// Until a replacement has run, the VM may go back to an older copy, and to that copy's age.
+/// The copy whose age counts as the VM's. Until a replacement has run, the VM may go back to an
+/// older copy, and to that copy's age.
 fn copy_that_ages(entry: &VmEntry) -> Option<&ClaimHead> {
     match entry.placement_state() {
         PlacementState::Admitted(claim, copy) if copy.has_run => Some(claim),

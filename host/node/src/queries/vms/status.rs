@@ -125,7 +125,7 @@ fn set_reason(status: &mut VmStatus, reason: Reason, message: String) {
     (status.reason, status.message) = (reason, message);
 }
 
-/// Returns whether the guest of a running VM is ready.
+/// Adds the state of a running VM's guest to its status, and returns whether the guest is ready.
 fn explain_guest(name: &Name, reach: Reach, is_overdue: bool, status: &mut VmStatus) -> bool {
     match &reach {
         Reach::Waiting(why) if is_overdue => {

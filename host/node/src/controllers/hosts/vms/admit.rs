@@ -12,7 +12,7 @@ use shoal_model::{Resources, Subject, Uid, VmSpec};
 use super::VmController;
 use super::desired::may_finish_elsewhere;
 use super::worker::{LONGEST_RETRY, VmWorker};
-use crate::controllers::hosts::holds::placed_elsewhere;
+use crate::controllers::hosts::holds::placed_elsewhere_rejection;
 use crate::controllers::hosts::local::Backend;
 use crate::error::Result;
 use crate::runtime::instant;
@@ -20,7 +20,8 @@ use crate::runtime::instant;
 /// A keeper sees an assignment before the VM surely has its name, so a host waits to be asked. If
 /// the placer has died, the host answers by itself after this long.
 const UNASKED_TIMEOUT: Duration = Duration::from_secs(5);
-/// This is below the placer's own limit for its call. The placer asks again if it was not enough.
+/// How long a placer's call waits for the worker's answer. This is below the placer's own limit for
+/// its call. The placer asks again if it was not enough.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
 
 impl VmController {
@@ -53,7 +54,7 @@ impl VmController {
 }
 
 impl VmWorker {
-    /// Deals with a VM that no host here holds. Returns when to look again.
+    /// Deals with a VM that no host here has admitted. Returns when to look again.
     pub(super) async fn answer_assignment(&mut self) -> Result<Option<Duration>> {
         let (vms, uid) = (&self.vms, self.uid);
         let removal = {
@@ -106,7 +107,7 @@ impl VmWorker {
         let rival =
             entry.claims.iter().find(|claim| entry.is_bound_by(claim, &vms.ledger.index().fleet));
         let room = match rival {
-            Some(rival) => Err(placed_elsewhere(&host, &rival.host)),
+            Some(rival) => Err(placed_elsewhere_rejection(&host, &rival.host)),
             None => vms.holds.admit(&host, uid, &spec).await,
         };
         let grant = match room {

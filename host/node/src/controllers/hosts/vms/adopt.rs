@@ -16,7 +16,8 @@ use crate::rules::locations;
 use crate::view::ClusterView;
 
 impl VmWorker {
-    /// None unless a provider here lists the VM, and the ledger says that it may be adopted.
+    /// Adopts the VM. None unless a provider here lists the VM, and the ledger says that it may be
+    /// adopted.
     pub(super) async fn adopt(&self) -> Result<Option<LocalVm>> {
         let (vms, uid) = (&self.vms, self.uid);
         let Some((backend, listed)) = find_unknown(&vms.local.lock(), uid) else { return Ok(None) };
@@ -68,7 +69,7 @@ impl VmWorker {
     }
 }
 
-/// The provider that lists a VM which this agent does not hold, and the size that it gives.
+/// The provider that lists a VM which this agent has not admitted, and the size that it gives.
 fn find_unknown(state: &HostsState, uid: Uid) -> Option<(Backend, Resources)> {
     state.hosts.iter().find_map(|(host, local)| {
         local.surveys.iter().find_map(|(provider, survey)| {
@@ -78,7 +79,8 @@ fn find_unknown(state: &HostsState, uid: Uid) -> Option<(Backend, Resources)> {
     })
 }
 
-/// Two agents may front one back end under one name, and then each lists the other's VMs.
+/// Whether a listed VM is this agent's to adopt. Two agents may front one back end under one name,
+/// and then each lists the other's VMs.
 fn is_free_to_adopt(view: &ClusterView<'_>, host: &Name, entry: &VmEntry) -> bool {
     let is_another = |agent| agent != view.me && !view.index.fleet.has_departed(agent);
     view.fronts(host) && !locations(entry).any(|(at, agent)| at == host && is_another(agent))

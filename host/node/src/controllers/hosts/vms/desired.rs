@@ -1,4 +1,4 @@
-//! Reads from the index what the cluster wants of a copy that a host holds.
+//! Reads from the index what the cluster wants of a copy that a host has admitted.
 
 use shoal_cluster::kinds::{AssignmentId, Yielded};
 use shoal_cluster::{PlacementState, VmEntry};
@@ -17,16 +17,16 @@ pub(super) struct DesiredCopy {
     pub(super) answers: Option<AssignmentId>,
     /// The VM has been assigned here again, so the claim must be written even if nothing changes.
     pub(super) is_reinstated: bool,
-    /// An assignment to another host of this agent. It must be refused, since an agent can hold a VM
-    /// only once.
+    /// An assignment to another host of this agent. It must be refused, since an agent can have
+    /// only one copy of a VM.
     pub(super) misdirected: Option<(Name, AssignmentId)>,
     /// The VM is deleted, and its removal here must write no mark.
     pub(super) may_finish_elsewhere: bool,
 }
 
 impl DesiredCopy {
-    /// None if the VM's delete mark has arrived. Without `is_fresh`, the guest may have begun its
-    /// work since `vm` was saved.
+    /// Reads what is wanted of a copy. None if the VM's delete mark has arrived. Without
+    /// `is_fresh`, the guest may have begun its work since `vm` was saved.
     pub(super) fn read(
         view: &ClusterView<'_>,
         uid: Uid,
@@ -79,7 +79,8 @@ impl DesiredCopy {
             PlacementState::Unanswered(target) if target.agent == view.me => {
                 desired.misdirected = entry.assignment.map(|id| (target.host.clone(), id));
             }
-            // A copy that has run gives way only to one that has run too, and whose host is not lost.
+            // A copy that has run gives way only to one that has run too, and whose host is not
+            // lost.
             PlacementState::Admitted(claim, other)
                 if claim.agent != view.me
                     && other.yielded.is_none()

@@ -11,7 +11,8 @@ use super::desired::DesiredCopy;
 use crate::controllers::hosts::local::{Backend, read_local_vm};
 use crate::error::Result;
 
-/// What it takes to ask a VM's provider about its guest.
+/// Where an admitted VM is and how it stands: all that it takes to ask its provider about its
+/// guest.
 #[derive(Debug)]
 pub struct Tenancy {
     pub host: Name,
@@ -25,7 +26,7 @@ pub struct Tenancy {
     pub is_up: bool,
 }
 
-/// The VMs about which one provider's word is not taken, for one reason.
+/// A warning for `doctor`: one provider's reports about some VMs are not trusted, for one reason.
 #[derive(Debug)]
 pub struct Doubt {
     pub host: Name,
@@ -34,7 +35,7 @@ pub struct Doubt {
 }
 
 impl VmController {
-    /// None unless one of this agent's hosts holds the VM.
+    /// Looks up a VM's [`Tenancy`]. None unless one of this agent's hosts has admitted the VM.
     pub async fn tenancy(&self, uid: Uid) -> Result<Option<Tenancy>> {
         let Some(vm) = read_local_vm(&self.ledger, uid).await? else { return Ok(None) };
         let desired =

@@ -35,7 +35,8 @@ use crate::world::Seal;
 pub use inspect::{Doubt, Tenancy};
 use worker::VmWorker;
 
-/// A round takes many times the memory of a worker that waits, so only so many run for one provider.
+/// At most this many rounds run at once for one provider, since a round takes many times the memory
+/// of a worker that waits.
 const ROUNDS_AT_ONCE: usize = 512;
 const RESUMED_AT_ONCE: usize = 64;
 
@@ -93,7 +94,8 @@ impl VmController {
         })
     }
 
-    /// This agent's own claim calls for no round, since its worker has just written that.
+    /// Queues a VM that has changed. This agent's own claim calls for no round, since its worker
+    /// has just written that.
     pub(crate) fn handle_vm_change(self: &Arc<Self>, change: &VmChange) {
         if change.claim_by != Some(self.rt.me) {
             self.review(change.uid);
@@ -128,7 +130,8 @@ impl VmController {
         admitted.into_iter().for_each(|uid| self.enqueue(uid));
     }
 
-    /// Queues each VM that a provider lists and no host here holds, so that it may be adopted.
+    /// Queues each VM that a provider lists and no host here has admitted, so that it may be
+    /// adopted.
     pub(crate) fn review_unknown(self: &Arc<Self>) {
         let state = self.local.lock();
         let unknown = state.hosts.values().flat_map(|local| local.unknown_vms());
@@ -136,12 +139,13 @@ impl VmController {
         uids.filter(|uid| !state.admitted.contains_key(uid)).for_each(|uid| self.enqueue(uid));
     }
 
-    /// A pool's strategy may have changed, and with it whether its VMs count as busy.
+    /// Queues the VMs that stay only because they are busy. A pool's strategy may have changed, and
+    /// with it whether its VMs count as busy.
     pub(crate) fn review_finishing(self: &Arc<Self>) {
         self.state.lock().finishing.iter().for_each(|uid| self.enqueue(*uid));
     }
 
-    /// Queues every VM that is held.
+    /// Queues every admitted VM.
     pub(super) fn resume_all(self: &Arc<Self>) {
         let mut by_backend = BTreeMap::<_, Vec<_>>::new();
         for (uid, backend) in &self.local.lock().admitted {

@@ -1,4 +1,5 @@
-//! One round for a VM that is held: it takes in what is wanted, steps the provider, and saves the outcome.
+//! One round for an admitted VM: it takes in what is wanted, steps the provider, and saves the
+//! outcome.
 
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use shoal_model::{Event, Phase, Power, Subject};
 
 use super::desired::DesiredCopy;
 use super::worker::{VmWorker, WorkerMemory};
-use crate::controllers::hosts::holds::placed_elsewhere;
+use crate::controllers::hosts::holds::placed_elsewhere_rejection;
 use crate::controllers::hosts::local::Backend;
 use crate::error::Result;
 use crate::rules::is_finishing;
@@ -26,7 +27,8 @@ const VISIT_INTERVAL: Duration = Duration::from_secs(1);
 const VISIT_WATCH_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl VmWorker {
-    /// Returns when to run the next round, if the VM needs one even though nothing changes.
+    /// Runs one round for an admitted VM. Returns when to run the next, if the VM needs one even
+    /// though nothing changes.
     pub(super) async fn reconcile(&mut self, mut vm: LocalVm) -> Result<Option<Duration>> {
         if vm.refresh_age(self.now()) {
             // No other agent can read the age, so it needs no claim of its own.
@@ -36,8 +38,12 @@ impl VmWorker {
         let is_fresh = std::mem::take(&mut self.memory.is_fresh);
         let mut desired = self.read_desired(&vm, is_fresh);
         if let Some((host, id)) = desired.misdirected.take() {
-            self.publish(self.refusal(&vm.spec.name, id, placed_elsewhere(&host, &vm.host)))
-                .await?;
+            self.publish(self.refusal(
+                &vm.spec.name,
+                id,
+                placed_elsewhere_rejection(&host, &vm.host),
+            ))
+            .await?;
         }
         self.evict_if_due(&mut vm, &mut desired.state).await;
         if vm.is_abandoned {
@@ -45,7 +51,8 @@ impl VmWorker {
         }
         self.collect_script(&mut vm).await;
         if vm.status.ended {
-            // The end of a boot is saved now, since a restart would overwrite it before anyone had heard.
+            // The end of a boot is saved now, since a restart would overwrite it before anyone had
+            // heard.
             self.save(&vm, &mut desired).await?;
         }
         vm.mark_if_outlived(&desired.state, self.now());
@@ -80,7 +87,8 @@ impl VmWorker {
             .min())
     }
 
-    /// Also keeps the controller's lists of finishing and orphaned VMs up to date.
+    /// Reads what the cluster wants of the copy. Also keeps the controller's lists of finishing and
+    /// orphaned VMs up to date.
     fn read_desired(&self, vm: &LocalVm, is_fresh: bool) -> DesiredCopy {
         let (vms, uid) = (&self.vms, self.uid);
         let desired = DesiredCopy::read(&vms.peers.view(), uid, vm, is_fresh);
@@ -157,8 +165,8 @@ impl VmWorker {
         })
     }
 
-    /// None if the VM is stopped or deleted first, since a guest that is booting may leave a login
-    /// unanswered for long. A script's start is never cut short.
+    /// Visits the guest. None if the VM is stopped or deleted first, since a guest that is booting
+    /// may leave a login unanswered for long. A script's start is never cut short.
     async fn visit(&self, vm: &LocalVm, provider: &dyn Provider) -> Option<Reach> {
         let (order, ledger) = (vm.order_to_visit(self.uid), &self.vms.ledger);
         let is_unwanted = || {
@@ -176,7 +184,8 @@ impl VmWorker {
         }
     }
 
-    /// Takes in a script's exit code before anything can end its boot, or the script could run again.
+    /// Takes in a script's exit code before anything can end its boot, or the script could run
+    /// again.
     async fn collect_script(&self, vm: &mut LocalVm) {
         if vm.may_have_script_outcome()
             && let Some(provider) = self.vms.local.provider(&vm.host, &vm.status.provider)

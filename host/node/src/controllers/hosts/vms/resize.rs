@@ -48,7 +48,7 @@ impl VmController {
         });
         Ok(shortage
             .flatten()
-            .map_or(Response::Done, |it| Response::NotResized(no_room(&vm, sizing, &it))))
+            .map_or(Response::Done, |it| Response::NotResized(no_room_refusal(&vm, sizing, &it))))
     }
 
     /// Queues each VM whose next size has come to fit.
@@ -190,7 +190,7 @@ impl VmWorker {
     }
 }
 
-fn no_room(
+fn no_room_refusal(
     vm: &LocalVm,
     sizing: Sizing,
     Shortage { resource, needed, free }: &Shortage,

@@ -1,8 +1,9 @@
-//! Holds a provider's steps against its own list, so that a broken provider destroys nothing.
+//! Checks a provider's steps against its own list, so that a broken provider destroys nothing.
 //!
 //! Invariant: a VM that nobody deleted is gone only if the list agrees, and one that has run only
 //! if this load of the provider had it before. Until then the VM is `unknown`, keeps its room, and
-//! is not made anew. Deletes are held to the list too, but on a host with many VMs only a sample is.
+//! is not made anew. Deletes are checked against the list too, but on a host with many VMs only a
+//! sample is.
 
 use std::time::Duration;
 
@@ -11,11 +12,12 @@ use shoal_model::provider::{Goal, ProviderError, Report, State};
 use shoal_model::{Power, Reason, Uid};
 
 use super::worker::VmWorker;
-use crate::controllers::hosts::inventory::{ProviderInventory, Sighting};
+use crate::controllers::hosts::inventory::{ListingState, ProviderInventory};
 use crate::controllers::hosts::local::Backend;
 use crate::error::Result;
 
-/// A list may lag a moment behind a delete, so it is asked for so many more times before a report.
+/// A list may lag a moment behind a delete, so it is asked for this many more times before a
+/// report.
 const QUIET_RELISTS: u8 = 2;
 const RELIST_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -24,8 +26,9 @@ fn bare_report(state: State, message: String, again: Option<Duration>) -> Report
     Report { state, message, ip, image_fqn, details, again }
 }
 
-/// A list's error says nothing about any one VM, whatever its kind.
-fn list_failed(error: ProviderError) -> StepError {
+/// Turns a list's error into a step's. A list's error says nothing about any one VM, whatever its
+/// kind.
+fn list_error_to_step_error(error: ProviderError) -> StepError {
     ProviderError::TryAgain(error.to_string()).into()
 }
 
@@ -56,9 +59,10 @@ impl VmWorker {
             verify_ending(uid, vm, inventory, &outcome).await?;
         }
         let report = outcome?;
-        // A list now lets the VM's next boot tell a disk that has gone from a list that never had it.
+        // A list now lets the VM's next boot tell a disk that has gone from a list that never had
+        // it.
         let may_boot_again = matches!(report.state, State::Stopped | State::Failed);
-        let is_unlisted = vm.status.has_run && inventory.sighting(uid).is_none();
+        let is_unlisted = vm.status.has_run && inventory.listing_state(uid).is_none();
         if may_boot_again && goal != Goal::Deleted && is_unlisted {
             inventory.list().await.ok();
             vm.was_listed |= inventory.has_listed(uid);
@@ -114,13 +118,13 @@ impl VmWorker {
         let listed = match inventory.list().await {
             // A guest must be stoppable, whatever else is wrong.
             Err(_) if goal == Goal::Stopped => return Ok(None),
-            listed => listed.map_err(list_failed)?,
+            listed => listed.map_err(list_error_to_step_error)?,
         };
         // Some providers list none of their VMs, and then only a step can find one.
         if listed.contains_key(&uid) || !(vm.was_listed || inventory.has_listed(uid)) {
             self.memory.listed_for = Some(vm.boot());
             return Ok(None);
-        } else if inventory.sighting(uid) != Some(Sighting::Listed) {
+        } else if inventory.listing_state(uid) != Some(ListingState::Listed) {
             return Err(StepError::Missing);
         }
         self.check_is_gone(vm, inventory, listed.is_empty())?;
@@ -147,7 +151,7 @@ impl VmWorker {
         {
             return Ok(report);
         }
-        let listed = inventory.list().await.map_err(list_failed)?;
+        let listed = inventory.list().await.map_err(list_error_to_step_error)?;
         if !listed.contains_key(&self.uid) {
             if vm.status.has_run && goal == Goal::Deleted {
                 inventory.trust_deletes(listed.len());
@@ -214,7 +218,7 @@ async fn verify_ending(
     };
     // The digest is stored with the VM, since the doubt must outlast a restart of the agent.
     vm.ran_under = ran_under;
-    match inventory.list().await.map_err(list_failed)?.contains_key(&uid) {
+    match inventory.list().await.map_err(list_error_to_step_error)?.contains_key(&uid) {
         true => Err(StepError::Inconsistent(claim)),
         false => Ok(()),
     }

@@ -26,7 +26,7 @@ pub(super) struct VmWorker {
 /// What a worker carries from one round to the next.
 #[derive(Default)]
 pub(super) struct WorkerMemory {
-    /// The VM as it is on disk. None until a host here holds it.
+    /// The VM as it is on disk. None until a host here has admitted it.
     pub(super) saved: Option<Box<LocalVm>>,
     pub(super) failures: u64,
     /// The last round ran to its end, so `saved` shows the guest as it then was.
@@ -57,14 +57,15 @@ impl VmWorker {
     pub(super) async fn run(mut self, wake: Arc<Notify>) {
         let uid = self.uid;
         loop {
-            // A VM that is not held yet waits for no permit, since its placer may be waiting for it.
+            // A VM that is not admitted yet waits for no permit, since its placer may be waiting
+            // for it.
             let backend = self.vms.local.lock().admitted.get(&uid).cloned();
             let permit = match backend {
                 Some(backend) => self.vms.round_permits(backend).acquire_owned().await.ok(),
                 None => None,
             };
             self.vms.queue.begin_round(&uid);
-            let pause = Box::pin(self.round()).await;
+            let pause = Box::pin(self.run_round()).await;
             drop(permit);
             let pause = pause.unwrap_or_else(|error| {
                 tracing::warn!("VM {uid} cannot be reconciled for now: {error}");
@@ -79,8 +80,9 @@ impl VmWorker {
         }
     }
 
-    /// Returns when to run the next round, if the VM needs one even though nothing changes.
-    async fn round(&mut self) -> Result<Option<Duration>> {
+    /// Runs one round. Returns when to run the next, if the VM needs one even though nothing
+    /// changes.
+    async fn run_round(&mut self) -> Result<Option<Duration>> {
         if self.memory.saved.is_none() && self.vms.local.has_vm(self.uid) {
             self.memory.saved = read_local_vm(&self.vms.ledger, self.uid).await?.map(Box::new);
         }
