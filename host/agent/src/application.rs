@@ -15,6 +15,7 @@ pub(crate) struct Application {
     pub(crate) protocols: Vec<u32>,
 }
 
+/// The reply to an [`Application`] that succeeds.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Acceptance {
     pub(crate) ca_cert: String,

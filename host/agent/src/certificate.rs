@@ -12,7 +12,8 @@ use rcgen::KeyPair;
 
 use crate::pki::{Authority, TlsConfigs};
 
-/// Well within the backdating, since a clock may be set back as well as forward.
+/// The age at which the certificate is signed again. It is well within the backdating, since a
+/// clock may be set back as well as forward.
 const RENEW_AFTER: Duration = Duration::from_secs(7 * 24 * 3600);
 
 pub(crate) struct Certificate {

@@ -35,7 +35,8 @@ impl Client {
         Self::trusting_pem(&pem, &ca.display().to_string())
     }
 
-    /// `source` is what to call the text if it is wrong.
+    /// Trusts the cluster whose CA is in this PEM text. `source` is what to call the text if it is
+    /// wrong.
     pub fn trusting_pem(pem: &[u8], source: &str) -> Result<Self> {
         let (pem, mut roots) = (decode(pem).unwrap_or_default(), RootCertStore::empty());
         roots.add_parsable_certificates(CertificateDer::pem_slice_iter(pem.as_bytes()).flatten());
@@ -59,7 +60,7 @@ impl Client {
         Self(hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build(connector))
     }
 
-    /// Returns when the head of the reply has come.
+    /// Sends a request, and returns when the head of the reply has come.
     pub async fn send(
         &self,
         request: Request<Full<Bytes>>,

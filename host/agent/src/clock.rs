@@ -11,7 +11,8 @@ pub(crate) struct SystemClock {
 }
 
 impl SystemClock {
-    /// Where the system does not name its boots, each start of the agent counts as a new one.
+    /// Makes the clock, and identifies this boot. Where the system does not name its boots, each
+    /// start of the agent counts as a new one.
     pub(crate) fn new() -> Self {
         let boot = machine::boot_id().unwrap_or_else(|| format!("{:?}", SystemTime::now()));
         Self { boot: (Digest::of(boot).short() >> 64) as u64 }

@@ -17,7 +17,8 @@ use tokio::time::{Instant, timeout_at};
 const MAX_ANONYMOUS: usize = 2048;
 const MAX_ADMITTED: usize = 2048;
 const MAX_ADMITTED_PER_CLIENT: usize = MAX_ADMITTED / 2;
-/// Counted from its start, or from its last successful request to a route that needs no token.
+/// How long an anonymous connection may last, counted from its start, or from its last successful
+/// request to a route that needs no token.
 const ANONYMOUS_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// When an anonymous connection must close, and a serial number that makes the key unique.
@@ -101,7 +102,8 @@ impl ConnectionLimiter {
 }
 
 impl ConnectionPermit {
-    /// Call it once the connection has shown a good token. Returns false if there is no room.
+    /// Admits the connection, and counts it against `client`'s share. Call this once the connection
+    /// has shown a good token. Returns false if there is no room.
     pub(crate) fn admit(&self, client: ClientKey) -> bool {
         let mut state = self.state.lock();
         if matches!(*state, PermitState::Anonymous(_)) {

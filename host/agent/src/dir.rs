@@ -24,9 +24,9 @@ const LOCK: &str = "lock";
 /// The name under which it joined.
 pub(crate) const NAME: &str = "name";
 pub(crate) const ADMIN_TOKEN: &str = "admin.token";
-/// Accepted by this agent alone. Whoever can read it can read the keys too.
+/// The file of the token that this agent alone accepts. Whoever can read it can read the keys too.
 pub(crate) const LOCAL_TOKEN: &str = "local.token";
-/// Moved into place last, so a directory that has it is a member's.
+/// The ledger's database. It is moved into place last, so a directory that has it is a member's.
 pub(crate) const DATABASE: &str = "shoal.db";
 
 #[derive(Clone, Debug)]
@@ -59,7 +59,7 @@ impl Dir {
         is_locked(&self.join(LOCK)).unwrap_or(false)
     }
 
-    /// Whether it finished joining once, whatever has become of its database.
+    /// Whether the directory finished joining once, whatever has become of its database.
     pub(crate) fn was_member(&self) -> bool {
         self.join(NAME).exists() && !self.join(JOINING_KEY).exists()
     }
@@ -81,7 +81,8 @@ impl Dir {
         }
     }
 
-    /// Two machines with one directory would be one member, and each would undo the other's work.
+    /// Fails if the directory was copied from another machine. Two machines with one directory
+    /// would be one member, and each would undo the other's work.
     pub(crate) fn check_machine(&self) -> Result<()> {
         let (Ok(noted), Some(digest)) = (self.read(MACHINE), machine_digest()) else {
             // A full disk must not keep the agent from starting.
@@ -126,7 +127,8 @@ impl Dir {
             .unwrap_or_else(|| self.local_token_path())
     }
 
-    /// It works at this directory's agent whatever has become of the accounts.
+    /// The path of the local token, which works at this directory's agent whatever has become of
+    /// the accounts.
     pub fn local_token_path(&self) -> PathBuf {
         self.join(LOCAL_TOKEN)
     }
@@ -158,7 +160,8 @@ impl Dir {
     }
 }
 
-/// Hashed with a word of our own, as systemd asks of programs that store the machine's id.
+/// The machine's identity, hashed with a word of our own, as systemd asks of programs that store
+/// the machine's id.
 fn machine_digest() -> Option<String> {
     let identity = shoal_os::machine::identity()?;
     Some(Digest::of_parts(&[b"shoal", identity.as_bytes()]).hex() + "\n")

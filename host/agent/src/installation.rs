@@ -20,14 +20,15 @@ pub struct Installation {
 }
 
 impl Installation {
-    /// Checks all that it can, and writes nothing.
+    /// Works out the changes that importing a ticket makes. It checks all that it can, and writes
+    /// nothing.
     pub fn plan(dir: &Dir, ticket: &OfferTicket, name: &Name) -> Result<Self> {
         let unreadable = || format!("cannot read {}", dir.config_path().display());
         // It may be a link, which must stay one.
         let path = dir.config_path().canonicalize().with_context(unreadable)?;
         let (mut text, config) =
             (fs::read_to_string(&path).with_context(unreadable)?, path.metadata()?);
-        let (lines, folder) = (lines(ticket, name), dir.join("offers").join(&**name));
+        let (lines, folder) = (remote_section(ticket, name), dir.join("offers").join(&**name));
         let lines = if text.contains("\r\n") { lines.replace('\n', "\r\n") } else { lines };
         let settings = Settings::parse(dir, text.as_bytes())?;
         if !text.contains(&lines) {
@@ -73,7 +74,8 @@ impl Installation {
         }
     }
 
-    /// A new file is private. Whoever runs this, the agent's user must go on owning them all.
+    /// Writes one file. A new file is private. Whoever runs this, the agent's user must go on
+    /// owning them all.
     fn put(&self, path: &Path, bytes: &[u8]) -> Result<()> {
         let before = path.metadata().ok();
         let absent: Vec<_> =
@@ -87,7 +89,7 @@ impl Installation {
     }
 }
 
-fn lines(OfferTicket { cluster_id, addresses, .. }: &OfferTicket, name: &Name) -> String {
+fn remote_section(OfferTicket { cluster_id, addresses, .. }: &OfferTicket, name: &Name) -> String {
     let urls = addresses.iter().map(|address| format!("\"https://{address}\""));
     let urls = Vec::from_iter(urls).join(", ");
     let key = name.to_key();

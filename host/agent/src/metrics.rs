@@ -19,7 +19,8 @@ pub(crate) struct Metrics {
     events: IntCounterVec,
 }
 
-/// Made anew for each scrape, so that a host or a pool that has gone leaves no series.
+/// The metrics of one scrape. They are made anew for each scrape, so that a host or a pool that has
+/// gone leaves no series.
 struct Scrape(Registry);
 
 impl Metrics {
@@ -53,14 +54,14 @@ impl Metrics {
         scrape.0.register(Box::new(self.requests.clone()))?;
         scrape.0.register(Box::new(self.durations.clone()))?;
         scrape.0.register(Box::new(self.events.clone()))?;
-        scrape.agent(node, cluster_id, version)?;
-        scrape.hosts(&node.queries.hosts.list(None, usize::MAX).items)?;
+        scrape.add_agent_metrics(node, cluster_id, version)?;
+        scrape.add_host_metrics(&node.queries.hosts.list(None, usize::MAX).items)?;
         Ok(TextEncoder::new().encode_to_string(&scrape.0.gather())?)
     }
 }
 
 impl Scrape {
-    fn gauge<const N: usize>(
+    fn add_gauge<const N: usize>(
         &self,
         name: &str,
         help: &str,
@@ -72,7 +73,7 @@ impl Scrape {
         Ok(self.0.register(Box::new(gauge))?)
     }
 
-    fn agent(&self, node: &Node, cluster_id: &str, version: &str) -> Result<()> {
+    fn add_agent_metrics(&self, node: &Node, cluster_id: &str, version: &str) -> Result<()> {
         let (cluster, census, policy) = (
             node.queries.cluster.get().status,
             node.queries.cluster.census(),
@@ -80,7 +81,7 @@ impl Scrape {
         );
         let info = [node.name(), cluster_id, version, &policy.choice.name];
         let labels = ["agent", "cluster", "version", "policy"];
-        self.gauge("agent_info", "Always 1.", labels, [(info.map(String::from), 1.0)])?;
+        self.add_gauge("agent_info", "Always 1.", labels, [(info.map(String::from), 1.0)])?;
         for (name, help, value) in [
             ("members", "Members of the cluster.", cluster.members as f64),
             ("members_in_sight", "Members that this agent sees.", cluster.in_sight as f64),
@@ -93,7 +94,7 @@ impl Scrape {
                 census.longest_wait.as_secs_f64(),
             ),
         ] {
-            self.gauge(name, help, [], [([], value)])?;
+            self.add_gauge(name, help, [], [([], value)])?;
         }
         let (rankings, took) = census.rankings;
         for (name, help, value) in [
@@ -105,22 +106,27 @@ impl Scrape {
             self.0.register(Box::new(counter))?;
         }
         let vms = census.vms.map(|(phase, count)| ([phase.to_string()], count as f64));
-        self.gauge("vms", "The cluster's VMs.", ["phase"], vms)?;
+        self.add_gauge("vms", "The cluster's VMs.", ["phase"], vms)?;
         let wanted =
             census.pools.iter().map(|(name, count, _)| ([name.to_string()], *count as f64));
-        self.gauge("pool_replicas", "Members that a pool asks for.", ["pool"], wanted)?;
+        self.add_gauge("pool_replicas", "Members that a pool asks for.", ["pool"], wanted)?;
         let ready = census.pools.iter().map(|(name, _, count)| ([name.to_string()], *count as f64));
-        self.gauge("pool_ready", "Members of a pool that are ready.", ["pool"], ready)?;
+        self.add_gauge("pool_ready", "Members of a pool that are ready.", ["pool"], ready)?;
         let accounts = node.admission.accounts.list(None, usize::MAX).items.into_iter();
         let expiry = accounts.filter_map(|account| Some(account.expires_at?.0 / 1000)).min();
         let help = "When the first account expires, or did.";
-        self.gauge("account_expiry_timestamp_seconds", help, [], expiry.map(|at| ([], at as f64)))
+        self.add_gauge(
+            "account_expiry_timestamp_seconds",
+            help,
+            [],
+            expiry.map(|at| ([], at as f64)),
+        )
     }
 
-    fn hosts(&self, hosts: &[Host]) -> Result<()> {
+    fn add_host_metrics(&self, hosts: &[Host]) -> Result<()> {
         let each = |name, help, value: fn(&Host) -> f64| {
             let values = hosts.iter().map(|host| ([host.name.to_string()], value(host)));
-            self.gauge(name, help, ["host"], values)
+            self.add_gauge(name, help, ["host"], values)
         };
         each("host_up", "Whether a host is in sight.", |host| {
             (host.status.state == HostState::Up).into()
@@ -134,7 +140,7 @@ impl Scrape {
                 let row = move |(name, _)| in_base_units(host, name, of(host).get(name));
                 host.status.capacity.iter().map(row)
             });
-            self.gauge(name, help, ["host", "resource"], values)
+            self.add_gauge(name, help, ["host", "resource"], values)
         };
         amounts("host_capacity", "What a host has. Memory and disk are bytes.", |host| {
             &host.status.capacity
@@ -144,7 +150,7 @@ impl Scrape {
             let providers = host.status.providers.iter();
             providers.map(|one| ([host.name.to_string(), one.name.to_string()], one.ready.into()))
         });
-        self.gauge(
+        self.add_gauge(
             "provider_ready",
             "Whether a provider takes VMs.",
             ["host", "provider"],

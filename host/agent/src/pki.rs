@@ -23,13 +23,15 @@ use time::{Duration, OffsetDateTime};
 
 /// The ALPN name that tells a peer from an API client, and the version of what follows.
 pub(crate) const PEER_PROTOCOL: &[u8] = b"shoal/2";
-/// In every member's certificate, so that peers need not agree on each other's addresses.
+/// A name that is in every member's certificate, so that peers need not agree on each other's
+/// addresses.
 pub(crate) const MEMBER_NAME: &str = "member.shoal.invalid";
 
 const CA_LIFE: Duration = Duration::days(50 * 365);
-/// With the backdating, within the 825 days that macOS accepts.
+/// How long an agent's certificate lasts. With the backdating, it is within the 825 days that macOS
+/// accepts.
 const CERTIFICATE_LIFE: Duration = Duration::days(790);
-/// For hosts whose clocks are behind.
+/// How far in the past a certificate's validity starts, for hosts whose clocks are behind.
 const BACKDATING: Duration = Duration::days(30);
 
 #[derive(Clone)]
@@ -55,7 +57,8 @@ pub(crate) fn client_builder() -> Result<ConfigBuilder<ClientConfig, WantsVerifi
     Ok(ClientConfig::builder_with_provider(tls_crypto()).with_safe_default_protocol_versions()?)
 }
 
-/// P-256, since each handshake signs with it, and ring's P-384 is ten times slower.
+/// Generates a key. It is P-256, since each handshake signs with it, and ring's P-384 is ten times
+/// slower.
 pub(crate) fn new_key() -> Result<KeyPair> {
     Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
 }
@@ -70,7 +73,8 @@ pub(crate) fn digest_of_peer(connection: &rustls::CommonState) -> Option<Digest>
     Some(Digest::of(certificate.subject_public_key_info()))
 }
 
-/// A seal is a public key and its signature, in hex.
+/// Signs with the agent's key, and checks others' signatures. A seal is a public key and its
+/// signature, in hex.
 pub(crate) struct KeySeal(pub(crate) KeyPair);
 
 impl Seal for KeySeal {
@@ -102,7 +106,11 @@ pub(crate) fn new_secret(prefix: &str) -> Result<String> {
     Ok(format!("{prefix}{}", hex::encode(bytes)))
 }
 
-fn params(common_name: &str, names: Vec<String>, life: Duration) -> Result<CertificateParams> {
+fn certificate_params(
+    common_name: &str,
+    names: Vec<String>,
+    life: Duration,
+) -> Result<CertificateParams> {
     let (mut params, now) = (CertificateParams::new(names)?, OffsetDateTime::now_utc());
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, common_name);
@@ -113,8 +121,11 @@ fn params(common_name: &str, names: Vec<String>, life: Duration) -> Result<Certi
 impl Authority {
     pub(crate) fn generate() -> Result<Self> {
         let key = new_key()?;
-        let mut params =
-            params(&format!("shoal CA {}", &digest_of_key(&key).hex()[..8]), Vec::new(), CA_LIFE)?;
+        let mut params = certificate_params(
+            &format!("shoal CA {}", &digest_of_key(&key).hex()[..8]),
+            Vec::new(),
+            CA_LIFE,
+        )?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
         Self::from_pem(params.self_signed(&key)?.pem(), key.serialize_pem())
@@ -137,7 +148,7 @@ impl Authority {
     /// Signs a certificate for an agent's key, good for `names`.
     pub(crate) fn configure(&self, key: &KeyPair, mut names: Vec<String>) -> Result<TlsConfigs> {
         names.push(MEMBER_NAME.into());
-        let mut params = params("shoal agent", names, CERTIFICATE_LIFE)?;
+        let mut params = certificate_params("shoal agent", names, CERTIFICATE_LIFE)?;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages =
             vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];

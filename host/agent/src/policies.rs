@@ -31,7 +31,7 @@ impl Policies for PolicyLoader {
         let refuse = |error: LoadError| format!("the policy {} {error}", choice.name);
         let plugin = Arc::new(self.runtime.load_policy(choice, code).await.map_err(refuse)?);
         let untried = plugin.clone();
-        aside(async move { untried.try_out().await }).await?.map_err(refuse)?;
+        run_on_blocking_thread(async move { untried.try_out().await }).await?.map_err(refuse)?;
         Ok(Arc::new(WasmPolicy(plugin)))
     }
 }
@@ -50,13 +50,13 @@ impl Policy for WasmPolicy {
 
     async fn rank_aside(&self, question: Question) -> Ranking {
         let plugin = self.0.clone();
-        let ranking = aside(async move { plugin.rank(question).await }).await;
+        let ranking = run_on_blocking_thread(async move { plugin.rank(question).await }).await;
         ranking.unwrap_or_else(|cause| Err(cause).into())
     }
 }
 
 /// Runs a call off the thread that places VMs, where one that loops would take turns with them.
-async fn aside<T: Send + 'static>(
+async fn run_on_blocking_thread<T: Send + 'static>(
     call: impl Future<Output = T> + Send + 'static,
 ) -> Result<T, String> {
     let runtime = Handle::current();

@@ -14,11 +14,12 @@ const WARNING_GAP: Duration = Duration::from_secs(60);
 
 /// Keeps a warning from filling the log, since peers dial again and again, and anyone can dial.
 #[derive(Default)]
-pub(crate) struct Warning(Mutex<Option<Instant>>);
+pub(crate) struct ThrottledWarning(Mutex<Option<Instant>>);
 
-impl Warning {
-    /// Returns whether it was logged this time.
-    pub(crate) fn give(&self, message: &str) -> bool {
+impl ThrottledWarning {
+    /// Logs the warning, unless it was logged within `WARNING_GAP`. Returns whether it was logged
+    /// this time.
+    pub(crate) fn log_if_due(&self, message: &str) -> bool {
         let mut last = self.0.lock();
         let is_due = last.is_none_or(|at| at.elapsed() >= WARNING_GAP);
         if is_due {

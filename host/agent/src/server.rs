@@ -24,10 +24,11 @@ use crate::certificate::Certificate;
 use crate::connections::{ConnectionLimiter, ConnectionPermit};
 use crate::link::Links;
 use crate::pki::{PEER_PROTOCOL, TlsConfigs, digest_of_peer};
-use crate::protocol::{self, Warning};
+use crate::protocol::{self, ThrottledWarning};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// What a connection with no token can make the agent hold.
+/// The limit on a request's head, which bounds what a connection with no token can make the agent
+/// hold.
 const HEAD_BYTES: usize = 64 << 10;
 const TLS_HANDSHAKE_BYTE: u8 = 0x16;
 
@@ -125,10 +126,10 @@ async fn handshake(mut socket: TcpStream, tls: &TlsConfigs) -> io::Result<TlsStr
     let offered: Vec<_> =
         start.client_hello().alpn().into_iter().flatten().filter_map(protocol::number_of).collect();
     if let Some(cause) = protocol::mismatch(&offered) {
-        static WARNING: LazyLock<Warning> = LazyLock::new(Warning::default);
+        static WARNING: LazyLock<ThrottledWarning> = LazyLock::new(ThrottledWarning::default);
         // An alert tells the other agent why, but ends the handshake before it has shown its key.
         // So it gets the alert only now and then, and is otherwise identified and then dropped.
-        if !WARNING.give(&format!("refused an agent at {from}: it {cause}")) {
+        if !WARNING.log_if_due(&format!("refused an agent at {from}: it {cause}")) {
             return start.into_stream(tls.other_protocol_server.clone()).await;
         }
     }

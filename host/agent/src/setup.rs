@@ -15,7 +15,7 @@ use shoal_node::{JoinRequest, founding_records};
 use shoal_os::files::{create_private_dir, open_private};
 
 use crate::application::{Acceptance, Application};
-use crate::config::{Identity, Settings, starter};
+use crate::config::{Identity, Settings, starter_config_text};
 use crate::dir::{
     ADMIN_TOKEN, CA_CERT, CA_KEY, CONFIG, DATABASE, HALTED, JOINING_KEY, KEY, LOCAL_TOKEN, NAME,
 };
@@ -56,15 +56,16 @@ impl<'a> Applicant<'a> {
             choices.check_against(&settings, &dir.config_path())?;
             (settings, None)
         } else {
-            let text = starter(choices, builtins)?;
+            let text = starter_config_text(choices, builtins)?;
             (Settings::parse(dir, text.as_bytes())?, Some(text))
         };
         settings.check_plugins(dir, builtins)?;
         Ok(Self { dir, settings, code: Vec::new(), new_config })
     }
 
-    /// The key is kept at once, so that a join whose reply was lost is known when it is repeated.
-    /// An earlier member's key is never used again, since what it wrote is not known here.
+    /// Builds the request to join. The key is kept at once, so that a join whose reply was lost is
+    /// known when it is repeated. An earlier member's key is never used again, since what it wrote
+    /// is not known here.
     pub(crate) fn request(&self, replace: bool) -> Result<JoinRequest> {
         if !self.dir.join(JOINING_KEY).exists() {
             self.dir.write(JOINING_KEY, &new_key()?.serialize_pem())?;

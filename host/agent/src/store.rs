@@ -6,7 +6,8 @@ use std::sync::mpsc;
 use shoal_cluster::Database;
 use shoal_node::{Store, StoreJob};
 
-/// Each job has a caller waiting on it, so the queue is as bounded as the callers are.
+/// The queue of jobs for the database's thread. Each job has a caller waiting on it, so the queue
+/// is as bounded as the callers are.
 pub(crate) struct ThreadStore(mpsc::Sender<StoreJob>);
 
 impl ThreadStore {

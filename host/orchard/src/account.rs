@@ -10,7 +10,7 @@ use shoal_model::account::{Account, Role, Roles};
 use shoal_model::document::Invalid;
 
 use crate::Fields;
-use crate::fields::pruned;
+use crate::fields::without_zero_values;
 
 /// The shoal roles that each Orchard role needs. `compute:write` also grants entry to guests.
 const ROLES: [(&str, &[Role]); 5] = [
@@ -34,7 +34,8 @@ pub struct ServiceAccount {
 }
 
 impl ServiceAccount {
-    /// Fails only where Orchard would find the JSON malformed.
+    /// Parses an account as a client sent it. Fails only where Orchard would find the JSON
+    /// malformed.
     pub fn read(value: Value) -> Result<Self, Invalid> {
         let mut fields = Fields::of(value)?;
         let (name, token) = (fields.take("name")?, fields.take("token")?);
@@ -64,7 +65,8 @@ impl ServiceAccount {
 
     /// Whether the requested roles are exactly those shown for `account`, and so ask for no change.
     pub fn repeats_roles_of(&self, account: &Account) -> bool {
-        BTreeSet::from_iter(held(account)) == self.roles.iter().map(String::as_str).collect()
+        BTreeSet::from_iter(orchard_roles_of(account))
+            == self.roles.iter().map(String::as_str).collect()
     }
 
     /// Maps Orchard's roles to shoal's, refusing any that would grant much more than was asked for.
@@ -87,16 +89,16 @@ impl ServiceAccount {
 
 /// Returns the Orchard roles to show for an account. Only the first shoal role of each is checked,
 /// so that a writer who cannot connect still shows as a writer.
-fn held(account: &Account) -> impl Iterator<Item = &'static str> {
+fn orchard_roles_of(account: &Account) -> impl Iterator<Item = &'static str> {
     ROLES.into_iter().filter(|(_, needs)| account.roles.allow(needs[0])).map(|(word, _)| word)
 }
 
 pub fn show_account(account: &Account) -> Value {
-    pruned(json!({
+    without_zero_values(json!({
         "name": account.name,
         "createdAt": account.created_at,
         "token": account.token,
-        "roles": Value::from_iter(held(account)),
+        "roles": Value::from_iter(orchard_roles_of(account)),
     }))
 }
 

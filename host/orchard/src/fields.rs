@@ -46,12 +46,12 @@ fn is_zero(value: &Value) -> bool {
 /// Go's zero time.
 const NEVER: &str = "0001-01-01T00:00:00Z";
 
-pub(crate) fn time(at: Option<Timestamp>) -> String {
+pub(crate) fn format_time(at: Option<Timestamp>) -> String {
     at.map_or_else(|| NEVER.into(), |at| at.to_string())
 }
 
 /// Leaves out an object's zero values, but not its times.
-pub(crate) fn pruned(mut object: Value) -> Value {
+pub(crate) fn without_zero_values(mut object: Value) -> Value {
     if let Some(keys) = object.as_object_mut() {
         keys.retain(|_, value| !is_zero(value) || value == NEVER);
     }

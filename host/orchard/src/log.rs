@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use shoal_model::Timestamp;
 use shoal_model::document::Invalid;
 
-use crate::fields::pruned;
+use crate::fields::without_zero_values;
 
 #[derive(Debug)]
 pub struct LogPage {
@@ -51,7 +51,9 @@ impl LogPage {
         let next = (lines.len() > self.limit)
             .then(|| BASE64_URL_SAFE_NO_PAD.encode(lines[self.limit - 1].0.to_string()));
         let event = |(_, payload): (usize, &str)| {
-            pruned(json!({ "kind": "log_line", "timestamp": at.0 / 1000, "payload": payload }))
+            without_zero_values(
+                json!({ "kind": "log_line", "timestamp": at.0 / 1000, "payload": payload }),
+            )
         };
         (lines.into_iter().take(self.limit).map(event).collect(), next)
     }

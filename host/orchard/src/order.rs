@@ -8,9 +8,9 @@ use shoal_model::document::Invalid;
 use shoal_model::life::DEFAULT_LOGIN;
 use shoal_model::{Arch, Labels, Power, RESIZABLE, Sizing, VmSpec};
 
-use crate::fields::pruned;
+use crate::fields::without_zero_values;
 use crate::platform::{
-    ANNOTATION, CORES, MEMORY, Platform, Runtime, SLOTS, TART, WORKER_LABEL, tart,
+    ANNOTATION, CORES, MEMORY, Platform, Runtime, SLOTS, TART, WORKER_LABEL, tart_name,
 };
 use crate::{Fields, Status};
 
@@ -70,11 +70,11 @@ pub struct SentVm {
 }
 
 impl SentVm {
-    /// Fails only where Orchard would find the JSON malformed.
+    /// Parses a VM as a client sent it. Fails only where Orchard would find the JSON malformed.
     pub fn read(value: Value) -> Result<Self, Invalid> {
         let platform_keys =
             Platform::KEYS.into_iter().filter(|key| value.get(key).is_some()).collect();
-        let is_given = |key: &str| !pruned(json!({ key: value[key] }))[key].is_null();
+        let is_given = |key: &str| !without_zero_values(json!({ key: value[key] }))[key].is_null();
         let refused = REFUSED.into_iter().find(|(key, _)| is_given(key));
         let (mut fields, mut ignored) = (Fields::of(value)?, Vec::new());
         let (allow, block): (Vec<String>, Vec<String>) =
@@ -100,20 +100,20 @@ impl SentVm {
             "cpu": fields.take::<u64>("cpu")?,
             "memory": fields.take::<u64>("memory")?,
             "disk": (disk_mib > 0).then(|| format!("{disk_mib}MiB")),
-            "login": pruned(json!({
+            "login": without_zero_values(json!({
                 "username": fields.take::<String>("username")?,
                 "password": fields.take::<String>("password")?,
             })),
-            "startup": startup(fields.take("startup_script")?, &mut ignored)
+            "startup": convert_startup_script(fields.take("startup_script")?, &mut ignored)
                 .map_err(|fault| fault.under(&["startup_script"]))?,
-            "host_dirs": host_dirs(fields.take("hostDirs")?, &mut ignored)
+            "host_dirs": convert_host_dirs(fields.take("hostDirs")?, &mut ignored)
                 .map_err(|fault| fault.under(&["hostDirs"]))?,
         });
         Ok(Self {
             platform: Platform::read(&mut fields)?,
             platform_keys,
-            tart: pruned(tart),
-            entry: pruned(entry),
+            tart: without_zero_values(tart),
+            entry: without_zero_values(entry),
             resources: fields.take("resources")?,
             labels: fields.take("labels")?,
             pull_policy: fields.take("imagePullPolicy")?,
@@ -135,7 +135,7 @@ impl SentVm {
         entry["pull_policy"] = match &*self.pull_policy {
             "" | "IfNotPresent" => "if-not-present".into(),
             "Always" => "always".into(),
-            odd => return Err(neither("imagePullPolicy", "IfNotPresent or Always", odd)),
+            odd => return Err(unexpected_value("imagePullPolicy", "IfNotPresent or Always", odd)),
         };
         match &*self.restart_policy {
             "" | "Never" => {}
@@ -143,7 +143,7 @@ impl SentVm {
             "OnFailure" => {
                 (entry["restart"], entry["on_host_lost"]) = ("always".into(), "replace".into());
             }
-            odd => return Err(neither("restart_policy", "Never or OnFailure", odd)),
+            odd => return Err(unexpected_value("restart_policy", "Never or OnFailure", odd)),
         }
         self.bind_platform(&mut entry, has_tart)?;
         self.bind_needs(&mut entry, has_tart)?;
@@ -167,7 +167,7 @@ impl SentVm {
         match &*self.power {
             "" | "running" => Ok(Power::Running),
             "stopped" | "suspended" => Ok(Power::Stopped),
-            odd => Err(neither("powerState", POWER_STATES, odd)),
+            odd => Err(unexpected_value("powerState", POWER_STATES, odd)),
         }
     }
 
@@ -203,7 +203,7 @@ impl SentVm {
             return Err(Invalid::at([key], format!("needs tart, and {but}; leave it out")));
         }
         if has_tart {
-            (entry["not_provider"], entry["arch"]) = (json!(tart()), json!(arch));
+            (entry["not_provider"], entry["arch"]) = (json!(tart_name()), json!(arch));
         }
         Ok(())
     }
@@ -279,12 +279,12 @@ impl SentVm {
             ("stopped", false) | ("suspended", true) => Ok(Power::Stopped),
             ("stopped", true) => refuse("a suspendable VM is not stopped; ask for suspended"),
             ("suspended", false) => refuse("only a suspendable VM is suspended; ask for stopped"),
-            (odd, _) => Err(neither("powerState", POWER_STATES, odd)),
+            (odd, _) => Err(unexpected_value("powerState", POWER_STATES, odd)),
         }
     }
 }
 
-fn neither(key: &str, words: &str, odd: &str) -> Invalid {
+fn unexpected_value(key: &str, words: &str, odd: &str) -> Invalid {
     Invalid::at([key], format!("is {words}, not {odd:?}"))
 }
 
@@ -301,7 +301,7 @@ pub fn in_orchards_words(mut fault: Invalid) -> Invalid {
     fault
 }
 
-fn startup(script: Value, ignored: &mut Vec<String>) -> Result<Value, Invalid> {
+fn convert_startup_script(script: Value, ignored: &mut Vec<String>) -> Result<Value, Invalid> {
     let mut fields = Fields::of(script)?;
     let (script, env): (String, Labels) = (fields.take("script_content")?, fields.take("env")?);
     ignored.extend(fields.rest().map(|key| format!("startup_script.{key}")));
@@ -312,7 +312,7 @@ fn startup(script: Value, ignored: &mut Vec<String>) -> Result<Value, Invalid> {
     })
 }
 
-fn host_dirs(dirs: Vec<Value>, ignored: &mut Vec<String>) -> Result<Vec<Value>, Invalid> {
+fn convert_host_dirs(dirs: Vec<Value>, ignored: &mut Vec<String>) -> Result<Vec<Value>, Invalid> {
     let read = |(at, dir)| {
         let mut fields = Fields::of(dir)?;
         let dir = json!({

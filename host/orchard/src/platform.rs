@@ -42,7 +42,7 @@ pub(crate) struct Platform {
     pub(crate) headless: bool,
 }
 
-pub(crate) fn tart() -> Name {
+pub(crate) fn tart_name() -> Name {
     TART.parse().expect("a valid name")
 }
 
@@ -51,7 +51,11 @@ pub fn has_tart(host: &Host) -> bool {
 }
 
 /// Takes a key whose value must be one of two words. The first word is the default.
-fn either<T: Copy>(fields: &mut Fields, key: &str, words: [(&str, T); 2]) -> Result<T, Invalid> {
+fn take_one_of<T: Copy>(
+    fields: &mut Fields,
+    key: &str,
+    words: [(&str, T); 2],
+) -> Result<T, Invalid> {
     let given: String = fields.take(key)?;
     let found = words.iter().find(|(word, _)| given.is_empty() || *word == given);
     let [(first, _), (second, _)] = words;
@@ -64,9 +68,17 @@ impl Platform {
 
     pub(crate) fn read(fields: &mut Fields) -> Result<Self, Invalid> {
         Ok(Self {
-            os: either(fields, "os", [("darwin", Os::Darwin), ("linux", Os::Linux)])?,
-            arch: Some(either(fields, "arch", [("arm64", Arch::Arm64), ("amd64", Arch::Amd64)])?),
-            runtime: either(fields, "runtime", [(TART, Runtime::Tart), ("vetu", Runtime::Vetu)])?,
+            os: take_one_of(fields, "os", [("darwin", Os::Darwin), ("linux", Os::Linux)])?,
+            arch: Some(take_one_of(
+                fields,
+                "arch",
+                [("arm64", Arch::Arm64), ("amd64", Arch::Amd64)],
+            )?),
+            runtime: take_one_of(
+                fields,
+                "runtime",
+                [(TART, Runtime::Tart), ("vetu", Runtime::Vetu)],
+            )?,
             headless: fields.take("headless")?,
         })
     }

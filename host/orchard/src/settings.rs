@@ -5,7 +5,7 @@ use shoal_model::document::Invalid;
 use shoal_model::policy::PolicyChoice;
 
 use crate::Fields;
-use crate::fields::pruned;
+use crate::fields::without_zero_values;
 
 /// Orchard's profiles, each with its shoal policy. Orchard's default comes first.
 const PROFILES: [(&str, &str); 2] =
@@ -17,7 +17,7 @@ fn profile_of(policy: &PolicyChoice) -> Option<&'static str> {
 }
 
 pub fn show_settings(policy: &PolicyChoice) -> Value {
-    pruned(json!({ "schedulerProfile": profile_of(policy) }))
+    without_zero_values(json!({ "schedulerProfile": profile_of(policy) }))
 }
 
 /// The policy that these settings select, unless that is the `present` one.

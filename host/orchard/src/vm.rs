@@ -7,7 +7,7 @@ use shoal_model::life::{PullPolicy, Restart};
 use shoal_model::secrets::REDACTED;
 use shoal_model::{Count, Phase, Power, Reason, Uid, VmSpec};
 
-use crate::fields::{pruned, time};
+use crate::fields::{format_time, without_zero_values};
 use crate::order::TART_KEYS;
 use crate::platform::{Platform, SLOTS, TART, WORKER_LABEL};
 
@@ -46,14 +46,14 @@ impl Status {
 pub(crate) fn tart_keys(spec: &VmSpec) -> Value {
     let option = |name| spec.options.get(TART)?.get(name).cloned();
     let keys = TART_KEYS.iter().filter_map(|(key, name)| Some((*key, option(*name)?)));
-    let mut keys = pruned(keys.collect());
+    let mut keys = without_zero_values(keys.collect());
     if keys["netSoftnetAllow"].is_array() || keys["netSoftnetBlock"].is_array() {
         keys["netSoftnet"] = true.into();
     }
     keys
 }
 
-fn uuid(uid: Uid) -> String {
+fn format_uuid(uid: Uid) -> String {
     let hex = format!("{:032x}", u128::from_be_bytes(uid.to_bytes()));
     [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
 }
@@ -65,18 +65,16 @@ pub fn show_vm(vm: &Vm) -> Value {
         resources.entry(SLOTS.into()).or_insert(Count(1));
     }
     labels.extend(spec.host.iter().map(|host| (WORKER_LABEL.into(), host.to_string())));
-    let dirs = spec
-        .host_dirs
-        .iter()
-        .map(|dir| pruned(json!({ "name": dir.name, "path": dir.path, "ro": dir.read_only })));
-    let script = spec
-        .startup
-        .as_ref()
-        .map(|startup| pruned(json!({ "script_content": startup.script, "env": startup.env })));
+    let dirs = spec.host_dirs.iter().map(|dir| {
+        without_zero_values(json!({ "name": dir.name, "path": dir.path, "ro": dir.read_only }))
+    });
+    let script = spec.startup.as_ref().map(|startup| {
+        without_zero_values(json!({ "script_content": startup.script, "env": startup.env }))
+    });
     let password = spec.login.as_ref().and_then(|login| login.password.as_ref());
     let mut shown = json!({
         "name": spec.name,
-        "uid": uuid(vm.uid),
+        "uid": format_uuid(vm.uid),
         "createdAt": vm.created_at,
         "image": spec.image,
         "imagePullPolicy": match spec.pull_policy {
@@ -101,12 +99,12 @@ pub fn show_vm(vm: &Vm) -> Value {
             (Power::Stopped, true) => "suspended",
         },
     });
-    for part in [tart, json!(platform), state(vm)] {
+    for part in [tart, json!(platform), status_fields(vm)] {
         for (key, value) in part.as_object().into_iter().flatten() {
             shown[key] = value.clone();
         }
     }
-    let mut shown = pruned(shown);
+    let mut shown = without_zero_values(shown);
     let generation = vm.generation.saturating_sub(1);
     let is_behind = (status.phase == Phase::Running) != (spec.power == Power::Running);
     shown["generation"] = generation.into();
@@ -114,7 +112,7 @@ pub fn show_vm(vm: &Vm) -> Value {
     shown
 }
 
-fn state(vm: &Vm) -> Value {
+fn status_fields(vm: &Vm) -> Value {
     let (status, word) = (&vm.status, Status::of(vm));
     let condition = |kind, holds: bool| json!({ "type": kind, "state": holds.to_string() });
     let is_up = word == Status::Running && status.phase != Phase::Stopped;
@@ -131,8 +129,8 @@ fn state(vm: &Vm) -> Value {
         "localName": status.details.get("tart_name"),
         "tartName": status.details.get("tart_name"),
         "restart_count": status.restart_count,
-        "scheduled_at": time(status.scheduled_at),
-        "started_at": time(status.started_at),
-        "restarted_at": time(status.restarted_at),
+        "scheduled_at": format_time(status.scheduled_at),
+        "started_at": format_time(status.started_at),
+        "restarted_at": format_time(status.restarted_at),
     })
 }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use shoal_model::api::Host;
 use shoal_model::{Arch, Timestamp};
 
-use crate::fields::{pruned, time};
+use crate::fields::{format_time, without_zero_values};
 use crate::has_tart;
 use crate::platform::{CORES, MEMORY, Runtime};
 
@@ -16,10 +16,10 @@ pub fn show_worker(host: &Host, last_seen: Option<Timestamp>) -> Value {
         true => (Runtime::Tart, Some(Arch::Arm64)),
         false => (Runtime::Vetu, settings.arch),
     };
-    pruned(json!({
+    without_zero_values(json!({
         "name": host.name,
         "createdAt": host.created_at,
-        "last_seen": time(last_seen),
+        "last_seen": format_time(last_seen),
         "machine_id": host.uid,
         "scheduling_paused": host.status.cordoned,
         "resources": resources,

@@ -25,7 +25,7 @@ use super::reply::{Reply, outcome_header, status_of, written};
 use super::seed::Seed;
 use crate::pki::Authority;
 
-/// 128 bits in hex, or a UUID.
+/// The shortest `Idempotency-Key` that counts as too long to guess: 128 bits in hex, or a UUID.
 const UNGUESSABLE_KEY_BYTES: usize = 32;
 const OWN_ROTATION_TIMEOUT: Duration = Duration::from_secs(600);
 
@@ -33,7 +33,7 @@ pub(super) async fn list(
     State(node): State<Arc<Node>>,
     Params(paging): Params<Paging>,
 ) -> Reply<Json<Page<Account>>> {
-    Ok(Json(node.admission.accounts.list(paging.named()?, paging.limit()?.into())))
+    Ok(Json(node.admission.accounts.list(paging.name_position()?, paging.limit()?.into())))
 }
 
 pub(super) async fn get(
@@ -53,7 +53,7 @@ pub(super) async fn create(
     headers: HeaderMap,
     body: Body,
 ) -> Reply<Response> {
-    issue(caller, &node, &authority, None, &headers, body).await
+    issue_account(caller, &node, &authority, None, &headers, body).await
 }
 
 pub(super) async fn ensure(
@@ -65,10 +65,10 @@ pub(super) async fn ensure(
     headers: HeaderMap,
     body: Body,
 ) -> Reply<Response> {
-    issue(caller, &node, &authority, Some(name), &headers, body).await
+    issue_account(caller, &node, &authority, Some(name), &headers, body).await
 }
 
-async fn issue(
+async fn issue_account(
     caller: Caller,
     node: &Arc<Node>,
     authority: &Authority,
@@ -76,7 +76,7 @@ async fn issue(
     headers: &HeaderMap,
     body: Body,
 ) -> Reply<Response> {
-    let (name, request, entry) = read(route.as_ref(), body).await?;
+    let (name, request, entry) = read_account_request(route.as_ref(), body).await?;
     let seed = Seed::new(authority, headers, &format!("create {name}"))?;
     let location = [(LOCATION, format!("/api/v1/accounts/{name}"))];
     let (mut stored, outcome) = node
@@ -98,27 +98,28 @@ pub(super) async fn rotate(
     Precondition(if_match): Precondition,
     (headers, body): (HeaderMap, Body),
 ) -> Reply<Response> {
-    let (name, request, entry) = read(Some(&name), body).await?;
+    let (name, request, entry) = read_account_request(Some(&name), body).await?;
     let seed = rotation_seed(&authority, &headers, &name)?;
     let stored = node
         .admission
         .accounts
         .rotate(caller.actor(), name, request, seed.new_token(&entry), if_match)
         .await?;
-    Ok(rotated(seed, stored))
+    Ok(rotation_response(seed, stored))
 }
 
 fn rotation_seed(authority: &Authority, headers: &HeaderMap, name: &Name) -> Reply<Seed> {
     Seed::new(authority, headers, &format!("rotate {name}"))
 }
 
-fn rotated(seed: Seed, mut stored: Stored<Account>) -> Response {
+fn rotation_response(seed: Seed, mut stored: Stored<Account>) -> Response {
     stored.value.token = Some(seed.token(stored.value.uid));
     written(StatusCode::OK, stored)
 }
 
-/// When an account retries the rotation of its own token, the retry carries the token that was just
-/// revoked. So for a short while, an `Idempotency-Key` that is too long to guess authenticates it.
+/// Answers a repeat of an account's rotation of its own token. Such a retry carries the token that
+/// was just revoked. So for a short while, an `Idempotency-Key` that is too long to guess
+/// authenticates it.
 pub(super) async fn repeat_own_rotation(
     node: &Arc<Node>,
     authority: &Authority,
@@ -136,7 +137,7 @@ pub(super) async fn repeat_own_rotation(
         .accounts
         .find_rotated(&name, &seed.new_token(&()), OWN_ROTATION_TIMEOUT)
         .await;
-    Some(rotated(seed, found.ok()??))
+    Some(rotation_response(seed, found.ok()??))
 }
 
 pub(super) async fn delete(
@@ -152,7 +153,10 @@ pub(super) async fn delete(
     ))
 }
 
-async fn read(route: Option<&Name>, body: Body) -> Reply<(Name, AccountRequest, Value)> {
+async fn read_account_request(
+    route: Option<&Name>,
+    body: Body,
+) -> Reply<(Name, AccountRequest, Value)> {
     let mut entry = json(body, BODY_BYTES).await?;
     strip(&mut entry, "account")?;
     let request: AccountRequest = typed(entry.clone())?;

@@ -15,7 +15,7 @@ use super::reply::{Failure, Reply};
 pub(super) struct Caller {
     pub(super) account: Name,
     pub(super) roles: Roles,
-    /// The hash of its token. None for the agent's own token, which is never revoked.
+    /// The hash of the caller's token. None for the agent's own token, which is never revoked.
     pub(super) token: Option<Digest>,
 }
 
@@ -40,8 +40,8 @@ impl Caller {
         }
     }
 
-    /// Returns once its token has been revoked or has expired.
-    pub(super) async fn ended(self, node: Arc<Node>) {
+    /// Returns once the caller's token has been revoked or has expired.
+    pub(super) async fn wait_until_token_ends(self, node: Arc<Node>) {
         match self.token {
             Some(hash) => node.controllers.tokens.wait_until_ended(hash, self.roles).await,
             None => std::future::pending().await,

@@ -101,7 +101,7 @@ pub(super) async fn invite(
     ))
 }
 
-/// Needs no token: the invitation's secret is in the body.
+/// Lets a new member join. The route needs no token: the invitation's secret is in the body.
 pub(super) async fn join(
     State(node): State<Arc<Node>>,
     State(authority): State<Arc<Authority>>,

@@ -16,10 +16,11 @@ use parking_lot::Mutex;
 
 use super::extract::BODY_BYTES;
 
-/// With [`BODY_BYTES`], this bounds what a refused request can cost.
+/// The longest time spent reading an unread body. With [`BODY_BYTES`], this bounds what a refused
+/// request can cost.
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub(super) async fn unread_body(request: Request, next: Next) -> Response {
+pub(super) async fn drain_unread_body(request: Request, next: Next) -> Response {
     if request.body().is_end_stream() {
         return next.run(request).await;
     }

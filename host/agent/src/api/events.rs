@@ -61,7 +61,8 @@ pub(super) async fn list(
     Ok(Json(Page { items, next }).into_response())
 }
 
-/// One JSON object to a line, from now on. A reader that falls behind is cut off, so it knows.
+/// Streams events, one JSON object to a line, from now on. A reader that falls behind is cut off,
+/// so it knows.
 fn stream(events: Receiver<Event>, kind: Option<String>, name: Option<String>) -> Response {
     let lines =
         futures::stream::try_unfold((events, kind, name), async |(mut events, kind, name)| {

@@ -108,7 +108,8 @@ impl<S: Send + Sync> FromRequestParts<S> for Named {
     }
 }
 
-/// A query. Its types deny unknown keys, or a mistyped `dry_run` would be carried out.
+/// A request's query string, parsed. Its types deny unknown keys, or a mistyped `dry_run` would be
+/// carried out.
 pub(super) struct Params<T>(pub(super) T);
 
 impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Params<T> {
@@ -164,7 +165,7 @@ impl Paging {
     }
 
     /// The position in a list that is in order of name.
-    pub(super) fn named(&self) -> Reply<Option<(Name, Uid)>> {
+    pub(super) fn name_position(&self) -> Reply<Option<(Name, Uid)>> {
         self.position(|cursor| {
             let (name, uid) = cursor.split_once('~')?;
             Some((name.parse().ok()?, uid.parse().ok()?))

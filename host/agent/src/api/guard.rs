@@ -30,13 +30,13 @@ pub(super) struct Authenticator {
     pub(super) local_token: Digest,
 }
 
-fn scheme<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+fn credentials_for_scheme<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     let (scheme, rest) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     scheme.eq_ignore_ascii_case(name).then(|| rest.trim())
 }
 
-pub(super) fn bearer(headers: &HeaderMap) -> Reply<&str> {
-    scheme(headers, "bearer")
+pub(super) fn bearer_token(headers: &HeaderMap) -> Reply<&str> {
+    credentials_for_scheme(headers, "bearer")
         .ok_or_else(|| Failure::unauthorized("send a token as `Authorization: Bearer TOKEN`"))
 }
 
@@ -48,8 +48,10 @@ pub(super) fn admit_connection(request: &Request, client: ClientKey) -> Reply<()
 }
 
 /// The account's name and token.
-fn basic(headers: &HeaderMap) -> Option<(String, String)> {
-    let text = String::from_utf8(BASE64_STANDARD.decode(scheme(headers, "basic")?).ok()?).ok()?;
+fn basic_credentials(headers: &HeaderMap) -> Option<(String, String)> {
+    let text =
+        String::from_utf8(BASE64_STANDARD.decode(credentials_for_scheme(headers, "basic")?).ok()?)
+            .ok()?;
     text.split_once(':').map(|(account, token)| (account.into(), token.into()))
 }
 
@@ -89,8 +91,9 @@ pub(super) async fn check(
     next: Next,
 ) -> Reply<Response> {
     let Authenticator { ref node, ref authority, local_token } = *authenticator;
-    let basic = basic(request.headers());
-    let token = basic.as_ref().map_or_else(|| bearer(request.headers()), |(_, token)| Ok(token))?;
+    let basic = basic_credentials(request.headers());
+    let token =
+        basic.as_ref().map_or_else(|| bearer_token(request.headers()), |(_, token)| Ok(token))?;
     let hash = Digest::of(token);
     // An agent that was away learns of new and revoked tokens as it catches up.
     await_ready(node).await?;
@@ -113,7 +116,7 @@ pub(super) async fn check(
     request.extensions_mut().insert(caller.clone());
     let request = request.map(|body| match body.is_end_stream() {
         true => body,
-        false => cut_at(body, caller.clone().ended(node.clone())),
+        false => cut_at(body, caller.clone().wait_until_token_ends(node.clone())),
     });
     // The query is left out of the span, since it may hold a command or a secret.
     let (method, path) = (request.method(), request.uri().path());
@@ -123,7 +126,7 @@ pub(super) async fn check(
     tracing::debug!(parent: &span, status = response.status().as_u16(), "answered");
     Ok(response.map(|body| match body.size_hint().exact() {
         Some(_) => body,
-        None => cut_at(body, caller.ended(node.clone())),
+        None => cut_at(body, caller.wait_until_token_ends(node.clone())),
     }))
 }
 

@@ -82,7 +82,7 @@ pub(super) async fn session(
     let upgrade = Upgrade::of(&sessions, request)?;
     let vm = node.queries.vms.get_placed(&name).await?;
     let far = guests.open_session(&vm).await?;
-    Ok(upgrade.accept(caller.ended(node), move |socket| async move {
+    Ok(upgrade.accept(caller.wait_until_token_ends(node), move |socket| async move {
         Pipe::over_websocket(socket, true).await.splice(far).await;
     }))
 }

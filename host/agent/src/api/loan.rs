@@ -22,7 +22,7 @@ use shoal_model::{Name, Uid};
 use shoal_node::{Borrower, Node, NodeError};
 
 use super::extract::{BODY_BYTES, NoParams, Params, json};
-use super::guard::{admit_connection, bearer};
+use super::guard::{admit_connection, bearer_token};
 use super::reply::{Failure, Reply};
 use super::route::Guard::Loan;
 use super::route::{Content, Route, route};
@@ -86,7 +86,7 @@ pub(super) async fn authenticate(
     mut request: Request,
     next: Next,
 ) -> Reply<Response> {
-    let token = bearer(request.headers())?;
+    let token = bearer_token(request.headers())?;
     let offer = node.controllers.loans.offer_of(token).await?.ok_or_else(|| {
         Failure::unauthorized(
             "this agent knows no offer with the token; ask the lender for a new ticket",
@@ -200,7 +200,7 @@ async fn delete(
 }
 
 /// Hides the cause from the borrower, since it may name one of the lender's hosts.
-fn out_of_reach(_: NodeError) -> NodeError {
+fn hide_unreachable_cause(_: NodeError) -> NodeError {
     NodeError::Unavailable("the lender cannot reach the VM's host now; try again".into())
 }
 
@@ -214,13 +214,13 @@ async fn read_console(
     if vm.status.host.is_none() {
         return Ok(([(CURSOR_HEADER, cursor.unwrap_or_default())], ()).into_response());
     }
-    let at = node.queries.vms.agent_of(&vm).map_err(out_of_reach)?;
+    let at = node.queries.vms.agent_of(&vm).map_err(hide_unreachable_cause)?;
     match guests.console_chunk(at.as_ref(), vm.uid, cursor).await {
         Ok((cursor, data)) => Ok(([(CURSOR_HEADER, cursor)], data).into_response()),
         Err(NodeError::Conflict(_)) => {
             Err(Invalid::whole("the lender keeps no console of it").into())
         }
-        Err(error) => Err(out_of_reach(error).into()),
+        Err(error) => Err(hide_unreachable_cause(error).into()),
     }
 }
 
@@ -239,7 +239,7 @@ async fn open_port(
     let port: std::num::NonZeroU16 = path.part("port")?;
     let permit = sessions.acquire_for_borrower()?;
     let (vm, _) = node.controllers.loans.get(&path.borrower, &path.id()?).await?;
-    let guest = guests.open_session(&vm).await.map_err(out_of_reach)?;
+    let guest = guests.open_session(&vm).await.map_err(hide_unreachable_cause)?;
     tokio::spawn(async move {
         let (_permit, Ok(socket)) = (permit, hyper::upgrade::on(request).await) else { return };
         if guest.send.send(Frame::Open(Opening::Port(port.get()))).await.is_ok() {

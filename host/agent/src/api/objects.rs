@@ -43,7 +43,7 @@ pub(super) struct Scaling {
 
 type Shown<S> = Object<S, <S as HasStatus>::Status>;
 
-/// `write` is what it takes to change one.
+/// The routes for one kind of object. `write` is what it takes to change one.
 pub(super) fn routes<S: Kind<Status: JsonSchema> + JsonSchema>(write: Guard) -> Vec<Route> {
     let (kind, all) = (S::KIND, format!("{}s", S::KIND));
     let one = |method: &str| format!("{method} {all}/{{name}}");
@@ -72,7 +72,7 @@ async fn list<S: Kind>(
     Params(paging): Params<Paging>,
 ) -> Reply<Response> {
     let (mut items, next) =
-        node.queries.objects.list::<S>(paging.named()?, paging.limit()?.into()).await?;
+        node.queries.objects.list::<S>(paging.name_position()?, paging.limit()?.into()).await?;
     items.iter_mut().for_each(|item| caller.hide_secrets(&mut item.spec));
     Ok(Json(Page { items, next: next.map(|(name, uid)| format!("{name}~{uid}")) }).into_response())
 }

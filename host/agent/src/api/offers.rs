@@ -90,7 +90,7 @@ pub(super) async fn refuse(
 ) -> Reply<Response> {
     Ok(written(
         StatusCode::OK,
-        node.admission.offers.refuse(caller.actor(), &name, deadline(body).await?).await?,
+        node.admission.offers.refuse(caller.actor(), &name, read_deadline(body).await?).await?,
     ))
 }
 
@@ -103,11 +103,11 @@ pub(super) async fn withdraw(
 ) -> Reply<Response> {
     Ok(written(
         StatusCode::OK,
-        node.admission.offers.withdraw(caller.actor(), &name, deadline(body).await?).await?,
+        node.admission.offers.withdraw(caller.actor(), &name, read_deadline(body).await?).await?,
     ))
 }
 
-async fn deadline(body: Body) -> Reply<Option<Duration>> {
+async fn read_deadline(body: Body) -> Reply<Option<Duration>> {
     let Parting { deadline } = typed(json(body, BODY_BYTES).await?)?;
     let deadline = deadline.as_deref().map(parse_duration).transpose();
     Ok(deadline.map_err(|cause| Invalid::at(["deadline"], cause))?)

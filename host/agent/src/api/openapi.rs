@@ -7,14 +7,14 @@ use shoal_model::api::{Problem, READ_ONLY_KEYS};
 
 use super::route::{Content, Guard, Route};
 
-pub(super) fn document(routes: Vec<Route>, version: &str) -> Value {
+pub(super) fn build_document(routes: Vec<Route>, version: &str) -> Value {
     let mut generator = SchemaSettings::draft2020_12()
         .with(|settings| settings.definitions_path = "/components/schemas".into())
         .into_generator();
     let mut paths = json!({});
     for route in routes {
         paths[&route.path][route.method.as_str().to_lowercase()] =
-            operation(&route, &mut generator);
+            describe_operation(&route, &mut generator);
     }
     let mut schemas = Value::from(generator.take_definitions(true));
     for entry in ["VmSpec", "PoolSpec", "TaskSpec", "ImageSpec", "OfferSpec"] {
@@ -38,7 +38,7 @@ pub(super) fn document(routes: Vec<Route>, version: &str) -> Value {
     })
 }
 
-fn operation(route: &Route, generator: &mut SchemaGenerator) -> Value {
+fn describe_operation(route: &Route, generator: &mut SchemaGenerator) -> Value {
     let problem =
         json!({ "application/problem+json": { "schema": generator.subschema_for::<Problem>() } });
     let mut responses =
@@ -76,7 +76,7 @@ fn operation(route: &Route, generator: &mut SchemaGenerator) -> Value {
         "operationId": format!("{}_{}", route.method.as_str().to_lowercase(), words.join("_")),
         "tags": words[..1],
         "summary": route.summary,
-        "parameters": parameters(route, generator),
+        "parameters": describe_parameters(route, generator),
         "responses": responses,
         "security": match route.guard {
             Guard::Account(role) => json!([{ "account": [role] }]),
@@ -94,7 +94,7 @@ fn operation(route: &Route, generator: &mut SchemaGenerator) -> Value {
     operation
 }
 
-fn parameters(route: &Route, generator: &mut SchemaGenerator) -> Vec<Value> {
+fn describe_parameters(route: &Route, generator: &mut SchemaGenerator) -> Vec<Value> {
     let parts = route.path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
     let text = json!({ "type": "string" });
     let parts =

@@ -44,7 +44,7 @@ pub(super) enum RolledBack {
 }
 
 /// The policy that a body names, and its code if the body brings that.
-async fn candidate(
+async fn read_candidate_policy(
     node: &Arc<Node>,
     release: Release,
     body: Body,
@@ -80,7 +80,7 @@ pub(super) async fn set(
     _: Params<NoParams>,
     body: Body,
 ) -> Reply<Response> {
-    let (choice, code) = candidate(&node, release, body).await?;
+    let (choice, code) = read_candidate_policy(&node, release, body).await?;
     Ok(written(StatusCode::OK, node.admission.policy.set(caller.actor(), choice, code).await?))
 }
 
@@ -124,7 +124,7 @@ pub(super) async fn simulate(
         return Err(Failure::bad_request(format!("`limit` must be from 1 to {RECENT_DECISIONS}")));
     }
     let _turn = simulations.0.lock().await;
-    let (choice, code) = candidate(&node, release, body).await?;
+    let (choice, code) = read_candidate_policy(&node, release, body).await?;
     Ok(Json(node.queries.policy.simulate(choice, code, limit).await?))
 }
 
@@ -142,7 +142,7 @@ pub(super) async fn start_shadow(
     _: Params<NoParams>,
     body: Body,
 ) -> Reply<Response> {
-    let (choice, code) = candidate(&node, release, body).await?;
+    let (choice, code) = read_candidate_policy(&node, release, body).await?;
     Ok(written(
         StatusCode::OK,
         node.admission.policy.start_shadow(caller.actor(), choice, code).await?,

@@ -20,7 +20,8 @@ pub(super) struct Precondition(pub(super) Option<IfMatch>);
 impl<S: Send + Sync> FromRequestParts<S> for Precondition {
     type Rejection = Failure;
 
-    /// One that cannot be read is refused, since passing over it would make the change blindly.
+    /// Parses `If-Match`. A header that cannot be read is refused, since passing over it would make
+    /// the change blindly.
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Reply<Self> {
         let values = Vec::from_iter(parts.headers.get_all(IF_MATCH));
         let wanted = match values[..] {
@@ -38,7 +39,8 @@ impl<S: Send + Sync> FromRequestParts<S> for Precondition {
     }
 }
 
-/// For a route that would make its change whatever the header says.
+/// Refuses a request that has `If-Match`, on a route that would make its change whatever the header
+/// says.
 pub(super) async fn refuse(request: Request, next: Next) -> Reply<Response> {
     if request.headers().contains_key(IF_MATCH) {
         return Err(Failure::bad_request("this route does not take If-Match; leave it out"));

@@ -9,18 +9,19 @@ use shoal_node::Node;
 
 use super::reply::{Failure, Reply};
 
-/// A script may call as soon as it has started the agent, so requests wait this long for it.
+/// How long a request waits for the agent to be ready. A script may call as soon as it has started
+/// the agent.
 const READY_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) async fn show(State(node): State<Arc<Node>>) -> Reply<&'static str> {
-    if node.is_ready() { Ok("ok\n") } else { Err(starting()) }
+    if node.is_ready() { Ok("ok\n") } else { Err(still_starting_failure()) }
 }
 
 pub(super) async fn await_ready(node: &Node) -> Reply<()> {
-    if node.wait_until_ready(READY_TIMEOUT).await { Ok(()) } else { Err(starting()) }
+    if node.wait_until_ready(READY_TIMEOUT).await { Ok(()) } else { Err(still_starting_failure()) }
 }
 
-fn starting() -> Failure {
+fn still_starting_failure() -> Failure {
     let detail = "the agent is still starting; try again shortly";
     Failure::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", detail)
 }

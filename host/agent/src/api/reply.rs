@@ -12,6 +12,7 @@ use shoal_node::{NodeError, Outcome, Stored};
 
 pub(super) type Reply<T> = Result<T, Failure>;
 
+/// An error that is sent to the client as a problem document.
 #[derive(Debug)]
 pub(super) struct Failure {
     status: StatusCode,

@@ -19,7 +19,7 @@ pub(super) type Describe = fn(&mut SchemaGenerator) -> Schema;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Guard {
     Open,
-    /// Its secret is in the body.
+    /// An invitation, whose secret is in the body.
     Invitation,
     /// A borrower's token.
     Loan,
@@ -48,7 +48,8 @@ pub(super) struct Route {
     pub(super) is_repeatable: bool,
 }
 
-/// `line` is a method and a path, which is under `/api/v1/` unless it begins with a slash.
+/// Declares a route. `line` is a method and a path, which is under `/api/v1/` unless it begins with
+/// a slash.
 pub(super) fn route<T: 'static>(
     guard: Guard,
     line: &str,
@@ -86,22 +87,23 @@ impl Route {
         self.sends(Content::Json(SchemaGenerator::subschema_for::<T>))
     }
 
-    /// It may answer 201, and heeds `Idempotency-Key`.
+    /// Marks the route as one that may answer 201, and heeds `Idempotency-Key`.
     pub(super) fn creates<T: JsonSchema>(self) -> Self {
         Self { creates: true, ..self.returns::<T>().repeatable() }
     }
 
-    /// It heeds `Idempotency-Key`. A borrower's route needs none, since its path names the VM.
+    /// Marks the route as one that heeds `Idempotency-Key`. A borrower's route needs none, since
+    /// its path names the VM.
     pub(super) fn repeatable(self) -> Self {
         Self { is_repeatable: matches!(self.guard, Guard::Account(_)), ..self }
     }
 
-    /// Its reply has an `ETag`.
+    /// Marks the route as one whose reply has an `ETag`.
     pub(super) fn tagged(self) -> Self {
         Self { is_tagged: true, ..self }
     }
 
-    /// It heeds `If-Match`.
+    /// Marks the route as one that heeds `If-Match`.
     pub(super) fn conditional(self) -> Self {
         Self { is_conditional: true, ..self }
     }

@@ -25,7 +25,7 @@ const CONCURRENT_JOINS: usize = 128;
 /// Borrowers have a limit of their own, so that they cannot crowd out the cluster's users.
 const CONCURRENT_LOANS: usize = 256;
 
-/// `local_token` is the hash of the token that only this agent accepts.
+/// Builds the API's router. `local_token` is the hash of the token that only this agent accepts.
 pub(crate) fn router(state: AppState, local_token: Digest) -> Router {
     let (node, authority) = (state.node.clone(), state.authority.clone());
     let limit = |count| from_fn_with_state((node.clone(), Arc::new(Semaphore::new(count))), admit);
@@ -56,7 +56,7 @@ pub(crate) fn router(state: AppState, local_token: Digest) -> Router {
         .layer(from_fn_with_state(state.metrics.clone(), metrics::count))
         .layer(from_fn_with_state(Throttle::new(), throttle::watch))
         .layer(from_fn(orchard::reword))
-        .layer(from_fn(discard::unread_body))
+        .layer(from_fn(discard::drain_unread_body))
         .with_state(state)
 }
 

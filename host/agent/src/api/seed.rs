@@ -15,6 +15,7 @@ use super::reply::{Failure, Reply};
 use crate::pki::{Authority, new_secret};
 use crate::setup::TOKEN_PREFIX;
 
+/// The value from which all the secrets of one request are derived.
 #[derive(Clone, Copy)]
 pub(super) struct Seed {
     digest: Digest,
@@ -22,8 +23,9 @@ pub(super) struct Seed {
 }
 
 impl Seed {
-    /// With an `Idempotency-Key`, it follows from that, the caller's token and the CA's key. So
-    /// neither a guess at the key nor a copy of an agent's directory is enough to work it out.
+    /// Makes a request's seed. With an `Idempotency-Key`, the seed follows from that key, the
+    /// caller's token and the CA's key. So neither a guess at the key nor a copy of an agent's
+    /// directory is enough to work it out.
     pub(super) fn new(authority: &Authority, headers: &HeaderMap, purpose: &str) -> Reply<Self> {
         let Some((key, caller)) = headers.get(IDEMPOTENCY_HEADER).zip(headers.get(AUTHORIZATION))
         else {
@@ -41,7 +43,8 @@ impl Seed {
         format!("{prefix}{}", Digest::of_parts(&[b"secret", &self.digest.0, salt.as_bytes()]).hex())
     }
 
-    /// It depends on its record's uid, so a key that is used again never revives a revoked token.
+    /// Derives an account's token. The token depends on its record's uid, so a key that is used
+    /// again never revives a revoked token.
     pub(super) fn token(&self, uid: Uid) -> String {
         self.secret(TOKEN_PREFIX, &uid)
     }

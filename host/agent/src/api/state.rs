@@ -16,7 +16,8 @@ use crate::reach::GuestClient;
 use crate::release::Release;
 
 const MAX_SESSIONS: usize = 512;
-/// Borrowers cannot take these, so that the cluster's own users always have some.
+/// The number of sessions that borrowers cannot take, so that the cluster's own users always have
+/// some.
 const RESERVED_SESSIONS: usize = 256;
 
 #[derive(Clone, FromRef)]
@@ -37,7 +38,8 @@ pub(crate) struct AppState {
 #[derive(Clone)]
 pub(crate) struct SessionLimit(Arc<Semaphore>);
 
-/// Policies are simulated one at a time, since each takes a thread that file access needs too.
+/// The lock that a policy simulation holds. Policies are simulated one at a time, since each takes
+/// a thread that file access needs too.
 #[derive(Clone, Default)]
 pub(crate) struct SimulationLock(pub(super) Arc<Mutex<()>>);
 

@@ -34,18 +34,18 @@ const TEXT: &str = "text/plain";
 
 pub(super) fn routes() -> Vec<Route> {
     let groups = [
-        of_the_agent(),
-        of_the_cluster(),
-        of_upkeep(),
-        of_accounts(),
-        of_vms(),
+        agent_routes(),
+        cluster_routes(),
+        upkeep_routes(),
+        account_routes(),
+        vm_routes(),
         objects::routes::<PoolSpec>(WRITE),
         objects::routes::<TaskSpec>(WRITE),
         objects::routes::<ImageSpec>(WRITE),
-        of_fleets(),
+        scale_and_image_routes(),
         objects::routes::<OfferSpec>(ADMIN),
-        of_offers(),
-        of_plugins(),
+        offer_routes(),
+        plugin_routes(),
         loan::routes(),
         page::routes(),
     ];
@@ -53,10 +53,10 @@ pub(super) fn routes() -> Vec<Route> {
 }
 
 async fn describe_api(State(release): State<Release>) -> Json<Value> {
-    Json(openapi::document(routes(), release.version))
+    Json(openapi::build_document(routes(), release.version))
 }
 
-fn of_the_agent() -> Vec<Route> {
+fn agent_routes() -> Vec<Route> {
     vec![
         route(Guard::Open, "GET /healthz", async || "ok\n", "Answers while the agent is alive")
             .sends(Other(TEXT)),
@@ -73,7 +73,7 @@ fn of_the_agent() -> Vec<Route> {
     ]
 }
 
-fn of_the_cluster() -> Vec<Route> {
+fn cluster_routes() -> Vec<Route> {
     let set = |line| {
         route(ADMIN, line, cluster::set, "Changes the settings that are given")
             .takes::<cluster::Settings>()
@@ -103,7 +103,7 @@ fn of_the_cluster() -> Vec<Route> {
     ]
 }
 
-fn of_upkeep() -> Vec<Route> {
+fn upkeep_routes() -> Vec<Route> {
     vec![
         route(ADMIN, "POST hosts/{name}/cordon", upkeep::cordon, "Closes a host to new VMs")
             .returns::<Host>(),
@@ -118,7 +118,7 @@ fn of_upkeep() -> Vec<Route> {
     ]
 }
 
-fn of_accounts() -> Vec<Route> {
+fn account_routes() -> Vec<Route> {
     vec![
         route(ADMIN, "GET accounts", accounts::list, "Lists accounts")
             .query::<Paging>()
@@ -158,7 +158,7 @@ fn of_accounts() -> Vec<Route> {
     ]
 }
 
-fn of_vms() -> Vec<Route> {
+fn vm_routes() -> Vec<Route> {
     let write =
         |route: Route| route.query::<vms::WriteParams>().takes::<VmSpec>().creates::<Vm>().tagged();
     vec![
@@ -209,7 +209,7 @@ fn of_vms() -> Vec<Route> {
     ]
 }
 
-fn of_fleets() -> Vec<Route> {
+fn scale_and_image_routes() -> Vec<Route> {
     vec![
         route(WRITE, "POST pools/{name}/scale", objects::scale, "Sets how many members a pool has")
             .tagged()
@@ -228,7 +228,7 @@ fn of_fleets() -> Vec<Route> {
     ]
 }
 
-fn of_offers() -> Vec<Route> {
+fn offer_routes() -> Vec<Route> {
     let parting = |route: Route| route.takes::<offers::Parting>().returns::<Offer>();
     vec![
         route(ADMIN, "POST offers/{name}/ticket", offers::ticket, "Issues a ticket for a borrower")
@@ -251,7 +251,7 @@ fn of_offers() -> Vec<Route> {
     ]
 }
 
-fn of_plugins() -> Vec<Route> {
+fn plugin_routes() -> Vec<Route> {
     let push = |route: Route| route.takes::<PluginRequest>().creates::<Plugin>();
     vec![
         route(READ, "GET policy", policy::get, "The policy, and who runs it").returns::<Policy>(),

@@ -20,7 +20,8 @@ const FAILURES_IN_A_WINDOW: u32 = 200;
 /// The most addresses that are counted in a window. Failures from any others are slowed at once.
 const ADDRESSES: usize = 4096;
 const PAUSE: Duration = Duration::from_secs(1);
-/// A paused request takes memory, so those beyond this are refused at once.
+/// The most requests that are paused at a time. A paused request takes memory, so those beyond this
+/// are refused at once.
 const PAUSED_REQUESTS: usize = 4096;
 
 pub(super) struct Throttle {

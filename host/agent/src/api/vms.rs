@@ -40,11 +40,11 @@ enum Wait {
 }
 
 impl WriteParams {
-    fn how(&self, request: Option<Digest>) -> Create {
+    fn create_options(&self, request: Option<Digest>) -> Create {
         Create { dry_run: self.dry_run, wait_placed: self.wait.is_some(), request, if_match: None }
     }
 
-    fn read(&self, node: &Node, mut entry: Value) -> Reply<VmSpec> {
+    fn read_spec(&self, node: &Node, mut entry: Value) -> Reply<VmSpec> {
         let assumed = take_assumed_images(&mut entry, self.dry_run)?;
         let spec = VmSpec::from_value(entry)?;
         Ok(match assumed.is_empty() {
@@ -84,13 +84,14 @@ pub(super) async fn list(
     if name.is_some() {
         return Err(Failure::bad_request("`name` needs `ended=true`; a live VM is at /vms/NAME"));
     }
-    let (mut items, next) = node.queries.vms.list(paging.named()?, paging.limit()?.into()).await?;
+    let (mut items, next) =
+        node.queries.vms.list(paging.name_position()?, paging.limit()?.into()).await?;
     items.iter_mut().for_each(|vm| caller.hide_secrets(&mut vm.spec));
     let next = next.map(|(name, uid)| format!("{name}~{uid}"));
     Ok(Json(VmPage { items, next, silent_agents: Vec::new() }))
 }
 
-/// Its record has no secrets, so every caller sees the same.
+/// Reads a VM that has ended. Its record has no secrets, so every caller sees the same.
 pub(super) async fn get_ended(
     State(node): State<Arc<Node>>,
     Named(name): Named,
@@ -117,10 +118,11 @@ pub(super) async fn create(
     headers: HeaderMap,
     body: Body,
 ) -> Reply<Response> {
-    let spec = params.read(&node, json(body, BODY_BYTES).await?)?;
+    let spec = params.read_spec(&node, json(body, BODY_BYTES).await?)?;
     let location = format!("/api/v1/vms/{}", spec.name);
     let request = request_key(&headers, &caller, &spec);
-    let mut stored = node.admission.vms.create(caller.actor(), spec, params.how(request)).await?;
+    let mut stored =
+        node.admission.vms.create(caller.actor(), spec, params.create_options(request)).await?;
     caller.hide_secrets(&mut stored.value.spec);
     Ok((
         [(LOCATION, location)],
@@ -143,13 +145,13 @@ pub(super) async fn apply(
     entry
         .as_object_mut()
         .map(|entry| entry.entry("name").or_insert_with(|| name.to_string().into()));
-    let spec = params.read(&node, entry)?;
+    let spec = params.read_spec(&node, entry)?;
     check_route(&spec.name, &name)?;
     let request = request_key(&headers, &caller, &spec);
     let (mut stored, outcome) = node
         .admission
         .vms
-        .apply(caller.actor(), spec, Create { if_match, ..params.how(request) })
+        .apply(caller.actor(), spec, Create { if_match, ..params.create_options(request) })
         .await?;
     caller.hide_secrets(&mut stored.value.spec);
     Ok((
@@ -191,7 +193,7 @@ pub(super) async fn stop(
     _: Params<NoParams>,
     Precondition(if_match): Precondition,
 ) -> Reply<Response> {
-    Ok(switched(
+    Ok(power_change_response(
         &caller,
         node.admission.vms.set_power(caller.actor(), name, Power::Stopped, if_match).await?,
     ))
@@ -204,13 +206,16 @@ pub(super) async fn start(
     _: Params<NoParams>,
     Precondition(if_match): Precondition,
 ) -> Reply<Response> {
-    Ok(switched(
+    Ok(power_change_response(
         &caller,
         node.admission.vms.set_power(caller.actor(), name, Power::Running, if_match).await?,
     ))
 }
 
-fn switched(caller: &Caller, (mut stored, outcome): (Stored<Vm>, Outcome)) -> Response {
+fn power_change_response(
+    caller: &Caller,
+    (mut stored, outcome): (Stored<Vm>, Outcome),
+) -> Response {
     caller.hide_secrets(&mut stored.value.spec);
     (outcome_header(outcome), etag(stored.value.generation), written(StatusCode::OK, stored))
         .into_response()

@@ -14,11 +14,12 @@ use shoal_node::Snapshot;
 use crate::pki::Authority;
 
 const MAGIC: &str = "shoal-backup";
-/// The ledger's own, so that a release refuses the records that it would refuse in a database.
+/// The backup's format number. It is the ledger's own, so that a release refuses the records that
+/// it would refuse in a database.
 const FORMAT: u32 = shoal_cluster::FORMAT;
 const FIRST_LINE_BYTES: u64 = 256;
 
-/// It holds the CA's key and the VMs' secrets.
+/// A backup that has been read and checked. It holds the CA's key and the VMs' secrets.
 pub struct Backup {
     head: Header,
     pub(super) authority: Authority,
@@ -128,17 +129,17 @@ impl Backup {
         &self.head.records
     }
 
-    pub(super) fn index(&self) -> Index {
+    pub(super) fn build_index(&self) -> Index {
         let mut index = Index::default();
         self.records().iter().for_each(|record| _ = index.apply(&Change::Put(record.clone())));
         index
     }
 
     pub fn contents(&self) -> Contents {
-        fn live<S: Indexed>(objects: &ObjectIndex<S>) -> usize {
+        fn count_live<S: Indexed>(objects: &ObjectIndex<S>) -> usize {
             objects.uids().filter(|uid| objects.deleted_at(*uid).is_none()).count()
         }
-        let (index, head) = (self.index(), &self.head);
+        let (index, head) = (self.build_index(), &self.head);
         let mut members: Vec<_> = index.fleet.members().map(|(_, one)| one.name.clone()).collect();
         members.sort();
         let choice = index.plugins.policy().map(|setting| setting.choice.clone());
@@ -149,10 +150,10 @@ impl Backup {
             members,
             out_of_sight: head.out_of_sight.clone(),
             vms: index.vm_uids().filter_map(|uid| index.vm(uid)).filter(|vm| vm.is_live()).count(),
-            pools: live(&index.pools),
-            tasks: live(&index.tasks),
-            images: live(&index.images),
-            offers: live(&index.offers.objects),
+            pools: count_live(&index.pools),
+            tasks: count_live(&index.tasks),
+            images: count_live(&index.images),
+            offers: count_live(&index.offers.objects),
             plugins: index.plugins.pushed().count(),
             policy: choice.unwrap_or_default().name,
         }

@@ -48,10 +48,11 @@ pub async fn restore(
     applicant.finish(&backup.authority, records)
 }
 
-/// Two clusters with one identity would each take the other's VMs in a shared back end for its own.
+/// Fails if an agent of the backup's cluster still answers. Two clusters with one identity would
+/// each take the other's VMs in a shared back end for its own.
 async fn check_none_answers(backup: &Backup) -> Result<()> {
     let client = Client::new(pinned::tls_config(backup.authority.digest())?);
-    let fleet = backup.index().fleet;
+    let fleet = backup.build_index().fleet;
     let probe = async |member| {
         let address = fleet.advert(member)?.address.as_ref()?;
         let request = http::Request::get(format!("https://{address}/healthz"));

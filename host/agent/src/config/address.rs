@@ -6,10 +6,11 @@ use http::uri::Authority;
 use rustls::pki_types::ServerName;
 
 pub(super) const DEFAULT_LISTEN: &str = "0.0.0.0:7440";
-/// For an outbound-only agent, whose port serves just its own machine's commands.
+/// The default `listen` for an outbound-only agent, whose port serves just its own machine's
+/// commands.
 pub(super) const LOCAL_LISTEN: &str = "127.0.0.1:7440";
 
-pub(super) fn listen(text: Option<&str>) -> Result<SocketAddr, String> {
+pub(super) fn parse_listen_address(text: Option<&str>) -> Result<SocketAddr, String> {
     let text = text.unwrap_or(DEFAULT_LISTEN).trim();
     let mut found: Vec<_> = text
         .to_socket_addrs()
@@ -23,7 +24,7 @@ pub(super) fn listen(text: Option<&str>) -> Result<SocketAddr, String> {
     })
 }
 
-pub(super) fn advertised(text: Option<&str>, listen: SocketAddr) -> Result<String, String> {
+pub(super) fn advertised_address(text: Option<&str>, listen: SocketAddr) -> Result<String, String> {
     let Some(text) = text.map(str::trim) else {
         let mut own = shoal_os::machine::addresses()
             .into_iter()
@@ -53,7 +54,7 @@ pub(super) fn advertised(text: Option<&str>, listen: SocketAddr) -> Result<Strin
         .ok_or_else(|| format!("other hosts cannot dial {text:?}; write it like mac-01.lan:7440"))
 }
 
-/// Without the port, or the brackets of an IPv6 address.
+/// The host of an address, without the port or the brackets of an IPv6 address.
 pub(super) fn host_of(address: &str) -> &str {
     match address.strip_prefix('[') {
         Some(rest) => rest.split(']').next().unwrap_or(rest),

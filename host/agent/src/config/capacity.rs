@@ -19,7 +19,8 @@ pub(crate) struct GivenDefaults {
 }
 
 impl GivenDefaults {
-    /// A size that is not given is the usual one, or all of `capacity` if that is less.
+    /// Fills in the default size of a VM. A size that is not given is the usual one, or all of
+    /// `capacity` if that is less.
     pub(super) fn within(self, capacity: &BTreeMap<String, u64>) -> Defaults {
         let usual = Defaults::default();
         let fit = |resource, usual: u64| match capacity.get(resource) {
@@ -42,7 +43,8 @@ pub(super) fn detect(dir: &Path) -> Result<[(&'static str, u64); 3]> {
     Ok([("cpu", cpus()), ("memory_mib", usable_memory(memory)), ("disk_mib", usable_disk(disk))])
 }
 
-/// The rest is for the system, the agent, and what each hypervisor takes beside its guest.
+/// How much of the machine's memory VMs may use. The rest is for the system, the agent, and what
+/// each hypervisor takes beside its guest.
 fn usable_memory(mib: u64) -> u64 {
     let least = if cfg!(target_os = "macos") { 2 * GIB } else { GIB / 2 };
     let usable = mib - (mib / 10).clamp(least, 16 * GIB).min(mib / 2);
@@ -50,7 +52,8 @@ fn usable_memory(mib: u64) -> u64 {
     usable - usable % 64
 }
 
-/// The rest is for the system's own files, logs and cached images.
+/// How much of the disk VMs may use. The rest is for the system's own files, logs and cached
+/// images.
 fn usable_disk(mib: u64) -> u64 {
     mib - (mib / 10).clamp(4 * GIB, 100 * GIB).min(mib / 2)
 }

@@ -33,7 +33,7 @@ impl HostConfig {
     }
 }
 
-pub(super) fn host(name: Name, remote: bool, keys: HostKeys) -> Result<HostConfig, Invalid> {
+pub(super) fn parse_host(name: Name, remote: bool, keys: HostKeys) -> Result<HostConfig, Invalid> {
     let HostKeys {
         arch,
         control_plane_allowed,

@@ -12,5 +12,5 @@ pub(crate) use host::HostConfig;
 pub(crate) use provider::Source;
 pub use provider::provider_from;
 pub(crate) use settings::{Identity, Settings, hook_fault};
-pub(crate) use starter::starter;
+pub(crate) use starter::starter_config_text;
 pub use starter::{Choices, provider_section};

@@ -20,7 +20,7 @@ pub(crate) enum Source {
 }
 
 impl Source {
-    /// Also returns the plugin's name, by which a VM's `options` find it.
+    /// Parses the key `plugin`. Also returns the plugin's name, by which a VM's `options` find it.
     fn parse(dir: &Dir, plugin: &str, key: &str) -> Result<(Self, String), Invalid> {
         // A folder may have an `@` in its name.
         let (name, code) = match plugin.split_once('@').filter(|(name, _)| !name.contains('/')) {
@@ -48,10 +48,10 @@ pub fn provider_from(dir: &Dir, name: &Name, keys: Value) -> Result<ProviderConf
     if keys.plugin.is_some() {
         return Err(Invalid::at(["plugin"], "the command names the plugin; leave this out"));
     }
-    provider(dir, name, ["providers", name], keys).map(|(_, config)| config)
+    parse_provider(dir, name, ["providers", name], keys).map(|(_, config)| config)
 }
 
-pub(super) fn provider(
+pub(super) fn parse_provider(
     dir: &Dir,
     host: &Name,
     [table, key]: [&str; 2],
@@ -91,7 +91,7 @@ pub(super) fn provider(
     }
     let config = ProviderConfig {
         folder: dir.join("providers").join(&**host).join(&*name),
-        image_dirs: image_dirs(&settings)?.iter().map(|path| dir.join(path)).collect(),
+        image_dirs: parse_image_dirs(&settings)?.iter().map(|path| dir.join(path)).collect(),
         access: Access {
             section: format!("[{table}.{}] in agent.toml", named(key)?.to_key()),
             grants: allow,
@@ -108,8 +108,9 @@ pub(super) fn provider(
     Ok((source, config))
 }
 
-/// The one setting that the agent reads too, since it is what enforces it.
-fn image_dirs(settings: &Map<String, Value>) -> Result<Vec<PathBuf>, Invalid> {
+/// Reads `image_dirs`, the one provider setting that the agent reads too, since the agent enforces
+/// it.
+fn parse_image_dirs(settings: &Map<String, Value>) -> Result<Vec<PathBuf>, Invalid> {
     let Some(folders) = settings.get("image_dirs") else { return Ok(Vec::new()) };
     serde_json::from_value(folders.clone())
         .map_err(|_| Invalid::at(["settings", "image_dirs"], "expected a list of folders"))

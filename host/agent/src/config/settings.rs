@@ -11,8 +11,8 @@ use shoal_model::plugin::Kind;
 
 use super::address::{self, host_of};
 use super::file::AgentFile;
-use super::host::{HostConfig, host};
-use super::provider::{Source, provider};
+use super::host::{HostConfig, parse_host};
+use super::provider::{Source, parse_provider};
 use crate::dir::{Dir, URL};
 use crate::release::Builtin;
 
@@ -36,7 +36,7 @@ pub(crate) struct Identity {
 }
 
 impl Identity {
-    pub(crate) fn differs_from(&self, other: &Self) -> Option<&'static str> {
+    pub(crate) fn first_differing_key(&self, other: &Self) -> Option<&'static str> {
         let keys = [
             ("name", self.name != other.name),
             ("listen", self.listen != other.listen),
@@ -64,14 +64,14 @@ impl Settings {
         let name = file.name.take().or_else(|| dir.joined_name().ok().filter(|_| dir.is_member()));
         let name =
             name.map_or_else(machine_name, Ok).map_err(|cause| Invalid::at(["name"], cause))?;
-        let listen = address::listen(file.listen.as_deref())
+        let listen = address::parse_listen_address(file.listen.as_deref())
             .map_err(|cause| Invalid::at(["listen"], cause))?;
         let outbound_only = file.outbound_only;
         let address = (!outbound_only)
-            .then(|| address::advertised(file.advertise.as_deref(), listen))
+            .then(|| address::advertised_address(file.advertise.as_deref(), listen))
             .transpose()
             .map_err(|cause| Invalid::at(["advertise"], cause))?;
-        let mut machine = host(name.clone(), false, file.take_host_keys())?;
+        let mut machine = parse_host(name.clone(), false, file.take_host_keys())?;
         machine.settings.host_dirs = file.host_dirs;
         machine.settings.check()?;
         for (hook, argv) in &mut file.hooks {
@@ -84,9 +84,9 @@ impl Settings {
         }
         for (key, keys) in file.providers {
             let section = ["providers", &key];
-            machine
-                .providers
-                .push(provider(dir, &name, section, keys).map_err(|fault| fault.under(&section))?);
+            machine.providers.push(
+                parse_provider(dir, &name, section, keys).map_err(|fault| fault.under(&section))?,
+            );
         }
         let mut hosts = vec![machine];
         for (key, keys) in file.remotes {
@@ -98,9 +98,9 @@ impl Settings {
                 ));
             }
             let mut remote =
-                host(key.clone(), true, host_keys).map_err(|fault| fault.under(&section))?;
+                parse_host(key.clone(), true, host_keys).map_err(|fault| fault.under(&section))?;
             remote.providers.push(
-                provider(dir, &key, section, provider_keys)
+                parse_provider(dir, &key, section, provider_keys)
                     .map_err(|fault| fault.under(&section))?,
             );
             hosts.push(remote);

@@ -9,11 +9,11 @@ use shoal_os::process::find_program;
 use shoal_runtime::Grants;
 use toml::Value;
 
-use super::address::{DEFAULT_LISTEN, LOCAL_LISTEN, advertised, listen};
+use super::address::{DEFAULT_LISTEN, LOCAL_LISTEN, advertised_address, parse_listen_address};
 use super::settings::{Settings, machine_name};
 use crate::release::Builtin;
 
-/// What the command line says of a new agent.
+/// The settings that the command line's flags give for a new agent.
 #[derive(Clone, Debug, Default)]
 pub struct Choices {
     pub name: Option<Name>,
@@ -23,19 +23,20 @@ pub struct Choices {
 }
 
 impl Choices {
-    /// A file that is already there wins, so a flag that differs from it must not pass in silence.
+    /// Fails if a flag differs from the existing `agent.toml`. A file that is already there wins,
+    /// so a flag that differs from it must not pass in silence.
     pub(crate) fn check_against(&self, settings: &Settings, path: &Path) -> Result<()> {
         let agrees = [
             ("name", self.name.as_ref().is_none_or(|name| *name == settings.identity.name)),
             (
                 "listen",
                 self.listen.is_none()
-                    || listen(self.listen.as_deref()) == Ok(settings.identity.listen),
+                    || parse_listen_address(self.listen.as_deref()) == Ok(settings.identity.listen),
             ),
             (
                 "advertise",
                 self.advertise.is_none()
-                    || advertised(self.advertise.as_deref(), settings.identity.listen)
+                    || advertised_address(self.advertise.as_deref(), settings.identity.listen)
                         .is_ok_and(|address| Some(address) == settings.address),
             ),
             ("outbound-only", !self.outbound_only || settings.identity.outbound_only),
@@ -51,14 +52,15 @@ impl Choices {
     }
 }
 
-pub(crate) fn starter(choices: &Choices, builtins: &[Builtin]) -> Result<String> {
+pub(crate) fn starter_config_text(choices: &Choices, builtins: &[Builtin]) -> Result<String> {
     let name = choices
         .name
         .clone()
         .map_or_else(machine_name, Ok)
         .map_err(|cause| anyhow!("{cause}; give --name"))?;
-    let bound = listen(choices.listen.as_deref()).map_err(|cause| anyhow!("--listen: {cause}"))?;
-    let address = advertised(choices.advertise.as_deref(), bound)
+    let bound = parse_listen_address(choices.listen.as_deref())
+        .map_err(|cause| anyhow!("--listen: {cause}"))?;
+    let address = advertised_address(choices.advertise.as_deref(), bound)
         .map_err(|cause| anyhow!("--advertise: {cause}"))?;
     let usual = if choices.outbound_only { LOCAL_LISTEN } else { DEFAULT_LISTEN };
     let listen = choices.listen.as_deref().unwrap_or(usual);

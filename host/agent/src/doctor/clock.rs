@@ -14,10 +14,11 @@ const HARMFUL_MS: u64 = 60_000;
 
 /// How far a peer's clock is ahead, at the least. Below zero, it is behind.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Lead(i64);
+pub(super) struct ClockOffset(i64);
 
-impl Lead {
-    /// `theirs` was read between `asked_at` and now, so a slow answer is not taken for a lead.
+impl ClockOffset {
+    /// Measures a peer's offset. `theirs` was read between `asked_at` and now, so a slow answer is
+    /// not taken for an offset.
     pub(super) fn of(theirs: Timestamp, asked_at: Timestamp) -> Self {
         let nearest = theirs.min(SystemTime::now().into()).max(asked_at);
         Self(theirs.0.saturating_sub(nearest.0))
@@ -35,22 +36,22 @@ impl Lead {
     }
 }
 
-pub(super) fn check(mut leads: Vec<(Lead, Name)>) -> Vec<Check> {
-    leads.sort();
-    let off = Vec::from_iter(leads.iter().filter(|(lead, _)| lead.is_noticeable()));
-    if leads.is_empty() {
+pub(super) fn check(mut offsets: Vec<(ClockOffset, Name)>) -> Vec<Check> {
+    offsets.sort();
+    let off = Vec::from_iter(offsets.iter().filter(|(offset, _)| offset.is_noticeable()));
+    if offsets.is_empty() {
         return vec![Check::ok(CLOCK, "there is no peer's to compare it with")];
     }
     if off.is_empty() {
-        return vec![Check::ok(CLOCK, format!("it agrees with {}", plural(leads.len(), "peer")))];
+        return vec![Check::ok(CLOCK, format!("it agrees with {}", plural(offsets.len(), "peer")))];
     }
-    if off.len() == leads.len() && off.len() > 1 {
-        let own = Lead(off[off.len() / 2].0.0.saturating_neg());
+    if off.len() == offsets.len() && off.len() > 1 {
+        let own = ClockOffset(off[off.len() / 2].0.0.saturating_neg());
         return vec![own.report("this host's", "its peers'", SET_THE_CLOCK.into())];
     }
-    let report = |(lead, name): &(Lead, Name)| {
+    let report = |(offset, name): &(ClockOffset, Name)| {
         let mend = format!("on whichever is wrong, {SET_THE_CLOCK}");
-        lead.report("its", "this host's", mend).about(name)
+        offset.report("its", "this host's", mend).about(name)
     };
     off.into_iter().map(report).collect()
 }

@@ -10,13 +10,14 @@ use crate::{Dir, Release};
 pub(super) const CONFIGURATION: &str = "configuration";
 pub(super) const DISK: &str = "disk";
 
-/// Less than this, and the ledger may not take its next large write.
+/// The free space below which the disk is a fault. Less than this, and the ledger may not take its
+/// next large write.
 const TOO_LITTLE_MIB: u64 = 64;
-/// About one guest's disk.
+/// The free space below which the disk gets a warning: about one guest's disk.
 const LITTLE_MIB: u64 = 2048;
 const PROBE: &str = "doctor.probe";
 
-pub(super) fn configuration(dir: &Dir, release: Release) -> Result<Settings, Box<Check>> {
+pub(super) fn check_configuration(dir: &Dir, release: Release) -> Result<Settings, Box<Check>> {
     let read = || {
         let (settings, joined_as) = (Settings::load(dir)?, dir.joined_name()?);
         settings.check_plugins(dir, release.builtins)?;
@@ -29,19 +30,19 @@ pub(super) fn configuration(dir: &Dir, release: Release) -> Result<Settings, Box
         }
         Ok(settings)
     };
-    read().map_err(|error| Box::new(mistake(dir, error)))
+    read().map_err(|error| Box::new(configuration_fault(dir, error)))
 }
 
-pub(super) fn sound_configuration(dir: &Dir) -> Check {
+pub(super) fn configuration_ok(dir: &Dir) -> Check {
     Check::ok(CONFIGURATION, dir.config_path().display())
 }
 
-pub(super) fn mistake(dir: &Dir, error: anyhow::Error) -> Check {
+pub(super) fn configuration_fault(dir: &Dir, error: anyhow::Error) -> Check {
     let mend = format!("edit {}, then reload or start the agent", dir.config_path().display());
     Check::fault(CONFIGURATION, error, mend)
 }
 
-pub(super) fn disk(dir: &Dir) -> Check {
+pub(super) fn check_free_disk(dir: &Dir) -> Check {
     let path = dir.root().display();
     let make_room = "free some space there: delete VMs, or images that are no longer used";
     let free = match free_disk_mib(dir.root()) {

@@ -16,13 +16,14 @@ pub(super) const RESTART: &str = "restart the agent, which stops no VM";
 const CERTIFICATES: &str = "certificates";
 const NOTICE: Duration = Duration::from_secs(90 * 24 * 3600);
 
-/// `expires_at` is of the certificate that a running agent shows.
+/// Checks the CA, the keys and the token, and who can read them. `expires_at` is of the certificate
+/// that a running agent shows.
 pub(super) fn check(dir: &Dir, expires_at: Option<SystemTime>) -> Vec<Check> {
     let mut checks = Vec::new();
     let mut fault = |message: String, mend: String| {
         checks.push(Check::fault(CERTIFICATES, message, mend));
     };
-    let life = life_of_ca(dir).inspect_err(|error| {
+    let life = read_ca_validity(dir).inspect_err(|error| {
         fault(format!("{error:#}"), format!("copy {CA_CERT} and {CA_KEY} from another member"));
     });
     if let Err(error) = read_key(dir, KEY) {
@@ -50,7 +51,7 @@ pub(super) fn check(dir: &Dir, expires_at: Option<SystemTime>) -> Vec<Check> {
     checks
 }
 
-fn life_of_ca(dir: &Dir) -> Result<[Timestamp; 2]> {
+fn read_ca_validity(dir: &Dir) -> Result<[Timestamp; 2]> {
     let authority = read_authority(dir)?;
     let (_, ca) = x509_parser::parse_x509_certificate(&authority.cert)
         .map_err(|error| anyhow!("{error}"))
@@ -65,25 +66,31 @@ fn life_of_ca(dir: &Dir) -> Result<[Timestamp; 2]> {
 
 fn check_dates([from, until]: [Timestamp; 2], own: Option<Timestamp>) -> Check {
     let now = Timestamp::from(SystemTime::now());
-    let ends = format!("the cluster's CA is good from {} until {}", day(from), day(until));
+    let ends =
+        format!("the cluster's CA is good from {} until {}", format_date(from), format_date(until));
     let found_anew = "if the clock is right, found a new cluster and move the hosts to it";
-    let dated = format!("{ends}, and this host's clock says {}", day(now));
+    let dated = format!("{ends}, and this host's clock says {}", format_date(now));
     match own {
         _ if now < from => Check::fault(CERTIFICATES, dated, super::clock::SET_THE_CLOCK),
         _ if now > until => Check::fault(CERTIFICATES, dated, found_anew),
         _ if now.plus(NOTICE) > until => Check::warning(CERTIFICATES, dated, found_anew),
         Some(own) if now.plus(NOTICE) > own => {
-            let message = format!("this agent's certificate ends on {}, unrenewed", day(own));
+            let message =
+                format!("this agent's certificate ends on {}, unrenewed", format_date(own));
             Check::fault(CERTIFICATES, message, RESTART)
         }
         Some(own) => Check::ok(
             CERTIFICATES,
-            format!("this agent's is good until {}, and the CA until {}", day(own), day(until)),
+            format!(
+                "this agent's is good until {}, and the CA until {}",
+                format_date(own),
+                format_date(until)
+            ),
         ),
-        None => Check::ok(CERTIFICATES, format!("the CA is good until {}", day(until))),
+        None => Check::ok(CERTIFICATES, format!("the CA is good until {}", format_date(until))),
     }
 }
 
-fn day(at: Timestamp) -> String {
+fn format_date(at: Timestamp) -> String {
     at.to_string().split('T').next().unwrap_or_default().to_owned()
 }

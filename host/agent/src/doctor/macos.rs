@@ -13,11 +13,12 @@ use crate::{Builtin, Dir, Release};
 
 const MACOS: &str = "macos";
 const LOCAL_NETWORK: &str = "local-network";
-/// With longer leases, a busy Mac uses up its 250 or so addresses.
+/// The longest DHCP lease that gets no warning. With longer leases, a busy Mac uses up its 250 or
+/// so addresses.
 const LONGEST_LEASE: Duration = Duration::from_secs(3600);
 
-/// For `init`, `join` and `service install`, before any connection has been tried. Empty unless this
-/// is a Mac. It blocks.
+/// Checks a Mac's set-up for `init`, `join` and `service install`, before any connection has been
+/// tried. Empty unless this is a Mac. It blocks.
 pub fn check_mac_set_up(dir: &Dir, release: Release) -> Vec<Check> {
     let mut checks = check_guests(dir, release);
     if macos::is_sequoia_or_later() && !macos::exempts_local_networks() {
@@ -29,8 +30,9 @@ pub fn check_mac_set_up(dir: &Dir, release: Release) -> Vec<Check> {
     checks
 }
 
-/// Only root can read what is exempt, so `doctor` goes by what has happened to connections, those of
-/// the `earlier` checks among them. Empty unless this is a Mac. It blocks.
+/// Checks a Mac's guests and its Local Network privacy. Only root can read what is exempt, so
+/// `doctor` goes by what has happened to connections, those of the `earlier` checks among them.
+/// Empty unless this is a Mac. It blocks.
 pub(super) fn check(dir: &Dir, release: Release, earlier: &[Check]) -> Vec<Check> {
     let mut checks = check_guests(dir, release);
     if !macos::is_sequoia_or_later() {
@@ -60,19 +62,20 @@ fn check_guests(dir: &Dir, release: Release) -> Vec<Check> {
         Builtin::find(release.builtins, Kind::Provider, plugin).is_ok_and(Builtin::uses_vmnet)
     };
     let configs = providers.map(|(_, config)| config).filter(|config| uses_vmnet(&config.plugin));
-    let mut checks = Vec::from_iter(configs.map(|config| subnet(&config.access).about("subnet")));
+    let mut checks =
+        Vec::from_iter(configs.map(|config| check_subnet_granted(&config.access).about("subnet")));
     if checks.is_empty() {
         return checks;
     }
-    checks.push(lease().about("dhcp"));
+    checks.push(check_dhcp_lease().about("dhcp"));
     if macos::is_sequoia_or_later() {
-        checks.push(user(dir));
+        checks.push(check_service_user(dir));
     }
     checks
 }
 
-/// The service runs as the owner of its directory.
-fn user(dir: &Dir) -> Check {
+/// Checks that the service's user can start guests. The service runs as the owner of its directory.
+fn check_service_user(dir: &Dir) -> Check {
     let owner = User::owning(dir.root()).unwrap_or_else(|_| User::current());
     let (name, path) = (owner.name(), shoal_guest::quote(&dir.root().to_string_lossy()));
     if owner.is_root() {
@@ -97,8 +100,9 @@ fn user(dir: &Dir) -> Check {
     check.about("keychain")
 }
 
-/// Other programs may have shared networks of their own, so one that is granted will do.
-fn subnet(access: &Access) -> Check {
+/// Checks that a provider is granted its guests' subnet. Other programs may have shared networks of
+/// their own, so one that is granted will do.
+fn check_subnet_granted(access: &Access) -> Check {
     let subnets = macos::shared_subnets();
     let granted = subnets.iter().find(|subnet| {
         let mut ends = subnet.hosts().take(1).chain(subnet.hosts().next_back());
@@ -117,7 +121,7 @@ fn subnet(access: &Access) -> Check {
     )
 }
 
-fn lease() -> Check {
+fn check_dhcp_lease() -> Check {
     let lease = macos::dhcp_lease();
     let lasts = format!("a guest's lease lasts {} minutes", lease.as_secs() / 60);
     if lease <= LONGEST_LEASE {

@@ -43,13 +43,13 @@ impl Doctor {
     pub(crate) async fn examine(&self) -> Checkup {
         let (name, version) = (self.node.name(), self.release.version);
         let mut checks = vec![Check::ok(AGENT, format!("{name} is running shoal {version}"))];
-        checks.push(match files::configuration(&self.dir, self.release) {
+        checks.push(match files::check_configuration(&self.dir, self.release) {
             Ok(settings) => self.check_in_force(&settings).await,
             Err(fault) => *fault,
         });
         let (dir, tls) = (self.dir.clone(), self.certificate.current());
         // A sync may take long on the very disk that is in doubt.
-        checks.extend(tokio::task::spawn_blocking(move || files::disk(&dir)).await);
+        checks.extend(tokio::task::spawn_blocking(move || files::check_free_disk(&dir)).await);
         checks.extend(tokio::task::spawn_blocking(scopes::check).await.ok().flatten());
         checks.extend(keys::check(&self.dir, Some(tls.expires_at)));
         checks.push(policy::check(&self.node).await);
@@ -57,7 +57,7 @@ impl Doctor {
             peers::check(&tls, name, self.node.peers.contacts(), Some(&self.node)),
             providers::check_loaded(&self.node, &self.hosts)
         );
-        with_macos(&self.dir, self.release, [checks, peers, providers].concat()).await
+        add_macos_checks(&self.dir, self.release, [checks, peers, providers].concat()).await
     }
 
     async fn check_in_force(&self, settings: &Settings) -> Check {
@@ -66,23 +66,24 @@ impl Doctor {
             return pending(format!("`{key}` has changed since the agent started"), RESTART);
         }
         match self.reloader.pending_changes().await {
-            Ok(changes) if changes.is_empty() => files::sound_configuration(&self.dir),
+            Ok(changes) if changes.is_empty() => files::configuration_ok(&self.dir),
             Ok(changes) => {
                 let changes = Vec::from_iter(changes.iter().map(ToString::to_string)).join("; ");
                 pending(format!("changes are not in force yet ({changes})"), "run `shoal reload`")
             }
-            Err(error) => files::mistake(&self.dir, error),
+            Err(error) => files::configuration_fault(&self.dir, error),
         }
     }
 }
 
-/// For a directory whose agent cannot be asked. `unreachable_cause` says why, if one is running there.
+/// Checks a directory whose agent cannot be asked. `unreachable_cause` says why, if one is running
+/// there.
 pub async fn examine(dir: &Dir, release: Release, unreachable_cause: Option<String>) -> Checkup {
-    if let Some(obstacle) = obstacle(dir) {
+    if let Some(obstacle) = find_obstacle(dir) {
         return vec![obstacle].into();
     }
     let is_stopped = unreachable_cause.is_none();
-    let settings = files::configuration(dir, release);
+    let settings = files::check_configuration(dir, release);
     let mut checks = vec![match unreachable_cause {
         Some(cause) => Check::fault(
             AGENT,
@@ -92,10 +93,10 @@ pub async fn examine(dir: &Dir, release: Release, unreachable_cause: Option<Stri
         None => why_stopped(dir, settings.as_ref().ok()),
     }];
     checks.push(match &settings {
-        Ok(_) => files::sound_configuration(dir),
+        Ok(_) => files::configuration_ok(dir),
         Err(fault) => (**fault).clone(),
     });
-    checks.push(files::disk(dir));
+    checks.push(files::check_free_disk(dir));
     checks.extend(keys::check(dir, None));
     // The database and the providers' folders are a running agent's alone.
     if is_stopped {
@@ -104,10 +105,10 @@ pub async fn examine(dir: &Dir, release: Release, unreachable_cause: Option<Stri
             checks.extend(providers::load_and_check(dir, release, settings).await);
         }
     }
-    with_macos(dir, release, checks).await
+    add_macos_checks(dir, release, checks).await
 }
 
-async fn with_macos(dir: &Dir, release: Release, mut checks: Vec<Check>) -> Checkup {
+async fn add_macos_checks(dir: &Dir, release: Release, mut checks: Vec<Check>) -> Checkup {
     let (dir, earlier) = (dir.clone(), checks.clone());
     let more = tokio::task::spawn_blocking(move || macos::check(&dir, release, &earlier)).await;
     checks.extend(more.unwrap_or_default());
@@ -115,7 +116,7 @@ async fn with_macos(dir: &Dir, release: Release, mut checks: Vec<Check>) -> Chec
 }
 
 /// Why nothing else can be checked.
-fn obstacle(dir: &Dir) -> Option<Check> {
+fn find_obstacle(dir: &Dir) -> Option<Check> {
     let path = dir.root().display();
     // Whatever another user made in it, its agent could not read.
     if let Some(owner) = User::owning(dir.root()).ok().filter(|owner| *owner != User::current()) {
@@ -152,7 +153,7 @@ fn why_stopped(dir: &Dir, settings: Option<&Settings>) -> Check {
     Check::fault(AGENT, "it is not running", mend)
 }
 
-/// The database, and the peers that it names.
+/// Checks the database, and the peers that it names.
 async fn check_ledger(dir: &Dir) -> Vec<Check> {
     let fault = |message: String, mend: String| vec![Check::fault(files::DISK, message, mend)];
     if !dir.is_member() {

@@ -8,7 +8,7 @@ use shoal_model::checkup::Check;
 use shoal_model::{Name, Timestamp};
 use shoal_node::{Contact, DialBack, Echo, Node, Silence};
 
-use super::clock::{self, Lead};
+use super::clock::{self, ClockOffset};
 use crate::link::{Probe, probe};
 use crate::pki::TlsConfigs;
 
@@ -17,14 +17,14 @@ const AT_ONCE: usize = 64;
 const OPEN_THIS_HOST: &str = "open this host's port to the other members; or if the address is \
     wrong, set `advertise` in its agent.toml and restart the agent";
 
-/// What was tried with one peer.
-struct Trial<'a> {
+/// The results of dialling one peer, and of asking it to dial back.
+struct DialResults<'a> {
     name: &'a Name,
     /// None if it is outbound only.
     probe: Option<Result<Probe, Silence>>,
     /// None if this host's agent is not running.
     echo: Option<Echo>,
-    lead: Option<Lead>,
+    offset: Option<ClockOffset>,
 }
 
 /// The checks of the clock, and then those of the peers. `members` has this host among them.
@@ -36,21 +36,23 @@ pub(super) async fn check(
 ) -> Vec<Check> {
     let (own, peers): (Vec<_>, Vec<_>) = members.into_iter().partition(|(name, _)| name == me);
     let own = own.first().map(|(_, contact)| contact).filter(|own| own.address.is_some());
-    let mut trials = Vec::new();
+    let mut results = Vec::new();
     for batch in peers.chunks(AT_ONCE) {
         let batch = Vec::from_iter(batch.iter().map(|(name, at)| try_peer(tls, name, at, node)));
-        trials.extend(join_all(batch).await);
+        results.extend(join_all(batch).await);
     }
-    let leads = trials.iter().filter_map(|trial| Some((trial.lead?, trial.name.clone())));
-    let mut checks = clock::check(leads.collect());
-    checks.extend(trials.iter().map(|trial| trial.judge(own.is_some()).about(trial.name)));
+    let offsets =
+        results.iter().filter_map(|dialled| Some((dialled.offset?, dialled.name.clone())));
+    let mut checks = clock::check(offsets.collect());
+    checks.extend(results.iter().map(|dialled| dialled.judge(own.is_some()).about(dialled.name)));
     if peers.is_empty() {
         checks.push(check_alone(tls, own.filter(|_| node.is_some())).await);
     }
     checks
 }
 
-/// The first host to join will dial this address. Some routers let no host dial its own.
+/// Checks that a host with no peers can dial its own address. The first host to join will dial this
+/// address. Some routers let no host dial its own.
 async fn check_alone(tls: &TlsConfigs, own: Option<&Contact>) -> Check {
     if let Some(own) = own
         && let Err(cause) = probe(tls, own).await
@@ -66,7 +68,7 @@ async fn try_peer<'a>(
     name: &'a Name,
     contact: &Contact,
     node: Option<&Arc<Node>>,
-) -> Trial<'a> {
+) -> DialResults<'a> {
     let asked_at = Timestamp::from(SystemTime::now());
     let (probe, echo) = tokio::join!(
         async {
@@ -80,11 +82,17 @@ async fn try_peer<'a>(
         (_, Some(Ok(Probe { date }))) => date.map(Timestamp::from),
         _ => None,
     };
-    Trial { name, probe, echo, lead: theirs.map(|theirs| Lead::of(theirs, asked_at)) }
+    DialResults {
+        name,
+        probe,
+        echo,
+        offset: theirs.map(|theirs| ClockOffset::of(theirs, asked_at)),
+    }
 }
 
-impl Trial<'_> {
-    /// A failed dial is a fault only if both agents listen. Any other pair can use a relay.
+impl DialResults<'_> {
+    /// Turns the results into a check. A failed dial is a fault only if both agents listen. Any
+    /// other pair can use a relay.
     fn judge(&self, listens: bool) -> Check {
         let name = self.name;
         let closed = |message: String, mend: String| match listens && self.probe.is_some() {

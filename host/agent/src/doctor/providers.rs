@@ -26,7 +26,7 @@ pub(super) async fn check_loaded(node: &Node, hosts: &CurrentHosts) -> Vec<Check
     }
     let hosts = hosts.get();
     let checks = Vec::from_iter(hosts.providers.values().map(|provider| check_one(provider)));
-    let mut checks = or_none(join_all(checks).await);
+    let mut checks = warn_if_no_providers(join_all(checks).await);
     checks.extend(node.controllers.hosts.vms.doubts().into_iter().map(
         |Doubt { host, provider, message }| {
             let mend = "mend the provider or its settings, and run `shoal reload`; \
@@ -46,7 +46,8 @@ pub(super) async fn load_and_check(dir: &Dir, release: Release, settings: Settin
     let check_one = async |(source, config): (Source, ProviderConfig)| {
         let Code::AtHand(code, label) = source.read(release.builtins, &config.plugin) else {
             let message = "its code is in the cluster, so only a running agent can check it";
-            return Check::warning(PROVIDER, message, "start the agent").about(subject(&config));
+            return Check::warning(PROVIDER, message, "start the agent")
+                .about(provider_label(&config));
         };
         let load = async {
             let loaded =
@@ -56,10 +57,10 @@ pub(super) async fn load_and_check(dir: &Dir, release: Release, settings: Settin
         check(&config, load.await.as_ref().map_err(String::clone)).await
     };
     let providers = settings.hosts.into_iter().flat_map(|host| host.providers);
-    or_none(join_all(providers.map(&check_one)).await)
+    warn_if_no_providers(join_all(providers.map(&check_one)).await)
 }
 
-fn or_none(mut checks: Vec<Check>) -> Vec<Check> {
+fn warn_if_no_providers(mut checks: Vec<Check>) -> Vec<Check> {
     if checks.is_empty() {
         let mend = "install one, such as QEMU, add it to agent.toml, and run `shoal reload`";
         checks.push(Check::warning(PROVIDER, "there is none, so this host runs no VMs", mend));
@@ -67,7 +68,7 @@ fn or_none(mut checks: Vec<Check>) -> Vec<Check> {
     checks
 }
 
-fn subject(config: &ProviderConfig) -> String {
+fn provider_label(config: &ProviderConfig) -> String {
     format!("{}/{}", config.host, config.name)
 }
 
@@ -105,10 +106,11 @@ async fn check(config: &ProviderConfig, plugin: Result<&ProviderPlugin, String>)
             Check::ok(PROVIDER, format!("{}, with {}", description.backend, plural(vms, "VM")))
         }
     };
-    check.about(subject(config))
+    check.about(provider_label(config))
 }
 
-/// One that runs no program here has its guests elsewhere.
+/// Whether a provider runs guests here without hardware virtualisation. One that runs no program
+/// here has its guests elsewhere.
 fn is_emulating(config: &ProviderConfig, description: &Description) -> bool {
     !config.access.grants.programs.is_empty()
         && !description.simulated

@@ -5,7 +5,8 @@ use shoal_os::systemd;
 
 const SCOPES: &str = "scopes";
 
-/// None on a machine that does not run systemd. It blocks.
+/// Checks that scopes can be made. Returns None on a machine that does not run systemd. The call
+/// blocks.
 pub(super) fn check() -> Option<Check> {
     systemd::is_running().then(|| match systemd::check_scopes() {
         Ok(()) => Check::ok(SCOPES, "each VM that starts here gets a systemd scope of its own"),

@@ -23,9 +23,11 @@ const GOSSIP: u8 = 4;
 
 const QUEUED_FRAMES: usize = 256;
 const SERVED_CALLS: usize = 4096;
-/// The node pings during any slow call, so a live peer is never this quiet.
+/// How long a call may go with nothing heard before the link counts as stalled. The node pings
+/// during any slow call, so a live peer is never this quiet.
 const STALL: Duration = Duration::from_secs(5);
 
+/// The stream of a link that carries calls and gossip, with the calls that await a reply.
 pub(super) struct Lane {
     outgoing: mpsc::Sender<Bytes>,
     calls: Mutex<Calls>,
@@ -42,15 +44,15 @@ struct Calls {
 }
 
 /// Forgets a call whose caller has stopped waiting.
-struct Waiting<'a>(&'a Lane, u64);
+struct PendingCall<'a>(&'a Lane, u64);
 
-impl Drop for Waiting<'_> {
+impl Drop for PendingCall<'_> {
     fn drop(&mut self) {
         self.0.calls.lock().waiting.remove(&self.1);
     }
 }
 
-fn frame(kind: u8, number: u64, payload: &[u8]) -> Bytes {
+fn encode_frame(kind: u8, number: u64, payload: &[u8]) -> Bytes {
     [&[kind], &number.to_be_bytes()[..], payload].concat().into()
 }
 
@@ -68,18 +70,18 @@ impl Lane {
             calls.unanswered_since.get_or_insert_with(Instant::now);
             let number = calls.last;
             calls.waiting.insert(number, reply);
-            Waiting(self, number)
+            PendingCall(self, number)
         };
         let closed = || Silence("its link closed".into());
-        self.outgoing.send(frame(CALL, waiting.1, &request)).await.map_err(|_| closed())?;
+        self.outgoing.send(encode_frame(CALL, waiting.1, &request)).await.map_err(|_| closed())?;
         answer.await.map_err(|_| closed())?.ok_or_else(|| Silence("it is overloaded".into()))
     }
 
     pub(super) fn gossip(&self, message: Vec<u8>) {
-        self.outgoing.try_send(frame(GOSSIP, 0, &message)).ok();
+        self.outgoing.try_send(encode_frame(GOSSIP, 0, &message)).ok();
     }
 
-    /// Some bytes have come, though perhaps not yet a whole frame.
+    /// Records that some bytes have come, though perhaps not yet a whole frame.
     pub(super) fn note_bytes(&self) {
         let mut calls = self.calls.lock();
         (calls.unanswered_since, calls.heard_at) = (None, Some(Instant::now()));
@@ -97,7 +99,8 @@ impl Lane {
         self.calls.lock().waiting.clear();
     }
 
-    /// Returns when the stream ends or the peer breaks the format.
+    /// Sends and receives the lane's frames. Returns when the stream ends or the peer breaks the
+    /// format.
     pub(super) async fn run(
         &self,
         node: &Arc<Node>,
@@ -108,7 +111,7 @@ impl Lane {
         let (mut sink, mut source) = stream.frames.split();
         let write = async {
             // yamux announces a stream with its first bytes, and the other side is waiting for this one.
-            sink.send(frame(GOSSIP, 0, &[])).await?;
+            sink.send(encode_frame(GOSSIP, 0, &[])).await?;
             // Flushes only when the queue is empty, so that a burst shares its writes.
             Ok(sink
                 .send_all(&mut futures::stream::poll_fn(|context| queue.poll_recv(context)).map(Ok))
@@ -145,13 +148,15 @@ impl Lane {
                     let malformed = self.malformed.clone();
                     tokio::spawn(async move {
                         match node.peers.handle_call(peer, &payload).await {
-                            Some(reply) => drop(outgoing.send(frame(REPLY, number, &reply)).await),
+                            Some(reply) => {
+                                drop(outgoing.send(encode_frame(REPLY, number, &reply)).await)
+                            }
                             None => malformed.cancel(),
                         }
                         drop(place);
                     });
                 }
-                Err(_) => drop(self.outgoing.try_send(frame(BUSY, number, &[]))),
+                Err(_) => drop(self.outgoing.try_send(encode_frame(BUSY, number, &[]))),
             },
             REPLY | BUSY => {
                 let caller = self.calls.lock().waiting.remove(&number);

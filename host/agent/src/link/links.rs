@@ -20,9 +20,10 @@ use super::probe::probe;
 use super::stream::Stream;
 use crate::certificate::Certificate;
 use crate::pki::{MEMBER_NAME, digest_of_peer};
-use crate::protocol::{self, Warning};
+use crate::protocol::{self, ThrottledWarning};
 
-/// Two agents may dial each other at once, and a restarted one leaves a dead link behind.
+/// The most links that are kept to one peer. Two agents may dial each other at once, and a
+/// restarted one leaves a dead link behind.
 const LINKS_PER_PEER: usize = 3;
 
 pub(crate) struct Links {
@@ -38,11 +39,12 @@ struct Peer {
     /// The newest is last, and is the one in use.
     links: Vec<Arc<Link>>,
     dialling: Arc<tokio::sync::Mutex<()>>,
-    mismatch: Warning,
+    mismatch: ThrottledWarning,
 }
 
 impl Links {
-    /// Also returns the streams that peers open. Each link bounds how many of them there can be.
+    /// Makes an empty table of links. Also returns the streams that peers open. Each link bounds
+    /// how many of them there can be.
     pub(crate) fn new(certificate: Arc<Certificate>) -> (Self, UnboundedReceiver<Stream>) {
         let (inbound, streams) = mpsc::unbounded_channel();
         (Self { certificate, node: OnceLock::new(), inbound, peers: Arc::default() }, streams)
@@ -94,18 +96,18 @@ impl Links {
         Some(link)
     }
 
-    fn existing(&self, member: MemberId) -> Option<Arc<Link>> {
+    fn usable_link(&self, member: MemberId) -> Option<Arc<Link>> {
         self.peers.lock().get(&member)?.links.iter().rev().find(|link| link.is_usable()).cloned()
     }
 
-    pub(super) async fn link(&self, to: &Contact) -> Result<Arc<Link>, Silence> {
-        if let Some(link) = self.existing(to.member) {
+    pub(super) async fn get_or_dial(&self, to: &Contact) -> Result<Arc<Link>, Silence> {
+        if let Some(link) = self.usable_link(to.member) {
             return Ok(link);
         }
         let address = to.address.as_ref().ok_or_else(|| Silence("its link closed".into()))?;
         let dialling = self.peers.lock().entry(to.member).or_default().dialling.clone();
         let _turn = dialling.lock().await;
-        match self.existing(to.member) {
+        match self.usable_link(to.member) {
             Some(link) => Ok(link),
             None => {
                 self.dial(to, address).await.map_err(|error| Silence(format!("{address}: {error}")))
@@ -113,15 +115,16 @@ impl Links {
         }
     }
 
-    /// A peer of another protocol refuses the handshake before it shows its certificate. So it is
-    /// dialled again as an API client, to learn that it is the member and is alive.
+    /// Handles a dialled peer that speaks another protocol, and returns the error to report. A peer
+    /// of another protocol refuses the handshake before it shows its certificate. So it is dialled
+    /// again as an API client, to learn that it is the member and is alive.
     async fn meet_other_protocol(&self, to: &Contact, address: &str) -> anyhow::Error {
         let cause = format!(
             "does not speak protocol {}, so it has another release; upgrade the older of the two",
             protocol::SPOKEN
         );
         let warning = format!("the agent at {address} {cause}");
-        self.peers.lock().entry(to.member).or_default().mismatch.give(&warning);
+        self.peers.lock().entry(to.member).or_default().mismatch.log_if_due(&warning);
         if probe(&self.certificate.current(), to).await.is_ok()
             && let Some(node) = self.node.get().and_then(Weak::upgrade)
         {
@@ -155,15 +158,15 @@ impl Links {
 #[async_trait]
 impl Network for Links {
     async fn call(&self, to: &Contact, request: Vec<u8>) -> Result<Vec<u8>, Silence> {
-        self.link(to).await?.lane.call(request).await
+        self.get_or_dial(to).await?.lane.call(request).await
     }
 
     fn heard_at(&self, peer: MemberId) -> Option<Instant> {
-        self.existing(peer)?.lane.heard_at()
+        self.usable_link(peer)?.lane.heard_at()
     }
 
     fn is_linked(&self, peer: MemberId) -> bool {
-        self.existing(peer).is_some()
+        self.usable_link(peer).is_some()
     }
 
     fn hang_up(&self, peer: MemberId) {
@@ -175,9 +178,10 @@ impl Network for Links {
         probe(&self.certificate.current(), at).await.map(drop)
     }
 
-    /// Never dials: the node's probes do that for a peer with no link.
+    /// Sends gossip on an existing link. It never dials: the node's probes do that for a peer with
+    /// no link.
     fn gossip(&self, to: MemberId, message: Vec<u8>) {
-        if let Some(link) = self.existing(to) {
+        if let Some(link) = self.usable_link(to) {
             link.lane.gossip(message);
         }
     }

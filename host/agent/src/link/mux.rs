@@ -17,7 +17,8 @@ use yamux::{Config, Connection, ConnectionError, Mode};
 use super::lane::Lane;
 use super::stream::Stream;
 
-/// yamux ends the connection past its own limit, so each side stays below half of that.
+/// The most streams that one side may have open. yamux ends the connection past its own limit, so
+/// each side stays below half of that.
 const OPEN_STREAMS: usize = 200;
 
 pub(super) struct Link {
@@ -28,7 +29,8 @@ pub(super) struct Link {
 }
 
 impl Link {
-    /// The link lives for as long as the future runs. Streams that the peer opens go to `inbound`.
+    /// Makes a link, and the future that drives it. The link lives for as long as the future runs.
+    /// Streams that the peer opens go to `inbound`.
     pub(super) fn new<S: AsyncRead + AsyncWrite + Unpin + Send + 'static>(
         node: Arc<Node>,
         inbound: mpsc::UnboundedSender<Stream>,
@@ -79,7 +81,8 @@ impl Link {
         self.lane.fail_calls();
     }
 
-    /// Closes a link that has gone quiet, since TCP can take many minutes to give up on it.
+    /// Whether the link is still open. The check closes a link that has gone quiet, since TCP can
+    /// take many minutes to give up on it.
     pub(super) fn is_usable(&self) -> bool {
         if self.lane.is_stalled() {
             self.close();

@@ -17,6 +17,7 @@ use crate::pki::{MEMBER_NAME, TlsConfigs, digest_of_peer};
 
 const TIMEOUT: Duration = Duration::from_secs(8);
 
+/// What a member's answer to a probe showed.
 pub(crate) struct Probe {
     /// By the member's clock, in whole seconds.
     pub(crate) date: Option<SystemTime>,

@@ -39,7 +39,7 @@ impl StreamRouter {
 
     async fn open_for(&self, request: RelayRequest) -> Result<Stream, Silence> {
         let next_hop = self.node.peers.next_hop_to(request.relay_to, request.may_pass).await?;
-        let mut stream = self.links.link(&next_hop).await?.open().await?;
+        let mut stream = self.links.get_or_dial(&next_hop).await?.open().await?;
         if next_hop.member == request.relay_to {
             return Ok(stream);
         }

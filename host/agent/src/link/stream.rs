@@ -7,7 +7,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt};
 
-/// A longer frame ends the link.
+/// The largest frame. A longer frame ends the link.
 const FRAME_BYTES: usize = 16 << 20;
 
 /// A two-way stream of length-prefixed frames.

@@ -5,7 +5,8 @@ use http::header::{
 };
 use http::{HeaderMap, HeaderValue, Response};
 
-/// Nothing from elsewhere, nothing inline, and no way for a script to turn text into markup.
+/// The content security policy: nothing from elsewhere, nothing inline, and no way for a script to
+/// turn text into markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'; trusted-types 'none'";

@@ -45,8 +45,8 @@ impl AccessTable {
         self.by_vm.lock().entry(uid).or_insert_with(new).clone()
     }
 
-    /// The keys are cached only for a VM that is in the table already. A VM that is only validated
-    /// is never deleted, so its entry would stay for ever.
+    /// The agent's public keys for a guest. The keys are cached only for a VM that is in the table
+    /// already. A VM that is only validated is never deleted, so its entry would stay for ever.
     pub(super) fn public_keys(&self, uid: Uid, credentials: &Credentials) -> PublicKeys {
         let access = self.by_vm.lock().get(&uid).cloned();
         let Some(access) = access else { return credentials.public_keys() };

@@ -102,7 +102,7 @@ impl Provider for WasmProvider {
     }
 
     async fn script_outcome(&self, order: &Order) -> Option<Reach> {
-        self.guests.outcome(order).await
+        self.guests.script_outcome(order).await
     }
 
     async fn pull(

@@ -44,7 +44,7 @@ impl Guests {
         self.settings.access.of(uid)
     }
 
-    fn credentials(&self, Order { uid, spec, key_seed, .. }: &Order) -> Credentials {
+    fn derive_credentials(&self, Order { uid, spec, key_seed, .. }: &Order) -> Credentials {
         let login = spec.login.clone();
         let root =
             key_seed.as_ref().map_or(self.settings.key_root, |Secret(seed)| Digest::of(seed));
@@ -57,12 +57,13 @@ impl Guests {
         }
     }
 
-    /// Working out a P-256 key takes longer than most steps do, so each VM's are kept.
+    /// The agent's public keys for a guest. Working out a P-256 key takes longer than most steps
+    /// do, so each VM's are kept.
     fn public_keys(&self, order: &Order) -> [Option<String>; 2] {
-        self.settings.access.public_keys(order.uid, &self.credentials(order))
+        self.settings.access.public_keys(order.uid, &self.derive_credentials(order))
     }
 
-    fn server(&self, order: &Order, route: Route) -> Server {
+    fn ssh_server(&self, order: &Order, route: Route) -> Server {
         let spec = &order.spec;
         // A guest with no disk has nowhere to keep a key.
         let is_per_boot = spec.image.is_none()
@@ -70,7 +71,7 @@ impl Guests {
         Server {
             vm: spec.name.clone(),
             route,
-            credentials: self.credentials(order),
+            credentials: self.derive_credentials(order),
             key_boot: is_per_boot.then_some(order.boot),
         }
     }
@@ -115,8 +116,8 @@ impl Guests {
         })
     }
 
-    /// A script that is still logging in could otherwise reach the next boot, or the next guest to
-    /// have the address.
+    /// Kills a VM's scripts before a boot, a stop or a delete. A script that is still logging in
+    /// could otherwise reach the next boot, or the next guest to have the address.
     pub(super) async fn end_old_scripts(
         &self,
         order: &Order,
@@ -130,20 +131,21 @@ impl Guests {
         killed.map_err(|error| ProviderError::TryAgain(format!("cannot end its script: {error}")))
     }
 
-    pub(super) async fn outcome(&self, order: &Order) -> Option<Reach> {
+    pub(super) async fn script_outcome(&self, order: &Order) -> Option<Reach> {
         let key = script_key(order);
         let Ok(Progress::Ended(code)) = self.settings.scripts.progress(&key).await else {
             return None;
         };
-        Some(self.ending(&key, code).await)
+        Some(self.read_script_ending(&key, code).await)
     }
 
-    /// Says why a script could not run. It is in the job's folder, so that it is removed with the job.
+    /// The file that says why a script could not run. It is in the job's folder, so that it is
+    /// removed with the job.
     fn fault_file(&self, key: &str) -> PathBuf {
         self.settings.scripts.0.join(key).join("fault")
     }
 
-    async fn ending(&self, key: &str, code: Option<i32>) -> Reach {
+    async fn read_script_ending(&self, key: &str, code: Option<i32>) -> Reach {
         let file = self.fault_file(key);
         if let Ok(Ok(cause)) = tokio::task::spawn_blocking(|| std::fs::read_to_string(file)).await {
             let message = format!("its script did not run to its end: {cause}");
@@ -156,7 +158,8 @@ impl Guests {
         Reach::ScriptEnded { code, message }
     }
 
-    /// The plugin is asked for one route of a VM at a time, since it may have to set the route up.
+    /// Asks the plugin for a route into a guest. The plugin is asked for one route of a VM at a
+    /// time, since it may have to set the route up.
     pub(crate) async fn route(
         &self,
         order: &Order,
@@ -167,14 +170,15 @@ impl Guests {
         self.plugin.get().await?.route(order, target).await
     }
 
-    /// SSH where there is a route to it, else the provider's own way to run `args`.
-    pub(crate) async fn entrance(
+    /// Finds a way into a guest: SSH where there is a route to it, else the provider's own way to
+    /// run `args`.
+    pub(crate) async fn find_entrance(
         &self,
         order: &Order,
         args: Option<&[String]>,
     ) -> Result<Option<GuestAccess>> {
         if let Some(route) = self.route(order, Target::Port(SSH_PORT)).await? {
-            return Ok(Some(GuestAccess::Ssh(self.server(order, route))));
+            return Ok(Some(GuestAccess::Ssh(self.ssh_server(order, route))));
         }
         let Some(args) = args else { return Ok(None) };
         // The provider's error may hold text from the guest, so it is marked as quoted.
@@ -188,15 +192,15 @@ impl Guests {
         if order.spec.startup.is_some() {
             match (self.settings.scripts.progress(&key).await?, before) {
                 (Progress::Running, _) => return Ok(Reach::ScriptRuns),
-                (Progress::Ended(code), _) => return Ok(self.ending(&key, code).await),
+                (Progress::Ended(code), _) => return Ok(self.read_script_ending(&key, code).await),
                 // Its folder is gone, and it must not run twice.
                 (Progress::Absent, Reach::ScriptRuns) => {
-                    return Ok(self.ending(&key, None).await);
+                    return Ok(self.read_script_ending(&key, None).await);
                 }
                 (Progress::Absent, _) => {}
             }
         }
-        let Some(entrance) = self.entrance(order, Some(&["true".into()])).await? else {
+        let Some(entrance) = self.find_entrance(order, Some(&["true".into()])).await? else {
             let message = format!(
                 "the provider {} has no way into this guest, so its script cannot run",
                 self.plugin.config.name
@@ -212,17 +216,19 @@ impl Guests {
         let Some(startup) = &order.spec.startup else { return Ok(Reach::Ready) };
         let entrance = match entrance {
             GuestAccess::Ssh(..) => Some(entrance),
-            GuestAccess::Program(_) => self.entrance(order, Some(&SHELL.map(String::from))).await?,
+            GuestAccess::Program(_) => {
+                self.find_entrance(order, Some(&SHELL.map(String::from))).await?
+            }
         };
         let entrance = entrance.context("its route has gone")?;
-        let script = self.script(order, startup, entrance, logins.host_keys().await)?;
+        let script = self.build_script(order, startup, entrance, logins.host_keys().await)?;
         self.recorder.save_script(order).await;
         self.forget_scripts(order.uid).await?;
         self.settings.scripts.start(&key, SCRIPT_TASK, serde_json::to_vec(&script)?).await?;
         Ok(Reach::ScriptRuns)
     }
 
-    fn script(
+    fn build_script(
         &self,
         order: &Order,
         startup: &Startup,

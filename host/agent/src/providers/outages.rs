@@ -10,7 +10,8 @@ use shoal_model::Uid;
 use shoal_model::provider::{Goal, Order, Report, State};
 use shoal_runtime::LONGEST_DELAY;
 
-/// Counted from the first failed step, or from the end of a delay that the provider asked for.
+/// How long an outage is overlooked, counted from the first failed step, or from the end of a delay
+/// that the provider asked for.
 const GRACE: Duration = Duration::from_secs(30);
 const RETRY_GAP: Duration = Duration::from_secs(3);
 
@@ -26,7 +27,7 @@ struct LastReport {
 pub(super) struct Outages(HashMap<Uid, LastReport>);
 
 impl Outages {
-    /// Call it for each step that is not [`bridged`](Self::bridge).
+    /// Records a step's report. Call this for each step that is not [`bridged`](Self::bridge).
     pub(super) fn note(&mut self, order: &Order, goal: Goal, report: Option<&Report>) {
         match report.filter(|report| (goal, report.state) == (Goal::Running, State::Running)) {
             Some(report) => {

@@ -23,7 +23,8 @@ pub(crate) struct PluginLoader {
     pub(crate) node: Weak<Node>,
 }
 
-/// A plugin that does not load is never ready, and the agent's other providers go on.
+/// A provider's plugin, with its configuration. A plugin that does not load is never ready, and the
+/// agent's other providers go on.
 pub(crate) struct Plugin {
     pub(crate) config: ProviderConfig,
     /// None if its file cannot be read.
@@ -87,6 +88,7 @@ impl Plugin {
     }
 }
 
+/// A plugin's code, or the digest under which the cluster stores it.
 pub(crate) enum Code {
     /// The code or why it cannot be read, and what to call it.
     AtHand(Result<Vec<u8>, String>, String),

@@ -10,16 +10,17 @@ use shoal_runtime::{Jobs, Progress};
 use tokio::time::{Instant, timeout};
 
 use super::plugin::Plugin;
-use crate::spool::{Handle, Piece, Source, Spools, loss_notice, on_disk};
+use crate::spool::{OutputChunk, Source, SpoolHandle, Spools, loss_notice, on_disk};
 
 const SCRIPT_READ_BYTES: u32 = 1 << 20;
-/// A guest that never stops printing is never caught up with. After this long, a read that is
-/// shorter than a console's usual piece counts as the end.
+/// How long a capture tries to catch up. A guest that never stops printing is never caught up with.
+/// After this long, a read that is shorter than a console's usual piece counts as the end.
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(2);
 /// The longest that copying a console holds up each step of a stop.
 const STOP_DELAY: Duration = Duration::from_secs(5);
 const FULL_READ_BYTES: usize = 64 << 10;
-/// More than any source keeps, so that a guest which prints faster than it is read ends a pass too.
+/// The most that one capture copies. It is more than any source keeps, so that a guest which prints
+/// faster than it is read ends a pass too.
 const PASS_BYTES: usize = 64 << 20;
 
 #[derive(Debug, thiserror::Error)]
@@ -31,8 +32,8 @@ pub(crate) enum CaptureError {
 }
 
 /// What has been saved of a VM that is about to be removed.
-pub(super) struct Saved {
-    spool: Handle,
+pub(super) struct SavedLogs {
+    spool: SpoolHandle,
     failures: Vec<(Source, CaptureError)>,
 }
 
@@ -53,20 +54,20 @@ impl Recorder {
         Self { plugin, scripts, spools }
     }
 
-    /// None if the source has nothing new.
+    /// Reads a source from `cursor` on. Returns None if the source has nothing new.
     pub(crate) async fn read_source(
         &self,
         order: &Order,
         source: Source,
         cursor: Option<&str>,
-    ) -> Result<Option<Piece>, CaptureError> {
+    ) -> Result<Option<OutputChunk>, CaptureError> {
         if source == Source::Script {
             return Ok(self.read_script(order, cursor).await?);
         }
         let chunk = self.plugin.get().await?.console(order, cursor).await?;
         let mut data = chunk.data;
         data.splice(..0, chunk.gap.iter().flat_map(loss_notice));
-        Ok((!data.is_empty()).then(|| Piece {
+        Ok((!data.is_empty()).then(|| OutputChunk {
             data,
             cursor: Some(chunk.cursor),
             begins_run: cursor.is_none(),
@@ -74,9 +75,13 @@ impl Recorder {
         }))
     }
 
-    /// A VM has one script's job at most, which is an earlier boot's until this boot's begins. The
-    /// cursor is that job's key, and an offset.
-    async fn read_script(&self, order: &Order, cursor: Option<&str>) -> io::Result<Option<Piece>> {
+    /// Reads a script's output from `cursor` on. A VM has one script's job at most, which is an
+    /// earlier boot's until this boot's begins. The cursor is that job's key, and an offset.
+    async fn read_script(
+        &self,
+        order: &Order,
+        cursor: Option<&str>,
+    ) -> io::Result<Option<OutputChunk>> {
         let (scripts, current) = (&self.scripts, script_key(order));
         let key = match scripts.progress(&current).await? {
             Progress::Absent if order.boot == 0 => None,
@@ -95,7 +100,7 @@ impl Recorder {
             data.splice(..0, loss_notice(format_args!("{skipped} bytes were dropped")));
         }
         let (cursor, follows_loss) = (Some(format!("{key}:{next}")), skipped > 0);
-        Ok((begins_run || !data.is_empty()).then_some(Piece {
+        Ok((begins_run || !data.is_empty()).then_some(OutputChunk {
             data,
             cursor,
             begins_run,
@@ -108,7 +113,7 @@ impl Recorder {
         &self,
         order: &Order,
         source: Source,
-        spool: &Handle,
+        spool: &SpoolHandle,
     ) -> Result<bool, CaptureError> {
         let (began, mut bytes) = (Instant::now(), 0);
         while bytes < PASS_BYTES && (source == Source::Console || order.spec.startup.is_some()) {
@@ -136,8 +141,9 @@ impl Recorder {
         }
     }
 
-    /// Called before each step that may stop the guest, since a cloud gives no console once that is
-    /// off. A guest must be stoppable whatever else is wrong, so a failure is passed over.
+    /// Copies the console into the spool. Called before each step that may stop the guest, since a
+    /// cloud gives no console once that is off. A guest must be stoppable whatever else is wrong,
+    /// so a failure is passed over.
     pub(super) async fn save_console(&self, order: &Order) {
         if order.has_run && !self.plugin.is_simulated() {
             let spool = self.spools.of(order.uid);
@@ -145,10 +151,11 @@ impl Recorder {
         }
     }
 
-    /// Called before each step that may remove the VM. A failure holds up no delete, since deleting
-    /// is how a full disk or a broken back end is cleared.
-    pub(super) async fn save_logs(&self, order: &Order) -> Saved {
-        let mut saved = Saved { spool: self.spools.of(order.uid), failures: Vec::new() };
+    /// Copies the console and the script's output into the spool. Called before each step that may
+    /// remove the VM. A failure holds up no delete, since deleting is how a full disk or a broken
+    /// back end is cleared.
+    pub(super) async fn save_logs(&self, order: &Order) -> SavedLogs {
+        let mut saved = SavedLogs { spool: self.spools.of(order.uid), failures: Vec::new() };
         // A simulated VM has no output, and thousands of them may go in a second.
         for source in Source::ALL.into_iter().filter(|_| !self.plugin.is_simulated()) {
             match self.capture(order, source, &saved.spool).await {
@@ -160,8 +167,9 @@ impl Recorder {
         saved
     }
 
-    /// The provider has removed the VM, so the spool is all that is left of its output.
-    pub(super) async fn seal_logs(&self, order: &Order, Saved { spool, failures }: Saved) {
+    /// Seals a VM's spool. The provider has removed the VM, so the spool is all that is left of its
+    /// output.
+    pub(super) async fn seal_logs(&self, order: &Order, SavedLogs { spool, failures }: SavedLogs) {
         let owner = order.spec.derived.owner.as_ref().map(|owner| owner.name.clone());
         let seal = async {
             let mut spool = spool.lock().await?;
@@ -174,7 +182,7 @@ impl Recorder {
                     let (data, cursor) = (loss_notice(cause), None);
                     spool.append(
                         source,
-                        Piece { data, cursor, begins_run: false, follows_loss: true },
+                        OutputChunk { data, cursor, begins_run: false, follows_loss: true },
                     )?;
                 }
                 spool.seal(SystemTime::now().into(), owner)

@@ -38,11 +38,11 @@ impl Reloader {
 
     /// The first key of `settings` that has changed, and that only a restart can put in force.
     pub(crate) fn key_needing_restart(&self, settings: &Settings) -> Option<&'static str> {
-        settings.identity.differs_from(&self.identity)
+        settings.identity.first_differing_key(&self.identity)
     }
 
-    /// With `force`, a provider need only load: it may be unready, or blind to its VMs. And a
-    /// hook need not be able to run.
+    /// Reads `agent.toml` again, and puts it in force. With `force`, a provider need only load: it
+    /// may be unready, or blind to its VMs. And a hook need not be able to run.
     pub(crate) async fn reload(&self, actor: Actor, force: bool) -> Result<Reloaded, NodeError> {
         let _turn = self.reloading.lock().await;
         let refuse = |cause: String| Invalid::whole(format!("{cause}\nNothing was changed."));
@@ -60,7 +60,7 @@ impl Reloader {
         if !faults.is_empty() {
             return Err(refuse(faults.join("\n")).into());
         }
-        let changes = changes(&old, &new);
+        let changes = diff_hosts(&old, &new);
         let news = match changes.is_empty() {
             true => "reloaded agent.toml, with no change".into(),
             false => clip(Vec::from_iter(changes.iter().map(Change::to_string)).join("; "), 1024),
@@ -79,7 +79,7 @@ impl Reloader {
     /// What a reload would change.
     pub(crate) async fn pending_changes(&self) -> anyhow::Result<Vec<Change>> {
         let new = self.read_hosts().await?;
-        Ok(changes(&self.hosts.get(), &new))
+        Ok(diff_hosts(&self.hosts.get(), &new))
     }
 
     async fn read_hosts(&self) -> anyhow::Result<Hosts> {
@@ -115,7 +115,7 @@ impl Reloader {
             (_, None) => {}
         }
         let before = self.vms_of(old).await;
-        let listed = async { new.describe().await.and(uids(new).await) }.await;
+        let listed = async { new.describe().await.and(list_vm_uids(new).await) }.await;
         let listed = listed.map_err(|fault| {
             format!("it is not ready: {fault}\nMend that, or reload with --force.")
         })?;
@@ -137,7 +137,7 @@ impl Reloader {
     /// The VMs that a provider lists, or those that the ledger gives it if it cannot list them.
     async fn vms_of(&self, provider: Option<&WasmProvider>) -> BTreeSet<String> {
         let Some(provider) = provider else { return BTreeSet::new() };
-        uids(provider).await.unwrap_or_else(|_| {
+        list_vm_uids(provider).await.unwrap_or_else(|_| {
             let running = self
                 .node
                 .controllers
@@ -149,11 +149,11 @@ impl Reloader {
     }
 }
 
-async fn uids(provider: &WasmProvider) -> Result<BTreeSet<String>, ProviderError> {
+async fn list_vm_uids(provider: &WasmProvider) -> Result<BTreeSet<String>, ProviderError> {
     Ok(provider.list().await?.into_iter().map(|owned| owned.uid).collect())
 }
 
-fn changes(old: &Hosts, new: &Hosts) -> Vec<Change> {
+fn diff_hosts(old: &Hosts, new: &Hosts) -> Vec<Change> {
     let mut changes = Vec::new();
     let mut note = |host: &Name, provider: Option<&Name>, parts: &[(&str, bool)]| {
         let what = parts.iter().filter(|(_, differs)| *differs).map(|(part, _)| part.to_string());

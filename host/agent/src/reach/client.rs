@@ -25,7 +25,8 @@ pub(crate) struct GuestClient {
 }
 
 impl GuestClient {
-    /// The caller's first frame says which command to run, or which port to join.
+    /// Opens a session with a guest. The caller's first frame says which command to run, or which
+    /// port to join.
     pub(crate) async fn open_session(&self, vm: &Vm) -> Result<Pipe, NodeError> {
         match self.node.queries.vms.agent_of(vm)? {
             Some(peer) => {
@@ -77,7 +78,8 @@ impl GuestClient {
         Ok((hex::encode(cursor), data))
     }
 
-    /// A VM's output on the host that has it now, or had it last. When followed, it fails with `Gone` once the VM has left that host.
+    /// A VM's output on the host that has it now, or had it last. When followed, it fails with
+    /// `Gone` once the VM has left that host.
     pub(super) async fn logs_on_host(
         &self,
         vm: &Vm,

@@ -61,7 +61,8 @@ impl LocalGuests {
         }
     }
 
-    /// With `expects_output`, it is an error to find no output of a VM that is gone.
+    /// Reads a VM's output. With `expects_output`, it is an error to find no output of a VM that is
+    /// gone.
     pub(super) fn logs(&self, uid: Uid, wanted: LogQuery, expects_output: bool) -> Output {
         let if_empty = expects_output.then(|| {
             NodeError::Conflict(format!(
@@ -89,7 +90,7 @@ impl LocalGuests {
         stream::once(read).try_flatten().boxed()
     }
 
-    /// Returns the outcome as the last frame of a session.
+    /// Forgets a guest's pinned SSH host keys. Returns the outcome as the last frame of a session.
     pub(super) async fn reset_host_key(&self, uid: Uid) -> Frame {
         let reset = async {
             let (_, provider) =
@@ -130,7 +131,7 @@ impl LocalGuests {
                 // A provider's own way has no shell and no terminal.
                 let plain = Some(&args[..]).filter(|args| !args.is_empty() && terminal.is_none());
                 let hint = plain.map_or(" by SSH, which a shell or a terminal needs", |_| "");
-                let entrance = provider.guests.entrance(order, plain).await?;
+                let entrance = provider.guests.find_entrance(order, plain).await?;
                 let entrance = entrance.with_context(|| no_way() + hint)?;
                 let code = entrance.run(&access.logins, &args, terminal, &mut pipe).await?;
                 pipe.send.send(Frame::Exit(code)).await.ok();

@@ -18,10 +18,10 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::wire::{LogQuery, Output};
 use crate::providers::{CaptureError, CurrentHosts};
-use crate::spool::{Handle, Position, Source, loss_notice, on_disk};
+use crate::spool::{Position, Source, SpoolHandle, loss_notice, on_disk};
 
 const FOLLOW_GAP: Duration = Duration::from_millis(250);
-/// A cloud sends its whole log at each read.
+/// The longest time between reads of a console. A cloud sends its whole log at each read.
 const LONGEST_CONSOLE_GAP: Duration = Duration::from_secs(2);
 /// A quiet reader sends an empty piece this often, so that its peer knows it to be alive.
 const KEEPALIVE_GAP: Duration = Duration::from_secs(5);
@@ -30,7 +30,7 @@ const LAST_READ_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// How far the task that fills the spool has come.
 #[derive(Clone)]
-enum Filling {
+enum CaptureState {
     CatchingUp,
     Following,
     /// The spool has all that was asked for.
@@ -41,11 +41,12 @@ enum Filling {
     Failed(NodeError),
 }
 
-struct Filler {
+/// The task that copies a VM's output into its spool for one reader.
+struct SpoolWriter {
     hosts: Arc<CurrentHosts>,
     uid: Uid,
     wanted: LogQuery,
-    spool: Handle,
+    spool: SpoolHandle,
     console_gap: Duration,
     console_due: Instant,
     /// When the guest was first seen at rest.
@@ -62,15 +63,15 @@ impl From<CaptureError> for NodeError {
     }
 }
 
-fn unreadable(error: std::io::Error) -> NodeError {
+fn unreadable_log_error(error: std::io::Error) -> NodeError {
     NodeError::Unavailable(format!("the VM's host cannot read its log: {error}"))
 }
 
-impl Filler {
-    async fn run(mut self, progress: watch::Sender<Filling>) {
+impl SpoolWriter {
+    async fn run(mut self, progress: watch::Sender<CaptureState>) {
         loop {
-            let now = self.pass().await.unwrap_or_else(Filling::Failed);
-            let goes_on = matches!(now, Filling::Following);
+            let now = self.capture_once().await.unwrap_or_else(CaptureState::Failed);
+            let goes_on = matches!(now, CaptureState::Following);
             if progress.send(now).is_err() || !goes_on {
                 return;
             }
@@ -78,14 +79,15 @@ impl Filler {
         }
     }
 
-    /// The VM's state is read before its output, so all that it printed before it ended is copied.
-    async fn pass(&mut self) -> Result<Filling, NodeError> {
+    /// Copies new output into the spool once. The VM's state is read before its output, so all that
+    /// it printed before it ended is copied.
+    async fn capture_once(&mut self) -> Result<CaptureState, NodeError> {
         let Some((tenancy, provider)) = self.hosts.find_vm(self.uid).await? else {
-            return Ok(Filling::Left);
+            return Ok(CaptureState::Left);
         };
         let (order, follow) = (&tenancy.order, self.wanted.follow);
         let (is_sealed, has_console) = {
-            let spool = self.spool.lock().await.map_err(unreadable)?;
+            let spool = self.spool.lock().await.map_err(unreadable_log_error)?;
             (spool.index.seal.is_some(), spool.track(Source::Console).end > 0)
         };
         let reads_script = order.spec.startup.is_some() && self.wanted.has(Source::Script);
@@ -113,7 +115,7 @@ impl Filler {
             match outcome {
                 Ok(_) => {}
                 Err(error @ CaptureError::Disk(_)) => {
-                    return Ok(Filling::Unwritable(error.to_string()));
+                    return Ok(CaptureState::Unwritable(error.to_string()));
                 }
                 Err(CaptureError::Provider(ProviderError::Invalid(_))) if reads_script => {}
                 Err(CaptureError::Provider(ProviderError::TryAgain(_))) if may_wait => {
@@ -124,14 +126,14 @@ impl Filler {
                 Err(error) => return Err(error.into()),
             }
         }
-        Ok(if is_done { Filling::Done } else { Filling::Following })
+        Ok(if is_done { CaptureState::Done } else { CaptureState::Following })
     }
 }
 
 struct Reader {
-    spool: Handle,
+    spool: SpoolHandle,
     wanted: LogQuery,
-    filling: watch::Receiver<Filling>,
+    capture_state: watch::Receiver<CaptureState>,
     position: Arc<Position>,
     /// The spool's count of losses when the reader began.
     losses: u32,
@@ -146,14 +148,14 @@ impl Reader {
 
     /// Returns the reader, and a notice of any output that was dropped before it began.
     async fn open(
-        spool: Handle,
+        spool: SpoolHandle,
         wanted: LogQuery,
-        filling: watch::Receiver<Filling>,
+        capture_state: watch::Receiver<CaptureState>,
     ) -> Result<(Self, Option<Bytes>), NodeError> {
-        let mut locked = spool.lock().await.map_err(unreadable)?;
+        let mut locked = spool.lock().await.map_err(unreadable_log_error)?;
         let position = locked.add_reader();
         let mut reader =
-            Self { spool, wanted, filling, position, losses: 0, has_fallen_behind: false };
+            Self { spool, wanted, capture_state, position, losses: 0, has_fallen_behind: false };
         let mut dropped = 0;
         for source in Source::ALL {
             let (track, position) = (locked.track(source), &reader.position[source as usize]);
@@ -171,8 +173,8 @@ impl Reader {
 
     async fn next(&mut self) -> Result<Option<Bytes>, NodeError> {
         // Before the spool is looked at, so that what was copied last is read before the end.
-        let filling = self.filling.borrow_and_update().clone();
-        let spool = self.spool.lock().await.map_err(unreadable)?;
+        let capture_state = self.capture_state.borrow_and_update().clone();
+        let spool = self.spool.lock().await.map_err(unreadable_log_error)?;
         for source in self.sources() {
             let (track, position) = (spool.track(source), &self.position[source as usize]);
             let offset = position.fetch_max(track.start, Relaxed);
@@ -184,29 +186,31 @@ impl Reader {
                 ));
             }
             if offset < track.end {
-                let data = on_disk(move || spool.read(source, offset)).await.map_err(unreadable)?;
+                let data = on_disk(move || spool.read(source, offset))
+                    .await
+                    .map_err(unreadable_log_error)?;
                 position.fetch_add(data.len() as u64, Relaxed);
                 return Ok(Some(data.into()));
             }
         }
         let losses: u32 = self.sources().map(|source| spool.track(source).losses).sum();
         drop(spool);
-        match filling {
-            Filling::CatchingUp | Filling::Following => {
-                if let Ok(Err(_)) = timeout(KEEPALIVE_GAP, self.filling.changed()).await {
+        match capture_state {
+            CaptureState::CatchingUp | CaptureState::Following => {
+                if let Ok(Err(_)) = timeout(KEEPALIVE_GAP, self.capture_state.changed()).await {
                     return Err(NodeError::Unavailable("the agent is stopping".into()));
                 }
                 Ok(Some(Bytes::new()))
             }
-            Filling::Failed(error) => Err(error),
-            Filling::Unwritable(cause) => Err(NodeError::Unavailable(cause)),
+            CaptureState::Failed(error) => Err(error),
+            CaptureState::Unwritable(cause) => Err(NodeError::Unavailable(cause)),
             _ if self.has_fallen_behind || losses > self.losses => {
                 Err(NodeError::Conflict("some of the output is missing".into()))
             }
-            Filling::Left if self.wanted.follow => {
+            CaptureState::Left if self.wanted.follow => {
                 Err(NodeError::Gone("it has left its host".into()))
             }
-            Filling::Left | Filling::Done => Ok(None),
+            CaptureState::Left | CaptureState::Done => Ok(None),
         }
     }
 }
@@ -215,12 +219,12 @@ impl Reader {
 /// left no output, it fails with `if_empty`, where that is given.
 pub(super) fn read(
     hosts: Arc<CurrentHosts>,
-    (uid, spool): (Uid, Handle),
+    (uid, spool): (Uid, SpoolHandle),
     wanted: LogQuery,
     if_empty: Option<NodeError>,
 ) -> Output {
-    let (progress, filling) = watch::channel(Filling::CatchingUp);
-    let filler = Filler {
+    let (progress, capture_state) = watch::channel(CaptureState::CatchingUp);
+    let writer = SpoolWriter {
         hosts: hosts.clone(),
         uid,
         wanted,
@@ -229,28 +233,30 @@ pub(super) fn read(
         console_due: Instant::now(),
         rests_since: None,
     };
-    tokio::spawn(filler.run(progress));
+    tokio::spawn(writer.run(progress));
     // A cloud's console may take longer to copy than a peer waits for a piece.
-    let catching_up = stream::unfold(filling.clone(), async |mut filling| {
-        let caught_up = filling.wait_for(|now| !matches!(now, Filling::CatchingUp));
+    let catching_up = stream::unfold(capture_state.clone(), async |mut capture_state| {
+        let caught_up = capture_state.wait_for(|now| !matches!(now, CaptureState::CatchingUp));
         let is_waiting = timeout(KEEPALIVE_GAP, caught_up).await.is_err();
-        is_waiting.then(|| (Ok(Bytes::new()), filling))
+        is_waiting.then(|| (Ok(Bytes::new()), capture_state))
     });
     let read = async move {
-        let first = filling.borrow().clone();
+        let first = capture_state.borrow().clone();
         match first {
-            Filling::Failed(error) => return Err(error),
-            Filling::Unwritable(_) if !wanted.follow => return Ok(unspooled(hosts, uid, wanted)),
-            Filling::Left => {
+            CaptureState::Failed(error) => return Err(error),
+            CaptureState::Unwritable(_) if !wanted.follow => {
+                return Ok(read_without_spool(hosts, uid, wanted));
+            }
+            CaptureState::Left => {
                 if let Some(error) = if_empty
-                    && spool.lock().await.map_err(unreadable)?.is_empty()
+                    && spool.lock().await.map_err(unreadable_log_error)?.is_empty()
                 {
                     return Err(error);
                 }
             }
             _ => {}
         }
-        let (reader, notice) = Reader::open(spool, wanted, filling).await?;
+        let (reader, notice) = Reader::open(spool, wanted, capture_state).await?;
         let next = async |mut reader: Reader| Ok(reader.next().await?.map(|data| (data, reader)));
         Ok(stream::iter(notice.map(Ok)).chain(try_unfold(reader, next)).boxed())
     };
@@ -258,7 +264,7 @@ pub(super) fn read(
 }
 
 /// Reads straight from the sources, so that a host whose disk is full can still show why.
-fn unspooled(hosts: Arc<CurrentHosts>, uid: Uid, wanted: LogQuery) -> Output {
+fn read_without_spool(hosts: Arc<CurrentHosts>, uid: Uid, wanted: LogQuery) -> Output {
     let read = move |source: Source| {
         try_unfold((hosts.clone(), None), move |(hosts, cursor): (_, Option<String>)| async move {
             let gone = || NodeError::Unavailable("the VM left its host as it was read".into());

@@ -13,7 +13,8 @@ use tokio::time::timeout;
 use crate::link::{Stream, StreamRouter};
 use crate::spool::Source;
 
-/// Above a provider's deadline for one read. A quiet console still sends empty pieces.
+/// How long to wait for a frame. It is above a provider's deadline for one read. A quiet console
+/// still sends empty pieces.
 const FRAME_TIMEOUT: Duration = Duration::from_secs(15);
 
 const DATA: u8 = 0;

@@ -57,8 +57,9 @@ pub(crate) struct Spools {
     pub(crate) unpruned_bytes: AtomicU64,
 }
 
+/// A shared reference to one VM's spool, which is loaded when it is first locked.
 #[derive(Clone)]
-pub(crate) struct Handle(Arc<Mutex<Spool>>);
+pub(crate) struct SpoolHandle(Arc<Mutex<Spool>>);
 
 /// Where a reader is in each source.
 pub(crate) type Position = [AtomicU64; 2];
@@ -76,7 +77,7 @@ pub(crate) struct Index {
     pub(crate) seal: Option<Seal>,
 }
 
-/// How much there is of one source.
+/// The index's entry for one source: which of its bytes the spool has, and where to read next.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Track {
     /// The bytes before this have been dropped.
@@ -91,7 +92,8 @@ pub(crate) struct Track {
     pub(crate) losses: u32,
 }
 
-/// Written once the VM has left this host, when the spool is the only copy of its output.
+/// The record that a spool is complete. It is written once the VM has left this host, when the
+/// spool is the only copy of its output.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Seal {
     pub(crate) at: Timestamp,
@@ -101,7 +103,7 @@ pub(crate) struct Seal {
 }
 
 /// What one read of a source gave.
-pub(crate) struct Piece {
+pub(crate) struct OutputChunk {
     pub(crate) data: Vec<u8>,
     pub(crate) cursor: Option<String>,
     pub(crate) begins_run: bool,
@@ -114,10 +116,10 @@ impl Spools {
         Self { root, open: Default::default(), unpruned_bytes: AtomicU64::new(0) }
     }
 
-    pub(crate) fn of(&self, uid: Uid) -> Handle {
+    pub(crate) fn of(&self, uid: Uid) -> SpoolHandle {
         let mut open = self.open.lock();
         open.retain(|_, spool| spool.strong_count() > 0);
-        Handle(open.get(&uid).and_then(Weak::upgrade).unwrap_or_else(|| {
+        SpoolHandle(open.get(&uid).and_then(Weak::upgrade).unwrap_or_else(|| {
             let (folder, index) = (self.root.join(uid.to_string()), Index::default());
             let spool = Spool { folder, is_loaded: false, index, readers: Vec::new() };
             let spool = Arc::new(Mutex::new(spool));
@@ -127,7 +129,7 @@ impl Spools {
     }
 }
 
-impl Handle {
+impl SpoolHandle {
     pub(crate) async fn lock(&self) -> io::Result<OwnedMutexGuard<Spool>> {
         let mut spool = self.0.clone().lock_owned().await;
         if spool.is_loaded {
@@ -146,7 +148,8 @@ impl Handle {
     }
 }
 
-/// Work that takes a spool's lock with it runs to its end, even if its caller goes away.
+/// Runs file access on a blocking thread. Work that takes a spool's lock with it runs to its end,
+/// even if its caller goes away.
 pub(crate) async fn on_disk<T: Send + 'static>(
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
@@ -154,7 +157,8 @@ pub(crate) async fn on_disk<T: Send + 'static>(
 }
 
 impl Index {
-    /// A power cut may leave a live VM's index empty. Its provider still has the output.
+    /// Reads the index, or returns an empty one if it is missing or damaged. A power cut may leave
+    /// a live VM's index empty. Its provider still has the output.
     pub(super) fn read(folder: &Path) -> io::Result<Self> {
         match fs::read(folder.join(INDEX)) {
             Ok(bytes) => Ok(serde_json::from_slice(&bytes).unwrap_or_default()),
@@ -174,7 +178,8 @@ impl Spool {
         self.index.seal.is_none() && self.index.tracks.iter().all(is_unused)
     }
 
-    /// Output is held back for the reader until it drops the position.
+    /// Registers a reader, and returns its position. Output is held back for the reader until it
+    /// drops the position.
     pub(crate) fn add_reader(&mut self) -> Arc<Position> {
         let position = Arc::new(Source::ALL.map(|source| self.track(source).run_start.into()));
         self.readers.retain(|reader| reader.strong_count() > 0);
@@ -193,7 +198,7 @@ impl Spool {
         self.index.tracks[source as usize].losses += 1;
     }
 
-    pub(crate) fn append(&mut self, source: Source, piece: Piece) -> io::Result<()> {
+    pub(crate) fn append(&mut self, source: Source, piece: OutputChunk) -> io::Result<()> {
         create_private_dir(&self.folder)?;
         let file = open_private(&self.folder.join(source.name()))?;
         let readers = self.readers.iter().filter_map(Weak::upgrade);

@@ -7,5 +7,5 @@
 mod files;
 mod retention;
 
-pub(crate) use files::{Handle, Piece, Position, Source, Spools, loss_notice, on_disk};
+pub(crate) use files::{OutputChunk, Position, Source, SpoolHandle, Spools, loss_notice, on_disk};
 pub(crate) use retention::retention_loop;

@@ -48,7 +48,7 @@ pub(crate) async fn retention_loop(node: Arc<Node>, spools: Arc<Spools>, dir: Di
     }
 }
 
-/// Returns how many bytes the logs may take.
+/// Removes the spools that are too old or do not fit. Returns how many bytes the logs may take.
 async fn prune_logs(
     node: &Arc<Node>,
     spools: &Spools,

@@ -21,11 +21,11 @@ use crate::api::reply::Reply;
 use crate::api::seed::Seed;
 use crate::pki::Authority;
 
-fn request(given: &ServiceAccount) -> Result<AccountRequest, Invalid> {
+fn to_account_request(given: &ServiceAccount) -> Result<AccountRequest, Invalid> {
     Ok(AccountRequest { roles: Some(given.roles()?), ..AccountRequest::default() })
 }
 
-fn issued(account: Account, token: String) -> Json<Value> {
+fn account_with_token(account: Account, token: String) -> Json<Value> {
     Json(show_account(&Account { token: Some(token), ..account }))
 }
 
@@ -38,7 +38,7 @@ pub(super) async fn get(State(node): State<Arc<Node>>, Named(name): Named) -> Re
 }
 
 /// A token that its user chose.
-fn chosen(hash: Digest, request: Option<Digest>) -> NewToken {
+fn user_chosen_token(hash: Digest, request: Option<Digest>) -> NewToken {
     NewToken { hash_of: Arc::new(move |_| hash), request }
 }
 
@@ -50,17 +50,17 @@ pub(super) async fn create(
     body: Body,
 ) -> Reply<Json<Value>> {
     let given = read(body, ServiceAccount::read).await?;
-    let (name, request) = (given.name()?, request(&given)?);
+    let (name, request) = (given.name()?, to_account_request(&given)?);
     let seed = Seed::new(&authority, &headers, &format!("create {name}"))?;
     let mut new = seed.new_token(&(&request.roles, &given.token));
     if !given.token.is_empty() {
         given.check_token()?;
-        new = chosen(hash_for(&node, &name, &given.token), new.request);
+        new = user_chosen_token(hash_for(&node, &name, &given.token), new.request);
     }
     let account =
         node.admission.accounts.create(caller.actor(), name, request, new, true).await?.0.value;
     let token = if given.token.is_empty() { seed.token(account.uid) } else { given.token };
-    Ok(issued(account, token))
+    Ok(account_with_token(account, token))
 }
 
 pub(super) async fn update(
@@ -71,7 +71,7 @@ pub(super) async fn update(
 ) -> Reply<Json<Value>> {
     let given = read(body, ServiceAccount::read).await?;
     check_route(&given.name()?, &name)?;
-    let (mut request, hash) = (request(&given)?, hash_for(&node, &name, &given.token));
+    let (mut request, hash) = (to_account_request(&given)?, hash_for(&node, &name, &given.token));
     if given.token.is_empty() {
         return Err(Invalid::at(["token"], "is empty; give the present one, or a new one").into());
     }
@@ -82,10 +82,10 @@ pub(super) async fn update(
         Access::Unknown => given.check_token()?,
         _ => request.expires_at = old.expires_at,
     }
-    Ok(issued(
+    Ok(account_with_token(
         node.admission
             .accounts
-            .rotate(caller.actor(), name, request, chosen(hash, None), None)
+            .rotate(caller.actor(), name, request, user_chosen_token(hash, None), None)
             .await?
             .value,
         given.token,

@@ -40,17 +40,18 @@ pub(super) async fn run(
         let (guests, opening) = (&guests, Opening::Exec { args: args.clone(), terminal });
         async move { enter(guests, &vm, opening).await }
     };
-    let guest = wait.on(&node, &name, attempt).await?;
-    Ok(upgrade.accept(caller.ended(node), move |socket| async move {
+    let guest = wait.retry_on_vm(&node, &name, attempt).await?;
+    Ok(upgrade.accept(caller.wait_until_token_ends(node), move |socket| async move {
         // On a terminal the end of input is a Ctrl-D, which would close a shell at once.
         if !takes_input && terminal.is_none() {
             guest.send.send(Frame::Eof {}).await.ok();
         }
-        relay(socket, guest, None, outward, |text| inward(&text, takes_input)).await;
+        relay(socket, guest, None, frame_to_messages, |text| message_to_frame(&text, takes_input))
+            .await;
     }))
 }
 
-fn outward(frame: Frame) -> (Vec<Message>, bool) {
+fn frame_to_messages(frame: Frame) -> (Vec<Message>, bool) {
     let (output, goes_on) = match &frame {
         Frame::Data(data) => (Output::Stdout(data), true),
         Frame::Errors(data) => (Output::Stderr(data), true),
@@ -61,7 +62,7 @@ fn outward(frame: Frame) -> (Vec<Message>, bool) {
     (output.messages().iter().map(|json| Message::text(json.to_string())).collect(), goes_on)
 }
 
-fn inward(text: &Bytes, takes_input: bool) -> Result<Frame, String> {
+fn message_to_frame(text: &Bytes, takes_input: bool) -> Result<Frame, String> {
     let input = Input::read(&String::from_utf8_lossy(text));
     match input.map_err(|fault| format!("a message is not understood: {fault}"))? {
         Input::Stdin(_) if !takes_input => Err("input needs `interactive=true`".into()),

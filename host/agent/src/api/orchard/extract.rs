@@ -11,6 +11,7 @@ use shoal_model::document::Invalid;
 use crate::api::extract::{BODY_BYTES, Params, json};
 use crate::api::reply::{Failure, Reply};
 
+/// Turns a fault into a 400, which is what Orchard gives for malformed input.
 pub(super) fn malformed(fault: Invalid) -> Failure {
     Failure::bad_request(fault.to_string())
 }

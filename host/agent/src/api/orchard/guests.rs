@@ -18,7 +18,7 @@ use shoal_orchard::{LogPage, Status};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::extract::{Named, Query, malformed};
-use super::vms::live;
+use super::vms::get_live_vm;
 use crate::api::reply::{Failure, Reply};
 use crate::api::state::SessionLimit;
 use crate::api::upgrade::Upgrade;
@@ -37,7 +37,7 @@ pub(super) async fn events(
     query: Query,
 ) -> Reply<Response> {
     let page = LogPage::read(|key| query.get(key)).map_err(malformed)?;
-    let vm = live(&node, &name).await?;
+    let vm = get_live_vm(&node, &name).await?;
     let only = Some(if vm.spec.startup.is_some() { Source::Script } else { Source::Console });
     let read = async {
         let console = read_logs(guests, &vm, LogQuery { follow: false, only }).await?;
@@ -61,7 +61,7 @@ pub(super) async fn ip(
     let look = |vm: Vm| async move {
         vm.status.ip.ok_or_else(|| "its provider knows no address of it".to_owned())
     };
-    Ok(Json(json!({ "ip": Wait::read(&query, 0)?.on(&node, &name, look).await? })))
+    Ok(Json(json!({ "ip": Wait::read(&query, 0)?.retry_on_vm(&node, &name, look).await? })))
 }
 
 /// How long a request may wait for its VM.
@@ -79,7 +79,8 @@ impl Wait {
         Instant::now() >= self.0
     }
 
-    /// If the upgrade is refused, a VM that is missing or stopped is reported first, as in Orchard.
+    /// Prepares the request's upgrade to a WebSocket. If the upgrade is refused, a VM that is
+    /// missing or stopped is reported first, as in Orchard.
     pub(super) async fn upgrade(
         node: &Arc<Node>,
         sessions: &SessionLimit,
@@ -88,32 +89,35 @@ impl Wait {
     ) -> Reply<Upgrade> {
         let upgrade = Upgrade::of(sessions, request);
         if upgrade.is_err() {
-            Self(Instant::now()).on(node, name, |_| ready(Ok(()))).await?;
+            Self(Instant::now()).retry_on_vm(node, name, |_| ready(Ok(()))).await?;
         }
         upgrade
     }
 
-    async fn bound<T>(self, attempt: impl Future<Output = Result<T, String>>) -> Result<T, String> {
+    async fn with_deadline<T>(
+        self,
+        attempt: impl Future<Output = Result<T, String>>,
+    ) -> Result<T, String> {
         let deadline = self.0.max(Instant::now() + SHORTEST_ATTEMPT);
         timeout_at(deadline, attempt).await.map_err(|_| "it has not answered in time")?
     }
 
     /// Tries until the VM runs and `attempt` succeeds, and once at least.
-    pub(super) async fn on<T, F: Future<Output = Result<T, String>>>(
+    pub(super) async fn retry_on_vm<T, F: Future<Output = Result<T, String>>>(
         self,
         node: &Arc<Node>,
         name: &Name,
         attempt: impl Fn(Vm) -> F,
     ) -> Reply<T> {
         loop {
-            let vm = live(node, name).await?;
+            let vm = get_live_vm(node, name).await?;
             let (phase, message) = (vm.status.phase, vm.status.message.clone());
             let state = format!("{name} is {phase}: {message}").trim_end_matches(": ").to_owned();
             let (status, cause) = match (Status::of(&vm), phase) {
                 (Status::Failed, _) => {
                     return Err(Failure::new(StatusCode::EXPECTATION_FAILED, "failed", state));
                 }
-                (_, Phase::Running) => match self.bound(attempt(vm)).await {
+                (_, Phase::Running) => match self.with_deadline(attempt(vm)).await {
                     Ok(outcome) => return Ok(outcome),
                     Err(cause) => (StatusCode::SERVICE_UNAVAILABLE, format!("{name}: {cause}")),
                 },
@@ -128,7 +132,7 @@ impl Wait {
     }
 }
 
-/// Returns once the host has got through to the guest.
+/// Opens a session with a guest. Returns once the host has got through to the guest.
 pub(super) async fn enter(guests: &GuestClient, vm: &Vm, opening: Opening) -> Result<Pipe, String> {
     let mut pipe = guests.open_session(vm).await.map_err(|error| error.to_string())?;
     pipe.send.send(Frame::Open(opening)).await.ok();

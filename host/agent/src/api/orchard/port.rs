@@ -36,8 +36,9 @@ pub(super) async fn forward(
     let port = port.ok_or_else(|| Failure::bad_request("give `port`, from 1 to 65535"))?.get();
     let (wait, upgrade) =
         (Wait::read(&query, 10)?, Wait::upgrade(&node, &sessions, &name, request).await?);
-    let (guest, greeting) = wait.on(&node, &name, |vm| connect(&guests, vm, port, wait)).await?;
-    Ok(upgrade.accept(caller.ended(node), move |socket| {
+    let (guest, greeting) =
+        wait.retry_on_vm(&node, &name, |vm| connect(&guests, vm, port, wait)).await?;
+    Ok(upgrade.accept(caller.wait_until_token_ends(node), move |socket| {
         let translate = |frame| match frame {
             Frame::Data(data) => (vec![Message::Binary(data)], true),
             _ => (Vec::new(), false),
@@ -46,8 +47,9 @@ pub(super) async fn forward(
     }))
 }
 
-/// An emulator's network accepts a connection before the guest listens, and Orchard's `ssh` tries
-/// only once. An SSH server speaks first, so that is waited for.
+/// Connects to a guest's port, and returns the SSH greeting too if there is one. An emulator's
+/// network accepts a connection before the guest listens, and Orchard's `ssh` tries only once. An
+/// SSH server speaks first, so that is waited for.
 async fn connect(
     guests: &GuestClient,
     vm: Vm,

@@ -13,7 +13,7 @@ use tokio_tungstenite::tungstenite::{Error, Message};
 
 use crate::api::upgrade::Socket;
 
-/// Orchard pings as often, which keeps proxies from ending a quiet session.
+/// The time between pings. Orchard pings as often, which keeps proxies from ending a quiet session.
 const PING_GAP: Duration = Duration::from_secs(30);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -83,7 +83,8 @@ pub(super) async fn relay(
     guest.cut();
 }
 
-/// None if the guest has been quiet for so long that a ping is due.
+/// Waits for the guest's next frame. Returns None if the guest has been quiet for so long that a
+/// ping is due.
 async fn next_or_ping(receive: &mut Receiver<Frame>) -> Option<Frame> {
     let frame = timeout(PING_GAP, receive.recv()).await.ok()?;
     Some(frame.unwrap_or_else(|| Frame::Failed(crate::reach::host_lost().to_string())))

@@ -34,8 +34,9 @@ fn show(caller: &Caller, mut vm: Vm) -> Value {
     show_vm(&vm)
 }
 
-/// To Orchard's clients a VM is gone as soon as it is deleted.
-pub(super) async fn live(node: &Arc<Node>, name: &Name) -> Reply<Vm> {
+/// Looks up a VM that is not being deleted. To Orchard's clients a VM is gone as soon as it is
+/// deleted.
+pub(super) async fn get_live_vm(node: &Arc<Node>, name: &Name) -> Reply<Vm> {
     let vm =
         Some(node.queries.vms.get(name).await?).filter(|vm| vm.status.phase != Phase::Deleting);
     vm.ok_or_else(|| not_found(format!("{name} has been deleted")))
@@ -74,7 +75,7 @@ pub(super) async fn get(
     query: Query,
 ) -> Reply<Response> {
     // Also before a watch, which would not ask the keepers.
-    let found = live(&node, &name).await;
+    let found = get_live_vm(&node, &name).await;
     match query.get("watch") {
         Some("true") => Ok(watch(node, caller, name)),
         _ => Ok(Json(show(&caller, found?)).into_response()),
@@ -116,7 +117,7 @@ pub(super) async fn create(
     headers: HeaderMap,
     body: Body,
 ) -> Reply<Json<Value>> {
-    let (order, hosts) = (read(body, SentVm::read).await?, workers::hosts(&node));
+    let (order, hosts) = (read(body, SentVm::read).await?, workers::list_all_hosts(&node));
     let spec = order.to_noted_spec(hosts.iter().any(has_tart)).map_err(|fault| {
         let is_of_a_folder = fault.path.len() > 1 && fault.path[0] == "hostDirs";
         if is_of_a_folder { malformed(fault) } else { Failure::from(fault) }
@@ -126,7 +127,8 @@ pub(super) async fn create(
     Ok(Json(show(&caller, node.admission.vms.create(caller.actor(), spec, how).await?.value)))
 }
 
-/// Orchard refuses these at once, where shoal would queue the VM.
+/// Refuses shared folders that no host allows. Orchard refuses these at once, where shoal would
+/// queue the VM.
 fn check_host_dirs(spec: &VmSpec, hosts: &[Host]) -> Reply<()> {
     let rules = || hosts.iter().flat_map(|host| &host.settings.host_dirs);
     match spec.host_dirs.iter().find(|dir| !rules().any(|rule| rule.admits(dir))) {
@@ -146,7 +148,7 @@ pub(super) async fn update(
     body: Body,
 ) -> Reply<Json<Value>> {
     let order = read(body, SentVm::read).await?;
-    let vm = live(&node, &name).await?;
+    let vm = get_live_vm(&node, &name).await?;
     let power = order.power_for(&vm)?;
     if let Some(change) = order.resize_for(&vm)? {
         node.admission.vms.resize(caller.actor(), name.clone(), change).await.map_err(|error| {
@@ -167,6 +169,6 @@ pub(super) async fn delete(
     State(node): State<Arc<Node>>,
     Named(name): Named,
 ) -> Reply<()> {
-    live(&node, &name).await?;
+    get_live_vm(&node, &name).await?;
     Ok(node.admission.vms.delete(caller.actor(), name, Delete::default()).await.map(drop)?)
 }

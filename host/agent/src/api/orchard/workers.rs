@@ -17,7 +17,7 @@ use crate::api::caller::Caller;
 use crate::api::reply::Reply;
 use crate::release::Release;
 
-pub(super) fn hosts(node: &Node) -> Vec<Host> {
+pub(super) fn list_all_hosts(node: &Node) -> Vec<Host> {
     node.queries.hosts.list(None, usize::MAX).items
 }
 
@@ -25,14 +25,15 @@ fn show(node: &Node, host: &Host) -> Value {
     show_worker(host, node.peers.last_seen(&host.name))
 }
 
-/// Lists no capabilities. They all concern Orchard's protocol for workers, which is not served.
+/// Reports the release, and lists no capabilities. They all concern Orchard's protocol for workers,
+/// which is not served.
 pub(super) async fn info(State(release): State<Release>) -> Json<Value> {
     let (version, commit) = (release.version, release.commit);
     Json(json!({ "version": version, "commit": commit, "capabilities": [] }))
 }
 
 pub(super) async fn list(State(node): State<Arc<Node>>) -> Json<Value> {
-    Json(hosts(&node).iter().map(|host| show(&node, host)).collect())
+    Json(list_all_hosts(&node).iter().map(|host| show(&node, host)).collect())
 }
 
 pub(super) async fn get(State(node): State<Arc<Node>>, Named(name): Named) -> Reply<Json<Value>> {
@@ -61,7 +62,8 @@ pub(super) async fn update(
     )))
 }
 
-/// A deleted worker comes back by itself, and a forgotten host does not.
+/// Refuses to delete a host that exists. A deleted worker comes back by itself, and a forgotten
+/// host does not.
 pub(super) async fn delete(State(node): State<Arc<Node>>, Named(name): Named) -> Reply<()> {
     let cause = format!("that would be for good; if it is meant, run `shoal host forget {name}`");
     node.queries.hosts.get(&name).map_or(Ok(()), |_| Err(Invalid::whole(cause).into()))

@@ -3,13 +3,14 @@
 import { get, getAll, Problem } from "./api.js";
 import { redraw } from "./frame.js";
 
-/** Not every change has an event. */
+/** The time between reads when no event comes. Not every change has an event. */
 const IDLE_GAP_MS = 4000;
 const LEAST_GAP_MS = 300;
 /** A reading rests this many times as long as it took, so that a large fleet is not swamped. */
 const REST_FACTOR = 4;
 
 /**
+ * The latest result of reading a path.
  * After a passing problem it has both: the value is the last that was read.
  * @template T
  * @typedef {{value?: T, problem?: Problem}} Reading
@@ -90,7 +91,10 @@ export function hurry() {
   for (const watch of watches.values()) watch.hurry();
 }
 
-/** Call after each drawing. Whole lists are kept, so that going back to one shows it at once. */
+/**
+ * Drops the watches that the last drawing did not ask for. Call after each drawing.
+ * Whole lists are kept, so that going back to one shows it at once.
+ */
 export function sweep() {
   for (const [path, watch] of watches) {
     if (!watch.isAsked && /[/?]/.test(path)) watches.delete(path);

@@ -58,7 +58,10 @@ export function card({ name, uid }, beside, ...content) {
   return h("article.card", { key: uid, "aria-label": name }, top, content);
 }
 
-/** Those with no value are left out. @param {Record<string, Child>} values */
+/**
+ * Lists names with their values. Those with no value are left out.
+ * @param {Record<string, Child>} values
+ */
 export function facts(values) {
   const given = Object.entries(values).filter(([, value]) => value || value === 0);
   const items = given.map(([key, value]) => [h("dt", { key }, key), h("dd", { key }, value)]);
@@ -73,7 +76,10 @@ export function conditions(all) {
   return row(all.map(show));
 }
 
-/** Links to the first so many of a pool's or a task's VMs. @param {MemberVm[]} vms @param {string} rest */
+/**
+ * Links to the first `most` of a pool's or a task's VMs.
+ * @param {MemberVm[]} vms @param {string} rest
+ */
 export function members(vms, rest, most = 24) {
   /** @param {MemberVm} vm */
   const chip = ({ name, phase, host }) => {
@@ -86,6 +92,7 @@ export function members(vms, rest, most = 24) {
 }
 
 /**
+ * Shows a reading's value, or that it is loading, has failed or is out of date.
  * @template T
  * @param {import("./store.js").Reading<T>} reading @param {(value: T) => Child} show
  * @returns {Child}

@@ -8,9 +8,13 @@ import { param, to, toPanel } from "../route.js";
 const MOST_PIECES = 48;
 const HUES = 5;
 
-/** @typedef {{vms: Vm[], text: string, props: Tag["props"]}} Piece */
+/**
+ * One segment of a bar: a VM, or several like ones.
+ * @typedef {{vms: Vm[], text: string, props: Tag["props"]}} Piece
+ */
 
 /**
+ * Groups a host's VMs into the segments of its bars.
  * @param {Vm[]} vms Those of one host.
  * @param {Set<Vm>} matches Those that pass the filter.
  * @param {string[]} groups Every pool and task, for their colours.
