@@ -56,7 +56,8 @@ pub struct Gossip {
 }
 
 impl Gossip {
-    /// `generation` must be higher than in any earlier run. `send` must queue or drop, never wait.
+    /// Starts gossiping. `generation` must be higher than in any earlier run. `send` must queue or
+    /// drop, never wait.
     pub async fn start(
         me: MemberId,
         generation: u64,
@@ -64,11 +65,11 @@ impl Gossip {
     ) -> anyhow::Result<Self> {
         let (inbox, received) = mpsc::channel(256);
         let config = ChitchatConfig {
-            chitchat_id: ChitchatId::new(String::new(), generation, alias(me)),
+            chitchat_id: ChitchatId::new(String::new(), generation, address_of(me)),
             // TLS has already shown which cluster a peer is in.
             cluster_id: String::new(),
             gossip_interval: ROUND,
-            listen_addr: alias(me),
+            listen_addr: address_of(me),
             seed_nodes: Vec::new(),
             failure_detector_config: FailureDetectorConfig {
                 phi_threshold: 8.0,
@@ -96,13 +97,13 @@ impl Gossip {
         let read = move || ChitchatMessage::deserialize(&mut bytes).ok();
         let message = (bytes.len() <= MESSAGE_BYTES).then(|| std::panic::catch_unwind(read).ok());
         let Some(Some(Some(message))) = message else { return false };
-        self.inbox.try_send((alias(from), message)).ok();
+        self.inbox.try_send((address_of(from), message)).ok();
         true
     }
 
     /// Starts an exchange with a peer. chitchat has no seeds, so this is how it meets anyone.
     pub fn meet(&self, peer: MemberId) {
-        self.handle.gossip(alias(peer)).ok();
+        self.handle.gossip(address_of(peer)).ok();
     }
 
     /// Whether chitchat has stopped, or knows so many ids that it would soon panic.
@@ -163,8 +164,9 @@ fn without_earlier_starts(message: &[u8]) -> Option<Vec<u8>> {
     Some([&message[..4], &count, &Vec::from_iter(latest.into_values()).concat(), rest].concat())
 }
 
-/// chitchat knows peers by socket address, so a member's id is spelled as one. It is never dialled.
-fn alias(MemberId([a, b, c, d, high, low]): MemberId) -> SocketAddr {
+/// Spells a member's id as a socket address, since chitchat knows peers by address. The address is
+/// never dialled.
+fn address_of(MemberId([a, b, c, d, high, low]): MemberId) -> SocketAddr {
     SocketAddrV4::new([a, b, c, d].into(), u16::from_be_bytes([high, low])).into()
 }
 
@@ -174,6 +176,7 @@ fn member_at(alias: SocketAddr) -> Option<MemberId> {
     Some(MemberId([a, b, c, d, high, low]))
 }
 
+/// chitchat's transport, which sends its messages over the agents' own links.
 struct Links {
     send: Sender,
     received: Mutex<Option<Inbox>>,

@@ -23,7 +23,7 @@ pub trait Body: Serialize + DeserializeOwned {
         String::new()
     }
 
-    /// The higher rank wins a merge. Records that never change have none.
+    /// The record's rank. The higher rank wins a merge. Records that never change have none.
     fn rank(&self) -> [u64; 3] {
         [0; 3]
     }
@@ -34,9 +34,11 @@ pub trait Body: Serialize + DeserializeOwned {
     }
 }
 
+/// One fact about a uid. Clones share one [`Envelope`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Record(Arc<Envelope>);
 
+/// A record's key, rank and name, around a body that is kept as raw JSON.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Envelope {
     pub uid: Uid,
@@ -121,7 +123,7 @@ impl Record {
         serde_json::from_str(self.body.get()).inspect_err(warn).ok()
     }
 
-    /// About how many bytes it takes in a message.
+    /// About how many bytes this record takes in a message.
     pub fn weight(&self) -> usize {
         self.body.get().len() + 256
     }

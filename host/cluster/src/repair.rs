@@ -9,6 +9,7 @@ use crate::{Database, StoreError};
 
 const FRAME_BYTES: u64 = 512 << 10;
 
+/// A failure to compare two ledgers.
 #[derive(Debug, thiserror::Error)]
 #[error("comparing ledgers failed: {0}")]
 pub struct CompareError(negentropy::Error);

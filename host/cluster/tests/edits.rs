@@ -44,7 +44,7 @@ fn try_edit<S: Spec>(
     Some(edit(&old, &new, stored, MemberId([agent; 6])).unwrap().record)
 }
 
-fn edited<S: Spec>(stored: &Record, agent: u8, change: impl FnOnce(&mut Value)) -> Record {
+fn apply_edit<S: Spec>(stored: &Record, agent: u8, change: impl FnOnce(&mut Value)) -> Record {
     try_edit::<S>(stored, agent, change).unwrap()
 }
 
@@ -251,7 +251,8 @@ fn race<S: Spec>(
     other: impl FnOnce(&mut Value),
 ) -> (Value, Vec<String>) {
     let first = unedited::<S>(first, 1);
-    let (record, events) = merged([&edited::<S>(&first, 1, one), &edited::<S>(&first, 2, other)]);
+    let (record, events) =
+        merged([&apply_edit::<S>(&first, 1, one), &apply_edit::<S>(&first, 2, other)]);
     let changes = events.iter().map(|event| event.split(", through").next().unwrap().into());
     (entry_of(&record), changes.collect())
 }
@@ -330,14 +331,15 @@ fn a_tasks_members_merge_each_alone() {
 #[test]
 fn a_member_that_is_added_again_keeps_its_fields_beside_edits_of_other_things() {
     let first = unedited::<TaskSpec>(task(), 1);
-    let removal = edited::<TaskSpec>(&first, 2, |task| task["vm"] = json!([]));
-    let too_late = edited::<TaskSpec>(&first, 1, |task| task["vm"][0]["image"] = "old".into());
+    let removal = apply_edit::<TaskSpec>(&first, 2, |task| task["vm"] = json!([]));
+    let too_late = apply_edit::<TaskSpec>(&first, 1, |task| task["vm"][0]["image"] = "old".into());
     let (mut other, _) = merged([&removal, &too_late]);
     for replicas in 2..5 {
-        other = edited::<TaskSpec>(&other, 4, |task| task["pool"][0]["replicas"] = replicas.into());
+        other =
+            apply_edit::<TaskSpec>(&other, 4, |task| task["pool"][0]["replicas"] = replicas.into());
     }
     let member = json!([{ "name": "a", "image": "new" }]);
-    let again = edited::<TaskSpec>(&removal, 3, |task| task["vm"] = member);
+    let again = apply_edit::<TaskSpec>(&removal, 3, |task| task["vm"] = member);
 
     for (record, events) in [merged([&other, &again]), merged([&again, &other])] {
         let task = entry_of(&record);
@@ -351,7 +353,7 @@ fn an_edit_outlasts_an_update_that_the_last_release_had_not_yet_delivered() {
     let mut newer = pool();
     newer["template"]["image"] = "os2".into();
     let (stale, newer) = (unedited::<PoolSpec>(pool(), 2), unedited::<PoolSpec>(newer, 9));
-    let scaled = edited::<PoolSpec>(&stale, 1, |pool| pool["replicas"] = 8.into());
+    let scaled = apply_edit::<PoolSpec>(&stale, 1, |pool| pool["replicas"] = 8.into());
     for whole in [merged([&scaled, &newer]).0, merged([&newer, &scaled, &stale]).0] {
         let pool = entry_of(&whole);
         assert_eq!(
@@ -367,7 +369,7 @@ fn removed_keys_take_bounded_room_and_stay_removed() {
     let (mut record, mut early, mut sizes) = (first.clone(), None, Vec::new());
     for round in 100..140 {
         let labels: Value = (10..74).map(|number| (format!("r{round}-{number}"), "x")).collect();
-        record = edited::<PoolSpec>(&record, 1, |pool| pool["template"]["labels"] = labels);
+        record = apply_edit::<PoolSpec>(&record, 1, |pool| pool["template"]["labels"] = labels);
         early.get_or_insert(record.clone());
         sizes.push(record.body.get().len());
     }

@@ -9,6 +9,7 @@ use shoal_model::provider::Goal;
 use crate::desired::DesiredState;
 use crate::vm::{AGE_SAVE_INTERVAL, LocalVm, Now};
 
+/// What a host is to do next for a VM.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
     /// Have the provider take a step toward this goal.
@@ -45,6 +46,7 @@ impl LocalVm {
             desired.ttl.filter(|ttl| desired.is_pooled && self.age(now) >= ttl.0);
     }
 
+    /// Works out whether the VM's `ttl` or its script now calls for its deletion.
     pub fn expiry(&self, desired: &DesiredState, now: Now) -> Expiry {
         // A copy that has been replaced has no say over the VM.
         if desired.power.is_none() || !desired.is_assigned_here {

@@ -7,11 +7,12 @@ use shoal_model::{Power, Reason, Resources};
 
 use crate::vm::LocalVm;
 
-/// More boots than a former member can have made with no word of them reaching a peer.
+/// More boots than a former member can have made without news of them reaching a peer.
 const UNHEARD_BOOTS: u32 = 100_000;
 
-/// A provider boots a VM only for a number that is higher than its last, which an adopter cannot
-/// know. So the adopter skips ahead, but not while that would reboot a guest that still runs.
+/// Whether an adopted VM's guest may still be running. A provider boots a VM only for a number that
+/// is higher than its last, which an adopter cannot know. So the adopter skips ahead, but not while
+/// that would reboot a guest that still runs.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Adoption {

@@ -4,14 +4,15 @@ use shoal_cluster::kinds::Yielded;
 use shoal_model::life::{Restart, Ttl};
 use shoal_model::{Power, Sizing};
 
-/// The default asks for the copy's removal, as for a VM of which the ledger has no record.
+/// What the ledger asks of one copy of a VM. The default asks for the copy's removal, as for a VM
+/// of which the ledger has no record.
 #[derive(Clone, Debug, Default)]
 pub struct DesiredState {
-    /// None if the VM is deleted.
+    /// Whether the VM is to run. None if the VM is deleted.
     pub power: Option<Power>,
-    /// Rises with each start that a user asks for.
+    /// The boot number, which rises with each start that a user asks for.
     pub boot: u32,
-    /// None if the VM's spec cannot be read.
+    /// The size that the VM asks for. None if the VM's spec cannot be read.
     pub sizing: Option<Sizing>,
     pub restart: Restart,
     pub ttl: Option<Ttl>,

@@ -7,6 +7,7 @@ use shoal_model::{Name, Phase, Reason, Severity, format_duration};
 use crate::guest::READY_TIMEOUT;
 use crate::vm::LocalVm;
 
+/// An event about a VM, before the host adds its subject and its time.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct VmEvent {
     pub severity: Severity,
@@ -14,7 +15,7 @@ pub struct VmEvent {
     pub message: String,
 }
 
-fn event(severity: Severity, reason: impl ToString, message: String) -> Option<VmEvent> {
+fn new_event(severity: Severity, reason: impl ToString, message: String) -> Option<VmEvent> {
     Some(VmEvent { severity, reason: reason.to_string(), message })
 }
 
@@ -40,17 +41,17 @@ impl LocalVm {
         }
         let separator = if message.is_empty() { "" } else { ": " };
         let severity = if is_trouble { Severity::Warning } else { Severity::Normal };
-        event(severity, reason, format!("{phase} on {}{separator}{message}", self.host))
+        new_event(severity, reason, format!("{phase} on {}{separator}{message}", self.host))
     }
 
     fn overdue_event(&self, saved: &Self) -> Option<VmEvent> {
         match (saved.status.is_overdue, self.status.is_overdue, &self.status.reach) {
             (false, true, Reach::Waiting(cause)) => {
                 let message = describe_overdue(&self.spec.name, cause);
-                event(Severity::Warning, Reason::GuestOverdue, message)
+                new_event(Severity::Warning, Reason::GuestOverdue, message)
             }
             (true, false, reach) if !matches!(reach, Reach::Waiting(_)) => {
-                event(Severity::Normal, "guest-ready", "the guest has come up".into())
+                new_event(Severity::Normal, "guest-ready", "the guest has come up".into())
             }
             _ => None,
         }
@@ -60,14 +61,15 @@ impl LocalVm {
         let (before, given) = (saved.spec.sizing(), self.spec.sizing());
         if before != given {
             let message = format!("boots with {}", before.describe_change(given));
-            return event(Severity::Normal, "resized", message);
+            return new_event(Severity::Normal, "resized", message);
         }
         let next = self.status.next_size().filter(|next| saved.status.next_size() != Some(next))?;
         let (change, obstacle) = (given.describe_change(next.sizing), next.obstacle(&self.host)?);
-        event(Severity::Warning, "resize-blocked", format!("{change} waits: {obstacle}"))
+        new_event(Severity::Warning, "resize-blocked", format!("{change} waits: {obstacle}"))
     }
 
-    /// An evicted VM has no such event, since no other host has it yet.
+    /// The event for a copy that has just given way to another. An evicted VM has no such event,
+    /// since no other host has it yet.
     fn yield_event(&self, saved: &Self) -> Option<VmEvent> {
         let is_news = self.status.yielded != saved.status.yielded && self.eviction.is_none();
         let (reason, fate) = match self.status.yielded.filter(|_| is_news)? {
@@ -75,6 +77,6 @@ impl LocalVm {
             Yielded::Kept => ("copy-kept", "is stopped, and its disk is kept"),
         };
         let message = format!("another host has it now, so the copy on {} {fate}", self.host);
-        event(Severity::Warning, reason, message)
+        new_event(Severity::Warning, reason, message)
     }
 }

@@ -59,7 +59,7 @@ impl LocalVm {
             (_, State::Starting) => (Phase::Starting, Reason::Starting),
             (_, State::Running) => (Phase::Running, Reason::Running),
             (_, State::Stopping) => (self.status.phase, Reason::Stopping),
-            // Its script has done its work, however the guest then ended.
+            // The script has done its work, however the guest then ended.
             (Goal::Stopped, _) if self.after_script() == Then::Stop => {
                 (Phase::Succeeded, Reason::Succeeded)
             }

@@ -15,16 +15,17 @@ use shoal_model::{
 use crate::adoption::Adoption;
 use crate::eviction::Eviction;
 
-/// Saving the age costs a write, and a reboot of the host loses the time since the last save. Saves
-/// are at least this far apart, and a tenth of the age, so that an old VM costs few writes.
+/// The shortest time between saves of a VM's age. Saving the age costs a write, and a reboot of the
+/// host loses the time since the last save. Saves are at least this far apart, and a tenth of the
+/// age, so that an old VM costs few writes.
 pub(crate) const AGE_SAVE_INTERVAL: Duration = Duration::from_secs(600);
 
 /// The present, by both of a host's clocks.
 #[derive(Clone, Copy, Debug)]
 pub struct Now {
-    /// For what users read. It may jump.
+    /// The wall clock, for what users read. It may jump.
     pub wall: Timestamp,
-    /// For durations. No change of the date moves it.
+    /// The boot clock, for durations. No change of the date moves it.
     pub uptime: Uptime,
 }
 
@@ -195,6 +196,7 @@ impl LocalVm {
         true
     }
 
+    /// Sets the VM's phase, reason and message, and notes when it starts or stops running.
     pub(crate) fn enter(&mut self, phase: Phase, reason: Reason, message: String, now: Now) {
         if (phase == Phase::Running) != (self.status.phase == Phase::Running) {
             self.status.ready_changed_at = now.wall;

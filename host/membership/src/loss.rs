@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 /// A member that speaks another protocol counts as alive for this long after each contact. That
 /// spans several probes, and several dials by a member that is outbound only.
 const OTHER_PROTOCOL_TIMEOUT: Duration = Duration::from_secs(30);
-/// An absence is reported only after so many ticks, so that a restart makes no event.
+/// An absence is reported only after this many ticks, so that a restart makes no event.
 const TICKS_BEFORE_REPORT: u32 = 5;
 
 /// A member's count of its starts, and of its gossip rounds since. It rises while the member lives.
@@ -45,7 +45,7 @@ pub(crate) struct Observation {
 }
 
 impl Absence {
-    /// The member has answered, however briefly.
+    /// Ends the silence, because the member has answered, however briefly.
     pub(crate) fn end(&mut self) {
         (self.silence, self.is_lost) = (None, false);
     }

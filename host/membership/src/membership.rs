@@ -14,9 +14,12 @@ use crate::roster::Roster;
 
 /// How often [`Membership::handle_tick`] is to be called.
 pub const TICK: Duration = Duration::from_secs(1);
-/// A peer that restarts greets this agent. Probes are for partitions, whose end nobody announces.
+/// The longest wait between probes of a peer. A peer that restarts greets this agent. Probes are
+/// for partitions, whose end nobody announces.
 const LONGEST_PROBE_INTERVAL: Duration = Duration::from_secs(8);
 
+/// One agent's view of which peers are in sight, and which are lost.
+///
 /// A peer comes into sight by answering a greeting, and drops out as soon as a call to it fails.
 ///
 /// Call [`recount`](Self::recount) after any change to who is a member or in sight,
@@ -24,7 +27,8 @@ const LONGEST_PROBE_INTERVAL: Duration = Duration::from_secs(8);
 /// [`handle_tick`](Self::handle_tick) every [`TICK`].
 pub struct Membership {
     me: MemberId,
-    /// From this agent's settings, which the member list may not show yet.
+    /// Whether this agent is a listener. It comes from the agent's settings, which the member list
+    /// may not show yet.
     listens: bool,
     peers: BTreeMap<MemberId, Peer>,
     quorum: QuorumState,
@@ -116,7 +120,8 @@ impl Membership {
         roster.member_ids().filter(|member| *member != self.me && self.sees(*member)).collect()
     }
 
-    /// An outbound-only agent that is cut off sees none.
+    /// The listeners in sight, including this agent if it listens. An outbound-only agent that is
+    /// cut off sees none.
     pub fn listeners_in_sight(&self, roster: &impl Roster) -> Vec<MemberId> {
         let counts = |member: &MemberId| self.sees(*member) && self.listens(roster, *member);
         roster.member_ids().filter(counts).collect()
@@ -182,7 +187,8 @@ impl Membership {
         self.quorum.recount(seen, all, sees_oldest)
     }
 
-    /// `has_repaired` says whether the agent caught up with some peer as it started.
+    /// Starts the count of time between ticks. `has_repaired` says whether the agent caught up with
+    /// some peer as it started.
     pub fn start(&mut self, roster: &impl Roster, has_repaired: bool, now: Instant) {
         let is_alone = self.peers_in_sight(roster).is_empty();
         self.quorum.start(has_repaired || is_alone, now);
@@ -227,7 +233,8 @@ impl Membership {
         self.quorum.finish_catch_up(catch_up)
     }
 
-    /// An outbound-only member may be content with relays of its own release, and never dial this
+    /// Whether a member may be out of sight only because it speaks another protocol. An
+    /// outbound-only member may be content with relays of its own release, and never dial this
     /// agent. So it is given the benefit of any absent member that speaks another protocol.
     fn may_speak_other_protocol(
         &self,
@@ -249,8 +256,9 @@ impl Membership {
 
 /// Probes, which are greetings that settle whether a peer is there.
 impl Membership {
-    /// Gossip only raises doubts, and a probe settles them. With `waits_for_gossip`, a peer that
-    /// is out of sight is probed only once gossip shows it alive.
+    /// Whether a peer should be probed now. Gossip only raises doubts, and a probe settles them.
+    /// With `waits_for_gossip`, a peer that is out of sight is probed only once gossip shows it
+    /// alive.
     pub fn is_probe_due(
         &self,
         peer: MemberId,
@@ -268,13 +276,13 @@ impl Membership {
         }
     }
 
-    /// Returns false if a probe of this peer is under way already.
+    /// Notes that a probe has begun. Returns false if a probe of this peer is under way already.
     pub fn begin_probe(&mut self, peer: MemberId) -> bool {
         !std::mem::replace(&mut self.peer(peer).is_being_probed, true)
     }
 
-    /// Returns whether the peer has answered since the probe `began`, and is in sight. The probe's
-    /// own failure then means nothing.
+    /// Notes that a probe has ended, and schedules the next. Returns whether the peer has answered
+    /// since the probe `began`, and is in sight. The probe's own failure then means nothing.
     pub fn end_probe(&mut self, peer: MemberId, began: Instant, now: Instant) -> bool {
         let peer = self.peer(peer);
         peer.next_probe = Some(now + backoff(TICK / 2, peer.failed_probes, LONGEST_PROBE_INTERVAL));

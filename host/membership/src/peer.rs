@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use crate::loss::Absence;
 
+/// What this agent remembers of one other member.
 #[derive(Default)]
 pub(crate) struct Peer {
     /// The peer has answered, and no call to it has failed since.

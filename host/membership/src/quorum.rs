@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 /// Ticks that are further apart than this mean that the process was frozen.
 const LONGEST_TICK: Duration = Duration::from_secs(3);
 
+/// Whether this agent sees enough listeners, and has repaired its ledger since it was away.
 #[derive(Default)]
 pub(crate) struct QuorumState {
     pub(crate) sees_half: bool,
@@ -42,7 +43,8 @@ impl QuorumState {
         self.has_repaired_with_majority && self.is_caught_up(now)
     }
 
-    /// Returns whether this agent has just fallen into a minority.
+    /// Takes in how many listeners are in sight. Returns whether this agent has just fallen into a
+    /// minority.
     pub(crate) fn recount(&mut self, seen: usize, all: usize, sees_oldest: bool) -> bool {
         let sees_half = seen > 0 && seen * 2 >= all;
         let sees_majority = seen * 2 > all;

@@ -12,6 +12,7 @@ use crate::{Name, Timestamp, Uid};
 /// What a change is recorded under when it was made with an agent's own `local.token`.
 pub const LOCAL_ACCOUNT: &str = "local";
 
+/// A level of access that an account may be given.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
@@ -33,6 +34,7 @@ impl fmt::Display for Role {
     }
 }
 
+/// The roles of one account, of which there is at least one.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Roles(#[schemars(with = "Vec<Role>")] pub BTreeSet<Role>);
 
@@ -41,6 +43,7 @@ impl Roles {
         Self([Role::Admin].into())
     }
 
+    /// Whether these roles permit a call that needs `needed`. Every role includes `read`.
     pub fn allow(&self, needed: Role) -> bool {
         self.0.iter().any(|role| [needed, Role::Admin].contains(role) || needed == Role::Read)
     }
@@ -68,11 +71,12 @@ impl<'de> Deserialize<'de> for Roles {
 pub struct AccountRequest {
     pub name: Option<Name>,
     pub roles: Option<Roles>,
-    /// How long it lasts. With neither this nor `expires_at`, it lasts until it is deleted.
+    /// How long the token lasts. With neither this nor `expires_at`, it lasts until it is deleted.
     pub ttl: Option<Ttl>,
     pub expires_at: Option<Timestamp>,
 }
 
+/// A named caller of the API, with its roles and its present token.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Account {
     pub kind: String,
@@ -80,16 +84,18 @@ pub struct Account {
     pub roles: Roles,
     pub expires_at: Option<Timestamp>,
     pub uid: Uid,
-    /// How many tokens it has had.
+    /// How many tokens the account has had.
     pub generation: u64,
-    /// Of its present token.
+    /// When the account's present token was issued.
     pub created_at: Timestamp,
     pub status: AccountStatus,
-    /// Only in the reply that issues it, since the cluster keeps just its hash.
+    /// The token itself. It is only in the reply that issues it, since the cluster keeps just its
+    /// hash.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub token: Option<String>,
 }
 
+/// Whether an account's token has expired, and who issued it.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct AccountStatus {
     pub expired: bool,

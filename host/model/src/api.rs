@@ -24,6 +24,7 @@ pub const READ_ONLY_KEYS: [&str; 5] = ["kind", "uid", "generation", "created_at"
 pub const RESIZE_CONDITION: &str = "resize-pending";
 pub const MAX_PLUGIN_BYTES: usize = 64 << 20;
 
+/// One page of a list. `next` is the cursor of the following page, if there is one.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "{T}Page")]
 pub struct Page<T> {
@@ -45,6 +46,7 @@ pub struct Problem {
     pub field: Vec<String>,
 }
 
+/// A VM as the API shows it: its spec and its status.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Vm {
     pub kind: String,
@@ -56,6 +58,7 @@ pub struct Vm {
     pub status: VmStatus,
 }
 
+/// Where a VM is, and how it is doing.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct VmStatus {
     pub phase: Phase,
@@ -68,7 +71,7 @@ pub struct VmStatus {
     pub simulated: bool,
     pub assigned_cpu: Option<u64>,
     pub assigned_memory_mib: Option<u64>,
-    /// None where the disk has its image's size.
+    /// The size of the VM's disk. None where the disk has its image's size.
     pub assigned_disk_mib: Option<u64>,
     pub image_fqn: Option<String>,
     pub ip: Option<String>,
@@ -80,16 +83,17 @@ pub struct VmStatus {
     pub conditions: Vec<Condition>,
     pub pool: Option<Name>,
     pub task: Option<Name>,
-    /// While it is queued, why each host did not take it.
+    /// Why each host did not take the VM, while it is queued.
     pub rejections: Vec<Rejection>,
-    /// What else its provider knows.
+    /// Further facts that the VM's provider reports.
     pub details: Labels,
     /// Copies on other hosts than `host`, which a loss has left.
     pub other_copies: Vec<OtherCopy>,
-    /// Its copies that go, as when it is deleted, or must leave a host that drains.
+    /// The VM's copies that will be destroyed, as when it is deleted, or must leave a host that
+    /// drains.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub destroys: Vec<Loss>,
-    /// Only a VM that is gone has this.
+    /// How and when the VM ended. Only a VM that is gone has this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ended: Option<Box<Ending>>,
 }
@@ -100,38 +104,41 @@ impl VmStatus {
     }
 }
 
+/// A copy of a VM on a host other than the one that the VM is assigned to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct OtherCopy {
     pub host: Name,
     pub phase: Phase,
-    /// It has given way, and is stopped with its disk kept.
+    /// Whether this copy has given way, and is stopped with its disk kept.
     pub kept: bool,
 }
 
+/// A host as the API shows it: its settings and its status.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Host {
     pub kind: String,
     pub name: Name,
     #[serde(flatten)]
     pub settings: HostSettings,
-    /// Its agent's, which that agent's remotes share.
+    /// The uid of the host's agent, which that agent's remotes share.
     pub uid: Uid,
     pub generation: u64,
     pub created_at: Timestamp,
     pub status: HostStatus,
 }
 
+/// A host's state, providers and use of its capacity.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct HostStatus {
     pub state: HostState,
     pub agent: Name,
-    /// Where its agent is dialled. None if that is outbound only.
+    /// The address at which the host's agent is dialled. None if the agent is outbound only.
     pub address: Option<String>,
     pub outbound_only: bool,
     pub version: String,
     pub remote: bool,
     pub cordoned: bool,
-    /// It is cordoned, and its VMs move away.
+    /// Whether the host is being drained: it is cordoned, and its VMs move away.
     #[serde(default)]
     pub draining: bool,
     pub policy: Option<Name>,
@@ -143,6 +150,7 @@ pub struct HostStatus {
     pub unknown_vms: Vec<String>,
 }
 
+/// Whether a host's agent answers the agent that was asked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum HostState {
@@ -165,15 +173,16 @@ pub struct Forgotten {
     pub name: Name,
     /// The hosts that its agent fronted, which go with it.
     pub remotes: Vec<Name>,
-    /// How many of their VMs are placed again.
+    /// How many VMs of the forgotten hosts are placed again.
     pub replaced_vms: usize,
-    /// How many are not, and show `failed`.
+    /// How many VMs are not placed again, and show `failed`.
     pub failed_vms: usize,
-    /// All of those, whose disks the cluster gives up.
+    /// The replaced and the failed VMs, whose disks the cluster gives up.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub destroys: Vec<Loss>,
 }
 
+/// The cluster's settings and status.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Cluster {
     pub kind: String,
@@ -186,18 +195,20 @@ pub struct Cluster {
     pub status: ClusterStatus,
 }
 
-/// As one agent sees it.
+/// The cluster's members, as one agent sees them.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ClusterStatus {
     pub agent: Name,
     pub members: usize,
     pub in_sight: usize,
-    /// Among them any that has joined and never started, and so is no host yet.
+    /// The members that are out of sight, including any that has joined and never started, and so
+    /// is no host yet.
     pub out_of_sight: Vec<Name>,
-    /// The members that are not outbound only.
+    /// How many members are listeners, that is, not outbound only.
     pub listening: usize,
     pub listening_in_sight: usize,
-    /// Whether it sees at least half of those, and so places queued VMs and judges hosts lost.
+    /// Whether the agent sees at least half of the listeners, and so places queued VMs and judges
+    /// hosts lost.
     pub sees_half: bool,
 }
 
@@ -205,16 +216,17 @@ pub struct ClusterStatus {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Reloaded {
     pub agent: Name,
-    /// None if `agent.toml` and its plugins are as they were.
+    /// The changes that took effect. Empty if `agent.toml` and its plugins are as they were.
     pub changes: Vec<Change>,
 }
 
+/// What a reload changed in one host, or in one of its providers.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Change {
     pub host: Name,
-    /// None for the host's own keys.
+    /// The provider that changed. None for the host's own keys.
     pub provider: Option<Name>,
-    /// Stable words: `added`, `removed`, or the parts that are new.
+    /// What changed, in stable words: `added`, `removed`, or the parts that are new.
     pub what: Vec<String>,
 }
 
@@ -230,6 +242,7 @@ impl std::fmt::Display for Change {
     }
 }
 
+/// A request for an invitation: how many agents may join with it, and for how long.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct InvitationRequest {
@@ -237,6 +250,7 @@ pub struct InvitationRequest {
     pub ttl: Option<String>,
 }
 
+/// An invitation, whose token lets agents join the cluster.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Invitation {
     pub token: String,
@@ -244,6 +258,7 @@ pub struct Invitation {
     pub expires_at: Timestamp,
 }
 
+/// The release and identity of the agent that answered, and the caller's account.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Info {
     pub version: String,
@@ -251,7 +266,7 @@ pub struct Info {
     pub capabilities: Vec<String>,
     pub cluster_id: String,
     pub agent: Name,
-    /// Whose token the request had.
+    /// The account whose token the request had.
     pub account: Name,
     pub roles: Roles,
 }

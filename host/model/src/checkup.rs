@@ -5,18 +5,21 @@ use std::fmt::Display;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+/// The results of all the checks that `shoal doctor` runs on one agent.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Checkup {
-    /// No check found a fault.
+    /// Whether no check found a fault.
     pub healthy: bool,
     pub checks: Vec<Check>,
 }
 
+/// The result of one check.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Check {
-    /// A stable word: `agent`, `configuration`, `disk`, `scopes`, `certificates`, `policy`, `clock`, `peer`, `provider` or `macos`.
+    /// What was checked, as a stable word: `agent`, `configuration`, `disk`, `scopes`,
+    /// `certificates`, `policy`, `clock`, `peer`, `provider` or `macos`.
     pub topic: String,
-    /// Which peer, provider or setting of macOS.
+    /// The peer, provider or setting of macOS that was checked.
     pub subject: Option<String>,
     pub verdict: Grade,
     pub message: String,
@@ -24,6 +27,7 @@ pub struct Check {
     pub mend: Option<String>,
 }
 
+/// The outcome of a check. Only a fault makes the agent unhealthy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Grade {
@@ -53,6 +57,7 @@ impl Check {
         Self { verdict: Grade::Fault, ..Self::warning(topic, message, mend) }
     }
 
+    /// Names the peer, provider or setting that was checked.
     pub fn about(self, subject: impl Display) -> Self {
         Self { subject: Some(subject.to_string()), ..self }
     }

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Name, Rejection, Rule, Timestamp};
 
+/// Why a host is closed to new VMs, as by a cordon or a drain, and whether its VMs must leave.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct HostClosure {
     /// A stable word. A VM that fails because of this closure takes it as its own `reason`.
@@ -21,6 +22,7 @@ impl HostClosure {
         self.deadline.is_some() || self.is_drained
     }
 
+    /// The rejection that this closed host gives a new VM.
     pub fn rejection(&self, host: &Name) -> Rejection {
         let rule = if self.is_draining() { Rule::Draining } else { Rule::Cordoned };
         Rejection::new(host, rule, format!("takes no new VMs: {}", self.message))

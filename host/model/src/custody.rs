@@ -93,12 +93,14 @@ pub fn keep_secrets<S: Secrets>(
     let stored = old.as_mut().map(S::holders).unwrap_or_default();
     for mut holder in holders {
         let same = stored.iter().find(|one| one.member == holder.member && has_secrets(one));
-        settle(&mut holder, same, blind, overwrite).map_err(|fault| fault.under(&holder.within))?;
+        keep_entry_secrets(&mut holder, same, blind, overwrite)
+            .map_err(|fault| fault.under(&holder.within))?;
     }
     Ok(())
 }
 
-fn settle(
+/// Does the work of [`keep_secrets`] for one VM's entry or template.
+fn keep_entry_secrets(
     new: &mut Holder<'_>,
     old: Option<&Holder<'_>>,
     blind: Option<&Name>,

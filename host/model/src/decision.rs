@@ -16,20 +16,21 @@ pub struct Explanation {
     pub kind: String,
     pub uid: Uid,
     pub vm: Arc<VmSpec>,
-    /// What the catalogue made of its image.
+    /// Each provider's reference for the VM's image, if the catalogue has that image.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image_refs: Option<Refs>,
     pub at: Timestamp,
     /// The agent that decided.
     pub agent: Name,
-    /// None if that agent could not load the cluster's policy.
+    /// The policy that was asked. None if the agent could not load the cluster's policy.
     pub policy: Option<Arc<PolicyInUse>>,
     pub seed: u64,
-    /// Where it was sent; none if it was queued.
+    /// The host that the VM was sent to. None if it was queued.
     pub host: Option<Name>,
     /// Why the policy gave no verdicts.
     pub failure: Option<String>,
-    /// Those with a score first, in the order that the policy put them.
+    /// The hosts that were considered. Those with a score come first, in the order that the policy
+    /// put them.
     pub hosts: Vec<HostOutcome>,
     pub log: Vec<LogLine>,
 }
@@ -39,20 +40,20 @@ pub struct Explanation {
 pub struct Decisions {
     pub items: Vec<Explanation>,
     pub next: Option<String>,
-    /// How many more there was no room for.
+    /// How many more decisions there was no room for.
     pub omitted: u64,
     /// Agents whose decisions could not be had.
     pub silent_agents: Vec<Name>,
 }
 
-/// A host with both a score and a reason was asked, and declined.
+/// How one host fared in a decision. A host with both a score and a reason was asked, and declined.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct HostOutcome {
     pub name: Name,
     pub score: Option<f64>,
     pub reason: Option<Rule>,
     pub message: Option<String>,
-    /// None if a hard rule kept it from the policy.
+    /// What the policy was told of the host. None if a hard rule kept the host from the policy.
     pub facts: Option<HostFacts>,
 }
 

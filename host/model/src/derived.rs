@@ -1,4 +1,5 @@
-//! What the cluster adds to a VM's entry. It travels with the entry, and users neither give nor see it.
+//! What the cluster adds to a VM's entry. It travels with the entry, and users neither give nor see
+//! it.
 //!
 //! It is part of the spec, so an agent that does not know one of its keys leaves the VM alone.
 
@@ -13,6 +14,7 @@ use crate::{Name, Uid};
 /// The key under which a stored entry holds [`Derived`].
 pub(crate) const DERIVED_KEY: &str = "_derived";
 
+/// The fields that the cluster adds to a VM's spec.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Derived {
     /// Each provider's reference for the VM's `image`, if that image is in the catalogue.
@@ -51,6 +53,7 @@ pub struct Owner {
     pub prior_failures: u32,
 }
 
+/// The server group that a replica belongs to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Group {
     pub name: Name,
@@ -58,7 +61,8 @@ pub struct Group {
 }
 
 impl Group {
-    /// The space keeps this key from colliding with a user's label, whose key cannot have one.
+    /// The key of a server group's label. The space keeps this key from colliding with a user's
+    /// label, whose key cannot have one.
     pub const LABEL: &str = "server group";
 
     /// A label for the group, so that its VMs are counted on each host like any labelled VMs.

@@ -16,28 +16,29 @@ pub struct Ending {
     pub message: String,
     /// The account whose request ended it, if one did.
     pub account: Option<Name>,
-    /// The agent that has its logs. None if it had no host, or that host was forgotten.
+    /// The agent that has the VM's logs. None if the VM had no host, or that host was forgotten.
     pub agent: Option<Name>,
-    /// Its latest events, oldest first.
+    /// The VM's latest events, oldest first.
     pub events: Vec<Event>,
 }
 
+/// Why a VM ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum EndReason {
-    /// Its script returned 0, and asked for it to be deleted.
+    /// The VM's script returned 0, and asked for it to be deleted.
     Finished,
-    /// Its `ttl` was up.
+    /// The VM's `ttl` was up.
     Expired,
-    /// It was deleted without its host's word.
+    /// The VM was deleted without its host's confirmation.
     Forced,
-    /// It was deleted after its host was forgotten.
+    /// The VM was deleted after its host was forgotten.
     HostForgotten,
-    /// It was a borrower's, and the loan ended.
+    /// The VM ran for a borrower, and the loan ended.
     Reclaimed,
     /// This copy left its host, and the VM went on elsewhere under the same uid.
     Moved,
-    /// By a request, or by its pool or task.
+    /// The VM was deleted by a request, or by its pool or task.
     #[serde(other)]
     Deleted,
 }

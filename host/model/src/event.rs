@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Digest, Name, Timestamp, Uid, clip};
 
+/// Whether an event is routine, or may need attention.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
@@ -52,9 +53,10 @@ impl Subject {
     }
 }
 
+/// Something that happened in the cluster, with a count of its repeats.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Event {
-    /// The same for repeats, which raise `count`.
+    /// The event's id. It is the same for repeats, which raise `count`.
     pub id: String,
     #[serde(rename = "type")]
     pub severity: Severity,
@@ -62,9 +64,9 @@ pub struct Event {
     pub subject: Subject,
     pub reason: String,
     pub message: String,
-    /// The agent that saw it.
+    /// The agent that saw the event.
     pub agent: Name,
-    /// The account whose request it came of, if it came of one.
+    /// The account whose request caused the event, if a request did.
     #[serde(default)]
     pub account: Option<Name>,
     pub count: u64,

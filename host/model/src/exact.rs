@@ -3,7 +3,8 @@
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
-/// For `#[serde(deserialize_with)]` on a spec in a record or in a peer's request.
+/// Deserializes a spec strictly. Use it in `#[serde(deserialize_with)]` on a spec in a record or in
+/// a peer's request.
 ///
 /// It refuses a spec that has a key which this release does not know, at any depth. An agent that
 /// skipped the key would run the VM wrongly, and its next edit would drop the key for everyone.

@@ -79,7 +79,8 @@ fn goes_with_power(vm: &Keys, key: &str) -> bool {
         || (key == DERIVED_KEY && vm.get(key).is_some_and(|it| it.get("loan").is_some()))
 }
 
-/// A merge must not hand one edit's secrets to another edit's script or image.
+/// Whether `key` merges together with the template's secrets. A merge must not hand one edit's
+/// secrets to another edit's script or image.
 fn goes_with_secrets(vm: &Keys, key: &str) -> bool {
     let has = |key, part| vm.get(key).is_some_and(|table: &Value| table.get(part).is_some());
     let has_variables = vm.get("startup").and_then(|it| it.get("env")?.as_object());
@@ -99,6 +100,7 @@ fn layout_of(kind: &str) -> &'static Layout {
     }
 }
 
+/// Splits an entry of this kind into the fields that merge separately.
 pub fn split(kind: &str, mut entry: Value) -> Fields {
     let mut fields = Fields::new();
     entry.sort_all_objects();
@@ -140,8 +142,8 @@ fn remove_derived(value: &mut Value) {
     }
 }
 
-/// Clears a replica's `Owner::in_place`, so that its owner checks it again after a merge has left it as
-/// neither writer intended.
+/// Clears a replica's `Owner::in_place`, so that its owner checks it again after a merge has left
+/// it as neither writer intended.
 pub fn mark_as_mixed(fields: &mut Fields) {
     let derived = fields.get_mut(&Field(vec![DERIVED_KEY.into()]));
     if let Some(stamp) = derived.and_then(|derived| derived.pointer_mut("/owner/stamp")) {
@@ -149,7 +151,7 @@ pub fn mark_as_mixed(fields: &mut Fields) {
     }
 }
 
-fn find(all: &[(&str, &'static Layout)], key: &str) -> Option<&'static Layout> {
+fn find_layout(all: &[(&str, &'static Layout)], key: &str) -> Option<&'static Layout> {
     all.iter().find(|(name, _)| *name == key).map(|(_, layout)| *layout)
 }
 
@@ -163,7 +165,7 @@ impl Layout {
         }
         for (key, value) in keys {
             let field = at.child(&key);
-            match (value, find(self.tables, &key), find(self.lists, &key)) {
+            match (value, find_layout(self.tables, &key), find_layout(self.lists, &key)) {
                 (Value::Object(keys), Some(layout), _) => layout.split(&field, keys, fields),
                 (Value::Array(members), _, Some(layout)) => {
                     // The list's own field holds only the order.
@@ -185,7 +187,7 @@ impl Layout {
         let mut keys = Keys::new();
         for key in at.children(fields) {
             let field = at.child(key);
-            let value = match (find(self.tables, key), find(self.lists, key)) {
+            let value = match (find_layout(self.tables, key), find_layout(self.lists, key)) {
                 (Some(layout), _) => Some(layout.join(&field, fields).into()),
                 (_, Some(layout)) => Some(layout.join_members(&field, fields)),
                 _ => fields.get(&field).cloned(),
@@ -218,7 +220,7 @@ impl Field {
         Self(self.0.iter().cloned().chain([key.to_owned()]).collect())
     }
 
-    /// The keys just below it, in order.
+    /// Lists the keys in `fields` that are one level below this path, in order.
     fn children<'a>(&self, fields: &'a Fields) -> Vec<&'a str> {
         let below = fields.range(self..).map_while(|(field, _)| field.0.strip_prefix(&*self.0));
         let mut keys: Vec<_> = below.filter_map(|rest| rest.first().map(|key| &**key)).collect();
@@ -227,10 +229,10 @@ impl Field {
     }
 
     fn is_in_list(&self) -> bool {
-        self.0.first().is_some_and(|key| find(TASK.lists, key).is_some())
+        self.0.first().is_some_and(|key| find_layout(TASK.lists, key).is_some())
     }
 
-    /// The member of a task that it belongs to, or else the field itself.
+    /// The member of a task that this field belongs to, or else the field itself.
     pub fn member(&self) -> Self {
         let depth = if self.is_in_list() { 2 } else { usize::MAX };
         Self(self.0.iter().take(depth).cloned().collect())
@@ -246,7 +248,7 @@ impl Field {
         self.presence().as_ref() == Some(self)
     }
 
-    /// Whether it is shoal's own bookkeeping, which no user would miss.
+    /// Whether this field is shoal's own bookkeeping, which no user would miss.
     pub fn is_internal(&self) -> bool {
         let is_own = |key: &String| key.starts_with(RECORD_PREFIX) || key == DERIVED_KEY;
         self.0.first().is_none_or(is_own) || (self.is_in_list() && self.0.len() == 1)

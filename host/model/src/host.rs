@@ -18,16 +18,17 @@ use crate::{
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct HostSettings {
-    /// Its guests'. None on a remote that does not say.
+    /// The CPU architecture of the host's guests. None on a remote that does not say.
     pub arch: Option<Arch>,
     pub labels: Labels,
     pub defaults: Defaults,
-    /// Per hour: `cpu` for a CPU, `memory` and `disk` for a GiB, else a unit of that resource.
+    /// The host's prices per hour: `cpu` for a CPU, `memory` and `disk` for a GiB, else a unit of
+    /// that resource.
     pub prices: BTreeMap<String, f64>,
     pub storage_classes: Vec<StorageClass>,
     pub control_plane_allowed: bool,
     pub host_dirs: Vec<HostDirRule>,
-    /// Their names alone.
+    /// The names of the host's hooks.
     pub hooks: Vec<Name>,
 }
 
@@ -46,6 +47,7 @@ impl Default for Defaults {
     }
 }
 
+/// A kind of storage that a host offers for VMs' disks.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 pub struct StorageClass {
@@ -62,7 +64,7 @@ pub struct HostAdvert {
     /// When the host's agent first fronted it. If two hosts have one name, the earlier keeps it.
     pub since: Timestamp,
     pub settings: HostSettings,
-    /// A disk capacity of zero means that disk is not limited.
+    /// The room that the host has in all. A disk capacity of zero means that disk is not limited.
     pub capacity: Resources,
     pub providers: Vec<ProviderStatus>,
     pub images: Vec<String>,
@@ -77,15 +79,16 @@ pub struct HostAdvert {
     pub closure: Option<HostClosure>,
 }
 
+/// One provider of a host: its plugin, its health and its features.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ProviderStatus {
-    /// Its key in `agent.toml`.
+    /// The provider's key in `agent.toml`.
     pub name: Name,
     pub plugin: Name,
-    /// Of its code, where that could be read.
+    /// The digest of the plugin's code, where that could be read.
     pub digest: Option<Digest>,
     pub ready: bool,
-    /// The back end, or why it is not ready.
+    /// A description of the back end, or why the provider is not ready.
     pub message: String,
     pub features: Vec<String>,
     pub simulated: bool,
@@ -134,7 +137,8 @@ impl HostAdvert {
         })
     }
 
-    /// A provider's entry in the `refs` of the VM's image: by remote, else by provider, else by plugin.
+    /// A provider's entry in the `refs` of the VM's image: by remote, else by provider, else by
+    /// plugin.
     pub fn image_ref(&self, provider: &ProviderStatus, vm: &VmSpec) -> Option<String> {
         let (refs, keys) =
             (vm.derived.refs.as_ref()?, self.remote.then_some(&self.name).into_iter());
@@ -150,6 +154,7 @@ impl HostAdvert {
 }
 
 impl ProviderStatus {
+    /// Whether `name` is this provider's own name or its plugin's.
     pub fn is(&self, name: &Name) -> bool {
         *name == self.name || *name == self.plugin
     }
@@ -158,7 +163,8 @@ impl ProviderStatus {
         self.features.iter().any(|other| other == feature)
     }
 
-    /// Resizing also needs the `stop` feature, since a size changes only at a boot.
+    /// Whether the provider can resize a VM. Resizing also needs the `stop` feature, since a size
+    /// changes only at a boot.
     pub fn can_resize(&self) -> bool {
         self.has(crate::provider::RESIZE_FEATURE) && self.has("stop")
     }
@@ -210,7 +216,7 @@ impl HostSettings {
 
     pub fn check(&self) -> Result<(), Invalid> {
         crate::input::check_labels("labels", &self.labels)?;
-        if let Some(key) = self.prices.keys().find(|key| Resources::is_slip(key)) {
+        if let Some(key) = self.prices.keys().find(|key| Resources::is_misspelt(key)) {
             return Err(Invalid::at(["prices", key], Resources::SLIP));
         }
         for (at, rule) in self.host_dirs.iter().enumerate() {

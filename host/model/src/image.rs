@@ -16,8 +16,10 @@ use crate::object::{Object, Spec};
 
 /// What each remote, provider or plugin calls one image.
 pub type Refs = BTreeMap<Name, String>;
+/// A catalogue image as the API shows it.
 pub type Image = Object<ImageSpec, ImageStatus>;
 
+/// A catalogue image: a name and a version, with each provider's own reference for it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 pub struct ImageSpec {
@@ -26,6 +28,7 @@ pub struct ImageSpec {
     pub refs: BTreeMap<Name, ImageRef>,
 }
 
+/// One provider's reference for an image, as text or as keys.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(untagged)]
 pub enum ImageRef {
@@ -33,7 +36,7 @@ pub enum ImageRef {
     Keys(RefKeys),
 }
 
-/// An `id` wins over an `image`.
+/// An image's reference, given as keys. An `id` wins over an `image`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 pub struct RefKeys {
@@ -43,11 +46,13 @@ pub struct RefKeys {
     image: Option<String>,
 }
 
+/// What uses a catalogue image.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct ImageStatus {
-    /// The pools and tasks that name it, as `KIND/NAME`.
+    /// The pools and tasks that name the image, as `KIND/NAME`.
     pub used_by: Vec<String>,
-    /// Their members that are replaced, since they were made from another reference.
+    /// The members of those pools and tasks that are replaced, since they were made from another
+    /// reference.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub destroys: Vec<Loss>,
 }
@@ -57,7 +62,7 @@ pub struct ImageStatus {
 pub struct MachineImage {
     pub name: Name,
     pub version: Name,
-    /// Its key in the image's `refs`.
+    /// The reference's key in the image's `refs`.
     pub provider: Name,
     pub image: Option<String>,
     pub id: Option<String>,

@@ -26,6 +26,7 @@ impl fmt::Debug for Secret {
     }
 }
 
+/// When a host pulls a VM's image.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum PullPolicy {
@@ -34,6 +35,7 @@ pub enum PullPolicy {
     Always,
 }
 
+/// When a VM that has ended by itself is booted again.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Restart {
@@ -75,6 +77,7 @@ impl<'de> Deserialize<'de> for Ttl {
     }
 }
 
+/// The user and the credentials with which a guest is entered.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 pub struct Login {
@@ -86,7 +89,7 @@ pub struct Login {
     pub ssh_keys: Vec<String>,
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub host_key: HostKeyLife,
-    /// Added by the host for its provider. Users cannot give it.
+    /// The agent's public SSH key, which the host adds for its provider. Users cannot give it.
     #[serde(default, skip_deserializing, skip_serializing_if = "Option::is_none")]
     pub agent_key: Option<String>,
     /// The host's second key, for servers in FIPS mode. Users cannot give it either.
@@ -183,7 +186,8 @@ impl HostDir {
 }
 
 impl HostDirRule {
-    /// Compares whole path components, so that the prefix `/src` does not admit `/src2`.
+    /// Whether this rule lets a VM mount `dir`. It compares whole path components, so that the
+    /// prefix `/src` does not admit `/src2`.
     pub fn admits(&self, dir: &HostDir) -> bool {
         Path::new(&dir.path).starts_with(&self.prefix) && (dir.read_only || !self.read_only)
     }
@@ -196,7 +200,7 @@ pub struct Startup {
     pub script: String,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub env: BTreeMap<String, Secret>,
-    /// A hook of the host, whose output is more variables.
+    /// The name of a hook on the host, whose output gives the script more variables.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub env_from: Option<Name>,
     #[serde(default)]
@@ -213,7 +217,7 @@ pub enum Then {
     Delete,
 }
 
-/// Whether a shell can hold this variable.
+/// Whether this name and value are valid for a shell variable.
 pub fn is_variable(name: &str, value: &str) -> bool {
     name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
@@ -235,7 +239,8 @@ impl Startup {
     }
 }
 
-/// How far a host has got into a guest, in its present boot.
+/// A guest's progress in its present boot, as its host sees by logging in: whether it answers, and
+/// how far its script has got.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Reach {

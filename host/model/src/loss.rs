@@ -9,10 +9,10 @@ use crate::Name;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Loss {
     pub vm: Name,
-    /// Where the disk is.
+    /// The host that has the disk.
     pub host: Name,
     pub reason: String,
-    /// It is busy, and goes only once it has finished.
+    /// Whether the VM is busy, and so goes only once it has finished.
     pub busy: bool,
 }
 

@@ -13,6 +13,7 @@ use crate::pool::PoolSpec;
 use crate::task::TaskSpec;
 use crate::{Name, VmSpec, user_data};
 
+/// A file of entries, all of which have been read and checked.
 #[derive(Debug)]
 pub struct Manifest {
     document: Document,
@@ -46,12 +47,14 @@ impl Manifest {
     /// How many faults are reported at once. Finding the line of each parses the file again.
     pub const MAX_FAULTS: usize = 10;
 
-    /// Returns every entry's first fault, so that one pass can mend them all.
+    /// Parses a manifest. On failure it returns every entry's first fault, so that one pass can
+    /// mend them all.
     pub fn parse(file: &str, bytes: &[u8]) -> Result<Self, Vec<FileError>> {
         Self::parse_with(file, bytes, |_| Err("there is no folder to read it from".into()))
     }
 
-    /// `read` gives the content of a `script_file` or a `user_data_file`.
+    /// Parses a manifest that may name other files. `read` gives the content of a `script_file` or
+    /// a `user_data_file`.
     pub fn parse_with(
         file: &str,
         bytes: &[u8],
@@ -60,7 +63,7 @@ impl Manifest {
         let mut document = Document::parse(file, bytes).map_err(|fault| vec![fault])?;
         let (mut entries, mut faults, mut names) = (Vec::new(), Vec::new(), HashSet::new());
         for (index, value) in std::mem::take(&mut document.values).into_iter().enumerate() {
-            let found = split(value).unwrap_or_else(|fault| {
+            let found = find_entries(value).unwrap_or_else(|fault| {
                 faults.push((index, fault));
                 Vec::new()
             });
@@ -106,7 +109,7 @@ impl Manifest {
 type Read<'a> = &'a dyn Fn(&str) -> Result<Vec<u8>, String>;
 
 fn read_entry(mut entry: Value, read: Read<'_>) -> Result<(&'static str, Name, Value), Invalid> {
-    fn object<S: Spec>(entry: Value) -> Result<(&'static str, Name, Value), Invalid> {
+    fn read_object<S: Spec>(entry: Value) -> Result<(&'static str, Name, Value), Invalid> {
         let (uncounted, spec) = (S::uncounted(&entry), S::from_value(entry)?);
         let mut value = serde_json::json!(spec);
         leave_out_counts(&mut value, &uncounted);
@@ -115,10 +118,10 @@ fn read_entry(mut entry: Value, read: Read<'_>) -> Result<(&'static str, Name, V
     inline_files(&mut entry, read)?;
     match &*entry["kind"].as_str().unwrap_or("vm").trim().to_lowercase() {
         "vm" => VmSpec::from_value(entry).map(|spec| ("vm", spec.name.clone(), spec.to_value())),
-        PoolSpec::KIND => object::<PoolSpec>(entry),
-        TaskSpec::KIND => object::<TaskSpec>(entry),
-        OfferSpec::KIND => object::<OfferSpec>(entry),
-        ImageSpec::KIND => object::<ImageSpec>(entry),
+        PoolSpec::KIND => read_object::<PoolSpec>(entry),
+        TaskSpec::KIND => read_object::<TaskSpec>(entry),
+        OfferSpec::KIND => read_object::<OfferSpec>(entry),
+        ImageSpec::KIND => read_object::<ImageSpec>(entry),
         _ => Err(Invalid::at(
             ["kind"],
             "only a vm, a pool, a task, an image or an offer can be applied",
@@ -173,7 +176,7 @@ fn inline_files(entry: &mut Value, read: Read<'_>) -> Result<(), Invalid> {
 }
 
 /// Finds the entries in a manifest, or in what `get -o json` printed. Each then has its `kind`.
-fn split(mut value: Value) -> Result<Vec<(Vec<String>, Value)>, Invalid> {
+fn find_entries(mut value: Value) -> Result<Vec<(Vec<String>, Value)>, Invalid> {
     let lists = if let Some(Value::Array(items)) = value.get_mut("items") {
         let items = std::mem::take(items);
         if let Some(key) = SECTIONS.into_iter().find(|key| value.get(key).is_some()) {

@@ -26,7 +26,8 @@ pub trait Spec: Secrets + PartialEq + Serialize + DeserializeOwned + Send + Sync
     /// Reads and checks an entry that a user wrote, or that the API printed.
     fn from_value(value: Value) -> Result<Self, Invalid>;
 
-    /// The pools in a user's entry that leave out `replicas`. Reading the entry gives each of them 1.
+    /// The pools in a user's entry that leave out `replicas`. Reading the entry gives each of them
+    /// 1.
     fn uncounted(_entry: &Value) -> Vec<Name> {
         Vec::new()
     }
@@ -55,6 +56,7 @@ pub struct Object<S, T> {
     pub status: T,
 }
 
+/// Whether a `kind` that a user wrote means `kind`, ignoring case and spaces around it.
 pub(crate) fn is_kind(given: &Value, kind: &str) -> bool {
     given.as_str().is_some_and(|given| given.trim().eq_ignore_ascii_case(kind))
 }

@@ -19,10 +19,10 @@ pub enum PoolOrTask {
     Task(Arc<TaskSpec>),
 }
 
-/// A pool, or one VM of a task.
+/// What an owner makes its replicas from: one pool, or one VM of a task.
 #[derive(Clone, Debug)]
 pub struct ReplicaTemplate {
-    /// The part's name as the user wrote it, without any task's prefix.
+    /// The name of the pool or the VM as the user wrote it, without any task's prefix.
     pub name: Name,
     /// The path to the VM's keys within the owner's entry.
     pub path: Vec<String>,
@@ -82,9 +82,10 @@ impl PoolOrTask {
         }
     }
 
-    /// Splits the owner into its parts. `images` are the catalogue images that the owner uses.
+    /// Splits the owner into its replica templates. `images` are the catalogue images that the
+    /// owner uses.
     pub fn parts(&self, uid: Uid, rank: [u64; 2], images: &[ImageSpec]) -> Vec<ReplicaTemplate> {
-        let part = |(path, vm, pool): (_, &VmSpec, Option<&PoolSpec>)| {
+        let to_template = |(path, vm, pool): (_, &VmSpec, Option<&PoolSpec>)| {
             let name = pool.map_or(&vm.name, |pool| &pool.name).clone();
             let (stem, host) = match self {
                 Self::Pool(_) => (name.clone(), vm.host.clone()),
@@ -111,8 +112,8 @@ impl PoolOrTask {
                 is_task: self.host().is_some(),
                 pool: pool.map(|_| name.clone()),
                 rank,
-                revision: revision(&spec) ^ spec.revision_salt(),
-                in_place: fingerprint(&json!(fields(&spec, true))).max(1),
+                revision: compute_revision(&spec) ^ spec.revision_salt(),
+                in_place: fingerprint(&json!(select_fields(&spec, true))).max(1),
                 refs: fingerprint(&json!(spec.derived.refs)),
                 prior_failures: 0,
             };
@@ -126,23 +127,23 @@ impl PoolOrTask {
                 update: pool.map(|pool| pool.update),
             })
         };
-        self.entries().into_iter().filter_map(part).collect()
+        self.entries().into_iter().filter_map(to_template).collect()
     }
 }
 
 impl ReplicaTemplate {
-    /// Whether the VM with this name and owner was made for this part.
+    /// Whether the VM with this name and owner was made from this template.
     pub fn has(&self, name: &Name, owner: &Owner) -> bool {
         owner.pool == self.owner.pool && (owner.pool.is_some() || *name == self.spec.name)
     }
 
-    /// The names that its members may have, in the order in which they are given out.
+    /// The names that this template's replicas may have, in the order in which they are given out.
     pub fn names(&self) -> impl Iterator<Item = Name> {
         let count = if self.update.is_some() { u32::MAX } else { 1 };
         (0..count).map_while(|number| self.name_at(number))
     }
 
-    /// The name of the last replica, when the part has its full count.
+    /// The name of the last replica, when the template has its full count.
     pub fn last_name(&self) -> Option<Name> {
         self.name_at(self.replicas.checked_sub(1)?.try_into().ok()?)
     }
@@ -154,16 +155,20 @@ impl ReplicaTemplate {
         }
     }
 
+    /// Builds the spec of a new replica with this name.
     pub fn member(&self, name: Name, prior_failures: u32) -> VmSpec {
         let mut spec = VmSpec { name, ..self.spec.clone() };
         spec.derived.owner = Some(Box::new(Owner { prior_failures, ..self.owner.clone() }));
         spec
     }
 
-    /// A member's entry, with this part's values for what changes in place.
+    /// Returns a replica's spec with this template's values for the fields that change in place:
+    /// those in `MUTABLE`, and `pull_policy`. The size is not among them; see
+    /// [`resize`](Self::resize).
     pub fn amend(&self, member: &VmSpec) -> VmSpec {
-        let entry =
-            Map::from_iter(fields(member, false).into_iter().chain(fields(&self.spec, true)));
+        let entry = Map::from_iter(
+            select_fields(member, false).into_iter().chain(select_fields(&self.spec, true)),
+        );
         let mut spec = serde_json::from_value(entry.into()).unwrap_or_else(|_| member.clone());
         spec.derived = member.derived.clone();
         if let Some(owner) = &mut spec.derived.owner {
@@ -172,29 +177,33 @@ impl ReplicaTemplate {
         spec
     }
 
-    /// A member's entry with this part's size, if nothing else about it calls for a new VM.
+    /// Returns a replica's spec with this template's size, if nothing else about it calls for a new
+    /// VM.
     pub fn resize(&self, member: &VmSpec) -> Option<VmSpec> {
         let mut spec = self.amend(member).resized(self.spec.sizing());
         spec.derived.owner.as_mut()?.revision = self.owner.revision;
         // Secrets from a writer without `connect` are compared only with that writer's own.
         // Otherwise the result would confirm a guess.
         let may_compare = [0, member.revision_salt()].contains(&self.spec.revision_salt());
-        (may_compare && fields(&spec, false) == fields(&self.spec, false)).then_some(spec)
+        (may_compare && select_fields(&spec, false) == select_fields(&self.spec, false))
+            .then_some(spec)
     }
 }
 
 /// Returns the spec's fields that change in place if `in_place` is true, or else all the others.
-fn fields(spec: &VmSpec, in_place: bool) -> Map<String, Value> {
+/// The size (`cpu`, `memory` and `disk`) is among the others.
+fn select_fields(spec: &VmSpec, in_place: bool) -> Map<String, Value> {
     let Value::Object(mut entry) = spec.to_written() else { return Map::new() };
     entry.retain(|key, _| (MUTABLE.contains(&key.as_str()) || key == "pull_policy") == in_place);
     entry
 }
 
-/// A change to this replaces members, so it must be the same in every release. A field that is
-/// added later must leave no trace where it has its default.
-fn revision(spec: &VmSpec) -> u64 {
+/// Fingerprints the fields that cannot change in place. A change to the result replaces replicas,
+/// so it must be the same in every release. A field that is added later must leave no trace where
+/// it has its default.
+fn compute_revision(spec: &VmSpec) -> u64 {
     fingerprint(&json!([
-        fields(spec, false),
+        select_fields(spec, false),
         spec.derived.group.as_ref().map(|group| group.policy)
     ]))
 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Digest, Name, Timestamp, Uid};
 
+/// Whether a plugin ranks hosts or runs VMs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[schemars(rename = "PluginKind")]
@@ -21,18 +22,19 @@ impl fmt::Display for Kind {
     }
 }
 
-/// What a component says of itself without being run.
+/// A plugin's type, size and interfaces, which are read from its file without running it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Shape {
     #[serde(rename = "type")]
     pub kind: Kind,
     pub digest: Digest,
     pub size_bytes: usize,
-    /// The version of the WIT that it was built for.
+    /// The version of the WIT that the plugin was built for.
     pub interface: String,
-    /// Interfaces of the WIT, by their short names.
+    /// The WIT interfaces that the plugin exports, by their short names.
     pub exports: Vec<String>,
-    /// Likewise, and `wasi` for any of that.
+    /// The WIT interfaces that the plugin imports, by their short names. `wasi` stands for any WASI
+    /// interface.
     pub imports: Vec<String>,
 }
 
@@ -49,6 +51,7 @@ pub struct Plugin {
     pub status: PluginStatus,
 }
 
+/// When a plugin was last pushed, and by which account.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct PluginStatus {
     pub pushed_at: Timestamp,
@@ -59,9 +62,9 @@ pub struct PluginStatus {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PluginRequest {
-    /// A PUT may leave it to the route.
+    /// The plugin's name. A PUT may leave it to the route.
     #[serde(default)]
     pub name: Option<Name>,
-    /// A component, in base64.
+    /// The plugin's WebAssembly component, in base64.
     pub code: String,
 }

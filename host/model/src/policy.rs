@@ -19,7 +19,8 @@ const RECORDED_LABELS: usize = 256;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PolicyChoice {
     pub name: Name,
-    /// None for a built-in, which each agent has in its own binary.
+    /// The digest of the policy's code. None for a built-in, which each agent has in its own
+    /// binary.
     #[serde(default)]
     pub digest: Option<Digest>,
     #[serde(default)]
@@ -27,7 +28,7 @@ pub struct PolicyChoice {
 }
 
 impl PolicyChoice {
-    /// Differs between any two choices, settings included.
+    /// A digest that differs between any two choices, settings included.
     pub fn stamp(&self) -> Digest {
         Digest::of(serde_json::json!(self).to_string())
     }
@@ -40,7 +41,7 @@ impl Default for PolicyChoice {
     }
 }
 
-/// A choice, once it is known what code it means.
+/// A policy with its settings, and the digest of the code that it resolved to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PolicyInUse {
     pub name: Name,
@@ -177,14 +178,14 @@ pub struct Candidate {
 pub struct Question {
     pub vm: Arc<VmSpec>,
     pub candidates: Arc<[Candidate]>,
-    /// For the policy's randomness.
+    /// The seed of the policy's randomness.
     pub seed: u64,
 }
 
 /// A policy's answer.
 #[derive(Clone, Debug)]
 pub struct Ranking {
-    /// One for each candidate, or an error that names the policy.
+    /// One verdict for each candidate, or an error that names the policy.
     pub verdicts: Result<Vec<Verdict>, String>,
     pub log: Vec<LogLine>,
 }
@@ -195,12 +196,14 @@ impl From<Result<Vec<Verdict>, String>> for Ranking {
     }
 }
 
+/// One line that a policy logged while it ranked hosts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LogLine {
     pub level: Level,
     pub message: String,
 }
 
+/// The severity of a line in a policy's log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Level {
@@ -217,9 +220,10 @@ impl std::fmt::Display for Level {
     }
 }
 
+/// A policy's judgement of one candidate host.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Verdict {
-    /// Always finite.
+    /// The host's score, which is always finite. The highest is asked first.
     Score(f64),
     Reject(String),
 }

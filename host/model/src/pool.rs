@@ -16,16 +16,19 @@ use crate::time::duration_as_text;
 use crate::{Condition, Count, Name, OnHostLost, Phase};
 
 pub const MAX_REPLICAS: u64 = 10_000;
-/// Leaves room for a member's number.
+/// The longest name of a pool, which leaves room for a member's number.
 pub(crate) const MAX_STEM_BYTES: usize = Name::MAX_BYTES - 8;
 
+/// A pool as the API shows it.
 pub type Pool = Object<PoolSpec, PoolStatus>;
 
+/// What a user asks of a pool: a number of VMs that are made from one template.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 pub struct PoolSpec {
     pub name: Name,
-    /// Left out, it is 1 for a new pool, and a pool that exists keeps its count.
+    /// How many members the pool keeps. Left out, it is 1 for a new pool, and a pool that exists
+    /// keeps its count.
     #[serde(default = "one")]
     pub replicas: Count,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -39,12 +42,15 @@ fn one() -> Count {
     Count(1)
 }
 
+/// A rule that keeps a pool's members together, or apart.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 pub struct ServerGroup {
     pub policy: GroupPolicy,
 }
 
+/// Whether a server group's VMs share a host or avoid one another. A soft policy is only a
+/// preference.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum GroupPolicy {
@@ -81,6 +87,7 @@ impl Default for Update {
     }
 }
 
+/// When a pool replaces its outdated members.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Strategy {
@@ -131,15 +138,16 @@ impl Spec for PoolSpec {
     }
 }
 
+/// A pool's members, and how far they match its spec.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct PoolStatus {
-    /// How many members it has, leaving out those that are being deleted.
+    /// How many members the pool has, leaving out those that are being deleted.
     pub replicas: usize,
     pub ready: usize,
-    /// How many are as the template now has them.
+    /// How many members match the present template.
     pub updated: usize,
     pub deleting: bool,
-    /// What it waits for, if anything.
+    /// What the pool waits for, if anything.
     pub message: String,
     /// Why no host could take a member even if it were empty.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -162,6 +170,7 @@ pub struct HostGroup {
     pub name: Name,
 }
 
+/// A summary of one VM of a pool or a task.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct MemberVm {
     pub name: Name,

@@ -27,7 +27,7 @@ pub struct Order {
 }
 
 impl Order {
-    /// For a VM that has never been stepped.
+    /// Makes the order for a VM that has never been stepped.
     pub fn new(uid: Uid, spec: Arc<VmSpec>, size: Resources) -> Self {
         let (options, boot, has_run, has_booted, image, group, key_seed) = Default::default();
         Self { uid, spec, size, options, boot, has_run, has_booted, image, group, key_seed }
@@ -42,6 +42,7 @@ pub const IMAGES_FEATURE: &str = "images";
 /// A provider that lists this may be given another size for each boot of a VM.
 pub const RESIZE_FEATURE: &str = "resize";
 
+/// What a provider says of its back end: its features, capacity and images.
 #[derive(Clone, Debug, Default)]
 pub struct Description {
     pub backend: String,
@@ -51,6 +52,7 @@ pub struct Description {
     pub images: Vec<String>,
 }
 
+/// The state that a step asks a provider to move a VM toward.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Goal {
     Running,
@@ -58,6 +60,7 @@ pub enum Goal {
     Deleted,
 }
 
+/// A VM's state, as its provider reports it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
     Absent,
@@ -68,6 +71,7 @@ pub enum State {
     Failed,
 }
 
+/// What a provider says of a VM after a step.
 #[derive(Clone, Debug)]
 pub struct Report {
     pub state: State,
@@ -91,13 +95,15 @@ pub struct Owned {
     pub size: Resources,
 }
 
+/// Why a call to a provider failed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ProviderError {
     #[error("{0}")]
     Invalid(String),
     #[error("{0}")]
     NoRoom(String),
-    /// Also what a trap or a timeout becomes, since the call may have had its effect.
+    /// The outcome is unknown, or the fault may pass. This is also what a trap or a timeout
+    /// becomes, since the call may have had its effect.
     #[error("{0}")]
     TryAgain(String),
     #[error("{0}")]

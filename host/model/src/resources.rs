@@ -47,7 +47,7 @@ impl Resources {
 
     /// Whether `key` looks like a misspelt `cpu`, `memory` or `disk`. Such a key would pass as a
     /// custom resource, and leave the real one at its default.
-    pub(crate) fn is_slip(key: &str) -> bool {
+    pub(crate) fn is_misspelt(key: &str) -> bool {
         let is_known = ["cpu", "cpus", "mem", "disk"].contains(&&*key.to_lowercase());
         !Self::RESERVED.contains(&key) && (is_known || is_slip_for(key, "memory"))
     }
@@ -96,12 +96,12 @@ impl Resources {
         larger
     }
 
-    /// Whether it has at least as much of each resource.
+    /// Whether this has at least as much of each resource as `other`.
     pub fn covers(&self, other: &Self) -> bool {
         other.iter().all(|(name, count)| self.get(name) >= count)
     }
 
-    /// So much of one resource, in words.
+    /// Puts an amount of one resource into words, such as `2 CPUs`.
     pub fn describe(name: &str, count: u64) -> String {
         match name {
             "cpu" => plural(count, "CPU"),
@@ -127,7 +127,7 @@ pub fn read_amounts(
                 typed(value).map(|Memory(size)| ("memory_mib".into(), size.mib))
             }
             "disk" => typed(value).map(|size: Size| ("disk_mib".into(), size.mib)),
-            slip if Resources::is_slip(slip) => Err(Invalid::whole(Resources::SLIP)),
+            slip if Resources::is_misspelt(slip) => Err(Invalid::whole(Resources::SLIP)),
             _ => typed(value).map(|Count(count)| (key.clone(), count)),
         };
         amount.map_err(|fault| fault.under(&[table, &key]))

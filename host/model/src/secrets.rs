@@ -13,7 +13,7 @@ use crate::{Name, VmSpec};
 /// What a reader is shown in place of a secret. Given back, it means "keep it".
 pub const REDACTED: &str = "(redacted)";
 
-/// A VM's entry or a template, which is where secrets are.
+/// One place in a spec that can contain secrets: a VM's entry, or a pool's template.
 pub struct Holder<'a> {
     /// The name of the task's member, if this is one. Its position in the list may change.
     pub(crate) member: Option<Name>,
@@ -24,6 +24,7 @@ pub struct Holder<'a> {
     pub(crate) vm: &'a mut VmSpec,
 }
 
+/// A spec that may contain secrets, which can be hidden from readers.
 pub trait Secrets: Clone {
     fn holders(&mut self) -> Vec<Holder<'_>> {
         Vec::new()
@@ -56,7 +57,7 @@ impl VmSpec {
             .chain(variables.map(|(name, secret)| (vec!["startup", "env", name], secret)))
     }
 
-    /// In the order of [`secrets`](Self::secrets).
+    /// Each secret, for changing, in the order of [`secrets`](Self::secrets).
     fn secrets_mut(&mut self) -> impl Iterator<Item = &mut Secret> {
         let password = self.login.iter_mut().flat_map(|login| &mut login.password);
         let variables = self.startup.iter_mut().flat_map(|startup| startup.env.values_mut());

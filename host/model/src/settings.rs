@@ -10,6 +10,7 @@ use crate::{Size, nearest, parse_duration};
 /// `lost_after` cannot be shorter, since an agent checks which peers are in sight once a second.
 const SHORTEST_LOST_AFTER: Duration = Duration::from_secs(1);
 
+/// The settings that all agents of a cluster share.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ClusterSettings {
     pub lost_after: Duration,

@@ -7,10 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Name, Timestamp};
 
+/// The stage of its life that a VM is in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Phase {
-    /// No host has admitted it.
+    /// No host has admitted the VM.
     #[default]
     Pending,
     Starting,
@@ -19,7 +20,7 @@ pub enum Phase {
     Succeeded,
     Failed,
     Deleting,
-    /// Its host or provider is silent.
+    /// The VM's host or provider is silent.
     #[serde(other)]
     Unknown,
 }
@@ -43,6 +44,7 @@ impl fmt::Display for Phase {
     }
 }
 
+/// One true-or-false fact about an object, with its reason and when it last changed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Condition {
     #[serde(rename = "type")]
@@ -65,7 +67,7 @@ pub enum Rule {
     PlacedElsewhere,
     NoProvider,
     WrongArch,
-    /// The catalogue has no reference for any of its providers.
+    /// The catalogue has no reference for any of the host's providers.
     NoImage,
     MissingLabel,
     NoStorageClass,
@@ -79,11 +81,11 @@ pub enum Rule {
     TooLarge,
     Invalid,
     ProviderNotReady,
-    /// Its agent cannot write, so it could not record the VM.
+    /// The host's agent cannot write, so it could not record the VM.
     AgentDiskFull,
     HostUnreachable,
     PolicyRejected,
-    /// Its server group must stay on another host, or has a member on this one.
+    /// The VM's server group must stay on another host, or has a member on this one.
     ServerGroup,
     NoRoom,
     /// A rule of a later release.
@@ -97,7 +99,8 @@ impl fmt::Display for Rule {
     }
 }
 
-/// One host's reason. It gives no free amounts, so that it is not rewritten as they change.
+/// Why one host did not take a VM. It gives no free amounts, so that it is not rewritten as they
+/// change.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Rejection {
     pub host: Name,

@@ -8,22 +8,24 @@ use crate::api::HostState;
 use crate::policy::{PolicyChoice, PolicyInUse};
 use crate::{Digest, Name, Timestamp, Uid};
 
+/// The cluster's policy, as the API shows it.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Policy {
     pub kind: String,
     #[serde(flatten)]
     pub choice: PolicyChoice,
-    /// Zero until a policy is first set.
+    /// The policy's generation, which is zero until a policy is first set.
     pub generation: u64,
     pub created_at: Option<Timestamp>,
     pub status: PolicyStatus,
 }
 
+/// Who set the cluster's policy, and which policy each agent uses.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct PolicyStatus {
-    /// The account that set it.
+    /// The account that set the policy.
     pub set_by: Option<Name>,
-    /// The name of the policy that runs beside it.
+    /// The name of the shadow policy, which runs beside the live one.
     pub shadow: Option<Name>,
     pub agents: Vec<AgentPolicy>,
 }
@@ -34,11 +36,11 @@ pub struct AgentPolicy {
     pub agent: Name,
     pub state: HostState,
     pub policy: Option<Name>,
-    /// Of its code. A built-in's differs between releases.
+    /// The digest of the policy's code. A built-in's differs between releases.
     pub digest: Option<Digest>,
-    /// Whether that is the cluster's policy, with its settings.
+    /// Whether the agent uses the cluster's policy, with its settings.
     pub current: bool,
-    /// Why it has none.
+    /// Why the agent has no policy.
     pub message: Option<String>,
 }
 
@@ -47,10 +49,11 @@ pub struct AgentPolicy {
 #[serde(deny_unknown_fields)]
 pub struct PolicyRequest {
     pub name: Name,
-    /// A component, in base64. With neither this nor `digest`, `name` is built in or was pushed.
+    /// The policy's WebAssembly component, in base64. With neither this nor `digest`, `name` is
+    /// built in or was pushed.
     #[serde(default)]
     pub code: Option<String>,
-    /// A component that the cluster already has.
+    /// The digest of a component that the cluster already has.
     #[serde(default)]
     pub digest: Option<Digest>,
     #[serde(default)]
@@ -67,14 +70,16 @@ pub struct Revision {
     pub set_by: Name,
     /// The agent that took the request.
     pub agent: String,
-    /// The generation that it went back to, if it was a rollback.
+    /// The generation that this entry went back to, if it was a rollback.
     pub restores: Option<u64>,
 }
 
+/// A request to go back to an earlier generation of the policy.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct RollbackRequest {
-    /// By default, the latest generation that differs from the one in force.
+    /// The generation to restore. By default, the latest generation that differs from the one in
+    /// force.
     pub to: Option<u64>,
 }
 
@@ -84,12 +89,13 @@ pub struct Comparison {
     pub same: u64,
     pub different: u64,
     pub failed: u64,
-    /// Not put to the candidate, for want of time.
+    /// How many decisions were not put to the candidate, for want of time.
     pub skipped: u64,
-    /// Some of those that differed or failed.
+    /// Some of the decisions that differed or failed.
     pub differences: Vec<Difference>,
 }
 
+/// One decision on which a candidate policy failed, or chose another host than the live one.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Difference {
     pub vm: Name,
@@ -103,6 +109,7 @@ pub struct Difference {
     pub message: String,
 }
 
+/// What a candidate policy would have chosen, compared with the live policy.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Simulation {
     pub policy: PolicyInUse,
@@ -125,14 +132,16 @@ pub struct Shadow {
     pub status: ShadowStatus,
 }
 
+/// How the shadow policy's choices compare with the live policy's.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ShadowStatus {
     pub set_by: Name,
-    /// Summed over the agents that answered, each since it last started.
+    /// The comparison with the live policy, summed over the agents that answered, each since it
+    /// last started.
     #[serde(flatten)]
     pub comparison: Comparison,
     pub silent_agents: Vec<Name>,
-    /// Why some agents cannot run it.
+    /// Why some agents cannot run the shadow policy.
     pub faults: Vec<String>,
 }
 

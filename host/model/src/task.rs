@@ -14,8 +14,10 @@ use crate::pool::{HostGroup, MAX_REPLICAS, MAX_STEM_BYTES, MemberVm, PoolSpec};
 use crate::secrets::Secrets;
 use crate::{Condition, Digest, Event, Name, VmSpec};
 
+/// A task as the API shows it.
 pub type Task = Object<TaskSpec, TaskStatus>;
 
+/// What a user asks of a task: VMs and pools that all run on one host.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 pub struct TaskSpec {
@@ -91,6 +93,7 @@ impl Spec for TaskSpec {
     }
 }
 
+/// The state of a task as a whole.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum TaskPhase {
@@ -107,15 +110,16 @@ impl fmt::Display for TaskPhase {
     }
 }
 
+/// How far a task's host has got with its members.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct TaskStatus {
     pub phase: TaskPhase,
-    /// What it waits for, or why it has failed.
+    /// What the task waits for, or why it has failed.
     pub message: String,
     pub conditions: Vec<Condition>,
-    /// The latest that its host has seen.
+    /// The latest generation that the task's host has seen.
     pub observed_generation: u64,
-    /// Of the members that its host last had in full.
+    /// A hash of the members that the task's host last had in full.
     pub resources_hash: Option<String>,
     pub members: Vec<TaskMember>,
     /// The VMs that go because of the task's entry.
@@ -123,11 +127,12 @@ pub struct TaskStatus {
     pub destroys: Vec<Loss>,
 }
 
+/// The status of one VM or pool of a task.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct TaskMember {
-    /// `vm` or `pool`.
+    /// The member's kind: `vm` or `pool`.
     pub kind: String,
-    /// Within the task.
+    /// The member's name within the task.
     pub name: Name,
     pub images: Vec<String>,
     pub exists: bool,

@@ -36,8 +36,8 @@ pub struct OfferTicket {
     pub token: String,
 }
 
-/// An offer's addresses become grants in the borrower's `agent.toml`, so they have no wildcard and
-/// nothing to quote.
+/// Whether `text` is a plain `HOST:PORT`. An offer's addresses become grants in the borrower's
+/// `agent.toml`, so they have no wildcard and nothing to quote.
 pub fn is_plain_address(text: &str) -> bool {
     text.rsplit_once(':').is_some_and(|(host, port)| {
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-:[]".contains(c);
@@ -45,7 +45,8 @@ pub fn is_plain_address(text: &str) -> bool {
     })
 }
 
-/// The checksum keeps a slip in copying from becoming another address to dial.
+/// Writes a ticket as its prefix, then its checksum and text in base64. The checksum keeps a slip
+/// in copying from becoming another address to dial.
 fn pack(f: &mut fmt::Formatter<'_>, prefix: &str, text: &str) -> fmt::Result {
     let text = format!("{FORMAT}{text}");
     let bytes = [&Digest::of(&text).0[..CHECKSUM_BYTES], text.as_bytes()].concat();

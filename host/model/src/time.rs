@@ -69,7 +69,7 @@ pub fn format_duration(duration: Duration) -> String {
         .map_or_else(|_| format!("{}s", duration.as_secs()), |signed| format!("{signed:#}"))
 }
 
-/// For `#[serde(with)]`.
+/// Reads and writes a duration as text, for `#[serde(with)]`.
 pub(crate) mod duration_as_text {
     use serde::{Deserializer, Serializer};
 
@@ -85,7 +85,7 @@ pub(crate) mod duration_as_text {
     }
 }
 
-/// Doubles from `first` with each failure, up to `longest`.
+/// The delay before a retry. It doubles from `first` with each failure, up to `longest`.
 pub fn backoff(first: Duration, failures: u64, longest: Duration) -> Duration {
     first.saturating_mul(1 << failures.min(20)).min(longest)
 }

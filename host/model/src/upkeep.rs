@@ -6,19 +6,20 @@ use serde::{Deserialize, Serialize};
 use crate::loss::Loss;
 use crate::{HostClosure, Name};
 
-/// What an operator last said of a host.
+/// Whether a host is open, cordoned or draining, as an operator last set it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Service {
     #[default]
     Open,
     Draining,
-    /// So is any state of a later release.
+    /// The host admits no new VMs. A state that only a later release knows is read as this.
     #[serde(other)]
     Cordoned,
 }
 
 impl Service {
+    /// How this state closes the host to new VMs. `None` if the host is open.
     pub fn closure(self) -> Option<HostClosure> {
         let (reason, message) = match self {
             Self::Open => return None,
@@ -34,15 +35,16 @@ impl Service {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Drain {
     pub host: Name,
-    /// False if it is not being drained, and `vms` then says what a drain would do.
+    /// Whether the host is being drained. If it is not, `vms` says what a drain would do.
     pub draining: bool,
-    /// Those that are still there, by name.
+    /// The VMs that are still on the host, by name.
     pub vms: Vec<Remaining>,
-    /// Those of them that the drain removes, to start afresh elsewhere.
+    /// The VMs that the drain removes, to start afresh elsewhere.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub destroys: Vec<Loss>,
 }
 
+/// A VM that is still on a draining host, and what the drain does with it.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Remaining {
     pub name: Name,
@@ -54,11 +56,11 @@ pub struct Remaining {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Fate {
-    /// It goes when its turn comes.
+    /// The VM moves when its turn comes.
     Moving,
-    /// It is left to finish.
+    /// The VM is left to finish.
     Busy,
-    /// It may move, and cannot now.
+    /// The VM may move, but cannot now.
     Blocked,
     #[serde(other)]
     Staying,

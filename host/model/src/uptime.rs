@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 /// A reading of the boot clock. Only readings from one boot can be compared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Uptime {
-    /// Differs for each boot of each machine.
+    /// An id that differs for each boot of each machine.
     pub boot: u64,
     pub millis: u64,
 }
@@ -25,6 +25,7 @@ pub struct Stopwatch {
 }
 
 impl Stopwatch {
+    /// Makes a stopwatch that shows `elapsed` at the time `now`.
     pub fn showing(elapsed: Duration, now: Uptime) -> Self {
         Self { millis: elapsed.as_millis().try_into().unwrap_or(u64::MAX), at: now }
     }

@@ -18,6 +18,7 @@ use crate::{Arch, Count, Memory, Name, RESIZABLE, Size};
 pub(crate) const MUTABLE: [&str; 7] =
     ["labels", "annotations", "priority", "power", "restart", "ttl", "on_host_lost"];
 
+/// Keys and values that describe a VM or a host.
 pub type Labels = BTreeMap<String, String>;
 
 /// What a user asks of a VM.
@@ -39,7 +40,7 @@ pub struct VmSpec {
     pub resources: BTreeMap<String, Count>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub provider: Option<Name>,
-    /// A provider that it must not use.
+    /// A provider that the VM must not use.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub not_provider: Option<Name>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -67,7 +68,8 @@ pub struct VmSpec {
     pub ttl: Option<Ttl>,
     #[serde(default)]
     pub on_host_lost: OnHostLost,
-    /// Never risk a second copy on a timer's word: only `host forget` lets it move.
+    /// Whether the VM must never risk a second copy because of a timeout. If so, only `host forget`
+    /// lets it move.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub at_most_once: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -78,7 +80,7 @@ pub struct VmSpec {
     pub host_dirs: Vec<HostDir>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub startup: Option<Startup>,
-    /// By plugin name. The plugin validates them.
+    /// Options for the VM's provider, by plugin name. The plugin validates them.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub options: BTreeMap<Name, Map<String, Value>>,
     #[serde(default, rename = "_derived", skip_serializing_if = "is_default")]
@@ -86,6 +88,7 @@ pub struct VmSpec {
     pub derived: Derived,
 }
 
+/// Whether a user wants a VM running or stopped.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Power {
@@ -94,13 +97,14 @@ pub enum Power {
     Stopped,
 }
 
+/// What becomes of a VM when its host is lost.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum OnHostLost {
-    /// Its disk matters, so it stays where it is.
+    /// The VM's disk matters, so the VM stays where it is.
     #[default]
     Wait,
-    /// A fresh copy elsewhere is as good.
+    /// The VM is replaced, since a fresh copy elsewhere is as good.
     Replace,
 }
 
@@ -129,7 +133,7 @@ impl VmSpec {
         spec
     }
 
-    /// Whether its host's agent logs in to it, and so has its keys installed there.
+    /// Whether the host's agent logs in to this VM, and so has its keys installed there.
     pub fn needs_login(&self) -> bool {
         self.login.is_some() || self.startup.is_some()
     }

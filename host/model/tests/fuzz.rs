@@ -32,7 +32,7 @@ const MARKS: &str = "[|]|[[|]]|{|}|\"|'|\"\"\"|:|: |,|- |=|.|#|\n|\r|\t|  |---\n
 const SCALARS: &str = "0|9|-|+|.|,|e|E9|1e999|nan|inf|null|~|true|0x|_|18446744073709551616|1099511627776|\
                        k|M|Gi|TB|PiB|%|s|ms|ns|h|d|w|y|PT| ago| |é|１";
 
-fn mangled(rng: &mut Rng, text: &str, words: &[&str]) -> String {
+fn mangle_text(rng: &mut Rng, text: &str, words: &[&str]) -> String {
     let mut bytes = text.as_bytes().to_vec();
     mangle(rng, &mut bytes, words);
     String::from_utf8_lossy(&bytes).into()
@@ -44,7 +44,7 @@ fn fuzzed_quantities_are_refused_by_name_or_read_back_the_same() {
     let sound = ["8GiB", "1.5Gi", "512", "0.02", "1024PiB", "1h 30m", "7d", "PT5M", "00:05:00"];
     each_seed(5000, |rng| {
         let text = *pick(rng, &sound);
-        let text = mangled(rng, text, &words);
+        let text = mangle_text(rng, text, &words);
         match text.parse::<Size>() {
             Ok(size) => assert_eq!(size.to_string().parse(), Ok(size), "{text}"),
             Err(cause) => assert!(cause.contains("size") || cause.contains("unit"), "{cause}"),
@@ -92,7 +92,7 @@ fn fuzzed_manifests_are_refused_by_file_or_read_back_the_same() {
             mangle_json(rng, &mut item);
             item.to_string()
         } else {
-            mangled(rng, &text, &words)
+            mangle_text(rng, &text, &words)
         };
         let file = *pick(rng, &[file, file, file, "standard input"]);
         match Manifest::parse(file, text.as_bytes()) {
@@ -108,7 +108,7 @@ fn fuzzed_manifests_are_refused_by_file_or_read_back_the_same() {
 }
 
 /// The same word with its contents damaged, and a checksum that agrees with them.
-fn forged(rng: &mut Rng, word: &str, prefix: &str) -> String {
+fn forge(rng: &mut Rng, word: &str, prefix: &str) -> String {
     let mut text = BASE64_URL_SAFE_NO_PAD.decode(&word[prefix.len()..]).unwrap().split_off(4);
     mangle(rng, &mut text, &[" ", "\"", "\\n", "*", "/", "@", ":", "]", "\",\""]);
     let bytes = [&Digest::of(&text).0[..4], &text].concat();
@@ -132,15 +132,15 @@ fn fuzzed_invitations_and_tickets_never_become_others() {
         assert!(join_word.parse::<OfferTicket>().unwrap_err().contains("shoal join"));
 
         let slips = ["A", "-", "_", "=", " ", "\n", "shoal-join-"];
-        let slipped = mangled(rng, &join_word, &slips).parse::<JoinTicket>();
+        let slipped = mangle_text(rng, &join_word, &slips).parse::<JoinTicket>();
         assert!(slipped.ok().is_none_or(|read| read == join));
-        let slipped = mangled(rng, &offer_word, &slips).parse::<OfferTicket>();
+        let slipped = mangle_text(rng, &offer_word, &slips).parse::<OfferTicket>();
         assert!(slipped.ok().is_none_or(|read| read == offer));
 
-        if let Ok(read) = forged(rng, &join_word, "shoal-join-").parse::<JoinTicket>() {
+        if let Ok(read) = forge(rng, &join_word, "shoal-join-").parse::<JoinTicket>() {
             assert_eq!(read.to_string().parse(), Ok(read));
         }
-        if let Ok(read) = forged(rng, &offer_word, "shoal-offer-").parse::<OfferTicket>() {
+        if let Ok(read) = forge(rng, &offer_word, "shoal-offer-").parse::<OfferTicket>() {
             let granted = read.addresses.concat() + &read.cluster_id;
             assert!(!granted.contains(['"', '\'', '\\', '\n', ' ', '*', '/', '@']), "{granted}");
         }

@@ -1,4 +1,5 @@
 //! What a later release may send.
+#![expect(clippy::unwrap_used)]
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;

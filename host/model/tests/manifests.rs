@@ -35,7 +35,7 @@ fn read(file: &str, bytes: impl AsRef<[u8]>) -> Vec<Value> {
     manifest.entries().iter().map(|entry| entry.value.clone()).collect()
 }
 
-fn faults(file: &str, text: &str) -> String {
+fn read_faults(file: &str, text: &str) -> String {
     let faults = Manifest::parse(file, text.as_bytes()).unwrap_err();
     faults.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n")
 }
@@ -63,7 +63,7 @@ fn a_fault_gives_its_file_line_and_key_in_every_format() {
     let tail = "vm[0].memroy: unknown key; did you mean `memory`?";
     for (file, text, line) in [("a.toml", TOML, 5), ("a.yaml", YAML, 5), ("a.json", JSON, 2)] {
         assert_eq!(
-            faults(file, &text.replace("memory", "memroy")),
+            read_faults(file, &text.replace("memory", "memroy")),
             format!("{file}:{line}: {tail}")
         );
     }
@@ -74,7 +74,7 @@ fn each_faulty_entry_is_reported_at_once() {
     let text =
         "vm:\n- name: a\n  cpu: 0\n---\n---\nvm:\n- name: b\n- name: b\n- name: c\n  disk: 20\n";
     assert_eq!(
-        faults("a.yaml", text),
+        read_faults("a.yaml", text),
         "a.yaml:3: vm[0].cpu: must be above 0; leave it out for the default\n\
          a.yaml:8: vm[1].name: an earlier VM is named b too; rename one\n\
          a.yaml:10: vm[2].disk: 20 needs a unit, as in \"20GiB\""
@@ -124,7 +124,7 @@ fn what_is_wrong_or_ambiguous_is_refused_with_its_cause() {
             "a.json:2: this is not valid JSON: the key \"vm\" is given twice",
         ),
     ] {
-        let found = faults(file, text);
+        let found = read_faults(file, text);
         assert!(found.starts_with(expected), "{text:?} gave {found}");
     }
 }
@@ -136,7 +136,7 @@ fn yaml_anchors_work_and_cannot_multiply_without_bound() {
 
     let level = |n: usize| format!("k{n}: &k{n} [{}]\n", format!("*k{}, ", n - 1).repeat(9));
     let bomb = "k0: &k0 [x]\n".to_owned() + &(1..12).map(level).collect::<String>();
-    assert!(faults("a.yaml", &bomb).contains("with its aliases written out"));
+    assert!(read_faults("a.yaml", &bomb).contains("with its aliases written out"));
 }
 
 #[test]
@@ -194,7 +194,7 @@ fn each_limit_is_named_when_it_is_passed() {
         ),
         (format!("vm: {}{}", "[".repeat(100), "]".repeat(100)), "nested 64 deep"),
     ] {
-        let found = faults("standard input", &text);
+        let found = read_faults("standard input", &text);
         assert!(found.contains(expected), "{found}");
     }
 }
@@ -263,7 +263,7 @@ fn slips_are_named() {
         ("```yaml\nvm: []\n```", "line 1 is Markdown"),
         ("vm:\n- name:\u{a0}a\n  cpu: 1", "line 2 has a no-break space"),
     ] {
-        let fault = faults("a.yaml", text);
+        let fault = read_faults("a.yaml", text);
         assert!(fault.contains(cause), "{fault}");
     }
 }

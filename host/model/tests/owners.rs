@@ -10,7 +10,7 @@ use shoal_model::object::Spec;
 use shoal_model::part::PoolOrTask;
 use shoal_model::pool::PoolSpec;
 
-fn fault(text: &str) -> String {
+fn read_fault(text: &str) -> String {
     Manifest::parse("m.toml", text.as_bytes()).unwrap_err()[0].to_string()
 }
 
@@ -63,7 +63,7 @@ fn each_fault_is_refused_by_name_and_line() {
         (image, "refs.cloud = { di = 'x' }", "image[0].refs.cloud.di: unknown key"),
         (image, "refs.cloud = 7", "image[0].refs.cloud: expected a reference"),
     ] {
-        let fault = fault(&format!("{head}{line}\n"));
+        let fault = read_fault(&format!("{head}{line}\n"));
         assert!(fault.starts_with(&format!("m.toml:4: {expected}")), "{fault}");
     }
 }

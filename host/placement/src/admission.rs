@@ -10,10 +10,10 @@ use shoal_model::{HostAdvert, Name, Rejection, Resources, Sizing, Uid};
 
 use crate::check_room;
 use crate::filter::lacking;
-use crate::group::has_member;
+use crate::group::anti_affinity_rejection;
 
-/// Long enough to register a name despite a silent keeper, and short enough that a dead placer does
-/// not tie up room for long.
+/// How long a hold lasts. That is long enough to register a name despite a silent keeper, and short
+/// enough that a dead placer does not tie up room for long.
 const HOLD_TIME: Duration = Duration::from_secs(5);
 
 /// What a host sets aside for one VM.
@@ -24,7 +24,7 @@ pub struct Grant {
     /// The size that the VM's spec asked for, which an edit may change before the VM is admitted.
     pub sizing: Sizing,
     pub group: Option<Name>,
-    /// No other member of its group may be here.
+    /// No other member of the VM's group may be here.
     pub is_alone: bool,
 }
 
@@ -61,7 +61,7 @@ impl Allocations {
         self.holds.retain(|other, (_, until)| *until > now && *other != uid);
         self.growths.retain(|_, (_, until)| *until > now);
         if grant.is_alone && grant.group.as_ref().is_some_and(|group| self.has_group(group, now)) {
-            return Err(has_member(&host.name));
+            return Err(anti_affinity_rejection(&host.name));
         }
         let mut used = self.used();
         used += unknown;

@@ -19,6 +19,7 @@ pub struct HostCandidate<'a> {
     pub aside: Option<&'a Resources>,
 }
 
+/// The hosts that pass the hard rules, and why the others do not.
 #[derive(Debug, Default)]
 pub struct Filtered {
     pub candidates: Vec<Candidate>,

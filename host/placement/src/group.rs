@@ -9,22 +9,22 @@ use shoal_model::{HostAdvert, Name, Rejection, Rule, VmSpec};
 
 use crate::HostCandidate;
 
-fn members(vm: &VmSpec, load: &Load) -> u32 {
+fn count_members(vm: &VmSpec, load: &Load) -> u32 {
     vm.derived.group.as_ref().map_or(0, |group| load.tenants.with_label(&group.label()))
 }
 
-fn policy(vm: &VmSpec) -> Option<GroupPolicy> {
+fn group_policy(vm: &VmSpec) -> Option<GroupPolicy> {
     vm.derived.group.as_ref().map(|group| group.policy)
 }
 
 /// The host that an affinity group must stay on. A lost or draining host does not count.
 pub(crate) fn home(vm: &VmSpec, prospects: &[HostCandidate<'_>]) -> Option<Name> {
-    policy(vm).filter(|policy| *policy == GroupPolicy::Affinity)?;
+    group_policy(vm).filter(|policy| *policy == GroupPolicy::Affinity)?;
     let homes = prospects
         .iter()
-        .filter(|one| !one.lost && !one.host.is_draining() && members(vm, &one.load) > 0);
+        .filter(|one| !one.lost && !one.host.is_draining() && count_members(vm, &one.load) > 0);
     let home = homes.max_by_key(|one| {
-        (one.reachable, one.host.closure.is_none(), members(vm, &one.load), &one.host.name)
+        (one.reachable, one.host.closure.is_none(), count_members(vm, &one.load), &one.host.name)
     });
     home.map(|one| one.host.name.clone())
 }
@@ -40,8 +40,8 @@ pub(crate) fn check(
             let message = format!("is not {home}, where its affinity group is");
             Err(Rejection::new(&host.name, Rule::ServerGroup, message))
         }
-        None if members(vm, load) > 0 && must_be_alone(vm, host.keeps_groups(vm)) => {
-            Err(has_member(&host.name))
+        None if count_members(vm, load) > 0 && must_be_alone(vm, host.keeps_groups(vm)) => {
+            Err(anti_affinity_rejection(&host.name))
         }
         None => Ok(()),
     }
@@ -50,19 +50,22 @@ pub(crate) fn check(
 /// Whether the VM must be its group's only member on a host. A back end that keeps groups is
 /// exempt, because it spreads the members over machines of its own.
 pub fn must_be_alone(vm: &VmSpec, keeps_groups: bool) -> bool {
-    policy(vm) == Some(GroupPolicy::AntiAffinity) && !keeps_groups
+    group_policy(vm) == Some(GroupPolicy::AntiAffinity) && !keeps_groups
 }
 
-pub(crate) fn has_member(host: &Name) -> Rejection {
+pub(crate) fn anti_affinity_rejection(host: &Name) -> Rejection {
     Rejection::new(host, Rule::ServerGroup, "has a member of its anti-affinity group already")
 }
 
 /// Sorts hosts by a soft group's preference. Hosts that tie keep the policy's order.
 pub fn heed_group(vm: &VmSpec, line: &mut [&Candidate]) {
-    match policy(vm) {
-        Some(GroupPolicy::SoftAffinity) => line.sort_by_key(|one| Reverse(members(vm, &one.load))),
-        Some(GroupPolicy::SoftAntiAffinity) => line
-            .sort_by_key(|one| if one.host.keeps_groups(vm) { 0 } else { members(vm, &one.load) }),
+    match group_policy(vm) {
+        Some(GroupPolicy::SoftAffinity) => {
+            line.sort_by_key(|one| Reverse(count_members(vm, &one.load)))
+        }
+        Some(GroupPolicy::SoftAntiAffinity) => line.sort_by_key(|one| {
+            if one.host.keeps_groups(vm) { 0 } else { count_members(vm, &one.load) }
+        }),
         _ => {}
     }
 }

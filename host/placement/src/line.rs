@@ -26,6 +26,7 @@ pub struct Shape {
     pub wants: Arc<[Want]>,
 }
 
+/// A queued VM's place in the line, and the room that it waits for.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Waiter {
     pub turn: Turn,
@@ -34,13 +35,14 @@ pub struct Waiter {
     pub reserves: Option<Name>,
 }
 
-/// A host that is in sight.
+/// The capacity of a host that is in sight, and how much of it is used.
 #[derive(Clone, Debug)]
 pub struct Room<'a> {
     pub capacity: &'a Resources,
     pub used: Resources,
 }
 
+/// The room that is kept for queued VMs.
 #[derive(Debug, Default)]
 pub struct Plan {
     /// For each host, what later VMs must count as used.
@@ -49,6 +51,7 @@ pub struct Plan {
     pub reservations: Vec<(Uid, Name)>,
 }
 
+/// The queued VMs of all placers, in order, which decides whom free room is kept for.
 #[derive(Clone, Debug, Default)]
 pub struct Line {
     waiters: HashMap<Uid, Waiter>,

@@ -23,11 +23,12 @@ pub enum Health {
     /// No host has admitted the replica.
     Queued,
     Unready,
-    /// Its host is silent, so it may well be ready.
+    /// The replica's host is silent, so the replica may well be ready.
     Unseen,
     Ready,
 }
 
+/// What planning needs to know of one member of a pool.
 #[derive(Clone, Debug)]
 pub struct Replica {
     pub uid: Uid,
@@ -37,9 +38,9 @@ pub struct Replica {
     pub age: Duration,
     /// The replica looks queued, but a host may have it without this agent having heard.
     pub may_have_disk: bool,
-    /// It has work that it must be left to finish.
+    /// The replica has work that it must be left to finish.
     pub is_busy: bool,
-    /// Its `ttl` is up. It then counts as neither busy nor current.
+    /// The replica's `ttl` is up. It then counts as neither busy nor current.
     pub is_expired: bool,
     /// The replica matches the template in everything that would require replacing it.
     pub is_current: bool,
@@ -64,6 +65,7 @@ pub struct Bounds {
     pub is_expiry_overdue: bool,
 }
 
+/// Why a replica is removed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Removal {
     Finished,
@@ -72,6 +74,7 @@ pub enum Removal {
     Surplus,
 }
 
+/// The replicas that a pool is to remove, change and create next.
 #[derive(Debug, Default, PartialEq)]
 pub struct Steps {
     pub remove: Vec<(Uid, Removal)>,
@@ -89,6 +92,7 @@ impl Replica {
         backoff(FIRST_REPLACEMENT, self.prior_failures.into(), LONGEST_REPLACEMENT)
     }
 
+    /// Whether the replica is ready and, if it is current, has been so for `min_ready`.
     pub fn is_proven(&self, update: &Update) -> bool {
         self.health == Health::Ready && (!self.is_current || self.age >= update.min_ready)
     }
@@ -113,7 +117,7 @@ pub fn plan_pool(
     let Bounds { replicas, ref update, .. } = *bounds;
     let (mut steps, mut kept) = (Steps::default(), in_removal_order(members));
     kept.retain(|one| {
-        let removal = end_of(one);
+        let removal = reason_to_remove(one);
         if removal == Some(Removal::Failed) {
             steps.create.push(one.prior_failures.saturating_add(1));
         }
@@ -153,7 +157,7 @@ pub fn plan_pool(
 }
 
 /// The reason, if any, to remove this replica regardless of the state of the others.
-fn end_of(one: &Replica) -> Option<Removal> {
+fn reason_to_remove(one: &Replica) -> Option<Removal> {
     match one.health {
         Health::Finished => Some(Removal::Finished),
         Health::Queued if one.may_have_disk => None,
@@ -168,7 +172,9 @@ fn trim(kept: &mut Vec<&Replica>, steps: &mut Steps, most: usize, counts: fn(&Re
     // A busy replica on a silent host may be dead, so it must not make a healthy replica surplus.
     let counts = |one: &Replica| counts(one) && !(one.is_busy && one.health == Health::Unseen);
     let mut extra = kept.iter().filter(|one| counts(one)).count().saturating_sub(most);
-    take(kept, steps, Removal::Surplus, |one| counts(one) && !one.is_busy && spend(&mut extra));
+    remove_where(kept, steps, Removal::Surplus, |one| {
+        counts(one) && !one.is_busy && try_decrement(&mut extra)
+    });
 }
 
 fn replace_outdated(
@@ -187,7 +193,7 @@ fn replace_outdated(
     let mut spare = count(&|one| one.is_proven(update)).saturating_sub(floor);
     let mut ready = count(&|one| one.health == Health::Ready);
     let mut overdue = usize::from(is_expiry_overdue);
-    take(kept, steps, Removal::Outdated, |one| {
+    remove_where(kept, steps, Removal::Outdated, |one| {
         // A controller across a partition may be counting on a replica that is unseen here.
         if one.is_current || one.is_busy || one.health == Health::Unseen {
             return false;
@@ -199,11 +205,11 @@ fn replace_outdated(
         // A queued replica is exempt from the bounds, since its successor may be queued behind it.
         let may_go = is_in_bounds || !rolls || one.health == Health::Queued;
         let goes = match one.is_expired {
-            true => spend(&mut overdue) || is_in_bounds || !is_ready,
+            true => try_decrement(&mut overdue) || is_in_bounds || !is_ready,
             false => may_go && (is_covered || can_replace(one)),
         };
         if goes {
-            spend(&mut budget);
+            try_decrement(&mut budget);
             ready -= usize::from(is_ready);
             spare = spare.saturating_sub(is_ready.into());
         }
@@ -211,7 +217,7 @@ fn replace_outdated(
     });
 }
 
-fn take(
+fn remove_where(
     kept: &mut Vec<&Replica>,
     steps: &mut Steps,
     why: Removal,
@@ -220,6 +226,6 @@ fn take(
     steps.remove.extend(kept.extract_if(.., |one| goes(one)).map(|one| (one.uid, why)));
 }
 
-fn spend(count: &mut usize) -> bool {
+fn try_decrement(count: &mut usize) -> bool {
     count.checked_sub(1).map(|left| *count = left).is_some()
 }

@@ -3,10 +3,12 @@
 use shoal_model::document::Invalid;
 use shoal_model::{Rejection, Rule, VmSpec, clip};
 
-/// Keeps the record small in a large cluster. The nearest misses are the ones kept.
+/// How many rejections are kept, so that the record stays small in a large cluster. The nearest
+/// misses are the ones kept.
 const MAX_REJECTIONS: usize = 64;
 const POLICY_FAILED: &str = "policy-failed";
 
+/// Why no host took a VM.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Unplaced {
     /// A stable word: the nearest miss's rule, `no-hosts` or `policy-failed`.
@@ -20,6 +22,7 @@ impl Unplaced {
         Self { reason: POLICY_FAILED.into(), message, rejections: Vec::new() }
     }
 
+    /// Sums up the hosts' rejections of a VM, with the nearest misses first.
     pub fn rejected(vm: &VmSpec, mut rejections: Vec<Rejection>) -> Self {
         rejections.sort_by(|a, b| {
             b.reason.cmp(&a.reason).then_with(|| (&a.message, &a.host).cmp(&(&b.message, &b.host)))

@@ -1,4 +1,4 @@
-//! A host's book and a placer's queue, on a made-up clock.
+//! A host's allocations and a placer's queue, on a made-up clock.
 #![expect(clippy::unwrap_used)]
 
 use std::collections::BTreeMap;

@@ -11,6 +11,7 @@ const KEPT_BYTES: u32 = 32 << 20;
 /// Pruning reads every row, so it runs only after this many bytes of decisions have been written.
 pub(super) const PRUNE_AFTER_BYTES: usize = 2 << 20;
 
+/// One placement decision, as the database stores it.
 pub struct StoredDecision {
     pub uid: Uid,
     pub at: Timestamp,
@@ -47,6 +48,7 @@ impl Database {
         Ok(transaction.commit()?)
     }
 
+    /// Reads the JSON of this agent's latest decision on a VM.
     pub fn decision(&self, uid: Uid) -> Result<Option<String>> {
         let mut query =
             self.connection.prepare_cached("SELECT body FROM decisions WHERE uid = ?")?;

@@ -7,7 +7,8 @@ use super::{Result, records};
 use crate::kinds::{Deletion, Departure, Member};
 use crate::{Body, Marks, Merged, Record};
 
-/// A limit, so that one merge of two large tasks does not push out all other events.
+/// The most events that one merge makes, so that one merge of two large tasks does not push out all
+/// other events.
 const EVENTS_PER_MERGE: usize = 64;
 
 /// Whether this disk has a delete of the object, or an edit that `seen` lacks.

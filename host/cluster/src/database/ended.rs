@@ -10,23 +10,25 @@ use super::{Database, Result};
 /// About what a row takes beside its body, with its entries in the indexes.
 const ROW_OVERHEAD_BYTES: usize = 256;
 
+/// What the database keeps of one VM that has ended.
 #[derive(Clone, Debug)]
 pub struct StoredEnding {
     pub uid: Uid,
     pub name: Name,
-    /// Its pool or task.
+    /// The VM's pool or task.
     pub owner: Option<Name>,
     pub at: Timestamp,
     pub body: String,
 }
 
 impl StoredEnding {
-    /// About how much of the disk it takes.
+    /// About how much of the disk this row takes.
     pub fn bytes(&self) -> u64 {
         (self.body.len() + ROW_OVERHEAD_BYTES) as u64
     }
 }
 
+/// Which ended VMs to read, and how many.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct EndedQuery {
     /// Return only the VMs that had this name, or the VM whose uid it spells.

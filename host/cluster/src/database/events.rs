@@ -7,6 +7,7 @@ use super::{Applied, Database, Result, StoreError};
 
 const KEPT_EVENTS: i64 = 10_000;
 
+/// Which events to read, and how many.
 #[derive(Clone, Debug, Default)]
 pub struct EventQuery {
     pub kind: Option<String>,
@@ -63,7 +64,7 @@ impl Database {
     }
 }
 
-/// Returns the event as stored, unless it brought nothing new.
+/// Stores an event. Returns it as stored, unless it brought nothing new.
 pub(super) fn store(connection: &Connection, event: &Event, own: bool) -> Result<Option<Event>> {
     let mut query =
         connection.prepare_cached("SELECT count FROM events WHERE name = ? AND id = ?")?;

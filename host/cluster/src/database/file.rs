@@ -20,7 +20,7 @@ const SPARE_PAGES: u32 = 1024;
 const SHRINK_PAGES: u32 = 512;
 
 impl Database {
-    fn over(connection: Connection) -> Self {
+    fn from_connection(connection: Connection) -> Self {
         Self {
             connection,
             fingerprint: 0,
@@ -35,7 +35,7 @@ impl Database {
         let mut connection = Connection::open(path)?;
         configure(&connection)?;
         migrate(&mut connection, 0)?;
-        Ok(Self::over(connection))
+        Ok(Self::from_connection(connection))
     }
 
     pub fn in_memory() -> Result<Self> {
@@ -101,7 +101,7 @@ impl Database {
             format if format > FORMAT => return Err(StoreError::TooNew(format)),
             format => format,
         };
-        let mut database = Self::over(connection);
+        let mut database = Self::from_connection(connection);
         // Run the two checks in parallel, since each reads the whole file.
         let (pages, records) = thread::scope(|scope| {
             let pages = scope.spawn(|| check_pages(path));

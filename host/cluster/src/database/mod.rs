@@ -24,6 +24,7 @@ pub use events::EventQuery;
 pub use migrate::FORMAT;
 pub use requests::{Attempt, AttemptState, CreateKey};
 
+/// Why the database could not be read or written.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum StoreError {
     #[error("the agent's disk is full; free some space and try again")]
@@ -123,6 +124,7 @@ pub struct Applied {
     pub overruled: Vec<Event>,
 }
 
+/// One change that a write made to the ledger.
 #[derive(Debug)]
 pub enum Change {
     Put(Record),
@@ -130,6 +132,7 @@ pub enum Change {
     Purged(Uid),
 }
 
+/// An open connection to an agent's SQLite file.
 #[derive(Debug)]
 pub struct Database {
     connection: Connection,
@@ -195,12 +198,14 @@ impl Database {
         Ok(self.connection.prepare("SELECT 1 FROM counters WHERE name = ?")?.exists([name])?)
     }
 
+    /// Reads this agent's private state for a VM that one of its hosts has admitted.
     pub fn holding(&self, uid: Uid) -> Result<Option<String>> {
         let mut query =
             self.connection.prepare_cached("SELECT body FROM holdings WHERE uid = ?")?;
         Ok(query.query_row([uid.to_bytes()], |row| row.get(0)).optional()?)
     }
 
+    /// Visits this agent's private state for each VM that its hosts have admitted.
     pub fn each_holding(&self, mut visit: impl FnMut(Uid, String)) -> Result<()> {
         let mut query = self.connection.prepare("SELECT uid, body FROM holdings")?;
         let mut rows = query.query([])?;

@@ -25,7 +25,7 @@ impl Database {
 
     pub fn each_record(&self, mut visit: impl FnMut(Record)) -> Result<()> {
         let mut query = self.connection.prepare(SELECT)?;
-        query.query_and_then([], read)?.try_for_each(|record| record.map(&mut visit))
+        query.query_and_then([], read_row)?.try_for_each(|record| record.map(&mut visit))
     }
 
     /// Returns the fingerprint, if every record matches its checksum.
@@ -64,7 +64,7 @@ pub(super) fn named(connection: &Connection, kind: &str, name: &str) -> Result<V
 pub(super) fn bundle(connection: &Connection, uid: Uid) -> Result<Vec<Record>> {
     let mut query = connection.prepare_cached(&format!("{SELECT} WHERE uid = ?"))?;
     let mut records: Vec<_> =
-        query.query_and_then([uid.to_bytes()], read)?.collect::<Result<_>>()?;
+        query.query_and_then([uid.to_bytes()], read_row)?.collect::<Result<_>>()?;
     if records.is_empty() && marks_around(connection, uid)?.covers(uid) {
         records.push(Marks::of(uid));
     }
@@ -74,15 +74,18 @@ pub(super) fn bundle(connection: &Connection, uid: Uid) -> Result<Vec<Record>> {
 /// The records of this kind that have a name. SQLite finds them through `records_by_name`.
 pub(super) fn named_of_kind(connection: &Connection, kind: &str) -> Result<Vec<Record>> {
     let sql = format!("{SELECT} WHERE kind = ? AND name IS NOT NULL");
-    connection.prepare(&sql)?.query_and_then([kind], read)?.collect()
+    connection.prepare(&sql)?.query_and_then([kind], read_row)?.collect()
 }
 
 /// Every record of this kind. This scans the whole table.
 pub(super) fn of_kind(connection: &Connection, kind: &str) -> Result<Vec<Record>> {
-    connection.prepare(&format!("{SELECT} WHERE kind = ?"))?.query_and_then([kind], read)?.collect()
+    connection
+        .prepare(&format!("{SELECT} WHERE kind = ?"))?
+        .query_and_then([kind], read_row)?
+        .collect()
 }
 
-fn read(row: &Row<'_>) -> Result<Record> {
+fn read_row(row: &Row<'_>) -> Result<Record> {
     let rank: [u8; 24] = row.get(3)?;
     let (rank, _) = rank.as_chunks();
     let damaged = |error| StoreError::Damaged(format!("a record cannot be read: {error}"));
@@ -134,7 +137,7 @@ pub(super) fn is_withdrawn(connection: &Connection, uid: Uid) -> Result<bool> {
 /// Whether this disk has neither the record nor anything that its writer wrote after it.
 pub(super) fn is_unseen(connection: &Connection, record: &Record) -> Result<bool> {
     let rank = record.rank_bytes();
-    Ok(match version(connection, record)? {
+    Ok(match stored_version(connection, record)? {
         Some((stored, hash)) => rank > stored || (rank == stored && hash != record.hash()),
         None => !marks_around(connection, record.uid)?.covers(record.uid),
     })
@@ -156,7 +159,7 @@ pub(super) fn merge(
     if marks.covers(record.uid) {
         return Ok(None);
     }
-    let old = version(connection, record)?;
+    let old = stored_version(connection, record)?;
     let mut new = (record.rank_bytes(), record.hash());
     let merged = match old.as_ref().is_some_and(|old| *old != new) {
         true => merge_fields(connection, record)?,
@@ -188,7 +191,8 @@ fn merge_fields(connection: &Connection, record: &Record) -> Result<Option<Merge
     }
     let sql = format!("{SELECT} WHERE uid = ? AND kind = ? AND part = ''");
     let mut query = connection.prepare_cached(&sql)?;
-    let stored = query.query_and_then(params![record.uid.to_bytes(), record.kind], read)?.next();
+    let stored =
+        query.query_and_then(params![record.uid.to_bytes(), record.kind], read_row)?.next();
     let stored = stored.transpose()?.filter(|stored| stored.is_edited() || record.is_edited());
     Ok(stored.and_then(|stored| edits::merge(&stored, record)))
 }
@@ -207,7 +211,8 @@ fn merge_marks(
         return Ok(());
     }
     let merged = Record::new(block, &all);
-    *fingerprint ^= merged.hash() ^ version(connection, &merged)?.map_or(0, |(_, hash)| hash);
+    *fingerprint ^=
+        merged.hash() ^ stored_version(connection, &merged)?.map_or(0, |(_, hash)| hash);
     put(connection, &merged, merged.hash())?;
     let mut purge = connection.prepare_cached(
         "DELETE FROM records WHERE uid BETWEEN ? AND ? AND kind != 'marks' RETURNING uid, hash",
@@ -226,7 +231,7 @@ fn merge_marks(
 }
 
 /// The rank and hash of the stored record that this one would replace.
-fn version(connection: &Connection, record: &Record) -> Result<Option<(Vec<u8>, u128)>> {
+fn stored_version(connection: &Connection, record: &Record) -> Result<Option<(Vec<u8>, u128)>> {
     let sql = "SELECT rank, hash FROM records WHERE uid = ? AND kind = ? AND part = ?";
     let key = params![record.uid.to_bytes(), record.kind, record.part];
     let read = |row: &Row<'_>| Ok((row.get(0)?, u128::from_be_bytes(row.get(1)?)));

@@ -44,13 +44,14 @@ pub enum AttemptState {
     Provisional(u64),
 }
 
+/// The fields of a record's body that say which request created the object, and when.
 #[derive(Deserialize)]
 struct Origin {
     request: Option<Digest>,
     created_at: Timestamp,
 }
 
-fn origin(record: &Record) -> Option<Origin> {
+fn parse_origin(record: &Record) -> Option<Origin> {
     serde_json::from_str(record.body.get()).ok()
 }
 
@@ -59,9 +60,9 @@ impl CreateKey {
         Self { kind: kind.into(), name: name.into(), request }
     }
 
-    /// None if the record's create had no key.
+    /// The key of the create that made this record. None if that create had no key.
     pub fn of(record: &Record) -> Option<Self> {
-        Some(Self::new(&record.kind, record.name.as_ref()?, origin(record)?.request?))
+        Some(Self::new(&record.kind, record.name.as_ref()?, parse_origin(record)?.request?))
     }
 }
 
@@ -77,7 +78,7 @@ fn attempts(connection: &Connection, key: &CreateKey, now: Timestamp) -> Result<
     for uid in records::named(connection, &key.kind, &key.name)? {
         let bundle = records::bundle(connection, uid)?;
         let Some(record) = bundle.iter().find(|record| record.kind == key.kind) else { continue };
-        let Some(Origin { request, created_at }) = origin(record) else { continue };
+        let Some(Origin { request, created_at }) = parse_origin(record) else { continue };
         if request != Some(key.request) || records::is_withdrawn(connection, uid)? {
             continue;
         }

@@ -21,6 +21,7 @@ pub(super) struct Stamp(pub(super) u64, pub(super) MemberId);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 struct Tally(u64, u64);
 
+/// The edits that an object has taken in, and the edit that last wrote each field.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct History {
     /// The create, or the last update by release 0.1.0. It wrote each field that has no stamp.

@@ -15,7 +15,7 @@ use shoal_model::{Event, MemberId, Name, Severity, Subject, Timestamp, clip};
 
 use crate::{Body, Record};
 use history::Stamp;
-use version::{Version, changed, difference, split_body};
+use version::{Version, apply_changes, difference, split_body};
 
 const QUOTED_BYTES: usize = 100;
 
@@ -33,17 +33,18 @@ pub struct Overruled {
     pub writer: MemberId,
     generation: u64,
     field: Field,
-    /// None where the field was removed.
+    /// The value that lost. None where the field was removed.
     value: Option<Value>,
 }
 
 impl Record {
-    /// Whether it carries a history of edits, so that its rank alone does not decide a merge.
+    /// Whether this record carries a history of edits, so that its rank alone does not decide a
+    /// merge.
     pub fn is_edited(&self) -> bool {
         self.rank[2] > 0 && EDITABLE_KINDS.contains(&&*self.kind)
     }
 
-    /// Whether it has taken in every edit that another record of the same object has.
+    /// Whether this record has taken in every edit that another record of the same object has.
     pub(crate) fn has_all_of(&self, other: &Self) -> bool {
         match Version::read(self).zip(Version::read(other)) {
             Some((own, other)) => own.history.has_all_of(&other.history),
@@ -61,7 +62,7 @@ pub fn edit<B: Body>(old: &B, new: &B, stored: &Record, writer: MemberId) -> Opt
     };
     let (old, new, current) = (split(old)?, split(new)?, Version::read(stored)?);
     let changes = difference(&old, &new);
-    let mut next = changed(&current.shown, changes.clone());
+    let mut next = apply_changes(&current.shown, changes.clone());
     let mut lost = Vec::new();
     if current.shown != old {
         next = fields::split(B::KIND, fields::join(B::KIND, &next).into());
@@ -80,7 +81,7 @@ pub fn edit<B: Body>(old: &B, new: &B, stored: &Record, writer: MemberId) -> Opt
     let overruled = describe(&current, lost);
     // Also overwrite the fields that a merge left out of `shown`, or they could reappear later.
     let mut merged = next.clone();
-    merged.extend(leftovers(&current.merged, &next));
+    merged.extend(find_leftovers(&current.merged, &next));
     let mut written = difference(&current.merged, &merged);
     written.extend(difference(&current.shown, &next));
     let mut history = current.history;
@@ -92,7 +93,7 @@ pub fn edit<B: Body>(old: &B, new: &B, stored: &Record, writer: MemberId) -> Opt
 /// The fields that edits wrote to a task's member while another edit removed that member, if it
 /// stays removed. They are kept, since removing them would also strip them from the member if a
 /// third edit is adding it again.
-fn leftovers(merged: &fields::Fields, next: &fields::Fields) -> fields::Fields {
+fn find_leftovers(merged: &fields::Fields, next: &fields::Fields) -> fields::Fields {
     let is_left_over = |(field, _): &(&Field, &Value)| {
         field.presence().is_some_and(|it| !merged.contains_key(&it) && !next.contains_key(&it))
     };
@@ -111,7 +112,7 @@ pub(crate) fn merge(one: &Record, other: &Record) -> Option<Merged> {
             let value = side.merged.get(field);
             (side.history.stamp_of(field, value.is_some()), side.history.base, value)
         });
-        let (stamp, _, value) = highest(bids);
+        let (stamp, _, value) = pick_highest(bids);
         let is_implied = value.is_none() && stamp == history.floor;
         history.stamps.extend(stamp.filter(|_| !is_implied).map(|stamp| (field.clone(), stamp)));
         merged.extend(value.map(|value| (field.clone(), value.clone())));
@@ -119,17 +120,18 @@ pub(crate) fn merge(one: &Record, other: &Record) -> Option<Merged> {
     let bids = sides
         .each_ref()
         .map(|side| (side.history.last_edit(), side.history.base, Vec::from_iter(&side.latest)));
-    let latest = highest(bids).2.into_iter().map(|(field, value)| (field.clone(), value.clone()));
+    let latest =
+        pick_highest(bids).2.into_iter().map(|(field, value)| (field.clone(), value.clone()));
     let whole = Version::new(&one.kind, history, merged, latest.collect());
     let [left, right] = &sides;
-    let mut overruled = describe(left, undone(left, right, &whole));
-    overruled.extend(describe(right, undone(right, left, &whole)));
+    let mut overruled = describe(left, find_undone_fields(left, right, &whole));
+    overruled.extend(describe(right, find_undone_fields(right, left, &whole)));
     Some(Merged { record: whole.to_record(one), overruled })
 }
 
 /// Picks the winning bid. Any edit beats a base. Equal stamps are settled by value, since an agent
 /// whose directory was restored from an older copy can issue the same stamp twice.
-fn highest<T: serde::Serialize + PartialEq>(
+fn pick_highest<T: serde::Serialize + PartialEq>(
     [one, other]: [(Option<Stamp>, Stamp, T); 2],
 ) -> (Option<Stamp>, Stamp, T) {
     let rank =
@@ -145,7 +147,7 @@ fn highest<T: serde::Serialize + PartialEq>(
 
 /// The edited fields that were in force on `side`, and that the merge changes even though no later
 /// edit overwrote them knowingly.
-fn undone(side: &Version, other: &Version, whole: &Version) -> Vec<Field> {
+fn find_undone_fields(side: &Version, other: &Version, whole: &Version) -> Vec<Field> {
     let is_undone = |(field, stamp): &(&Field, &Stamp)| {
         let value = side.shown.get(field);
         value == side.merged.get(field)

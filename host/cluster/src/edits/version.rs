@@ -19,6 +19,7 @@ const IMAGES_KEY: &str = "images";
 /// New values for some fields. None removes one.
 pub(super) type Changes = BTreeMap<Field, Option<Value>>;
 
+/// One record of an object, taken apart into its fields and its history of edits.
 pub(super) struct Version {
     pub(super) history: History,
     /// Each field as its highest edit left it. Together the fields may not form a valid spec.
@@ -30,8 +31,8 @@ pub(super) struct Version {
     pub(super) shown: Fields,
 }
 
-/// `merged` and `latest` are kept as their differences from what is shown, so both are empty
-/// unless the last edits were concurrent.
+/// What a record keeps under its `edits` key. `merged` and `latest` are kept as their differences
+/// from what is shown, so both are empty unless the last edits were concurrent.
 #[derive(Serialize, Deserialize)]
 struct Stored {
     history: History,
@@ -42,7 +43,7 @@ struct Stored {
 }
 
 impl Version {
-    /// None if the record is not one that can be merged by field.
+    /// Takes a record apart. None if the record is not one that can be merged by field.
     pub(super) fn read(record: &Record) -> Option<Self> {
         let mut body: Map<String, Value> = serde_json::from_str(record.body.get()).ok()?;
         let Stored { history, merged, latest } = match body.remove(EDITS_KEY) {
@@ -56,8 +57,8 @@ impl Version {
         let shown = split_body(&record.kind, body)?;
         Some(Self {
             history,
-            merged: changed(&shown, merged),
-            latest: changed(&shown, latest),
+            merged: apply_changes(&shown, merged),
+            latest: apply_changes(&shown, latest),
             shown,
         })
     }
@@ -110,17 +111,20 @@ fn valid_part(kind: &str, merged: &Fields, latest: &Fields) -> Fields {
     // Removals go first, since they make room.
     steps.sort_by_key(|step| step.values().any(Option::is_some));
     steps.into_iter().fold(latest.clone(), |valid, step| {
-        Some(changed(&valid, step)).filter(|next| fields::is_writable(kind, next)).unwrap_or(valid)
+        Some(apply_changes(&valid, step))
+            .filter(|next| fields::is_writable(kind, next))
+            .unwrap_or(valid)
     })
 }
 
+/// The changes that turn `from` into `to`.
 pub(super) fn difference(from: &Fields, to: &Fields) -> Changes {
     let all: BTreeSet<_> = from.keys().chain(to.keys()).collect();
     let differing = all.into_iter().filter(|field| from.get(field) != to.get(field));
     differing.map(|field| (field.clone(), to.get(field).cloned())).collect()
 }
 
-pub(super) fn changed(fields: &Fields, changes: Changes) -> Fields {
+pub(super) fn apply_changes(fields: &Fields, changes: Changes) -> Fields {
     let mut fields = fields.clone();
     for (field, value) in changes {
         match value {

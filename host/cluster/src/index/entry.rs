@@ -19,6 +19,7 @@ use crate::kinds::{
 };
 use crate::{Body, Record};
 
+/// The index's summary of all the records of one VM.
 #[derive(Debug, Default)]
 pub struct VmEntry {
     pub head: Option<VmHead>,
@@ -29,7 +30,7 @@ pub struct VmEntry {
     pub waiting: Option<Box<Waiting>>,
     pub claims: Vec<ClaimHead>,
     pub deleting: bool,
-    /// It is being deleted, but may finish first if it is busy.
+    /// The VM is being deleted, but may finish first if it is busy.
     pub may_finish: bool,
     withdrawal: bool,
     vouch: bool,
@@ -37,6 +38,7 @@ pub struct VmEntry {
     unread: Box<[(String, String)]>,
 }
 
+/// The fields of a VM's intent that the index keeps in memory.
 #[derive(Debug)]
 pub struct VmHead {
     pub name: Name,
@@ -46,14 +48,14 @@ pub struct VmHead {
     pub power: Power,
     pub restart: Restart,
     pub ttl: Option<Ttl>,
-    /// What follows its script, if it has one.
+    /// What becomes of the VM after its script, if it has one.
     pub then: Option<Then>,
     pub boot: u32,
     pub on_host_lost: OnHostLost,
     pub at_most_once: bool,
     /// The VM's labels. If the VM is in a server group, the group's label comes last.
     pub labels: LabelList,
-    /// The host that it must run on.
+    /// The host that the VM must run on.
     pub host: Option<Name>,
     pub owner: Option<Box<Owner>>,
     pub loan: Option<Box<Loan>>,
@@ -66,13 +68,14 @@ pub struct Waiting {
     pub reserves: Option<Name>,
 }
 
+/// The fields of a host's claim that the index keeps in memory.
 #[derive(Debug)]
 pub struct ClaimHead {
     pub host: Name,
     pub agent: MemberId,
     pub answers: AssignmentId,
     pub sequence: u64,
-    /// None if the host has nothing of the VM.
+    /// The host's copy. None if the host has nothing of the VM.
     pub copy: Option<VmCopy>,
     pub refusal: Option<Box<Rejection>>,
 }
@@ -90,13 +93,13 @@ pub struct VmCopy {
     /// This boot's script has begun.
     pub has_scripted: bool,
     pub is_scripting: bool,
-    /// Its back end no longer has it.
+    /// The back end no longer has this copy.
     pub has_vanished: bool,
-    /// Its host has stopped it, as it was asked to.
+    /// The host has stopped this copy, as it was asked to.
     pub was_stopped: bool,
-    /// It failed, or went down with its host.
+    /// This copy failed, or went down with its host.
     pub was_interrupted: bool,
-    /// It has ended, and waits to be restarted.
+    /// This copy has ended, and waits to be restarted.
     pub is_backing_off: bool,
     /// Another VM of the same name would clash with this copy, for example by taking its address.
     pub has_exclusive_name: bool,
@@ -320,6 +323,7 @@ impl VmEntry {
         }
     }
 
+    /// Whether the VM has a record that this release cannot read.
     pub fn is_unread(&self) -> bool {
         !self.unread.is_empty()
     }
@@ -328,7 +332,7 @@ impl VmEntry {
         self.withdrawal && !self.vouch
     }
 
-    /// Whether the VM may hold its name: it is neither being deleted nor withdrawn.
+    /// Whether the VM may keep its name: it is neither being deleted nor withdrawn.
     pub fn is_live(&self) -> bool {
         !self.deleting && !self.is_withdrawn()
     }
@@ -337,6 +341,7 @@ impl VmEntry {
         self.claims.iter().find(|claim| claim.host == *host && claim.agent == agent)
     }
 
+    /// Each copy of the VM, with the claim that reports it.
     pub fn copies(&self) -> impl Iterator<Item = (&ClaimHead, &VmCopy)> + Clone {
         self.claims.iter().filter_map(|claim| Some((claim, claim.copy.as_ref()?)))
     }
@@ -364,7 +369,7 @@ impl VmEntry {
         fleet.hosts().get(&claim.host)?.host.providers.iter().find(|one| one.name == copy.provider)
     }
 
-    /// Whether some member of the cluster holds a copy of it.
+    /// Whether some member of the cluster has a copy of the VM.
     pub fn has_copy(&self, fleet: &Fleet) -> bool {
         self.copies().any(|(claim, _)| !fleet.has_departed(claim.agent))
     }
@@ -428,7 +433,7 @@ impl VmEntry {
                 || self.moves_only_if_agent_forgotten(&claim.host, claim.agent, fleet))
     }
 
-    /// Each member's host that holds the VM or is about to, with what it takes there.
+    /// Each member's host that has admitted the VM or is about to, with what it takes there.
     pub(super) fn occupies<'a>(
         &'a self,
         fleet: &'a Fleet,

@@ -9,12 +9,14 @@ use shoal_model::{HostAdvert, MemberId, Name, Uid};
 
 use crate::kinds::{Advert, Cordon, Departure, Member};
 
+/// A host's advert, with the agent that fronts the host.
 #[derive(Clone, Debug)]
 pub struct AdvertisedHost {
     pub agent: MemberId,
     pub host: Arc<HostAdvert>,
 }
 
+/// The cluster's present and former members, with their hosts and cordons.
 #[derive(Debug, Default)]
 pub struct Fleet {
     members: BTreeMap<MemberId, (Uid, Member)>,
@@ -53,7 +55,7 @@ impl Fleet {
         self.settle(&host);
     }
 
-    /// Returns whether the uid was a member's.
+    /// Removes the member and the advert with this uid. Returns whether the uid was a member's.
     pub(super) fn remove(&mut self, uid: Uid) -> bool {
         let id = self.member_with(uid);
         self.change(id, |fleet| _ = id.map(|id| fleet.members.remove(&id)));
@@ -153,6 +155,7 @@ impl Fleet {
         self.cordons.get(host)
     }
 
+    /// Whether an operator has left the host open, cordoned it or set it draining.
     pub fn service(&self, host: &Name) -> Service {
         self.cordon(host).map(|cordon| cordon.service).unwrap_or_default()
     }

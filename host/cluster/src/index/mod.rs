@@ -35,8 +35,8 @@ pub use fleet::{AdvertisedHost, Fleet};
 pub use objects::{Indexed, ObjectIndex};
 use offers::Offers;
 pub use plugins::Plugins;
-use recent::Recent;
-use shared::Shared;
+use recent::RecordCache;
+use shared::Interner;
 use tokens::Tokens;
 
 const LOADED_AT_ONCE: usize = 256;
@@ -59,6 +59,7 @@ pub enum Affected {
     Nothing,
 }
 
+/// What a change to one VM's records means for those who watch the index.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct VmChange {
     pub uid: Uid,
@@ -76,10 +77,12 @@ pub struct VmChange {
     pub owner: Option<Uid>,
 }
 
+/// The summary of the ledger that an agent keeps in memory.
 #[derive(Debug, Default)]
 pub struct Index {
     pub fleet: Fleet,
-    /// Boxed, since uids come in order and so leave the tree's nodes half empty.
+    /// Each VM's entry. It is boxed, since uids come in order and so leave the tree's nodes half
+    /// empty.
     vms: BTreeMap<Uid, Box<VmEntry>>,
     names: BTreeSet<(Name, Uid)>,
     /// Each host's load. The hasher is fast because a placement looks up every host, and a fixed
@@ -97,8 +100,8 @@ pub struct Index {
     pub settings: ClusterSettings,
     /// Creates that are under way, or whose agent crashed.
     provisional: BTreeMap<Uid, Record>,
-    shared: Shared,
-    recent: Recent,
+    shared: Interner,
+    recent: RecordCache,
 }
 
 impl Index {
@@ -122,7 +125,7 @@ impl Index {
             read.into_iter().flatten().for_each(|record| _ = index.put(&record));
             reader.join().unwrap_or_else(|panic| resume_unwind(panic))
         })?;
-        index.recent = Recent::default();
+        index.recent = RecordCache::default();
         Ok(index)
     }
 
@@ -312,6 +315,7 @@ impl Index {
         self.vms.keys().copied()
     }
 
+    /// The note that the controller of this pool or task last wrote.
     pub fn note(&self, owner: Uid) -> Option<&ControllerNote> {
         self.notes.get(&owner)
     }

@@ -45,7 +45,8 @@ impl Index {
         self.alias_of(uid).or_else(|| Some(self.vm(uid)?.head.as_ref()?.name.clone()))
     }
 
-    /// What deleting a VM destroys: a disk on each host that has a copy, so none while it is queued.
+    /// What deleting a VM destroys: a disk on each host that has a copy, so none while it is
+    /// queued.
     pub fn losses_of(&self, uid: Uid, reason: &str, busy: bool) -> Vec<Loss> {
         let Some((entry, vm)) = self.vm(uid).zip(self.shown_name(uid)) else { return Vec::new() };
         let copies = entry.copies().filter(|(claim, _)| !self.fleet.is_forgotten(claim.agent));

@@ -13,6 +13,7 @@ use super::Index;
 use crate::kinds::{Declared, ObjectDeletion};
 use crate::{Body, Record};
 
+/// The index of all objects of one kind, such as pools.
 #[derive(Debug)]
 pub struct ObjectIndex<S> {
     declared: BTreeMap<Uid, Declared<S>>,
@@ -154,7 +155,7 @@ impl<S: Spec> ObjectIndex<S> {
         })
     }
 
-    /// In order of name, from just after a cursor.
+    /// Lists the objects in order of name, from just after a cursor.
     pub fn after(&self, cursor: Option<(Name, Uid)>) -> impl Iterator<Item = &(Name, Uid)> {
         self.names.range((cursor.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded))
     }

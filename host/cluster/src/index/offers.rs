@@ -10,15 +10,17 @@ use super::{Index, Indexed, ObjectIndex, VmEntry};
 use crate::kinds::{Consent, OfferField, OfferToken, OfferUpdate, WithdrawalNotice};
 use crate::{Body, Record};
 
+/// The index of offers, with their states, their tokens and their VMs.
 #[derive(Debug, Default)]
 pub struct Offers {
     pub objects: ObjectIndex<OfferSpec>,
     offer_state: BTreeMap<Uid, OfferState>,
-    passes: BTreeMap<Digest, Uid>,
+    tokens: BTreeMap<Digest, Uid>,
     /// An (offer uid, VM uid) pair for each VM that runs on an offer.
     loans: BTreeSet<(Uid, Uid)>,
 }
 
+/// The latest value of each field that an offer's updates set, and its withdrawal notice.
 #[derive(Clone, Debug, Default)]
 pub struct OfferState {
     /// The highest generation among the offer's [`OfferUpdate`] records.
@@ -43,7 +45,7 @@ impl OfferState {
         self.answers.get(tenant).is_some_and(|answer| answer.phase == OfferPhase::Refused)
     }
 
-    /// Whether the tenant has refused it, and has given up its VMs.
+    /// Whether the tenant has refused the offer, and has given up its VMs.
     pub fn is_left_by(&self, tenant: &str) -> bool {
         self.answers.get(tenant)
             == Some(&LoanAnswer { phase: OfferPhase::Refused, link: Link::None })
@@ -57,11 +59,11 @@ impl Indexed for OfferSpec {
 }
 
 impl Offers {
-    /// Returns whether the record is an offer's.
+    /// Indexes the record if it is an offer's, and returns whether it is.
     pub(super) fn put(&mut self, record: &Record) -> bool {
         match &*record.kind {
             OfferToken::KIND => {
-                self.passes.extend(record.read().map(|OfferToken { hash, offer }| (hash, offer)))
+                self.tokens.extend(record.read().map(|OfferToken { hash, offer }| (hash, offer)))
             }
             WithdrawalNotice::KIND => {
                 self.offer_state.entry(record.uid).or_default().notice = record.read()
@@ -101,7 +103,7 @@ impl Offers {
 
     /// The offer that the token with this hash is for.
     pub fn of_pass(&self, hash: &Digest) -> Option<Uid> {
-        self.passes.get(hash).copied()
+        self.tokens.get(hash).copied()
     }
 
     /// The uid of every offer, including offers that are known only because a VM refers to them.

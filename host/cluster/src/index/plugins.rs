@@ -8,6 +8,7 @@ use super::Affected;
 use crate::kinds::{PolicySetting, Pushed, ShadowSetting};
 use crate::{Body, Record};
 
+/// The index of the policy in force, its shadow and the pushed plugins.
 #[derive(Debug, Default)]
 pub struct Plugins {
     policy: Option<PolicySetting>,
@@ -53,7 +54,8 @@ impl Plugins {
         self.shadow.as_ref()
     }
 
-    /// Both sides of a partition may have pushed one name, so a name can come twice.
+    /// Lists the pushed plugins. Both sides of a partition may have pushed one name, so a name can
+    /// come twice.
     pub fn pushed(&self) -> impl Iterator<Item = (Uid, &Pushed)> {
         self.pushed.iter().map(|(uid, pushed)| (*uid, pushed))
     }

@@ -6,17 +6,19 @@ use shoal_model::Uid;
 
 use crate::Record;
 
-/// Enough for all the VMs that are being placed at once, while still using little memory.
+/// The cache's size limit. It is enough for all the VMs that are being placed at once, while still
+/// using little memory.
 const KEPT_BYTES: usize = 512 << 10;
 
+/// The records of the newest VMs, up to `KEPT_BYTES`.
 #[derive(Debug, Default)]
-pub(super) struct Recent {
+pub(super) struct RecordCache {
     /// Each bundle is complete, and in the order in which the database would return it.
     bundles: BTreeMap<Uid, Vec<Record>>,
     bytes: usize,
 }
 
-impl Recent {
+impl RecordCache {
     /// Caches a VM only from its first record on, so the cache has all of a VM's records or none.
     pub(super) fn put(&mut self, record: &Record, is_first: bool) {
         if is_first {

@@ -13,14 +13,15 @@ const LISTS: usize = 16;
 /// The set of shared names is cleared at this size, since names go stale as pools come and go.
 const NAMES: usize = 4096;
 
+/// Recently seen lists and names, so that equal ones can share one allocation.
 #[derive(Debug, Default)]
-pub(super) struct Shared {
+pub(super) struct Interner {
     wants: VecDeque<Arc<[Want]>>,
     labels: VecDeque<LabelList>,
     names: BTreeSet<Name>,
 }
 
-impl Shared {
+impl Interner {
     pub(super) fn deduplicate(&mut self, entry: &mut VmEntry) {
         entry.waiting.iter_mut().for_each(|waiting| share(&mut self.wants, &mut waiting.wants));
         entry.head.iter_mut().for_each(|head| share(&mut self.labels, &mut head.labels));

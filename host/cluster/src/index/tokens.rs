@@ -9,11 +9,12 @@ use shoal_model::{Digest, Name, Uid};
 use crate::kinds::{AccountDeletion, Token};
 use crate::{Marks, Record};
 
+/// The index of accounts' tokens.
 #[derive(Debug, Default)]
 pub struct Tokens {
     by_uid: HashMap<Uid, Token>,
-    /// A hash can have several uids, since a token that a user chose may be reissued with other
-    /// roles.
+    /// The tokens by hash. A hash can have several uids, since a token that a user chose may be
+    /// reissued with other roles.
     hashes: BTreeSet<(Digest, Uid)>,
     names: BTreeSet<(Name, Uid)>,
     /// The first token of each account that has been deleted.
@@ -43,6 +44,7 @@ impl Tokens {
         self.deleted.extend(first_tokens);
     }
 
+    /// The tokens of deleted accounts that have no delete mark yet.
     pub fn leftovers(&self) -> &BTreeSet<Uid> {
         &self.leftovers
     }
@@ -81,7 +83,7 @@ impl Tokens {
         tokens
     }
 
-    /// In order of name, from just after a cursor.
+    /// Lists the tokens in order of account name, from just after a cursor.
     pub fn after(&self, cursor: Option<(Name, Uid)>) -> impl Iterator<Item = (Uid, &Token)> {
         let from = cursor.map_or(Bound::Unbounded, Bound::Excluded);
         self.names.range((from, Bound::Unbounded)).map(|(_, uid)| (*uid, &self.by_uid[uid]))

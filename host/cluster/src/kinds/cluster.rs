@@ -14,7 +14,7 @@ pub struct Member {
     pub name: Name,
     pub key: Digest,
     pub joined_at: Timestamp,
-    /// None for the founder.
+    /// The member that let this one join. None for the founder.
     pub sponsor: Option<Sponsor>,
 }
 
@@ -41,9 +41,10 @@ impl Body for Member {
 pub struct Departure {
     pub name: Name,
     pub key: Digest,
-    /// An operator has vouched that it is gone. Otherwise its machine joined again as a new member.
+    /// An operator has vouched that the member is gone. Otherwise its machine joined again as a new
+    /// member.
     pub forgotten: bool,
-    /// It was a member of the cluster that this one was restored from.
+    /// The member belonged to the cluster that this one was restored from.
     #[serde(default)]
     pub restored: bool,
 }
@@ -61,7 +62,7 @@ pub struct Advert {
     pub address: Option<String>,
     pub version: String,
     pub policy: Option<PolicyTag>,
-    /// Why it has no policy.
+    /// Why the agent has no policy.
     pub policy_fault: Option<String>,
     pub hosts: Vec<Arc<HostAdvert>>,
 }
@@ -174,7 +175,7 @@ impl Body for Invitation {
 pub struct InvitationUse {
     pub invitation: Uid,
     pub number: u32,
-    /// The hash of a secret that is known only to the host that took this seat.
+    /// The hash of a secret that is known only to the host that took this use of the invitation.
     pub holder: Digest,
 }
 

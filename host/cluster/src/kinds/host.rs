@@ -6,7 +6,8 @@ use shoal_model::{MemberId, Name, Uid};
 
 use crate::Body;
 
-/// Whether a host takes VMs. It goes by name, so it holds while the host is away or joins again.
+/// Whether a host takes VMs. It goes by name, so it stays in force while the host is away or joins
+/// again.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Cordon {
     pub host: Name,

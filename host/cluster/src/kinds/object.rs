@@ -62,7 +62,8 @@ impl Body for ObjectDeletion {
     }
 }
 
-/// What only its controller knows of a pool or a task. The rest of its status is worked out on read.
+/// What only its controller knows of a pool or a task. The rest of its status is worked out on
+/// read.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ControllerNote {
     pub sequence: u64,
@@ -82,6 +83,7 @@ pub struct ControllerNote {
     pub since: BTreeMap<String, (bool, Timestamp)>,
 }
 
+/// A problem that keeps a pool or a task's replica from matching its spec.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Trouble {
     pub reason: String,
@@ -89,7 +91,7 @@ pub struct Trouble {
 }
 
 impl ControllerNote {
-    /// Notes that the host has all the members of this task, as of the observed generation.
+    /// Records that the host has all the members of this task, as of the observed generation.
     pub fn set_resources(&mut self, task: &TaskSpec) {
         let hash = Some(task.resources_hash());
         if self.resources_hash != hash || self.public_hash.is_none() {

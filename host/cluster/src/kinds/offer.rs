@@ -1,4 +1,5 @@
-//! An offer's records other than its spec. All except [`OfferToken`] are stored under the offer's uid.
+//! An offer's records other than its spec. All except [`OfferToken`] are stored under the offer's
+//! uid.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -49,6 +50,7 @@ pub struct OfferUpdate {
     pub field: OfferField,
 }
 
+/// The field that an [`OfferUpdate`] sets, with its new value.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum OfferField {
@@ -60,6 +62,7 @@ pub enum OfferField {
     Verdict(Consent),
 }
 
+/// The decision of a borrower's user to accept or refuse an offer.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Consent {

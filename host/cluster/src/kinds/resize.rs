@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use shoal_model::{Name, Resources, Sizing};
 
+/// A VM's sizes while a resize is under way.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Resize {
     /// What the VM's provider is given in this boot.
@@ -20,12 +21,13 @@ pub struct NextSize {
     pub outlook: ResizeState,
 }
 
+/// Whether a host can give a VM the size that is asked for its next boot.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ResizeState {
     /// The host has booked this much for the next boot.
     Booked(Resources),
-    /// The host books this much once it is free.
+    /// The host lacks the room, and will book this much once it is free.
     NoRoom(Resources),
     /// Why the VM cannot have that size.
     Refused(String),

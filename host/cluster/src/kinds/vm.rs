@@ -18,7 +18,8 @@ pub struct Intent {
     #[serde(deserialize_with = "shoal_model::exact")]
     pub spec: Arc<VmSpec>,
     pub generation: u64,
-    /// Raised by each start after a stop, so that a host which missed both still boots it again.
+    /// The VM's boot number. It is raised by each start after a stop, so that a host which missed
+    /// both still boots it again.
     pub boot: u32,
     pub writer: MemberId,
     pub created_at: Timestamp,
@@ -64,6 +65,7 @@ pub struct Assignment {
     pub decision: Decision,
 }
 
+/// What a placer decided: to send the VM to a host, or to queue it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Decision {
@@ -84,6 +86,7 @@ pub enum Decision {
     },
 }
 
+/// The host that a VM is assigned to, and the VM's size there.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Target {
     pub host: Name,
@@ -110,13 +113,14 @@ pub struct Claim {
     pub answer: Answer,
 }
 
+/// Whether a host has admitted a VM, refused it, or released its copy.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Answer {
     #[serde(rename = "held")]
     Admitted(Box<CopyStatus>),
     Refused(Rejection),
-    /// Its copy gave way to another, and is gone.
+    /// The host's copy gave way to another, and is gone.
     Released,
 }
 
@@ -124,9 +128,9 @@ pub enum Answer {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Yielded {
-    /// It is being removed, and that is never undone.
+    /// The copy is being removed, and that is never undone.
     Leaving,
-    /// It is stopped, and its disk stays.
+    /// The copy is stopped, and its disk stays.
     Kept,
 }
 
@@ -135,12 +139,13 @@ pub enum Yielded {
 pub struct CopyStatus {
     pub provider: Name,
     pub simulated: bool,
-    /// What its host has booked for it.
+    /// The room that the host has booked for this copy.
     pub size: Resources,
     /// What the VM's spec asked for when this boot was given its size.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sizing: Option<Sizing>,
-    /// None while `size` is just what its provider is given, and no other size is asked for.
+    /// The resize that is under way. None while `size` is just what its provider is given, and no
+    /// other size is asked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resize: Option<Box<Resize>>,
     /// The entry of its catalogue image's `refs` that it was made from.
@@ -245,7 +250,7 @@ impl Body for Claim {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Deletion {
     pub at: Timestamp,
-    /// Its pool or task no longer needs it, so its host lets it finish if it is busy.
+    /// The VM's pool or task no longer needs it, so its host lets it finish if it is busy.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_graceful: bool,
 }

@@ -9,6 +9,7 @@ use shoal_lenient::Lenient;
 
 use crate::{clip, nearest};
 
+/// A fault in a user's input, with the path to the key at fault.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Invalid {
     /// The path to the faulty key. A position in a list is written as digits.
@@ -21,6 +22,7 @@ impl Invalid {
         Self { path: path.into_iter().map(str::to_owned).collect(), message: message.into() }
     }
 
+    /// A fault in the input as a whole, and not in one key.
     pub fn whole(message: impl Into<String>) -> Self {
         Self::at([], message)
     }

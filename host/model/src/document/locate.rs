@@ -12,6 +12,7 @@ pub(super) fn line_at(text: &str, offset: usize) -> usize {
     1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count()
 }
 
+/// Finds the line of the key at `path`, or of its nearest parent, in a TOML file.
 pub(super) fn in_toml(text: &str, path: &[String]) -> Option<usize> {
     let root = DeValue::Table(DeTable::parse(text).ok()?.into_inner());
     let (mut value, mut offset) = (&root, None);
@@ -33,6 +34,7 @@ pub(super) fn in_toml(text: &str, path: &[String]) -> Option<usize> {
     offset.map(|offset| line_at(text, offset))
 }
 
+/// Finds the line of the key at `path`, or of its nearest parent, in one YAML document.
 pub(super) fn in_yaml(text: &str, document: usize, path: &[String]) -> Option<usize> {
     let documents: Vec<Spanned<Outline>> =
         serde_saphyr::from_multiple_with_options(text, super::yaml::options()).ok()?;

@@ -48,7 +48,7 @@ pub struct Document {
     pub(crate) values: Vec<Value>,
 }
 
-/// Text as editors save it: UTF-8, or UTF-16 with a byte-order mark.
+/// Decodes text as editors save it: UTF-8, or UTF-16 with a byte-order mark.
 pub fn decode(bytes: &[u8]) -> Option<Cow<'_, str>> {
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     (!malformed && !text.contains('\0')).then_some(text)
@@ -78,7 +78,7 @@ pub fn check_depth<'a>(
 }
 
 impl Document {
-    /// The format follows `file`'s extension, or else the look of the text.
+    /// Parses a file. The format follows `file`'s extension, or else the look of the text.
     pub fn parse(file: &str, bytes: &[u8]) -> Result<Self, FileError> {
         Self::parse_within(file, bytes, MAX_DOCUMENT_BYTES)
     }
@@ -104,7 +104,7 @@ impl Document {
         }
         let values = format
             .parse(&text)
-            .map_err(|(line, message)| fault(line, message + &sign_of_pasting(&text)))?;
+            .map_err(|(line, message)| fault(line, message + &hint_at_paste_damage(&text)))?;
         Ok(Self { file: file.to_owned(), text, format, values })
     }
 
@@ -139,7 +139,7 @@ impl Document {
 
 /// Returns a hint if the text shows damage from being pasted through a web page or a chat, which no
 /// parser's error would name.
-fn sign_of_pasting(text: &str) -> String {
+fn hint_at_paste_damage(text: &str) -> String {
     let sign = |(line, number): (&str, usize)| match line {
         _ if number == 1 && line.starts_with("```") => {
             Some(format!("; line {number} is Markdown, so remove it"))

@@ -5,6 +5,7 @@ use std::fmt;
 
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 
+/// Deserializes from any value in which no key is given twice, and keeps nothing.
 pub(super) struct Unique;
 
 /// Makes a visitor answer `$value` to every scalar.

@@ -22,7 +22,7 @@ struct PoolInput {
     template: Map<String, Value>,
 }
 
-/// `on_host_lost` is the default for a template that gives none.
+/// Reads and checks a pool's entry. `on_host_lost` is the default for a template that gives none.
 pub(crate) fn read_pool(mut entry: Value, on_host_lost: OnHostLost) -> Result<PoolSpec, Invalid> {
     // An unset variable in a generated manifest must not shrink the pool to the default count.
     if entry.get("replicas").is_some_and(Value::is_null) {

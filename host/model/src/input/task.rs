@@ -63,11 +63,12 @@ fn check(task: &TaskSpec) -> Result<(), Invalid> {
     let mut names = BTreeSet::new();
     for (at, vm) in task.vm.iter().enumerate() {
         let checks = check_member(task, &vm.name, &mut names);
-        let checks = checks.and(check_stays(task, vm)).and(check_lasts(vm));
+        let checks = checks.and(check_stays_on_host(task, vm)).and(check_never_deletes_itself(vm));
         checks.map_err(|fault| fault.under(&["vm", &at.to_string()]))?;
     }
     for (at, pool) in task.pool.iter().enumerate() {
-        let stays = check_stays(task, &pool.template.0).map_err(|it| it.under(&["template"]));
+        let stays =
+            check_stays_on_host(task, &pool.template.0).map_err(|it| it.under(&["template"]));
         let checks = check_member(task, &pool.name, &mut names).and(stays);
         checks.map_err(|fault| fault.under(&["pool", &at.to_string()]))?;
     }
@@ -93,7 +94,7 @@ fn check_member(task: &TaskSpec, name: &Name, names: &mut BTreeSet<Name>) -> Res
     Err(Invalid::at(["name"], cause))
 }
 
-fn check_stays(task: &TaskSpec, vm: &VmSpec) -> Result<(), Invalid> {
+fn check_stays_on_host(task: &TaskSpec, vm: &VmSpec) -> Result<(), Invalid> {
     if vm.host.as_ref().is_some_and(|host| *host != task.host) {
         return Err(Invalid::at(["host"], "a member runs on its task's host; leave it out"));
     } else if vm.on_host_lost == OnHostLost::Replace {
@@ -103,8 +104,9 @@ fn check_stays(task: &TaskSpec, vm: &VmSpec) -> Result<(), Invalid> {
     Ok(())
 }
 
-/// A task makes a missing VM again, so one that deletes itself would run without end.
-fn check_lasts(vm: &VmSpec) -> Result<(), Invalid> {
+/// Refuses a task's VM that would delete itself. A task makes a missing VM again, so one that
+/// deletes itself would run without end.
+fn check_never_deletes_itself(vm: &VmSpec) -> Result<(), Invalid> {
     let cause = "the task would make this VM again each time that it went; put it in a pool";
     if vm.ttl.is_some() {
         return Err(Invalid::at(["ttl"], cause));

@@ -110,7 +110,8 @@ pub(crate) fn read_vm(mut entry: Value) -> Result<VmSpec, Invalid> {
     Ok(spec)
 }
 
-/// A manifest's reader has replaced these keys with their files' text, so they came by the API.
+/// Refuses `script_file` and `user_data_file`. A manifest's reader has replaced these keys with
+/// their files' text, so they came by the API.
 fn refuse_files(entry: &Value) -> Result<(), Invalid> {
     let cause = |key| {
         format!("only `shoal apply` reads it, from beside a manifest; send the text as `{key}`")
@@ -124,7 +125,8 @@ fn refuse_files(entry: &Value) -> Result<(), Invalid> {
     Ok(())
 }
 
-/// Runs before the other checks, since some of them take quadratic time in a list's length.
+/// Refuses a spec that is too large. This runs before the other checks, since some of them take
+/// quadratic time in a list's length.
 fn check_size(spec: &VmSpec) -> Result<(), Invalid> {
     if spec.host_dirs.len() > MAX_HOST_DIRS {
         let cause = format!("may have {MAX_HOST_DIRS} entries at most");
@@ -143,10 +145,10 @@ fn check_size(spec: &VmSpec) -> Result<(), Invalid> {
 /// Removes stray spaces, byte-order marks and carriage returns, which would trip up a guest.
 fn tidy(spec: &mut VmSpec) {
     spec.image.iter_mut().for_each(|image| *image = image.trim().into());
-    spec.startup.iter_mut().for_each(|startup| startup.script = for_a_shell(&startup.script));
+    spec.startup.iter_mut().for_each(|startup| startup.script = clean_script(&startup.script));
     if let Some(Secret(data)) = &mut spec.user_data {
         let text = data.trim_start_matches(BYTE_ORDER_MARK);
-        *data = if text.starts_with("#!") { for_a_shell(text) } else { text.into() };
+        *data = if text.starts_with("#!") { clean_script(text) } else { text.into() };
     }
 }
 
@@ -165,7 +167,7 @@ fn check(spec: &VmSpec) -> Result<(), Invalid> {
     if spec.provider.is_some() && spec.provider == spec.not_provider {
         return Err(Invalid::at(["not_provider"], "is also its `provider`; leave one out"));
     }
-    let is_usual = |name: &str| Resources::RESERVED.contains(&name) || Resources::is_slip(name);
+    let is_usual = |name: &str| Resources::RESERVED.contains(&name) || Resources::is_misspelt(name);
     if let Some(name) = spec.resources.keys().find(|name| is_usual(name)) {
         return Err(Invalid::at(
             ["resources", name],
@@ -185,8 +187,9 @@ fn check(spec: &VmSpec) -> Result<(), Invalid> {
     check_labels("requires", &spec.requires)
 }
 
-/// A shell would take a byte-order mark, or a carriage return, as part of a command.
-fn for_a_shell(script: &str) -> String {
+/// Removes a script's byte-order mark, and gives it Unix line endings. A shell would take a
+/// byte-order mark, or a carriage return, as part of a command.
+fn clean_script(script: &str) -> String {
     let script = script.trim_start_matches(BYTE_ORDER_MARK);
     if !script.contains('\n') {
         return script.replace('\r', "\n");

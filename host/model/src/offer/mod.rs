@@ -25,16 +25,18 @@ pub use terms::{Link, LoanAnswer, OfferPhase, Terms};
 pub const BORROWED: &str = "borrowed";
 const DEFAULT_GRACE: Duration = Duration::from_secs(600);
 
+/// An offer as the API shows it.
 pub type Offer = Object<OfferSpec, OfferStatus>;
 
+/// Capacity that one cluster lends another, and the conditions of the loan.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
 pub struct OfferSpec {
     pub name: Name,
-    /// The lender's.
+    /// The id of the lender's cluster.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cluster_id: Option<String>,
-    /// Only a borrower's object has it.
+    /// How the borrower accepts the offer. Only a borrower's object has this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub accept: Option<Accept>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -45,37 +47,41 @@ pub struct OfferSpec {
     pub labels: Labels,
     #[serde(default)]
     pub prices: BTreeMap<String, Price>,
-    /// Those that the borrower may boot. A last `*` stands for the rest of a URL or a registry's reference.
+    /// The images that the borrower may boot. A last `*` stands for the rest of a URL or a
+    /// registry's reference.
     #[serde(default)]
     pub images: Vec<String>,
-    /// With none, those of the lender's hosts.
+    /// The storage classes that the borrower may use. If empty, they are those of the lender's
+    /// hosts.
     #[serde(default)]
     pub storage_classes: Vec<StorageClass>,
     /// Labels that a host must have to be lent.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub requires: Labels,
-    /// Set on every lent VM, by plugin name.
+    /// Provider options that are set on every lent VM, by plugin name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub options: BTreeMap<Name, Map<String, Value>>,
-    /// Those that the borrower may set, as `PLUGIN.KEY`.
+    /// The provider options that the borrower may set, as `PLUGIN.KEY`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub open_options: Vec<String>,
     /// How long VMs have to leave, where no deadline is given.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub grace: Option<Ttl>,
-    /// It is withdrawn this long after it was made.
+    /// How long after its creation the offer is withdrawn.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ttl: Option<Ttl>,
 }
 
+/// How a borrower accepts an offer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Accept {
     Auto,
-    /// By hand, and again whenever a price rises.
+    /// A user accepts the offer by hand, and again whenever a price rises.
     Manual,
 }
 
+/// How far an offer has come, and how much of it is in use.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct OfferStatus {
     pub role: Role,
@@ -91,11 +97,12 @@ pub struct OfferStatus {
     /// The largest VM that fits now, if any does.
     pub largest: Option<Resources>,
     pub vms: usize,
-    /// Those VMs, once it is ending.
+    /// The VMs that will be destroyed, once the offer is ending.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub destroys: Vec<Loss>,
 }
 
+/// Which side of an offer this cluster is on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[schemars(rename = "OfferRole")]

@@ -12,6 +12,7 @@ use crate::document::Invalid;
 use crate::life::{Login, PullPolicy, Secret};
 use crate::{Count, Name, Phase, Power, Resources, Size, Uid, VmSpec};
 
+/// A borrower's request for one VM on an offer.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a VM's keys and values")]
 pub struct LoanOrder {
@@ -45,13 +46,13 @@ pub struct Loan {
     pub boot: u32,
 }
 
-/// Such a VM, as its borrower sees it.
+/// A VM that runs on an offer, as its borrower sees it.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Lent {
     pub id: Name,
     pub phase: Phase,
     pub message: String,
-    /// The lender has given up on hearing from its host.
+    /// Whether the lender has given up on hearing from the VM's host.
     pub host_lost: bool,
     pub ip: Option<String>,
     pub image_fqn: Option<String>,
@@ -61,8 +62,8 @@ pub struct Lent {
 }
 
 impl OfferSpec {
-    /// Whether an image is a URL, or a registry's `HOST/PATH:TAG`. Any other may mean a file, a VM or
-    /// a private image of the lender's.
+    /// Whether an image is a URL, or a registry's `HOST/PATH:TAG`. Any other may mean a file, a VM
+    /// or a private image of the lender's.
     pub fn is_public(image: &str) -> bool {
         let is_url = image.starts_with("https://") || image.starts_with("http://");
         let is_in_registry = image.split_once('/').is_some_and(|(host, path)| {
@@ -85,7 +86,7 @@ impl OfferSpec {
         self.images.iter().any(covers) || (simulated && self.images.is_empty())
     }
 
-    /// What every lent VM has.
+    /// Builds a spec with only what every VM on this offer has.
     pub fn template(&self, name: Name) -> VmSpec {
         VmSpec {
             requires: self.requires.clone(),

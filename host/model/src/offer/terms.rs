@@ -29,7 +29,8 @@ pub struct Terms {
     pub can_stop: bool,
     pub simulated: bool,
     pub withdrawn_at: Option<Timestamp>,
-    /// The deadline, told so that the two clusters' clocks need not agree.
+    /// The milliseconds left until the deadline. It is a duration so that the two clusters' clocks
+    /// need not agree.
     pub ends_in_ms: Option<u64>,
 }
 
@@ -40,6 +41,7 @@ pub struct LoanAnswer {
     pub link: Link,
 }
 
+/// Whether the borrower has accepted an offer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum OfferPhase {
@@ -58,7 +60,7 @@ pub enum OfferPhase {
 pub enum Link {
     #[default]
     None,
-    /// Its VMs are leaving.
+    /// The offer's VMs are leaving.
     Deleting,
     #[serde(other)]
     Created,
@@ -100,6 +102,7 @@ impl Terms {
     }
 }
 
+/// Checks the labels, prices, images and storage classes that a lender states.
 pub(crate) fn check_stated(
     labels: &Labels,
     prices: &BTreeMap<String, Price>,
