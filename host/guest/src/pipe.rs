@@ -29,6 +29,7 @@ const ERRORS: u8 = 1;
 const CONTROL: u8 = 2;
 const CONTROLS: [&str; 6] = ["open", "connected", "eof", "resize", "exit", "failed"];
 
+/// What a client asks for when it opens a session.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Opening {
@@ -116,10 +117,12 @@ pub struct Pipe {
     cut: Arc<Notify>,
 }
 
+/// Generates a `Sec-WebSocket-Key` header's value.
 pub fn websocket_key() -> String {
     generate_key()
 }
 
+/// Derives the `Sec-WebSocket-Accept` value that answers a client's key.
 pub fn websocket_accept(websocket_key: &[u8]) -> String {
     derive_accept_key(websocket_key)
 }
@@ -143,7 +146,8 @@ impl Pipe {
         (end(near, from_far), end(far, from_near))
     }
 
-    /// The transport is closed once this end is dropped and its frames are sent.
+    /// Makes a pipe over `transport`, which is closed once this end is dropped and its frames are
+    /// sent.
     pub fn over<T, B, E>(transport: T) -> Self
     where
         T: Stream<Item = Result<B, E>> + Sink<Bytes> + Send + 'static,

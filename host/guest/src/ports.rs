@@ -15,7 +15,8 @@ use tokio_util::io::{InspectReader, InspectWriter};
 
 use crate::{Frame, Pipe};
 
-/// Kept low because small servers queue few connections: BusyBox's `httpd` queues nine.
+/// The most pending connections to one port. Kept low because small servers queue few connections:
+/// BusyBox's `httpd` queues nine.
 const MAX_PENDING: usize = 8;
 /// A connection is pending until the guest has sent something on it, or for this long. On an
 /// emulator's network, a request stays pending for as long as it has no answer.
@@ -42,14 +43,14 @@ struct Pacer {
 type Admission = (Instant, u64);
 
 /// Makes sure that a connection which has ended is no longer pending.
-struct Pending<'a>(&'a Pacer, Admission);
+struct PendingGuard<'a>(&'a Pacer, Admission);
 
 impl Forwarder {
-    /// Returns when both directions have ended.
+    /// Joins `pipe` to a port of the guest. Returns when both directions have ended.
     pub async fn forward(&self, port: u16, route: &Route, pipe: Pipe) {
         let pacer = self.ports.lock().entry(port).or_default().clone();
         let admission = pacer.admit().await;
-        let _pending = Pending(&pacer, admission);
+        let _pending = PendingGuard(&pacer, admission);
         let stream = match route.connect().await {
             Ok(stream) => stream,
             Err(error) => return drop(pipe.send.send(Frame::Failed(error.to_string())).await),
@@ -89,7 +90,8 @@ impl Pacer {
         admission
     }
 
-    /// A server takes connections in order, so its answer shows that it has taken all earlier ones.
+    /// Releases a connection that was answered, and those well before it. A server takes
+    /// connections in order, so its answer shows that it has taken all earlier ones.
     fn note_answer(&self, answered: Admission) {
         let may_be_queued = |it: &Admission| *it != answered && it.0 + ORDER_MARGIN > answered.0;
         self.pending.send_modify(|all| all.retain(may_be_queued));
@@ -100,7 +102,7 @@ impl Pacer {
     }
 }
 
-impl Drop for Pending<'_> {
+impl Drop for PendingGuard<'_> {
     fn drop(&mut self) {
         self.0.release(self.1);
     }

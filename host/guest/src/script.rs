@@ -34,11 +34,13 @@ const FAULT_CODE: i32 = 255;
 /// How long a provider's program has to exit by itself, once the script has.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// A guest's SSH server may restart just after it first answers, as cloud-init finishes.
+/// How many times to try the login. A guest's SSH server may restart just after it first answers,
+/// as cloud-init finishes.
 const LOGIN_TRIES: u32 = 10;
 
-/// cloud-init makes the first link as it begins, and the second when its last stage has ended.
-/// `cloud-init status --wait` would do, but some of its versions fail unless they are root.
+/// Shell code that waits for cloud-init to finish. cloud-init makes the first link as it begins,
+/// and the second when its last stage has ended. `cloud-init status --wait` would do, but some of
+/// its versions fail unless they are root.
 const AWAIT_CLOUD_INIT: &str = r#"shoal_waited=0
 while [ -h /run/cloud-init/status.json ] && [ ! -h /run/cloud-init/result.json ]; do
 sleep 1; shoal_waited=$((shoal_waited + 1))
@@ -97,7 +99,7 @@ impl Script {
             );
         }
         let is_ssh = matches!(self.entrance, GuestAccess::Ssh(_));
-        let program = program(&self.text, &env, self.awaits_cloud_init, !is_ssh);
+        let program = build_shell_code(&self.text, &env, self.awaits_cloud_init, !is_ssh);
         let server = match &self.entrance {
             GuestAccess::Program(route) => return run_through(route, program).await,
             GuestAccess::Ssh(server) => server,
@@ -178,7 +180,8 @@ async fn print_until_code(output: &mut Receiver<Frame>) -> Option<i32> {
     None
 }
 
-/// One block, which the shell reads whole before it runs any, so nothing can eat the rest.
+/// Builds the shell code that runs a script. The code is one block, which the shell reads whole
+/// before it runs any, so nothing can eat the rest.
 ///
 /// A login shell runs the script, so that it finds the programs that its user would. Variables
 /// reach that on descriptor 9, after its profile. The output goes through a relay, which drains it
@@ -189,7 +192,7 @@ async fn print_until_code(output: &mut Receiver<Frame>) -> Option<i32> {
 ///
 /// Standard error is closed for good, since tart's guest agent lets go of the relay's output only
 /// once nothing holds that either.
-fn program(
+fn build_shell_code(
     script: &str,
     env: &BTreeMap<String, String>,
     awaits_cloud_init: bool,

@@ -11,9 +11,10 @@ use ipnet::Ipv4Net;
 
 use crate::users::User;
 
-/// `security` may show a dialog for a locked keychain, which nobody answers on a headless Mac.
+/// How long a system program may take. `security` may show a dialog for a locked keychain, which
+/// nobody answers on a headless Mac.
 const TIMEOUT: Duration = Duration::from_secs(5);
-/// Written by macOS whenever it starts the shared network.
+/// The DHCP server's settings, which macOS writes whenever it starts the shared network.
 const DHCP_SERVER: &str = "/etc/bootpd.plist";
 const VMNET: &str = "/Library/Preferences/SystemConfiguration/com.apple.vmnet.plist";
 const USUAL_SUBNET: Ipv4Net = Ipv4Net::new_assert(std::net::Ipv4Addr::new(192, 168, 64, 0), 24);
@@ -28,7 +29,7 @@ pub const SHARING: &str =
 
 /// Returns a program's output, if it succeeded in time. The output is read only after the exit,
 /// which is safe because none of these programs prints more than a pipe holds.
-fn ask(program: &str, args: &[&str]) -> Option<String> {
+fn program_output(program: &str, args: &[&str]) -> Option<String> {
     let mut command = Command::new(program);
     command.args(args).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
     let (mut child, began) = (command.spawn().ok()?, Instant::now());
@@ -40,14 +41,16 @@ fn ask(program: &str, args: &[&str]) -> Option<String> {
     Some(String::from_utf8_lossy(&output.stdout).trim().into())
 }
 
-fn property(file: &str, key: &str) -> Option<String> {
-    ask("plutil", &["-extract", key, "raw", "-o", "-", file])
+fn read_property(file: &str, key: &str) -> Option<String> {
+    program_output("plutil", &["-extract", key, "raw", "-o", "-", file])
 }
 
 /// The major version of macOS, such as 15, or `None` on another system.
 pub fn major_version() -> Option<u32> {
     static VERSION: OnceLock<Option<u32>> = OnceLock::new();
-    *VERSION.get_or_init(|| ask("sw_vers", &["-productVersion"])?.split('.').next()?.parse().ok())
+    *VERSION.get_or_init(|| {
+        program_output("sw_vers", &["-productVersion"])?.split('.').next()?.parse().ok()
+    })
 }
 
 /// Whether this is macOS 15 or later, whose guests need a keychain and whose services need leave to
@@ -62,16 +65,20 @@ pub fn has_unlocked_keychain(user: User) -> bool {
     let name = user.name();
     let is_at_screen = |line: &str| line.split_whitespace().take(2).eq([&*name, "console"]);
     let show = ["security", "show-keychain-info", "login.keychain"];
-    ask("who", &[]).is_some_and(|sessions| sessions.lines().any(is_at_screen))
+    program_output("who", &[]).is_some_and(|sessions| sessions.lines().any(is_at_screen))
         || match user == User::current() {
-            true => ask(show[0], &show[1..]).is_some(),
-            false => ask("sudo", &[&["-n", "-H", "-u", &name], &show[..]].concat()).is_some(),
+            true => program_output(show[0], &show[1..]).is_some(),
+            false => {
+                program_output("sudo", &[&["-n", "-H", "-u", &name], &show[..]].concat()).is_some()
+            }
         }
 }
 
 /// Whether some networks are exempt from Local Network privacy. Only root can read that.
 pub fn exempts_local_networks() -> bool {
-    PRIVACY_KEYS.iter().any(|key| ask("defaults", &["read", PRIVACY_DOMAIN, key]).is_some())
+    PRIVACY_KEYS
+        .iter()
+        .any(|key| program_output("defaults", &["read", PRIVACY_DOMAIN, key]).is_some())
 }
 
 /// How to exempt the private networks, on a Mac with nobody to answer its dialog.
@@ -87,8 +94,9 @@ pub fn how_to_exempt_local_networks() -> String {
 /// one that is configured. macOS 26 may ignore the latter.
 pub fn shared_subnets() -> Vec<Ipv4Net> {
     let subnet = |file, address: &str, mask: &str| {
-        let address = property(file, address)?.parse().ok()?;
-        let mask = property(file, mask).map_or(Ok(USUAL_SUBNET.netmask()), |it| it.parse()).ok()?;
+        let address = read_property(file, address)?.parse().ok()?;
+        let mask =
+            read_property(file, mask).map_or(Ok(USUAL_SUBNET.netmask()), |it| it.parse()).ok()?;
         Some(Ipv4Net::with_netmask(address, mask).ok()?.trunc())
     };
     let served = Vec::from_iter((0..).map_while(|at: u32| {
@@ -103,6 +111,6 @@ pub fn shared_subnets() -> Vec<Ipv4Net> {
 }
 
 pub fn dhcp_lease() -> Duration {
-    let seconds = property(SHARING, "bootpd.DHCPLeaseTimeSecs").and_then(|it| it.parse().ok());
+    let seconds = read_property(SHARING, "bootpd.DHCPLeaseTimeSecs").and_then(|it| it.parse().ok());
     seconds.filter(|seconds| *seconds > 0).map_or(USUAL_LEASE, Duration::from_secs)
 }

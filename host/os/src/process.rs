@@ -66,24 +66,24 @@ pub fn is_ignored(signal: Signal) -> bool {
 
 /// Signals a process group. One that is already gone is no error.
 pub fn signal_group(leader: u32, signal: Signal) -> io::Result<()> {
-    unless_gone(rustix::process::kill_process_group(pid(leader)?, signal))
+    ignore_if_gone(rustix::process::kill_process_group(to_pid(leader)?, signal))
 }
 
 /// Signals one process. One that is already gone is no error.
 pub fn signal_process(id: u32, signal: Signal) -> io::Result<()> {
-    unless_gone(rustix::process::kill_process(pid(id)?, signal))
+    ignore_if_gone(rustix::process::kill_process(to_pid(id)?, signal))
 }
 
 pub fn is_alive(id: u32) -> bool {
-    pid(id).is_ok_and(|pid| rustix::process::test_kill_process(pid).is_ok())
+    to_pid(id).is_ok_and(|pid| rustix::process::test_kill_process(pid).is_ok())
 }
 
-fn pid(id: u32) -> io::Result<Pid> {
+fn to_pid(id: u32) -> io::Result<Pid> {
     let pid = Pid::from_raw(id.try_into().unwrap_or(0)).filter(|pid| !pid.is_init());
     Ok(pid.ok_or(io::ErrorKind::InvalidInput)?)
 }
 
-fn unless_gone(outcome: rustix::io::Result<()>) -> io::Result<()> {
+fn ignore_if_gone(outcome: rustix::io::Result<()>) -> io::Result<()> {
     match outcome {
         Ok(()) | Err(rustix::io::Errno::SRCH) => Ok(()),
         Err(error) => Err(error.into()),

@@ -19,7 +19,7 @@ pub struct ShortPath {
 
 impl ShortPath {
     pub fn to(socket: &Path) -> io::Result<Self> {
-        if fits(socket) {
+        if fits_socket_address(socket) {
             return Ok(Self { path: socket.into(), _folder: None });
         }
         let socket = std::path::absolute(socket)?;
@@ -50,6 +50,6 @@ impl AsRef<Path> for ShortPath {
     }
 }
 
-fn fits(path: &Path) -> bool {
+fn fits_socket_address(path: &Path) -> bool {
     SocketAddr::from_pathname(path).is_ok()
 }

@@ -12,8 +12,8 @@ use crate::users::User;
 pub const AGENT_UNIT: &str = "shoal.service";
 /// A file here, named for a user, keeps that user's own manager running with nobody logged in.
 pub const LINGER_FOLDER: &str = "var/lib/systemd/linger";
-/// The move into a scope is polled for, since systemd makes it only when the scope's start job
-/// runs.
+/// How many times to check for the move into a scope, which systemd makes only when the scope's
+/// start job runs.
 const MOVE_POLLS: u32 = 500;
 const MOVE_POLL_GAP: Duration = Duration::from_millis(10);
 

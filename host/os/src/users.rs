@@ -13,6 +13,7 @@ impl User {
         Self(rustix::process::geteuid().as_raw())
     }
 
+    /// Looks up the user who owns `path`.
     pub fn owning(path: &Path) -> io::Result<Self> {
         Ok(Self(path.metadata()?.uid()))
     }
@@ -25,7 +26,7 @@ impl User {
         self.0 == 0
     }
 
-    /// Its name, or its number if it has none.
+    /// The user's name, or the number if the user has no name.
     pub fn name(self) -> String {
         let number = self.0.to_string();
         match Command::new("id").args(["-nu", &number]).output() {

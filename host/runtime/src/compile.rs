@@ -102,7 +102,7 @@ pub(crate) fn compile_stdin_to(path: &Path) -> anyhow::Result<()> {
     shoal_os::process::limit_memory(COMPILE_MEMORY_BYTES);
     let mut code = Vec::new();
     io::stdin().read_to_end(&mut code)?;
-    match engine::engine()?.precompile_component(&code) {
+    match engine::new_engine()?.precompile_component(&code) {
         Ok(native) => {
             write_durably(path, &native)?;
             write_durably(&path.with_extension("sum"), Digest::of(&native).hex().as_bytes())?;

@@ -11,8 +11,8 @@ use wasmtime::{Config, Engine, WasmFeatures};
 /// The longest that a plugin keeps the agent's thread at a stretch.
 const TICK: Duration = Duration::from_millis(5);
 
-/// The features are fixed here, and not left to wasmtime's defaults, so that a plugin that loads
-/// now will load in every later release.
+/// The WebAssembly features that a plugin may use. They are fixed here, and not left to wasmtime's
+/// defaults, so that a plugin that loads now will load in every later release.
 const FEATURES: WasmFeatures = WasmFeatures::WASM2
     .difference(WasmFeatures::GC_TYPES)
     .union(WasmFeatures::COMPONENT_MODEL)
@@ -35,10 +35,10 @@ pub struct Runtime {
     ticker: Thread,
 }
 
-/// Keeps the engine ticking while it lives.
-pub(crate) struct Ticking(Arc<AtomicUsize>);
+/// A guard that keeps the engine ticking until it is dropped.
+pub(crate) struct TickGuard(Arc<AtomicUsize>);
 
-pub(crate) fn engine() -> wasmtime::Result<Engine> {
+pub(crate) fn new_engine() -> wasmtime::Result<Engine> {
     let mut config = Config::new();
     config.wasm_features(!FEATURES, false).wasm_features(FEATURES, true);
     config.epoch_interruption(true);
@@ -50,10 +50,11 @@ pub(crate) fn engine() -> wasmtime::Result<Engine> {
 }
 
 impl Runtime {
-    /// `cache_dir` will hold native code, so nobody else may be able to write there.
+    /// Creates the engine and its tick thread. `cache_dir` will hold native code, so nobody else
+    /// may be able to write there.
     pub fn new(cache_dir: PathBuf) -> anyhow::Result<Self> {
         shoal_os::files::create_private_dir(&cache_dir)?;
-        let (engine, calls) = (engine()?, Arc::new(AtomicUsize::new(0)));
+        let (engine, calls) = (new_engine()?, Arc::new(AtomicUsize::new(0)));
         let (weak_engine, running) = (engine.weak(), calls.clone());
         let ticker = thread::Builder::new().name("plugin-tick".into()).spawn(move || {
             loop {
@@ -76,14 +77,14 @@ impl Runtime {
         })
     }
 
-    pub(crate) fn tick(&self) -> Ticking {
+    pub(crate) fn tick(&self) -> TickGuard {
         self.calls.fetch_add(1, Ordering::SeqCst);
         self.ticker.unpark();
-        Ticking(self.calls.clone())
+        TickGuard(self.calls.clone())
     }
 }
 
-impl Drop for Ticking {
+impl Drop for TickGuard {
     fn drop(&mut self) {
         self.0.fetch_sub(1, Ordering::SeqCst);
     }

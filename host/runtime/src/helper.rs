@@ -15,6 +15,7 @@ pub const HELPER_COMMAND: &str = "helper";
 pub const AFTER_AGENT_TASK: &str = "after-agent";
 pub const AWAIT_SHUTDOWN_TASK: &str = "await-shutdown";
 
+/// Builds the command that runs a helper task in a child process.
 pub(crate) fn command(task: &str, path: &Path) -> io::Result<Command> {
     let mut command = Command::new(shoal_os::process::own_program()?);
     command.arg0("shoal").args([HELPER_COMMAND, task]).arg(path);

@@ -26,7 +26,7 @@ pub(crate) struct Log {
     stderr: MemoryOutputPipe,
 }
 
-fn one_line(text: String) -> String {
+fn to_one_line(text: String) -> String {
     clip(text, MESSAGE_BYTES).replace(char::is_control, " ")
 }
 
@@ -40,10 +40,11 @@ impl Log {
     fn keep(&mut self, level: Level, message: impl FnOnce() -> String) {
         self.written += 1;
         if self.written <= KEPT_LINES {
-            self.lines.push(LogLine { level, message: one_line(message()) });
+            self.lines.push(LogLine { level, message: to_one_line(message()) });
         }
     }
 
+    /// Describes the log limit that the call has broken, if any.
     pub(crate) fn flood(&self) -> Option<String> {
         let is_full = |pipe: &MemoryOutputPipe| pipe.contents().len() >= PRINTED_BYTES;
         if self.written > FLOOD_LINES {
@@ -60,7 +61,7 @@ impl Log {
     pub(crate) fn last_words(&self) -> Option<String> {
         self.last_error.clone().or_else(|| {
             let printed = String::from_utf8_lossy(&self.stderr.contents()).trim().to_owned();
-            (!printed.is_empty()).then(|| one_line(printed))
+            (!printed.is_empty()).then(|| to_one_line(printed))
         })
     }
 
@@ -89,7 +90,7 @@ impl<T> log::Host for Sandbox<T> {
             log::Level::Error => Level::Error,
         };
         if level == Level::Error {
-            self.log.last_error = Some(one_line(message.clone()));
+            self.log.last_error = Some(to_one_line(message.clone()));
         }
         self.log.keep(level, || message);
         wasmtime::ensure!(self.log.written <= FLOOD_LINES, "too many lines");

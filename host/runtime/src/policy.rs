@@ -47,7 +47,7 @@ impl Runtime {
         choice: &PolicyChoice,
         code: &[u8],
     ) -> Result<PolicyPlugin, LoadError> {
-        let (component, shape) = self.component(code, Some(Kind::Policy)).await?;
+        let (component, shape) = self.load_component(code, Some(Kind::Policy)).await?;
         Ok(PolicyPlugin {
             runtime: self.clone(),
             name: choice.name.clone(),
@@ -90,7 +90,7 @@ impl PolicyPlugin {
 
     /// Runs the policy with its settings on a made-up request, to check that it works.
     pub async fn try_out(&self) -> Result<(), LoadError> {
-        let verdicts = self.decide(trial(&self.name)).await.verdicts;
+        let verdicts = self.decide(trial_question(&self.name)).await.verdicts;
         verdicts.map(drop).map_err(|cause| LoadError::Trial(format!("it {cause}")))
     }
 
@@ -157,7 +157,7 @@ fn flatten(Candidate { host, load, needs }: &Candidate) -> ranking::Candidate {
 }
 
 /// A VM with nothing but a name, and two hosts with nothing but room.
-fn trial(name: &Name) -> Question {
+fn trial_question(name: &Name) -> Question {
     let vm = VmSpec::named(name.clone());
     let candidate = |cpu: u64| {
         let name = format!("trial-{cpu}").parse().expect("a valid name");

@@ -16,7 +16,7 @@ use wasmtime_wasi::{WasiCtx, WasiCtxBuilder, WasiCtxView, WasiView};
 use crate::Runtime;
 use crate::log::Log;
 
-/// All of an instance's memories and tables together.
+/// The limit on all of an instance's memories and tables together.
 const MEMORY_BYTES: usize = 256 << 20;
 /// What one call may pass to the host.
 const TRANSFER_BYTES: usize = 32 << 20;
@@ -25,7 +25,7 @@ const RESOURCES: usize = 1024;
 const COMPUTE_TIME: Duration = Duration::from_secs(5);
 /// Calls that have computed for longer than this take turns, one tick at a time.
 const HOG_AFTER: Duration = Duration::from_millis(20);
-/// For any text from a plugin that the cluster stores.
+/// The limit on any text from a plugin that the cluster stores.
 pub(crate) const MESSAGE_BYTES: usize = 1024;
 
 /// A store's data: the limits, and `T` for the imports of the plugin's kind.
@@ -60,7 +60,7 @@ impl Runtime {
         store.limiter(|sandbox| sandbox);
         store.set_hostcall_fuel(TRANSFER_BYTES);
         let is_hog = self.share_thread(&mut store);
-        let _ticking = self.tick();
+        let _tick_guard = self.tick();
         // The deadline is a timeout, since an epoch cannot end a wait in a host call.
         let outcome = match tokio::time::timeout(deadline, meter(call(&mut store), &is_hog)).await {
             Ok(Some(Ok(value))) => Ok(value),
@@ -151,7 +151,8 @@ impl<T: Send> ResourceLimiter for Sandbox<T> {
         256
     }
 
-    /// Kept low, since each memory reserves gigabytes of address space, however small it is.
+    /// The most memories in a store. Kept low, since each memory reserves gigabytes of address
+    /// space, however small it is.
     fn memories(&self) -> usize {
         8
     }

@@ -10,7 +10,8 @@ use crate::Runtime;
 const PACKAGE: &str = "shoal:plugin/";
 const WIT_VERSION: &str = "1.1.0";
 
-/// Reads as the rest of a sentence that begins with the plugin's name.
+/// Why a plugin cannot be loaded. Each message reads as the rest of a sentence that begins with the
+/// plugin's name.
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
     #[error("is larger than {}MiB; build it in release mode, or strip it", MAX_PLUGIN_BYTES >> 20)]
@@ -52,14 +53,14 @@ impl LoadError {
 }
 
 /// The short name and the version of one of the WIT's interfaces.
-fn interface(name: &str) -> Option<(&str, &str)> {
+fn parse_interface(name: &str) -> Option<(&str, &str)> {
     name.strip_prefix(PACKAGE)?.split_once('@')
 }
 
 impl Runtime {
     /// Compiles and links a plugin of either kind, and runs none of it.
     pub async fn inspect(&self, code: &[u8]) -> Result<Shape, LoadError> {
-        let (component, shape) = self.component(code, None).await?;
+        let (component, shape) = self.load_component(code, None).await?;
         match shape.kind {
             Kind::Policy => self.link_policy(&component).map(drop)?,
             Kind::Provider => self.link_provider(&component).map(drop)?,
@@ -67,7 +68,7 @@ impl Runtime {
         Ok(shape)
     }
 
-    pub(crate) async fn component(
+    pub(crate) async fn load_component(
         &self,
         code: &[u8],
         wanted: Option<Kind>,
@@ -82,7 +83,7 @@ impl Runtime {
         let component = self.compile(code, &digest).await?;
         let outline = component.component_type();
         let exported: Vec<_> =
-            outline.exports(&self.engine).filter_map(|(name, _)| interface(name)).collect();
+            outline.exports(&self.engine).filter_map(|(name, _)| parse_interface(name)).collect();
         let kinds = exported.iter().filter_map(|(name, version)| match *name {
             "ranking" => Some((Kind::Policy, *version)),
             "lifecycle" => Some((Kind::Provider, *version)),
@@ -97,7 +98,7 @@ impl Runtime {
             return Err(LoadError::WrongVersion(clip(version.to_owned(), 40)));
         }
         let imported =
-            outline.imports(&self.engine).filter_map(|(name, _)| match interface(name) {
+            outline.imports(&self.engine).filter_map(|(name, _)| match parse_interface(name) {
                 Some(("types" | "faults", _)) => None,
                 Some((name, _)) => Some(name),
                 None => name.starts_with("wasi:").then_some("wasi"),
@@ -107,15 +108,15 @@ impl Runtime {
             digest,
             size_bytes: code.len(),
             interface: clip(version.to_owned(), 40),
-            exports: listed(exported.iter().map(|(name, _)| *name)),
-            imports: listed(imported),
+            exports: bounded_names(exported.iter().map(|(name, _)| *name)),
+            imports: bounded_names(imported),
         };
         Ok((component, shape))
     }
 }
 
 /// Sorts the names and limits their number and length, since the cluster stores the list.
-fn listed<'a>(names: impl Iterator<Item = &'a str>) -> Vec<String> {
+fn bounded_names<'a>(names: impl Iterator<Item = &'a str>) -> Vec<String> {
     let names: std::collections::BTreeSet<_> = names.collect();
     names.into_iter().take(32).map(|name| clip(name.to_owned(), 40)).collect()
 }

@@ -13,20 +13,20 @@ use shoal_node::{Clock, Config, Halt, HostSetup, JoinRequest, Node, ProviderSetu
 use crate::judge::Judge;
 use crate::world::backend::Backend;
 use crate::world::disk::Disk;
-use crate::world::network::{Port, Wires};
+use crate::world::network::{NetworkPort, SimNetwork};
 use crate::world::policy::{Loader, PolicyFaults};
 use crate::world::process::{Process, ProcessState, Spawner};
 use crate::{BackendHealth, trace};
 
 /// The wall clock when a run begins.
 pub(crate) const EPOCH: Timestamp = Timestamp(1_800_000_000_000);
-/// Each host's CPUs: so many that ordinary VMs run out of slots first.
+/// Each host's CPUs: enough that ordinary VMs run out of slots first.
 pub(crate) const CPUS: u64 = 500;
 
 #[derive(Clone, Debug)]
 pub struct HostPlan {
     pub slots: u64,
-    /// Its label `rack`.
+    /// The host's label `rack`.
     pub rack: &'static str,
 }
 
@@ -39,7 +39,7 @@ pub struct Directory {
 
 pub struct Agent {
     pub name: Name,
-    /// Its own machine first, then any remote.
+    /// The back ends of the agent's own machine and then of any remote.
     pub(crate) backends: Vec<Arc<Backend>>,
     pub(crate) directory: Mutex<Directory>,
     pub(crate) policy_faults: Arc<Mutex<PolicyFaults>>,
@@ -54,7 +54,7 @@ pub struct Agent {
     pub(crate) is_in_repair: Mutex<bool>,
     pub(crate) address: Mutex<String>,
     is_outbound_only: AtomicBool,
-    wires: Arc<Wires>,
+    network: Arc<SimNetwork>,
     judge: Arc<Judge>,
 }
 
@@ -108,7 +108,7 @@ impl Agent {
     pub(crate) fn new(
         name: &str,
         plans: Vec<HostPlan>,
-        wires: &Arc<Wires>,
+        network: &Arc<SimNetwork>,
         judge: &Arc<Judge>,
     ) -> Arc<Self> {
         let own: Name = name.parse().unwrap();
@@ -127,23 +127,23 @@ impl Agent {
             is_in_repair,
             address: name.to_owned().into(),
             is_outbound_only: false.into(),
-            wires: wires.clone(),
+            network: network.clone(),
             judge: judge.clone(),
         })
     }
 
     /// Makes a request to join the cluster, with a new key.
-    pub(crate) fn application(&self, replace: bool) -> JoinRequest {
+    pub(crate) fn join_request(&self, replace: bool) -> JoinRequest {
         JoinRequest {
             name: self.name.clone(),
             key: Digest::of(fastrand::u64(..).to_be_bytes()),
-            address: self.advertised(),
+            address: self.advertised_address(),
             remotes: self.backends[1..].iter().map(|remote| remote.host.clone()).collect(),
             replace,
         }
     }
 
-    fn advertised(&self) -> Option<String> {
+    fn advertised_address(&self) -> Option<String> {
         (!self.is_outbound_only()).then(|| self.address.lock().clone())
     }
 
@@ -151,7 +151,7 @@ impl Agent {
         self.is_outbound_only.load(Relaxed)
     }
 
-    /// Call it while no process runs.
+    /// Sets whether the agent is outbound only. Call this while no process runs.
     pub fn set_outbound_only(&self, is_on: bool) {
         self.is_outbound_only.store(is_on, Relaxed);
     }
@@ -164,11 +164,12 @@ impl Agent {
         self.directory.lock().disk.clone()
     }
 
+    /// The agent's process, unless that is dead.
     pub(crate) fn living(&self) -> Option<Arc<Process>> {
         self.process.lock().clone().filter(|process| !process.is_dead())
     }
 
-    /// Its process and node, if they take requests.
+    /// The agent's process and node, if they take requests.
     pub(crate) fn serving(&self) -> Option<(Arc<Process>, Arc<Node>)> {
         let process = self.living()?;
         let node = process.node.get().filter(|node| node.is_ready())?.clone();
@@ -190,14 +191,17 @@ impl Agent {
             Process::new(self.name.clone(), key, self.is_outbound_only(), self.judge.clone());
         let world = World {
             clock: Arc::new(MachineClock { skew: self.skew.clone(), boot: *self.boot.lock() }),
-            network: Arc::new(Port { wires: self.wires.clone(), process: process.clone() }),
+            network: Arc::new(NetworkPort {
+                network: self.network.clone(),
+                process: process.clone(),
+            }),
             store: disk.attach(&process),
             policies: Arc::new(Loader(self.policy_faults.clone())),
             seal: Arc::new(PlainSeal(key)),
             tasks: Arc::new(Spawner(process.clone())),
         };
         self.judge.note_role(&process);
-        self.wires.listen(&self.address.lock(), &process);
+        self.network.listen(&self.address.lock(), &process);
         (*self.process.lock(), *self.halt.lock()) = (Some(process.clone()), None);
         let (agent, this) = (self.clone(), process.clone());
         tokio::spawn(process.clone().run(async move {
@@ -215,11 +219,11 @@ impl Agent {
             *agent.halt.lock() = Some(cause);
             this.set_state(ProcessState::Killed);
         }));
-        let wires = self.wires.clone();
+        let network = self.network.clone();
         tokio::spawn(async move {
-            process.died().await;
+            process.await_death().await;
             if process.state() == ProcessState::Killed {
-                wires.hang_up(&process);
+                network.hang_up(&process);
             }
         });
     }
@@ -233,6 +237,7 @@ impl Agent {
         self.halted().map_or(Ok(()), Err)
     }
 
+    /// Builds the setup of each of the agent's hosts from its current plan.
     pub(crate) fn hosts(&self) -> Vec<HostSetup> {
         let host = |backend: &Arc<Backend>| {
             let HostPlan { slots, rack } = *backend.plan.lock();
@@ -262,12 +267,13 @@ impl Agent {
             cluster_id: "simulated".into(),
             member: self.member(),
             name: self.name.clone(),
-            address: self.advertised(),
+            address: self.advertised_address(),
             version: String::new(),
             seed: fastrand::u64(..),
         }
     }
 
+    /// Why the agent's last process stopped by itself, if it did.
     pub fn halted(&self) -> Option<Halt> {
         self.halt.lock().clone()
     }
@@ -280,7 +286,7 @@ impl Agent {
         self.set_state(ProcessState::Killed);
     }
 
-    /// Kills it once its tasks have been polled so many more times.
+    /// Kills the agent once its tasks have been polled `polls` more times.
     pub fn kill_after(&self, polls: u32) {
         self.living()
             .into_iter()
@@ -301,14 +307,14 @@ impl Agent {
         self.set_state(ProcessState::Running);
     }
 
-    /// Sets its wall clock so many milliseconds ahead of the true time.
+    /// Sets the agent's wall clock `millis` milliseconds ahead of the true time.
     pub fn set_skew(&self, millis: i64) {
         trace::say(&self.name, format_args!("clock: {millis:+} ms"));
         self.judge.note_time_in_doubt();
         self.skew.store(millis, Relaxed);
     }
 
-    /// Its machine comes up again without its guests. Call it while no process runs.
+    /// Reboots the agent's machine, which loses its guests. Call this while no process runs.
     pub fn reboot(&self) {
         trace::say(&self.name, "machine: reboots");
         self.judge.note_time_in_doubt();
@@ -316,7 +322,7 @@ impl Agent {
         self.backends[0].lose_guests();
     }
 
-    /// The longest that each job waits for its disk, in milliseconds.
+    /// Sets the longest that each job waits for the agent's disk, in milliseconds.
     pub fn set_disk_latency(&self, millis: u64) {
         self.disk().latency.store(millis, Relaxed);
     }
@@ -366,7 +372,7 @@ impl Agent {
         self.disk().clear_events();
     }
 
-    /// Every record on its disk, as text.
+    /// Every record on the agent's disk, as text.
     pub fn ledger(&self) -> Vec<String> {
         self.disk().ledger()
     }

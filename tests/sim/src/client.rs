@@ -9,7 +9,7 @@ use shoal_node::{Actor, Create, Delete, Node, NodeError, Outcome, Stored};
 
 use crate::Sim;
 use crate::cluster::name;
-use crate::judge::{Ask, Receipt, RequestKind, Scope};
+use crate::judge::{ChangeRequest, Receipt, RequestKind, Scope};
 
 type Reply<T> = Result<T, NodeError>;
 
@@ -20,7 +20,7 @@ pub fn vm(name: &str, keys: Value) -> VmSpec {
     VmSpec::from_value(entry).unwrap()
 }
 
-fn receipt(stored: &Stored<Vm>) -> Receipt {
+fn receipt_of(stored: &Stored<Vm>) -> Receipt {
     Receipt { uid: stored.value.uid, copies: stored.copies, destroys: Vec::new() }
 }
 
@@ -28,7 +28,7 @@ impl Sim {
     fn begin_edit(&self, through: &str, name: &str, entry: &Value, scope: Scope) -> usize {
         self.judge.begin_change(
             through,
-            Ask { kind: "vm", name, entry, scope, is_create: false, key: None },
+            ChangeRequest { kind: "vm", name, entry, scope, is_create: false, key: None },
         )
     }
 
@@ -51,7 +51,7 @@ impl Sim {
     ) -> Reply<Stored<Vm>> {
         let request =
             self.judge.begin(through, &spec.name, RequestKind::Create(spec.clone(), how.request));
-        let ask = Ask {
+        let ask = ChangeRequest {
             kind: "vm",
             name: &spec.name,
             entry: &spec.to_value(),
@@ -64,7 +64,7 @@ impl Sim {
             .ask(through, async |node| node.admission.vms.create(Actor::Agent, spec, how).await)
             .await;
         self.judge.end(request, reply.as_ref());
-        self.judge.end_change(change, reply.as_ref().map(receipt));
+        self.judge.end_change(change, reply.as_ref().map(receipt_of));
         reply
     }
 
@@ -76,7 +76,7 @@ impl Sim {
         };
         let reply = self.ask(through, apply).await;
         self.judge.end(request, reply.as_ref().map(|(stored, _)| stored));
-        self.judge.end_change(change, reply.as_ref().map(|(stored, _)| receipt(stored)));
+        self.judge.end_change(change, reply.as_ref().map(|(stored, _)| receipt_of(stored)));
         reply
     }
 
@@ -95,7 +95,7 @@ impl Sim {
             })
             .await;
         self.judge.end(request, reply.as_ref().map(|(stored, _)| stored));
-        self.judge.end_change(change, reply.as_ref().map(|(stored, _)| receipt(stored)));
+        self.judge.end_change(change, reply.as_ref().map(|(stored, _)| receipt_of(stored)));
         Ok(reply?.0)
     }
 

@@ -13,22 +13,23 @@ use tokio::time::sleep;
 
 use crate::agent::Directory;
 use crate::judge::Judge;
-use crate::world::network::Wires;
+use crate::world::network::SimNetwork;
 use crate::{Agent, HostPlan, MessageFaults, seconds, trace};
 
 #[derive(Clone, Default)]
-pub struct Sim(Arc<Parts>);
+pub struct Sim(Arc<SimState>);
 
+/// The state that all clones of a [`Sim`] share.
 #[derive(Default)]
-pub struct Parts {
-    pub(crate) wires: Arc<Wires>,
+pub struct SimState {
+    pub(crate) network: Arc<SimNetwork>,
     pub(crate) judge: Arc<Judge>,
 }
 
 impl Deref for Sim {
-    type Target = Parts;
+    type Target = SimState;
 
-    fn deref(&self) -> &Parts {
+    fn deref(&self) -> &SimState {
         &self.0
     }
 }
@@ -65,10 +66,10 @@ impl Sim {
         plans: Vec<HostPlan>,
         is_outbound_only: bool,
     ) -> Arc<Agent> {
-        let agent = Agent::new(name, plans, &self.wires, &self.judge);
+        let agent = Agent::new(name, plans, &self.network, &self.judge);
         agent.set_outbound_only(is_outbound_only);
         if self.agents().is_empty() {
-            let founder = agent.application(false);
+            let founder = agent.join_request(false);
             let records = founding_records(1, &founder, agent.name.clone(), "token", Timestamp(0));
             *agent.directory.lock() = Directory::new(founder.key, records);
         } else {
@@ -90,7 +91,7 @@ impl Sim {
     }
 
     async fn enrol(&self, agent: &Agent, replace: bool) {
-        let request = agent.application(replace);
+        let request = agent.join_request(replace);
         loop {
             let (secret, applicant) = (fastrand::u64(..).to_string(), request.clone());
             let through = fastrand::choice(self.agents()).unwrap().name.clone();
@@ -116,17 +117,17 @@ impl Sim {
 
     /// Lets in a host that never starts, through the first agent.
     pub async fn enlist_absent(&self, name: &str) -> Result<(), NodeError> {
-        let absent = Agent::new(name, vec![HostPlan::slots(1)], &self.wires, &self.judge);
+        let absent = Agent::new(name, vec![HostPlan::slots(1)], &self.network, &self.judge);
         let join = async move |node: Arc<Node>| {
             node.admission.members.invite(Actor::Agent, name, 1, seconds(3600)).await?;
-            node.admission.members.join(name, name, absent.application(false)).await.map(drop)
+            node.admission.members.join(name, name, absent.join_request(false)).await.map(drop)
         };
         self.ask(&self.agents()[0].name, join).await
     }
 
     /// Starts a copy of a running agent's directory at another address.
     pub fn clone_agent(&self, original: &str) -> Arc<Agent> {
-        let copy = Agent::new(original, vec![HostPlan::slots(0)], &self.wires, &self.judge);
+        let copy = Agent::new(original, vec![HostPlan::slots(0)], &self.network, &self.judge);
         *copy.directory.lock() = self.agent(original).back_up();
         *copy.address.lock() = format!("{original}-copy");
         self.judge.excuse_halt(&copy.name);
@@ -177,7 +178,7 @@ impl Sim {
         self.ask(through, forget).await.map(drop)
     }
 
-    /// A machine is gone for good, with its disk and its VMs.
+    /// Destroys a machine for good, with its disk and its VMs.
     pub fn destroy(&self, name: &str) {
         let agent = self.agent(name);
         agent.set_state(crate::world::process::ProcessState::Silenced);
@@ -193,7 +194,7 @@ impl Sim {
         trace::say("network", format_args!("{verb}: {} -> {}", list(from), list(to)));
         self.judge.note_rewiring();
         for (one, other) in from.iter().flat_map(|one| to.iter().map(move |other| (one, other))) {
-            self.wires.set_cut(one, other, is_cut);
+            self.network.set_cut(one, other, is_cut);
         }
     }
 
@@ -212,35 +213,35 @@ impl Sim {
         self.part(side, &names.filter(|name| !side.contains(name)).collect::<Vec<_>>());
     }
 
-    /// An agent's NAT forgets its links, and tells neither end.
+    /// Makes an agent's NAT forget its links, without telling either end.
     pub fn drop_mappings(&self, agent: &str) {
         trace::say("network", format_args!("the NAT of {agent} forgets its links"));
-        self.wires.nat.forget(&name(agent));
+        self.network.nat.forget(&name(agent));
     }
 
     /// The other ends of an agent's links through NAT.
     pub fn links_of(&self, agent: &str) -> Vec<String> {
-        let peers = self.wires.nat.peers_of(&self.agent(agent).living().unwrap());
+        let peers = self.network.nat.peers_of(&self.agent(agent).living().unwrap());
         peers.iter().map(Name::to_string).collect()
     }
 
     pub fn set_message_faults(&self, message_faults: MessageFaults) {
         trace::say("network", format_args!("{message_faults:?}"));
-        *self.wires.message_faults.lock() = message_faults;
+        *self.network.message_faults.lock() = message_faults;
     }
 
     pub fn heal(&self) {
         trace::say("network", "healed");
         self.judge.note_rewiring();
-        self.wires.mend();
+        self.network.mend();
     }
 
     pub async fn advance(&self, time: Duration) {
         let until = trace::now() + time;
         while trace::now() < until {
             sleep(seconds(1).min(until - trace::now())).await;
-            self.judge.look_around();
-            self.judge.watch_splits(&self.wires);
+            self.judge.note_known_placements();
+            self.judge.watch_splits(&self.network);
         }
     }
 

@@ -19,20 +19,24 @@ const DETECTION_LOOK_GAP: Duration = Duration::from_millis(10);
 /// The most batches in a rolling restart, whatever the cluster's size.
 const RESTART_STEPS: usize = 20;
 
-/// Prints its figures on standard error, beside the trace. Returns the judge's complaint, if any.
+/// Runs a large cluster, and prints its figures on standard error, beside the trace. Returns the
+/// judge's complaint, if any.
 pub fn run_crowd(members: usize) -> Option<String> {
     simulate(1, async || {
         trace::allow_polls_of(members);
         let sim = Sim::default();
         eprintln!("| Phase | Simulated s | Sent by each agent, KiB/s | CPU of each, % of a core |");
         eprintln!("|---|---|---|---|");
-        phase(&sim, "Joining one by one", form(&sim, members)).await;
-        phase(&sim, "At rest", sleep(seconds(10))).await;
-        let refusals = phase(&sim, "Filling up", fill(&sim)).await;
-        phase(&sim, "A rolling restart", roll(&sim)).await;
-        phase(&sim, "A mass start", restart(&sim, &sim.agents())).await;
-        let killed = phase(&sim, "A kill", detect(&sim, 1, ProcessState::Killed)).await;
-        let silenced = phase(&sim, "A power cut", detect(&sim, 2, ProcessState::Silenced)).await;
+        measure_phase(&sim, "Joining one by one", form(&sim, members)).await;
+        measure_phase(&sim, "At rest", sleep(seconds(10))).await;
+        let refusals = measure_phase(&sim, "Filling up", fill(&sim)).await;
+        measure_phase(&sim, "A rolling restart", restart_in_batches(&sim)).await;
+        measure_phase(&sim, "A mass start", restart(&sim, &sim.agents())).await;
+        let killed =
+            measure_phase(&sim, "A kill", time_detection(&sim, 1, ProcessState::Killed)).await;
+        let silenced =
+            measure_phase(&sim, "A power cut", time_detection(&sim, 2, ProcessState::Silenced))
+                .await;
         eprintln!(
             "\nAll knew of the kill in {killed:.1?}, and of the power cut in {silenced:.1?}."
         );
@@ -46,12 +50,12 @@ pub fn run_crowd(members: usize) -> Option<String> {
 
 /// Runs `work` and prints its row of the table. All agents share this thread with the stand-ins and
 /// the judge, so real time is an upper bound on their CPU time.
-async fn phase<T>(sim: &Sim, title: &str, work: impl Future<Output = T>) -> T {
-    let (began, real, sent) = (trace::now(), Instant::now(), sim.wires.sent_bytes.load(Relaxed));
+async fn measure_phase<T>(sim: &Sim, title: &str, work: impl Future<Output = T>) -> T {
+    let (began, real, sent) = (trace::now(), Instant::now(), sim.network.sent_bytes.load(Relaxed));
     let outcome = work.await;
     let took = (trace::now() - began).as_secs_f64();
     let shares = took * sim.agents().len() as f64;
-    let kib = (sim.wires.sent_bytes.load(Relaxed) - sent) as f64 / 1024.0 / shares;
+    let kib = (sim.network.sent_bytes.load(Relaxed) - sent) as f64 / 1024.0 / shares;
     let percent = real.elapsed().as_secs_f64() * 100.0 / shares;
     eprintln!("| {title} | {took:.1} | {kib:.1} | {percent:.2} |");
     outcome
@@ -90,7 +94,7 @@ async fn restart(sim: &Sim, agents: &[Arc<Agent>]) {
     await_full_sight(sim).await;
 }
 
-async fn roll(sim: &Sim) {
+async fn restart_in_batches(sim: &Sim) {
     let agents = sim.agents();
     for batch in agents.chunks(agents.len().div_ceil(RESTART_STEPS)) {
         restart(sim, batch).await;
@@ -102,7 +106,7 @@ async fn roll(sim: &Sim) {
 async fn fill(sim: &Sim) -> f64 {
     let agents = sim.agents();
     let (batch, mut before) = (agents.len().div_ceil(20), 0);
-    let refusals = || sim.wires.refusals.load(Relaxed);
+    let refusals = || sim.network.refusals.load(Relaxed);
     for (step, placers) in agents.chunks(batch).take(19).enumerate() {
         before = if step == 17 { refusals() } else { before };
         let create = |placer: &Arc<Agent>| {
@@ -116,8 +120,9 @@ async fn fill(sim: &Sim) -> f64 {
     (refusals() - before) as f64 / (2 * batch) as f64
 }
 
-/// How long it takes until every other agent shows this one as unreachable.
-async fn detect(sim: &Sim, victim: usize, state: ProcessState) -> Duration {
+/// Puts one agent in `state`, and returns how long it takes until every other agent shows it as
+/// unreachable.
+async fn time_detection(sim: &Sim, victim: usize, state: ProcessState) -> Duration {
     let (agents, began) = (sim.agents(), trace::now());
     agents[victim].set_state(state);
     let state =

@@ -20,7 +20,7 @@ enum Target {
     Task(Name),
 }
 
-/// One user through each of these agents edits the same VM, pool or task.
+/// Has one user through each of these agents edit the same VM, pool or task.
 pub(crate) async fn edit_at_once(sim: &Sim, agents: Vec<Name>) {
     let Some(target) = choose(sim, &agents[0]).await else { return };
     let key = chance(35).then(|| pick(["labels", "labels", "cpu", "priority"]));
@@ -86,7 +86,7 @@ async fn edit(sim: &Sim, agent: &Name, target: &Target, key: Option<&str>) -> Op
 }
 
 fn change(sim: &Sim, entry: &mut Value, key: &str) {
-    let mistake = |what, value: Value| {
+    let count_mistake = |what, value: Value| {
         sim.judge.count(what);
         value
     };
@@ -96,13 +96,13 @@ fn change(sim: &Sim, entry: &mut Value, key: &str) {
             return entry[key]["edit"] = fastrand::u32(..).to_string().into();
         }
         "priority" => fastrand::i32(-2..3).into(),
-        "cpu" if chance(30) => mistake("size that fits nowhere", (CPUS + 1).into()),
+        "cpu" if chance(30) => count_mistake("size that fits nowhere", (CPUS + 1).into()),
         "cpu" if !is_template && chance(25) => LARGE.into(),
         "cpu" => fastrand::u8(1..5).into(),
-        "image" if chance(50) => mistake("mistyped image", MISTYPED_IMAGE.into()),
+        "image" if chance(50) => count_mistake("mistyped image", MISTYPED_IMAGE.into()),
         "image" => pick(["os", "newer", "macos"]).into(),
         "host" if entry[key] == "birhc" && is_template => Value::Null,
-        "host" if is_template || chance(60) => mistake("mistyped host", "birhc".into()),
+        "host" if is_template || chance(60) => count_mistake("mistyped host", "birhc".into()),
         "host" => json!(fastrand::choice(sim.judge.backends()).unwrap().host),
         "ttl" if entry.get(key).is_some() => Value::Null,
         "ttl" => {

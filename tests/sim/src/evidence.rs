@@ -16,7 +16,8 @@ pub fn follow(uid: Uid) {
     FOLLOWED.get_or_init(|| uid);
 }
 
-/// Call it after each write. `known` is what the disk held at the last call.
+/// Traces the followed object's new records. Call this after each write. `known` is what the disk
+/// held at the last call.
 pub(crate) fn show_changes(agent: &str, disk: &Disk, known: &mut Vec<String>) {
     let Some(uid) = FOLLOWED.get() else { return };
     let now = Vec::from_iter(disk.bundle(*uid).iter().map(describe));

@@ -54,6 +54,7 @@ pub(crate) fn fit_victim(sim: &Sim, kind: &str, agent: Arc<Agent>) -> Arc<Agent>
     fastrand::choice(outbound).filter(|_| must_be_outbound).unwrap_or(agent)
 }
 
+/// One fault's victim and duration, with the cluster and the workload that it acts on.
 pub(crate) struct Fault {
     pub(crate) sim: Sim,
     pub(crate) workload: Workload,
@@ -69,7 +70,7 @@ impl Fault {
         let message_faults = |change: fn(&mut MessageFaults) -> &mut u8| {
             let percent = fastrand::u8(2..30);
             move |is_on| {
-                let mut message_faults = *sim.wires.message_faults.lock();
+                let mut message_faults = *sim.network.message_faults.lock();
                 *change(&mut message_faults) = if is_on { percent } else { 0 };
                 sim.set_message_faults(message_faults);
             }

@@ -14,22 +14,22 @@ use crate::{Sim, chance, editors, pick, seconds};
 const RESTLESS: [&str; 3] = ["job", "broken", MISTYPED_IMAGE];
 
 /// A startup script that keeps its VM busy for a while.
-pub(crate) fn script<const N: usize>(sequels: [&'static str; N]) -> Value {
+pub(crate) fn random_script<const N: usize>(sequels: [&'static str; N]) -> Value {
     json!({ "script": format!("sleep {}", fastrand::u8(3..40)), "then": pick(sequels) })
 }
 
-fn template() -> Value {
+fn random_template() -> Value {
     json!({
         "image": pick(["os", "os", "os", "macos", "base:1", "base:1", "job", "broken"]),
         "cpu": fastrand::u8(1..3),
         "resources": { "slots": u8::from(chance(50)) },
         "labels": { "edit": pick(["a", "b"]) },
         "restart": pick(["never", "never", "on-failure"]),
-        "startup": chance(35).then(|| script(["keep", "delete"])),
+        "startup": chance(35).then(|| random_script(["keep", "delete"])),
     })
 }
 
-fn pool(name: &str) -> Value {
+fn random_pool(name: &str) -> Value {
     let surge = fastrand::u8(..3);
     let policy = pick(["affinity", "anti-affinity", "soft-affinity", "soft-anti-affinity"]);
     json!({
@@ -43,21 +43,21 @@ fn pool(name: &str) -> Value {
             "max_surge": surge,
             "max_unavailable": fastrand::u8(u8::from(surge == 0)..3),
         },
-        "template": template(),
+        "template": random_template(),
     })
 }
 
-fn task(sim: &Sim) -> Value {
+fn random_task(sim: &Sim) -> Value {
     let vm = |name: &str| {
-        let mut vm = template();
+        let mut vm = random_template();
         // Leave out `broken`, since such a VM would restart for ever.
         vm["image"] = pick(["os", "os", "macos", "job", "base:1"]).into();
-        vm["startup"] = json!(chance(25).then(|| script(["keep", "stop"])));
+        vm["startup"] = json!(chance(25).then(|| random_script(["keep", "stop"])));
         vm["name"] = name.into();
         vm
     };
     let vms: Vec<_> = ["till", "door"].into_iter().filter(|_| chance(70)).map(vm).collect();
-    let pools = Vec::from_iter(chance(40).then(|| pool("web")));
+    let pools = Vec::from_iter(chance(40).then(|| random_pool("web")));
     let host = fastrand::choice(sim.judge.backends()).unwrap().host.clone();
     json!({ "name": pick(["shop", "kiosk"]), "host": host, "vm": vms, "pool": pools })
 }
@@ -67,12 +67,13 @@ pub(crate) async fn act(sim: &Sim, agent: &Name) {
     let (pool_name, task_name) = (pick(["ci", "farm"]), pick(["shop", "kiosk"]));
     match fastrand::u8(..20) {
         0 => {
-            let (entry, key) = (pool(pool_name), Some(Digest::of(fastrand::u64(..).to_string())));
+            let (entry, key) =
+                (random_pool(pool_name), Some(Digest::of(fastrand::u64(..).to_string())));
             sim.declare_with::<PoolSpec>(agent, entry.clone(), key).await.ok();
             let other = fastrand::choice(sim.agents()).unwrap().name.clone();
             sim.declare_with::<PoolSpec>(&other, entry, key).await.ok();
         }
-        1..6 => drop(sim.declare::<PoolSpec>(agent, pool(pool_name)).await),
+        1..6 => drop(sim.declare::<PoolSpec>(agent, random_pool(pool_name)).await),
         6..9 => {
             let Ok(pool) = sim.pool(agent, pool_name).await else { return };
             let mut entry = json!(pool.spec);
@@ -83,11 +84,11 @@ pub(crate) async fn act(sim: &Sim, agent: &Name) {
             sim.declare::<PoolSpec>(agent, entry).await.ok();
         }
         9 => drop(sim.retire::<PoolSpec>(agent, pool_name, chance(30)).await),
-        10..14 => drop(sim.declare::<TaskSpec>(agent, task(sim)).await),
+        10..14 => drop(sim.declare::<TaskSpec>(agent, random_task(sim)).await),
         14 => {
             let Ok(old) = sim.task(agent, task_name).await else { return };
             let mut entry = json!(old.spec);
-            entry["host"] = task(sim)["host"].take();
+            entry["host"] = random_task(sim)["host"].take();
             sim.declare::<TaskSpec>(agent, entry).await.ok();
         }
         15 => drop(sim.retire::<TaskSpec>(agent, task_name, chance(30)).await),

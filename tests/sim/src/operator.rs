@@ -14,7 +14,7 @@ pub(crate) fn operator() -> Actor {
 }
 
 /// Parses a policy such as `prefer:ash`. All but `spread` and `binpack` get random bytes as code.
-fn candidate(policy: &str) -> (PolicyChoice, Option<Vec<u8>>) {
+fn parse_policy(policy: &str) -> (PolicyChoice, Option<Vec<u8>>) {
     let (policy, host) = policy.split_once(':').unwrap_or((policy, ""));
     let code = (!["spread", "binpack"].contains(&policy)).then(|| fastrand::u64(..).to_string());
     let settings = [("host".to_owned(), host.into())].into_iter().collect();
@@ -25,7 +25,7 @@ fn candidate(policy: &str) -> (PolicyChoice, Option<Vec<u8>>) {
 
 impl Sim {
     pub async fn set_policy(&self, through: &str, policy: &str) -> Result<(), NodeError> {
-        let (choice, code) = candidate(policy);
+        let (choice, code) = parse_policy(policy);
         let stored = self
             .ask(through, async |node| node.admission.policy.set(operator(), choice, code).await)
             .await?;
@@ -42,8 +42,9 @@ impl Sim {
         Ok(())
     }
 
+    /// Starts `policy` as the shadow policy.
     pub async fn shadow(&self, through: &str, policy: &str) -> Result<(), NodeError> {
-        let (choice, code) = candidate(policy);
+        let (choice, code) = parse_policy(policy);
         self.ask(through, async |node| {
             node.admission.policy.start_shadow(operator(), choice, code).await
         })
@@ -52,7 +53,7 @@ impl Sim {
     }
 
     pub async fn simulate(&self, through: &str, policy: &str) -> Result<Simulation, NodeError> {
-        let (choice, code) = candidate(policy);
+        let (choice, code) = parse_policy(policy);
         self.ask(through, async |node| node.queries.policy.simulate(choice, code, 200).await).await
     }
 

@@ -8,11 +8,11 @@ use shoal_model::{Count, Digest};
 use shoal_node::{Actor, Declare, Delete, HasStatus, Kind, NodeError, Outcome, Stored};
 
 use crate::cluster::name;
-use crate::judge::{Ask, Receipt, Scope};
+use crate::judge::{ChangeRequest, Receipt, Scope};
 use crate::{Sim, trace};
 
 type Reply<T> = Result<T, NodeError>;
-type Shown<S> = Object<S, <S as HasStatus>::Status>;
+type ObjectWithStatus<S> = Object<S, <S as HasStatus>::Status>;
 
 impl Sim {
     pub async fn declare<S: Kind>(
@@ -38,8 +38,14 @@ impl Sim {
         let scope = Scope::AllBut(uncounted.iter().map(path).collect());
         let how = Declare { uncounted, must_be_new: is_create, request: key, ..Declare::default() };
         let spec = S::from_value(entry)?;
-        let ask =
-            Ask { kind: S::KIND, name: &spec.name(), entry: &json!(spec), scope, is_create, key };
+        let ask = ChangeRequest {
+            kind: S::KIND,
+            name: &spec.name(),
+            entry: &json!(spec),
+            scope,
+            is_create,
+            key,
+        };
         let change = self.judge.begin_change(through, ask);
         self.judge.note_declaring(S::KIND, &spec.name(), json!(spec));
         let declare = async |node: std::sync::Arc<shoal_node::Node>| {
@@ -51,7 +57,8 @@ impl Sim {
     pub async fn scale(&self, through: &str, pool: &str, replicas: u64) -> Reply<()> {
         trace::say("client", format_args!("at {through}: scale {pool} {replicas}"));
         let (entry, scope) = (&json!({ "replicas": replicas }), Scope::Only("replicas"));
-        let ask = Ask { kind: "pool", name: pool, entry, scope, is_create: false, key: None };
+        let ask =
+            ChangeRequest { kind: "pool", name: pool, entry, scope, is_create: false, key: None };
         let change = self.judge.begin_change(through, ask);
         let scale = move |pool: &mut PoolSpec| {
             pool.replicas = Count(replicas);
@@ -71,7 +78,7 @@ impl Sim {
     fn end_declaring<S: Kind>(
         &self,
         change: usize,
-        reply: Reply<(Stored<Shown<S>>, Outcome)>,
+        reply: Reply<(Stored<ObjectWithStatus<S>>, Outcome)>,
     ) -> Reply<Object<S, S::Status>> {
         let receipt = reply.as_ref().map(|(Stored { value, copies }, _)| {
             let status = json!(value.status);
@@ -92,6 +99,7 @@ impl Sim {
         Ok(stored.value)
     }
 
+    /// Deletes a pool, a task or an image.
     pub async fn retire<S: Kind>(&self, through: &str, given: &str, force: bool) -> Reply<()> {
         trace::say(
             "client",
@@ -110,6 +118,7 @@ impl Sim {
         Ok(())
     }
 
+    /// Lists the objects of one kind.
     pub async fn objects<S: Kind>(&self, through: &str) -> Reply<Vec<Object<S, S::Status>>> {
         self.ask(through, async |node| Ok(node.queries.objects.list::<S>(None, 1000).await?.0))
             .await

@@ -104,7 +104,7 @@ async fn run(sim: &Sim) {
     sleep(seconds(3)).await;
     sim.set("ash", "lost_after", json!(format!("{}s", fastrand::u8(4..20)))).await.unwrap();
     tokio::select! {
-        () = async { storm(sim).await; settle(sim).await } => {}
+        () = async { run_storm(sim).await; settle(sim).await } => {}
         () = rejoin_the_halted(sim) => {}
     }
     sim.judge.check_healed().await;
@@ -113,7 +113,7 @@ async fn run(sim: &Sim) {
     }
 }
 
-async fn storm(sim: &Sim) {
+async fn run_storm(sim: &Sim) {
     let workload = Workload::new(sim);
     let mut tasks = Vec::new();
     for _ in 0..fastrand::u8(50..100) {

@@ -33,7 +33,7 @@ thread_local! {
 pub(crate) fn begin() {
     BEGAN.set(Some(Instant::now()));
     let nodes = Targets::new().with_target("shoal", Level::INFO);
-    tracing_subscriber::registry().with(Logs).with(nodes).init();
+    tracing_subscriber::registry().with(LogLayer).with(nodes).init();
 }
 
 /// Simulated time since the run began.
@@ -47,7 +47,8 @@ pub(crate) fn say(who: &str, what: impl Display) {
     println!("{line}");
 }
 
-/// The clock moves only while all tasks wait, so a node that spins would stop it for ever.
+/// Counts a poll, and panics after too many at one instant. The clock moves only while all tasks
+/// wait, so a node that spins would stop it for ever.
 pub(crate) fn note_poll(agent: &str) {
     let ((last, polls), now) = (POLLS.get(), now());
     assert!(polls < MOST_POLLS.get(), "G7: {agent} spins without waiting");
@@ -71,12 +72,13 @@ pub(crate) fn absorb(what: impl Hash) {
     DIGEST.with_borrow_mut(|digest| (now(), what).hash(digest));
 }
 
-/// Differs between two runs if any line or message did, or came at another time.
+/// The run's hash, which differs between two runs if any line or message did, or came at another
+/// time.
 pub(crate) fn digest() -> u64 {
     DIGEST.with_borrow(Hasher::finish)
 }
 
-struct Logs;
+struct LogLayer;
 
 #[derive(Default)]
 struct Line {
@@ -94,7 +96,7 @@ impl Visit for Line {
     }
 }
 
-impl<S: Subscriber> Layer<S> for Logs {
+impl<S: Subscriber> Layer<S> for LogLayer {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
         let Some(speaker) = SPEAKER.with_borrow(Clone::clone) else { return };
         let mut line = Line::default();

@@ -51,7 +51,7 @@ impl Sim {
             self.judge.note_disk_loss(&agent.name);
         }
         let agent = self.agent(first);
-        let (founder, origin) = (agent.application(false), fastrand::u64(2..));
+        let (founder, origin) = (agent.join_request(false), fastrand::u64(2..));
         let records = refounding_records(snapshot.records, origin, &founder, Timestamp(0));
         let directory = Directory::new(founder.key, records);
         directory.disk.put_code(&snapshot.code);

@@ -48,7 +48,7 @@ impl Workload {
         fastrand::choice(&names[first..]).cloned().unwrap_or_else(|| "none".into())
     }
 
-    fn spec(&self, name: &str) -> VmSpec {
+    fn random_spec(&self, name: &str) -> VmSpec {
         let slots = fastrand::choice([0, 0, 1, 1, 1, 1, 1, 2, 3]).unwrap();
         let image = fastrand::choice(["job", "broken", "macos", "macos", "os", "os", "os", "os"]);
         let mut keys = json!({
@@ -65,7 +65,7 @@ impl Workload {
             keys["ttl"] = json!(format!("{}s", fastrand::u8(1..50)));
         }
         if chance(15) {
-            keys["startup"] = fleets::script(["keep", "stop", "delete"]);
+            keys["startup"] = fleets::random_script(["keep", "stop", "delete"]);
         }
         if chance(15) {
             keys["requires"] = json!({ "rack": fastrand::choice(["a", "b", "nowhere"]) });
@@ -85,7 +85,7 @@ impl Workload {
             _ if chance(2) => editors::drain(sim, &agent).await,
             _ if self.runs_fleets && chance(25) => fleets::act(sim, &agent).await,
             0..36 => self.create_with_failover(agent).await,
-            36..42 => drop(sim.create(&agent, self.spec(&self.old_name())).await),
+            36..42 => drop(sim.create(&agent, self.random_spec(&self.old_name())).await),
             42..48 => self.race(vec![agent, self.any_agent(), self.any_agent()]).await,
             48..70 => drop(sim.delete_with(&agent, &self.old_name(), chance(15)).await),
             70..88 => self.update(agent).await,
@@ -122,7 +122,7 @@ impl Workload {
     /// Creates a VM, retrying through other agents with one idempotency key, as the command line
     /// does.
     async fn create_with_failover(&self, mut agent: Name) {
-        let spec = self.spec(&self.new_name());
+        let spec = self.random_spec(&self.new_name());
         let request = Some(Digest::of(spec.name.as_bytes()));
         for _ in 0..3 {
             let how = Create { wait_placed: chance(50), request, ..Create::default() };
@@ -140,9 +140,9 @@ impl Workload {
         }
     }
 
-    /// Several users make one VM at once, each through another agent.
+    /// Has several users make one VM at once, each through another agent.
     pub(crate) async fn race(&self, agents: Vec<Name>) {
-        let spec = self.spec(&self.new_name());
+        let spec = self.random_spec(&self.new_name());
         let make = async |agent: Name| {
             sleep_up_to_ms(10).await;
             match chance(70) {

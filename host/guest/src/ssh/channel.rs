@@ -12,7 +12,7 @@ use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
 use super::handshake::Connection;
 use super::piped_terminal::{END_OF_FILE, Encoder, MODES};
-use super::watchdog::{MARK, Watchdog, watched};
+use super::watchdog::{MARK, Watchdog, watched_command_line};
 use super::{Logins, Server, command_line};
 use crate::end_mark::take_until_mark;
 use crate::{Frame, Pipe, Terminal};
@@ -21,8 +21,8 @@ use crate::{Frame, Pipe, Terminal};
 /// `LAST_OUTPUT_GAP`, and for `LAST_OUTPUT_TIMEOUT` at most.
 const LAST_OUTPUT_GAP: Duration = Duration::from_secs(2);
 const LAST_OUTPUT_TIMEOUT: Duration = Duration::from_secs(15);
-/// A pipe tells each reader that its input has ended. A terminal tells only one, and none if a
-/// program has changed the terminal's mode. So Ctrl-D is sent again this often.
+/// How often Ctrl-D is sent again. A pipe tells each reader that its input has ended, but a
+/// terminal tells only one, and none if a program has changed the terminal's mode.
 const END_OF_FILE_INTERVAL: Duration = Duration::from_millis(500);
 /// How often the watchdog's channel is written to, so that no server closes it as idle.
 const WATCHDOG_INTERVAL: Duration = Duration::from_secs(20);
@@ -50,12 +50,12 @@ pub(crate) async fn run_command(
         // The terminal's hang-up ends a shell and its jobs, and spares those under `nohup`.
         input.request_shell(true).await?;
     } else {
-        input.exec(true, watched(args)).await?;
-        if let Some(ids) = output.find_mark(Before::Pass).await? {
+        input.exec(true, watched_command_line(args)).await?;
+        if let Some(ids) = output.find_mark(PrecedingOutput::Pass).await? {
             watchdog = Some(Watchdog::start(&connection, (server, logins), &ids).await?);
             input.data_bytes(&b"\n"[..]).await?;
             // A terminal echoes that line.
-            output.find_mark(Before::Discard).await?;
+            output.find_mark(PrecedingOutput::Discard).await?;
         }
     }
     let drain = async {
@@ -125,7 +125,7 @@ async fn feed(from: &mut Receiver<Frame>, to: &ChannelWriteHalf<Msg>, terminal: 
         _ = match frame {
             None => return,
             Some(Frame::Data(data)) => match &mut encoder {
-                Some(encoder) => to.data_bytes(encoder.keys(&data)).await,
+                Some(encoder) => to.data_bytes(encoder.encode(&data)).await,
                 None => to.data_bytes(data).await,
             },
             Some(Frame::Eof {}) if terminal.is_some() => {
@@ -143,7 +143,7 @@ async fn feed(from: &mut Receiver<Frame>, to: &ChannelWriteHalf<Msg>, terminal: 
 
 /// What becomes of the output that comes before a [`MARK`].
 #[derive(Clone, Copy, PartialEq)]
-enum Before {
+enum PrecedingOutput {
     Pass,
     Discard,
 }
@@ -231,7 +231,7 @@ impl<'a> Output<'a> {
 
     /// Returns the rest of the next line that has a [`MARK`], or None if the channel closes first.
     /// A login shell may print before the mark, or refuse to run anything.
-    async fn find_mark(&mut self, before: Before) -> Result<Option<String>> {
+    async fn find_mark(&mut self, preceding: PrecedingOutput) -> Result<Option<String>> {
         const LONGEST_LINE: usize = 64 << 10;
         loop {
             let end = self.held.iter().position(|byte| *byte == b'\n').map(|at| at + 1);
@@ -245,7 +245,7 @@ impl<'a> Output<'a> {
             let mut line = Vec::from_iter(self.held.drain(..end));
             let at = line.windows(MARK.len()).position(|bytes| bytes == MARK.as_bytes());
             let marked = at.map(|at| line.split_off(at));
-            if before == Before::Pass {
+            if preceding == PrecedingOutput::Pass {
                 self.pass(line).await?;
             }
             if let Some(marked) = marked {
@@ -258,14 +258,14 @@ impl<'a> Output<'a> {
         match self.ending.context("the connection to the guest ended before the command did")? {
             Ending::Code(code) => Ok(code),
             Ending::Signal(signal) => {
-                Ok(code_of(connection, signal).await.unwrap_or(UNKNOWN_SIGNAL_CODE))
+                Ok(signal_exit_code(connection, signal).await.unwrap_or(UNKNOWN_SIGNAL_CODE))
             }
         }
     }
 }
 
 /// 128 plus a signal's number, which the guest is asked for because systems differ.
-async fn code_of(connection: &Connection, signal: Sig) -> Option<i32> {
+async fn signal_exit_code(connection: &Connection, signal: Sig) -> Option<i32> {
     const FIND: &str = concat!(
         r#"n=1; while [ $n -le 64 ]; do [ "$(kill -l $n)" = "$0" ] && exit $((128 + n)); "#,
         "n=$((n + 1)); done; exit 255",

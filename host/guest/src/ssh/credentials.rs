@@ -40,7 +40,8 @@ impl Credentials {
         [Ed25519Keypair::from_seed(&self.seed).into(), ecdsa.into()]
     }
 
-    /// The password comes before the second key, since a hardened server may allow only two tries.
+    /// Authenticates on `connection`. The password comes before the second key, since a hardened
+    /// server may allow only two tries.
     pub(super) async fn present(&self, connection: &mut Connection) -> Result<()> {
         let user = &self.username;
         let [first, second] =

@@ -21,7 +21,8 @@ use super::Server;
 use crate::Quoted;
 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(20);
-/// An emulated guest may make its host key at the first connection.
+/// How long the handshake and the login may take. An emulated guest may make its host key at the
+/// first connection.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(40);
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(15);
 const SILENT: &str = "its SSH server does not answer";
@@ -49,6 +50,7 @@ pub(crate) struct HostKeyChanged {
     shown: Fingerprint,
 }
 
+/// Why a login failed.
 pub(super) enum Fault {
     /// There was no connection, or no answer on it.
     Silent(anyhow::Error),
@@ -74,25 +76,26 @@ pub(super) async fn log_in(
         }
         Ok(Ok(bytes)) => String::from_utf8_lossy(bytes).lines().next().unwrap_or("").to_owned(),
     };
-    let heard = Arc::new(Mutex::new(Heard::default()));
+    let server_info = Arc::new(Mutex::new(ServerInfo::default()));
     let handshake = async {
-        let verifier = Verifier { pinned: pinned.into(), heard: heard.clone() };
-        let connected = connect_stream(Arc::new(config(pinned)?), stream, verifier).await;
-        let mut connection = connected.map_err(|error| explain(error, server, &heard.lock()))?;
+        let verifier = Verifier { pinned: pinned.into(), server_info: server_info.clone() };
+        let connected = connect_stream(Arc::new(client_config(pinned)?), stream, verifier).await;
+        let mut connection = connected
+            .map_err(|error| explain_handshake_error(error, server, &server_info.lock()))?;
         server.credentials.present(&mut connection).await?;
         // OpenSSH announces its other host keys before it answers a ping, so this collects them.
         connection.send_ping().await?;
         anyhow::Ok(connection)
     };
     let outcome = timeout(HANDSHAKE_TIMEOUT, handshake).await;
-    let Heard { keys, farewell } = std::mem::take(&mut *heard.lock());
+    let ServerInfo { keys, disconnect_reason } = std::mem::take(&mut *server_info.lock());
     match outcome.unwrap_or_else(|_| Err(anyhow!("its SSH server stopped answering in a login"))) {
         Ok(connection) => Ok((connection, keys)),
         Err(_) if keys.is_empty() && !greeting.starts_with("SSH-") => {
             let full = format!("its SSH port answers {:?}", clip(greeting, 80));
             Err(Fault::Dropped(Quoted::new("what answers at its SSH port is not SSH", full).into()))
         }
-        Err(error) => Err(Fault::Refused(match farewell {
+        Err(error) => Err(Fault::Refused(match disconnect_reason {
             Some(words) => {
                 let words = format!("{:?}", clip(words, 120));
                 Quoted::after("its SSH server ended the login", words).into()
@@ -105,7 +108,7 @@ pub(super) async fn log_in(
     }
 }
 
-fn config(pinned: &[PublicKey]) -> Result<Config, russh::Error> {
+fn client_config(pinned: &[PublicKey]) -> Result<Config, russh::Error> {
     let mut config = Config::default();
     (config.keepalive_interval, config.keepalive_max) = (Some(KEEPALIVE_INTERVAL), 8);
     // The minimum is OpenSSH's own. The preferred size is small enough that the key exchange does
@@ -127,8 +130,12 @@ fn config(pinned: &[PublicKey]) -> Result<Config, russh::Error> {
     Ok(config)
 }
 
-fn explain(error: russh::Error, Server { vm, .. }: &Server, heard: &Heard) -> anyhow::Error {
-    match (error, heard.keys.first()) {
+fn explain_handshake_error(
+    error: russh::Error,
+    Server { vm, .. }: &Server,
+    server_info: &ServerInfo,
+) -> anyhow::Error {
+    match (error, server_info.keys.first()) {
         (russh::Error::UnknownKey, Some(key)) => {
             HostKeyChanged { vm: vm.clone(), shown: key.fingerprint(HashAlg::Sha256) }.into()
         }
@@ -153,15 +160,15 @@ fn explain(error: russh::Error, Server { vm, .. }: &Server, heard: &Heard) -> an
 
 /// What the server has said of itself.
 #[derive(Default)]
-struct Heard {
+struct ServerInfo {
     keys: Vec<PublicKey>,
     /// The server's reason for disconnecting.
-    farewell: Option<String>,
+    disconnect_reason: Option<String>,
 }
 
 pub(crate) struct Verifier {
     pinned: Vec<PublicKey>,
-    heard: Arc<Mutex<Heard>>,
+    server_info: Arc<Mutex<ServerInfo>>,
 }
 
 impl Handler for Verifier {
@@ -172,7 +179,7 @@ impl Handler for Verifier {
         shown: &PublicKeyOrCertificate,
     ) -> Result<bool, Self::Error> {
         let PublicKeyOrCertificate::PublicKey { key, .. } = shown else { return Ok(false) };
-        self.heard.lock().keys = vec![key.clone()];
+        self.server_info.lock().keys = vec![key.clone()];
         Ok(self.pinned.is_empty() || self.pinned.iter().any(|it| it.key_data() == key.key_data()))
     }
 
@@ -182,7 +189,7 @@ impl Handler for Verifier {
         _: &mut Session,
     ) -> Result<(), Self::Error> {
         const MAX_KEYS: usize = 16;
-        let keys = &mut self.heard.lock().keys;
+        let keys = &mut self.server_info.lock().keys;
         for key in announced {
             if keys.len() < MAX_KEYS && !keys.contains(&key) {
                 keys.push(key);
@@ -197,7 +204,7 @@ impl Handler for Verifier {
     ) -> Result<(), Self::Error> {
         match reason {
             DisconnectReason::ReceivedDisconnect(info) => {
-                self.heard.lock().farewell = Some(info.message);
+                self.server_info.lock().disconnect_reason = Some(info.message);
                 Ok(())
             }
             DisconnectReason::Error(error) => Err(error),

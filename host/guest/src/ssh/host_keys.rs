@@ -40,7 +40,7 @@ impl HostKeys {
     }
 
     /// Returns the pinned keys, which are empty until a login has pinned some.
-    pub(super) async fn pinned(&mut self, server: &Server) -> Result<Vec<PublicKey>> {
+    pub(super) async fn pinned_keys(&mut self, server: &Server) -> Result<Vec<PublicKey>> {
         let keys = async {
             let pin = self.load().await?;
             let lines = pin.keys.iter().filter(|_| pin.boot == server.key_boot);

@@ -13,11 +13,11 @@ use super::handshake::{self, Connection, Fault};
 use super::{HostKeys, Server};
 use crate::Quoted;
 
-/// dropbear allows five logins at once from one address, and OpenSSH ten in total. A script's
-/// process logs in separately, so one place is left for it.
+/// The most logins at once. dropbear allows five logins at once from one address, and OpenSSH ten
+/// in total. A script's process logs in separately, so one place is left for it.
 const CONCURRENT_LOGINS: usize = 4;
+/// After this many refusals in a row, each penalty is left to run out before the next login.
 /// OpenSSH 9.8 adds 5 s to an address's penalty for each refused login, and shuts it out past 15 s.
-/// So after this many refusals in a row, each penalty is left to run out before the next login.
 const UNPACED_REFUSALS: u32 = 2;
 const REFUSAL_GAP: Duration = Duration::from_secs(6);
 /// A dropped connection is retried, since other clients may briefly fill the server's login slots.
@@ -56,7 +56,7 @@ impl Logins {
         self.host_keys.lock().await.clone()
     }
 
-    /// The next login that succeeds pins whatever keys it finds.
+    /// Forgets the pinned host keys. The next login that succeeds pins whatever keys it finds.
     pub async fn forget_host_keys(&self) -> Result<()> {
         self.host_keys.lock().await.forget().await?;
         *self.history.lock() = History::default();
@@ -111,7 +111,8 @@ impl Logins {
     }
 
     async fn attempt(&self, server: &Server, mut tries: u32) -> Result<Connection, Fault> {
-        let pinned = self.host_keys.lock().await.pinned(server).await.map_err(Fault::Silent)?;
+        let pinned =
+            self.host_keys.lock().await.pinned_keys(server).await.map_err(Fault::Silent)?;
         let (connection, keys) = loop {
             match handshake::log_in(server, &pinned).await {
                 Err(Fault::Dropped(_)) if tries > 1 => tries -= 1,
@@ -122,7 +123,7 @@ impl Logins {
         let pin = async {
             let mut host_keys = self.host_keys.lock().await;
             // Check again, since a concurrent login may have pinned keys during the handshake.
-            let latest = host_keys.pinned(server).await?;
+            let latest = host_keys.pinned_keys(server).await?;
             if !latest.is_empty() && !keys.first().is_some_and(|used| latest.contains(used)) {
                 return Err(anyhow!("its SSH host key changed during the login; try again"));
             }

@@ -12,7 +12,8 @@ const QUOTE: u8 = 0x16;
 /// The keys that Linux, macOS or the BSDs act on with [`MODES`]: Ctrl-D, H, O, R, T, U, V, W and Y,
 /// and Delete.
 const EDITING_KEYS: [u8; 10] = [END_OF_FILE, 0x08, 0x0f, 0x12, 0x14, 0x15, QUOTE, 0x17, 0x19, 0x7f];
-/// A terminal drops the rest of a longer line: past 1,024 bytes on macOS, and 4,095 on Linux.
+/// The longest line to send at once. A terminal drops the rest of a longer line: past 1,024 bytes
+/// on macOS, and 4,095 on Linux.
 const LINE_BYTES: usize = 1000;
 
 pub(super) const MODES: [(Pty, u32); 6] = [
@@ -31,7 +32,7 @@ pub(super) struct Encoder {
 
 impl Encoder {
     /// The keys that make the guest's program read `data`.
-    pub(super) fn keys(&mut self, data: &[u8]) -> Vec<u8> {
+    pub(super) fn encode(&mut self, data: &[u8]) -> Vec<u8> {
         let mut keys = Vec::with_capacity(data.len());
         for &byte in data {
             if self.line_length == LINE_BYTES {

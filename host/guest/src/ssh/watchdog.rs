@@ -63,17 +63,17 @@ const END: &str =
 const END_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// The line that runs `args`, or with none the user's shell, once a watchdog has been started.
-pub(super) fn watched(args: &[String]) -> String {
+pub(super) fn watched_command_line(args: &[String]) -> String {
     let shell = ["sh", "-c", r#"exec "${SHELL:-sh}" -l"#].into_iter().filter(|_| args.is_empty());
     // These words are quoted again for the login shell. `quote` would leave backslashes inside
     // those outer quotes, which fish reads as escapes.
     let quote = |word: &str| format!("'{}'", word.replace('\'', r#"'"'"'"#));
     let words = Vec::from_iter(shell.chain(args.iter().map(String::as_str)).map(quote)).join(" ");
-    unlisted(PARENT, &[("_announce", ANNOUNCE), ("_run", RUN), ("_words", &words)])
+    hidden_command_line(PARENT, &[("_announce", ANNOUNCE), ("_run", RUN), ("_words", &words)])
 }
 
 /// The line that has `sh` run `script` with these variables, and shows neither to `ps`.
-fn unlisted(script: &str, variables: &[(&str, &str)]) -> String {
+fn hidden_command_line(script: &str, variables: &[(&str, &str)]) -> String {
     let script = [("_0", script)];
     let settings = script.iter().chain(variables).map(|(name, value)| format!("{name}={value}"));
     let settings = Vec::from_iter(settings);
@@ -107,7 +107,7 @@ impl Drop for Watchdog {
 }
 
 impl Watchdog {
-    /// `ids` is what followed the first [`MARK`].
+    /// Starts the watchdog's shell in the guest. `ids` is what followed the first [`MARK`].
     pub(super) async fn start(
         connection: &Arc<Connection>,
         (server, logins): (&Server, &Logins),
@@ -125,7 +125,7 @@ impl Watchdog {
         };
         let (_, input) = channel.split();
         let variables = [("_end", END), ("_parent", parent), ("_target", target)];
-        input.exec(false, unlisted(WATCH, &variables)).await?;
+        input.exec(false, hidden_command_line(WATCH, &variables)).await?;
         Ok(Self {
             input: input.into(),
             connections: (connection.clone(), own),
@@ -133,7 +133,8 @@ impl Watchdog {
         })
     }
 
-    /// A server may close a channel that stays idle, which would end the command.
+    /// Writes an empty line to the watchdog. A server may close a channel that stays idle, which
+    /// would end the command.
     pub(super) async fn keep_alive(&self) {
         self.input.data_bytes(&b"\n"[..]).await.ok();
     }

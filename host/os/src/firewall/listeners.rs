@@ -54,12 +54,12 @@ fn is_held_by_sibling(caller: u32, inode: u64) -> bool {
     let name_of = |process: &Path| fs::read(process.join("comm")).ok();
     let name = name_of(&Path::new("/proc").join(pid.trim()));
     let socket = PathBuf::from(format!("socket:[{inode}]"));
-    entries(Path::new("/proc"))
+    paths_in(Path::new("/proc"))
         .filter(|process| name_of(process) == name)
-        .flat_map(|process| entries(&process.join("fd")))
+        .flat_map(|process| paths_in(&process.join("fd")))
         .any(|descriptor| fs::read_link(descriptor).is_ok_and(|target| target == socket))
 }
 
-fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+fn paths_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }

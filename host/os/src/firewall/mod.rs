@@ -32,7 +32,7 @@ pub fn spawn_behind<T: Send>(
     spawn: impl FnOnce() -> io::Result<T> + Send,
 ) -> io::Result<T> {
     let mut rules = rules::Rules::new(access);
-    seccomp::filtered(move |caller, to| rules.allow(caller, to), spawn)?
+    seccomp::run_filtered(move |caller, to| rules.allow(caller, to), spawn)?
 }
 
 /// Always fails, since macOS has no public way to filter a program's connections without root.

@@ -36,27 +36,30 @@ impl Rules {
         Self { access, listeners: Listeners::default() }
     }
 
-    /// `caller` is the id of the thread that dials.
+    /// Whether a connection to `to` is allowed. `caller` is the id of the thread that dials.
     pub(super) fn allow(&mut self, caller: u32, to: SocketAddr) -> bool {
         let ip = to.ip().to_canonical();
         let is_closed = match self.access {
             HostAccess::Open => {
                 return !is_loopback(ip) || !self.listeners.is_sibling_port(caller, to.port());
             }
-            HostAccess::Closed => is_the_hosts_alone(ip),
-            HostAccess::InternetOnly => is_the_hosts_alone(ip) || is_private(ip) || is_near(ip),
+            HostAccess::Closed => is_host_only(ip),
+            HostAccess::InternetOnly => {
+                is_host_only(ip) || is_private(ip) || is_in_local_subnet(ip)
+            }
         };
         // Read the file each time, since a laptop's name servers change with its network.
         let conf = || fs::read_to_string("/etc/resolv.conf").unwrap_or_default();
-        !is_closed || (to.port() == DNS_PORT && name_servers(&conf()).contains(&ip))
+        !is_closed || (to.port() == DNS_PORT && parse_name_servers(&conf()).contains(&ip))
     }
 }
 
-fn is_the_hosts_alone(ip: IpAddr) -> bool {
+fn is_host_only(ip: IpAddr) -> bool {
     is_loopback(ip) || is_link_local(ip) || METADATA_SERVICES.contains(&ip)
 }
 
-/// Such an address leads into the network of the machine's owner, whether or not it is on its link.
+/// Whether `ip` is a private, multicast or broadcast address. Such an address leads into the
+/// network of the machine's owner, whether or not it is on its link.
 fn is_private(ip: IpAddr) -> bool {
     ip.is_multicast()
         || match ip {
@@ -67,16 +70,16 @@ fn is_private(ip: IpAddr) -> bool {
 
 /// Whether `ip` is in one of this machine's subnets. A LAN can have public addresses, especially in
 /// IPv6.
-fn is_near(ip: IpAddr) -> bool {
+fn is_in_local_subnet(ip: IpAddr) -> bool {
     crate::machine::subnets().map_or(true, |all| all.iter().any(|subnet| subnet.contains(&ip)))
 }
 
-/// Includes the unspecified address, since Linux treats a connection to it as loopback.
+/// Whether `ip` is loopback or the unspecified address, which Linux treats as loopback.
 fn is_loopback(ip: IpAddr) -> bool {
     ip.is_loopback() || ip.is_unspecified()
 }
 
-/// Most clouds have their metadata service on such an address.
+/// Whether `ip` is link-local. Most clouds have their metadata service on such an address.
 fn is_link_local(ip: IpAddr) -> bool {
     match ip {
         IpAddr::V4(ip) => ip.is_link_local(),
@@ -85,7 +88,7 @@ fn is_link_local(ip: IpAddr) -> bool {
 }
 
 /// The name servers in `resolv.conf`. If it lists none, resolvers ask the local machine.
-fn name_servers(conf: &str) -> Vec<IpAddr> {
+fn parse_name_servers(conf: &str) -> Vec<IpAddr> {
     let read = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
         ["nameserver", address, ..] => address.split('%').next()?.parse().ok(),
         _ => None,
@@ -143,7 +146,7 @@ mod tests {
     #[test]
     fn name_servers_are_read_with_their_zones_and_without_comments() {
         let conf = "# nameserver 192.0.2.1\nnameserver\t127.0.0.53\r\nnameserver fe80::1%eth0\n";
-        let all = |conf| Vec::from_iter(name_servers(conf).iter().map(IpAddr::to_string));
+        let all = |conf| Vec::from_iter(parse_name_servers(conf).iter().map(IpAddr::to_string));
         assert_eq!(all(conf), ["127.0.0.53", "fe80::1"]);
         assert_eq!(all("search example\n"), ["127.0.0.1"]);
     }

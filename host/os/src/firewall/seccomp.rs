@@ -24,7 +24,7 @@ const NATIVE_ARCH: u32 = if cfg!(target_arch = "aarch64") { 0xc000_00b7 } else {
 
 /// Runs `work` on a thread of its own, which passes the filter on to its children. `allow` is
 /// given the id of each thread that dials, and the address.
-pub(super) fn filtered<T: Send>(
+pub(super) fn run_filtered<T: Send>(
     allow: impl FnMut(u32, SocketAddr) -> bool + Send + 'static,
     work: impl FnOnce() -> T + Send,
 ) -> io::Result<T> {
@@ -46,7 +46,7 @@ pub(super) fn check() -> Result<(), String> {
         return Err("its kernel.yama.ptrace_scope keeps a process from reading its child".into());
     }
     let lacks = "it needs Linux 5.5 or later, outside any container that intercepts system calls";
-    match filtered(|_, _| false, || UnixStream::connect("/dev/null/absent")) {
+    match run_filtered(|_, _| false, || UnixStream::connect("/dev/null/absent")) {
         Ok(Err(error)) if error.kind() == io::ErrorKind::NotADirectory => Ok(()),
         Ok(_) => Err(lacks.into()),
         Err(error) => Err(format!("{lacks} (seccomp: {error})")),
@@ -54,7 +54,7 @@ pub(super) fn check() -> Result<(), String> {
 }
 
 #[expect(clippy::cast_possible_truncation, reason = "opcodes, offsets and call numbers are small")]
-fn program() -> [sock_filter; 12] {
+fn filter_program() -> [sock_filter; 12] {
     use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
     let step = |code: u32, k, jt, jf| sock_filter { code: code as u16, jt, jf, k };
     let load = |offset: usize| step(BPF_LD | BPF_W | BPF_ABS, offset as u32, 0, 0);
@@ -81,7 +81,7 @@ fn program() -> [sock_filter; 12] {
 
 /// Filters the calling thread, and returns the descriptor on which the kernel asks.
 fn install() -> io::Result<OwnedFd> {
-    let mut steps = program();
+    let mut steps = filter_program();
     let len = steps.len().try_into().map_err(io::Error::other)?;
     let program = libc::sock_fprog { len, filter: steps.as_mut_ptr() };
     // Without the second flag, older kernels slow the guest down with Spectre mitigations.
@@ -105,18 +105,18 @@ fn answer(kernel: &OwnedFd, mut allow: impl FnMut(u32, SocketAddr) -> bool) -> i
         // SAFETY: it is only numbers, and the kernel insists that they are zero.
         let mut call: seccomp_notif = unsafe { std::mem::zeroed() };
         // SAFETY: this request fills in a `seccomp_notif`.
-        if !succeeds(|| unsafe {
+        if !retry_ioctl(|| unsafe {
             libc::ioctl(descriptor, SECCOMP_IOCTL_NOTIF_RECV, &raw mut call)
         })? {
             continue;
         }
-        let is_allowed = destination(&call)
+        let is_allowed = read_destination(&call)
             .is_ok_and(|address| address.is_none_or(|address| allow(call.pid, address)));
         let proceed = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE.try_into().unwrap_or_default();
         let (error, flags) = if is_allowed { (0, proceed) } else { (-libc::ECONNREFUSED, 0) };
         let verdict = seccomp_notif_resp { id: call.id, val: 0, error, flags };
         // SAFETY: this request reads a `seccomp_notif_resp`.
-        succeeds(|| unsafe {
+        retry_ioctl(|| unsafe {
             libc::ioctl(descriptor, SECCOMP_IOCTL_NOTIF_SEND, &raw const verdict)
         })?;
     }
@@ -132,7 +132,7 @@ fn has_callers(kernel: &OwnedFd) -> io::Result<bool> {
 }
 
 /// Runs `ioctl`, retrying if interrupted. Returns false if the filtered thread stopped waiting.
-fn succeeds(mut ioctl: impl FnMut() -> libc::c_int) -> io::Result<bool> {
+fn retry_ioctl(mut ioctl: impl FnMut() -> libc::c_int) -> io::Result<bool> {
     while ioctl() != 0 {
         let error = io::Error::last_os_error();
         match error.kind() {
@@ -145,7 +145,7 @@ fn succeeds(mut ioctl: impl FnMut() -> libc::c_int) -> io::Result<bool> {
 }
 
 /// The address that the call names. None if it is not an Internet address.
-fn destination(call: &seccomp_notif) -> io::Result<Option<SocketAddr>> {
+fn read_destination(call: &seccomp_notif) -> io::Result<Option<SocketAddr>> {
     let is_connect = libc::c_long::from(call.data.nr) == libc::SYS_connect;
     let pointer = call.data.args[if is_connect { 1 } else { 4 }];
     let memory = File::open(format!("/proc/{}/mem", call.pid))?;

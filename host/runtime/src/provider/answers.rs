@@ -11,15 +11,19 @@ use crate::sandbox::MESSAGE_BYTES;
 
 pub(super) const LIST_ITEMS: usize = 64;
 
-pub(super) fn text(from_plugin: String) -> String {
+pub(super) fn clip_text(from_plugin: String) -> String {
     clip(from_plugin, MESSAGE_BYTES)
 }
 
-pub(super) fn resources(amounts: Vec<types::Amount>) -> Resources {
-    amounts.into_iter().take(LIST_ITEMS).map(|amount| (text(amount.name), amount.count)).collect()
+pub(super) fn convert_resources(amounts: Vec<types::Amount>) -> Resources {
+    amounts
+        .into_iter()
+        .take(LIST_ITEMS)
+        .map(|amount| (clip_text(amount.name), amount.count))
+        .collect()
 }
 
-pub(super) fn report(report: lifecycle::Report) -> Report {
+pub(super) fn convert_report(report: lifecycle::Report) -> Report {
     Report {
         state: match report.state {
             lifecycle::State::Absent => State::Absent,
@@ -29,14 +33,14 @@ pub(super) fn report(report: lifecycle::Report) -> Report {
             lifecycle::State::Stopped => State::Stopped,
             lifecycle::State::Failed => State::Failed,
         },
-        message: text(report.message),
-        ip: report.ip.map(text),
-        image_fqn: report.image_fqn.map(text),
+        message: clip_text(report.message),
+        ip: report.ip.map(clip_text),
+        image_fqn: report.image_fqn.map(clip_text),
         details: report
             .details
             .into_iter()
             .take(LIST_ITEMS)
-            .map(|(key, value)| (text(key), text(value)))
+            .map(|(key, value)| (clip_text(key), clip_text(value)))
             .collect(),
         again: report.again_ms.map(|ms| Duration::from_millis(ms.into())),
     }

@@ -130,8 +130,8 @@ impl Access {
         Fault::Denied(format!("{DENIED} {action}; to allow it, {place} this line: {wider}"))
     }
 
-    /// The granted program that `name` means.
-    pub(super) fn program(&self, name: &str) -> Result<PathBuf, Fault> {
+    /// Finds the granted program that `name` means.
+    pub(super) fn find_program(&self, name: &str) -> Result<PathBuf, Fault> {
         let means = |granted: &&String| {
             *granted == name || Path::new(granted).file_name().is_some_and(|file| file == name)
         };
@@ -142,7 +142,8 @@ impl Access {
         shoal_os::process::find_program(Path::new(granted)).ok_or_else(missing)
     }
 
-    pub(super) fn url(&self, text: &str) -> Result<Url, Fault> {
+    /// Parses a URL, and checks its origin against the grants.
+    pub(super) fn check_url(&self, text: &str) -> Result<Url, Fault> {
         let url = Url::parse(text)
             .map_err(|error| Fault::Unreachable(format!("that is not a URL: {error}")))?;
         if self.grants.origins.iter().any(|origin| origin.admits(&url)) {
@@ -154,21 +155,24 @@ impl Access {
         Err(self.deny(format!("reach {origin}"), |grants| grants.origins.push(grant)))
     }
 
-    pub(super) fn socket(&self, address: &str) -> Result<(), Fault> {
-        self.socket_or_suggest(address, || address.into())
+    pub(super) fn check_socket(&self, address: &str) -> Result<(), Fault> {
+        self.check_socket_or_suggest(address, || address.into())
     }
 
-    /// The next guest will have another address, so a denial suggests the whole of a local subnet.
-    pub(super) fn guest_socket(&self, address: &str) -> Result<(), Fault> {
+    /// Checks a guest's address against the grants. The next guest will have another address, so a
+    /// denial suggests the whole of a local subnet.
+    pub(super) fn check_guest_socket(&self, address: &str) -> Result<(), Fault> {
         let subnet = || {
             let ip = address.parse::<SocketAddrV4>().ok().map(|to| IpAddr::V4(*to.ip()))?;
             let subnets = shoal_os::machine::subnets().ok().filter(|_| !ip.is_loopback())?;
             subnets.into_iter().find(|subnet| subnet.contains(&ip))
         };
-        self.socket_or_suggest(address, || subnet().map_or(address.into(), |it| format!("{it}:*")))
+        self.check_socket_or_suggest(address, || {
+            subnet().map_or(address.into(), |it| format!("{it}:*"))
+        })
     }
 
-    fn socket_or_suggest(
+    fn check_socket_or_suggest(
         &self,
         address: &str,
         grant: impl FnOnce() -> String,

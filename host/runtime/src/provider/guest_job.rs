@@ -21,7 +21,7 @@ use tokio::time::{sleep, timeout};
 use super::route::connect_unix;
 use super::supervisor::{Ending, Launch};
 
-/// In the folder of a job whose supervisor heeds [`SHUTDOWN_SIGNAL`].
+/// The file that marks a job whose supervisor heeds [`SHUTDOWN_SIGNAL`].
 pub(super) const GUEST: &str = "guest";
 /// The file that holds a [`HostShutdown`], if the host's shutdown ended the job.
 pub(super) const HOST_SHUTDOWN: &str = "host-shutdown.json";

@@ -13,16 +13,18 @@ use super::imports::jobs::{is_supervised, leader, status};
 
 const POLL_GAP: Duration = Duration::from_millis(200);
 
-/// For systemd, which calls this whenever the agent has stopped, and not only at a shutdown.
+/// Ends all jobs if the machine is shutting down. systemd calls this whenever the agent has
+/// stopped, and not only at a shutdown.
 pub(crate) async fn after_agent(dir: &Path) {
     if shoal_os::systemd::is_shutting_down() {
         end_jobs(dir).await;
     }
 }
 
-/// For launchd, which only sends SIGTERM, whatever its reason. This job is never restarted, and its
-/// `job_file` is removed before it is uninstalled, so any other SIGTERM from launchd is a shutdown.
-/// One from elsewhere, as from `killall shoal`, only ends this process.
+/// Waits for launchd to signal a shutdown, and then ends all jobs. launchd only sends SIGTERM,
+/// whatever its reason. This job is never restarted, and its `job_file` is removed before it is
+/// uninstalled, so any other SIGTERM from launchd is a shutdown. One from elsewhere, as from
+/// `killall shoal`, only ends this process.
 pub(crate) async fn await_shutdown(dir: &Path, job_file: &Path) -> io::Result<()> {
     if shoal_os::termination::await_termination()? && job_file.exists() {
         end_jobs(dir).await;

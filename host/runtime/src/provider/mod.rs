@@ -35,7 +35,7 @@ use wasmtime::component::{Component, HasSelf, Linker};
 
 use crate::sandbox::bare_wasi;
 use crate::{LoadError, Runtime};
-use answers::{LIST_ITEMS, report, resources, text};
+use answers::{LIST_ITEMS, clip_text, convert_report, convert_resources};
 use bindings::exports::shoal::plugin::lifecycle;
 use bindings::groups::WithGroupsPre;
 use bindings::guest::WithGuestPre;
@@ -54,7 +54,7 @@ pub use route::{Duplex, Route, Target};
 pub(crate) use supervisor::supervise;
 pub use tls::tls_crypto;
 
-/// Kept short, since every placement waits for a validation.
+/// The time limit of a validation. It is short, since every placement waits for one.
 const VALIDATE_DEADLINE: Duration = Duration::from_secs(4);
 const CONSOLE_DEADLINE: Duration = Duration::from_secs(10);
 const DEADLINE: Duration = Duration::from_secs(60);
@@ -62,7 +62,7 @@ const DEADLINE: Duration = Duration::from_secs(60);
 const CONCURRENT_STEPS: usize = 128;
 const CONSOLE_BYTES: u32 = 64 << 10;
 
-type Called<T> = Result<T, ProviderError>;
+type CallResult<T> = Result<T, ProviderError>;
 
 pub struct ProviderPlugin {
     runtime: Runtime,
@@ -97,7 +97,7 @@ impl Runtime {
         cluster_id: &str,
         code: &[u8],
     ) -> Result<ProviderPlugin, LoadError> {
-        let (component, shape) = self.component(code, Some(Kind::Provider)).await?;
+        let (component, shape) = self.load_component(code, Some(Kind::Provider)).await?;
         let exports = self.link_provider(&component)?;
         Ok(ProviderPlugin {
             runtime: self.clone(),
@@ -163,7 +163,7 @@ impl ProviderPlugin {
         &self,
         deadline: Duration,
         call: impl AsyncFnOnce(&mut Store<Instance>) -> wasmtime::Result<Result<T, types::Error>>,
-    ) -> Called<T> {
+    ) -> CallResult<T> {
         self.call_for(None, deadline, call).await
     }
 
@@ -172,7 +172,7 @@ impl ProviderPlugin {
         step: Option<Step>,
         deadline: Duration,
         call: impl AsyncFnOnce(&mut Store<Instance>) -> wasmtime::Result<Result<T, types::Error>>,
-    ) -> Called<T> {
+    ) -> CallResult<T> {
         if let Some(delay) = self.delays.lock().current(step, Instant::now()) {
             return Err(ProviderError::TryAgain(delay.cause.clone()));
         }
@@ -187,10 +187,10 @@ impl ProviderPlugin {
         let (answer, retry_after) = answer
             .map_err(|cause| ProviderError::TryAgain(format!("the plugin {plugin} {cause}")))?;
         let answer = answer.map_err(|error| match error {
-            types::Error::Invalid(cause) => ProviderError::Invalid(text(cause)),
-            types::Error::NoRoom(cause) => ProviderError::NoRoom(text(cause)),
-            types::Error::TryAgain(cause) => ProviderError::TryAgain(text(cause)),
-            types::Error::Failed(cause) => ProviderError::Failed(text(cause)),
+            types::Error::Invalid(cause) => ProviderError::Invalid(clip_text(cause)),
+            types::Error::NoRoom(cause) => ProviderError::NoRoom(clip_text(cause)),
+            types::Error::TryAgain(cause) => ProviderError::TryAgain(clip_text(cause)),
+            types::Error::Failed(cause) => ProviderError::Failed(clip_text(cause)),
         });
         if let (Err(ProviderError::TryAgain(cause)), Some(asked)) = (&answer, retry_after) {
             self.delays.lock().add(asked, step, cause, Instant::now());
@@ -205,7 +205,7 @@ impl ProviderPlugin {
         }
     }
 
-    pub async fn describe(&self) -> Called<Description> {
+    pub async fn describe(&self) -> CallResult<Description> {
         let describe = async |store: &mut Store<Instance>| {
             self.exports
                 .lifecycle
@@ -224,21 +224,21 @@ impl ProviderPlugin {
             (GROUPS_FEATURE, groups.is_some()),
             (BORROWED, offer.is_some()),
         ];
-        let claimed = features.into_iter().take(LIST_ITEMS).map(text);
+        let claimed = features.into_iter().take(LIST_ITEMS).map(clip_text);
         let claimed = claimed.filter(|feature| exported.iter().all(|(name, _)| feature != name));
         let exported = exported.iter().filter(|(_, has)| *has).map(|(name, _)| name.to_string());
         Ok(Description {
-            backend: text(backend),
+            backend: clip_text(backend),
             features: claimed.chain(exported).collect(),
-            capacity: resources(capacity),
+            capacity: convert_resources(capacity),
             simulated,
             // The list only steers policies, so a host goes on without it.
             images: self.cached_images().await.unwrap_or_default(),
         })
     }
 
-    pub async fn validate(&self, order: &Order) -> Called<Resources> {
-        let vm = self.vm(order);
+    pub async fn validate(&self, order: &Order) -> CallResult<Resources> {
+        let vm = self.to_plugin_vm(order);
         let validate = async |store: &mut Store<Instance>| {
             self.exports
                 .lifecycle
@@ -248,12 +248,12 @@ impl ProviderPlugin {
                 .call_validate(store, &vm)
                 .await
         };
-        self.call(VALIDATE_DEADLINE, validate).await.map(resources)
+        self.call(VALIDATE_DEADLINE, validate).await.map(convert_resources)
     }
 
-    pub async fn step(&self, order: &Order, goal: Goal) -> Called<Report> {
+    pub async fn step(&self, order: &Order, goal: Goal) -> CallResult<Report> {
         let _permit = self.steps.acquire().await;
-        let vm = self.vm(order);
+        let vm = self.to_plugin_vm(order);
         let aim = match goal {
             Goal::Running => lifecycle::Goal::Running,
             Goal::Stopped => lifecycle::Goal::Stopped,
@@ -268,14 +268,15 @@ impl ProviderPlugin {
                 .call_step(store, &vm, aim)
                 .await
         };
-        let report = report(self.call_for(Some(Step::of(order, goal)), DEADLINE, step).await?);
+        let report =
+            convert_report(self.call_for(Some(Step::of(order, goal)), DEADLINE, step).await?);
         if (goal, report.state) == (Goal::Deleted, State::Absent) {
             self.services.forget_notes(&vm.uid).await;
         }
         Ok(report)
     }
 
-    pub async fn list(&self) -> Called<Vec<Owned>> {
+    pub async fn list(&self) -> CallResult<Vec<Owned>> {
         let list = async |store: &mut Store<Instance>| {
             self.exports
                 .lifecycle
@@ -285,18 +286,23 @@ impl ProviderPlugin {
                 .call_list_owned(store)
                 .await
         };
-        let owned = |vm: lifecycle::Owned| Owned { uid: text(vm.uid), size: resources(vm.size) };
+        let owned = |vm: lifecycle::Owned| Owned {
+            uid: clip_text(vm.uid),
+            size: convert_resources(vm.size),
+        };
         Ok(self.call(DEADLINE, list).await?.into_iter().map(owned).collect())
     }
 
-    pub async fn console(&self, order: &Order, cursor: Option<&str>) -> Called<ConsoleChunk> {
+    /// Reads a VM's console output from `cursor` on.
+    pub async fn console(&self, order: &Order, cursor: Option<&str>) -> CallResult<ConsoleChunk> {
         let no_console = || {
             ProviderError::Invalid(format!(
                 "the plugin {} keeps no console",
                 self.services.config.plugin
             ))
         };
-        let (guest, vm) = (self.exports.guest.as_ref().ok_or_else(no_console)?, self.vm(order));
+        let (guest, vm) =
+            (self.exports.guest.as_ref().ok_or_else(no_console)?, self.to_plugin_vm(order));
         let console = async |store: &mut Store<Instance>| {
             let instance = guest.instantiate_async(&mut *store).await?;
             instance.shoal_plugin_guest().call_console(store, &vm, cursor, CONSOLE_BYTES).await
@@ -308,7 +314,7 @@ impl ProviderPlugin {
         Ok(ConsoleChunk { data: chunk.data, cursor: cursor.into(), gap: gap.map(Into::into) })
     }
 
-    fn vm(&self, order: &Order) -> types::Vm {
+    fn to_plugin_vm(&self, order: &Order) -> types::Vm {
         let Order { uid, spec, size, options, boot, has_run, image, group, .. } = order;
         let options = options.as_ref().and_then(|key| spec.options.get(key));
         let mut entry = spec.to_written();

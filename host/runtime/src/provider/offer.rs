@@ -5,7 +5,7 @@ use shoal_model::provider::ProviderError;
 use wasmtime::Store;
 
 use super::imports::Instance;
-use super::{Called, DEADLINE, ProviderPlugin};
+use super::{CallResult, DEADLINE, ProviderPlugin};
 
 /// Limits the size of an offer's terms, since every agent stores them.
 const TERMS_BYTES: usize = 256 << 10;
@@ -15,7 +15,7 @@ impl ProviderPlugin {
         self.exports.offer.is_some()
     }
 
-    pub async fn exchange(&self, answer: LoanAnswer) -> Called<Terms> {
+    pub async fn exchange(&self, answer: LoanAnswer) -> CallResult<Terms> {
         let plugin = &self.services.config.plugin;
         let fault = |cause: String| ProviderError::TryAgain(format!("the plugin {plugin} {cause}"));
         let exports = self.exports.offer.as_ref().ok_or_else(|| fault("fronts no offer".into()))?;

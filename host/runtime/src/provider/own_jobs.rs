@@ -14,6 +14,7 @@ use crate::{HELPER_COMMAND, blocking};
 #[derive(Clone)]
 pub struct Jobs(pub PathBuf);
 
+/// The state of a job.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Progress {
     Absent,
@@ -49,7 +50,8 @@ impl Jobs {
         })
     }
 
-    /// Its output from `offset`, the offset after that, and how much there is in all.
+    /// Reads a job's output from `offset`. Returns the bytes, the offset that follows them, and the
+    /// output's total length.
     pub async fn read(
         &self,
         key: &str,

@@ -21,7 +21,7 @@ use super::bindings::guest::exports::shoal::plugin::guest;
 use super::imports::Instance;
 use super::supervisor::Launch;
 use super::upgrade::Upgrade;
-use super::{Called, ProviderPlugin};
+use super::{CallResult, ProviderPlugin};
 
 const ROUTE_DEADLINE: Duration = Duration::from_secs(15);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -32,6 +32,7 @@ const VSOCK_ANSWER_BYTES: u64 = 32;
 /// The address of the last guest that this process dialled, if there was no route to it.
 static UNROUTABLE: Mutex<Option<String>> = Mutex::new(None);
 
+/// What a route should reach in the guest.
 pub enum Target {
     Port(u16),
     /// A command, without SSH.
@@ -40,10 +41,11 @@ pub enum Target {
 
 /// A route that has already passed the grants, so another process can use it without checking.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Route(Way);
+pub struct Route(Transport);
 
+/// How a route reaches the guest.
 #[derive(Debug, Serialize, Deserialize)]
-enum Way {
+enum Transport {
     Tcp(String),
     Unix(PathBuf),
     /// A hypervisor's socket, and the guest's port.
@@ -56,8 +58,8 @@ pub trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Duplex for T {}
 
 impl ProviderPlugin {
-    /// None if this VM has no such route.
-    pub async fn route(&self, order: &Order, target: Target) -> Called<Option<Route>> {
+    /// Asks the provider for a route to `target`. Returns `None` if this VM has no such route.
+    pub async fn route(&self, order: &Order, target: Target) -> CallResult<Option<Route>> {
         let Some(exports) = &self.exports.guest else { return Ok(None) };
         let target = match target {
             Target::Port(port) => guest::Target::Port(port),
@@ -65,7 +67,7 @@ impl ProviderPlugin {
                 guest::Target::Exec(guest::Invocation { args, env: Vec::new(), terminal: false })
             }
         };
-        let vm = self.vm(order);
+        let vm = self.to_plugin_vm(order);
         let find = async |store: &mut Store<Instance>| {
             let instance = exports.instantiate_async(&mut *store).await?;
             instance.shoal_plugin_guest().call_find_route(store, &vm, &target).await
@@ -75,23 +77,27 @@ impl ProviderPlugin {
     }
 
     /// Checks a route against the grants.
-    fn permit(&self, route: guest::Route) -> Called<Route> {
+    fn permit(&self, route: guest::Route) -> CallResult<Route> {
         let (services, access) = (&self.services, &self.services.config.access);
-        let way = match route {
-            guest::Route::Tcp(address) => access.guest_socket(&address).map(|()| Way::Tcp(address)),
+        let transport = match route {
+            guest::Route::Tcp(address) => {
+                access.check_guest_socket(&address).map(|()| Transport::Tcp(address))
+            }
             guest::Route::Unix(address) => {
                 let vsock = address.rsplit_once("?vsock=");
                 match vsock.and_then(|(path, port)| Some((path, port.parse().ok()?))) {
-                    Some((path, port)) => services.socket_path(path).map(|it| Way::Vsock(it, port)),
-                    None => services.socket_path(&address).map(Way::Unix),
+                    Some((path, port)) => {
+                        services.socket_path(path).map(|it| Transport::Vsock(it, port))
+                    }
+                    None => services.socket_path(&address).map(Transport::Unix),
                 }
             }
-            guest::Route::Program(command) => services.launch(&command).map(Way::Program),
+            guest::Route::Program(command) => services.launch(&command).map(Transport::Program),
             guest::Route::Upgrade(request) => {
-                Ok(Way::Upgrade(Upgrade::new(request, access)?.into()))
+                Ok(Transport::Upgrade(Upgrade::new(request, access)?.into()))
             }
         };
-        way.map(Route).map_err(|fault| ProviderError::TryAgain(fault.into_text()))
+        transport.map(Route).map_err(|fault| ProviderError::TryAgain(fault.into_text()))
     }
 }
 
@@ -101,14 +107,14 @@ impl Route {
         UNROUTABLE.lock().clone()
     }
 
-    /// Whether it leads to a port of this machine, such as one that an emulator forwards.
+    /// Whether the route leads to a port of this machine, such as one that an emulator forwards.
     pub fn is_loopback(&self) -> bool {
-        matches!(&self.0, Way::Tcp(address) if is_loopback(address))
+        matches!(&self.0, Transport::Tcp(address) if is_loopback(address))
     }
 
     pub async fn connect(&self) -> io::Result<Box<dyn Duplex>> {
         match &self.0 {
-            Way::Tcp(address) => {
+            Transport::Tcp(address) => {
                 let stream = connect_tcp(address).await;
                 let is_unroutable = stream.as_ref().is_err_and(is_no_route);
                 *UNROUTABLE.lock() = is_unroutable.then(|| address.clone());
@@ -116,12 +122,12 @@ impl Route {
                 stream.set_nodelay(true)?;
                 Ok(Box::new(stream))
             }
-            Way::Unix(path) => Ok(Box::new(connect_unix(path).await?)),
-            Way::Vsock(path, port) => {
+            Transport::Unix(path) => Ok(Box::new(connect_unix(path).await?)),
+            Transport::Vsock(path, port) => {
                 Ok(Box::new(timeout(CONNECT_TIMEOUT, connect_vsock(path, *port)).await??))
             }
-            Way::Upgrade(upgrade) => Ok(Box::new(upgrade.connect().await?)),
-            Way::Program(_) => {
+            Transport::Upgrade(upgrade) => Ok(Box::new(upgrade.connect().await?)),
+            Transport::Program(_) => {
                 let mut child = self.spawn(Stdio::null())?;
                 let (stdin, stdout) =
                     child.stdin.take().zip(child.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
@@ -134,7 +140,7 @@ impl Route {
 
     /// Runs a route that is a program. It is killed when dropped.
     pub fn spawn(&self, stderr: Stdio) -> io::Result<Child> {
-        let Way::Program(launch) = &self.0 else {
+        let Transport::Program(launch) = &self.0 else {
             return Err(io::Error::other("the provider's route for a command must be a program"));
         };
         launch
@@ -192,7 +198,8 @@ fn is_no_route(error: &io::Error) -> bool {
     error.kind() == io::ErrorKind::HostUnreachable
 }
 
-/// macOS 15 denies the local network with the same error as a missing route.
+/// Adds the address to a connection error, and a hint on macOS 15, which denies the local network
+/// with the same error as a missing route.
 fn explain(error: &io::Error, address: &str) -> io::Error {
     let hint = match is_no_route(error) && macos::is_sequoia_or_later() {
         true => "; if the guest is up, Local Network privacy is in the way: see `shoal doctor`",

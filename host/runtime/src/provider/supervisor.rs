@@ -42,6 +42,7 @@ pub(super) struct Launch {
     pub(super) folder: PathBuf,
 }
 
+/// What a job does.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Work {
     Program(Launch),
@@ -51,6 +52,7 @@ pub(super) enum Work {
     Terminal,
 }
 
+/// How a job's program ended.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) enum Ending {
     Code(i32),
@@ -74,20 +76,21 @@ impl Launch {
         command
     }
 
-    /// It inherits the job's lock as its standard input.
+    /// Builds the command for a job's program, which inherits the job's lock as its standard input.
     fn job_command(&self, output: &File) -> io::Result<tokio::process::Command> {
         let mut command = self.command();
         command.stdin(Stdio::inherit()).stdout(output.try_clone()?).stderr(output.try_clone()?);
         Ok(command)
     }
 
-    fn failure(&self) -> String {
+    fn failure_message(&self) -> String {
         format!("cannot run {}", self.program.display())
     }
 }
 
 impl Work {
-    /// Every job outlives the agent, so none belongs in the agent's own unit.
+    /// The systemd scope to run the job in. Every job outlives the agent, so none belongs in the
+    /// agent's own unit.
     fn scope(&self, folder: &Path) -> Scope {
         match self {
             Self::Guest(guest) => guest.scope(),
@@ -128,8 +131,8 @@ pub(crate) async fn supervise(folder: &Path) -> anyhow::Result<()> {
         Work::Program(launch) => {
             let child = launch.job_command(&output)?.spawn();
             announce();
-            let run = async { watch(child?.wait(), &output).await };
-            run.await.map(Ending::from).with_context(|| launch.failure())
+            let run = async { trim_output_during(child?.wait(), &output).await };
+            run.await.map(Ending::from).with_context(|| launch.failure_message())
         }
         Work::Guest(guest) => {
             let child = guest.spawn(guest.launch.job_command(&output)?);
@@ -138,11 +141,11 @@ pub(crate) async fn supervise(folder: &Path) -> anyhow::Result<()> {
                 let mut child = child?;
                 tokio::select! {
                     biased;
-                    status = watch(child.wait(), &output) => status.map(Ending::from),
+                    status = trim_output_during(child.wait(), &output) => status.map(Ending::from),
                     _ = host_shutdown.recv() => guest.shut_down(&mut child, folder).await,
                 }
             };
-            run.await.with_context(|| guest.launch.failure())
+            run.await.with_context(|| guest.launch.failure_message())
         }
         Work::Fetch(fetch) => {
             announce();
@@ -169,7 +172,7 @@ pub(crate) async fn supervise(folder: &Path) -> anyhow::Result<()> {
                 drop(slave);
                 copy.await
             };
-            watch(release, &output).await.map(|()| Ending::Code(0)).map_err(Into::into)
+            trim_output_during(release, &output).await.map(|()| Ending::Code(0)).map_err(Into::into)
         }
     };
     let ending = outcome.unwrap_or_else(|error| {
@@ -180,7 +183,7 @@ pub(crate) async fn supervise(folder: &Path) -> anyhow::Result<()> {
 }
 
 /// Keeps the output within its bound until `work` is done.
-async fn watch<T>(work: impl Future<Output = T>, output: &File) -> T {
+async fn trim_output_during<T>(work: impl Future<Output = T>, output: &File) -> T {
     let mut work = std::pin::pin!(work);
     loop {
         if let Ok(outcome) = tokio::time::timeout(TRIM_GAP, &mut work).await {

@@ -27,7 +27,7 @@ pub fn tls_crypto() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::CryptoProvider { kx_groups, ..default_provider() })
 }
 
-fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
+fn read_certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
     let read = || CertificateDer::pem_file_iter(path)?.collect::<Result<Vec<_>, _>>();
     let found = read().with_context(|| format!("cannot read {}", path.display()))?;
     anyhow::ensure!(!found.is_empty(), "{} holds no PEM certificate", path.display());
@@ -40,11 +40,11 @@ pub(super) fn client_config(tls: &Tls) -> anyhow::Result<ClientConfig> {
     let mut roots = RootCertStore::empty();
     let builder = match &tls.ca {
         Some(path) => {
-            let given = certificates(path)?;
+            let given = read_certificates(path)?;
             roots.add_parsable_certificates(given.clone());
             let chains = WebPkiServerVerifier::builder_with_provider(roots.into(), tls_crypto());
             let unusable = || format!("{} holds no certificate that can be used", path.display());
-            let verifier = GivenOrIssued { given, chains: chains.build().with_context(unusable)? };
+            let verifier = CaFileVerifier { given, chains: chains.build().with_context(unusable)? };
             builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier))
         }
         None => {
@@ -57,7 +57,7 @@ pub(super) fn client_config(tls: &Tls) -> anyhow::Result<ClientConfig> {
     };
     let key = PrivateKeyDer::from_pem_file(key)
         .with_context(|| format!("cannot read {}", key.display()))?;
-    Ok(builder.with_client_auth_cert(certificates(cert)?, key)?)
+    Ok(builder.with_client_auth_cert(read_certificates(cert)?, key)?)
 }
 
 /// Accepts a certificate that is in `tls.ca`, or was issued by one there.
@@ -65,12 +65,12 @@ pub(super) fn client_config(tls: &Tls) -> anyhow::Result<ClientConfig> {
 /// `openssl req -x509` marks a self-signed certificate as a CA. OpenSSL's clients let a server
 /// present that as its own, and the Web PKI's rules do not.
 #[derive(Debug)]
-struct GivenOrIssued {
+struct CaFileVerifier {
     given: Vec<CertificateDer<'static>>,
     chains: Arc<WebPkiServerVerifier>,
 }
 
-impl ServerCertVerifier for GivenOrIssued {
+impl ServerCertVerifier for CaFileVerifier {
     fn verify_server_cert(
         &self,
         own: &CertificateDer<'_>,

@@ -19,12 +19,14 @@ use super::Access;
 use super::bindings::shoal::plugin::http::Request;
 use super::web::{Version, Web};
 
-/// The server may itself have to reach the guest before it answers.
+/// How long to wait for the upgrade. The server may itself have to reach the guest before it
+/// answers.
 const TIMEOUT: Duration = Duration::from_secs(15);
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(1);
 const REFUSAL_BYTES: usize = 200;
 
-/// It holds its provider's TLS and proxy settings, so that a script's process can follow it.
+/// An HTTP upgrade request that leads to a guest. It holds its provider's TLS and proxy settings,
+/// so that a script's process can follow it.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Upgrade {
     access: Access,
@@ -50,7 +52,7 @@ impl Upgrade {
         if !has(CONNECTION) {
             headers.push((CONNECTION.to_string(), UPGRADE.to_string()));
         }
-        access.url(&url).map_err(|fault| ProviderError::TryAgain(fault.into_text()))?;
+        access.check_url(&url).map_err(|fault| ProviderError::TryAgain(fault.into_text()))?;
         let headers = headers.into_iter().map(|(name, value)| (name, Secret(value))).collect();
         Ok(Self { access: access.clone(), method, url: Secret(url), headers, body })
     }

@@ -26,8 +26,9 @@ use super::{Access, tls};
 /// How often to ping while a request waits. Idle connections are not pinged, since gRPC servers
 /// hang up on such pings.
 const PING_AFTER: Duration = Duration::from_secs(5);
-/// Less than servers allow, so that no request sets out on a connection that is just being closed.
-/// A pool of HTTP/2 alone needs no such care, since that announces a close.
+/// How long an idle connection is kept. This is less than servers allow, so that no request sets
+/// out on a connection that is just being closed. A pool of HTTP/2 alone needs no such care, since
+/// that announces a close.
 const LONGEST_IDLE: Duration = Duration::from_millis(1500);
 
 type Pool = Client<HttpsConnector<Dialer>, Full<Bytes>>;
@@ -60,7 +61,7 @@ impl Web {
         version: Version,
     ) -> Result<Response<Incoming>, Fault> {
         // The checked form is what is sent, so that no two parsers can disagree.
-        let url = self.access.url(url)?;
+        let url = self.access.check_url(url)?;
         let request: Request<_> = (request.uri(url.as_str()).body(Full::from(body)))
             .map_err(|error| Fault::Unreachable(format!("the request is malformed: {error}")))?;
         let pool = self
@@ -84,6 +85,7 @@ impl Web {
         }
     }
 
+    /// Returns the connection pool for `version`, which is built at first use.
     fn pool(&self, version: Version) -> anyhow::Result<&Pool> {
         let slot = &self.pools[version as usize];
         if let Some(pool) = slot.get() {

@@ -13,8 +13,8 @@ use shoal_model::{Digest, MemberId, Name, Uid};
 use shoal_node::NodeError;
 
 use super::fields::{Fields, fields_of};
-use super::requests::{Request, given};
-use super::{Facts, Judge};
+use super::requests::{Request, name_stem};
+use super::{Judge, Observations};
 use crate::trace;
 use crate::world::disk::Disk;
 
@@ -25,7 +25,8 @@ pub(crate) enum Scope {
     Only(&'static str),
 }
 
-pub(crate) struct Ask<'a> {
+/// A request to write an entry, as the client sends it.
+pub(crate) struct ChangeRequest<'a> {
     pub(crate) kind: &'static str,
     pub(crate) name: &'a str,
     pub(crate) entry: &'a Value,
@@ -35,6 +36,7 @@ pub(crate) struct Ask<'a> {
     pub(crate) key: Option<Digest>,
 }
 
+/// A request to write an entry, with what the judge saw while it ran.
 pub(super) struct Change {
     pub(super) kind: &'static str,
     pub(super) name: String,
@@ -57,6 +59,7 @@ pub(super) struct Change {
     pub(super) receipt: Option<Receipt>,
 }
 
+/// One version of an object's entry on an agent's disk.
 pub(super) struct Version {
     pub(super) uid: Uid,
     rank: [u64; 3],
@@ -70,13 +73,13 @@ pub(super) struct Version {
 
 /// A request's write, as its agent's disk first had it.
 #[derive(Clone, Copy)]
-pub(super) struct Written {
+pub(super) struct StoredWrite {
     pub(super) generation: u64,
     /// The edit's writer, and that writer's count of edits. `None` if nothing changed.
     edit: Option<(MemberId, u64)>,
 }
 
-impl Written {
+impl StoredWrite {
     pub(super) const CREATE: Self = Self { generation: 1, edit: None };
 
     /// Whether `record` includes this edit. The edit's own agent may have merged it at once with a
@@ -108,23 +111,29 @@ impl Change {
         }
     }
 
-    /// A start also boots a VM that has ended, so it writes `power` even where that is `running`.
+    /// Whether the request starts a VM. A start also boots a VM that has ended, so it writes
+    /// `power` even where that is `running`.
     pub(super) fn is_start(&self) -> bool {
         matches!(self.scope, Scope::Only("power")) && self.fields["power"] == "running"
     }
 
-    pub(super) fn acknowledged(&self) -> Option<Uid> {
+    pub(super) fn acknowledged_uid(&self) -> Option<Uid> {
         self.receipt.as_ref().map(|receipt| receipt.uid)
     }
 
     /// The values that a field of one object went through on its agent's disk.
-    pub(super) fn seen(&self, uid: Uid, field: &str) -> Vec<Option<&Value>> {
+    pub(super) fn values_seen(&self, uid: Uid, field: &str) -> Vec<Option<&Value>> {
         self.held.iter().filter(|it| it.uid == uid).map(|it| it.fields.get(field)).collect()
     }
 
     /// The values of a field that this request did not write: the first on its agent's disk, and
     /// any that other agents wrote while the request ran.
-    pub(super) fn found(&self, facts: &Facts, uid: Uid, field: &str) -> Vec<Option<&Value>> {
+    pub(super) fn values_found(
+        &self,
+        facts: &Observations,
+        uid: Uid,
+        field: &str,
+    ) -> Vec<Option<&Value>> {
         let is_others = |version: &Version| {
             let mut others = facts.names.iter().filter(|(_, name)| **name != self.agent);
             others.any(|(member, _)| member.to_u64() == version.rank[1])
@@ -136,7 +145,7 @@ impl Change {
 
     /// Finds what `request` wrote, if this change is that request's edit: the first version on the
     /// agent's disk that has all the request's changes to some version it may have read.
-    pub(super) fn outcome_of(&self, request: &Request, uid: Uid) -> Option<Written> {
+    pub(super) fn outcome_of(&self, request: &Request, uid: Uid) -> Option<StoredWrite> {
         let is_its = (&*self.agent, &self.name, self.began)
             == (&*request.agent, &request.name, request.began);
         let held = Vec::from_iter(self.held.iter().filter(|it| it.uid == uid));
@@ -154,11 +163,11 @@ impl Change {
         let version = held[(0..held.len()).find(is_written).filter(|_| is_same)?];
         let before = held[0].own_edits;
         let edit = (version.own_edits > before).then_some((self.member, version.own_edits));
-        Some(Written { generation: version.rank[0].max(1), edit })
+        Some(StoredWrite { generation: version.rank[0].max(1), edit })
     }
 
-    fn look(&mut self, disk: &Disk, is_prior: bool) {
-        for record in disk.named(self.kind, &self.name) {
+    fn record_versions(&mut self, disk: &Disk, is_prior: bool) {
+        for record in disk.entries_named(self.kind, &self.name) {
             let last = self.held.iter().rfind(|version| version.uid == record.uid);
             if last.is_none_or(|last| last.rank != record.rank) {
                 let body: Value = serde_json::from_str(record.body.get()).unwrap();
@@ -176,13 +185,13 @@ impl Change {
 }
 
 impl Judge {
-    pub(crate) fn begin_change(&self, through: &str, ask: Ask<'_>) -> usize {
-        let Ask { kind, name, entry, scope, is_create, key } = ask;
+    pub(crate) fn begin_change(&self, through: &str, ask: ChangeRequest<'_>) -> usize {
+        let ChangeRequest { kind, name, entry, scope, is_create, key } = ask;
         let agent = self.agents().into_iter().find(|agent| *agent.name == *through).unwrap();
-        let (mut facts, disk, name) = (self.facts.lock(), agent.disk(), given(name));
+        let (mut facts, disk, name) = (self.facts.lock(), agent.disk(), name_stem(name));
         let concerned = facts.histories.iter().filter(|(_, history)| {
             let owner = history.spec.derived.owner.as_ref().filter(|_| kind != "vm");
-            given(owner.map_or(&history.spec.name, |owner| &owner.name)) == name
+            name_stem(owner.map_or(&history.spec.name, |owner| &owner.name)) == name
         });
         let (mut knew_placed, mut knew_leaving) = (BTreeSet::new(), BTreeSet::new());
         for (uid, _) in concerned {
@@ -211,16 +220,17 @@ impl Judge {
             is_refused: false,
             receipt: None,
         };
-        change.look(&disk, true);
+        change.record_versions(&disk, true);
         facts.changes.push(change);
         facts.changes.len() - 1
     }
 
-    /// Call it after each write to an agent's disk.
+    /// Adds the disk's new versions to the agent's open requests. Call this after each write to an
+    /// agent's disk.
     pub(crate) fn note_write(&self, agent: &Name, disk: &Disk) {
         let changes = &mut self.facts.lock().changes;
         let open = changes.iter_mut().filter(|one| one.ended.is_none() && one.agent == *agent);
-        open.for_each(|change| change.look(disk, false));
+        open.for_each(|change| change.record_versions(disk, false));
     }
 
     pub(crate) fn end_change(&self, number: usize, outcome: Result<Receipt, &NodeError>) {

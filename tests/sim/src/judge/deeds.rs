@@ -11,8 +11,8 @@ use shoal_model::pool::GroupPolicy;
 use shoal_model::provider::Order;
 use shoal_model::{Name, OnHostLost, Power, Uid, VmSpec};
 
-use super::requests::given;
-use super::{Facts, Judge};
+use super::requests::name_stem;
+use super::{Judge, Observations};
 use crate::agent::CPUS;
 use crate::trace;
 use crate::world::backend::Backend;
@@ -58,8 +58,8 @@ impl VmHistory {
     }
 }
 
-impl Facts {
-    pub(super) fn asked(
+impl Observations {
+    pub(super) fn count_specs(
         &self,
         history: &VmHistory,
         uid: Uid,
@@ -75,7 +75,7 @@ impl Facts {
         // A pool restores its template's `replace` if a user has changed that on a replica.
         let is_pooled = history.spec.derived.owner.as_ref().is_some_and(|owner| !owner.is_task);
         (is_pooled && self.requests_on(&history.spec.name, uid).next().is_some())
-            || self.asked(history, uid, |spec| spec.on_host_lost == OnHostLost::Replace) > 0
+            || self.count_specs(history, uid, |spec| spec.on_host_lost == OnHostLost::Replace) > 0
     }
 
     /// Whether something has happened that lets a VM be on both of two hosts.
@@ -136,8 +136,9 @@ impl Judge {
         *first = Some(first.map_or(ends_at, |first| first.min(ends_at)));
     }
 
-    /// If a lost disk had the only record of a stop or a start, the previous request applies again.
-    /// The host must obey that request, so the VM is allowed exactly one more boot.
+    /// Counts the stops and starts that only a lost disk had. If a lost disk had the only record of
+    /// a stop or a start, the previous request applies again. The host must obey that request, so
+    /// the VM is allowed exactly one more boot.
     pub(super) fn note_lost_switches(&self, lost: &Name) {
         let agents = self.agents();
         for (uid, history) in &mut self.facts.lock().histories {
@@ -155,7 +156,7 @@ impl Judge {
         }
     }
 
-    /// Call it before the deed is done.
+    /// Checks and records an action of a back end. Call this before the action takes effect.
     pub(crate) fn note_action(&self, backend: &Backend, order: &Order, deed: BackendAction) {
         let (mut facts, uid) = (self.facts.lock(), order.uid);
         let history = &facts.histories[&uid];
@@ -231,7 +232,7 @@ impl Judge {
     }
 
     /// G3 for a boot on another host, and G6 for another boot on the same.
-    fn check_boot(&self, facts: &Facts, backend: &Backend, history: &VmHistory, uid: Uid) {
+    fn check_boot(&self, facts: &Observations, backend: &Backend, history: &VmHistory, uid: Uid) {
         let Backend { host, agent, .. } = backend;
         for (other, its_agent) in history.booted_on.iter().filter(|(other, _)| other != host) {
             // A drain excuses a new copy only once the old one is gone.
@@ -254,8 +255,8 @@ impl Judge {
             let moved = format_args!("{uid} waits for {home}, and boots on {host}");
             self.require(facts.is_disposable(history, uid), "G3", moved);
         }
-        let count = |power| facts.asked(history, uid, |spec| spec.power == power);
-        let is_switched = facts.switched.contains(given(&history.spec.name));
+        let count = |power| facts.count_specs(history, uid, |spec| spec.power == power);
+        let is_switched = facts.switched.contains(name_stem(&history.spec.name));
         let starts =
             if count(Power::Stopped) > 0 || is_switched { count(Power::Running) } else { 1 };
         // An owner starts a replica again each time that a user stops it.
@@ -263,7 +264,7 @@ impl Judge {
             starts + history.spec.derived.owner.as_ref().map_or(0, |_| count(Power::Stopped));
         let starts = starts + history.lost_switches;
         let restarts = history.ends_at.is_some()
-            && facts.asked(history, uid, |spec| spec.restart != Restart::Never) > 0;
+            && facts.count_specs(history, uid, |spec| spec.restart != Restart::Never) > 0;
         // An owner may give a replica a restart policy later.
         let restarts =
             restarts || (history.ends_at.is_some() && history.spec.derived.owner.is_some());
@@ -274,7 +275,13 @@ impl Judge {
 
     /// Checks a stop or destroy that nobody asked for outright. G6 and G8: only a drain or another
     /// copy may cause it. G3: even then, the disk of a `wait` VM must be kept.
-    fn check_end(&self, facts: &Facts, backend: &Backend, order: &Order, deed: BackendAction) {
+    fn check_end(
+        &self,
+        facts: &Observations,
+        backend: &Backend,
+        order: &Order,
+        deed: BackendAction,
+    ) {
         let (uid, history) = (order.uid, &facts.histories[&order.uid]);
         let is_member = history.spec.derived.owner.is_some();
         let was_promised =
@@ -306,7 +313,7 @@ impl Judge {
     }
 
     /// Notes the `wait` VMs whose place every member has come to know.
-    pub(crate) fn look_around(&self) {
+    pub(crate) fn note_known_placements(&self) {
         let (mut facts, agents) = (self.facts.lock(), self.agents());
         for backend in self.backends() {
             for (uid, machine) in backend.inventory() {

@@ -8,8 +8,8 @@ use shoal_model::{Digest, Event, Uid};
 
 use super::changes::Change;
 use super::fields::{Fields, fields_of, presence_of};
-use super::requests::given;
-use super::{Facts, Judge};
+use super::requests::name_stem;
+use super::{Judge, Observations};
 
 impl Change {
     /// Whether this request may have changed the field from the value that its agent held.
@@ -17,13 +17,13 @@ impl Change {
         let value = self.fields.get(field);
         !(self.is_create || self.is_refused)
             && self.covers(field)
-            && self.acknowledged().is_none_or(|own| own == uid)
-            && self.seen(uid, field).iter().any(|seen| *seen != value || self.is_start())
+            && self.acknowledged_uid().is_none_or(|own| own == uid)
+            && self.values_seen(uid, field).iter().any(|seen| *seen != value || self.is_start())
     }
 
     /// Whether its agent's disk went from another value of the field to the one that it asked for.
     fn has_changed(&self, uid: Uid, field: &str) -> bool {
-        let (value, seen) = (self.fields.get(field), self.seen(uid, field));
+        let (value, seen) = (self.fields.get(field), self.values_seen(uid, field));
         self.may_change(uid, field) && seen.windows(2).any(|at| at[0] != value && at[1] == value)
     }
 
@@ -43,11 +43,11 @@ impl Change {
 
     /// Whether this request's agent never held `other`'s value of the field while the request ran.
     fn was_blind_to(&self, other: &Self, uid: Uid, field: &str) -> bool {
-        !self.seen(uid, field).contains(&other.fields.get(field))
+        !self.values_seen(uid, field).contains(&other.fields.get(field))
     }
 }
 
-impl Facts {
+impl Observations {
     /// Whether a change must last: it was acknowledged on more disks than were lost, by an agent
     /// that was never restored from a backup.
     fn is_binding(&self, change: &Change, uid: Uid) -> bool {
@@ -59,9 +59,9 @@ impl Facts {
 
 impl Judge {
     /// Collects `edit-overruled` events from every agent, since repair does not copy events.
-    pub(super) async fn overrulings(&self) -> Vec<Event> {
+    pub(super) async fn list_overruled_edits(&self) -> Vec<Event> {
         let mut events = Vec::new();
-        for (_, node) in self.running() {
+        for (_, node) in self.running_agents() {
             let all = EventQuery { limit: 10_000, ..EventQuery::default() };
             events.extend(node.ledger.list_events(all).await.unwrap());
             events.retain(|event| event.reason == "edit-overruled");
@@ -74,7 +74,8 @@ impl Judge {
         let (facts, last) = (self.facts.lock(), fields_of(entry));
         let name = entry["name"].as_str().unwrap();
         let name = entry["version"].as_str().map_or(name.into(), |it| format!("{name}:{it}"));
-        let changes = facts.changes.iter().filter(|it| it.kind == kind && it.name == given(&name));
+        let changes =
+            facts.changes.iter().filter(|it| it.kind == kind && it.name == name_stem(&name));
         let changes: Vec<_> = changes.collect();
         let sent = changes.iter().flat_map(|change| change.fields.keys());
         for field in BTreeSet::from_iter(sent.chain(last.keys())) {
@@ -89,7 +90,7 @@ impl Judge {
 
     fn check_field(
         &self,
-        facts: &Facts,
+        facts: &Observations,
         changes: &[&Change],
         (uid, field, last): (Uid, &str, &Fields),
         events: &[Event],
@@ -131,7 +132,7 @@ impl Judge {
             self.require(!writers.is_empty(), "G9", undone);
             let [winner] = writers[..] else { continue };
             // The edit replaced this very value, so the winner came before it.
-            let has_replaced = edit.seen(uid, field).first() == Some(&value);
+            let has_replaced = edit.values_seen(uid, field).first() == Some(&value);
             self.require(!has_replaced || may_be_first, "G9", undone);
 
             let rivals = changes.iter().filter(|change| change.may_change(uid, field)).count();
@@ -152,16 +153,16 @@ impl Judge {
     }
 
     /// G4: if only one try of a create was acknowledged, what the other tries made must be gone.
-    fn check_twin(&self, facts: &Facts, changes: &[&Change], kind: &str, uid: Uid) {
-        let records = self.running()[0].0.disk().bundle(uid);
+    fn check_twin(&self, facts: &Observations, changes: &[&Change], kind: &str, uid: Uid) {
+        let records = self.running_agents()[0].0.disk().bundle(uid);
         let Some(record) = records.iter().find(|record| record.kind == kind) else { return };
         let body: Value = serde_json::from_str(record.body.get()).unwrap();
         let Ok(key) = serde_json::from_value::<Digest>(body["request"].clone()) else { return };
         let has_rival = changes.iter().any(|change| {
-            change.key == Some(key) && change.acknowledged().is_some_and(|other| other != uid)
+            change.key == Some(key) && change.acknowledged_uid().is_some_and(|other| other != uid)
         });
         // An agent that died just after confirming a create cannot know that it never replied.
-        let may_have_been_told = changes.iter().any(|change| match change.acknowledged() {
+        let may_have_been_told = changes.iter().any(|change| match change.acknowledged_uid() {
             Some(told) => told == uid,
             None => change.held.iter().any(|version| version.uid == uid && version.is_confirmed),
         });
@@ -170,9 +171,9 @@ impl Judge {
     }
 
     /// G4: a repeat through an agent that has the acknowledged try makes nothing new.
-    pub(super) fn check_repeat(&self, facts: &Facts, number: usize) {
+    pub(super) fn check_repeat(&self, facts: &Observations, number: usize) {
         let this = &facts.changes[number];
-        let Some(uid) = this.acknowledged().filter(|_| this.key.is_some()) else { return };
+        let Some(uid) = this.acknowledged_uid().filter(|_| this.key.is_some()) else { return };
         let earlier = facts.changes[..number].iter().filter(|other| other.key == this.key);
         self.count_if(earlier.clone().next().is_some(), "repeated request");
         let was_cut_short = earlier.clone().any(|it| it.receipt.is_none() && !it.held.is_empty());
@@ -188,11 +189,11 @@ impl Judge {
             let mut versions = this.held.iter().filter(|it| it.uid == told && it.is_prior);
             versions.any(|it| it.is_confirmed || !is_made_elsewhere)
         };
-        let is_known = answered.filter_map(Change::acknowledged).any(binds);
+        let is_known = answered.filter_map(Change::acknowledged_uid).any(binds);
         let again = format_args!("a repeat of the create of {} has made {uid}", this.name);
         // A try that began later may have been answered sooner.
         let mut others = facts.changes.iter().enumerate().filter(|(other, _)| *other != number);
-        let is_old = was_there(uid) || others.any(|(_, it)| it.acknowledged() == Some(uid));
+        let is_old = was_there(uid) || others.any(|(_, it)| it.acknowledged_uid() == Some(uid));
         self.require(!is_known || is_old, "G4", again);
     }
 }

@@ -13,12 +13,12 @@ const WHOLES: [&str; 5] = ["startup", "login", "server_group", "update", "quota"
 /// Leaves out the name and the version, which a conflict may change, and what agents add.
 pub(crate) fn fields_of(entry: &Value) -> Fields {
     let mut fields = Fields::new();
-    add("", entry, &mut fields);
+    add_fields("", entry, &mut fields);
     fields.retain(|path, _| !["name", "version", "cluster_id"].contains(&&**path));
     fields
 }
 
-fn add(prefix: &str, table: &Value, fields: &mut Fields) {
+fn add_fields(prefix: &str, table: &Value, fields: &mut Fields) {
     for (key, value) in table.as_object().into_iter().flatten() {
         let path = format!("{prefix}{key}");
         match value {
@@ -29,10 +29,14 @@ fn add(prefix: &str, table: &Value, fields: &mut Fields) {
                     .extend(whole.remove("min_ready").map(|it| (format!("{path}.min_ready"), it)));
                 fields.insert(path, whole.into());
             }
-            Value::Object(_) => add(&format!("{path}."), value, fields),
+            Value::Object(_) => add_fields(&format!("{path}."), value, fields),
             Value::Array(members) if ["vm", "pool"].contains(&&*path) => {
                 for member in members {
-                    add(&format!("{path}.{}.", member["name"].as_str().unwrap()), member, fields);
+                    add_fields(
+                        &format!("{path}.{}.", member["name"].as_str().unwrap()),
+                        member,
+                        fields,
+                    );
                 }
             }
             _ => drop(fields.insert(path, value.clone())),

@@ -15,16 +15,17 @@ use shoal_node::Node;
 use super::deeds::BackendAction;
 use super::members::{has_room, suits};
 use super::requests::Reply;
-use super::{Facts, Judge};
+use super::{Judge, Observations};
 use crate::world::backend::MISTYPED_IMAGE;
 use crate::{Agent, minutes, seconds, trace};
 
-/// Longer than any pause between a node's retries.
+/// How long nothing must happen for the cluster to be at rest. This is longer than any pause
+/// between a node's retries.
 const QUIET: Duration = seconds(65);
 const TIMEOUT: Duration = minutes(10);
 
 impl Judge {
-    pub(super) fn running(&self) -> Vec<(Arc<Agent>, Arc<Node>)> {
+    pub(super) fn running_agents(&self) -> Vec<(Arc<Agent>, Arc<Node>)> {
         let serving = |agent: Arc<Agent>| agent.serving().map(|(_, node)| (agent, node));
         self.agents().into_iter().filter_map(serving).collect()
     }
@@ -46,7 +47,7 @@ impl Judge {
     }
 
     pub(crate) async fn check_healed(&self) {
-        let running = self.running();
+        let running = self.running_agents();
         let ((first, node), others) = running.split_first().unwrap();
         let list = async |node: &Node| node.queries.vms.list(None, 100_000).await.unwrap().0;
         let (vms, hosts, ledger) =
@@ -99,7 +100,7 @@ impl Judge {
         }
         self.check_promises(&self.facts.lock(), &vms);
         self.check_hosts(&vms, &hosts);
-        let events = self.overrulings().await;
+        let events = self.list_overruled_edits().await;
         for vm in vms.iter().filter(|vm| vm.status.pool.is_none() && vm.status.task.is_none()) {
             self.check_edits("vm", vm.uid, &vm.spec.to_value(), &events);
         }
@@ -125,11 +126,12 @@ impl Judge {
     }
 
     pub(super) fn has_policy(&self) -> bool {
-        self.has_code(&self.running()[0].1.queries.policy.get().choice)
+        self.has_code(&self.running_agents()[0].1.queries.policy.get().choice)
     }
 
     fn has_code(&self, choice: &shoal_model::policy::PolicyChoice) -> bool {
-        let on_disk = |code| self.running().iter().any(|(agent, _)| agent.disk().has_blob(&code));
+        let on_disk =
+            |code| self.running_agents().iter().any(|(agent, _)| agent.disk().has_blob(&code));
         choice.digest.is_none_or(on_disk)
     }
 
@@ -137,7 +139,7 @@ impl Judge {
     /// task, so its replicas stay as they are.
     fn awaits_tasks_host(&self, uid: Uid, hosts: &[Host]) -> bool {
         let Some(owner) = self.derived(uid).owner else { return false };
-        let records = self.running()[0].0.disk().bundle(owner.uid);
+        let records = self.running_agents()[0].0.disk().bundle(owner.uid);
         let task = Record::find::<Declared<TaskSpec>>(&records);
         task.is_some_and(|task| hosts.iter().all(|host| host.name != task.spec.host))
     }
@@ -236,7 +238,7 @@ impl Judge {
     }
 
     /// G2: what was acknowledged is there. G7: what was deleted is not.
-    fn check_promises(&self, facts: &Facts, vms: &[Vm]) {
+    fn check_promises(&self, facts: &Observations, vms: &[Vm]) {
         let by_uid: BTreeMap<_, _> = vms.iter().map(|vm| (vm.uid, vm)).collect();
         for (number, request) in facts.requests.iter().enumerate() {
             let Reply::Acknowledged { uid, generation, copies } = request.reply else { continue };

@@ -14,10 +14,10 @@ use super::changes::Change;
 use super::deeds::{BackendAction, VmHistory};
 use super::fields::{Fields, fields_of};
 use super::origins::kind_of;
-use super::requests::{given, is_deleted};
-use super::{Facts, Judge};
+use super::requests::{is_deleted, name_stem};
+use super::{Judge, Observations};
 use crate::agent::CPUS;
-use crate::world::backend::{Backend, MISTYPED_IMAGE, Machine};
+use crate::world::backend::{Backend, MISTYPED_IMAGE, SimVm};
 use crate::{seconds, trace};
 
 /// The keys that can change on a running replica. A task's VM can also change `SIZES`.
@@ -45,7 +45,7 @@ struct Entries<'a> {
 }
 
 impl<'a> Entries<'a> {
-    fn of(facts: &'a Facts, history: &'a VmHistory, uid: Uid) -> Option<Self> {
+    fn of(facts: &'a Observations, history: &'a VmHistory, uid: Uid) -> Option<Self> {
         let (owner, origin) = (history.spec.derived.owner.as_deref()?, &facts.origins[&uid]);
         let (pool, vm) = match &owner.pool {
             Some(_) if !owner.is_task => (String::new(), "template.".into()),
@@ -92,7 +92,7 @@ impl<'a> Entries<'a> {
 }
 
 /// The judge's only definition of *busy*. `is_on_finish` is `None` for a VM in no pool.
-pub(super) fn is_busy(history: &VmHistory, machine: &Machine, is_on_finish: Option<bool>) -> bool {
+pub(super) fn is_busy(history: &VmHistory, machine: &SimVm, is_on_finish: Option<bool>) -> bool {
     let then = history.spec.startup.as_ref().map(|startup| startup.then);
     match (is_on_finish, then) {
         (Some(true), None) => machine.is_seen_running(),
@@ -102,9 +102,9 @@ pub(super) fn is_busy(history: &VmHistory, machine: &Machine, is_on_finish: Opti
     }
 }
 
-impl Facts {
+impl Observations {
     /// Whether the VM is busy under (every, at least one) strategy that its pool may have had.
-    pub(super) fn busyness(&self, uid: Uid, machine: &Machine) -> (bool, bool) {
+    pub(super) fn busyness(&self, uid: Uid, machine: &SimVm) -> (bool, bool) {
         let history = &self.histories[&uid];
         let pool = Entries::of(self, history, uid).filter(|entries| entries.owner.pool.is_some());
         let strategies =
@@ -119,13 +119,13 @@ impl Facts {
             self.requests_on(&history.spec.name, uid).filter_map(|it| Some(it.spec()?.ttl?.0));
         let given =
             Entries::of(self, history, uid).map(|it| it.vm_values("ttl")).unwrap_or_default();
-        let mut ttls = asked.chain(given.into_iter().filter_map(duration));
+        let mut ttls = asked.chain(given.into_iter().filter_map(duration_of));
         // An age is counted in whole milliseconds.
         ttls.any(|ttl| ttl <= self.origins[&uid].greatest_age() + Duration::from_millis(1))
     }
 
     fn may_be_stopped(&self, history: &VmHistory, uid: Uid) -> bool {
-        self.asked(history, uid, |spec| spec.power == Power::Stopped) > 0
+        self.count_specs(history, uid, |spec| spec.power == Power::Stopped) > 0
             || Entries::of(self, history, uid)
                 .is_some_and(|it| it.vm_values("power").contains(&Some(&json!("stopped"))))
     }
@@ -148,7 +148,7 @@ impl Facts {
     }
 }
 
-fn duration(value: Option<&Value>) -> Option<Duration> {
+fn duration_of(value: Option<&Value>) -> Option<Duration> {
     parse_duration(value?.as_str()?).ok()
 }
 
@@ -156,7 +156,7 @@ impl Judge {
     /// Checks G8 for a stop or destroy. Returns whether it was asked for outright.
     pub(super) fn check_loss(
         &self,
-        facts: &mut Facts,
+        facts: &mut Observations,
         backend: &Backend,
         uid: Uid,
         deed: BackendAction,
@@ -238,13 +238,14 @@ impl Judge {
 
     /// Whether a pool or a task was withdrawn: it was never acknowledged, it is deleted, and
     /// another object has had its name.
-    fn is_withdrawn(&self, facts: &Facts, owner: &Owner) -> bool {
-        let is_namesake =
-            |change: &&Change| (change.kind, &*change.name) == (kind_of(owner), given(&owner.name));
-        let knows_rival = |change: &Change| {
-            change.acknowledged().is_some() || change.held.iter().any(|it| it.uid != owner.uid)
+    fn is_withdrawn(&self, facts: &Observations, owner: &Owner) -> bool {
+        let is_namesake = |change: &&Change| {
+            (change.kind, &*change.name) == (kind_of(owner), name_stem(&owner.name))
         };
-        facts.changes.iter().all(|change| change.acknowledged() != Some(owner.uid))
+        let knows_rival = |change: &Change| {
+            change.acknowledged_uid().is_some() || change.held.iter().any(|it| it.uid != owner.uid)
+        };
+        facts.changes.iter().all(|change| change.acknowledged_uid() != Some(owner.uid))
             && facts.changes.iter().filter(is_namesake).any(knows_rival)
             && self.agents().iter().any(|agent| is_deleted(&agent.disk().bundle(owner.uid)))
     }
@@ -286,7 +287,7 @@ impl Judge {
     /// Whether some host but `other_than` has had room for the least that the entries ask for.
     fn could_replace(
         &self,
-        facts: &Facts,
+        facts: &Observations,
         uid: Uid,
         entries: &Entries<'_>,
         other_than: Option<&Backend>,
@@ -311,7 +312,7 @@ impl Judge {
                 continue;
             };
             self.count("loss named beforehand");
-            let is_named = receipt.destroys.iter().any(|name| given(name) == &*spec.name);
+            let is_named = receipt.destroys.iter().any(|name| name_stem(name) == &*spec.name);
             let silent = format_args!(
                 "the edit of {} at {:.3?} did not say that it destroys {uid}",
                 change.name, change.began
@@ -320,17 +321,19 @@ impl Judge {
         }
     }
 
-    /// An edit to a `ttl` that a VM has outlived is refused, wherever its age can be known.
-    pub(super) fn check_ttl_edit(&self, facts: &Facts, change: &Change) {
+    /// Checks that an edit to a `ttl` that a VM has outlived is refused, wherever its age can be
+    /// known.
+    pub(super) fn check_ttl_edit(&self, facts: &Observations, change: &Change) {
         let is_edit = change.kind == "vm" && !change.is_create && change.covers("ttl");
-        let Some(ttl) = duration(change.fields.get("ttl")).filter(|_| is_edit) else { return };
+        let Some(ttl) = duration_of(change.fields.get("ttl")).filter(|_| is_edit) else { return };
         // A VM that is being evicted starts its age again on the next host, so skip it.
         for uid in change.knew_placed.difference(&change.knew_leaving) {
             let history = &facts.histories[uid];
             // A replica's owner may already have given it this `ttl`, through another agent.
             let given = Entries::of(facts, history, *uid).map(|it| it.vm_values("ttl"));
-            let mut earlier = given.into_iter().flatten().chain(change.found(facts, *uid, "ttl"));
-            let had_it = earlier.any(|it| duration(it) == Some(ttl));
+            let mut earlier =
+                given.into_iter().flatten().chain(change.values_found(facts, *uid, "ttl"));
+            let had_it = earlier.any(|it| duration_of(it) == Some(ttl));
             // A VM that a drain has sent back to the queue has no age until a host admits it again.
             let is_known = history.ordered_on.len() == 1
                 && (history.boots == 0 || !self.copies(*uid).is_empty())
@@ -340,12 +343,12 @@ impl Judge {
                 self.count("ttl shorter than the age");
                 let age = trace::now() - history.ordered_at;
                 let taken = format_args!("{uid} is {age:?} old, and was given a ttl of {ttl:?}");
-                self.require(change.acknowledged() != Some(*uid), "G8", taken);
+                self.require(change.acknowledged_uid() != Some(*uid), "G8", taken);
             }
         }
     }
 }
 
-fn has_had_room(facts: &Facts, backend: &Backend, uid: Uid, slots: u64) -> bool {
+fn has_had_room(facts: &Observations, backend: &Backend, uid: Uid, slots: u64) -> bool {
     slots == 0 || facts.least_load(&backend.host, uid) + slots <= backend.plan.lock().slots
 }

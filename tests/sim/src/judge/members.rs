@@ -10,7 +10,7 @@ use shoal_model::{Name, Phase, VmSpec};
 
 use super::Judge;
 use super::losses::is_busy;
-use super::requests::given;
+use super::requests::name_stem;
 use crate::world::backend::MISTYPED_IMAGE;
 
 /// The cluster once the faults have ended.
@@ -27,6 +27,7 @@ pub(super) fn needs(spec: &VmSpec) -> [(&'static str, u64); 2] {
     [("slots", slots), ("cpu", spec.cpu.map_or(4, |cpus| cpus.0))]
 }
 
+/// Whether `host` could take `spec` if it were empty.
 pub(super) fn suits(spec: &VmSpec, host: &Host) -> bool {
     spec.requires.iter().all(|(key, value)| host.settings.labels.get(key) == Some(value))
         && spec.host.as_ref().is_none_or(|name| *name == host.name)
@@ -172,14 +173,15 @@ impl Judge {
         rest: AtRest<'_>,
     ) -> bool {
         self.count("task at rest");
-        let (name, mut is_kept) = (given(&task.name), false);
+        let (name, mut is_kept) = (name_stem(&task.name), false);
         for pool in &task.pool {
             let own = members.extract_if(.., |vm| vm.status.pool.as_ref() == Some(&pool.name));
             is_kept |= self.check_pool(pool, Some(&task.host), &own.collect::<Vec<_>>(), rest);
         }
         for entry in &task.vm {
             let full = format!("{name}.{}", entry.name);
-            let own: Vec<_> = members.extract_if(.., |vm| given(&vm.spec.name) == full).collect();
+            let own: Vec<_> =
+                members.extract_if(.., |vm| name_stem(&vm.spec.name) == full).collect();
             let is_met = match own[..] {
                 [vm] => {
                     let (name, host) = (vm.spec.name.clone(), Some(task.host.clone()));

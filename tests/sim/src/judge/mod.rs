@@ -25,10 +25,10 @@ use parking_lot::Mutex;
 use shoal_model::{ClusterSettings, MemberId, Name, Uid};
 use shoal_node::Halt;
 
-use crate::world::backend::{Backend, Machine};
+use crate::world::backend::{Backend, SimVm};
 use crate::world::process::Process;
 use crate::{Agent, trace};
-pub(crate) use changes::{Ask, Receipt, Scope};
+pub(crate) use changes::{ChangeRequest, Receipt, Scope};
 pub(crate) use deeds::BackendAction;
 use deeds::VmHistory;
 use requests::Request;
@@ -37,13 +37,14 @@ pub(crate) use requests::RequestKind;
 #[derive(Default)]
 pub(crate) struct Judge {
     agents: Mutex<Vec<Arc<Agent>>>,
-    facts: Mutex<Facts>,
+    facts: Mutex<Observations>,
     violation: Mutex<Option<String>>,
     tally: Mutex<BTreeMap<&'static str, u64>>,
 }
 
+/// All that the judge has observed in a run.
 #[derive(Default)]
-struct Facts {
+struct Observations {
     requests: Vec<Request>,
     changes: Vec<changes::Change>,
     histories: BTreeMap<Uid, VmHistory>,
@@ -89,7 +90,7 @@ struct Loss {
     ended: Option<Duration>,
 }
 
-impl Facts {
+impl Observations {
     /// Whether any peer has considered the agent lost at any time since `since`.
     fn was_lost(&self, agent: &Name, since: Duration) -> bool {
         let is_its = |loss: &&Loss| self.names.get(&loss.member) == Some(agent);
@@ -117,12 +118,13 @@ impl Judge {
         self.agents.lock().iter().flat_map(|agent| agent.backends.clone()).collect()
     }
 
-    pub(crate) fn copies(&self, uid: Uid) -> Vec<(Arc<Backend>, Machine)> {
+    pub(crate) fn copies(&self, uid: Uid) -> Vec<(Arc<Backend>, SimVm)> {
         let copy = |backend: Arc<Backend>| backend.machine(uid).map(|machine| (backend, machine));
         self.backends().into_iter().filter_map(copy).collect()
     }
 
-    /// Only the first violation is kept, since the rest may follow from it.
+    /// Records a violation of `guarantee` unless `holds`. Only the first violation is kept, since
+    /// the rest may follow from it.
     pub(crate) fn require(&self, holds: bool, guarantee: &str, otherwise: impl Display) {
         if !holds && self.violation.lock().is_none() {
             trace::say("JUDGE", format_args!("{guarantee} is broken: {otherwise}"));
@@ -154,7 +156,7 @@ impl Judge {
     }
 
     pub(crate) fn note_switch(&self, vm: &str) {
-        self.facts.lock().switched.insert(requests::given(vm).into());
+        self.facts.lock().switched.insert(requests::name_stem(vm).into());
     }
 
     pub(crate) fn note_time_in_doubt(&self) {
@@ -231,7 +233,8 @@ impl Judge {
             .is_some_and(|it| self.facts.lock().restored.contains(&it.name))
     }
 
-    /// An agent that rejoins is a new member, so it may no longer halt or act on stale records.
+    /// Notes that an agent has rejoined. It is a new member, so it may no longer halt or act on
+    /// stale records.
     pub(crate) fn note_rejoin(&self, agent: &Name) {
         let mut facts = self.facts.lock();
         facts.stale.remove(agent);

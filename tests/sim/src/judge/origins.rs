@@ -16,18 +16,19 @@ use shoal_model::{Name, Uid, VmSpec};
 
 use super::changes::Change;
 use super::fields::{Fields, fields_of};
-use super::requests::{given, is_deleted};
-use super::{Facts, Judge};
+use super::requests::{is_deleted, name_stem};
+use super::{Judge, Observations};
 use crate::agent::Agent;
 use crate::trace;
 use crate::world::backend::{Backend, MISTYPED_IMAGE};
 
+/// What the judge knows of how a VM came to be made.
 pub(super) struct Origin {
     spec: Arc<VmSpec>,
     pub(super) at: Duration,
     /// When each host last validated the VM before admitting it.
     taken_at: BTreeMap<Name, Duration>,
-    /// Its owner's entry, as each disk had it.
+    /// The entry of the VM's owner, as each disk had it.
     pub(super) entries: Vec<Fields>,
     /// The most replicas that the VM's pool may have seemed to have before this VM was deleted.
     pub(super) crowd: u64,
@@ -56,11 +57,11 @@ impl Origin {
     }
 }
 
-impl Facts {
+impl Observations {
     /// The requests to a member's owner that may have taken effect since the member was made.
     pub(super) fn changes_since(&self, origin: &Origin, owner: &Owner) -> Vec<(usize, &Change)> {
         let since = self.changes.iter().enumerate().filter(|(_, change)| {
-            (change.kind, &*change.name) == (kind_of(owner), given(&owner.name))
+            (change.kind, &*change.name) == (kind_of(owner), name_stem(&owner.name))
                 && !change.is_refused
                 && change.ended.is_none_or(|at| at >= origin.at)
         });
@@ -80,7 +81,7 @@ impl Facts {
 }
 
 impl Judge {
-    /// Call it after a back end has made a VM or begun to remove one.
+    /// Records a host's load. Call this after a back end has made a VM or begun to remove one.
     pub(crate) fn note_load(&self, backend: &Backend) {
         let staying = backend.inventory().into_iter().filter(|(_, machine)| !machine.is_leaving());
         let load = staying.map(|(uid, machine)| (uid, machine.size.get("slots"))).collect();

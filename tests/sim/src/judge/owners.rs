@@ -17,7 +17,7 @@ use shoal_node::Kind;
 use super::Judge;
 use super::members::AtRest;
 use super::origins::kind_of;
-use super::requests::given;
+use super::requests::name_stem;
 
 #[derive(Default)]
 pub(super) struct Declarations {
@@ -29,7 +29,7 @@ pub(super) struct Declarations {
 
 impl Declarations {
     pub(super) fn may_be_retired(&self, owner: &Owner) -> bool {
-        let asked = self.asked.get(&(kind_of(owner), given(&owner.name).into()));
+        let asked = self.asked.get(&(kind_of(owner), name_stem(&owner.name).into()));
         asked.is_some_and(|entries| entries.iter().any(Value::is_null))
     }
 
@@ -44,15 +44,16 @@ impl Declarations {
 impl Judge {
     pub(crate) fn note_declaring(&self, kind: &'static str, name: &Name, entry: Value) {
         let asked = &mut self.facts.lock().declarations.asked;
-        asked.entry((kind, given(name).into())).or_default().push(entry);
+        asked.entry((kind, name_stem(name).into())).or_default().push(entry);
     }
 
     pub(crate) fn note_declared(&self, uid: Uid, generation: Option<u64>, copies: usize) {
         self.facts.lock().declarations.promised.push((uid, generation, copies));
     }
 
+    /// Reads the derived part of a VM's spec from the first running agent's disk.
     pub(super) fn derived(&self, uid: Uid) -> Derived {
-        let intent = Record::find::<Intent>(&self.running()[0].0.disk().bundle(uid));
+        let intent = Record::find::<Intent>(&self.running_agents()[0].0.disk().bundle(uid));
         intent.map(|intent| intent.spec.derived.clone()).unwrap_or_default()
     }
 
@@ -75,11 +76,15 @@ impl Judge {
     /// G2, G7 and G9 for one kind. Returns its objects.
     async fn check_kind<S: Kind>(&self, events: &[Event]) -> Vec<(Uid, u64, S, S::Status)> {
         let mut lists = Vec::new();
-        for (_, node) in self.running() {
+        for (_, node) in self.running_agents() {
             lists.push(node.queries.objects.list::<S>(None, 1000).await.unwrap().0);
         }
         let differ = format_args!("agents show different {}s", S::KIND);
-        self.require(lists.iter().all(|list| agreed(list) == agreed(&lists[0])), "G7", differ);
+        self.require(
+            lists.iter().all(|list| comparable_json(list) == comparable_json(&lists[0])),
+            "G7",
+            differ,
+        );
         let list = lists.swap_remove(0);
         list.iter().for_each(|one| self.check_edits(S::KIND, one.uid, &json!(one.spec), events));
         list.into_iter().map(|one| (one.uid, one.generation, one.spec, one.status)).collect()
@@ -138,7 +143,7 @@ impl Judge {
         let facts = self.facts.lock();
         for (owner, members) in crews {
             // A note on an owner's progress may outlive the only disk that had the owner itself.
-            let records = self.running()[0].0.disk().bundle(owner);
+            let records = self.running_agents()[0].0.disk().bundle(owner);
             let is_lost = !facts.disks_lost.is_empty()
                 && records.iter().all(|it| it.kind == ControllerNote::KIND);
             self.require(is_lost, "G7", format_args!("{} has outlived its owner", members[0].uid));
@@ -178,7 +183,7 @@ impl Judge {
 }
 
 /// The objects as JSON, without their replicas' events, which repair does not copy between agents.
-fn agreed(objects: &impl serde::Serialize) -> Value {
+fn comparable_json(objects: &impl serde::Serialize) -> Value {
     let mut objects = json!(objects);
     for object in objects.as_array_mut().unwrap() {
         let members = object["status"].get_mut("members").and_then(Value::as_array_mut);

@@ -9,8 +9,8 @@ use shoal_model::swap::Policy;
 use shoal_model::{Digest, Name, Phase, Uid, VmSpec};
 use shoal_node::{NodeError, Stored};
 
-use super::changes::Written;
-use super::{Facts, Judge};
+use super::changes::StoredWrite;
+use super::{Judge, Observations};
 use crate::trace;
 
 const KEEPERS: usize = 3;
@@ -66,18 +66,18 @@ impl Request {
 }
 
 /// The stem that a name shares with its conflict alias. Long names are cut to fit the suffix.
-pub(super) fn given(name: &str) -> &str {
+pub(super) fn name_stem(name: &str) -> &str {
     let stem = name.split_once(".conflict-").map_or(name, |(stem, _)| stem);
     &stem[..stem.len().min(100)]
 }
 
-impl Facts {
+impl Observations {
     pub(super) fn requests_on<'a>(
         &'a self,
         name: &'a str,
         uid: Uid,
     ) -> impl Iterator<Item = &'a Request> + Clone {
-        self.requests.iter().filter(move |one| one.name == given(name) && one.may_concern(uid))
+        self.requests.iter().filter(move |one| one.name == name_stem(name) && one.may_concern(uid))
     }
 
     /// How many of a create's copies must be on keepers. One may be on an outbound-only agent: the
@@ -118,7 +118,7 @@ impl Judge {
             RequestKind::Delete => format!("delete {name}"),
         };
         trace::say("client", format_args!("#{} at {agent}: {what}", requests.len()));
-        let (agent, name, began) = (agent.into(), given(name).into(), trace::now());
+        let (agent, name, began) = (agent.into(), name_stem(name).into(), trace::now());
         requests.push(Request { agent, name, kind, began, ended: None, reply: Reply::Unknown });
         requests.len() - 1
     }
@@ -138,7 +138,7 @@ impl Judge {
                     .iter()
                     .rev()
                     .find_map(|change| change.outcome_of(&facts.requests[number], *uid));
-                let written = own.unwrap_or(Written::CREATE);
+                let written = own.unwrap_or(StoredWrite::CREATE);
                 let (generation, request) = (written.generation, &mut facts.requests[number]);
                 request.reply = Reply::Acknowledged { uid: *uid, generation, copies: *copies };
                 self.check_disks(&facts, number, (*uid, written, *copies));
@@ -159,9 +159,9 @@ impl Judge {
     /// G2: the write is on as many disks as the reply says.
     fn check_disks(
         &self,
-        facts: &Facts,
+        facts: &Observations,
         number: usize,
-        (uid, written, copies): (Uid, Written, usize),
+        (uid, written, copies): (Uid, StoredWrite, usize),
     ) {
         let is_delete = facts.requests[number].spec().is_none();
         let has_it = |records: Vec<Record>| {
@@ -184,7 +184,7 @@ impl Judge {
     }
 
     /// G4: two creates of one name whose keepers must have overlapped do not both succeed.
-    fn check_name(&self, facts: &Facts, number: usize, uid: Uid, copies: usize) {
+    fn check_name(&self, facts: &Observations, number: usize, uid: Uid, copies: usize) {
         // A repeated create stores the existing VM again and asks no keeper, so only first tries
         // count.
         let is_first_try = |request: &Request| match request.kind {

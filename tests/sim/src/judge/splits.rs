@@ -7,9 +7,9 @@ use std::time::Duration;
 use shoal_cluster::VmEntry;
 use shoal_model::{Name, Uid};
 
-use super::{Facts, Judge};
+use super::{Judge, Observations};
 use crate::world::backend::Backend;
-use crate::world::network::Wires;
+use crate::world::network::SimNetwork;
 use crate::{Agent, seconds, trace};
 
 /// How long after a cut every agent has noticed which peers are out of sight.
@@ -27,7 +27,7 @@ fn term_on(agent: &Agent, uid: Uid) -> u64 {
     VmEntry::of(&agent.disk().bundle(uid)).assignment.map_or(0, |id| id.term)
 }
 
-impl Facts {
+impl Observations {
     /// Whether membership has changed, so that agents may disagree on how many listeners make half.
     fn have_members_changed(&self, agents: usize) -> bool {
         !self.forgotten.is_empty()
@@ -42,7 +42,7 @@ impl Judge {
         self.facts.lock().splits = Splits { since: trace::now(), terms: None };
     }
 
-    pub(crate) fn watch_splits(&self, wires: &Wires) {
+    pub(crate) fn watch_splits(&self, network: &SimNetwork) {
         let (mut facts, agents) = (self.facts.lock(), self.agents());
         if facts.splits.terms.is_some() || trace::now() < facts.splits.since + NOTICE {
             return;
@@ -52,7 +52,7 @@ impl Judge {
         for agent in &agents {
             let mut side = BTreeSet::from([&agent.name]);
             for other in agents.iter().cycle().take(agents.len() * agents.len()) {
-                if side.iter().any(|one| !wires.are_parted(one, &other.name)) {
+                if side.iter().any(|one| !network.are_parted(one, &other.name)) {
                     side.insert(&other.name);
                 }
             }
@@ -72,7 +72,7 @@ impl Judge {
     }
 
     /// Checks that a new copy of a VM does not come from a replacement on a side that must wait.
-    pub(super) fn check_side(&self, facts: &Facts, backend: &Backend, uid: Uid) {
+    pub(super) fn check_side(&self, facts: &Observations, backend: &Backend, uid: Uid) {
         let (agents, terms) = (self.agents(), facts.splits.terms.as_ref());
         let known = terms.and_then(|terms| terms.get(&backend.agent)?.get(&uid));
         if let Some(known) = known.filter(|_| !facts.have_members_changed(agents.len())) {

@@ -38,15 +38,23 @@ pub enum BackendHealth {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum MachineState {
+enum SimVmState {
+    /// Made, but not yet booted.
     Partial,
-    Booted { up_at: Duration, ends_at: Option<Duration>, fails: bool },
+    Booted {
+        up_at: Duration,
+        ends_at: Option<Duration>,
+        fails: bool,
+    },
     Stopped,
-    Leaving { gone_at: Duration },
+    Leaving {
+        gone_at: Duration,
+    },
 }
 
+/// One copy of a VM, as it really is on a back end.
 #[derive(Clone, Debug)]
-pub(crate) struct Machine {
+pub(crate) struct SimVm {
     pub(crate) size: Resources,
     pub(crate) boots: u32,
     pub(crate) group: Option<String>,
@@ -58,7 +66,7 @@ pub(crate) struct Machine {
     /// When this boot's script ends, once that has been started.
     script_ends_at: Option<Duration>,
     boot: u32,
-    state: MachineState,
+    state: SimVmState,
 }
 
 pub(crate) struct Backend {
@@ -66,7 +74,7 @@ pub(crate) struct Backend {
     pub(crate) host: Name,
     pub(crate) plan: Mutex<HostPlan>,
     pub(crate) health: Mutex<BackendHealth>,
-    pub(crate) machines: Mutex<BTreeMap<Uid, Machine>>,
+    pub(crate) machines: Mutex<BTreeMap<Uid, SimVm>>,
     /// The names of the server groups, which also serve as their ids.
     pub(crate) groups: Mutex<BTreeSet<String>>,
     pub(crate) steps: Mutex<u64>,
@@ -74,28 +82,26 @@ pub(crate) struct Backend {
     judge: Arc<Judge>,
 }
 
-impl Machine {
+impl SimVm {
     /// The VM's state now, and how long until that state changes by itself.
-    fn look(&self) -> (State, Option<Duration>) {
+    fn current_state(&self) -> (State, Option<Duration>) {
         let now = trace::now();
         match self.state {
-            MachineState::Booted { up_at, .. } if now < up_at => {
-                (State::Starting, Some(up_at - now))
-            }
-            MachineState::Booted { fails: true, .. } => (State::Failed, None),
-            MachineState::Booted { ends_at, .. } if ends_at.is_none_or(|at| now < at) => {
+            SimVmState::Booted { up_at, .. } if now < up_at => (State::Starting, Some(up_at - now)),
+            SimVmState::Booted { fails: true, .. } => (State::Failed, None),
+            SimVmState::Booted { ends_at, .. } if ends_at.is_none_or(|at| now < at) => {
                 (State::Running, ends_at.map(|at| at - now))
             }
-            MachineState::Leaving { gone_at } if now < gone_at => {
+            SimVmState::Leaving { gone_at } if now < gone_at => {
                 (State::Stopping, Some(gone_at - now))
             }
-            MachineState::Leaving { .. } => (State::Absent, None),
+            SimVmState::Leaving { .. } => (State::Absent, None),
             _ => (State::Stopped, None),
         }
     }
 
     pub(crate) fn is_on(&self) -> bool {
-        matches!(self.look().0, State::Starting | State::Running)
+        matches!(self.current_state().0, State::Starting | State::Running)
     }
 
     /// Whether the VM has ever come up, so that its disk may hold a user's data.
@@ -116,7 +122,7 @@ impl Machine {
     }
 
     pub(crate) fn is_leaving(&self) -> bool {
-        matches!(self.state, MachineState::Leaving { .. })
+        matches!(self.state, SimVmState::Leaving { .. })
     }
 }
 
@@ -142,13 +148,13 @@ impl Backend {
         self.host != self.agent
     }
 
-    pub(crate) fn machine(&self, uid: Uid) -> Option<Machine> {
-        self.machines.lock().get(&uid).filter(|one| one.look().0 != State::Absent).cloned()
+    pub(crate) fn machine(&self, uid: Uid) -> Option<SimVm> {
+        self.machines.lock().get(&uid).filter(|one| one.current_state().0 != State::Absent).cloned()
     }
 
-    pub(crate) fn inventory(&self) -> Vec<(Uid, Machine)> {
+    pub(crate) fn inventory(&self) -> Vec<(Uid, SimVm)> {
         let mut machines = self.machines.lock();
-        machines.retain(|_, machine| machine.look().0 != State::Absent);
+        machines.retain(|_, machine| machine.current_state().0 != State::Absent);
         machines.iter().map(|(uid, machine)| (*uid, machine.clone())).collect()
     }
 
@@ -156,7 +162,7 @@ impl Backend {
     pub(crate) fn lose_guests(&self) {
         for (uid, machine) in self.machines.lock().iter_mut().filter(|(_, one)| one.is_on()) {
             machine.state =
-                MachineState::Booted { up_at: Duration::ZERO, ends_at: None, fails: true };
+                SimVmState::Booted { up_at: Duration::ZERO, ends_at: None, fails: true };
             self.judge.note_end(*uid, trace::now());
         }
     }
@@ -203,8 +209,8 @@ impl Backend {
                 let group = order.spec.derived.group.as_ref().map(|group| group.name.to_string());
                 let (boots, was_seen, is_seen, first_up_at, script_ends_at, boot) =
                     Default::default();
-                let (size, state) = (order.size.clone(), MachineState::Partial);
-                Machine {
+                let (size, state) = (order.size.clone(), SimVmState::Partial);
+                SimVm {
                     size,
                     boots,
                     group,
@@ -238,7 +244,7 @@ impl Backend {
                     machine.first_up_at.filter(|at| *at <= now).or((!fails).then_some(up_at));
                 (machine.is_seen, machine.script_ends_at) = (false, None);
                 (machine.boots, machine.boot) = (machine.boots + 1, order.boot);
-                machine.state = MachineState::Booted { up_at, ends_at, fails };
+                machine.state = SimVmState::Booted { up_at, ends_at, fails };
                 machine.size = order.size.clone();
             }
             Goal::Running => {}
@@ -247,7 +253,7 @@ impl Backend {
                     self.judge.note_action(self, order, BackendAction::Stop);
                 }
                 machine.first_up_at.take_if(|at| *at > now);
-                machine.state = MachineState::Stopped;
+                machine.state = SimVmState::Stopped;
             }
             Goal::Deleted => {
                 self.judge.note_action(self, order, BackendAction::Destroy);
@@ -256,7 +262,7 @@ impl Backend {
                     BackendHealth::Slow => later(10_000),
                     _ => later(300),
                 };
-                machine.state = MachineState::Leaving { gone_at };
+                machine.state = SimVmState::Leaving { gone_at };
             }
         }
         let is_leaving = machine.is_leaving();
@@ -289,7 +295,7 @@ impl Provider for Backend {
         self.call(|health| {
             self.act(order, goal, health)?;
             let (state, again) =
-                self.machine(order.uid).map_or((State::Absent, None), |one| one.look());
+                self.machine(order.uid).map_or((State::Absent, None), |one| one.current_state());
             let (message, ip, image_fqn, details) = Default::default();
             Ok(Report { state, message, ip, image_fqn, details, again })
         })
@@ -311,13 +317,13 @@ impl Provider for Backend {
         }
         let is_sluggish = order.spec.image.as_deref() == Some("sluggish");
         match self.machine(order.uid).map(|machine| machine.state) {
-            Some(MachineState::Booted { up_at, .. })
+            Some(SimVmState::Booted { up_at, .. })
                 if is_sluggish && trace::now() < up_at + seconds(600) =>
             {
                 Reach::Waiting("it does not answer".into())
             }
             _ if order.spec.startup.is_none() => Reach::Unwatched,
-            Some(MachineState::Booted { up_at, .. })
+            Some(SimVmState::Booted { up_at, .. })
                 if trace::now() < self.start_script(order, up_at) =>
             {
                 Reach::ScriptRuns
@@ -329,7 +335,7 @@ impl Provider for Backend {
     async fn list(&self) -> Result<Vec<Owned>, ProviderError> {
         *self.lists.lock() += 1;
         let owned =
-            |(uid, machine): (Uid, Machine)| Owned { uid: uid.to_string(), size: machine.size };
+            |(uid, machine): (Uid, SimVm)| Owned { uid: uid.to_string(), size: machine.size };
         self.call(|_| Ok(self.inventory().into_iter().map(owned).collect())).await
     }
 

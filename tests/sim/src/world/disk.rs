@@ -87,7 +87,7 @@ impl Disk {
         }
     }
 
-    /// From now on it reports each write of a record as done, and keeps none.
+    /// Makes the disk report each later write of a record as done, and keep none.
     pub(crate) fn drop_writes(&self) {
         for change in ["INSERT", "UPDATE"] {
             let sql = format!(
@@ -119,7 +119,7 @@ impl Disk {
     }
 
     /// The entry of each VM or object that has this name.
-    pub(crate) fn named(&self, kind: &str, name: &str) -> Vec<Record> {
+    pub(crate) fn entries_named(&self, kind: &str, name: &str) -> Vec<Record> {
         let uids = self.reader.lock().named(kind, name).unwrap();
         uids.into_iter().flat_map(|uid| self.bundle(uid)).filter(|it| it.kind == kind).collect()
     }
@@ -157,7 +157,7 @@ impl Disk {
         all
     }
 
-    /// Changes whenever the agent writes.
+    /// A number that changes whenever the agent writes.
     pub(crate) fn version(&self) -> i64 {
         self.side.lock().pragma_query_value(None, "data_version", |row| row.get(0)).unwrap()
     }

@@ -13,6 +13,7 @@ use shoal_node::Provider;
 
 use crate::{Sim, trace};
 
+/// A way in which a provider is broken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flaw {
     /// Each step reports this state, and does nothing.
@@ -27,18 +28,19 @@ pub enum Flaw {
     CannotList,
     /// The provider points at the wrong back end, which is empty.
     Misled,
-    /// Its list is empty, and its steps are sound.
+    /// The provider's list is empty, and its steps are sound.
     ListsNothing,
     /// The provider creates a missing VM again, even though the VM has already run.
     Recreates,
-    /// It is sound, and lacks the feature `resize`.
+    /// The provider is sound, and lacks the feature `resize`.
     CannotResize,
 }
 
-struct Flawed(Arc<dyn Provider>, Flaw);
+/// A provider that adds one [`Flaw`] to a sound provider.
+struct FlawedProvider(Arc<dyn Provider>, Flaw);
 
 #[async_trait]
-impl Provider for Flawed {
+impl Provider for FlawedProvider {
     async fn describe(&self) -> Result<Description, ProviderError> {
         let mut description = self.0.describe().await?;
         description.features.retain(|word| word != "resize" || self.1 != Flaw::CannotResize);
@@ -111,7 +113,7 @@ impl Sim {
         for setup in hosts.iter_mut().flat_map(|host| &mut host.providers) {
             setup.digest = Some(Digest::of(format!("{flaw:?}")));
             if let Some(flaw) = flaw {
-                setup.provider = Arc::new(Flawed(setup.provider.clone(), flaw));
+                setup.provider = Arc::new(FlawedProvider(setup.provider.clone(), flaw));
             }
         }
         self.ask(agent, async |node| {

@@ -9,7 +9,8 @@ use shoal_model::{MemberId, Name};
 use super::process::Process;
 use crate::{seconds, trace};
 
-/// As in the real agent, an end closes when its calls have brought nothing back for so long.
+/// An end of a link closes when its calls have brought nothing back for this long, as in the real
+/// agent.
 const STALL: Duration = seconds(5);
 
 #[derive(Default)]

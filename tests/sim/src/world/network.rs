@@ -26,8 +26,9 @@ pub struct MessageFaults {
 
 const LATEST_MILLIS: u64 = 8000;
 
+/// The simulated network that all agents share.
 #[derive(Default)]
-pub(crate) struct Wires {
+pub(crate) struct SimNetwork {
     /// How many faults cut each direction between two agents.
     cuts: Mutex<BTreeMap<(Name, Name), u32>>,
     pub(crate) message_faults: Mutex<MessageFaults>,
@@ -40,12 +41,12 @@ pub(crate) struct Wires {
 }
 
 /// One process's end of the network.
-pub(crate) struct Port {
-    pub(crate) wires: Arc<Wires>,
+pub(crate) struct NetworkPort {
+    pub(crate) network: Arc<SimNetwork>,
     pub(crate) process: Arc<Process>,
 }
 
-impl Wires {
+impl SimNetwork {
     pub(crate) fn listen(&self, address: &str, process: &Arc<Process>) {
         self.listeners.lock().insert(address.into(), process.clone());
     }
@@ -82,7 +83,7 @@ impl Wires {
         Some(())
     }
 
-    fn copies(&self) -> usize {
+    fn draw_copy_count(&self) -> usize {
         if chance(self.message_faults.lock().repeated) { 2 } else { 1 }
     }
 
@@ -91,9 +92,9 @@ impl Wires {
         self.nat.links_of(dead).iter().for_each(|link| self.close(link, dead));
         let is_told = |peer: &&Arc<Process>| !peer.is_dead() && !needs_link(dead, peer);
         for peer in self.listeners.lock().values().filter(is_told) {
-            let (wires, dead, peer) = (self.clone(), dead.clone(), peer.clone());
+            let (network, dead, peer) = (self.clone(), dead.clone(), peer.clone());
             tokio::spawn(async move {
-                wires.travel(&dead.name, &peer.name).await?;
+                network.travel(&dead.name, &peer.name).await?;
                 tell_of_disconnect(peer, dead.member()).await
             });
         }
@@ -104,11 +105,11 @@ impl Wires {
         if !link.close_at(near) {
             return;
         }
-        let (wires, link, far) = (self.clone(), link.clone(), link.far_end(near));
+        let (network, link, far) = (self.clone(), link.clone(), link.far_end(near));
         tokio::spawn(tell_of_disconnect(near.clone(), far.member()));
         let near = near.clone();
         tokio::spawn(async move {
-            wires.cross(Some(&link), &near, &far).await?;
+            network.cross(Some(&link), &near, &far).await?;
             link.close_at(&far).then_some(())?;
             tell_of_disconnect(far, near.member()).await
         });
@@ -123,6 +124,7 @@ impl Wires {
         link.is_open_at(near).then_some(link)
     }
 
+    /// Carries one message, over `link` if there is one. Returns `None` if it never arrives.
     async fn cross(&self, link: Option<&Arc<Link>>, from: &Process, to: &Process) -> Option<()> {
         self.travel(&from.name, &to.name).await?;
         if let Some(link) = link {
@@ -131,7 +133,7 @@ impl Wires {
         Some(())
     }
 
-    fn living(&self, member: MemberId) -> Option<Arc<Process>> {
+    fn living_process(&self, member: MemberId) -> Option<Arc<Process>> {
         let listeners = self.listeners.lock();
         listeners.values().find(|one| one.member() == member && !one.is_dead()).cloned()
     }
@@ -147,8 +149,8 @@ impl Wires {
         }
         let Some(address) = &to.address else {
             // The peer has no known address, but may have become a listener and dialled the caller.
-            let peer = self.living(to.member).filter(|peer| !needs_link(from, peer));
-            return Some(peer.map(|peer| (peer, None)).ok_or_else(closed));
+            let peer = self.living_process(to.member).filter(|peer| !needs_link(from, peer));
+            return Some(peer.map(|peer| (peer, None)).ok_or_else(closed_error));
         };
         let peer = self.listeners.lock().get(address).filter(|one| !one.is_outbound_only)?.clone();
         if !from.is_outbound_only {
@@ -158,7 +160,7 @@ impl Wires {
         (peer.state() != ProcessState::Silenced).then_some(())?;
         self.travel(&peer.name, &from.name).await?;
         if peer.is_dead() || peer.key != to.key || from.is_dead() {
-            return Some(Err(closed()));
+            return Some(Err(closed_error()));
         }
         let link = self.link(from, to.member).unwrap_or_else(|| self.nat.connect(from, &peer));
         Some(Ok((link.far_end(from), Some(link))))
@@ -193,7 +195,7 @@ impl Wires {
         self.cross(link.as_ref(), &peer, from).await?;
         let reply = reply.filter(|_| is_open(&peer) && is_open(from));
         link.iter().filter(|_| reply.is_none()).for_each(|link| self.close(link, from));
-        Some(reply.ok_or_else(closed))
+        Some(reply.ok_or_else(closed_error))
     }
 }
 
@@ -201,7 +203,7 @@ fn needs_link(one: &Process, other: &Process) -> bool {
     one.is_outbound_only || other.is_outbound_only
 }
 
-fn closed() -> Silence {
+fn closed_error() -> Silence {
     Silence("its link closed".into())
 }
 
@@ -218,27 +220,29 @@ fn relayed_from(request: &[u8], reply: &[u8]) -> Option<MemberId> {
 }
 
 #[async_trait]
-impl Network for Port {
+impl Network for NetworkPort {
     async fn call(&self, to: &Contact, request: Vec<u8>) -> Result<Vec<u8>, Silence> {
         trace::absorb(&request);
         let (replies, mut inbox) = mpsc::unbounded_channel();
-        for copy in 0..self.wires.copies() {
-            let (wires, from) = (self.wires.clone(), self.process.clone());
+        for copy in 0..self.network.draw_copy_count() {
+            let (network, from) = (self.network.clone(), self.process.clone());
             let (to, request, replies) = (to.clone(), request.clone(), replies.clone());
             tokio::spawn(async move {
                 sleep_up_to_ms(if copy > 0 { LATEST_MILLIS } else { 0 }).await;
                 // A repeated message must not open a link, since its sender would not know of that
                 // link.
                 let address = to.address.filter(|_| copy == 0 || !from.is_outbound_only);
-                replies.send(wires.deliver(&from, &Contact { address, ..to }, &request).await?).ok()
+                replies
+                    .send(network.deliver(&from, &Contact { address, ..to }, &request).await?)
+                    .ok()
             });
         }
         // `replies` keeps the channel open, so a lost message blocks until the node gives up.
         let reply = inbox.recv().await.unwrap()?;
-        self.wires.sent_bytes.fetch_add(request.len() + reply.len(), Relaxed);
+        self.network.sent_bytes.fetch_add(request.len() + reply.len(), Relaxed);
         let is_refused =
             request.starts_with(br#"{"admit""#) && reply.windows(9).any(|it| it == br#""refused""#);
-        self.wires
+        self.network
             .refusals
             .fetch_add((is_refused || reply.starts_with(br#"{"declined""#)).into(), Relaxed);
         let judge = &self.process.judge;
@@ -256,18 +260,18 @@ impl Network for Port {
             return;
         }
         trace::absorb(&message);
-        self.wires.sent_bytes.fetch_add(message.len(), Relaxed);
-        let link = self.wires.link(&self.process, to);
+        self.network.sent_bytes.fetch_add(message.len(), Relaxed);
+        let link = self.network.link(&self.process, to);
         let peer = match &link {
             Some(link) => Some(link.far_end(&self.process)),
-            None => self.wires.living(to).filter(|peer| !needs_link(&self.process, peer)),
+            None => self.network.living_process(to).filter(|peer| !needs_link(&self.process, peer)),
         };
         let Some(peer) = peer else { return };
-        for _ in 0..self.wires.copies() {
-            let (wires, from) = (self.wires.clone(), self.process.clone());
+        for _ in 0..self.network.draw_copy_count() {
+            let (network, from) = (self.network.clone(), self.process.clone());
             let (peer, link, message) = (peer.clone(), link.clone(), message.clone());
             tokio::spawn(async move {
-                wires.cross(link.as_ref(), &from, &peer).await?;
+                network.cross(link.as_ref(), &from, &peer).await?;
                 let is_open = link.is_none_or(|link| link.is_open_at(&peer));
                 let node =
                     peer.node.get().filter(|_| peer.state() == ProcessState::Running && is_open)?;
@@ -282,13 +286,16 @@ impl Network for Port {
     }
 
     fn is_linked(&self, peer: MemberId) -> bool {
-        self.wires.link(&self.process, peer).is_some()
-            || self.wires.living(peer).is_some_and(|peer| !needs_link(&self.process, &peer))
+        self.network.link(&self.process, peer).is_some()
+            || self
+                .network
+                .living_process(peer)
+                .is_some_and(|peer| !needs_link(&self.process, &peer))
     }
 
     fn hang_up(&self, peer: MemberId) {
-        if let Some(link) = self.wires.link(&self.process, peer) {
-            self.wires.close(&link, &self.process);
+        if let Some(link) = self.network.link(&self.process, peer) {
+            self.network.close(&link, &self.process);
         }
     }
 }

@@ -21,7 +21,7 @@ pub(crate) struct PolicyFaults {
 
 pub(crate) struct Loader(pub(crate) Arc<Mutex<PolicyFaults>>);
 
-struct Native(PolicyChoice, Arc<Mutex<PolicyFaults>>);
+struct NativePolicy(PolicyChoice, Arc<Mutex<PolicyFaults>>);
 
 #[async_trait]
 impl Policies for Loader {
@@ -32,12 +32,12 @@ impl Policies for Loader {
     ) -> Result<Arc<dyn Policy>, String> {
         assert_eq!(choice.digest, code.map(Digest::of));
         sleep_up_to_ms(20).await;
-        Ok(Arc::new(Native(choice.clone(), self.0.clone())))
+        Ok(Arc::new(NativePolicy(choice.clone(), self.0.clone())))
     }
 }
 
 #[async_trait]
-impl Policy for Native {
+impl Policy for NativePolicy {
     fn digest(&self) -> Digest {
         self.0.digest.unwrap_or_else(|| Digest::of(&*self.0.name))
     }

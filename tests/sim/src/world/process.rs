@@ -72,7 +72,7 @@ impl Process {
         matches!(self.state(), ProcessState::Killed | ProcessState::Silenced)
     }
 
-    pub(crate) async fn died(&self) {
+    pub(crate) async fn await_death(&self) {
         self.state.subscribe().wait_for(|_| self.is_dead()).await.ok();
     }
 

@@ -5,7 +5,7 @@ use std::fmt;
 use ring::digest::{Context, SHA256, SHA512};
 use serde::{Deserialize, Serialize};
 
-/// Written `sha256:HEX` or `sha512:HEX`.
+/// A file's checksum, written `sha256:HEX` or `sha512:HEX`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub(in crate::provider) struct Checksum(Vec<u8>);

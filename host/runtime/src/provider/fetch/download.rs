@@ -31,7 +31,8 @@ const MIN_STALL_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_STALL_TIMEOUT: Duration = Duration::from_secs(120);
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
-/// Sent unless the provider gives its own. Some mirrors refuse a client that has no name.
+/// Headers that are sent unless the provider gives its own. Some mirrors refuse a client that has
+/// no name.
 const USUAL_HEADERS: [(&str, &str); 3] = [
     ("user-agent", concat!("shoal/", env!("CARGO_PKG_VERSION"))),
     ("accept", "*/*"),
@@ -51,14 +52,14 @@ pub(super) struct Download<'a> {
 }
 
 /// The bytes so far, and their running sum.
-struct Partial {
+struct PartialDownload {
     file: SparseFile,
     hasher: Context,
     /// Whether they came in more than one reply, and so perhaps from different files.
     is_pieced: bool,
 }
 
-impl Partial {
+impl PartialDownload {
     fn open(path: &Path, wanted: &Checksum) -> io::Result<Self> {
         let (file, mut hasher) = (SparseFile::open(path)?, wanted.hasher());
         let (mut kept, mut buffer) = (File::open(path)?, vec![0; 256 << 10]);
@@ -77,10 +78,10 @@ impl Partial {
 impl Download<'_> {
     /// Returns once the file at `path` has the checksum.
     pub(super) fn complete(&self, path: &Path, progress: &mut Progress) -> Result<(), Failure> {
-        let mut partial = Partial::open(path, self.wanted)?;
+        let mut partial = PartialDownload::open(path, self.wanted)?;
         let (mut furthest, mut advanced_at) = (partial.file.length(), Instant::now());
         let (mut pause, mut has_started_over) = (FIRST_PAUSE, false);
-        let is_whole = |partial: &Partial| Checksum::of(&partial.hasher) == *self.wanted;
+        let is_whole = |partial: &PartialDownload| Checksum::of(&partial.hasher) == *self.wanted;
         while !is_whole(&partial) {
             let cause = match self.attempt(&mut partial, progress) {
                 _ if is_whole(&partial) => break,
@@ -114,7 +115,11 @@ impl Download<'_> {
     }
 
     /// Asks for the rest, and appends it. `Ok` means that the server has no more.
-    fn attempt(&self, partial: &mut Partial, progress: &mut Progress) -> Result<(), Failure> {
+    fn attempt(
+        &self,
+        partial: &mut PartialDownload,
+        progress: &mut Progress,
+    ) -> Result<(), Failure> {
         let offset = partial.file.length();
         let (url, response) = self.request(offset)?;
         let total = match response.status() {
@@ -162,7 +167,7 @@ impl Download<'_> {
         &self,
         mut body: Incoming,
         total: Option<u64>,
-        partial: &mut Partial,
+        partial: &mut PartialDownload,
         progress: &mut Progress,
     ) -> Result<(), Failure> {
         // Zeros take no space, so the free-space check alone would never stop an endless run of
@@ -192,7 +197,8 @@ impl Download<'_> {
         Ok(())
     }
 
-    /// Begins at the first URL each time, since a mirror may have gone, or a signed link expired.
+    /// Requests the file from `offset`, following redirects. Begins at the first URL each time,
+    /// since a mirror may have gone, or a signed link expired.
     fn request(&self, offset: u64) -> Result<(Url, Response<Incoming>), Failure> {
         let bad_url = |error| Failure::Refused(format!("the server redirects to no URL: {error}"));
         let mut url = Url::parse(&self.source.url).map_err(bad_url)?;
@@ -234,7 +240,8 @@ impl Download<'_> {
         outcome.map_err(|_| Failure::Interrupted(silence.into()))
     }
 
-    /// Mirrors of one file name its version differently, so a validator holds for one URL alone.
+    /// Returns the saved `If-Range` value for `url`. Mirrors of one file name its version
+    /// differently, so a validator holds for one URL alone.
     fn validator_for(&self, url: &Url) -> Option<String> {
         let kept = fs::read(self.validator).ok()?;
         let (place, validator): (String, Option<String>) = serde_json::from_slice(&kept).ok()?;

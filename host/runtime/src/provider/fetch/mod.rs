@@ -49,8 +49,8 @@ pub(super) struct Transfer {
     pub(super) timeout: Duration,
 }
 
-/// Providers built on WIT 1.0.0 tell failures apart by how the messages begin, so the beginnings
-/// must not change.
+/// Why a download failed. Providers built on WIT 1.0.0 tell failures apart by how the messages
+/// begin, so the beginnings must not change.
 #[derive(Debug, thiserror::Error)]
 enum Failure {
     #[error("{0}")]

@@ -14,7 +14,7 @@ use super::Failure;
 const BLOCK_BYTES: usize = 4096;
 /// A download leaves a tenth of the disk free, up to this much.
 const MAX_RESERVE_MIB: u64 = 2048;
-/// Guests and other downloads take space meanwhile, so it is measured again this often.
+/// How much is written between checks of free space, which guests and other downloads also take.
 const CHECK_GAP_BYTES: u64 = 1 << 20;
 
 pub(super) struct SparseFile {

@@ -13,23 +13,25 @@ use super::sparse::SparseFile;
 use super::{Failure, Progress};
 
 const BUFFER_BYTES: usize = 1 << 20;
-/// A decoder's window may take 256 MiB, four times what `xz -9` needs.
+/// The base-2 logarithm of a decoder's largest window: 256 MiB, four times what `xz -9` needs.
 const WINDOW_LOG: u32 = 28;
-/// A tar archive's headers are read into memory, so what is not its file is bounded too.
+/// The limit on all of a tar archive but its file, since the headers are read into memory.
 const TAR_OVERHEAD_BYTES: u64 = 16 << 20;
 
 /// The most that a download may unpack to: an allowance, and a multiple of its own size.
-struct Bound {
+struct SizeLimit {
     allowance: u64,
     ratio: u64,
 }
 
-/// An installed system compresses by less than ten times, so data past this bound is a bomb.
-const DATA_BOUND: Bound = Bound { allowance: 256 << 20, ratio: 100 };
-/// Zeros take no space, and a raw disk may be nearly all zeros. They still take time.
-const LENGTH_BOUND: Bound = Bound { allowance: 16 << 30, ratio: 500 };
+/// The limit on unpacked data, without holes. An installed system compresses by less than ten
+/// times, so data past this limit is a bomb.
+const DATA_LIMIT: SizeLimit = SizeLimit { allowance: 256 << 20, ratio: 100 };
+/// The limit on the unpacked length, with holes. Zeros take no space, and a raw disk may be nearly
+/// all zeros. They still take time.
+const LENGTH_LIMIT: SizeLimit = SizeLimit { allowance: 16 << 30, ratio: 500 };
 
-impl Bound {
+impl SizeLimit {
     fn check(&self, bytes: u64, packed_bytes: u64) -> Result<(), Failure> {
         let most = self.allowance.saturating_add(packed_bytes.saturating_mul(self.ratio));
         if bytes <= most {
@@ -66,7 +68,7 @@ pub(super) fn unpack(from: &Path, to: &Path, progress: &mut Progress) -> Result<
     file.clear()?;
     let packed_bytes = packed.metadata()?.len();
     let mut output = Output { file, kind, packed: &packed, packed_bytes, progress };
-    match peek(decoder).map_err(damaged(kind))? {
+    match peek(decoder).map_err(unpack_failure(kind))? {
         (head, content) if is_tar(&head) => output.copy_only_member(content)?,
         (_, content) => output.copy(content)?,
     }
@@ -87,7 +89,8 @@ fn is_tar(head: &[u8]) -> bool {
     head.get(257..262) == Some(b"ustar")
 }
 
-fn damaged(kind: &str) -> impl Fn(io::Error) -> Failure {
+/// Returns a function that turns a read error in `kind` data into a failure.
+fn unpack_failure(kind: &str) -> impl Fn(io::Error) -> Failure {
     move |error| {
         Failure::Unusable(match error.kind() {
             io::ErrorKind::UnexpectedEof => format!("its {kind} data is cut short"),
@@ -108,24 +111,24 @@ struct Output<'a> {
 impl Output<'_> {
     fn copy(&mut self, mut content: impl Read) -> Result<(), Failure> {
         let mut buffer = vec![0; BUFFER_BYTES];
-        while let length @ 1.. = content.read(&mut buffer).map_err(damaged(self.kind))? {
+        while let length @ 1.. = content.read(&mut buffer).map_err(unpack_failure(self.kind))? {
             self.file.append(&buffer[..length])?;
-            DATA_BOUND.check(self.file.stored(), self.packed_bytes)?;
-            LENGTH_BOUND.check(self.file.length(), self.packed_bytes)?;
+            DATA_LIMIT.check(self.file.stored(), self.packed_bytes)?;
+            LENGTH_LIMIT.check(self.file.length(), self.packed_bytes)?;
             let percent = self.packed.stream_position()? * 100 / self.packed_bytes;
             self.progress.say(format!("unpacking {percent}%"));
         }
         Ok(())
     }
 
-    /// No name in the archive is ever used as a path.
+    /// Copies the only file of a tar archive. No name in the archive is ever used as a path.
     fn copy_only_member(&mut self, content: impl Read) -> Result<(), Failure> {
         let refuse = |why: String| Err(Failure::Unusable(format!("it is a tar archive {why}")));
-        let (budget, damaged) = (Cell::new(TAR_OVERHEAD_BYTES), damaged(self.kind));
-        let mut archive = tar::Archive::new(Budgeted { stream: content, budget: &budget });
+        let (budget, unpack_failure) = (Cell::new(TAR_OVERHEAD_BYTES), unpack_failure(self.kind));
+        let mut archive = tar::Archive::new(LimitedReader { stream: content, budget: &budget });
         let mut first = None;
-        for member in archive.entries().map_err(&damaged)? {
-            let member = member.map_err(&damaged)?;
+        for member in archive.entries().map_err(&unpack_failure)? {
+            let member = member.map_err(&unpack_failure)?;
             let (kind, size) = (member.header().entry_type(), member.size());
             if kind.is_dir() || kind.is_pax_global_extensions() {
                 continue;
@@ -140,7 +143,7 @@ impl Output<'_> {
             if name.contains("GNUSparseFile.") {
                 return refuse("in the sparse pax format, which shoal does not read".into());
             }
-            LENGTH_BOUND.check(size, self.packed_bytes)?;
+            LENGTH_LIMIT.check(size, self.packed_bytes)?;
             let left = budget.replace(u64::MAX);
             self.copy(member)?;
             budget.set(left);
@@ -150,18 +153,18 @@ impl Output<'_> {
             first = Some(name);
         }
         // The compression's own check comes after the archive's end.
-        io::copy(&mut archive.into_inner(), &mut io::sink()).map_err(damaged)?;
+        io::copy(&mut archive.into_inner(), &mut io::sink()).map_err(unpack_failure)?;
         first.map_or_else(|| refuse("with no file".into()), |_| Ok(()))
     }
 }
 
 /// A stream that fails once it has given as many bytes as its budget, which may change meanwhile.
-struct Budgeted<'a, R> {
+struct LimitedReader<'a, R> {
     stream: R,
     budget: &'a Cell<u64>,
 }
 
-impl<R: Read> Read for Budgeted<'_, R> {
+impl<R: Read> Read for LimitedReader<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = self.stream.read(buffer)?;
         let left = self.budget.get().checked_sub(length as u64);

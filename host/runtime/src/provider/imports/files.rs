@@ -15,7 +15,8 @@ const FILE_BYTES: u64 = 16 << 20;
 const LOCK_RETRY_GAP: Duration = Duration::from_millis(5);
 
 impl Services {
-    /// A plugin cannot make a symlink, so a path of plain names stays inside.
+    /// Resolves a path in the provider's own folder. A plugin cannot make a symlink, so a path of
+    /// plain names stays inside.
     pub(in crate::provider) fn own_path(&self, path: &str) -> Result<PathBuf, Fault> {
         match Path::new(path)
             .components()
@@ -100,7 +101,7 @@ impl Host for Instance {
     }
 
     async fn stat(&mut self, path: String) -> Result<Metadata, Fault> {
-        let file = self.readable(&path).await?;
+        let file = self.readable_path(&path).await?;
         on_disk(&path, move || {
             let facts = fs::metadata(file)?;
             let modified = facts.modified()?.duration_since(UNIX_EPOCH).unwrap_or_default();
@@ -111,7 +112,7 @@ impl Host for Instance {
     }
 
     async fn read_at(&mut self, path: String, offset: u64, max: u32) -> Result<Vec<u8>, Fault> {
-        let file = self.readable(&path).await?;
+        let file = self.readable_path(&path).await?;
         on_disk(&path, move || {
             let (mut file, mut bytes) = (fs::File::open(file)?, Vec::new());
             file.seek(SeekFrom::Start(offset))?;
@@ -165,7 +166,7 @@ impl HostLock for Instance {
 
 impl Instance {
     /// A path in the provider's own folder, or the absolute path of one of the host's images.
-    async fn readable(&mut self, path: &str) -> Result<PathBuf, Fault> {
+    async fn readable_path(&mut self, path: &str) -> Result<PathBuf, Fault> {
         match path.starts_with('/') {
             true => self.find_image(path.into()).await.map(PathBuf::from),
             false => self.imports.own_path(path),

@@ -40,7 +40,7 @@ impl wit::Host for Instance {
                 wit::HostAccess::InternetOnly => Firewall::InternetOnly,
             }),
         };
-        start_for(&key, services.job(&key)?, Work::Guest(guest), job.command.stdin).await
+        start_for(&key, services.job_folder(&key)?, Work::Guest(guest), job.command.stdin).await
     }
 
     async fn check_firewall(&mut self) -> Result<(), String> {
@@ -52,12 +52,12 @@ impl wit::Host for Instance {
     }
 
     async fn is_supervised(&mut self, key: String) -> Result<bool, Fault> {
-        let folder = self.imports.job(&key)?;
+        let folder = self.imports.job_folder(&key)?;
         on_disk(&key, move || Ok(is_supervised(&folder))).await
     }
 
     async fn shut_down(&mut self, key: String) -> Result<bool, Fault> {
-        let folder = self.imports.job(&key)?;
+        let folder = self.imports.job_folder(&key)?;
         on_disk(&key, move || {
             let heeds = folder.join(GUEST).exists()
                 && matches!(status(&folder)?, Status::Running)
@@ -69,13 +69,13 @@ impl wit::Host for Instance {
     }
 
     async fn start_terminal(&mut self, key: String) -> Result<String, Fault> {
-        let folder = self.imports.job(&key)?;
+        let folder = self.imports.job_folder(&key)?;
         let path = folder.join(TERMINAL).to_string_lossy().into_owned();
         start_for(&key, folder, Work::Terminal, Vec::new()).await.map(|()| path)
     }
 
     async fn ended_by_host(&mut self, key: String) -> Result<Option<wit::HostShutdown>, Fault> {
-        let file = self.imports.job(&key)?.join(HOST_SHUTDOWN);
+        let file = self.imports.job_folder(&key)?.join(HOST_SHUTDOWN);
         let bytes = on_disk(&key, move || if_present(std::fs::read(file))).await?;
         Ok(bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok()).map(|how| match how {
             HostShutdown::Clean => wit::HostShutdown::Clean,

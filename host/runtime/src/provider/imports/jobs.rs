@@ -12,9 +12,9 @@ use shoal_os::process::{Signal as OsSignal, signal_group};
 use tokio::io::AsyncReadExt;
 
 use super::files::names_in;
-use super::{Fault, Instance, Services, fault, file_name, if_present, on_disk};
+use super::{Fault, Instance, Services, check_file_name, fault, if_present, on_disk};
 use crate::provider::bindings::shoal::plugin::jobs::{
-    self, Chunk, Host, Signal, Status, Work as Asked,
+    self, Chunk, Host, Signal, Status, Work as RequestedWork,
 };
 use crate::provider::bindings::shoal::plugin::programs::Exit;
 use crate::provider::fetch::{Fetch, Source, Transfer};
@@ -28,8 +28,8 @@ const READ_BYTES: u32 = 1 << 20;
 const KILLED: &str = "killed";
 
 impl Services {
-    pub(super) fn job(&self, key: &str) -> Result<PathBuf, Fault> {
-        Ok(self.jobs.join(file_name(key)?))
+    pub(super) fn job_folder(&self, key: &str) -> Result<PathBuf, Fault> {
+        Ok(self.jobs.join(check_file_name(key)?))
     }
 
     /// The key of each job, and whether it runs.
@@ -44,17 +44,19 @@ impl Services {
     }
 
     /// Checks the work against the grants, and returns it with its standard input.
-    fn permit(&self, work: Asked) -> Result<(Work, Vec<u8>), Fault> {
+    fn permit(&self, work: RequestedWork) -> Result<(Work, Vec<u8>), Fault> {
         Ok(match work {
-            Asked::Program(command) => (Work::Program(self.launch(&command)?), command.stdin),
-            Asked::Fetch(download) => {
+            RequestedWork::Program(command) => {
+                (Work::Program(self.launch(&command)?), command.stdin)
+            }
+            RequestedWork::Fetch(download) => {
                 let access = self.config.access.clone();
                 let digest: Digest = download
                     .sha256
                     .parse()
                     .map_err(|cause: &str| Fault::Unreachable(cause.into()))?;
                 let (url, path) =
-                    (access.url(&download.url)?.into(), self.inner_path(&download.path)?);
+                    (access.check_url(&download.url)?.into(), self.inner_path(&download.path)?);
                 let source = Source { url, headers: download.headers };
                 let fetch = Fetch { source, digest: digest.into(), path, access, transfer: None };
                 (Work::Fetch(fetch), Vec::new())
@@ -70,7 +72,7 @@ impl Services {
             return Err(Fault::Unreachable("`path` and `partial` must differ".into()));
         }
         Ok(Work::Fetch(Fetch {
-            source: Source { url: access.url(&url)?.into(), headers },
+            source: Source { url: access.check_url(&url)?.into(), headers },
             digest: checksum.try_into().map_err(|cause: &str| Fault::Unreachable(cause.into()))?,
             path,
             access: access.clone(),
@@ -80,33 +82,34 @@ impl Services {
 }
 
 impl Host for Instance {
-    async fn start(&mut self, key: String, work: Asked) -> Result<(), Fault> {
-        let (folder, (work, input)) = (self.imports.job(&key)?, self.imports.permit(work)?);
+    async fn start(&mut self, key: String, work: RequestedWork) -> Result<(), Fault> {
+        let (folder, (work, input)) = (self.imports.job_folder(&key)?, self.imports.permit(work)?);
         start_for(&key, folder, work, input).await
     }
 
     async fn start_transfer(&mut self, key: String, transfer: jobs::Transfer) -> Result<(), Fault> {
-        let (folder, work) = (self.imports.job(&key)?, self.imports.permit_transfer(transfer)?);
+        let (folder, work) =
+            (self.imports.job_folder(&key)?, self.imports.permit_transfer(transfer)?);
         start_for(&key, folder, work, Vec::new()).await
     }
 
     async fn poll(&mut self, key: String) -> Result<Status, Fault> {
-        let folder = self.imports.job(&key)?;
+        let folder = self.imports.job_folder(&key)?;
         on_disk(&key, move || status(&folder)).await
     }
 
     async fn read(&mut self, key: String, offset: u64, max_bytes: u32) -> Result<Chunk, Fault> {
-        let folder = self.imports.job(&key)?;
+        let folder = self.imports.job_folder(&key)?;
         on_disk(&key, move || read(&folder, offset, max_bytes)).await
     }
 
     async fn send(&mut self, key: String, signal: Signal) -> Result<(), Fault> {
-        let folder = self.imports.job(&key)?;
+        let folder = self.imports.job_folder(&key)?;
         on_disk(&key, move || send(&folder, signal)).await
     }
 
     async fn remove(&mut self, key: String) -> Result<(), Fault> {
-        let folder = self.imports.job(&key)?;
+        let folder = self.imports.job_folder(&key)?;
         on_disk(&key, move || match status(&folder)? {
             Status::Running => Err(io::Error::other("the job is still running")),
             _ => if_present(fs::remove_dir_all(folder)).map(drop),

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fs;
 use std::time::{Duration, Instant};
 
-use super::{Fault, Instance, Services, file_name, if_present, on_disk};
+use super::{Fault, Instance, Services, check_file_name, if_present, on_disk};
 use crate::provider::bindings::shoal::plugin::{cache, notes};
 
 const NOTE_BYTES: usize = 64 << 10;
@@ -46,12 +46,12 @@ impl cache::Host for Instance {
 
 impl notes::Host for Instance {
     async fn get(&mut self, uid: String, key: String) -> Result<Option<String>, Fault> {
-        let path = self.imports.notes.join(file_name(&uid)?).join(file_name(&key)?);
+        let path = self.imports.notes.join(check_file_name(&uid)?).join(check_file_name(&key)?);
         on_disk(&format!("the note {key}"), move || if_present(fs::read_to_string(path))).await
     }
 
     async fn set(&mut self, uid: String, key: String, value: String) -> Result<(), Fault> {
-        let path = self.imports.notes.join(file_name(&uid)?).join(file_name(&key)?);
+        let path = self.imports.notes.join(check_file_name(&uid)?).join(check_file_name(&key)?);
         if value.len() > NOTE_BYTES {
             return Err(Fault::Denied(format!("a note may be {}KiB at most", NOTE_BYTES >> 10)));
         }

@@ -81,6 +81,7 @@ async fn on_disk<T: Send + 'static>(
     crate::blocking(work).await.map_err(|error| fault(subject, &error))
 }
 
+/// Converts an I/O error into a fault that names its `subject`.
 fn fault(subject: &str, error: &io::Error) -> Fault {
     match error.kind() {
         io::ErrorKind::NotFound => Fault::NotFound(format!("{subject}: {error}")),
@@ -97,7 +98,7 @@ fn if_present<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
 }
 
 /// Checks that a key is safe as one file's name.
-fn file_name(key: &str) -> Result<&str, Fault> {
+fn check_file_name(key: &str) -> Result<&str, Fault> {
     match key.parse::<shoal_model::Name>() {
         Ok(_) if !key.contains(':') => Ok(key),
         _ => Err(Fault::Denied(

@@ -21,14 +21,14 @@ const READ_BYTES: u32 = 1 << 20;
 #[expect(unreachable_pub, reason = "the generated bindings re-export it")]
 pub struct Connection(Box<dyn Duplex>);
 
-fn pairs(headers: &HeaderMap) -> Vec<(String, String)> {
+fn header_pairs(headers: &HeaderMap) -> Vec<(String, String)> {
     headers
         .iter()
         .map(|(name, value)| (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into()))
         .collect()
 }
 
-fn too_slow(timeout_ms: u32) -> Fault {
+fn timeout_fault(timeout_ms: u32) -> Fault {
     Fault::Io(format!("no answer came within {timeout_ms} ms"))
 }
 
@@ -49,17 +49,17 @@ impl web::Host for Instance {
                 services.web.send(head, &request.url, request.body, version).await?.into_parts();
             let cut_short = |error| Fault::Io(format!("the reply could not be read: {error}"));
             let body = Limited::new(body, BODY_BYTES).collect().await.map_err(cut_short)?;
-            let trailers = body.trailers().map(pairs).unwrap_or_default();
+            let trailers = body.trailers().map(header_pairs).unwrap_or_default();
             Ok(web::Response {
                 status: head.status.as_u16(),
-                headers: pairs(&head.headers),
+                headers: header_pairs(&head.headers),
                 body: body.to_bytes().into(),
                 trailers,
             })
         };
         timeout(Duration::from_millis(timeout_ms.into()), exchange)
             .await
-            .map_err(|_| too_slow(timeout_ms))?
+            .map_err(|_| timeout_fault(timeout_ms))?
     }
 }
 
@@ -69,7 +69,7 @@ impl sockets::Host for Instance {
         let stream: Box<dyn Duplex> = if address.contains('/') {
             Box::new(connect_unix(&self.imports.socket_path(&address)?).await.map_err(unreachable)?)
         } else {
-            self.imports.config.access.socket(&address)?;
+            self.imports.config.access.check_socket(&address)?;
             Box::new(connect_tcp(&address).await.map_err(unreachable)?)
         };
         self.table
@@ -79,10 +79,11 @@ impl sockets::Host for Instance {
 }
 
 impl Services {
-    /// An absolute path needs a grant, and any other is in the provider's folder.
+    /// Resolves the path of a Unix socket. An absolute path needs a grant, and any other is in the
+    /// provider's folder.
     pub(in crate::provider) fn socket_path(&self, path: &str) -> Result<PathBuf, Fault> {
         match path.starts_with('/') {
-            true => self.config.access.socket(path).map(|()| path.into()),
+            true => self.config.access.check_socket(path).map(|()| path.into()),
             false => self.own_path(path),
         }
     }
@@ -119,7 +120,7 @@ impl sockets::HostConnection for Instance {
         );
         let length = read
             .await
-            .map_err(|_| too_slow(timeout_ms))?
+            .map_err(|_| timeout_fault(timeout_ms))?
             .map_err(|error| fault("the connection", &error))?;
         data.truncate(length);
         Ok(data)

@@ -17,8 +17,9 @@ const CODE_LOADING: [&str; 9] =
     ["LD_", "DYLD_", "GCONV_PATH", "BASH_", "PYTHON", "PERL", "RUBY", "NODE_", "OPENSSL_"];
 
 impl Services {
+    /// Checks a plugin's command against the grants, and adds its environment. Runs nothing.
     pub(in crate::provider) fn launch(&self, command: &Command) -> Result<Launch, Fault> {
-        let program = self.config.access.program(&command.program)?;
+        let program = self.config.access.find_program(&command.program)?;
         let is_barred = |name: &str| {
             name.contains('=') || CODE_LOADING.iter().any(|start| name.starts_with(start))
         };
@@ -60,7 +61,7 @@ impl Host for Instance {
             .process_group(0);
         let unstarted =
             |error| Fault::Unreachable(format!("cannot run {}: {error}", command.program));
-        let mut child = Group(process.spawn().map_err(unstarted)?);
+        let mut child = ProcessGroupGuard(process.spawn().map_err(unstarted)?);
         let (stdin, stdout, stderr) =
             (child.0.stdin.take(), child.0.stdout.take(), child.0.stderr.take());
         let feed = async {
@@ -83,9 +84,9 @@ impl Host for Instance {
 }
 
 /// Kills a program and its children if the call ends first.
-struct Group(tokio::process::Child);
+struct ProcessGroupGuard(tokio::process::Child);
 
-impl Drop for Group {
+impl Drop for ProcessGroupGuard {
     fn drop(&mut self) {
         // `id` is `None` once the child is reaped, so this never signals a reused id.
         if let Some(leader) = self.0.id() {
