@@ -15,20 +15,20 @@ static FILES: LazyLock<Vec<(&str, Vec<u8>)>> = LazyLock::new(|| {
     deflated.iter().map(|(name, bytes)| (*name, inflate(bytes))).collect()
 });
 
-pub(crate) fn text(path: &str) -> Result<&'static str> {
+pub(crate) fn read_text(path: &str) -> Result<&'static str> {
     let found = FILES.iter().find(|(name, _)| *name == path);
     let (_, bytes) = found.with_context(|| format!("this shoal was built without {path}"))?;
     Ok(str::from_utf8(bytes)?)
 }
 
-fn under(folder: &str) -> impl Iterator<Item = (&'static str, &'static [u8])> {
+fn files_under(folder: &str) -> impl Iterator<Item = (&'static str, &'static [u8])> {
     FILES.iter().filter_map(move |(name, bytes)| {
         Some((name.strip_prefix(folder)?.strip_prefix('/')?, &bytes[..]))
     })
 }
 
 /// A new project's own files. There are none if the language has no such template.
-pub(crate) fn template(
+pub(crate) fn render_template(
     language: Language,
     template: Template,
     name: &str,
@@ -45,7 +45,7 @@ pub(crate) fn template(
         }
         Ok((path, str::from_utf8(bytes)?.replace("plugin-name", name)))
     };
-    under(&format!("sdk/templates/{language}/{kind}")).map(fill).collect()
+    files_under(&format!("sdk/templates/{language}/{kind}")).map(fill).collect()
 }
 
 /// Brings the SDK and the WIT in a project's `.shoal` up to date.
@@ -55,7 +55,7 @@ pub(crate) fn refresh(project: &Path, language: Language) -> Result<()> {
             true => (path.into(), without_workspace(bytes)),
             false => (path.into(), bytes.to_vec()),
         };
-        let wanted = under(folder).map(copy).collect();
+        let wanted = files_under(folder).map(copy).collect();
         files::mirror(project, &Path::new(".shoal").join(folder), &wanted)?;
     }
     Ok(())

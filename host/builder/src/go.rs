@@ -19,7 +19,7 @@ const OLDEST: (u32, u32) = (1, 25);
 const POLICY_WORLD: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/policy-world.bin"));
 
 /// Reads the project's name: the last part of its module path, ignoring any major version.
-pub(crate) fn name(path: &Path) -> Result<String> {
+pub(crate) fn read_name(path: &Path) -> Result<String> {
     let manifest = files::read_text(path)?;
     let module = manifest.lines().find_map(|line| {
         let mut words = line.split_whitespace();
@@ -36,7 +36,7 @@ pub(crate) fn name(path: &Path) -> Result<String> {
 pub(crate) fn build(folder: &Path) -> Result<Vec<u8>> {
     let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
     let output = scratch.path().join("module.wasm");
-    let mut go = go(folder)?;
+    let mut go = go_command(folder)?;
     go.env("GOOS", "wasip1").env("GOARCH", "wasm");
     // Leave out paths and the commit, so that the same source gives the same digest anywhere.
     go.args(["build", "-buildmode=c-shared", "-trimpath", "-buildvcs=false"]);
@@ -53,11 +53,11 @@ pub(crate) fn build(folder: &Path) -> Result<Vec<u8>> {
 }
 
 pub(crate) fn test(folder: &Path) -> Result<()> {
-    tool::run(go(folder)?.env_remove("GOOS").env_remove("GOARCH").args(["test", "./..."]))
+    tool::run(go_command(folder)?.env_remove("GOOS").env_remove("GOARCH").args(["test", "./..."]))
 }
 
 /// The Go on `PATH` if it is new enough, else the one that `./x` installed.
-fn go(folder: &Path) -> Result<Command> {
+fn go_command(folder: &Path) -> Result<Command> {
     let command = |program: &PathBuf| {
         let mut go = Command::new(program);
         // Ignore any `go.work` in a parent folder, since it would not list this module.
@@ -66,10 +66,10 @@ fn go(folder: &Path) -> Result<Command> {
     };
     // Ask in the project's folder, where an older Go may fetch the version that `go.mod` names.
     let is_recent = |program: &PathBuf| {
-        let answer = tool::answer(command(program).args(["env", "GOVERSION"]));
-        answer.and_then(|text| tool::version(&text)).is_some_and(|version| version >= OLDEST)
+        let answer = tool::try_capture(command(program).args(["env", "GOVERSION"]));
+        answer.and_then(|text| tool::parse_version(&text)).is_some_and(|version| version >= OLDEST)
     };
-    let installed = tool::cache().ok().map(|cache| cache.join("go/bin/go"));
+    let installed = tool::cache_dir().ok().map(|cache| cache.join("go/bin/go"));
     match std::iter::once("go".into()).chain(installed).find(is_recent) {
         Some(program) => Ok(command(&program)),
         None => bail!(

@@ -16,7 +16,8 @@ pub enum Language {
 }
 
 impl Language {
-    /// In the order of detection: a Rust or Go project may have a `pyproject.toml` for its scripts.
+    /// Every language, in the order of detection: a Rust or Go project may have a `pyproject.toml`
+    /// for its scripts.
     const ALL: [Self; 3] = [Self::Rust, Self::Go, Self::Python];
 
     fn manifest(self) -> &'static str {
@@ -62,7 +63,7 @@ impl Project {
         let name = folder.file_name().or(absolute.file_name()).unwrap_or_default();
         let name = name.to_string_lossy().into_owned();
         name::check_new(&name, language)?;
-        let mut sources = embedded::template(language, template, &name)?;
+        let mut sources = embedded::render_template(language, template, &name)?;
         ensure!(
             !sources.is_empty(),
             "only policies can be written in {language}; write a provider in rust"
@@ -94,9 +95,9 @@ impl Project {
         };
         let manifest = folder.join(language.manifest());
         let name = match language {
-            Language::Rust => rust::name(&manifest),
-            Language::Go => go::name(&manifest),
-            Language::Python => python::name(&manifest),
+            Language::Rust => rust::read_name(&manifest),
+            Language::Go => go::read_name(&manifest),
+            Language::Python => python::read_name(&manifest),
         }?;
         name::check_existing(&name)
             .with_context(|| format!("change the name in {}", manifest.display()))?;

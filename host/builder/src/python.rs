@@ -16,7 +16,7 @@ const INSTALL_PYTHON: &str = if cfg!(target_os = "macos") {
     "on Debian or Ubuntu, run `sudo apt install python3-venv`"
 };
 
-pub(crate) fn name(path: &Path) -> Result<String> {
+pub(crate) fn read_name(path: &Path) -> Result<String> {
     let manifest = files::read_toml(path)?;
     let name = manifest.get("project").and_then(|project| project.get("name")?.as_str());
     let name = name.with_context(|| {
@@ -60,9 +60,9 @@ fn own_environment(folder: &Path) -> Option<PathBuf> {
 }
 
 fn system_python() -> Result<Command> {
-    let answer = tool::answer(Command::new("python3").arg("--version"));
+    let answer = tool::try_capture(Command::new("python3").arg("--version"));
     ensure!(
-        answer.and_then(|text| tool::version(&text)).is_some_and(|version| version >= OLDEST),
+        answer.and_then(|text| tool::parse_version(&text)).is_some_and(|version| version >= OLDEST),
         "python3 {}.{} or later is needed; {INSTALL_PYTHON}",
         OLDEST.0,
         OLDEST.1
@@ -72,8 +72,8 @@ fn system_python() -> Result<Command> {
 
 /// Returns the virtual environment that has the pinned componentize-py.
 fn install_componentize() -> Result<PathBuf> {
-    let requirement = embedded::text("sdk/python/requirements.txt")?.trim();
-    let (cache, name) = (tool::cache()?, requirement.replace("==", "-"));
+    let requirement = embedded::read_text("sdk/python/requirements.txt")?.trim();
+    let (cache, name) = (tool::cache_dir()?, requirement.replace("==", "-"));
     let environment = cache.join(&name);
     // A virtual environment cannot be renamed into place, so a lock hides a half-made one.
     let _turn = files::lock(&cache.join(format!("{name}.lock")))
@@ -81,7 +81,7 @@ fn install_componentize() -> Result<PathBuf> {
     // An install may have been cut short, or its Python removed since.
     let finished = environment.join("finished");
     let mut probe = Command::new(environment.join("bin/componentize-py"));
-    if finished.exists() && tool::answer(probe.arg("--version")).is_some() {
+    if finished.exists() && tool::try_capture(probe.arg("--version")).is_some() {
         return Ok(environment);
     }
 

@@ -17,8 +17,9 @@ use crate::{TARGET, Toolchain, files};
 /// The cargo arguments that list where each crate is, and fetch any that are missing.
 pub(crate) const QUERY: [&str; 4] = ["metadata", "--format-version=1", "--filter-platform", TARGET];
 
-/// Cargo salts a crate's symbols with its absolute path if it is outside the workspace's folder, as
-/// the SDK is for the built-in plugins. This runs rustc with the name and version as the salt.
+/// A script that runs rustc with a crate's name and version as the salt of its symbols. Cargo would
+/// salt them with the crate's absolute path if it is outside the workspace's folder, as the SDK is
+/// for the built-in plugins.
 const WRAPPER: &str = r#"#!/bin/sh
 for arg; do
   shift
@@ -32,13 +33,15 @@ exec "$@"
 type Names = BTreeMap<PathBuf, String>;
 
 /// The value for cargo's `--config`, from its answer to [`QUERY`].
-pub(crate) fn config(toolchain: &Toolchain, metadata: &[u8]) -> Result<String> {
+pub(crate) fn cargo_config(toolchain: &Toolchain, metadata: &[u8]) -> Result<String> {
     let metadata: Value =
         serde_json::from_slice(metadata).context("cannot read what `cargo metadata` printed")?;
     let chosen = env::var_os("CARGO_HOME").filter(|home| !home.is_empty()).map(PathBuf::from);
     let home = chosen.or_else(|| Some(env::home_dir()?.join(".cargo")));
-    let mut names = names(&metadata, home.as_deref());
-    names.extend(path(&metadata["workspace_root"]).and_then(|root| toolchain.library_source(root)));
+    let mut names = map_folders(&metadata, home.as_deref());
+    names.extend(
+        as_path(&metadata["workspace_root"]).and_then(|root| toolchain.library_source(root)),
+    );
     let flag = |(from, to): (&PathBuf, _)| format!("--remap-path-prefix={}={to}", from.display());
     let flags = toml::Value::from(names.iter().map(flag).collect::<Vec<_>>());
     // Cargo joins this to a project's own flags for the target, which `RUSTFLAGS` would replace.
@@ -46,7 +49,7 @@ pub(crate) fn config(toolchain: &Toolchain, metadata: &[u8]) -> Result<String> {
 }
 
 /// Puts the program for `RUSTC_WORKSPACE_WRAPPER` in a target folder, and returns its path.
-pub(crate) fn wrapper(target: &Path) -> Result<PathBuf> {
+pub(crate) fn install_wrapper(target: &Path) -> Result<PathBuf> {
     let path = std::path::absolute(target.join("shoal-rustc"))?;
     let _turn = files::lock(&path.with_extension("lock"))?;
     // Leave an up-to-date wrapper alone, because another build may be running it.
@@ -58,20 +61,20 @@ pub(crate) fn wrapper(target: &Path) -> Result<PathBuf> {
     Ok(path)
 }
 
-fn names(metadata: &Value, cargo_home: Option<&Path>) -> Names {
+fn map_folders(metadata: &Value, cargo_home: Option<&Path>) -> Names {
     let mut names = Names::new();
     names.extend(cargo_home.map(|home| (home.to_owned(), "/cargo".into())));
     // Rename the output folders too, because build scripts generate source in them.
-    let outputs = ["target_directory", "build_directory"].map(|key| path(&metadata[key]));
+    let outputs = ["target_directory", "build_directory"].map(|key| as_path(&metadata[key]));
     names.extend(outputs.into_iter().flatten().map(|folder| (folder.to_owned(), "/target".into())));
     let name = |package: &Value| {
-        let folder = path(&package["manifest_path"])?.parent()?;
+        let folder = as_path(&package["manifest_path"])?.parent()?;
         let is_under = |root: Option<&Path>| root.is_some_and(|root| folder.starts_with(root));
         match package["source"].as_str() {
             Some(source) if source.starts_with("git+") && is_under(cargo_home) => None,
             // Rename the crate's parent folder, whose name depends on the mirror that was used.
             Some(_) => Some((folder.parent()?.to_owned(), "/crates".into())),
-            None if is_under(path(&metadata["workspace_root"])) => None,
+            None if is_under(as_path(&metadata["workspace_root"])) => None,
             None => Some((folder.to_owned(), format!("/{}", package["name"].as_str()?))),
         }
     };
@@ -79,7 +82,7 @@ fn names(metadata: &Value, cargo_home: Option<&Path>) -> Names {
     names
 }
 
-fn path(value: &Value) -> Option<&Path> {
+fn as_path(value: &Value) -> Option<&Path> {
     value.as_str().map(Path::new)
 }
 
@@ -93,7 +96,7 @@ mod tests {
     fn the_wrapper_changes_only_the_salt() -> Result<()> {
         let target = tempfile::tempdir()?;
         let mut command = std::process::Command::new("sh");
-        command.arg(wrapper(target.path())?).args([
+        command.arg(install_wrapper(target.path())?).args([
             "printf",
             "%s|",
             "a b",
@@ -129,7 +132,7 @@ mod tests {
             ("/me/lib", "/common"),
             ("/me/shared", "/target"),
         ];
-        let names = Vec::from_iter(names(&metadata, Some(Path::new("/me/.cargo"))));
+        let names = Vec::from_iter(map_folders(&metadata, Some(Path::new("/me/.cargo"))));
         assert_eq!(names, expected.map(|(from, to)| (from.into(), to.into())));
     }
 }

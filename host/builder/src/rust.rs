@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use crate::{TARGET, Toolchain, embedded, files, remap, tool};
 
-pub(crate) fn name(path: &Path) -> Result<String> {
+pub(crate) fn read_name(path: &Path) -> Result<String> {
     let manifest = files::read_toml(path)?;
     let name = manifest.get("package").and_then(|package| package.get("name")?.as_str());
     let name = name.with_context(|| {
@@ -30,13 +30,13 @@ pub(crate) fn name(path: &Path) -> Result<String> {
 
 pub(crate) fn build(folder: &Path) -> Result<Vec<u8>> {
     let toolchain = Toolchain::find()?;
-    let metadata = tool::capture(cargo(&toolchain, folder)?.args(remap::QUERY))?;
-    let mut cargo = cargo(&toolchain, folder)?;
+    let metadata = tool::capture(cargo_command(&toolchain, folder)?.args(remap::QUERY))?;
+    let mut cargo = cargo_command(&toolchain, folder)?;
     // Held until the module is read, since a project of the same name would overwrite it.
     let _turn =
         chosen_target()?.map(|target| files::lock(&target.join("shoal.lock"))).transpose()?;
     cargo.args(["rustc", "--lib", "--release", "--target", TARGET]);
-    cargo.args(["--config", &remap::config(&toolchain, &metadata)?]);
+    cargo.args(["--config", &remap::cargo_config(&toolchain, &metadata)?]);
     // Only cargo knows where its configuration and the workspace put the module.
     cargo.arg("--message-format=json-render-diagnostics");
     // This flag applies to the project's crate alone, so projects still share built dependencies.
@@ -50,9 +50,11 @@ pub(crate) fn build(folder: &Path) -> Result<Vec<u8>> {
         .flat_map(|message| message["filenames"].as_array().cloned().unwrap_or_default())
         .find_map(|file| file.as_str().filter(|file| file.ends_with(".wasm")).map(str::to_owned))
         .context("cargo made no .wasm file; set `crate-type = [\"cdylib\"]` under [lib]")?;
-    wrap(&files::read(Path::new(&module))?)
+    wrap_as_component(&files::read(Path::new(&module))?)
 }
 
+/// Runs the project's unit tests.
+///
 /// `cargo test` passes no option to one crate's rustc, so a profile setting for the package is all
 /// that can tell two projects apart. `RUSTFLAGS` or a target folder for each would rebuild every
 /// dependency, and `cargo clean --package` would remove tests that another project is running.
@@ -63,16 +65,18 @@ pub(crate) fn test(folder: &Path, name: &str) -> Result<()> {
     // An upper bound, never below the default, that cargo applies to this package alone.
     let units = 256 + hasher.finish() % (1 << 30);
     let option = format!("profile.dev.package.{name}.codegen-units={units}");
-    tool::run(cargo(&Toolchain::find_native()?, folder)?.args(["test", "--config", &option]))
+    tool::run(
+        cargo_command(&Toolchain::find_native()?, folder)?.args(["test", "--config", &option]),
+    )
 }
 
-pub(crate) fn wrap(module: &[u8]) -> Result<Vec<u8>> {
+pub(crate) fn wrap_as_component(module: &[u8]) -> Result<Vec<u8>> {
     let encode =
         || wit_component::ComponentEncoder::default().validate(true).module(module)?.encode();
     encode().context("cannot make a component; a plugin may import only what the SDK offers")
 }
 
-fn cargo(toolchain: &Toolchain, folder: &Path) -> Result<Command> {
+fn cargo_command(toolchain: &Toolchain, folder: &Path) -> Result<Command> {
     let mut cargo = toolchain.cargo(folder);
     cargo.envs(chosen_target()?.map(|target| ("CARGO_TARGET_DIR", target)));
     Ok(cargo)
@@ -93,7 +97,7 @@ pub(crate) fn seed_lock() -> Result<String> {
             && !entry.contains("\nsource = ")
             && !SDK_CRATES.iter().any(|name| entry.contains(&format!("\nname = \"{name}\"")))
     };
-    let entries = embedded::text("plugins/Cargo.lock")?.split_inclusive("\n\n");
+    let entries = embedded::read_text("plugins/Cargo.lock")?.split_inclusive("\n\n");
     Ok(entries.filter(|entry| !is_a_builtin(entry)).collect())
 }
 

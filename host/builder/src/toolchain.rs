@@ -8,6 +8,7 @@ use anyhow::{Result, bail};
 
 use crate::{TARGET, tool};
 
+/// The `cargo` and `rustc` that plugins are built with.
 #[derive(Debug)]
 pub struct Toolchain {
     cargo: PathBuf,
@@ -19,7 +20,7 @@ pub struct Toolchain {
 impl Toolchain {
     /// The current toolchain if it has the target, else the one that `./x` installed.
     pub fn find() -> Result<Self> {
-        let installed = tool::cache().ok().map(|cache| {
+        let installed = tool::cache_dir().ok().map(|cache| {
             let folder = cache.join("rust-wasm/bin");
             Self { cargo: folder.join("cargo"), rustc: folder.join("rustc"), folder: Some(folder) }
         });
@@ -32,8 +33,8 @@ impl Toolchain {
         }
     }
 
-    /// Prefers [`find`](Self::find)'s toolchain, so that builds and tests share their work, but
-    /// accepts one without the WebAssembly target.
+    /// Finds a toolchain for native tests. It prefers [`find`](Self::find)'s, so that builds and
+    /// tests share their work, but accepts one without the WebAssembly target.
     pub(crate) fn find_native() -> Result<Self> {
         let current = Self::current();
         Self::find().or_else(|error| if current.is_installed() { Ok(current) } else { Err(error) })
@@ -46,7 +47,7 @@ impl Toolchain {
     }
 
     fn is_installed(&self) -> bool {
-        tool::answer(Command::new(&self.rustc).arg("--version")).is_some()
+        tool::try_capture(Command::new(&self.rustc).arg("--version")).is_some()
     }
 
     fn has_target(&self) -> bool {
@@ -60,7 +61,7 @@ impl Toolchain {
     /// is not installed.
     pub(crate) fn library_source(&self, workspace: &Path) -> Option<(PathBuf, String)> {
         let ask = |args: &[&str]| {
-            tool::answer(Command::new(&self.rustc).current_dir(workspace).args(args))
+            tool::try_capture(Command::new(&self.rustc).current_dir(workspace).args(args))
         };
         let (root, version) = (ask(&["--print", "sysroot"])?, ask(&["-vV"])?);
         let commit = version.lines().find_map(|line| line.strip_prefix("commit-hash: "))?;

@@ -13,7 +13,7 @@ use crate::{TARGET, Toolchain, files, remap};
 pub struct Package {
     pub name: String,
     pub folder: PathBuf,
-    /// Its `[package.metadata.shoal]`.
+    /// The package's `[package.metadata.shoal]`.
     pub metadata: Value,
 }
 
@@ -61,9 +61,9 @@ impl Toolchain {
             cargo.args(args).args((lock == Lock::Fixed).then_some("--locked"));
             cargo
         };
-        let config = remap::config(self, &run(&mut cargo(&remap::QUERY))?)?;
+        let config = remap::cargo_config(self, &run(&mut cargo(&remap::QUERY))?)?;
         let mut build = cargo(&["build", "--release", "--target", TARGET, "--config", &config]);
-        build.env("RUSTC_WORKSPACE_WRAPPER", remap::wrapper(output)?);
+        build.env("RUSTC_WORKSPACE_WRAPPER", remap::install_wrapper(output)?);
         run(build.args(packages.iter().flat_map(|name| ["--package", name])))?;
         let wrap = |name: &&str| {
             let path = output
@@ -71,7 +71,7 @@ impl Toolchain {
                 .join("release")
                 .join(name.replace('-', "_"))
                 .with_extension("wasm");
-            crate::rust::wrap(&files::read(&path)?)
+            crate::rust::wrap_as_component(&files::read(&path)?)
         };
         packages.iter().map(wrap).collect()
     }

@@ -147,7 +147,7 @@ impl ApiClient {
         })
     }
 
-    pub(crate) async fn session(&self, path: &str) -> Result<Pipe> {
+    pub(crate) async fn open_session(&self, path: &str) -> Result<Pipe> {
         let key = websocket_key();
         let headers = [
             ("connection", "upgrade"),

@@ -8,9 +8,9 @@ use shoal_model::manifest::{Entry, Manifest};
 
 use crate::Foreign;
 use crate::draft::Draft;
+use crate::location::{Fault, Faults, Location};
 use crate::object::Object;
 use crate::output::Output;
-use crate::place::{Fault, Faults, Place};
 use crate::scope::Scope;
 use crate::sources::SOURCES;
 use crate::variables::Variables;
@@ -33,7 +33,7 @@ pub fn convert(
     has_tart: bool,
     variable: impl Fn(&str) -> Option<String>,
 ) -> Result<Conversion, Faults> {
-    let (objects, mut output) = (read(files, &variable)?, Output::default());
+    let (objects, mut output) = (read_objects(files, &variable)?, Output::default());
     Scope { sources: SOURCES, objects: &objects, is_task: false, has_tart }
         .convert_all(&mut output);
     if !output.faults.is_empty() {
@@ -54,12 +54,17 @@ pub fn convert(
     Ok(conversion)
 }
 
-fn read(files: &[Foreign], lookup: &dyn Fn(&str) -> Option<String>) -> Result<Vec<Object>, Faults> {
+fn read_objects(
+    files: &[Foreign],
+    lookup: &dyn Fn(&str) -> Option<String>,
+) -> Result<Vec<Object>, Faults> {
     let (mut variables, mut objects, mut faults) = (Variables::new(lookup), Vec::new(), Vec::new());
     for Foreign(file) in files {
         for (document, value) in file.values().iter().enumerate() {
-            let place = Place { file: file.clone(), document, path: Vec::new(), title: None };
-            faults.extend(SOURCES.gather(variables.fill(value, &place), place, &mut objects).err());
+            let location = Location { file: file.clone(), document, path: Vec::new(), title: None };
+            faults.extend(
+                SOURCES.gather(variables.fill(value, &location), location, &mut objects).err(),
+            );
         }
     }
     faults.splice(..0, variables.into_faults());

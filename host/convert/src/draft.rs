@@ -5,12 +5,12 @@ use serde_json::Value;
 use shoal_model::document::Invalid;
 
 use crate::field::Field;
-use crate::place::{Fault, Place, Result, show};
+use crate::location::{Fault, Location, Result, show};
 
 /// A value, table or list in an entry. Keys are printed in the order that they were set.
 #[derive(Clone, Debug)]
 pub(crate) struct Draft {
-    pub(crate) place: Place,
+    pub(crate) location: Location,
     shape: Shape,
     /// A table's values by key, or a list's items keyed by their index.
     parts: Vec<(String, Draft)>,
@@ -25,7 +25,7 @@ enum Shape {
 
 impl Draft {
     pub(crate) fn table(from: &Field<'_>) -> Self {
-        Self { place: from.place.clone(), shape: Shape::Table, parts: Vec::new() }
+        Self { location: from.location.clone(), shape: Shape::Table, parts: Vec::new() }
     }
 
     pub(crate) fn value(from: &Field<'_>, value: impl Into<Value>) -> Self {
@@ -35,7 +35,7 @@ impl Draft {
     /// Starts a table whose `name` key is copied from the field `name`, which is required.
     pub(crate) fn named(from: &Field<'_>, name: Field<'_>) -> Result<Self> {
         let mut entry = Self::table(from);
-        entry.copy("name", &name.needed()?)?;
+        entry.copy("name", &name.require()?)?;
         Ok(entry)
     }
 
@@ -88,7 +88,8 @@ impl Draft {
 
     pub(crate) fn key(&mut self, key: &str) -> &mut Self {
         let at = self.parts.iter().position(|(own, _)| own == key).unwrap_or_else(|| {
-            let table = Self { place: self.place.clone(), shape: Shape::Table, parts: Vec::new() };
+            let table =
+                Self { location: self.location.clone(), shape: Shape::Table, parts: Vec::new() };
             self.parts.push((key.into(), table));
             self.parts.len() - 1
         });
@@ -113,7 +114,7 @@ impl Draft {
             part = next;
         }
         let whole = Vec::from_iter([kind.to_owned()].into_iter().chain(path.iter().cloned()));
-        part.place.fault(format!("as {}: {message}", show(&whole)))
+        part.location.fault(format!("as {}: {message}", show(&whole)))
     }
 }
 

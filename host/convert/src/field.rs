@@ -3,20 +3,21 @@
 use serde_json::Value;
 use shoal_model::Count;
 
+use crate::location::{Fault, Location, Result};
 use crate::object::Object;
-use crate::place::{Fault, Place, Result};
 
-/// A field that the object lacks has the value null.
+/// One field of a source object, with its location. A field that the object lacks has the value
+/// null.
 #[derive(Clone)]
 pub(crate) struct Field<'a> {
     pub(crate) object: &'a Object,
     pub(crate) value: &'a Value,
-    pub(crate) place: Place,
+    pub(crate) location: Location,
 }
 
 impl Object {
     pub(crate) fn root(&self) -> Field<'_> {
-        Field { object: self, value: &self.value, place: self.place.clone() }
+        Field { object: self, value: &self.value, location: self.location.clone() }
     }
 
     pub(crate) fn get(&self, path: &str) -> Field<'_> {
@@ -25,13 +26,13 @@ impl Object {
 }
 
 impl<'a> Field<'a> {
-    /// `path` has dots between its keys.
+    /// Returns the nested field at `path`, which has dots between its keys.
     pub(crate) fn get(&self, path: &str) -> Self {
         path.split('.').fold(self.clone(), |field, key| field.key(key))
     }
 
     pub(crate) fn key(&self, key: &str) -> Self {
-        Self { object: self.object, value: &self.value[key], place: self.place.join(key) }
+        Self { object: self.object, value: &self.value[key], location: self.location.join(key) }
     }
 
     /// Whether the field is set. An empty string is not, because Go writes unset strings that way.
@@ -43,18 +44,18 @@ impl<'a> Field<'a> {
         if self.is_given() || !other.is_given() { self } else { other }
     }
 
-    pub(crate) fn needed(self) -> Result<Self> {
+    pub(crate) fn require(self) -> Result<Self> {
         if self.is_given() { Ok(self) } else { Err(self.fault("is missing or empty; add it")) }
     }
 
     pub(crate) fn fault(&self, message: impl Into<String>) -> Fault {
-        self.place.fault(message)
+        self.location.fault(message)
     }
 
     /// Marks the field, and everything below it, as converted.
     pub(crate) fn take(&self) {
         if !self.value.is_null() {
-            self.object.take(&self.place);
+            self.object.take(&self.location);
         }
     }
 
@@ -109,7 +110,8 @@ impl<'a> Field<'a> {
     }
 
     pub(crate) fn items(&self) -> Result<Vec<Self>> {
-        let item = |(at, value)| Self { object: self.object, value, place: self.place.join(at) };
+        let item =
+            |(at, value)| Self { object: self.object, value, location: self.location.join(at) };
         match self.value {
             Value::Array(items) => Ok(items.iter().enumerate().map(item).collect()),
             _ if !self.is_given() => Ok(Vec::new()),

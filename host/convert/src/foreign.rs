@@ -9,12 +9,12 @@ use shoal_model::document::{Document, FileError, Invalid, decode};
 use crate::sources::{self, SOURCES};
 use crate::variables;
 
-/// A file that has at least one document of another system.
+/// A parsed input file that has at least one document of another system, such as Orchard.
 #[derive(Debug)]
 pub struct Foreign(pub(crate) Arc<Document>);
 
 impl Foreign {
-    /// Fails for a file that does not parse, and for any other that is not another system's.
+    /// Parses another system's file. Fails if the file does not parse, or is not another system's.
     pub fn parse(file: &str, bytes: &[u8]) -> Result<Self, FileError> {
         let document = Document::parse(file, bytes).or_else(|fault| {
             let masked = decode(bytes).and_then(|text| variables::mask(&text));

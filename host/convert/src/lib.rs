@@ -8,9 +8,9 @@ mod draft;
 mod field;
 mod foreign;
 mod leftovers;
+mod location;
 mod object;
 mod output;
-mod place;
 mod quantity;
 mod remotes;
 mod scope;
@@ -19,4 +19,4 @@ mod variables;
 
 pub use conversion::{Conversion, convert};
 pub use foreign::Foreign;
-pub use place::Faults;
+pub use location::Faults;

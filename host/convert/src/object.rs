@@ -6,37 +6,38 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 use shoal_model::clip;
 
-use crate::place::Place;
+use crate::location::Location;
 
 /// The annotation in which kubectl keeps a copy of the whole object.
 pub(crate) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
+/// One object of another system, such as a Kubernetes resource.
 pub(crate) struct Object {
-    pub(crate) place: Place,
+    pub(crate) location: Location,
     pub(crate) value: Value,
     /// The fields that have been converted, as paths from the top of the document.
     pub(crate) taken: RefCell<BTreeSet<Vec<String>>>,
 }
 
 impl Object {
-    /// Messages about the object name it by its kind and name.
-    pub(crate) fn new(value: Value, mut place: Place) -> Self {
+    /// Wraps a parsed object. Messages about the object name it by its kind and name.
+    pub(crate) fn new(value: Value, mut location: Location) -> Self {
         let name = value["metadata"]["name"].as_str().or(value["name"].as_str());
         let title = Vec::from_iter(value["kind"].as_str().into_iter().chain(name)).join(" ");
-        place.title =
+        location.title =
             (!title.is_empty()).then(|| clip(title.escape_debug().to_string(), 200).into());
-        Self { place, value, taken: RefCell::default() }
+        Self { location, value, taken: RefCell::default() }
     }
 
     /// Moves the items out of a list, which leaves nothing of them to report.
-    pub(crate) fn take_items(&mut self) -> (Value, Place) {
-        let place = Place { title: None, ..self.place.join("items") };
-        self.take(&place);
-        (self.value["items"].take(), place)
+    pub(crate) fn take_items(&mut self) -> (Value, Location) {
+        let location = Location { title: None, ..self.location.join("items") };
+        self.take(&location);
+        (self.value["items"].take(), location)
     }
 
-    pub(crate) fn take(&self, place: &Place) {
-        self.taken.borrow_mut().insert(place.path.clone());
+    pub(crate) fn take(&self, location: &Location) {
+        self.taken.borrow_mut().insert(location.path.clone());
     }
 
     pub(crate) fn is(&self, kind: &str) -> bool {

@@ -4,9 +4,10 @@ use std::fmt::Display;
 
 use crate::draft::Draft;
 use crate::field::Field;
-use crate::place::Fault;
+use crate::location::Fault;
 use crate::remotes::Remotes;
 
+/// The entries, remotes, notes and faults that the converters have made so far.
 #[derive(Debug, Default)]
 pub(crate) struct Output {
     /// Each entry with its kind, which is its key in a manifest.
@@ -26,7 +27,7 @@ impl Output {
     }
 
     pub(crate) fn note(&mut self, field: &Field<'_>, text: impl Display) {
-        self.notes.push(field.place.note(text));
+        self.notes.push(field.location.note(text));
     }
 
     /// If the field is given, notes why it was not converted, in place of the generic leftover

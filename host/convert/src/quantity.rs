@@ -3,8 +3,8 @@
 use shoal_model::Size;
 
 use crate::field::Field;
+use crate::location::Result;
 use crate::output::Output;
-use crate::place::Result;
 
 const MIB: f64 = 1_048_576.0;
 /// The largest amount accepted, which matches the limit on shoal's own counts.
@@ -28,7 +28,7 @@ pub(crate) fn parse(text: &str) -> Result<f64, String> {
 }
 
 /// A whole number. A fraction is rounded down, with a note.
-pub(crate) fn whole(field: &Field<'_>, out: &mut Output) -> Result<u64> {
+pub(crate) fn take_whole_number(field: &Field<'_>, out: &mut Output) -> Result<u64> {
     let (count, is_exact) = in_units(field, 1.0)?;
     if !is_exact {
         out.note(field, format!("rounded down to {count}"));
@@ -37,7 +37,7 @@ pub(crate) fn whole(field: &Field<'_>, out: &mut Output) -> Result<u64> {
 }
 
 /// Bytes as one of shoal's sizes, rounded down to MiB.
-pub(crate) fn size(field: &Field<'_>) -> Result<String> {
+pub(crate) fn take_size(field: &Field<'_>) -> Result<String> {
     match in_units(field, MIB)? {
         (0, false) => Err(field.fault("is less than 1Mi; give it a unit, as in 8Gi")),
         (mib, _) => Ok(Size { mib }.to_string()),

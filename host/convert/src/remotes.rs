@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use shoal_model::Name;
 
 use crate::draft::Draft;
-use crate::place::Result;
+use crate::location::Result;
 
 /// The user must fill in `capacity`: no source gives a host's size, and a guess would be trusted.
 const CAPACITY: &str =
@@ -21,7 +21,9 @@ impl Remotes {
             Some((_, earlier)) if earlier.to_value() == keys.to_value() => {}
             Some(_) => {
                 let cause = format!("an earlier host is named {name} too, and is set up otherwise");
-                return Err(keys.place.fault(format!("{cause}; make them alike, or rename one")));
+                return Err(keys
+                    .location
+                    .fault(format!("{cause}; make them alike, or rename one")));
             }
         }
         Ok(())

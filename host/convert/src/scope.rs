@@ -3,9 +3,9 @@
 use serde_json::Value;
 
 use crate::leftovers;
+use crate::location::{Fault, Location, Result};
 use crate::object::Object;
 use crate::output::Output;
-use crate::place::{Fault, Place, Result};
 
 type Recognise = fn(&Value) -> bool;
 /// Converts an object, taking the fields that it uses. The other fields are listed in the notes.
@@ -45,23 +45,30 @@ impl Sources {
     }
 
     /// Adds the objects in a value: the value itself, and a list's items.
-    pub(crate) fn gather(self, value: Value, place: Place, into: &mut Vec<Object>) -> Result<()> {
+    pub(crate) fn gather(
+        self,
+        value: Value,
+        location: Location,
+        into: &mut Vec<Object>,
+    ) -> Result<()> {
         if let Value::Array(items) = value {
             let mut items = items.into_iter().enumerate();
-            return items.try_for_each(|(at, item)| self.gather(item, place.join(at), into));
+            return items.try_for_each(|(at, item)| self.gather(item, location.join(at), into));
         } else if value.is_null() {
             return Ok(());
         } else if !self.is_foreign(&value) {
             let advice = "add them, or keep entries of shoal's own in another file";
-            return Err(place.fault(format!("it has no `apiVersion` and `kind`; {advice}")));
+            return Err(location.fault(format!("it has no `apiVersion` and `kind`; {advice}")));
         }
-        let mut object = Object::new(value, place);
+        let mut object = Object::new(value, location);
         let items = is_list(&object.value).then(|| object.take_items());
         into.push(object);
-        items.map_or(Ok(()), |(items, place)| self.gather(items, place, into))
+        items.map_or(Ok(()), |(items, location)| self.gather(items, location, into))
     }
 
-    /// Without this check, a misspelt kind would be passed over as one that has no meaning in shoal.
+    /// Returns a fault if the kind differs from a known one only in case or surrounding
+    /// punctuation. Without this check, a misspelt kind would be passed over as one that has no
+    /// meaning in shoal.
     fn find_misspelling(self, object: &Object) -> Option<Fault> {
         let kind = object.value["kind"].as_str()?;
         let word = kind.trim_matches(|c: char| !c.is_alphanumeric());

@@ -7,8 +7,8 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 use shoal_model::clip;
 
+use crate::location::{Fault, Location};
 use crate::object::LAST_APPLIED;
-use crate::place::{Fault, Place};
 
 /// Keys whose text is meant for a guest, so a `${HOME}` inside it must not be filled in here.
 const GUEST_TEXTS: [&str; 3] = ["userdata", "password", LAST_APPLIED];
@@ -39,7 +39,7 @@ pub(crate) fn mask(text: &str) -> Option<String> {
 pub(crate) struct Variables<'a> {
     lookup: &'a dyn Fn(&str) -> Option<String>,
     unset: BTreeSet<String>,
-    first_unset: Option<Place>,
+    first_unset: Option<Location>,
     faults: Vec<Fault>,
 }
 
@@ -48,20 +48,23 @@ impl<'a> Variables<'a> {
         Self { lookup, unset: BTreeSet::new(), first_unset: None, faults: Vec::new() }
     }
 
-    pub(crate) fn fill(&mut self, value: &Value, place: &Place) -> Value {
+    pub(crate) fn fill(&mut self, value: &Value, location: &Location) -> Value {
         match value {
-            Value::String(text) => self.text(text, place).into(),
+            Value::String(text) => self.fill_text(text, location).into(),
             Value::Array(items) => {
                 let items = items.iter().enumerate();
-                items.map(|(at, item)| self.fill(item, &place.join(at))).collect()
+                items.map(|(at, item)| self.fill(item, &location.join(at))).collect()
             }
             Value::Object(entries) => {
                 let mut filled = serde_json::Map::new();
                 for (key, value) in entries {
-                    let place = place.join(key);
-                    if filled.insert(self.text(key, &place), self.fill(value, &place)).is_some() {
+                    let location = location.join(key);
+                    if filled
+                        .insert(self.fill_text(key, &location), self.fill(value, &location))
+                        .is_some()
+                    {
                         let cause = "with its variables filled in, this key is given twice";
-                        self.faults.push(place.fault(format!("{cause}; remove one")));
+                        self.faults.push(location.fault(format!("{cause}; remove one")));
                     }
                 }
                 filled.into()
@@ -78,19 +81,21 @@ impl<'a> Variables<'a> {
             _ => format!("the variables {} are not set; export each", names.join(", ")),
         };
         let advice = "or give it a default, as in ${NAME:=default}";
-        let unset = self.first_unset.map(|place| place.fault(format!("{cause}, {advice}")));
+        let unset = self.first_unset.map(|location| location.fault(format!("{cause}, {advice}")));
         unset.into_iter().chain(self.faults).collect()
     }
 
-    fn text(&mut self, text: &str, place: &Place) -> String {
+    fn fill_text(&mut self, text: &str, location: &Location) -> String {
         let text = text.replace(MASKS[0], "{").replace(MASKS[1], "}");
-        let is_one_variable =
-            text.strip_prefix("${").and_then(close).is_some_and(|(_, rest)| rest.is_empty());
-        if !is_one_variable && is_for_guest(&place.path) {
+        let is_one_variable = text
+            .strip_prefix("${")
+            .and_then(split_at_closing_brace)
+            .is_some_and(|(_, rest)| rest.is_empty());
+        if !is_one_variable && is_for_guest(&location.path) {
             return text;
         }
-        self.expand(&text, place, 0).unwrap_or_else(|written| {
-            self.faults.push(place.fault(format!(
+        self.expand(&text, location, 0).unwrap_or_else(|written| {
+            self.faults.push(location.fault(format!(
                 "cannot read {:?}; write ${{NAME}} or ${{NAME:=default}}, or $${{ for a plain ${{",
                 clip(format!("${{{written}"), 40)
             )));
@@ -102,7 +107,7 @@ impl<'a> Variables<'a> {
     fn expand<'t>(
         &mut self,
         mut text: &'t str,
-        place: &Place,
+        location: &Location,
         depth: usize,
     ) -> Result<String, &'t str> {
         let mut filled = String::new();
@@ -113,15 +118,16 @@ impl<'a> Variables<'a> {
                 text = after;
                 continue;
             }
-            let (inner, rest) = close(after).filter(|_| depth < MAX_NESTING).ok_or(after)?;
-            let (name, default) = split(inner).ok_or(after)?;
+            let (inner, rest) =
+                split_at_closing_brace(after).filter(|_| depth < MAX_NESTING).ok_or(after)?;
+            let (name, default) = split_name_and_default(inner).ok_or(after)?;
             match ((self.lookup)(name), default) {
                 (Some(value), _) if !value.is_empty() => filled += &value,
-                (_, Some(default)) => filled += &self.expand(default, place, depth + 1)?,
+                (_, Some(default)) => filled += &self.expand(default, location, depth + 1)?,
                 (Some(_), None) => {}
                 (None, None) => {
                     self.unset.insert(name.into());
-                    self.first_unset.get_or_insert_with(|| place.clone());
+                    self.first_unset.get_or_insert_with(|| location.clone());
                 }
             }
             text = rest;
@@ -137,7 +143,7 @@ fn is_for_guest(path: &[String]) -> bool {
 }
 
 /// Splits the text after a `${` into what is inside the braces and what follows them.
-fn close(text: &str) -> Option<(&str, &str)> {
+fn split_at_closing_brace(text: &str) -> Option<(&str, &str)> {
     let mut open = 1;
     let (end, _) = text.match_indices(['{', '}']).find(|(_, brace)| {
         open += if *brace == "{" { 1 } else { -1 };
@@ -147,7 +153,7 @@ fn close(text: &str) -> Option<(&str, &str)> {
 }
 
 /// Splits the inside of `${...}` into the name and the default, if there is one.
-fn split(inner: &str) -> Option<(&str, Option<&str>)> {
+fn split_name_and_default(inner: &str) -> Option<(&str, Option<&str>)> {
     let end = inner.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(inner.len());
     let (name, rest) = inner.split_at(end);
     let default = [":=", ":-", "="].iter().find_map(|mark| rest.strip_prefix(mark));

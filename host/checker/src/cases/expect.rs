@@ -5,6 +5,7 @@ use shoal_model::Name;
 use shoal_model::decision::HostOutcome;
 use shoal_model::document::Invalid;
 
+/// A case's `expect` table: what the policy's answer must satisfy.
 #[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Expect {
@@ -42,7 +43,7 @@ impl Expect {
         Ok(())
     }
 
-    pub(super) fn faults(&self, failure: Option<&str>, hosts: &[HostOutcome]) -> Vec<String> {
+    pub(super) fn find_faults(&self, failure: Option<&str>, hosts: &[HostOutcome]) -> Vec<String> {
         match (failure, &self.error) {
             (Some(cause), Some(part)) if cause.contains(part) => return Vec::new(),
             (Some(cause), Some(part)) => {

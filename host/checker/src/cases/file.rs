@@ -15,8 +15,9 @@ use shoal_model::{
 };
 use shoal_placement::{HostCandidate, filter};
 
-use super::{Case, Cases, Expect, Wanted};
+use super::{Case, Cases, Expect, PassCondition};
 
+/// A case file, as it is written.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct File {
@@ -64,15 +65,17 @@ impl Cases {
         for (number, value) in file.values().iter().cloned().enumerate() {
             let cases = match value.get("items") {
                 _ if value["kind"] == "decision" => {
-                    typed_output(value).map(|one| vec![self.exported(one, policy, given)])
+                    typed_output(value).map(|one| vec![self.case_from_decision(one, policy, given)])
                 }
-                Some(Value::Array(items)) => each("items", items.clone(), |_, item| {
-                    Ok(self.exported(typed_output(item)?, policy, given))
+                Some(Value::Array(items)) => read_each("items", items.clone(), |_, item| {
+                    Ok(self.case_from_decision(typed_output(item)?, policy, given))
                 }),
                 _ => typed(value).and_then(|File { mut settings, case }| {
                     self.settings.get_or_insert_with(|| settings.clone());
                     settings.extend(given.clone());
-                    each("case", case, |at, keys| written(at, typed(keys)?, settings.clone()))
+                    read_each("case", case, |at, keys| {
+                        parse_case(at, typed(keys)?, settings.clone())
+                    })
                 }),
             };
             self.all.extend(cases.map_err(|fault| file.blame(number, fault))?);
@@ -80,15 +83,20 @@ impl Cases {
         Ok(())
     }
 
-    fn exported(&self, decision: Explanation, policy: &Name, given: &Map<String, Value>) -> Case {
+    fn case_from_decision(
+        &self,
+        decision: Explanation,
+        policy: &Name,
+        given: &Map<String, Value>,
+    ) -> Case {
         // Use the decision's settings only if the policy under test made that decision.
         let own = decision.policy.as_ref().filter(|live| live.name == *policy);
         let mut settings =
             own.map(|live| &live.settings).or(self.settings.as_ref()).cloned().unwrap_or_default();
         settings.extend(given.clone());
         let wanted = match decision.failure {
-            Some(_) => Wanted::AnyAnswer,
-            None => Wanted::AsLive(decision.first_choice().cloned()),
+            Some(_) => PassCondition::AnyAnswer,
+            None => PassCondition::AsLive(decision.first_choice().cloned()),
         };
         Case {
             name: format!("{} at {}", decision.vm.name, decision.at),
@@ -101,7 +109,7 @@ impl Cases {
     }
 }
 
-fn each<T>(
+fn read_each<T>(
     key: &str,
     items: Vec<Value>,
     read: impl Fn(usize, Value) -> Result<T, Invalid>,
@@ -110,12 +118,16 @@ fn each<T>(
     items.into_iter().enumerate().map(read).collect()
 }
 
-fn written(at: usize, keys: CaseKeys, mut settings: Map<String, Value>) -> Result<Case, Invalid> {
+fn parse_case(
+    at: usize,
+    keys: CaseKeys,
+    mut settings: Map<String, Value>,
+) -> Result<Case, Invalid> {
     let CaseKeys { name, settings: own, mut vm, hosts, expect } = keys;
     settings.extend(own);
     vm.entry("name").or_insert("vm".into());
     let vm = VmSpec::from_value(vm.into()).map_err(|fault| fault.under(&["vm"]))?;
-    let mut hosts = each("hosts", hosts, |_, keys| host(typed(keys)?, &vm))?;
+    let mut hosts = read_each("hosts", hosts, |_, keys| build_host(typed(keys)?, &vm))?;
     // Sort the hosts by name, as an agent does.
     hosts.sort_by(|a, b| a.0.name.cmp(&b.0.name));
     let names: Vec<_> = hosts.iter().map(|(host, _)| &host.name).collect();
@@ -141,12 +153,12 @@ fn written(at: usize, keys: CaseKeys, mut settings: Map<String, Value>) -> Resul
         },
         rejections: filtered.rejections,
         settings,
-        wanted: Wanted::Written(expect),
+        wanted: PassCondition::Written(expect),
     })
 }
 
 /// A host that has whatever provider, storage class, folders and hook the VM asks for.
-fn host(keys: HostKeys, vm: &VmSpec) -> Result<(Arc<HostAdvert>, Load), Invalid> {
+fn build_host(keys: HostKeys, vm: &VmSpec) -> Result<(Arc<HostAdvert>, Load), Invalid> {
     let name = keys.name.ok_or_else(|| Invalid::whole("the key `name` is missing"))?;
     let mut capacity = BTreeMap::from([("cpu".into(), 16), ("memory_mib".into(), 64 << 10)]);
     capacity.extend(read_amounts("capacity", keys.capacity)?);

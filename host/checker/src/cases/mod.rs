@@ -15,6 +15,7 @@ use expect::Expect;
 
 const SHOWN_HOSTS: usize = 10;
 
+/// A policy's test cases, gathered from case files and exported decisions.
 #[derive(Default)]
 pub struct Cases {
     all: Vec<Case>,
@@ -30,10 +31,11 @@ struct Case {
     /// The hosts that the hard rules rejected.
     rejections: Vec<Rejection>,
     settings: Map<String, Value>,
-    wanted: Wanted,
+    wanted: PassCondition,
 }
 
-enum Wanted {
+/// What the policy must answer for a case to pass.
+enum PassCondition {
     Written(Expect),
     /// The policy must repeat the live policy's first choice.
     AsLive(Option<Name>),
@@ -59,7 +61,8 @@ pub async fn check_policy(
     for case in cases {
         observer.progress(&case.name);
         observer.found(case.run(&policy.with_settings(&case.settings)).await);
-        let should_fail = matches!(&case.wanted, Wanted::Written(expect) if expect.error.is_some());
+        let should_fail =
+            matches!(&case.wanted, PassCondition::Written(expect) if expect.error.is_some());
         if !should_fail && !sound.contains(&&case.settings) {
             sound.push(&case.settings);
         }
@@ -80,7 +83,7 @@ impl Case {
         let Self { name, uid, question, rejections, wanted, .. } = self;
         let ranking: Ranking = match (question.candidates.is_empty(), wanted) {
             (false, _) => policy.rank(question.clone()).await,
-            (true, Wanted::Written(_)) => Ok(Vec::new()).into(),
+            (true, PassCondition::Written(_)) => Ok(Vec::new()).into(),
             (true, _) => return Finding::skipped(name, "no host got as far as the policy"),
         };
         let hosts = outcomes(*uid, question, &ranking, rejections);
@@ -88,8 +91,10 @@ impl Case {
             (ranking.verdicts.as_ref().err(), first_choice(*uid, question, &ranking));
         let word = |host: &Option<Name>| host.as_deref().unwrap_or("no host").to_owned();
         let mut faults = match wanted {
-            Wanted::Written(expect) => expect.faults(failure.map(String::as_str), &hosts),
-            Wanted::AsLive(live) if failure.is_none() && chosen != *live => {
+            PassCondition::Written(expect) => {
+                expect.find_faults(failure.map(String::as_str), &hosts)
+            }
+            PassCondition::AsLive(live) if failure.is_none() && chosen != *live => {
                 vec![format!(
                     "the cluster's policy chose {}, and this one {}",
                     word(live),
@@ -99,7 +104,7 @@ impl Case {
             _ => Vec::from_iter(failure.cloned()),
         };
         if !faults.is_empty() {
-            faults.extend(hosts.iter().filter_map(account).take(SHOWN_HOSTS));
+            faults.extend(hosts.iter().filter_map(describe_outcome).take(SHOWN_HOSTS));
             faults
                 .extend(ranking.log.iter().map(|line| format!("{}: {}", line.level, line.message)));
         }
@@ -107,7 +112,9 @@ impl Case {
     }
 }
 
-fn account(HostOutcome { name, score, message, facts, .. }: &HostOutcome) -> Option<String> {
+fn describe_outcome(
+    HostOutcome { name, score, message, facts, .. }: &HostOutcome,
+) -> Option<String> {
     Some(match (score, facts) {
         (Some(score), _) => format!("{name} scored {}", score + 0.0),
         (None, Some(_)) => format!("{name} was rejected: {}", message.as_ref()?),

@@ -1,8 +1,8 @@
 //! The conformance suite: what an agent relies on in any provider, tried on its real back end.
 
 mod checks;
+mod harness;
 mod optional;
-mod rig;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -18,8 +18,9 @@ use shoal_runtime::{LoadError, ProviderConfig, Runtime};
 
 use crate::{Finding, Observer};
 use checks::Check;
-use rig::Rig;
+use harness::Harness;
 
+/// A `conformance.toml`, as it is written.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct File {
@@ -74,7 +75,7 @@ impl Plan {
 }
 
 /// The conformance suite. It poses as a separate cluster, so a sound provider touches no real VM.
-pub struct Suite(Rig);
+pub struct Suite(Harness);
 
 impl Suite {
     /// Loads the provider. `patience` is how long each VM may take to reach each goal.
@@ -84,24 +85,24 @@ impl Suite {
         plan: Plan,
         patience: Duration,
     ) -> Result<Self, LoadError> {
-        Rig::open(runtime, code, plan, patience).await.map(Self)
+        Harness::open(runtime, code, plan, patience).await.map(Self)
     }
 
     /// Runs every check. Call [`close`](Self::close) afterwards, even if this is cancelled.
     pub async fn run(&mut self, observer: &mut impl Observer) {
-        let (rig, mut blocker) = (&mut self.0, None);
+        let (harness, mut blocker) = (&mut self.0, None);
         for check in Check::ALL {
             let name = check.name();
-            if let Some(why) = blocker.or_else(|| check.obstacle(rig)) {
+            if let Some(why) = blocker.or_else(|| check.skip_reason(harness)) {
                 observer.found(Finding::skipped(name, why));
                 continue;
             }
             observer.progress(name);
-            rig.take_stock().await;
-            let fault = check.run(rig).await.err();
+            harness.record_leftovers().await;
+            let fault = check.run(harness).await.err();
             // Clean up without judging the provider: deletion has checks of its own.
-            rig.remove_all().await;
-            blocker = fault.as_ref().and(check.blocks());
+            harness.remove_all().await;
+            blocker = fault.as_ref().and(check.reason_to_skip_rest());
             observer
                 .found(Finding::of(name, Vec::from_iter(fault.map(|fault| format!("{fault:#}")))));
         }

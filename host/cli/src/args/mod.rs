@@ -41,7 +41,7 @@ pub(crate) struct Cli {
 }
 
 impl Cli {
-    /// Exits if the command line is wrong, or only asks for help.
+    /// Parses the command line. Exits if it is wrong, or only asks for help.
     pub(crate) fn read() -> Self {
         Self::try_parse().unwrap_or_else(|error| {
             let words = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
@@ -195,7 +195,7 @@ pub(crate) enum Command {
         kind: Kind,
         /// For events, what they are about
         name: Option<Name>,
-        /// List only so many: the first, or for decisions the latest
+        /// List only this many: the first, or for decisions the latest
         #[arg(long, conflicts_with = "name", value_parser = clap::value_parser!(u16).range(1..=1000))]
         limit: Option<u16>,
         /// Go on, and print each change, until interrupted
@@ -422,20 +422,20 @@ pub(crate) enum HostCommand {
 pub(crate) enum ClusterCommand {
     /// Change settings: lost_after (default 3m), queue_limit (default 50000), keep_ended (default 72h) or keep_ended_size (default 1GiB)
     Set {
-        #[arg(required = true, value_name = "KEY=VALUE", value_parser = pair)]
+        #[arg(required = true, value_name = "KEY=VALUE", value_parser = parse_pair)]
         settings: Vec<(String, String)>,
     },
     /// Show the settings, and how many members are in sight
     Status,
 }
 
-fn pair(text: &str) -> Result<(String, String), &'static str> {
+fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) =
         text.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("write it as KEY=VALUE")?;
     Ok((key.to_owned(), value.to_owned()))
 }
 
-fn setting(text: &str) -> Result<(String, Value), &'static str> {
-    let (key, value) = pair(text)?;
+fn parse_setting(text: &str) -> Result<(String, Value), &'static str> {
+    let (key, value) = parse_pair(text)?;
     Ok((key, serde_json::from_str(&value).unwrap_or(Value::String(value))))
 }

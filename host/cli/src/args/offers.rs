@@ -7,7 +7,7 @@ use clap::{Args, Subcommand};
 use shoal_model::life::Ttl;
 use shoal_model::{Name, parse_duration};
 
-use super::pair;
+use super::parse_pair;
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum OfferCommand {
@@ -41,13 +41,18 @@ pub(crate) struct NewOffer {
     )]
     pub(crate) share: Option<String>,
     /// A fixed amount, such as cpu=16,memory=64GiB
-    #[arg(long, value_name = "NAME=AMOUNT", value_delimiter = ',', value_parser = pair)]
+    #[arg(long, value_name = "NAME=AMOUNT", value_delimiter = ',', value_parser = parse_pair)]
     pub(crate) quota: Vec<(String, String)>,
     /// A label that the borrower's host gets
-    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = pair)]
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = parse_pair)]
     pub(crate) labels: Vec<(String, String)>,
     /// Per hour, such as cpu=0.02,memory=0.004
-    #[arg(long = "price", value_name = "NAME=PRICE", value_delimiter = ',', value_parser = pair)]
+    #[arg(
+        long = "price",
+        value_name = "NAME=PRICE",
+        value_delimiter = ',',
+        value_parser = parse_pair
+    )]
     pub(crate) prices: Vec<(String, String)>,
     /// An image that the borrower may boot, or the start of many, as in 'ghcr.io/acme/*'
     #[arg(long = "image", value_name = "IMAGE")]
@@ -56,7 +61,7 @@ pub(crate) struct NewOffer {
     #[arg(long = "storage-class", value_name = "NAME")]
     pub(crate) storage_classes: Vec<Name>,
     /// A label that a host must have to be lent
-    #[arg(long = "require", value_name = "KEY=VALUE", value_parser = pair)]
+    #[arg(long = "require", value_name = "KEY=VALUE", value_parser = parse_pair)]
     pub(crate) requires: Vec<(String, String)>,
     /// A provider's option that the borrower may set
     #[arg(long = "open-option", value_name = "PLUGIN.KEY")]

@@ -7,7 +7,7 @@ use clap::{Args, Subcommand, ValueEnum};
 use serde_json::{Map, Value};
 use shoal_model::{Name, parse_duration};
 
-use super::{Usage, setting};
+use super::{Usage, parse_setting};
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum PluginCommand {
@@ -121,7 +121,7 @@ pub(crate) struct Candidate {
 #[derive(Debug, Args)]
 pub(crate) struct Settings {
     /// One of the plugin's settings. The value is JSON if it parses as such, else text
-    #[arg(long = "set", value_name = "KEY=VALUE", value_parser = setting)]
+    #[arg(long = "set", value_name = "KEY=VALUE", value_parser = parse_setting)]
     pairs: Vec<(String, Value)>,
 }
 

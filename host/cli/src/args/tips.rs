@@ -5,28 +5,30 @@ use clap::error::{ContextKind, ContextValue};
 /// Adds a tip to `error`, if one applies. `words` are the arguments after the program's name.
 pub(super) fn with_tip(mut error: clap::Error, words: &[String]) -> clap::Error {
     let words = Vec::from_iter(words.iter().map(String::as_str));
-    if let Some(tip) = tip(from_command(&words), error.kind()).filter(|_| error.use_stderr()) {
+    if let Some(tip) =
+        find_tip(skip_global_options(&words), error.kind()).filter(|_| error.use_stderr())
+    {
         error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
     }
     error
 }
 
 /// Skips the global options that come first, each of which takes a value.
-fn from_command<'a>(words: &'a [&'a str]) -> &'a [&'a str] {
+fn skip_global_options<'a>(words: &'a [&'a str]) -> &'a [&'a str] {
     let lacks_value = |flag: &str| flag == "-o" || (flag.starts_with("--") && !flag.contains('='));
     match words {
-        [flag, _, rest @ ..] if lacks_value(flag) => from_command(rest),
-        [flag, rest @ ..] if flag.starts_with('-') => from_command(rest),
+        [flag, _, rest @ ..] if lacks_value(flag) => skip_global_options(rest),
+        [flag, rest @ ..] if flag.starts_with('-') => skip_global_options(rest),
         _ => words,
     }
 }
 
-fn tip(words: &[&str], fault: clap::error::ErrorKind) -> Option<String> {
+fn find_tip(words: &[&str], fault: clap::error::ErrorKind) -> Option<String> {
     let is_bad_value = fault == clap::error::ErrorKind::InvalidValue;
     let is_file = |word: &str| std::path::Path::new(word).is_file();
     Some(match words {
         ["delete", "--dry-run" | "--force", rest @ ..] => {
-            tip(&[&["delete"], rest].concat(), fault)?
+            find_tip(&[&["delete"], rest].concat(), fault)?
         }
         ["delete", file, ..] if is_bad_value && is_file(file) => {
             "a manifest takes -f: `shoal delete -f FILE`".into()

@@ -8,7 +8,7 @@ use serde_json::Value;
 use shoal_model::life::Ttl;
 use shoal_model::{Arch, Count, Memory, Name, Size};
 
-use super::{Kind, Usage, pair, setting};
+use super::{Kind, Usage, parse_pair, parse_setting};
 
 #[derive(Debug, Args)]
 pub(crate) struct Run {
@@ -35,10 +35,10 @@ pub(crate) struct Run {
     #[arg(long)]
     pub(crate) host: Option<Name>,
     /// A label that the host must have
-    #[arg(long = "require", value_name = "KEY=VALUE", value_parser = pair)]
+    #[arg(long = "require", value_name = "KEY=VALUE", value_parser = parse_pair)]
     pub(crate) requires: Vec<(String, String)>,
     /// A custom resource that the VM takes
-    #[arg(long = "resource", value_name = "NAME=COUNT", value_parser = pair)]
+    #[arg(long = "resource", value_name = "NAME=COUNT", value_parser = parse_pair)]
     pub(crate) resources: Vec<(String, String)>,
     /// A storage class that the host must have
     #[arg(long)]
@@ -47,7 +47,7 @@ pub(crate) struct Run {
     #[arg(long)]
     pub(crate) control_plane: bool,
     /// A label of the VM's own
-    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = pair)]
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = parse_pair)]
     pub(crate) labels: Vec<(String, String)>,
     /// Higher leaves the queue sooner
     #[arg(long, default_value_t = 0, allow_negative_numbers = true)]
@@ -77,7 +77,7 @@ pub(crate) struct Run {
     #[arg(long)]
     pub(crate) at_most_once: bool,
     /// An option for a provider, such as qemu.kernel=vmlinuz. A value that is JSON is read as JSON
-    #[arg(long = "option", value_name = "PLUGIN.KEY=VALUE", value_parser = setting)]
+    #[arg(long = "option", value_name = "PLUGIN.KEY=VALUE", value_parser = parse_setting)]
     pub(crate) options: Vec<(String, Value)>,
     /// Say what would happen, and change nothing
     #[arg(long)]
@@ -116,7 +116,8 @@ pub(crate) struct Scale {
 }
 
 impl Scale {
-    /// The kind may come first, as it does for `get` and `wait`.
+    /// Returns the pool's name and the replica count. The kind may come first, as it does for `get`
+    /// and `wait`.
     pub(crate) fn read(&self) -> Result<(Name, u64), Usage> {
         let is_kind = |word: &str| ["pool", "pools"].contains(&&*word.to_lowercase());
         let wrong = || Usage("give a pool and a number, as in `shoal scale runners 6`".into());
@@ -129,6 +130,7 @@ impl Scale {
     }
 }
 
+/// The two ends of a port forward, written as `[LOCAL:]REMOTE`.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Ports {
     pub(crate) local: u16,

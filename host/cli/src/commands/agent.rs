@@ -13,7 +13,7 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use super::interruption;
+use super::catch_interrupt;
 use crate::RELEASE;
 use crate::api_client::{ApiClient, Reply};
 use crate::args::{Format, Global, Identity, LogFormat, Usage};
@@ -145,7 +145,7 @@ pub(super) async fn reload(mut global: Global, force: bool) -> Result<()> {
 
 pub(super) async fn run(global: &Global, attached: bool, format: LogFormat) -> Result<()> {
     let level =
-        crate::target::variable("SHOAL_LOG").map_or(Ok(LevelFilter::INFO), |level| level.parse());
+        crate::target::env_var("SHOAL_LOG").map_or(Ok(LevelFilter::INFO), |level| level.parse());
     let level = level.map_err(|_| Usage("SHOAL_LOG must be error, warn, info or debug".into()))?;
     let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
     let lines = match format {
@@ -164,7 +164,7 @@ pub(super) async fn run(global: &Global, attached: bool, format: LogFormat) -> R
             false => std::future::pending().await,
         }
     };
-    let (dir, interruption) = (global.dir()?, interruption()?);
+    let (dir, interruption) = (global.dir()?, catch_interrupt()?);
     let stop = async {
         tokio::select! {
             () = interruption => {}

@@ -162,7 +162,7 @@ pub(super) async fn read_all(global: &Global, paths: &[PathBuf]) -> Result<Vec<S
     }
     if !foreign.is_empty() {
         let has_tart = foreign.iter().any(Foreign::depends_on_tart) && has_tart(global).await?;
-        let conversion = convert::with_notes(&foreign, has_tart)?;
+        let conversion = convert::convert_and_print_notes(&foreign, has_tart)?;
         match convert::remotes_advice(&conversion) {
             Some(advice) if sources.is_empty() && conversion.entries().is_empty() => {
                 bail!("there is nothing to apply: {advice}")

@@ -80,7 +80,7 @@ pub(super) async fn restore(global: &Global, options: Restore) -> Result<()> {
     let enrolment =
         shoal_agent::restore(&dir, backup, replace, &identity.into(), RELEASE.builtins).await?;
     drop(progress);
-    note(format!("From the {}", summary(&contents)));
+    note(format!("From the {}", summarise(&contents)));
     super::agent::report(global, &dir, "restored", &enrolment)?;
     let others = contents.members.iter().filter(|name| **name != enrolment.name);
     let others: Vec<_> = others.map(|name| &**name).collect();
@@ -102,11 +102,11 @@ pub(super) async fn restore(global: &Global, options: Restore) -> Result<()> {
 fn show(global: &Global, contents: &Contents) -> Result<()> {
     match global.output {
         Format::Json => print_json(&json!(contents)),
-        Format::Table => print(plain(&summary(contents))),
+        Format::Table => print(plain(&summarise(contents))),
     }
 }
 
-fn summary(contents: &Contents) -> String {
+fn summarise(contents: &Contents) -> String {
     let Contents { cluster_id, taken_at, policy, .. } = contents;
     let counts = [
         (contents.members.len(), "member"),

@@ -57,8 +57,8 @@ pub(super) async fn run(global: &Global, run: Run) -> Result<()> {
     results.finish(false)
 }
 
-/// `verb` is `stop` or `start`.
-pub(super) async fn switch(global: &Global, vm: &Name, verb: &str) -> Result<()> {
+/// Stops or starts a VM. `verb` is `stop` or `start`.
+pub(super) async fn stop_or_start(global: &Global, vm: &Name, verb: &str) -> Result<()> {
     let answer =
         ApiClient::connect(global)?.call(Method::POST, &format!("vms/{vm}/{verb}"), None).await?;
     let text = match answer.header(OUTCOME_HEADER) {
@@ -118,7 +118,7 @@ impl Results {
         }
         let line = match reply.value["kind"] == "vm" && self.format == Format::Table {
             true => self.vm_line(verb, &reply.read()?),
-            false => plain(&self.line(verb, &reply.value)),
+            false => plain(&self.object_line(verb, &reply.value)),
         };
         let mut losses = losses_of(&reply.value);
         if verb == "deleted" {
@@ -168,7 +168,7 @@ impl Results {
     }
 
     /// Describes a write to any object other than a VM.
-    fn line(&self, verb: &str, object: &Value) -> String {
+    fn object_line(&self, verb: &str, object: &Value) -> String {
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let (kind, name) = (text(&object["kind"]), text(&object["name"]));
         let version =

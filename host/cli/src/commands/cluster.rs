@@ -31,7 +31,8 @@ pub(super) async fn forget(global: &Global, options: &Forget) -> Result<()> {
         let plan = api.call(Method::DELETE, &format!("{path}&dry_run=true"), None).await?;
         let plan: Forgotten = plan.read()?;
         let losses = loss_lines(&plan.destroys, true);
-        let warning = format!("This takes out of the cluster, for good: {}.", consequences(&plan));
+        let warning =
+            format!("This takes out of the cluster, for good: {}.", describe_consequences(&plan));
         (warning + &losses).lines().for_each(note);
         if plan.replaced_vms + plan.failed_vms > 0 {
             note(
@@ -49,10 +50,12 @@ pub(super) async fn forget(global: &Global, options: &Forget) -> Result<()> {
     let (done, verb): (Forgotten, _) =
         (answer.read()?, if *dry_run { "would forget" } else { "forgot" });
     let losses = loss_lines(&done.destroys, *dry_run);
-    report(global, &answer, format!("{verb} {}{losses}", consequences(&done)))
+    report(global, &answer, format!("{verb} {}{losses}", describe_consequences(&done)))
 }
 
-fn consequences(Forgotten { name, remotes, replaced_vms, failed_vms, .. }: &Forgotten) -> String {
+fn describe_consequences(
+    Forgotten { name, remotes, replaced_vms, failed_vms, .. }: &Forgotten,
+) -> String {
     let parts = [
         (!remotes.is_empty()).then(|| format!("with its remotes {}", remotes.join(", "))),
         (*replaced_vms > 0).then(|| format!("{} to be placed again", plural(*replaced_vms, "VM"))),

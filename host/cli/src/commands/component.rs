@@ -16,6 +16,7 @@ use shoal_runtime::{LoadError, Runtime, read_plugin};
 use crate::RELEASE;
 use crate::output::{Progress, note};
 
+/// A plugin's WebAssembly component, with its name and where it came from.
 pub(super) struct Component {
     pub(super) name: Name,
     pub(super) code: Vec<u8>,

@@ -11,7 +11,8 @@ use crate::args::{ContextCommand, Format, Global};
 use crate::contexts::Contexts;
 use crate::output::{note, print, print_json, tables};
 
-/// Discovery stops at this many URLs, or a command would be slow to give up on a dead cluster.
+/// The most URLs that discovery saves. With more, a command would be slow to give up on a dead
+/// cluster.
 const MOST_URLS: usize = 5;
 
 pub(super) async fn run(global: &Global, command: ContextCommand) -> Result<()> {

@@ -20,7 +20,7 @@ pub(super) fn convert(
         let (name, bytes) = super::read_input(path, MAX_DOCUMENT_BYTES)?;
         files.push(Foreign::parse(&name, &bytes)?);
     }
-    let conversion = with_notes(&files, has_tart)?;
+    let conversion = convert_and_print_notes(&files, has_tart)?;
     match remotes_advice(&conversion) {
         Some(advice) => note(format!("note: {advice}")),
         None if only_remotes => bail!("the files name no hosts; leave out --remotes"),
@@ -35,7 +35,7 @@ pub(super) fn convert(
 }
 
 /// Converts with this process's variables, and prints the notes.
-pub(super) fn with_notes(files: &[Foreign], has_tart: bool) -> Result<Conversion> {
+pub(super) fn convert_and_print_notes(files: &[Foreign], has_tart: bool) -> Result<Conversion> {
     let conversion = shoal_convert::convert(files, has_tart, |name| std::env::var(name).ok())?;
     conversion.notes().iter().for_each(|line| note(format!("note: {line}")));
     Ok(conversion)

@@ -13,12 +13,12 @@ use crate::output::note;
 
 pub(super) async fn run(global: &Global, options: &Delete) -> Result<()> {
     match options.kind {
-        Some(kind) => named(global, kind, options).await,
-        None => declared(global, options).await,
+        Some(kind) => delete_by_name(global, kind, options).await,
+        None => delete_from_manifests(global, options).await,
     }
 }
 
-async fn named(global: &Global, kind: Kind, options: &Delete) -> Result<()> {
+async fn delete_by_name(global: &Global, kind: Kind, options: &Delete) -> Result<()> {
     match kind {
         Kind::Vm | Kind::Pool | Kind::Task | Kind::Offer => {}
         Kind::Plugin | Kind::Image | Kind::Account if options.force => {
@@ -36,7 +36,7 @@ async fn named(global: &Global, kind: Kind, options: &Delete) -> Result<()> {
 }
 
 /// Deletes the entries of manifests, having read all of them first.
-async fn declared(global: &Global, options: &Delete) -> Result<()> {
+async fn delete_from_manifests(global: &Global, options: &Delete) -> Result<()> {
     let sources = read_all(global, &options.files).await?;
     let mut entries = Vec::new();
     for source in &sources {

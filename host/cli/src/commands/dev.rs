@@ -18,7 +18,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
 use super::agent::request_invitation;
-use super::interruption;
+use super::catch_interrupt;
 use crate::RELEASE;
 use crate::api_client::{ApiClient, read};
 use crate::args::{Dev, Global, Usage};
@@ -27,10 +27,12 @@ use crate::output::{Progress, note, print};
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 const CLEAN_UP_TIMEOUT: Duration = Duration::from_secs(60);
 const POLL_GAP: Duration = Duration::from_millis(50);
-/// The hosts share one machine, so this capacity is made up, for trying out placement.
+/// Each host's `[capacity]` table. The hosts share one machine, so this capacity is made up, for
+/// trying out placement.
 const SIZES: &str = "[capacity]\ncpu = 64\nmemory = \"256GiB\"\n";
 const SMALL_GUESTS: &str = "[defaults]\ncpu = 1\nmemory = \"512MiB\"\n";
 
+/// One agent of the throwaway cluster, which runs as a child process.
 struct Member {
     name: String,
     dir: Dir,
@@ -46,7 +48,7 @@ pub(super) async fn run(options: Dev) -> Result<()> {
         .tempdir()
         .context("cannot make a temporary folder")?;
     let (interrupted, mut hung_up, mut cluster) =
-        (interruption()?, signal(SignalKind::hangup())?, Cluster::default());
+        (catch_interrupt()?, signal(SignalKind::hangup())?, Cluster::default());
     let outcome = tokio::select! {
         outcome = cluster.serve(folder.path(), &options) => outcome,
         () = interrupted => Ok(()),
@@ -71,7 +73,7 @@ pub(super) async fn run(options: Dev) -> Result<()> {
 }
 
 impl Cluster {
-    /// Returns only if the cluster does not start.
+    /// Starts the agents, and prints how to call them. Returns only if the cluster does not start.
     async fn serve(&mut self, folder: &Path, options: &Dev) -> Result<()> {
         let builtin =
             Builtin::find(RELEASE.builtins, Kind::Provider, &options.provider).map_err(Usage)?;

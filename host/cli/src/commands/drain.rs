@@ -23,8 +23,8 @@ const BLOCKED_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long the agent may be silent. A drain can take hours, and must outlast an agent's restart.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// `verb` is `cordon` or `uncordon`.
-pub(super) async fn switch(global: &Global, names: &[Name], verb: &str) -> Result<()> {
+/// Cordons or uncordons hosts. `verb` is `cordon` or `uncordon`.
+pub(super) async fn cordon_or_uncordon(global: &Global, names: &[Name], verb: &str) -> Result<()> {
     let (api, mut results) = (ApiClient::connect(global)?, Results::new(global, false));
     // Read every host first, so that a wrong name changes nothing.
     let mut hosts: Vec<Host> = Vec::new();
@@ -55,7 +55,7 @@ pub(super) async fn rehearse(global: &Global, name: &Name) -> Result<()> {
     let answer = ApiClient::connect(global)?.get(&format!("hosts/{name}/drain")).await?;
     let Drain { vms, destroys, .. } = answer.read()?;
     let held_up = vms.iter().filter(|vm| matches!(vm.fate, Fate::Staying | Fate::Blocked));
-    let held_up: String = held_up.map(|vm| format!("\n  {}", plain(&line(vm)))).collect();
+    let held_up: String = held_up.map(|vm| format!("\n  {}", plain(&describe_fate(vm)))).collect();
     let losses = loss_lines(&destroys, true);
     report(global, &answer, format!("host {name} would be drained{losses}{held_up}"))
 }
@@ -81,7 +81,7 @@ pub(super) async fn drain(global: &Global, name: &Name, timeout: Option<Duration
     if vms.is_empty() {
         return Ok(());
     }
-    vms.iter().for_each(|vm| note(line(vm)));
+    vms.iter().for_each(|vm| note(describe_fate(vm)));
     let after = timeout.filter(|_| is_late).map(|time| format!(" after {}", format_duration(time)));
     bail!(
         "{name} still has {}{}. It stays cordoned, and the drain goes on until `shoal host uncordon {name}`",
@@ -126,7 +126,7 @@ async fn follow(
         }
         let lively = || vms.iter().filter(|vm| matches!(vm.fate, Fate::Moving | Fate::Busy));
         for vm in lively().filter(|vm| earlier.get(&vm.name) != Some(&vm.fate)) {
-            progress.aside(|| note(line(vm)));
+            progress.aside(|| note(describe_fate(vm)));
         }
         progress.show(&format!("draining {host}: {} left", plural(vms.len(), "VM")));
         let is_blocked = vms.iter().any(|vm| vm.fate == Fate::Blocked);
@@ -148,6 +148,6 @@ async fn follow(
     }
 }
 
-fn line(Remaining { name, fate, message }: &Remaining) -> String {
+fn describe_fate(Remaining { name, fate, message }: &Remaining) -> String {
     format!("{name} is {fate}: {message}")
 }

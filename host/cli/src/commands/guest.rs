@@ -19,7 +19,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::{Receiver, Sender};
 use tokio::task::{LocalSet, spawn_blocking};
 
-use super::interruption;
+use super::catch_interrupt;
 use crate::api_client::ApiClient;
 use crate::args::{Global, Ports};
 use crate::output::{self, note, print};
@@ -54,7 +54,7 @@ impl Exited {
 }
 
 async fn open(api: &ApiClient, vm: &Name, opening: Opening) -> Result<Pipe> {
-    let pipe = api.session(&format!("vms/{vm}/session")).await?;
+    let pipe = api.open_session(&format!("vms/{vm}/session")).await?;
     pipe.send.send(Frame::Open(opening)).await?;
     Ok(pipe)
 }
@@ -111,7 +111,8 @@ async fn run_session(
     let _raw = is_interactive.then(RawMode::enter).transpose()?;
     // Input and output each get a thread, so a stuck stream blocks neither the other nor a signal.
     let input = send.clone();
-    let (input, output) = (spawn_blocking(move || feed(&input)), spawn_blocking(|| show(receive)));
+    let (input, output) =
+        (spawn_blocking(move || forward_stdin(&input)), spawn_blocking(|| print_output(receive)));
     let follow_size = async {
         while resized.recv().await.is_some() {
             let (columns, rows) = size();
@@ -126,7 +127,7 @@ async fn run_session(
     }
 }
 
-fn feed(to: &Sender<Frame>) -> io::Result<()> {
+fn forward_stdin(to: &Sender<Frame>) -> io::Result<()> {
     let (mut buffer, is_terminal) = (vec![0; 32 << 10], io::stdin().is_terminal());
     loop {
         let length = match retry_if_would_block(|| io::stdin().read(&mut buffer)) {
@@ -145,7 +146,7 @@ fn feed(to: &Sender<Frame>) -> io::Result<()> {
 }
 
 /// Prints the command's output, and returns how it ended.
-fn show(mut frames: Receiver<Frame>) -> Result<()> {
+fn print_output(mut frames: Receiver<Frame>) -> Result<()> {
     loop {
         let frame = frames.blocking_recv();
         let written = match frame
@@ -210,7 +211,7 @@ pub(super) async fn port_forward(
     let listener = listener.with_context(|| {
         format!("cannot listen on port {local}; choose another, as in 0:{remote}")
     })?;
-    let interrupted = interruption()?;
+    let interrupted = catch_interrupt()?;
     print(format!("forwarding {} to port {remote} of {vm}", listener.local_addr()?))?;
     let serve = async {
         loop {

@@ -35,8 +35,9 @@ pub(super) async fn pull(
             break (answer, pull);
         }
         let pulling = pull.hosts.iter().filter(|one| one.progress.state == PullState::Pulling);
-        let lines: Vec<_> =
-            pulling.map(|one| ((one.host.clone(), one.provider.clone()), line(one))).collect();
+        let lines: Vec<_> = pulling
+            .map(|one| ((one.host.clone(), one.provider.clone()), describe_pull(one)))
+            .collect();
         progress.show(&Vec::from_iter(lines.iter().map(|(_, line)| &**line)).join("; "));
         for (place, line) in lines {
             if told.insert(place, line.clone()).as_ref() != Some(&line) {
@@ -51,20 +52,22 @@ pub(super) async fn pull(
     let having = |state| pull.hosts.iter().filter(move |one| one.progress.state == state);
     match global.output {
         Format::Json => print_json(&answer.value)?,
-        Format::Table => having(PullState::Done).try_for_each(|one| print(plain(&line(one))))?,
+        Format::Table => {
+            having(PullState::Done).try_for_each(|one| print(plain(&describe_pull(one))))?
+        }
     }
     // An image reference seldom suits every provider, so a refusal is only a note if some host
     // pulled the image and the user named no hosts.
-    let mut faults: Vec<_> = having(PullState::Failed).map(line).collect();
+    let mut faults: Vec<_> = having(PullState::Failed).map(describe_pull).collect();
     match having(PullState::Done).next() {
         Some(_) if request.hosts.is_empty() => having(PullState::Refused)
-            .for_each(|one| note(format!("note: passed over {}", line(one)))),
-        _ => faults.extend(having(PullState::Refused).map(line)),
+            .for_each(|one| note(format!("note: passed over {}", describe_pull(one)))),
+        _ => faults.extend(having(PullState::Refused).map(describe_pull)),
     }
     if faults.is_empty() { Ok(()) } else { bail!(faults.join("\n")) }
 }
 
-fn line(HostPull { host, provider, progress }: &HostPull) -> String {
+fn describe_pull(HostPull { host, provider, progress }: &HostPull) -> String {
     let message = &progress.message;
     let percent = progress.percent.filter(|_| !message.contains('%'));
     match (&progress.image_fqn, percent) {
@@ -78,7 +81,7 @@ fn line(HostPull { host, provider, progress }: &HostPull) -> String {
 pub(super) async fn list(global: &Global, api: &ApiClient, mut catalogue: Value) -> Result<()> {
     let answer = api.get("image-caches").await?;
     let ImageCaches { caches } = answer.read()?;
-    faults(&caches).for_each(|fault| note(format!("note: images are missing from {fault}")));
+    cache_faults(&caches).for_each(|fault| note(format!("note: images are missing from {fault}")));
     if global.output == Format::Json {
         catalogue["caches"] = answer.value["caches"].clone();
         return print_json(&catalogue);
@@ -98,7 +101,7 @@ pub(super) async fn prune(global: &Global, hosts: Vec<Name>, dry_run: bool) -> R
         .call(Method::POST, "image-caches/prune", Some(&request))
         .await?;
     let ImageCaches { caches } = answer.read()?;
-    let faults: Vec<_> = faults(&caches).collect();
+    let faults: Vec<_> = cache_faults(&caches).collect();
     match (global.output, images::pruned(&caches, dry_run)) {
         (Format::Json, _) => print_json(&answer.value)?,
         (Format::Table, Some(report)) => print(report)?,
@@ -111,8 +114,8 @@ pub(super) async fn prune(global: &Global, hosts: Vec<Name>, dry_run: bool) -> R
     if faults.is_empty() { Ok(()) } else { bail!(faults.join("\n")) }
 }
 
-fn faults(caches: &[ImageCache]) -> impl Iterator<Item = String> {
-    caches
-        .iter()
-        .filter_map(|cache| Some(format!("{}: {}", images::place(cache), cache.error.as_ref()?)))
+fn cache_faults(caches: &[ImageCache]) -> impl Iterator<Item = String> {
+    caches.iter().filter_map(|cache| {
+        Some(format!("{}: {}", images::cache_label(cache), cache.error.as_ref()?))
+    })
 }

@@ -85,8 +85,8 @@ pub(crate) async fn run(Cli { command, global }: Cli) -> Result<()> {
             guest::port_forward(&global, vm, ports, address).await
         }
         Command::ResetHostKey { vm } => guest::reset_host_key(&global, &vm).await,
-        Command::Stop { vm } => change::switch(&global, &vm, "stop").await,
-        Command::Start { vm } => change::switch(&global, &vm, "start").await,
+        Command::Stop { vm } => change::stop_or_start(&global, &vm, "stop").await,
+        Command::Start { vm } => change::stop_or_start(&global, &vm, "start").await,
         Command::Wait { kind, name, state, timeout } => {
             wait::wait(&global, kind, &name, &state, timeout).await
         }
@@ -105,10 +105,10 @@ pub(crate) async fn run(Cli { command, global }: Cli) -> Result<()> {
         Command::Backup { file } => backup::backup(&global, &file).await,
         Command::Restore(options) => backup::restore(&global, options).await,
         Command::Host(HostCommand::Cordon { names }) => {
-            drain::switch(&global, &names, "cordon").await
+            drain::cordon_or_uncordon(&global, &names, "cordon").await
         }
         Command::Host(HostCommand::Uncordon { names }) => {
-            drain::switch(&global, &names, "uncordon").await
+            drain::cordon_or_uncordon(&global, &names, "uncordon").await
         }
         Command::Host(HostCommand::Drain { name, dry_run: true, .. }) => {
             drain::rehearse(&global, &name).await
@@ -153,7 +153,7 @@ fn read_input(path: &Path, max_bytes: usize) -> Result<(String, Vec<u8>)> {
 }
 
 /// Starts catching Ctrl-C and SIGTERM. The future resolves when either arrives.
-fn interruption() -> Result<impl Future<Output = ()>> {
+fn catch_interrupt() -> Result<impl Future<Output = ()>> {
     let (mut interrupt, mut terminate) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     Ok(async move {

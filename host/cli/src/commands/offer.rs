@@ -24,7 +24,7 @@ pub(super) async fn run(global: Global, command: OfferCommand) -> Result<()> {
         OfferCommand::Create(offer) => return create(&global, *offer).await,
         OfferCommand::Import(options) => return import(global, options).await,
         OfferCommand::Ticket { name, addresses } => {
-            let answer = ticket(&ApiClient::connect(&global)?, &name, addresses).await?;
+            let answer = request_ticket(&ApiClient::connect(&global)?, &name, addresses).await?;
             return print_ticket(&global, &answer);
         }
         OfferCommand::Accept { name } => (name, "accept", json!({})),
@@ -68,7 +68,7 @@ async fn create(global: &Global, offer: NewOffer) -> Result<()> {
     });
     let api = ApiClient::connect(global)?;
     let mut created = api.call(Method::POST, "offers", Some(&entry)).await?;
-    let answer = match ticket(&api, &offer.name, offer.addresses).await {
+    let answer = match request_ticket(&api, &offer.name, offer.addresses).await {
         Ok(answer) => answer,
         Err(error) => return Err(take_back(&api, &offer.name, error).await),
     };
@@ -80,7 +80,11 @@ async fn create(global: &Global, offer: NewOffer) -> Result<()> {
     print_ticket(global, &answer)
 }
 
-async fn ticket(api: &ApiClient, name: &Name, Addresses { addresses }: Addresses) -> Result<Reply> {
+async fn request_ticket(
+    api: &ApiClient,
+    name: &Name,
+    Addresses { addresses }: Addresses,
+) -> Result<Reply> {
     let body = json!({ "addresses": addresses });
     api.call(Method::POST, &format!("offers/{name}/ticket"), Some(&body)).await
 }
@@ -103,7 +107,7 @@ async fn take_back(api: &ApiClient, name: &Name, error: anyhow::Error) -> anyhow
 
 /// Keeps the cause of a failed reload but replaces its advice, which no longer applies once the
 /// import's lines have been removed from `agent.toml`.
-fn not_imported(error: anyhow::Error) -> anyhow::Error {
+fn explain_failed_import(error: anyhow::Error) -> anyhow::Error {
     let cause = error.to_string();
     let cause = cause.lines().next().unwrap_or_default();
     anyhow!("{cause}; nothing was imported, so mend that and try again, or give --no-reload")
@@ -146,7 +150,7 @@ async fn import(mut global: Global, options: Import) -> Result<()> {
         && let Err(error) = api.call(Method::POST, "reload", None).await
     {
         installation.undo();
-        let error = not_imported(error);
+        let error = explain_failed_import(error);
         return Err(if is_new { take_back(&api, &name, error).await } else { error });
     }
     let began = tokio::time::Instant::now();

@@ -18,7 +18,7 @@ use crate::output::{Progress, details, note, plain, print, print_json, report};
 
 pub(super) async fn run(global: &Global, command: PluginCommand) -> Result<()> {
     match command {
-        PluginCommand::New { name, kind, lang } => new(global, &name, kind, lang),
+        PluginCommand::New { name, kind, lang } => create_project(global, &name, kind, lang),
         PluginCommand::Build { folder } => {
             let path = Project::open(&folder)?.build()?;
             show(global, json!({ "file": path.to_string_lossy() }), plain(&path.to_string_lossy()))
@@ -39,7 +39,12 @@ fn show(global: &Global, value: Value, text: String) -> Result<()> {
     if global.output == Format::Json { print_json(&value) } else { print(text) }
 }
 
-fn new(global: &Global, folder: &Path, kind: PluginKind, language: Language) -> Result<()> {
+fn create_project(
+    global: &Global,
+    folder: &Path,
+    kind: PluginKind,
+    language: Language,
+) -> Result<()> {
     let (template, kind) = match kind {
         PluginKind::Policy => (Template::Policy, Kind::Policy),
         PluginKind::Provider => (Template::Provider, Kind::Provider),

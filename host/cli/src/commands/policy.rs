@@ -30,11 +30,11 @@ pub(super) async fn run(global: &Global, command: PolicyCommand) -> Result<()> {
             report(global, &answer, policies::simulation(&answer.read()?))
         }
         PolicyCommand::Shadow { policy, settings, stop } => {
-            shadow(global, policy, settings, stop).await
+            run_shadow(global, policy, settings, stop).await
         }
         PolicyCommand::Rollback { to } => roll_back(global, to).await,
-        PolicyCommand::Status => status(global).await,
-        PolicyCommand::History => history(global).await,
+        PolicyCommand::Status => show_status(global).await,
+        PolicyCommand::History => show_history(global).await,
     }
 }
 
@@ -99,7 +99,7 @@ fn report_swap(global: &Global, answer: &Reply) -> Result<()> {
     Ok(())
 }
 
-async fn shadow(
+async fn run_shadow(
     global: &Global,
     policy: Option<PathBuf>,
     settings: Settings,
@@ -120,14 +120,14 @@ async fn shadow(
     Ok(())
 }
 
-async fn revisions(api: &ApiClient) -> Result<(Value, Vec<Revision>)> {
+async fn fetch_revisions(api: &ApiClient) -> Result<(Value, Vec<Revision>)> {
     let list = api.list("policy/history").await?;
     let Page { items, .. } = read(&list)?;
     Ok((list, items))
 }
 
-async fn history(global: &Global) -> Result<()> {
-    match revisions(&ApiClient::connect(global)?).await? {
+async fn show_history(global: &Global) -> Result<()> {
+    match fetch_revisions(&ApiClient::connect(global)?).await? {
         (list, _) if global.output == Format::Json => print_json(&list),
         (_, none) if none.is_empty() => {
             note("No policy has been set, so the cluster uses spread.");
@@ -161,7 +161,7 @@ async fn roll_back(global: &Global, to: Option<u64>) -> Result<()> {
 }
 
 /// Shows the policy, and warns if it leaves VMs unplaced, as it can even when every agent loads it.
-async fn status(global: &Global) -> Result<()> {
+async fn show_status(global: &Global) -> Result<()> {
     let api = ApiClient::connect(global)?;
     let reply = api.get("policy").await?;
     if global.output == Format::Json {

@@ -44,7 +44,7 @@ pub(super) async fn fetch(
         }
         (Kind::Event, Some(name)) => api.list(&format!("events?name={name}")).await?,
         (Kind::Decision, Some(name)) => api.get(&format!("vms/{name}/decision")).await?.value,
-        (Kind::Image, Some(name)) if !name.contains(':') => versions(api, &name).await?,
+        (Kind::Image, Some(name)) if !name.contains(':') => fetch_versions(api, &name).await?,
         (_, Some(name)) => api.get(&format!("{route}/{name}")).await?.value,
         (_, None) => match limit {
             Some(limit) => api.get(&format!("{route}?limit={limit}")).await?.value,
@@ -100,7 +100,7 @@ pub(super) fn tabulate(kind: Kind, value: &Value) -> Result<String> {
     })
 }
 
-async fn versions(api: &ApiClient, image: &Name) -> Result<Value> {
+async fn fetch_versions(api: &ApiClient, image: &Name) -> Result<Value> {
     let mut list = api.list("images").await?;
     list["items"]
         .as_array_mut()

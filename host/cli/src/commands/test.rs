@@ -12,7 +12,7 @@ use shoal_model::policy::PolicyChoice;
 use shoal_runtime::Runtime;
 
 use super::component::Component;
-use super::{interruption, read_input};
+use super::{catch_interrupt, read_input};
 use crate::args::{Format, Global, Test, Usage};
 use crate::output::{Progress, note, plain, print, print_json};
 
@@ -55,16 +55,16 @@ pub(super) async fn run(global: &Global, options: Test) -> Result<()> {
     project.filter(|_| files.is_empty()).map(|project| project.run_unit_tests()).transpose()?;
     let (runtime, shape) = component.inspect().await?;
     if let Some(folder) = component.home.as_ref().filter(|_| files.is_empty()) {
-        files = own_files(folder, shape.kind);
+        files = find_test_files(folder, shape.kind);
     }
     let mut findings =
         Findings { format: global.output, progress: Progress::start("testing"), all: Vec::new() };
     match shape.kind {
-        Kind::Policy => policy(&runtime, &component, &files, settings, &mut findings).await?,
+        Kind::Policy => test_policy(&runtime, &component, &files, settings, &mut findings).await?,
         Kind::Provider => {
-            let plan = plan(&component, &files, settings)?;
+            let plan = read_plan(&component, &files, settings)?;
             let suite = Suite::open(runtime, component.code.clone(), plan, timeout).await;
-            provider(suite.map_err(|error| component.blame(error))?, &mut findings).await?;
+            test_provider(suite.map_err(|error| component.blame(error))?, &mut findings).await?;
         }
     }
     let Findings { all, progress, .. } = findings;
@@ -81,7 +81,7 @@ pub(super) async fn run(global: &Global, options: Test) -> Result<()> {
     printed
 }
 
-fn own_files(folder: &Path, kind: Kind) -> Vec<PathBuf> {
+fn find_test_files(folder: &Path, kind: Kind) -> Vec<PathBuf> {
     let stem = if kind == Kind::Policy { "cases" } else { "conformance" };
     let more = std::fs::read_dir(folder.join("cases")).into_iter().filter(|_| kind == Kind::Policy);
     let mut files: Vec<_> = more.flatten().flatten().map(|entry| entry.path()).collect();
@@ -93,14 +93,14 @@ fn own_files(folder: &Path, kind: Kind) -> Vec<PathBuf> {
     main.into_iter().chain(files).filter(|path| path.is_file()).collect()
 }
 
-fn document(path: &Path) -> Result<Document> {
+fn read_document(path: &Path) -> Result<Document> {
     let (name, bytes) = read_input(path, FILE_BYTES)?;
     let is_table = [&b"VM: "[..], b"AGE "].iter().any(|head| bytes.starts_with(head));
     ensure!(!is_table, "{name} is a table for people; export decisions with -o json");
     Ok(Document::parse_within(&name, &bytes, FILE_BYTES)?)
 }
 
-async fn policy(
+async fn test_policy(
     runtime: &Runtime,
     component: &Component,
     files: &[PathBuf],
@@ -109,7 +109,7 @@ async fn policy(
 ) -> Result<()> {
     let mut cases = Cases::default();
     for path in files {
-        cases.read(&document(path)?, &component.name, &settings)?;
+        cases.read(&read_document(path)?, &component.name, &settings)?;
     }
     if cases.is_empty() {
         ensure!(files.is_empty(), "there is no case or decision in {}", files[0].display());
@@ -124,18 +124,22 @@ async fn policy(
     Ok(())
 }
 
-fn plan(component: &Component, files: &[PathBuf], settings: Map<String, Value>) -> Result<Plan> {
+fn read_plan(
+    component: &Component,
+    files: &[PathBuf],
+    settings: Map<String, Value>,
+) -> Result<Plan> {
     let (file, folder) = match files {
         [] => (Document::parse("a conformance.toml, given with -f,", b"{}")?, None),
-        [path] => (document(path)?, path.parent().filter(|folder| *folder != Path::new(""))),
+        [path] => (read_document(path)?, path.parent().filter(|folder| *folder != Path::new(""))),
         _ => return Err(Usage("a provider is tested with one file; name it with -f".into()).into()),
     };
     let programs = component.builtin.into_iter().flat_map(|builtin| builtin.programs()).collect();
     Plan::read(&file, folder.unwrap_or(Path::new(".")), (&component.name, programs), settings)
 }
 
-async fn provider(mut suite: Suite, findings: &mut Findings) -> Result<()> {
-    let interrupted = interruption()?;
+async fn test_provider(mut suite: Suite, findings: &mut Findings) -> Result<()> {
+    let interrupted = catch_interrupt()?;
     let is_whole = tokio::select! {
         () = suite.run(findings) => true,
         () = interrupted => false,

@@ -30,7 +30,8 @@ const TASK_STATES: [&str; 11] = [
     "deleted",
 ];
 
-enum Seen {
+/// What one poll found: that the state is reached, or else how the object stands.
+enum PollOutcome {
     Done(Option<Reply>),
     NotYet(String),
 }
@@ -69,12 +70,12 @@ pub(super) async fn wait(
     let (api, progress) =
         (ApiClient::connect(global)?, Progress::start(&format!("waiting for {name}")));
     let (began, mut gap, mut latest) = (Instant::now(), FIRST_GAP, "no agent answered".to_owned());
-    while let Ok(seen) =
-        timeout_at(began + patience.max(FIRST_LOOK), look(&api, kind, name, &state)).await
+    while let Ok(outcome) =
+        timeout_at(began + patience.max(FIRST_LOOK), poll(&api, kind, name, &state)).await
     {
-        match seen? {
-            Seen::NotYet(now) => latest = now,
-            Seen::Done(answer) => {
+        match outcome? {
+            PollOutcome::NotYet(now) => latest = now,
+            PollOutcome::Done(answer) => {
                 drop(progress);
                 return match global.output {
                     Format::Json => answer.map_or(Ok(()), |answer| print_json(&answer.value)),
@@ -94,32 +95,36 @@ pub(super) async fn wait(
     bail!("{noun} {name} is not {state} after {patience:?}: {latest}")
 }
 
-async fn look(api: &ApiClient, kind: Kind, name: &Name, state: &str) -> Result<Seen> {
+async fn poll(api: &ApiClient, kind: Kind, name: &Name, state: &str) -> Result<PollOutcome> {
     let answer = match api.get(&format!("{}/{name}", kind.route())).await {
         Ok(answer) => answer,
         Err(error) if is_not_found(&error) && kind == Kind::Vm => {
-            return look_at_ended(api, name, state, error).await;
+            return poll_ended_vm(api, name, state, error).await;
         }
         Err(error) if is_not_found(&error) && ["deleted", "cleaned"].contains(&state) => {
-            return Ok(Seen::Done(None));
+            return Ok(PollOutcome::Done(None));
         }
         Err(error) if is_not_found(&error) && kind == Kind::Host => {
-            return Ok(Seen::NotYet("it has not started in this cluster".into()));
+            return Ok(PollOutcome::NotYet("it has not started in this cluster".into()));
         }
-        Err(error) if is_transient(&error) => return Ok(Seen::NotYet(error.to_string())),
+        Err(error) if is_transient(&error) => return Ok(PollOutcome::NotYet(error.to_string())),
         Err(error) => return Err(error),
     };
     if kind == Kind::Host {
         let now = answer.read::<Host>()?.status.state.to_string();
         let is_there = now == state || (now == "lost" && state == "unreachable");
-        return Ok(if is_there { Seen::Done(Some(answer)) } else { Seen::NotYet(now) });
+        return Ok(if is_there {
+            PollOutcome::Done(Some(answer))
+        } else {
+            PollOutcome::NotYet(now)
+        });
     }
     if kind == Kind::Offer {
         return Ok(super::offer::unmet_state(&answer, state)?
-            .map_or(Seen::Done(Some(answer)), Seen::NotYet));
+            .map_or(PollOutcome::Done(Some(answer)), PollOutcome::NotYet));
     }
     if kind != Kind::Vm {
-        return look_at_owner(answer, state);
+        return check_owner(answer, state);
     }
     let vm: Vm = answer.read()?;
     let (status, phase) = (&vm.status, vm.status.phase);
@@ -135,7 +140,7 @@ async fn look(api: &ApiClient, kind: Kind, name: &Name, state: &str) -> Result<S
     {
         bail!("vm {name} will not be {state}: it is {}", situation(&vm));
     }
-    Ok(if is_there { Seen::Done(Some(answer)) } else { Seen::NotYet(situation(&vm)) })
+    Ok(if is_there { PollOutcome::Done(Some(answer)) } else { PollOutcome::NotYet(situation(&vm)) })
 }
 
 /// Whether the VM's script has returned, or its guest has ended.
@@ -145,18 +150,18 @@ fn has_finished(Vm { status, .. }: &Vm) -> bool {
 }
 
 /// Checks the last VM that had this name, for when no current VM has it.
-async fn look_at_ended(
+async fn poll_ended_vm(
     api: &ApiClient,
     name: &Name,
     state: &str,
     not_found: anyhow::Error,
-) -> Result<Seen> {
+) -> Result<PollOutcome> {
     let answer = match api.get(&format!("vms/{name}/ended")).await {
         Ok(answer) => answer,
         Err(_) if state == "deleted" && !is_only_an_owner(api, name).await => {
-            return Ok(Seen::Done(None));
+            return Ok(PollOutcome::Done(None));
         }
-        Err(error) if is_transient(&error) => return Ok(Seen::NotYet(error.to_string())),
+        Err(error) if is_transient(&error) => return Ok(PollOutcome::NotYet(error.to_string())),
         Err(_) => return Err(not_found),
     };
     let vm: Vm = answer.read()?;
@@ -175,7 +180,7 @@ async fn look_at_ended(
             situation(&vm)
         );
     }
-    Ok(Seen::Done(Some(answer)))
+    Ok(PollOutcome::Done(Some(answer)))
 }
 
 /// Whether the name is a pool's or a task's, and no VM is known to have had it.
@@ -189,13 +194,13 @@ async fn is_only_an_owner(api: &ApiClient, name: &Name) -> bool {
 }
 
 /// Checks whether a pool or a task has reached `state`.
-fn look_at_owner(answer: Reply, state: &str) -> Result<Seen> {
+fn check_owner(answer: Reply, state: &str) -> Result<PollOutcome> {
     let status = &answer.value["status"];
     let conditions: Vec<Condition> = read(&status["conditions"])?;
     let holds = |kind: &str| conditions.iter().any(|one| one.kind == kind && one.status);
     let phase = if state == "ready" { "running" } else { state };
     if holds(state) || status["phase"] == phase {
-        return Ok(Seen::Done(Some(answer)));
+        return Ok(PollOutcome::Done(Some(answer)));
     }
     let is_deleting = status["phase"] == "deleting" || status["deleting"] == true;
     if is_deleting && !["deleted", "cleaned"].contains(&state) {
@@ -203,5 +208,7 @@ fn look_at_owner(answer: Reply, state: &str) -> Result<Seen> {
     }
     let unmet = conditions.iter().find(|one| one.kind == state && !one.message.is_empty());
     let message = unmet.map(|one| &*one.message).or(status["message"].as_str());
-    Ok(Seen::NotYet(plain(message.filter(|it| !it.is_empty()).unwrap_or("nothing is changing"))))
+    Ok(PollOutcome::NotYet(plain(
+        message.filter(|it| !it.is_empty()).unwrap_or("nothing is changing"),
+    )))
 }

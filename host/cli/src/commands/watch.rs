@@ -49,7 +49,7 @@ pub(super) async fn watch(global: &Global, kind: Kind, name: Option<Name>) -> Re
     let mut is_lost = false;
     loop {
         let began = Instant::now();
-        let outcome = if kind == Kind::Event { watch.stream().await } else { watch.look().await };
+        let outcome = if kind == Kind::Event { watch.stream().await } else { watch.poll().await };
         let was_lost = std::mem::replace(&mut is_lost, outcome.is_err());
         match outcome {
             Err(error) if !watch.has_begun || !is_transient(&error) => return Err(error),
@@ -62,8 +62,8 @@ pub(super) async fn watch(global: &Global, kind: Kind, name: Option<Name>) -> Re
 }
 
 impl Watch {
-    /// Prints what has changed since the last look.
-    async fn look(&mut self) -> Result<()> {
+    /// Prints what has changed since the last poll.
+    async fn poll(&mut self) -> Result<()> {
         let items = match fetch(&self.api, self.kind, self.name.clone(), None).await {
             Err(error) if self.has_begun && is_not_found(&error) => Vec::new(),
             outcome => match outcome? {
@@ -79,7 +79,9 @@ impl Watch {
             let key = format!("{} {}", item["name"], item["uid"]);
             match gone.remove(&key) {
                 None => changes.push(("added", at)),
-                Some(old) if settled(&old) != settled(item) => changes.push(("changed", at)),
+                Some(old) if without_timestamps(&old) != without_timestamps(item) => {
+                    changes.push(("changed", at))
+                }
                 Some(_) => {}
             }
             self.objects.insert(key, item.clone());
@@ -157,7 +159,7 @@ impl Watch {
 }
 
 /// Returns the object without its conditions' timestamps, which can move when nothing has changed.
-fn settled(object: &Value) -> Value {
+fn without_timestamps(object: &Value) -> Value {
     let mut object = object.clone();
     let conditions = object.pointer_mut("/status/conditions").and_then(Value::as_array_mut);
     for condition in conditions.into_iter().flatten().filter_map(Value::as_object_mut) {

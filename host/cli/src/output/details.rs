@@ -9,11 +9,11 @@ use shoal_model::{Event, Name, OnHostLost, Size};
 
 use super::tables::{self, share, short, table};
 
-/// Labelled lines, leaving out what is empty.
+/// The `Label: value` lines that describe one object. Empty values are left out.
 #[derive(Default)]
-pub(super) struct Sheet(Vec<[String; 2]>);
+pub(super) struct FieldList(Vec<[String; 2]>);
 
-impl Sheet {
+impl FieldList {
     pub(super) fn add(
         &mut self,
         label: &str,
@@ -63,7 +63,7 @@ pub(crate) fn vm(Vm { spec, status, uid, created_at, .. }: &Vm, events: &[Event]
     let conflict = status.conditions.iter().find(|condition| condition.kind == "name-conflict");
     let reason =
         Some(status.reason.to_string()).filter(|reason| *reason != status.phase.to_string());
-    Sheet::default()
+    FieldList::default()
         .add("Name", [&spec.name])
         .add("Uid", [uid])
         .add("Ended", ending.map(|it| format!("{} ({})", it.at, it.message)))
@@ -133,7 +133,7 @@ pub(crate) fn host(Host { name, settings, status, .. }: &Host, events: &[Event])
         Some(address) => format!("{} at {address}", status.agent),
         None => format!("{}, outbound only", status.agent),
     };
-    Sheet::default()
+    FieldList::default()
         .add("Name", [name])
         .add("State", [super::tables::host_state(status)])
         .add("Agent", [agent])
@@ -176,7 +176,7 @@ const GRANTS: [(&str, &str); 5] = [
 
 pub(crate) fn shape(name: &Name, shape: &Shape, status: Option<&PluginStatus>) -> String {
     let grants = GRANTS.iter().filter(|(import, _)| shape.imports.iter().any(|one| one == import));
-    Sheet::default()
+    FieldList::default()
         .add("Name", [name])
         .add("Kind", [shape.kind])
         .add("Digest", [shape.digest])

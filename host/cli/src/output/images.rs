@@ -20,7 +20,10 @@ pub(crate) fn caches(caches: &[ImageCache]) -> String {
             clip(image.used_by.join(", "), MESSAGE_BYTES),
         ]
     };
-    headed(["HOST", "PROVIDER", "IMAGE", "SIZE", "LAST USED", "USED BY"], each(caches).map(row))
+    headed(
+        ["HOST", "PROVIDER", "IMAGE", "SIZE", "LAST USED", "USED BY"],
+        all_images(caches).map(row),
+    )
 }
 
 /// Returns a line for each pruned image and a total, or `None` if there are no such images.
@@ -29,19 +32,20 @@ pub(crate) fn pruned(caches: &[ImageCache], dry_run: bool) -> Option<String> {
         if dry_run { ("would remove", "would free") } else { ("removed", "freed") };
     let line = |(cache, image): (_, &CachedImage)| {
         let size = or_dash(image.size_bytes.map(size));
-        plain(&format!("{} {removed} {}, {size}", place(cache), name(image)))
+        plain(&format!("{} {removed} {}, {size}", cache_label(cache), name(image)))
     };
-    let lines: Vec<_> = each(caches).map(line).collect();
-    let bytes = each(caches).filter_map(|(_, image)| image.size_bytes).fold(0, u64::saturating_add);
+    let lines: Vec<_> = all_images(caches).map(line).collect();
+    let bytes =
+        all_images(caches).filter_map(|(_, image)| image.size_bytes).fold(0, u64::saturating_add);
     let total = format!("{freed} {} in {}", size(bytes), plural(lines.len(), "image"));
     (!lines.is_empty()).then(|| format!("{}\n{total}", lines.join("\n")))
 }
 
-pub(crate) fn place(ImageCache { host, provider, .. }: &ImageCache) -> String {
+pub(crate) fn cache_label(ImageCache { host, provider, .. }: &ImageCache) -> String {
     provider.as_ref().map_or_else(|| host.to_string(), |provider| format!("{host} ({provider})"))
 }
 
-fn each(caches: &[ImageCache]) -> impl Iterator<Item = (&ImageCache, &CachedImage)> {
+fn all_images(caches: &[ImageCache]) -> impl Iterator<Item = (&ImageCache, &CachedImage)> {
     caches.iter().flat_map(|cache| cache.images.iter().map(move |image| (cache, image)))
 }
 

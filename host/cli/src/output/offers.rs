@@ -3,7 +3,7 @@
 use shoal_model::offer::{Offer, Role};
 use shoal_model::{Event, clip};
 
-use super::details::Sheet;
+use super::details::FieldList;
 use super::tables::{MESSAGE_BYTES, headed, share};
 use super::{age, plain};
 
@@ -46,7 +46,7 @@ pub(crate) fn offer(
     let options = spec.options.iter().flat_map(|(plugin, options)| {
         options.iter().map(move |(key, value)| (format!("{plugin}.{key}"), value))
     });
-    Sheet::default()
+    FieldList::default()
         .add("Name", [&spec.name])
         .add("Uid", [uid])
         .add("Is", [role(status.role)])

@@ -6,7 +6,7 @@ use shoal_model::task::{Task, TaskMember};
 use shoal_model::{Condition, Event, clip, format_duration};
 
 use super::age;
-use super::details::Sheet;
+use super::details::FieldList;
 use super::tables::{self, MESSAGE_BYTES, headed, or_dash, sections};
 
 pub(crate) fn pools(pools: &[Pool]) -> String {
@@ -51,20 +51,26 @@ pub(crate) fn images(images: &[Image]) -> String {
     headed(["NAME", "VERSION", "REFS", "AGE", "USED BY"], images.iter().map(row))
 }
 
-fn yes(flag: bool) -> String {
+fn yes_or_no(flag: bool) -> String {
     if flag { "yes" } else { "no" }.into()
 }
 
 fn conditions(conditions: &[Condition]) -> String {
     let row = |one: &Condition| {
-        [one.kind.clone(), yes(one.status), age(one.changed_at), one.message.clone()]
+        [one.kind.clone(), yes_or_no(one.status), age(one.changed_at), one.message.clone()]
     };
     headed(["CONDITION", "HOLDS", "FOR", "MESSAGE"], conditions.iter().map(row))
 }
 
 fn vms<'a>(vms: impl Iterator<Item = &'a MemberVm>) -> String {
     let row = |MemberVm { name, phase, host, ready, updated }: &MemberVm| {
-        [name.to_string(), phase.to_string(), or_dash(host.as_ref()), yes(*ready), yes(*updated)]
+        [
+            name.to_string(),
+            phase.to_string(),
+            or_dash(host.as_ref()),
+            yes_or_no(*ready),
+            yes_or_no(*updated),
+        ]
     };
     headed(["VM", "PHASE", "HOST", "READY", "UPDATED"], vms.map(row))
 }
@@ -88,7 +94,7 @@ pub(crate) fn pool(
         .map(|one| (&one.provider, or_dash(one.id.as_ref().or(one.image.as_ref()))));
     let groups =
         status.server_groups.iter().map(|one| format!("{} on {} ({})", one.name, one.host, one.id));
-    let facts = Sheet::default()
+    let facts = FieldList::default()
         .add("Name", [&spec.name])
         .add("Uid", [uid])
         .add("Generation", [generation])
@@ -121,7 +127,7 @@ pub(crate) fn task(
     Task { spec, status, uid, generation, created_at, .. }: &Task,
     events: &[Event],
 ) -> String {
-    let facts = Sheet::default()
+    let facts = FieldList::default()
         .add("Name", [&spec.name])
         .add("Uid", [uid])
         .add("Phase", [status.phase])
@@ -138,8 +144,8 @@ pub(crate) fn task(
         [
             one.name.to_string(),
             one.kind.clone(),
-            yes(one.exists),
-            yes(one.ready),
+            yes_or_no(one.exists),
+            yes_or_no(one.ready),
             one.message.clone(),
         ]
     };
@@ -156,7 +162,7 @@ pub(crate) fn task(
 }
 
 pub(crate) fn image(Image { spec, status, created_at, .. }: &Image, events: &[Event]) -> String {
-    let facts = Sheet::default()
+    let facts = FieldList::default()
         .add("Name", [&spec.name])
         .add("Version", [&spec.version])
         .pairs("References", spec.to_refs())

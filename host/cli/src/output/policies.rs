@@ -7,7 +7,7 @@ use shoal_model::swap::{Comparison, Difference, Policy, Revision, Shadow, Simula
 use shoal_model::{Digest, Name, Rule, clip, plural};
 
 use super::age;
-use super::details::Sheet;
+use super::details::FieldList;
 use super::tables::{headed, or_dash, sections, short};
 
 /// The most differences that a table shows. `-o json` lists them all.
@@ -27,9 +27,9 @@ fn code(digest: Option<Digest>) -> String {
     digest.map_or_else(|| "built in".into(), |digest| digest.to_string())
 }
 
-fn add_policy<'a>(sheet: &'a mut Sheet, policy: &PolicyInUse) -> &'a mut Sheet {
+fn add_policy<'a>(fields: &'a mut FieldList, policy: &PolicyInUse) -> &'a mut FieldList {
     let origin = if policy.builtin { " (built in)" } else { "" };
-    sheet
+    fields
         .add("Policy", [format!("{}{origin}", policy.name)])
         .add("Code", [policy.digest])
         .add("Settings", settings(&policy.settings))
@@ -41,7 +41,7 @@ fn names(names: &[Name]) -> [String; 1] {
 
 pub(crate) fn status(Policy { choice, generation, created_at, status, .. }: &Policy) -> String {
     let set = status.set_by.as_ref().zip(*created_at);
-    let facts = Sheet::default()
+    let facts = FieldList::default()
         .add("Policy", [&choice.name])
         .add("Code", [code(choice.digest)])
         .add("Settings", settings(&choice.settings))
@@ -95,14 +95,14 @@ fn score(score: f64) -> String {
 
 pub(crate) fn explanation(decision: &Explanation) -> String {
     let Explanation { vm, at, agent, policy, host, failure, hosts, log, .. } = decision;
-    let mut sheet = Sheet::default();
+    let mut fields = FieldList::default();
     let outcome = host.as_ref().map_or_else(|| "queued".into(), |host| format!("sent to {host}"));
-    sheet
+    fields
         .add("VM", [&vm.name])
         .add("Outcome", [outcome])
         .add("Failure", failure)
         .add("Decided", [format!("by agent {agent}, {} ago", age(*at))]);
-    policy.iter().for_each(|policy| _ = add_policy(&mut sheet, policy));
+    policy.iter().for_each(|policy| _ = add_policy(&mut fields, policy));
     let chosen = hosts.iter().find(|one| Some(&one.name) == host.as_ref());
     let row = |one: &HostOutcome| {
         let verdict = match (one.score, one.reason) {
@@ -125,7 +125,7 @@ pub(crate) fn explanation(decision: &Explanation) -> String {
     };
     let lines = log.iter().map(|line| [line.level.to_string(), line.message.clone()]);
     sections([
-        sheet.finish(),
+        fields.finish(),
         headed(["HOST", "SCORE", "VERDICT", "WHY"], hosts.iter().map(row)),
         headed(["LEVEL", "POLICY'S LOG"], lines),
     ])
@@ -169,7 +169,7 @@ pub(crate) fn simulation(
 ) -> String {
     let unplaced = decisions.differences.iter().filter(|one| one.candidate.is_none()).count();
     let warning = format!("it would have left {} queued", plural(unplaced, "recent VM"));
-    let facts = add_policy(&mut Sheet::default(), policy)
+    let facts = add_policy(&mut FieldList::default(), policy)
         .add("Recent decisions", counts(decisions))
         .add("Queued VMs", counts(queue))
         .add("Warning", (unplaced > 0).then_some(warning))
@@ -186,7 +186,7 @@ pub(crate) fn shadow(
     Shadow { choice, created_at, status, .. }: &Shadow,
     is_stopped: bool,
 ) -> String {
-    let facts = Sheet::default()
+    let facts = FieldList::default()
         .add(
             "Shadow",
             [format!("{}{}", choice.name, if is_stopped { " (now stopped)" } else { "" })],

@@ -2,15 +2,15 @@
 
 use crate::draft::Draft;
 use crate::field::Field;
+use crate::location::Result;
 use crate::object::Object;
 use crate::output::Output;
-use crate::place::Result;
 use crate::quantity;
 use crate::scope::Scope;
 
 const DISK: &str = "ephemeral-storage";
 
-pub(super) fn offer(object: &Object, scope: &Scope<'_>, out: &mut Output) -> Result<()> {
+pub(super) fn convert_offer(object: &Object, scope: &Scope<'_>, out: &mut Output) -> Result<()> {
     let (root, spec) = (object.root(), object.get("spec"));
     if scope.is_task {
         out.decline(&root, "a task cannot hold an offer; make it a document of its own");
@@ -21,9 +21,9 @@ pub(super) fn offer(object: &Object, scope: &Scope<'_>, out: &mut Output) -> Res
     }
     let mut offer = Draft::named(&root, object.get("metadata.name"))?;
     out.decline(&spec.get("clusterId"), "an offer has the id of the cluster that it is applied to");
-    offer.put("quota", quota(&spec.get("resourceQuota.hard").needed()?, out)?);
+    offer.put("quota", convert_quota(&spec.get("resourceQuota.hard").require()?, out)?);
     offer.copy_entries("labels", &spec.get("labels"))?;
-    prices(&mut offer, &spec.get("prices"), out)?;
+    set_prices(&mut offer, &spec.get("prices"), out)?;
     let images = spec.get("images");
     for image in images.items()? {
         image.get("names").items()?.iter().try_for_each(|name| offer.push_text("images", name))?;
@@ -40,29 +40,29 @@ pub(super) fn offer(object: &Object, scope: &Scope<'_>, out: &mut Output) -> Res
     Ok(())
 }
 
-fn quota(hard: &Field<'_>, out: &mut Output) -> Result<Draft> {
+fn convert_quota(hard: &Field<'_>, out: &mut Output) -> Result<Draft> {
     let find = |name: &str| {
         let under = |prefix: &str| hard.key(&format!("{prefix}{name}"));
         under("").or(under("limits.")).or(under("requests."))
     };
     let mut quota = Draft::table(hard);
-    let (cpu, memory, disk) = (find("cpu").needed()?, find("memory").needed()?, find(DISK));
-    quota.set("cpu", &cpu, quantity::whole(&cpu, out)?);
-    quota.set("memory", &memory, quantity::size(&memory)?);
+    let (cpu, memory, disk) = (find("cpu").require()?, find("memory").require()?, find(DISK));
+    quota.set("cpu", &cpu, quantity::take_whole_number(&cpu, out)?);
+    quota.set("memory", &memory, quantity::take_size(&memory)?);
     if disk.is_given() {
-        quota.set("disk", &disk, quantity::size(&disk)?);
+        quota.set("disk", &disk, quantity::take_size(&disk)?);
         out.note(&disk, "with a `disk` in the quota, every lent VM must give one");
     }
     for (key, amount) in hard.entries()? {
         let name = key.trim_start_matches("limits.").trim_start_matches("requests.");
-        if is_custom(name) && find(name).place.path == amount.place.path {
-            *quota.key(name) = Draft::value(&amount, quantity::whole(&amount, out)?);
+        if is_custom(name) && find(name).location.path == amount.location.path {
+            *quota.key(name) = Draft::value(&amount, quantity::take_whole_number(&amount, out)?);
         }
     }
     Ok(quota)
 }
 
-fn prices(offer: &mut Draft, prices: &Field<'_>, out: &mut Output) -> Result<()> {
+fn set_prices(offer: &mut Draft, prices: &Field<'_>, out: &mut Output) -> Result<()> {
     for (key, field) in prices.entries()? {
         let name = if key == DISK { "disk" } else { key };
         if (["cpu", "memory", "disk"].contains(&name) || is_custom(name))

@@ -9,41 +9,42 @@ mod rollout;
 
 use serde_json::Value;
 
+use crate::location::Result;
 use crate::object::Object;
 use crate::output::Output;
-use crate::place::Result;
 use crate::scope::{Scope, Sources};
 use gardener::{images, worker};
 use liquid_metal::{hosts, machine, pool, replicas};
 
-/// Kinds are converted in this order. Those with no name come last, because only then is it known
-/// whether another object has used them.
+/// The kinds that convert, in the order that they are converted. Those with no name come last,
+/// because only then is it known whether another object has used them.
 pub(crate) const SOURCES: Sources = Sources(&[
-    ("Microvm", |it| it["kind"] == "Microvm", machine::microvm),
-    ("MicrovmDeployment", |it| it["kind"] == "MicrovmDeployment", replicas::deployment),
-    ("MicrovmReplicaSet", |it| it["kind"] == "MicrovmReplicaSet", replicas::replica_set),
-    ("MicrovmTemplate", |it| it["kind"] == "MicrovmTemplate", replicas::template),
-    ("MicrovmMachine", |it| it["kind"] == "MicrovmMachine", machine::machine),
-    ("KubeadmControlPlane", |it| it["kind"] == "KubeadmControlPlane", pool::control_plane),
-    ("MachineDeployment", |it| it["kind"] == "MachineDeployment", pool::workers),
-    ("MachineSet", |it| it["kind"] == "MachineSet", pool::workers),
-    ("MicrovmCluster", |it| it["kind"] == "MicrovmCluster", hosts::cluster),
-    ("Worker", |it| is_gardeners(it, "Worker"), worker::worker),
-    ("WorkerStatus", |it| is_gardeners(it, "WorkerStatus"), images::status),
-    ("EdgeTask", |it| it["kind"] == "EdgeTask", kubegems::task),
-    ("ResourceOffer", |it| it["kind"] == "ResourceOffer", liqo::offer),
-    ("Orchard's VM", orchard::is_vm, orchard::vm),
-    ("", |it| it["kind"] == "MicrovmMachineTemplate", pool::template),
-    ("", |it| is_gardeners(it, "WorkerConfig"), worker::config),
-    ("", |it| it["kind"] == "Secret", secret),
+    ("Microvm", |it| it["kind"] == "Microvm", machine::convert_microvm),
+    ("MicrovmDeployment", |it| it["kind"] == "MicrovmDeployment", replicas::convert_deployment),
+    ("MicrovmReplicaSet", |it| it["kind"] == "MicrovmReplicaSet", replicas::convert_replica_set),
+    ("MicrovmTemplate", |it| it["kind"] == "MicrovmTemplate", replicas::convert_template),
+    ("MicrovmMachine", |it| it["kind"] == "MicrovmMachine", machine::convert_machine),
+    ("KubeadmControlPlane", |it| it["kind"] == "KubeadmControlPlane", pool::convert_control_plane),
+    ("MachineDeployment", |it| it["kind"] == "MachineDeployment", pool::convert_workers),
+    ("MachineSet", |it| it["kind"] == "MachineSet", pool::convert_workers),
+    ("MicrovmCluster", |it| it["kind"] == "MicrovmCluster", hosts::convert_cluster),
+    ("Worker", |it| is_gardeners(it, "Worker"), worker::convert_worker),
+    ("WorkerStatus", |it| is_gardeners(it, "WorkerStatus"), images::convert_status),
+    ("EdgeTask", |it| it["kind"] == "EdgeTask", kubegems::convert_task),
+    ("ResourceOffer", |it| it["kind"] == "ResourceOffer", liqo::convert_offer),
+    ("Orchard's VM", orchard::is_vm, orchard::convert_vm),
+    ("", |it| it["kind"] == "MicrovmMachineTemplate", pool::decline_unused_template),
+    ("", |it| is_gardeners(it, "WorkerConfig"), worker::decline_unused_config),
+    ("", |it| it["kind"] == "Secret", decline_secret),
 ]);
 
-/// Checks `apiVersion` as well as the kind, because other projects have kinds of the same names.
+/// Whether the value is Gardener's object of this kind. `apiVersion` is checked as well, because
+/// other projects have kinds of the same names.
 fn is_gardeners(value: &Value, kind: &str) -> bool {
     value["kind"] == kind && value["apiVersion"].as_str().is_none_or(|it| it.contains("gardener"))
 }
 
-fn secret(secret: &Object, _: &Scope<'_>, out: &mut Output) -> Result<()> {
+fn decline_secret(secret: &Object, _: &Scope<'_>, out: &mut Output) -> Result<()> {
     out.decline(&secret.root(), "a Secret's values are never printed or applied");
     Ok(())
 }

@@ -7,9 +7,9 @@ use shoal_model::life::Restart;
 use shoal_orchard::SentVm;
 
 use crate::draft::Draft;
+use crate::location::Result;
 use crate::object::Object;
 use crate::output::Output;
-use crate::place::Result;
 use crate::scope::Scope;
 
 /// Keys that only shoal's VMs have. They keep a shoal entry that lacks its heading from being read
@@ -43,11 +43,11 @@ pub(crate) fn is_vm(value: &Value) -> bool {
     has("name") && has("image") && !OWN_KEYS.into_iter().any(has)
 }
 
-pub(super) fn vm(object: &Object, scope: &Scope<'_>, out: &mut Output) -> Result<()> {
+pub(super) fn convert_vm(object: &Object, scope: &Scope<'_>, out: &mut Output) -> Result<()> {
     let root = object.root();
     root.take();
     let fault = |Invalid { path, message }| {
-        path.iter().fold(root.place.clone(), |place, key| place.join(key)).fault(message)
+        path.iter().fold(root.location.clone(), |location, key| location.join(key)).fault(message)
     };
     let order = SentVm::read(object.value.clone()).map_err(fault)?;
     let mut spec = order.to_spec(scope.has_tart).map_err(fault)?;

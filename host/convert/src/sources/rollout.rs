@@ -4,7 +4,7 @@ use shoal_model::Count;
 
 use crate::draft::Draft;
 use crate::field::Field;
-use crate::place::Result;
+use crate::location::Result;
 
 /// One of the pools that a source's pool is split into.
 #[derive(Clone, Copy)]
@@ -22,34 +22,43 @@ impl Part {
     }
 }
 
+/// The value of `maxSurge` or `maxUnavailable`: a count of replicas, or a percentage of them.
 #[derive(Clone, Copy)]
-enum Bound {
+enum UpdateLimit {
     Members(u64),
     Percent(u64),
 }
 
-fn parse(text: &str) -> Result<Bound, String> {
+fn parse_limit(text: &str) -> Result<UpdateLimit, String> {
     let bound = match text.strip_suffix('%') {
-        Some(percent) => percent.parse().map(|percent: u16| Bound::Percent(percent.into())).ok(),
-        None => text.parse().map(|Count(count)| Bound::Members(count)).ok(),
+        Some(percent) => {
+            percent.parse().map(|percent: u16| UpdateLimit::Percent(percent.into())).ok()
+        }
+        None => text.parse().map(|Count(count)| UpdateLimit::Members(count)).ok(),
     };
     bound.ok_or_else(|| format!("{text:?} is not a bound; write it like 2 or 25%"))
 }
 
 /// Sets the pool's update bounds from `maxSurge` and `maxUnavailable` in `from`. As in Kubernetes,
 /// a percentage rounds up for the first and down for the second.
-pub(super) fn bounds(pool: &mut Draft, from: &Field<'_>, replicas: u64, part: Part) -> Result<()> {
+pub(super) fn set_update_limits(
+    pool: &mut Draft,
+    from: &Field<'_>,
+    replicas: u64,
+    part: Part,
+) -> Result<()> {
     let fields = [from.get("maxSurge"), from.get("maxUnavailable")];
-    let given = fields[0].number(parse)?.unwrap_or(Bound::Members(1));
+    let given = fields[0].number(parse_limit)?.unwrap_or(UpdateLimit::Members(1));
     let members = |bound, rounding| match bound {
-        Bound::Members(count) => part.share(count),
-        Bound::Percent(percent) => (replicas * percent + rounding) / 100,
+        UpdateLimit::Members(count) => part.share(count),
+        UpdateLimit::Percent(percent) => (replicas * percent + rounding) / 100,
     };
     let mut surge = members(given, 99);
-    let mut unavailable = members(fields[1].number(parse)?.unwrap_or(Bound::Members(0)), 0);
+    let mut unavailable =
+        members(fields[1].number(parse_limit)?.unwrap_or(UpdateLimit::Members(0)), 0);
     // With both bounds at 0, no replica could ever be replaced.
     match (surge + unavailable, given) {
-        (0, Bound::Members(0) | Bound::Percent(0)) => unavailable = 1,
+        (0, UpdateLimit::Members(0) | UpdateLimit::Percent(0)) => unavailable = 1,
         (0, _) => surge = 1,
         _ => {}
     }

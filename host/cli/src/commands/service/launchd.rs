@@ -10,7 +10,9 @@ use std::{fs, io};
 use anyhow::{Result, bail};
 use shoal_runtime::{AWAIT_SHUTDOWN_TASK, HELPER_COMMAND};
 
-use super::{Job, MARK, SHUTDOWN_SECONDS, Site, System, call, installed, write};
+use super::{
+    Job, MARK, SHUTDOWN_SECONDS, ServiceManager, TargetSystem, call, read_installed, write,
+};
 
 const AGENT: &str = "shoal.agent";
 const GUESTS: &str = "shoal.guests";
@@ -34,7 +36,8 @@ fn load(label: &str, file: &Path) -> Result<()> {
     call("launchctl", &["bootstrap", "system", &file.to_string_lossy()])
 }
 
-/// `bootout` may return, even with an error, while the job is still stopping.
+/// Unloads a job, and waits until it has stopped. `bootout` may return, even with an error, while
+/// the job is still stopping.
 fn unload(label: &str) -> Result<()> {
     if !is_loaded(label) {
         return Ok(());
@@ -54,8 +57,10 @@ impl Launchd {
     /// Renders a job's property list. `more` holds extra keys, as lines of XML.
     fn property_list(&self, job: &Job, label: &str, arguments: &[&str], more: &str) -> String {
         let words = [&[job.program.as_str()], arguments].concat();
-        let words = Vec::from_iter(words.iter().map(|word| self.argument(word))).join("\n    ");
-        let [user, log] = [&job.user, &self.log(job)].map(|text| self.argument(text));
+        let words =
+            Vec::from_iter(words.iter().map(|word| self.quote_argument(word))).join("\n    ");
+        let [user, log] =
+            [&job.user, &self.log_location(job)].map(|text| self.quote_argument(text));
         format!(
             r#"<?xml version="1.0" encoding="UTF-8"?>
 <!DOCTYPE plist PUBLIC "-//Apple//DTD PLIST 1.0//EN" "http://www.apple.com/DTDs/PropertyList-1.0.dtd">
@@ -81,12 +86,12 @@ impl Launchd {
     }
 }
 
-impl System for Launchd {
+impl ServiceManager for Launchd {
     fn file(&self) -> &'static str {
         "Library/LaunchDaemons/shoal.agent.plist"
     }
 
-    fn sign_of_life(&self) -> &'static str {
+    fn boot_marker(&self) -> &'static str {
         "dev/console"
     }
 
@@ -97,7 +102,7 @@ impl System for Launchd {
         Ok(self.property_list(job, AGENT, &["agent", "--dir", &job.dir], more))
     }
 
-    fn argument(&self, text: &str) -> String {
+    fn quote_argument(&self, text: &str) -> String {
         let text = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
         format!("<string>{text}</string>")
     }
@@ -107,32 +112,32 @@ impl System for Launchd {
         Ok(false)
     }
 
-    fn set_up_guests(&self, site: &Site, job: &Job) -> Result<bool> {
-        let file = site.root.join(GUESTS_FILE);
+    fn set_up_guests(&self, target: &TargetSystem, job: &Job) -> Result<bool> {
+        let file = target.root.join(GUESTS_FILE);
         // When building an image, use the path that the file will have once the image boots.
         let seen_as =
-            if site.is_booted { file.clone() } else { PathBuf::from("/").join(GUESTS_FILE) };
+            if target.is_booted { file.clone() } else { PathBuf::from("/").join(GUESTS_FILE) };
         let arguments = [HELPER_COMMAND, AWAIT_SHUTDOWN_TASK, &job.dir, &seen_as.to_string_lossy()];
         let more = format!("  <key>ExitTimeOut</key><integer>{SHUTDOWN_SECONDS}</integer>");
         let text = self.property_list(job, GUESTS, &arguments, &more);
-        let is_changed = installed(&file)?.as_ref() != Some(&text);
+        let is_changed = read_installed(&file)?.as_ref() != Some(&text);
         if is_changed {
-            self.release_guests(site)?;
+            self.release_guests(target)?;
             write(&file, &text)?;
         }
-        if site.is_booted {
+        if target.is_booted {
             load(GUESTS, &file)?;
         }
         Ok(is_changed)
     }
 
-    fn release_guests(&self, site: &Site) -> Result<()> {
-        let file = site.root.join(GUESTS_FILE);
+    fn release_guests(&self, target: &TargetSystem) -> Result<()> {
+        let file = target.root.join(GUESTS_FILE);
         // Remove the file first: its absence tells the job that the machine is not shutting down.
-        if installed(&file)?.is_some() {
+        if read_installed(&file)?.is_some() {
             fs::remove_file(file)?;
         }
-        if site.is_booted { unload(GUESTS) } else { Ok(()) }
+        if target.is_booted { unload(GUESTS) } else { Ok(()) }
     }
 
     fn start(&self, file: &Path, is_changed: bool) -> Result<()> {
@@ -150,7 +155,7 @@ impl System for Launchd {
         Ok(())
     }
 
-    fn log(&self, job: &Job) -> String {
+    fn log_location(&self, job: &Job) -> String {
         format!("{}/agent.log", job.dir)
     }
 }

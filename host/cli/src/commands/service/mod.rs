@@ -22,10 +22,11 @@ use crate::output::{self, Progress, print, print_json};
 
 /// Marks the service files that shoal writes. A file without it is never replaced or removed.
 const MARK: &str = "Written by `shoal service install`";
-/// Long enough for a first start, when the agent compiles its plugins and catches up with peers.
+/// How long the agent may take to be ready. It is long enough for a first start, when the agent
+/// compiles its plugins and catches up with peers.
 const START_TIMEOUT: Duration = Duration::from_secs(120);
-/// An agent locks its directory as it starts, so if the lock is free after this long it has
-/// stopped.
+/// How long the agent may take to lock its directory. It does that as it starts, so if the lock is
+/// free after this long it has stopped.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(15);
 /// How long a host that is shutting down waits for its guests.
 const SHUTDOWN_SECONDS: u32 = 180;
@@ -39,45 +40,46 @@ struct Job {
 }
 
 /// A service manager: systemd or launchd.
-trait System {
+trait ServiceManager {
     /// The path of the agent's service file, relative to the system's root.
     fn file(&self) -> &'static str;
     /// A path, relative to the root, that exists only on a booted system.
-    fn sign_of_life(&self) -> &'static str;
+    fn boot_marker(&self) -> &'static str;
     fn render(&self, job: &Job) -> Result<String>;
     /// Quotes one argument as it appears in the service file.
-    fn argument(&self, text: &str) -> String;
+    fn quote_argument(&self, text: &str) -> String;
     /// Sets whether the agent starts at boot, and returns whether anything changed.
     fn set_enabled(&self, root: &Path, is_enabled: bool) -> io::Result<bool>;
     /// Sets up what guests need, beside the agent's own file, to shut down with the machine.
     /// Returns whether that was a change.
-    fn set_up_guests(&self, site: &Site, job: &Job) -> Result<bool>;
+    fn set_up_guests(&self, target: &TargetSystem, job: &Job) -> Result<bool>;
     /// Undoes `set_up_guests`, as far as is possible without stopping a guest.
-    fn release_guests(&self, site: &Site) -> Result<()>;
+    fn release_guests(&self, target: &TargetSystem) -> Result<()>;
     /// Starts the agent. One that is running is restarted only if its file `is_changed`.
     fn start(&self, file: &Path, is_changed: bool) -> Result<()>;
     fn stop(&self) -> Result<()>;
     /// Tells the service manager that the agent's file has been removed.
     fn forget(&self) -> Result<()>;
-    fn log(&self, job: &Job) -> String;
+    fn log_location(&self, job: &Job) -> String;
 }
 
-struct Site {
-    system: &'static dyn System,
+/// The system that the service is installed on: this machine, or an image under `--root`.
+struct TargetSystem {
+    system: &'static dyn ServiceManager,
     root: PathBuf,
     file: PathBuf,
     is_booted: bool,
 }
 
-impl Site {
+impl TargetSystem {
     fn new(Place { manager, root }: Place) -> Self {
-        // The running system has only its native manager, even if the other's sign of life exists.
+        // The running system has only its native manager, even if the other's boot marker exists.
         let is_foreign = root == Path::new("/") && manager != Manager::default();
-        let system: &dyn System = match manager {
+        let system: &dyn ServiceManager = match manager {
             Manager::Systemd => &systemd::Systemd,
             Manager::Launchd => &launchd::Launchd,
         };
-        let is_booted = !is_foreign && root.join(system.sign_of_life()).exists();
+        let is_booted = !is_foreign && root.join(system.boot_marker()).exists();
         Self { system, file: root.join(system.file()), is_booted, root }
     }
 
@@ -104,7 +106,7 @@ impl Site {
 }
 
 /// The text of a file that shoal wrote. Any other file in its place is an error.
-fn installed(path: &Path) -> Result<Option<String>> {
+fn read_installed(path: &Path) -> Result<Option<String>> {
     let file = path.display();
     match fs::read_to_string(path) {
         Ok(text) if text.contains(MARK) => Ok(Some(text)),
@@ -125,15 +127,17 @@ fn write(path: &Path, text: &str) -> io::Result<()> {
 
 pub(super) async fn run(global: &Global, command: ServiceCommand) -> Result<()> {
     match command {
-        ServiceCommand::Install(Install { print: true, place }) => {
-            output::write(Site::new(place).system.render(&job(&global.dir()?)?)?.as_bytes())
+        ServiceCommand::Install(Install { print: true, place }) => output::write(
+            TargetSystem::new(place).system.render(&build_job(&global.dir()?)?)?.as_bytes(),
+        ),
+        ServiceCommand::Install(Install { place, .. }) => {
+            install(global, &TargetSystem::new(place)).await
         }
-        ServiceCommand::Install(Install { place, .. }) => install(global, &Site::new(place)).await,
-        ServiceCommand::Uninstall(place) => uninstall(global, &Site::new(place)),
+        ServiceCommand::Uninstall(place) => uninstall(global, &TargetSystem::new(place)),
     }
 }
 
-fn job(dir: &Dir) -> Result<Job> {
+fn build_job(dir: &Dir) -> Result<Job> {
     let text = |path: &Path| {
         let text = path.to_str().filter(|text| !text.contains(char::is_control));
         text.map(String::from).with_context(|| {
@@ -147,21 +151,21 @@ fn job(dir: &Dir) -> Result<Job> {
     Ok(Job { program, dir, user: owner.name(), owner })
 }
 
-async fn install(global: &Global, site: &Site) -> Result<()> {
-    let (dir, system, file) = (global.dir()?, site.system, site.file.display());
-    let job = job(&dir)?;
-    let (text, before) = (system.render(&job)?, installed(&site.file)?);
-    ensure!(site.root.is_dir(), "{} is not a folder", site.root.display());
+async fn install(global: &Global, target: &TargetSystem) -> Result<()> {
+    let (dir, system, file) = (global.dir()?, target.system, target.file.display());
+    let job = build_job(&dir)?;
+    let (text, before) = (system.render(&job)?, read_installed(&target.file)?);
+    ensure!(target.root.is_dir(), "{} is not a folder", target.root.display());
     ensure!(
-        site.is_booted || site.root != Path::new("/"),
+        target.is_booted || target.root != Path::new("/"),
         "this machine does not run that service manager; have its own run `shoal agent`, and end \
          only that process when it stops"
     );
     ensure!(
-        before.as_ref().is_none_or(|before| before.contains(&system.argument(&job.dir))),
+        before.as_ref().is_none_or(|before| before.contains(&system.quote_argument(&job.dir))),
         "{file} is for another directory; give that --dir, or run `shoal service uninstall` first"
     );
-    if site.is_booted {
+    if target.is_booted {
         ensure!(
             dir.is_member(),
             "{} is not part of a cluster; run `shoal init` or `shoal join` first, or give --dir",
@@ -178,29 +182,32 @@ async fn install(global: &Global, site: &Site) -> Result<()> {
     let is_rewritten = before.as_ref() != Some(&text);
     let change = || {
         if is_rewritten {
-            write(&site.file, &text)?;
+            write(&target.file, &text)?;
         }
-        Ok(system.set_enabled(&site.root, true)? || is_rewritten)
+        Ok(system.set_enabled(&target.root, true)? || is_rewritten)
     };
     let again = format!("install --dir {}", shoal_guest::quote(&job.dir));
-    let is_changed = change().map_err(|error| site.explain(error, &again))?;
-    let is_changed = system.set_up_guests(site, &job).with_context(|| {
+    let is_changed = change().map_err(|error| target.explain(error, &again))?;
+    let is_changed = system.set_up_guests(target, &job).with_context(|| {
         format!("{file} is installed, but guests will not shut down with this machine")
     })? || is_changed;
-    if !site.is_booted {
-        return site.report(global, is_changed, format!("{file} will start the agent at boot"));
+    if !target.is_booted {
+        return target.report(global, is_changed, format!("{file} will start the agent at boot"));
     }
     let (was_running, progress) = (dir.has_running_agent(), Progress::start("starting the agent"));
     let start = async {
-        system.start(&site.file, is_rewritten)?;
+        system.start(&target.file, is_rewritten)?;
         await_ready(&dir).await
     };
     start.await.map_err(|error| {
-        anyhow!("{file} is installed, but {error:#}; see `shoal doctor`, and {}", system.log(&job))
+        anyhow!(
+            "{file} is installed, but {error:#}; see `shoal doctor`, and {}",
+            system.log_location(&job)
+        )
     })?;
     drop(progress);
     let text = format!("the agent is running as {}, and {file} starts it at boot", job.user);
-    site.report(global, is_changed || !was_running, text)
+    target.report(global, is_changed || !was_running, text)
 }
 
 async fn await_ready(dir: &Dir) -> Result<()> {
@@ -218,25 +225,25 @@ async fn await_ready(dir: &Dir) -> Result<()> {
     }
 }
 
-fn uninstall(global: &Global, site: &Site) -> Result<()> {
-    let file = site.file.display();
-    if installed(&site.file)?.is_none() {
-        return site.report(global, false, format!("there is no {file}"));
+fn uninstall(global: &Global, target: &TargetSystem) -> Result<()> {
+    let file = target.file.display();
+    if read_installed(&target.file)?.is_none() {
+        return target.report(global, false, format!("there is no {file}"));
     }
-    let explain = |error| site.explain(error, "uninstall");
+    let explain = |error| target.explain(error, "uninstall");
     // Check write access first, so that a user who lacks it is not asked for a password to stop the
     // service, only to fail afterwards.
-    fs::File::options().append(true).open(&site.file).map_err(explain)?;
-    if site.is_booted {
-        site.system.stop()?;
+    fs::File::options().append(true).open(&target.file).map_err(explain)?;
+    if target.is_booted {
+        target.system.stop()?;
     }
-    site.system.release_guests(site)?;
-    site.system.set_enabled(&site.root, false).map_err(explain)?;
-    fs::remove_file(&site.file).map_err(explain)?;
-    if site.is_booted {
-        site.system.forget()?;
+    target.system.release_guests(target)?;
+    target.system.set_enabled(&target.root, false).map_err(explain)?;
+    fs::remove_file(&target.file).map_err(explain)?;
+    if target.is_booted {
+        target.system.forget()?;
     }
-    site.report(global, true, format!("removed {file}; this host's VMs go on running"))
+    target.report(global, true, format!("removed {file}; this host's VMs go on running"))
 }
 
 fn call(program: &str, args: &[&str]) -> Result<()> {

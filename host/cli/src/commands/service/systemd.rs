@@ -7,23 +7,23 @@ use anyhow::{Context, Result, ensure};
 use shoal_os::systemd::{AGENT_UNIT as UNIT, LINGER_FOLDER};
 use shoal_runtime::{AFTER_AGENT_TASK, HELPER_COMMAND};
 
-use super::{Job, MARK, SHUTDOWN_SECONDS, Site, System, call, write};
+use super::{Job, MARK, SHUTDOWN_SECONDS, ServiceManager, TargetSystem, call, write};
 
 const WANTS: &str = "etc/systemd/system/multi-user.target.wants";
 
 pub(super) struct Systemd;
 
 /// Quotes text as one word, in which systemd reads nothing as a specifier or an escape.
-fn quoted(text: &str) -> String {
+fn quote(text: &str) -> String {
     format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\"").replace('%', "%%"))
 }
 
-impl System for Systemd {
+impl ServiceManager for Systemd {
     fn file(&self) -> &'static str {
         "etc/systemd/system/shoal.service"
     }
 
-    fn sign_of_life(&self) -> &'static str {
+    fn boot_marker(&self) -> &'static str {
         "run/systemd/system"
     }
 
@@ -34,7 +34,8 @@ impl System for Systemd {
         );
         // systemd expands variables in arguments but not in the program's path, so only `dir` needs
         // its `$` escaped.
-        let (program, dir, user) = (quoted(program), self.argument(dir), user.replace('%', "%%"));
+        let (program, dir, user) =
+            (quote(program), self.quote_argument(dir), user.replace('%', "%%"));
         // The scopes of a user who is not root belong to that user's own service manager.
         let manager =
             if owner.is_root() { String::new() } else { format!(" user@{}.service", owner.id()) };
@@ -66,8 +67,8 @@ WantedBy=multi-user.target
         ))
     }
 
-    fn argument(&self, text: &str) -> String {
-        quoted(text).replace('$', "$$")
+    fn quote_argument(&self, text: &str) -> String {
+        quote(text).replace('$', "$$")
     }
 
     /// Makes or removes the link as `systemctl` would, so that building an image needs no systemd.
@@ -84,8 +85,8 @@ WantedBy=multi-user.target
         Ok(true)
     }
 
-    /// A non-root user's guests run in that user's service manager, so keep that manager alive.
-    fn set_up_guests(&self, site: &Site, job: &Job) -> Result<bool> {
+    /// Keeps a non-root user's service manager alive, since that user's guests run in it.
+    fn set_up_guests(&self, target: &TargetSystem, job: &Job) -> Result<bool> {
         if job.owner.is_root() {
             return Ok(false);
         }
@@ -108,7 +109,7 @@ ManagedOOMMemoryPressure=auto
             ),
         ];
         let mut is_changed = false;
-        for (file, text) in files.map(|(file, text)| (site.root.join(file), text)) {
+        for (file, text) in files.map(|(file, text)| (target.root.join(file), text)) {
             if !file.exists() {
                 write(&file, &text).with_context(|| format!("cannot write {}", file.display()))?;
                 is_changed = true;
@@ -117,8 +118,8 @@ ManagedOOMMemoryPressure=auto
         Ok(is_changed)
     }
 
-    /// The user's manager is left as it is, since guests go on running in it.
-    fn release_guests(&self, _: &Site) -> Result<()> {
+    /// Leaves the user's manager as it is, since guests go on running in it.
+    fn release_guests(&self, _: &TargetSystem) -> Result<()> {
         Ok(())
     }
 
@@ -135,7 +136,7 @@ ManagedOOMMemoryPressure=auto
         call("systemctl", &["daemon-reload"])
     }
 
-    fn log(&self, _: &Job) -> String {
+    fn log_location(&self, _: &Job) -> String {
         "`journalctl -u shoal`".into()
     }
 }

@@ -14,6 +14,8 @@ use shoal_model::Digest;
 /// How long a ticket is valid, which is enough for a browser to start.
 const TICKET_LIFE: Duration = Duration::from_secs(120);
 
+/// The access check for the local port. It holds this run's secret key, and the single-use ticket
+/// that a browser can exchange for the key.
 pub(super) struct Gate {
     key: String,
     ticket: Cell<Option<(Digest, Instant)>>,
@@ -21,7 +23,7 @@ pub(super) struct Gate {
 
 impl Gate {
     pub(super) fn new() -> Result<Self> {
-        Ok(Self { key: secret()?, ticket: Cell::new(None) })
+        Ok(Self { key: generate_secret()?, ticket: Cell::new(None) })
     }
 
     pub(super) fn key(&self) -> &str {
@@ -31,7 +33,7 @@ impl Gate {
     /// Issues a single-use stand-in for the key, because other users can read the browser's
     /// arguments.
     pub(super) fn issue_ticket(&self) -> Result<String> {
-        let ticket = secret()?;
+        let ticket = generate_secret()?;
         self.ticket.set(Some((Digest::of(&ticket), Instant::now())));
         Ok(ticket)
     }
@@ -39,7 +41,7 @@ impl Gate {
     /// Whether the request has the ticket, which is then spent.
     pub(super) fn redeem(&self, headers: &HeaderMap) -> bool {
         let is_good = self.ticket.get().is_some_and(|(ticket, issued)| {
-            shown(headers) == Some(ticket) && issued.elapsed() < TICKET_LIFE
+            bearer_digest(headers) == Some(ticket) && issued.elapsed() < TICKET_LIFE
         });
         if is_good {
             self.ticket.set(None);
@@ -48,7 +50,7 @@ impl Gate {
     }
 
     pub(super) fn admits(&self, headers: &HeaderMap) -> bool {
-        shown(headers) == Some(Digest::of(&self.key))
+        bearer_digest(headers) == Some(Digest::of(&self.key))
     }
 }
 
@@ -64,11 +66,11 @@ pub(super) fn is_local(headers: &HeaderMap) -> bool {
 }
 
 /// Returns the request's bearer token as a digest, so that comparing it leaks nothing by timing.
-fn shown(headers: &HeaderMap) -> Option<Digest> {
+fn bearer_digest(headers: &HeaderMap) -> Option<Digest> {
     headers.get(AUTHORIZATION)?.as_bytes().strip_prefix(b"Bearer ").map(Digest::of)
 }
 
-fn secret() -> Result<String> {
+fn generate_secret() -> Result<String> {
     let mut bytes = [0; 24];
     getrandom::fill(&mut bytes).map_err(anyhow::Error::msg)?;
     Ok(BASE64_URL_SAFE_NO_PAD.encode(bytes))

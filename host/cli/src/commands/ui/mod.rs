@@ -17,7 +17,7 @@ use tokio::net::TcpListener;
 use tokio::process::Command;
 use tokio::task::{LocalSet, spawn_local};
 
-use super::interruption;
+use super::catch_interrupt;
 use crate::api_client::ApiClient;
 use crate::args::Global;
 use crate::output::{note, print};
@@ -33,7 +33,7 @@ pub(super) async fn run(global: &Global, port: u16, no_open: bool) -> Result<()>
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))
         .await
         .with_context(|| format!("cannot listen on port {port}; give another --port, or none"))?;
-    let (address, gate, interrupted) = (listener.local_addr()?, Gate::new()?, interruption()?);
+    let (address, gate, interrupted) = (listener.local_addr()?, Gate::new()?, catch_interrupt()?);
     let link = |key: &str| format!("http://{address}/#key={key}");
     print(link(gate.key()))?;
     note("Whoever has this link acts as your account, from this machine, until Ctrl-C.");

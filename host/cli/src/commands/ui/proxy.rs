@@ -12,7 +12,7 @@ use super::gate::{Gate, is_local};
 use crate::api_client::{ApiClient, Refusal};
 
 const BODY_BYTES: usize = 4 << 10;
-const SHOWN: [&str; 9] =
+const PAGE_ROUTES: [&str; 9] =
     ["info", "cluster", "hosts", "vms", "pools", "tasks", "offers", "events", "policy"];
 
 type Reply = Response<Either<Full<Bytes>, Incoming>>;
@@ -25,7 +25,7 @@ pub(super) struct Proxy {
 impl Proxy {
     pub(super) async fn answer(&self, request: Request<Incoming>) -> Reply {
         let mut reply = self.route(request).await.unwrap_or_else(|problem| {
-            let mut reply = document("application/problem+json", &json!(problem));
+            let mut reply = json_reply("application/problem+json", &json!(problem));
             *reply.status_mut() =
                 StatusCode::from_u16(problem.status).unwrap_or(StatusCode::BAD_GATEWAY);
             reply
@@ -51,7 +51,7 @@ impl Proxy {
             return Err(problem(StatusCode::UNAUTHORIZED, "no-key", detail));
         }
         if wants_key {
-            return Ok(document("application/json", &json!({ "key": self.gate.key() })));
+            return Ok(json_reply("application/json", &json!({ "key": self.gate.key() })));
         }
         let Some(route) = path.strip_prefix("/api/v1/").filter(|it| is_for_page(method, it)) else {
             let detail = "`shoal ui` passes on only the calls that the page makes";
@@ -80,7 +80,7 @@ impl Proxy {
 /// Whether the page makes this call. None creates a credential, so a link is useless after its run.
 fn is_for_page(method: &Method, route: &str) -> bool {
     match (method.as_str(), &route.split('/').collect::<Vec<_>>()[..]) {
-        ("GET", [kind] | [kind, _]) => SHOWN.contains(kind),
+        ("GET", [kind] | [kind, _]) => PAGE_ROUTES.contains(kind),
         ("GET", ["vms", _, "logs" | "decision"]) | ("POST", ["policy", "rollback"]) => true,
         _ => false,
     }
@@ -95,7 +95,7 @@ async fn read(body: Incoming) -> Result<Option<Value>, Problem> {
     (!bytes.is_empty()).then(|| serde_json::from_slice(&bytes).map_err(|_| wrong())).transpose()
 }
 
-fn document(kind: &'static str, value: &Value) -> Reply {
+fn json_reply(kind: &'static str, value: &Value) -> Reply {
     let mut reply = Response::new(Either::Left(value.to_string().into()));
     reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
     reply

@@ -4,26 +4,26 @@
 
 use crate::draft::Draft;
 use crate::field::Field;
+use crate::location::Result;
 use crate::object::Object;
 use crate::output::Output;
-use crate::place::Result;
 use crate::scope::Scope;
 
 const DEFAULT_ARCHITECTURE: &str = "amd64";
 
-/// A `WorkerStatus` that is a document by itself.
-pub(crate) fn status(status: &Object, _: &Scope<'_>, out: &mut Output) -> Result<()> {
-    recorded(&status.root(), out)
+/// Converts a `WorkerStatus` that is a document by itself.
+pub(crate) fn convert_status(status: &Object, _: &Scope<'_>, out: &mut Output) -> Result<()> {
+    add_recorded_images(&status.root(), out)
 }
 
 /// Adds those images of a `WorkerStatus` that the catalogue does not have yet.
-pub(super) fn recorded(status: &Field<'_>, out: &mut Output) -> Result<()> {
+pub(super) fn add_recorded_images(status: &Field<'_>, out: &mut Output) -> Result<()> {
     if status.get("kind").take_if("WorkerStatus") {
         status.get("apiVersion").take();
     }
     for from in status.get("machineImages").items()? {
-        let image = entry(&from, &from)?;
-        match earlier(&image, out) {
+        let image = build_entry(&from, &from)?;
+        match equals_earlier_entry(&image, out) {
             None => out.add("image", image),
             Some(true) => {}
             Some(false) => out.decline(&from, "another reference for this version comes first"),
@@ -34,18 +34,18 @@ pub(super) fn recorded(status: &Field<'_>, out: &mut Output) -> Result<()> {
 }
 
 /// Sets a pool's image, and adds the image to the catalogue.
-pub(super) fn of_pool(
+pub(super) fn set_pool_image(
     vm: &mut Draft,
     pool: &Field<'_>,
     scope: &Scope<'_>,
     out: &mut Output,
 ) -> Result<()> {
     let wanted = pool.get("machineImage");
-    let (name, version) = (wanted.get("name").needed()?, wanted.get("version").needed()?);
+    let (name, version) = (wanted.get("name").require()?, wanted.get("version").require()?);
     let image = format!("{}:{}", name.text()?, version.text()?);
     vm.set("image", &wanted, &*image);
-    let found = match in_profile(pool, scope)? {
-        None => in_status(pool, scope)?,
+    let found = match find_in_profile(pool, scope)? {
+        None => find_in_status(pool, scope)?,
         found => found,
     };
     let Some(found) = found else {
@@ -54,14 +54,14 @@ pub(super) fn of_pool(
         return Ok(());
     };
     // If two entries for one version differ, add both, so that the manifest's reader refuses them.
-    let image = entry(&wanted, &found)?;
-    if earlier(&image, out) != Some(true) {
+    let image = build_entry(&wanted, &found)?;
+    if equals_earlier_entry(&image, out) != Some(true) {
         out.add("image", image);
     }
     Ok(())
 }
 
-fn in_profile<'a>(pool: &Field<'a>, scope: &Scope<'a>) -> Result<Option<Field<'a>>> {
+fn find_in_profile<'a>(pool: &Field<'a>, scope: &Scope<'a>) -> Result<Option<Field<'a>>> {
     let (worker, wanted) = (pool.object, pool.get("machineImage"));
     // A worker's Cluster is named after its namespace.
     let namespace = worker.get("metadata.namespace").look();
@@ -70,13 +70,14 @@ fn in_profile<'a>(pool: &Field<'a>, scope: &Scope<'a>) -> Result<Option<Field<'a
     let alone = scope.beside(worker, "CloudProfile").into_iter().map(Object::root);
     for profile in clusters.map(|cluster| cluster.get("spec.cloudProfile")).chain(alone) {
         let images = profile.get("spec.providerConfig.machineImages").items()?;
-        let Some(image) = images.iter().find(|it| agree(it, &wanted, "name")) else { continue };
+        let Some(image) = images.iter().find(|it| agree_on(it, &wanted, "name")) else { continue };
         let versions = image.get("versions").items()?;
-        let Some(version) = versions.iter().find(|it| agree(it, &wanted, "version")) else {
+        let Some(version) = versions.iter().find(|it| agree_on(it, &wanted, "version")) else {
             continue;
         };
         let is_local = |region: &Field<'_>| {
-            region.get("name").look() == worker.get("spec.region").look() && suits(region, pool)
+            region.get("name").look() == worker.get("spec.region").look()
+                && has_same_architecture(region, pool)
         };
         let region = version.get("regions").items()?.into_iter().find(is_local);
         if region.is_some() || version.get("image").is_given() {
@@ -88,10 +89,12 @@ fn in_profile<'a>(pool: &Field<'a>, scope: &Scope<'a>) -> Result<Option<Field<'a
     Ok(None)
 }
 
-fn in_status<'a>(pool: &Field<'a>, scope: &Scope<'a>) -> Result<Option<Field<'a>>> {
+fn find_in_status<'a>(pool: &Field<'a>, scope: &Scope<'a>) -> Result<Option<Field<'a>>> {
     let wanted = pool.get("machineImage");
     let is_it = |it: &Field<'_>| {
-        agree(it, &wanted, "name") && agree(it, &wanted, "version") && suits(it, pool)
+        agree_on(it, &wanted, "name")
+            && agree_on(it, &wanted, "version")
+            && has_same_architecture(it, pool)
     };
     let alone = scope.beside(pool.object, "WorkerStatus").into_iter().map(Object::root);
     for status in [pool.object.get("status.providerStatus")].into_iter().chain(alone) {
@@ -102,11 +105,11 @@ fn in_status<'a>(pool: &Field<'a>, scope: &Scope<'a>) -> Result<Option<Field<'a>
     Ok(None)
 }
 
-fn agree(one: &Field<'_>, other: &Field<'_>, key: &str) -> bool {
+fn agree_on(one: &Field<'_>, other: &Field<'_>, key: &str) -> bool {
     one.get(key).look() == other.get(key).look()
 }
 
-fn suits(image: &Field<'_>, pool: &Field<'_>) -> bool {
+fn has_same_architecture(image: &Field<'_>, pool: &Field<'_>) -> bool {
     let of = |field: &Field<'_>| field.get("architecture").look();
     of(image).unwrap_or(DEFAULT_ARCHITECTURE.into())
         == of(pool).unwrap_or(DEFAULT_ARCHITECTURE.into())
@@ -114,9 +117,9 @@ fn suits(image: &Field<'_>, pool: &Field<'_>) -> bool {
 
 /// Builds a catalogue entry from the name and version in `label`, and the cloud's id or name for
 /// the image in `reference`.
-fn entry(label: &Field<'_>, reference: &Field<'_>) -> Result<Draft> {
+fn build_entry(label: &Field<'_>, reference: &Field<'_>) -> Result<Draft> {
     let mut image = Draft::named(label, label.get("name"))?;
-    image.copy("version", &label.get("version").needed()?)?;
+    image.copy("version", &label.get("version").require()?)?;
     if !reference.get("id").or(reference.get("image")).is_given() {
         return Err(reference.fault("it names no image of the cloud; add an `id` or an `image`"));
     }
@@ -127,7 +130,7 @@ fn entry(label: &Field<'_>, reference: &Field<'_>) -> Result<Draft> {
 
 /// Whether the catalogue's entry for this version equals `image`, or `None` if it has no such
 /// entry.
-fn earlier(image: &Draft, out: &Output) -> Option<bool> {
+fn equals_earlier_entry(image: &Draft, out: &Output) -> Option<bool> {
     let image = image.to_value();
     let mut listed = out.of_kind("image").map(Draft::to_value);
     let found = listed.find(|one| ["name", "version"].iter().all(|key| one[key] == image[key]))?;

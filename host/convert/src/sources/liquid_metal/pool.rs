@@ -3,31 +3,36 @@
 use super::{cluster_api, spec};
 use crate::draft::Draft;
 use crate::field::Field;
+use crate::location::Result;
 use crate::object::Object;
 use crate::output::Output;
-use crate::place::Result;
 use crate::scope::Scope;
 use crate::sources::rollout::{self, Part};
 
 const TEMPLATE: &str = "MicrovmMachineTemplate";
 
-pub(crate) fn control_plane(owner: &Object, scope: &Scope<'_>, out: &mut Output) -> Result<()> {
-    let Some(mut pool) = pool(owner, scope, out)? else { return Ok(()) };
+pub(crate) fn convert_control_plane(
+    owner: &Object,
+    scope: &Scope<'_>,
+    out: &mut Output,
+) -> Result<()> {
+    let Some(mut pool) = build_pool(owner, scope, out)? else { return Ok(()) };
     pool.set("template.control_plane", &owner.root(), true);
-    update(&mut pool, owner, owner.get("spec.rolloutStrategy"))?;
+    set_update(&mut pool, owner, owner.get("spec.rolloutStrategy"))?;
     out.add("pool", pool);
     Ok(())
 }
 
 /// Converts a `MachineDeployment` or a `MachineSet`.
-pub(crate) fn workers(owner: &Object, scope: &Scope<'_>, out: &mut Output) -> Result<()> {
+pub(crate) fn convert_workers(owner: &Object, scope: &Scope<'_>, out: &mut Output) -> Result<()> {
     if is_made_by(owner, "MachineDeployment", scope)? {
         out.decline(&owner.root(), "the pool of its MachineDeployment makes its machines");
         return Ok(());
     }
-    let Some(mut pool) = pool(owner, scope, out)? else { return Ok(()) };
-    update(&mut pool, owner, owner.get("spec.strategy"))?;
-    let steady = owner.get("spec.minReadySeconds").or(machines(owner).get("spec.minReadySeconds"));
+    let Some(mut pool) = build_pool(owner, scope, out)? else { return Ok(()) };
+    set_update(&mut pool, owner, owner.get("spec.strategy"))?;
+    let steady =
+        owner.get("spec.minReadySeconds").or(machine_template(owner).get("spec.minReadySeconds"));
     if let Some(seconds) = steady.count()? {
         pool.set("update.min_ready", &steady, format!("{seconds}s"));
     }
@@ -35,7 +40,11 @@ pub(crate) fn workers(owner: &Object, scope: &Scope<'_>, out: &mut Output) -> Re
     Ok(())
 }
 
-pub(crate) fn template(template: &Object, _: &Scope<'_>, out: &mut Output) -> Result<()> {
+pub(crate) fn decline_unused_template(
+    template: &Object,
+    _: &Scope<'_>,
+    out: &mut Output,
+) -> Result<()> {
     if !template.is_used() {
         let advice = "add the KubeadmControlPlane, MachineDeployment or MachineSet that names it";
         out.decline(&template.root(), format!("nothing gives its replicas; {advice}"));
@@ -53,7 +62,7 @@ pub(super) fn is_made_by(object: &Object, kind: &str, scope: &Scope<'_>) -> Resu
 }
 
 /// A pool with the name and the replicas of `owner`.
-pub(super) fn named(owner: &Object) -> Result<Draft> {
+pub(super) fn start_pool(owner: &Object) -> Result<Draft> {
     let mut pool = Draft::named(&owner.root(), owner.get("metadata.name"))?;
     let replicas = owner.get("spec.replicas");
     if replicas.value == "" {
@@ -69,24 +78,26 @@ pub(super) fn named(owner: &Object) -> Result<Draft> {
 pub(super) fn is_pooled(template: &Object, scope: &Scope<'_>) -> bool {
     let kinds = ["KubeadmControlPlane", "MachineDeployment", "MachineSet"];
     let mut owners = kinds.into_iter().flat_map(|kind| scope.beside(template, kind));
-    owners.any(|owner| reference(owner).get("name").look().is_some_and(|it| template.is_named(&it)))
+    owners.any(|owner| {
+        find_template_reference(owner).get("name").look().is_some_and(|it| template.is_named(&it))
+    })
 }
 
-fn machines(owner: &Object) -> Field<'_> {
+fn machine_template(owner: &Object) -> Field<'_> {
     owner.get("spec.template").or(owner.get("spec.machineTemplate"))
 }
 
 /// Finds the reference to the machine template, whose path varies by kind and Cluster API version.
-fn reference(owner: &Object) -> Field<'_> {
-    let machines = machines(owner);
+fn find_template_reference(owner: &Object) -> Field<'_> {
+    let machines = machine_template(owner);
     let newer = machines.get("spec.infrastructureRef").or(machines.get("infrastructureRef"));
     newer.or(owner.get("spec.infrastructureTemplate"))
 }
 
 /// Builds the pool for `owner`, or returns `None` if its machines are not microVMs.
-fn pool(owner: &Object, scope: &Scope<'_>, out: &mut Output) -> Result<Option<Draft>> {
-    let reference = reference(owner).needed()?;
-    let (kind, name) = (reference.get("kind").needed()?, reference.get("name").needed()?);
+fn build_pool(owner: &Object, scope: &Scope<'_>, out: &mut Output) -> Result<Option<Draft>> {
+    let reference = find_template_reference(owner).require()?;
+    let (kind, name) = (reference.get("kind").require()?, reference.get("name").require()?);
     if kind.text()? != TEMPLATE {
         out.decline(&owner.root(), format!("its machines are not from a {TEMPLATE}"));
         return Ok(None);
@@ -99,18 +110,18 @@ fn pool(owner: &Object, scope: &Scope<'_>, out: &mut Output) -> Result<Option<Dr
     })?;
     reference.get("apiVersion").or(reference.get("apiGroup")).take();
 
-    let mut pool = named(owner)?;
+    let mut pool = start_pool(owner)?;
     let from = template.get("spec.template");
     let mut vm = Draft::table(&from);
-    spec::metadata(&mut vm, &from.get("metadata"))?;
-    spec::metadata(&mut vm, &machines(owner).get("metadata"))?;
-    spec::machine(&mut vm, &from.get("spec"), out)?;
-    spec::login(&mut vm, &cluster_api::users(owner, &from.get("spec"), scope), out)?;
+    spec::copy_metadata(&mut vm, &from.get("metadata"))?;
+    spec::copy_metadata(&mut vm, &machine_template(owner).get("metadata"))?;
+    spec::set_machine(&mut vm, &from.get("spec"), out)?;
+    spec::set_login(&mut vm, &cluster_api::find_ssh_users(owner, &from.get("spec"), scope), out)?;
     pool.put("template", vm);
     Ok(Some(pool))
 }
 
-fn update(pool: &mut Draft, owner: &Object, strategy: Field<'_>) -> Result<()> {
+fn set_update(pool: &mut Draft, owner: &Object, strategy: Field<'_>) -> Result<()> {
     let strategy = strategy.or(owner.get("spec.rollout.strategy"));
     // A MachineSet never replaces a machine that runs.
     if owner.is("MachineSet") || strategy.get("type").take_if("OnDelete") {
@@ -119,5 +130,5 @@ fn update(pool: &mut Draft, owner: &Object, strategy: Field<'_>) -> Result<()> {
     }
     strategy.get("type").take_if("RollingUpdate");
     let replicas = owner.get("spec.replicas").count()?.unwrap_or(1);
-    rollout::bounds(pool, &strategy.get("rollingUpdate"), replicas, Part::WHOLE)
+    rollout::set_update_limits(pool, &strategy.get("rollingUpdate"), replicas, Part::WHOLE)
 }

@@ -3,17 +3,22 @@
 use super::{hosts, machine, pool, spec};
 use crate::draft::Draft;
 use crate::field::Field;
+use crate::location::Result;
 use crate::object::Object;
 use crate::output::Output;
-use crate::place::Result;
 use crate::scope::Scope;
 
-/// A `MicrovmDeployment` runs its full replica count on every host, so each host gets its own pool.
-pub(crate) fn deployment(object: &Object, scope: &Scope<'_>, out: &mut Output) -> Result<()> {
+/// Converts a `MicrovmDeployment`. That kind runs its full replica count on every host, so each
+/// host gets its own pool.
+pub(crate) fn convert_deployment(
+    object: &Object,
+    scope: &Scope<'_>,
+    out: &mut Output,
+) -> Result<()> {
     let (hosts, from) = (object.get("spec.hosts"), object.get("spec.template"));
     if scope.is_task {
         out.decline(&hosts, "a member runs on its task's host");
-        let pool = pool(object, &from, out)?;
+        let pool = build_pool(object, &from, out)?;
         out.add("pool", pool);
         return Ok(());
     }
@@ -22,8 +27,8 @@ pub(crate) fn deployment(object: &Object, scope: &Scope<'_>, out: &mut Output) -
         return Err(hosts.fault("is missing or empty; list the hosts, each with its `endpoint`"));
     }
     for host in &all {
-        let (mut pool, name) = (pool(object, &from, out)?, object.get("metadata.name"));
-        let remote = hosts::of_microvm(host, &from.get("spec"), scope, out)?;
+        let (mut pool, name) = (build_pool(object, &from, out)?, object.get("metadata.name"));
+        let remote = hosts::add_microvm_remote(host, &from.get("spec"), scope, out)?;
         pool.set("name", &name, format!("{}-{remote}", name.text()?));
         pool.set("template.host", host, &*remote);
         out.add("pool", pool);
@@ -31,34 +36,38 @@ pub(crate) fn deployment(object: &Object, scope: &Scope<'_>, out: &mut Output) -
     Ok(())
 }
 
-pub(crate) fn replica_set(object: &Object, scope: &Scope<'_>, out: &mut Output) -> Result<()> {
+pub(crate) fn convert_replica_set(
+    object: &Object,
+    scope: &Scope<'_>,
+    out: &mut Output,
+) -> Result<()> {
     if pool::is_made_by(object, "MicrovmDeployment", scope)? {
         out.decline(&object.root(), "the pools of its MicrovmDeployment make its microVMs");
         return Ok(());
     }
     let from = object.get("spec.template");
-    let mut pool = pool(object, &from, out)?;
+    let mut pool = build_pool(object, &from, out)?;
     let (host, spec) = (object.get("spec.host"), from.get("spec"));
-    machine::host(pool.at("template"), (&host, &spec), scope, out)?;
+    machine::set_host(pool.at("template"), (&host, &spec), scope, out)?;
     out.add("pool", pool);
     Ok(())
 }
 
-pub(crate) fn template(object: &Object, scope: &Scope<'_>, out: &mut Output) -> Result<()> {
-    let from = object.get("template").needed()?;
-    let (mut pool, spec) = (pool(object, &from, out)?, from.get("spec"));
-    machine::host(pool.at("template"), (&spec.get("host"), &spec), scope, out)?;
+pub(crate) fn convert_template(object: &Object, scope: &Scope<'_>, out: &mut Output) -> Result<()> {
+    let from = object.get("template").require()?;
+    let (mut pool, spec) = (build_pool(object, &from, out)?, from.get("spec"));
+    machine::set_host(pool.at("template"), (&spec.get("host"), &spec), scope, out)?;
     out.note(&object.root(), "its pool begins with one member; `shoal scale` sets another count");
     out.add("pool", pool);
     Ok(())
 }
 
-fn pool(object: &Object, from: &Field<'_>, out: &mut Output) -> Result<Draft> {
-    let mut pool = pool::named(object)?;
+fn build_pool(object: &Object, from: &Field<'_>, out: &mut Output) -> Result<Draft> {
+    let mut pool = pool::start_pool(object)?;
     let mut vm = Draft::table(from);
-    spec::metadata(&mut vm, &from.get("metadata"))?;
-    spec::machine(&mut vm, &from.get("spec"), out)?;
-    machine::access(&mut vm, &from.get("spec"), out)?;
+    spec::copy_metadata(&mut vm, &from.get("metadata"))?;
+    spec::set_machine(&mut vm, &from.get("spec"), out)?;
+    machine::set_access(&mut vm, &from.get("spec"), out)?;
     pool.put("template", vm);
     // The operator never replaces a microVM that runs.
     pool.set("update.strategy", from, "on-finish");

@@ -4,37 +4,37 @@ use shoal_model::Size;
 
 use crate::draft::Draft;
 use crate::field::Field;
+use crate::location::Result;
 use crate::object::LAST_APPLIED;
 use crate::output::Output;
-use crate::place::Result;
 
-pub(super) fn machine(vm: &mut Draft, spec: &Field<'_>, out: &mut Output) -> Result<()> {
-    let (cpu, memory) = (spec.get("vcpu").needed()?, spec.get("memoryMb").needed()?);
-    vm.copy("image", &spec.get("rootVolume.image").needed()?)?;
+pub(super) fn set_machine(vm: &mut Draft, spec: &Field<'_>, out: &mut Output) -> Result<()> {
+    let (cpu, memory) = (spec.get("vcpu").require()?, spec.get("memoryMb").require()?);
+    vm.copy("image", &spec.get("rootVolume.image").require()?)?;
     vm.set("cpu", &cpu, cpu.count()?);
     vm.set("memory", &memory, memory.count()?.map(|mib| Size { mib }.to_string()));
     vm.copy_entries("labels", &spec.get("labels"))?;
 
     let mut options = Draft::table(spec);
     options.copy("hypervisor", &spec.get("provider"))?;
-    options.put("kernel", file(&spec.get("kernel"))?);
+    options.put("kernel", convert_boot_file(&spec.get("kernel"))?);
     options.copy_entries("kernel_cmdline", &spec.get("kernelCmdline"))?;
     if spec.get("initrd").value.as_object().is_some_and(|keys| !keys.is_empty()) {
-        options.put("initrd", file(&spec.get("initrd"))?);
+        options.put("initrd", convert_boot_file(&spec.get("initrd"))?);
     }
-    options.put("root_volume", volume(&spec.get("rootVolume"))?);
+    options.put("root_volume", convert_volume(&spec.get("rootVolume"))?);
     for from in spec.get("volumes").items()? {
         if from.get("virtiofsPath").is_given() {
-            vm.push("host_dirs", folder(&from, out)?);
+            vm.push("host_dirs", convert_host_dir(&from, out)?);
             continue;
         }
-        let mut volume = volume(&from)?;
-        volume.copy("image", &from.get("image").needed()?)?;
+        let mut volume = convert_volume(&from)?;
+        volume.copy("image", &from.get("image").require()?)?;
         volume.copy("mount_point", &from.get("mountPoint"))?;
         options.push("volumes", volume);
     }
     for from in spec.get("networkInterfaces").items()? {
-        options.push("interfaces", interface(&from)?);
+        options.push("interfaces", convert_interface(&from)?);
         if from.get("type").value != "tap" && !spec.get("provider").is_given() {
             let advice = "give its hosts settings.hypervisor = \"cloudhypervisor\", or use tap";
             out.note(&from.get("type"), format!("Firecracker has no macvtap; {advice}"));
@@ -44,7 +44,7 @@ pub(super) fn machine(vm: &mut Draft, spec: &Field<'_>, out: &mut Output) -> Res
     Ok(())
 }
 
-pub(super) fn metadata(vm: &mut Draft, metadata: &Field<'_>) -> Result<()> {
+pub(super) fn copy_metadata(vm: &mut Draft, metadata: &Field<'_>) -> Result<()> {
     vm.copy_entries("labels", &metadata.get("labels"))?;
     let annotations = metadata.get("annotations").entries()?;
     // Drop kubectl's copy of the object: it holds the user data, and any reader sees annotations.
@@ -53,7 +53,7 @@ pub(super) fn metadata(vm: &mut Draft, metadata: &Field<'_>) -> Result<()> {
 }
 
 /// Sets the login from the first user, since a VM has only one.
-pub(super) fn login(vm: &mut Draft, users: &Field<'_>, out: &mut Output) -> Result<()> {
+pub(super) fn set_login(vm: &mut Draft, users: &Field<'_>, out: &mut Output) -> Result<()> {
     let users = users.items()?;
     let Some(first) = users.first().map(|first| first.get("user")) else { return Ok(()) };
     for user in &users {
@@ -69,24 +69,24 @@ pub(super) fn login(vm: &mut Draft, users: &Field<'_>, out: &mut Output) -> Resu
     Ok(())
 }
 
-fn file(from: &Field<'_>) -> Result<Draft> {
+fn convert_boot_file(from: &Field<'_>) -> Result<Draft> {
     let mut file = Draft::table(from);
-    file.copy("image", &from.get("image").needed()?)?;
+    file.copy("image", &from.get("image").require()?)?;
     file.copy("filename", &from.get("filename"))?;
     Ok(file)
 }
 
-fn volume(from: &Field<'_>) -> Result<Draft> {
+fn convert_volume(from: &Field<'_>) -> Result<Draft> {
     let mut volume = Draft::table(from);
     volume.copy("id", &from.get("id"))?;
-    read_only(&mut volume, from)?;
+    copy_read_only(&mut volume, from)?;
     Ok(volume)
 }
 
-fn folder(from: &Field<'_>, out: &mut Output) -> Result<Draft> {
+fn convert_host_dir(from: &Field<'_>, out: &mut Output) -> Result<Draft> {
     let mut folder = Draft::named(from, from.get("id"))?;
     folder.copy("path", &from.get("virtiofsPath"))?;
-    read_only(&mut folder, from)?;
+    copy_read_only(&mut folder, from)?;
     let point = format!("/mnt/{}", from.get("id").text()?);
     if !from.get("mountPoint").take_if(&point) {
         out.decline(&from.get("mountPoint"), format!("a host's folder is mounted at {point}"));
@@ -94,14 +94,14 @@ fn folder(from: &Field<'_>, out: &mut Output) -> Result<Draft> {
     Ok(folder)
 }
 
-fn read_only(volume: &mut Draft, from: &Field<'_>) -> Result<()> {
+fn copy_read_only(volume: &mut Draft, from: &Field<'_>) -> Result<()> {
     if from.get("readOnly").flag()? == Some(true) {
         volume.set("read_only", &from.get("readOnly"), true);
     }
     Ok(())
 }
 
-fn interface(from: &Field<'_>) -> Result<Draft> {
+fn convert_interface(from: &Field<'_>) -> Result<Draft> {
     let (mut interface, link) = (Draft::table(from), from.get("type"));
     interface.copy("device", &from.get("guestDeviceName"))?;
     match &*link.text()? {

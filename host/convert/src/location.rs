@@ -11,8 +11,9 @@ use shoal_model::manifest::Manifest;
 #[error("{}", .0.join("\n"))]
 pub struct Faults(pub(crate) Vec<String>);
 
+/// Where a value is: its file, the document in that file, and its path in the document.
 #[derive(Clone, Debug)]
-pub(crate) struct Place {
+pub(crate) struct Location {
     pub(crate) file: Arc<Document>,
     pub(crate) document: usize,
     pub(crate) path: Vec<String>,
@@ -20,16 +21,17 @@ pub(crate) struct Place {
     pub(crate) title: Option<Arc<str>>,
 }
 
+/// An error message, and the location in a source file that it is about.
 #[derive(Debug)]
-pub(crate) struct Fault(Place, String);
+pub(crate) struct Fault(Location, String);
 
 pub(crate) type Result<T, E = Fault> = std::result::Result<T, E>;
 
-impl Place {
+impl Location {
     pub(crate) fn join(&self, step: impl ToString) -> Self {
-        let mut place = self.clone();
-        place.path.push(step.to_string());
-        place
+        let mut location = self.clone();
+        location.path.push(step.to_string());
+        location
     }
 
     pub(crate) fn fault(&self, message: impl Into<String>) -> Fault {
@@ -44,9 +46,10 @@ impl Place {
 }
 
 impl Fault {
-    /// Finding the line parses the file again, so it is left until the fault is shown.
+    /// Turns the fault into an error that names its line. Finding the line parses the file again,
+    /// so it is left until the fault is shown.
     pub(crate) fn locate(self) -> FileError {
-        let Self(Place { file, document, path, title }, mut message) = self;
+        let Self(Location { file, document, path, title }, mut message) = self;
         message.extend(title.map(|title| format!(" (in {title})")));
         file.blame(document, Invalid { path, message })
     }

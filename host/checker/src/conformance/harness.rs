@@ -16,7 +16,8 @@ use super::Plan;
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
-pub(super) struct Rig {
+/// The test harness: the provider under test, and what the checks have made with it.
+pub(super) struct Harness {
     pub(super) plugin: ProviderPlugin,
     pub(super) plan: Plan,
     pub(super) description: Description,
@@ -35,20 +36,24 @@ pub(super) struct Rig {
     stuck: Vec<String>,
 }
 
-pub(super) fn word(state: State) -> String {
+pub(super) fn state_name(state: State) -> String {
     format!("{state:?}").to_lowercase()
 }
 
 /// Formats a report to end a sentence such as "the VM is ...".
-pub(super) fn said(Report { state, message, .. }: &Report) -> String {
-    if message.is_empty() { word(*state) } else { format!("{} ({message})", word(*state)) }
+pub(super) fn describe_report(Report { state, message, .. }: &Report) -> String {
+    if message.is_empty() {
+        state_name(*state)
+    } else {
+        format!("{} ({message})", state_name(*state))
+    }
 }
 
 fn cluster_id(origin: u64) -> String {
     format!("{origin:016x}")
 }
 
-impl Rig {
+impl Harness {
     pub(super) async fn open(
         runtime: Runtime,
         code: Vec<u8>,
@@ -85,7 +90,7 @@ impl Rig {
     }
 
     /// Loads the provider again on the same back end, as another host or as another cluster.
-    pub(super) async fn neighbour(&self, is_same_cluster: bool) -> Result<ProviderPlugin> {
+    pub(super) async fn load_neighbour(&self, is_same_cluster: bool) -> Result<ProviderPlugin> {
         let (mut config, origin) = (self.plan.config.clone(), self.last_uid.origin);
         config.folder = self.folder.path().join("other");
         if is_same_cluster {
@@ -96,15 +101,15 @@ impl Rig {
     }
 
     /// Returns a fresh VM in `group`. The order kept for clean-up names the group too.
-    pub(super) fn member_of(&mut self, group: &str) -> Order {
-        let order = Order { group: Some(group.to_owned()), ..self.fresh() };
+    pub(super) fn new_vm_in_group(&mut self, group: &str) -> Order {
+        let order = Order { group: Some(group.to_owned()), ..self.new_vm() };
         self.made.pop();
         self.made.push(order.clone());
         order
     }
 
     /// A VM that the provider has not seen, which is removed after the check.
-    pub(super) fn order(&mut self, spec: Arc<VmSpec>) -> Order {
+    pub(super) fn new_order(&mut self, spec: Arc<VmSpec>) -> Order {
         self.last_uid.counter += 1;
         let size = HostSettings::default().size_of(&spec);
         let options = Some(self.plan.config.plugin.clone());
@@ -113,17 +118,17 @@ impl Rig {
         order
     }
 
-    pub(super) fn fresh(&mut self) -> Order {
-        self.order(self.plan.vm.clone())
+    pub(super) fn new_vm(&mut self) -> Order {
+        self.new_order(self.plan.vm.clone())
     }
 
-    pub(super) async fn running(&mut self) -> Result<Order> {
-        let mut vm = self.fresh();
+    pub(super) async fn start_new_vm(&mut self) -> Result<Order> {
+        let mut vm = self.new_vm();
         self.reach(&mut vm, Goal::Running, State::Running).await?;
         Ok(vm)
     }
 
-    pub(super) async fn take_stock(&mut self) {
+    pub(super) async fn record_leftovers(&mut self) {
         let listed = self.plugin.list().await.unwrap_or_default();
         self.old_vms = listed.into_iter().map(|owned| owned.uid).collect();
         self.old_jobs = self.plugin.jobs().unwrap_or_default();
@@ -136,7 +141,7 @@ impl Rig {
     }
 
     /// Returns the VM's entry in `list`. Fails if it is listed twice, or an unknown VM is listed.
-    pub(super) async fn listed(&self, vm: &Order) -> Result<Option<Owned>> {
+    pub(super) async fn find_in_list(&self, vm: &Order) -> Result<Option<Owned>> {
         let mut listed =
             self.retry(async || self.plugin.list().await).await.context("`list` failed")?;
         listed.retain(|owned| !self.old_vms.contains(&owned.uid));
@@ -190,11 +195,11 @@ impl Rig {
             outcome => outcome.context("`step` failed")?,
         };
         vm.has_run |= report.state == State::Running;
-        match (report.state, self.listed(vm).await?) {
+        match (report.state, self.find_in_list(vm).await?) {
             (State::Running | State::Stopped, None) => {
                 bail!(
                     "`step` says that the VM is {}, and `list` does not have it",
-                    word(report.state)
+                    state_name(report.state)
                 )
             }
             (State::Absent, Some(_)) => {
@@ -217,7 +222,7 @@ impl Rig {
                 State::Stopped => goal == Goal::Running,
                 _ => false,
             };
-            let (now, wanted) = (said(&report), word(wanted));
+            let (now, wanted) = (describe_report(&report), state_name(wanted));
             ensure!(!is_at_rest, "the VM is {now}, and should be {wanted}");
             ensure!(
                 began.elapsed() < self.patience,
@@ -248,7 +253,7 @@ impl Rig {
 
     pub(super) async fn close(mut self) -> Vec<String> {
         self.remove_all().await;
-        // The jobs' folder is deleted with the rig, after which nothing could find them.
+        // The jobs' folder is deleted with the harness, after which nothing could find them.
         self.plugin.kill_jobs().ok();
         self.stuck
     }
