@@ -182,3 +182,39 @@ fn events_stream_from_any_agent_and_repeats_raise_a_count() {
     }
     watcher.kill().and_then(|()| watcher.wait()).unwrap();
 }
+
+#[test]
+fn a_route_that_takes_no_body_refuses_a_dry_run_that_is_asked_for_there() {
+    let cluster = Cluster::of(&["ash"], SIM);
+    cluster.at("ash").place("db");
+    for request in ["DELETE vms/db", "POST vms/db/stop", "POST hosts/ash/drain"] {
+        let reply = cluster.http("ash", request, json!({ "dry_run": true }));
+        assert_eq!(reply.status, 400, "{request}");
+        assert_has(text(&reply.body["detail"]), "this route takes no body");
+    }
+    cluster.at("ash").wait("db", "running");
+    assert_eq!(cluster.http("ash", "POST vms/db/stop", "{}").status, 200);
+}
+
+#[test]
+fn a_printed_member_is_applied_while_it_lives_and_never_comes_back_without_its_pool() {
+    let cluster = Cluster::of(&["ash"], SIM);
+    let shoal = cluster.at("ash");
+    shoal.apply("[[pool]]\nname = 'ci'\ntemplate.cpu = 1");
+    shoal.ok("wait pool ci --for ready");
+    let printed = shoal.ok("get vm ci-0 -o json");
+    assert_has(shoal.apply(&printed), "unchanged");
+
+    shoal.ok("delete pool ci");
+    eventually("the member is gone", || {
+        (cluster.http("ash", "GET vms/ci-0", "").status == 404).then_some(())
+    });
+    let file = cluster.write("member.json", &printed);
+    shoal.fails(&format!("apply {file}"), "status: this was a member of the pool ci");
+    let mut entry: Value = serde_json::from_str(&printed).unwrap();
+    for request in ["POST vms", "PUT vms/ci-0"] {
+        assert_eq!(cluster.http("ash", request, &entry).status, 422, "{request}");
+    }
+    entry["status"].take();
+    assert_eq!(cluster.http("ash", "PUT vms/ci-0", &entry).status, 201);
+}

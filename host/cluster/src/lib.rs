@@ -11,7 +11,7 @@ pub mod repair;
 
 pub use database::{
     Applied, Attempt, AttemptState, Change, CreateKey, Database, EndedQuery, EventQuery, FORMAT,
-    RECENT_DECISIONS, StoreError, StoredDecision, StoredEnding, Write,
+    KnownAttempts, RECENT_DECISIONS, StoreError, StoredDecision, StoredEnding, Write,
 };
 pub use edits::{Merged, Overruled, edit};
 pub use gossip::{Gossip, Pulse};

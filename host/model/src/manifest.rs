@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::document::{Document, FileError, Invalid, decode, typed};
 use crate::image::ImageSpec;
-use crate::object::{Spec, is_kind};
+use crate::object::{Spec, is_kind, printed_owner};
 use crate::offer::OfferSpec;
 use crate::pool::PoolSpec;
 use crate::task::TaskSpec;
@@ -115,9 +115,17 @@ fn read_entry(mut entry: Value, read: Read<'_>) -> Result<(&'static str, Name, V
         leave_out_counts(&mut value, &uncounted);
         Ok((S::KIND, spec.name(), value))
     }
+    fn read_vm(entry: Value) -> Result<(&'static str, Name, Value), Invalid> {
+        // The agent needs to know of an owner, so that it does not make a member again without it.
+        let status = printed_owner(&entry).map(|(kind, name)| serde_json::json!({ kind: name }));
+        let spec = VmSpec::from_value(entry)?;
+        let mut value = spec.to_value();
+        status.into_iter().for_each(|status| value["status"] = status);
+        Ok(("vm", spec.name, value))
+    }
     inline_files(&mut entry, read)?;
     match &*entry["kind"].as_str().unwrap_or("vm").trim().to_lowercase() {
-        "vm" => VmSpec::from_value(entry).map(|spec| ("vm", spec.name.clone(), spec.to_value())),
+        "vm" => read_vm(entry),
         PoolSpec::KIND => read_object::<PoolSpec>(entry),
         TaskSpec::KIND => read_object::<TaskSpec>(entry),
         OfferSpec::KIND => read_object::<OfferSpec>(entry),

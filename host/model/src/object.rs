@@ -61,12 +61,17 @@ pub(crate) fn is_kind(given: &Value, kind: &str) -> bool {
     given.as_str().is_some_and(|given| given.trim().eq_ignore_ascii_case(kind))
 }
 
-/// Drops what the API added to an entry, and keys with no value.
+/// The pool or task that a VM belonged to, if its entry is one that the API printed.
+pub fn printed_owner(entry: &Value) -> Option<(&'static str, &str)> {
+    ["task", "pool"].into_iter().find_map(|kind| Some((kind, entry["status"][kind].as_str()?)))
+}
+
+/// Drops what the API added to an entry.
 pub fn strip(entry: &mut Value, kind: &str) -> Result<(), Invalid> {
     let Some(entry) = entry.as_object_mut() else { return Ok(()) };
     if entry.get("kind").is_some_and(|given| !is_kind(given, kind)) {
         return Err(Invalid::at(["kind"], format!("must be \"{kind}\" here")));
     }
-    entry.retain(|key, value| !READ_ONLY_KEYS.contains(&key.as_str()) && !value.is_null());
+    entry.retain(|key, _| !READ_ONLY_KEYS.contains(&key.as_str()));
     Ok(())
 }

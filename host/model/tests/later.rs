@@ -68,6 +68,9 @@ fn check_each_table<S: Spec + std::fmt::Debug>(entry: &Value, tables: &[&str]) {
         let fault = S::from_value(later.clone()).unwrap_err();
         assert_eq!(format!("/{}", fault.path.join("/")), format!("{table}/novelty"));
         assert!(fault.message.starts_with("unknown key"), "{fault}");
+        let mut blank = stored.clone();
+        blank.pointer_mut(table).unwrap()["novelty"] = Value::Null;
+        assert_eq!(S::from_value(blank).unwrap_err(), fault, "a key with no value");
         let fault = exact::<_, S>(&later).unwrap_err().to_string();
         assert!(fault.ends_with("novelty`"), "{table}: {fault}");
         assert_eq!(serde_json::from_value::<S>(later).unwrap(), known, "{table}");

@@ -267,3 +267,16 @@ fn slips_are_named() {
         assert!(fault.contains(cause), "{fault}");
     }
 }
+
+#[test]
+fn a_missing_space_in_yaml_is_refused_and_a_known_key_may_be_blank() {
+    let text = "task:\n- name: site\n  host: ash\n  vm:\n  - {name: db, image:debian}\n";
+    let fault = Manifest::parse("a.yaml", text.as_bytes()).unwrap_err()[0].to_string();
+    assert!(fault.starts_with("a.yaml:5: task[0].vm[0].image:debian: unknown key"), "{fault}");
+
+    let read =
+        |text: &str| Manifest::parse("a.yaml", text.as_bytes()).unwrap().entries()[0].value.clone();
+    let blank =
+        "pool:\n- name: ci\n  update:\n  template:\n    name:\n    power:\n    on_host_lost:\n";
+    assert_eq!(read(blank), read("pool:\n- name: ci\n  template: {}\n"));
+}

@@ -26,15 +26,15 @@ fn keys_from_the_ca(cluster: &Cluster, vm: &str) -> [String; 2] {
 /// Leaves a VM of the stopped agent as release 0.1.0 stored it.
 fn remove_key_seed(cluster: &Cluster, uid: Uid) {
     let mut database = Database::open(&cluster["ash"].dir.join("shoal.db")).unwrap();
-    let mut holding: Value =
-        serde_json::from_str(&database.holding(uid).unwrap().unwrap()).unwrap();
-    holding["held"].as_object_mut().unwrap().remove("key_seed").unwrap();
+    let mut local_vm: Value =
+        serde_json::from_str(&database.local_vm(uid).unwrap().unwrap()).unwrap();
+    local_vm["held"].as_object_mut().unwrap().remove("key_seed").unwrap();
     let mut claim: Claim = Record::find(&database.bundle(uid).unwrap()).unwrap();
     let Answer::Admitted(copy) = &mut claim.answer else { panic!("{claim:?}") };
     copy.key_seed = None;
     claim.sequence += 1;
-    let holding = Some((uid, Some(holding.to_string())));
-    database.commit(&[Write { holding, ..Write::of([Record::new(uid, &claim)]) }]).unwrap();
+    let local_vm = Some((uid, Some(local_vm.to_string())));
+    database.commit(&[Write { local_vm, ..Write::of([Record::new(uid, &claim)]) }]).unwrap();
 }
 
 #[test]

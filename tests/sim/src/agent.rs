@@ -343,7 +343,7 @@ impl Agent {
     }
 
     /// Sets the health of the agent's own back end, and leaves its remote's as it is.
-    pub fn set_own_mood(&self, health: BackendHealth) {
+    pub fn set_own_health(&self, health: BackendHealth) {
         *self.backends[0].health.lock() = health;
     }
 

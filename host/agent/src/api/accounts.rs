@@ -14,7 +14,7 @@ use serde_json::Value;
 use shoal_model::Name;
 use shoal_model::account::{Account, AccountRequest};
 use shoal_model::api::{IDEMPOTENCY_HEADER, Page};
-use shoal_model::document::{Invalid, typed};
+use shoal_model::document::{Invalid, typed_entry};
 use shoal_model::object::strip;
 use shoal_node::{Node, Outcome, Stored};
 
@@ -159,7 +159,7 @@ async fn read_account_request(
 ) -> Reply<(Name, AccountRequest, Value)> {
     let mut entry = json(body, BODY_BYTES).await?;
     strip(&mut entry, "account")?;
-    let request: AccountRequest = typed(entry.clone())?;
+    let request: AccountRequest = typed_entry(entry.clone())?;
     let name =
         request.name.as_ref().or(route).ok_or_else(|| Invalid::at(["name"], "is missing"))?;
     route.map(|route| check_route(name, route)).transpose()?;

@@ -3,14 +3,17 @@
 use std::sync::Arc;
 
 use axum::Router;
+use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::middleware::{Next, from_fn, from_fn_with_state};
 use axum::response::Response;
 use http::{Method, StatusCode, Uri};
+use serde_json::Value;
 use shoal_model::Digest;
 use shoal_node::Node;
 use tokio::sync::Semaphore;
 
+use super::extract::{BODY_BYTES, json};
 use super::guard::{self, Authenticator};
 use super::readiness::await_ready;
 use super::reply::{Failure, Reply};
@@ -34,7 +37,11 @@ pub(crate) fn router(state: AppState, local_token: Digest) -> Router {
     let authenticator = Arc::new(Authenticator { node: node.clone(), authority, local_token });
     let mut router = Router::new();
     for route in table::routes().into_iter().chain(orchard::routes()) {
-        let Route { method, path, guard, mut handler, is_conditional, .. } = route;
+        let Route { method, path, guard, mut handler, is_conditional, body, .. } = route;
+        let is_own_change = method != Method::GET && path.starts_with("/api/");
+        if is_own_change && body.is_none() && matches!(guard, Guard::Account(_)) {
+            handler = handler.route_layer(from_fn(refuse_body));
+        }
         if !is_conditional && method != Method::GET {
             handler = handler.route_layer(from_fn(precondition::refuse));
         }
@@ -68,6 +75,19 @@ async fn admit(
     let _permit = permits.try_acquire().map_err(|_| Failure::busy("requests"))?;
     await_ready(&node).await?;
     Ok(next.run(request).await)
+}
+
+/// Refuses keys in the body of a route that reads none, or `{"dry_run": true}` would be carried out.
+async fn refuse_body(request: Request, next: Next) -> Reply<Response> {
+    let (head, body) = request.into_parts();
+    match json(body, BODY_BYTES).await? {
+        Value::Object(keys) if keys.is_empty() => {
+            Ok(next.run(Request::from_parts(head, Body::empty())).await)
+        }
+        _ => Err(Failure::bad_request(
+            "this route takes no body; leave it out, and give any options in the query",
+        )),
+    }
 }
 
 async fn wrong_method(method: Method) -> Failure {

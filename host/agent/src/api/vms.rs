@@ -13,9 +13,11 @@ use serde::Deserialize;
 use serde_json::Value;
 use shoal_model::api::Vm;
 use shoal_model::decision::Explanation;
+use shoal_model::document::Invalid;
 use shoal_model::ended::VmPage;
+use shoal_model::object::printed_owner;
 use shoal_model::{Digest, Name, Power, Timestamp, VmSpec};
-use shoal_node::{Create, Delete, Node, Outcome, Stored};
+use shoal_node::{Create, Delete, IfMatch, Node, NodeError, Outcome, Stored};
 
 use super::caller::Caller;
 use super::extract::{
@@ -111,6 +113,17 @@ pub(super) async fn get(
     Ok((etag(vm.generation), Json(vm)).into_response())
 }
 
+/// Why an entry that was printed for a pool's or a task's member must not create a VM. That VM
+/// would have no owner, and so would outlive the pool and run its script again.
+fn orphan_fault(entry: &Value) -> Option<Invalid> {
+    let (kind, owner) = printed_owner(entry)?;
+    let cause = format!(
+        "this was a member of the {kind} {owner}, which makes its own; leave the VM out, or remove \
+         its `status` to create it with no owner"
+    );
+    Some(Invalid::at(["status"], cause))
+}
+
 pub(super) async fn create(
     State(node): State<Arc<Node>>,
     caller: Caller,
@@ -118,7 +131,9 @@ pub(super) async fn create(
     headers: HeaderMap,
     body: Body,
 ) -> Reply<Response> {
-    let spec = params.read_spec(&node, json(body, BODY_BYTES).await?)?;
+    let entry = json(body, BODY_BYTES).await?;
+    orphan_fault(&entry).map_or(Ok(()), Err)?;
+    let spec = params.read_spec(&node, entry)?;
     let location = format!("/api/v1/vms/{}", spec.name);
     let request = request_key(&headers, &caller, &spec);
     let mut stored =
@@ -145,6 +160,8 @@ pub(super) async fn apply(
     entry
         .as_object_mut()
         .map(|entry| entry.entry("name").or_insert_with(|| name.to_string().into()));
+    let orphan = orphan_fault(&entry).filter(|_| if_match.is_none());
+    let if_match = if orphan.is_some() { Some(IfMatch::Any) } else { if_match };
     let spec = params.read_spec(&node, entry)?;
     check_route(&spec.name, &name)?;
     let request = request_key(&headers, &caller, &spec);
@@ -152,7 +169,11 @@ pub(super) async fn apply(
         .admission
         .vms
         .apply(caller.actor(), spec, Create { if_match, ..params.create_options(request) })
-        .await?;
+        .await
+        .map_err(|error| match (error, orphan) {
+            (NodeError::PreconditionFailed(_), Some(fault)) => fault.into(),
+            (error, _) => error,
+        })?;
     caller.hide_secrets(&mut stored.value.spec);
     Ok((
         outcome_header(outcome),

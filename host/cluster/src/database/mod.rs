@@ -22,7 +22,7 @@ pub use decisions::{RECENT_DECISIONS, StoredDecision};
 pub use ended::{EndedQuery, StoredEnding};
 pub use events::EventQuery;
 pub use migrate::FORMAT;
-pub use requests::{Attempt, AttemptState, CreateKey};
+pub use requests::{Attempt, AttemptState, CreateKey, KnownAttempts};
 
 /// Why the database could not be read or written.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -82,7 +82,7 @@ pub struct Write {
     pub heard_events: Vec<Event>,
     /// This agent's private state for a VM on one of its hosts. A body of `None` deletes that
     /// state.
-    pub holding: Option<(Uid, Option<String>)>,
+    pub local_vm: Option<(Uid, Option<String>)>,
     /// What is kept of the VMs that this write ends.
     pub endings: Vec<StoredEnding>,
     /// No user is waiting for this write, so it may be delayed briefly to share another write's
@@ -107,7 +107,7 @@ impl Write {
     /// their hosts have synced them and repair would bring them again.
     fn needs_sync(&self) -> bool {
         let is_hearsay = |record: &Record| self.heard_by.is_some() && record.kind == Claim::KIND;
-        self.holding.is_some() || !self.records.iter().all(is_hearsay)
+        self.local_vm.is_some() || !self.records.iter().all(is_hearsay)
     }
 }
 
@@ -199,7 +199,7 @@ impl Database {
     }
 
     /// Reads this agent's private state for a VM that one of its hosts has admitted.
-    pub fn holding(&self, uid: Uid) -> Result<Option<String>> {
+    pub fn local_vm(&self, uid: Uid) -> Result<Option<String>> {
         let mut query =
             self.connection.prepare_cached("SELECT body FROM holdings WHERE uid = ?")?;
         Ok(query.query_row([uid.to_bytes()], |row| row.get(0)).optional()?)
@@ -259,7 +259,7 @@ fn apply(connection: &Connection, write: &Write, fingerprint: &mut u128) -> Resu
         applied.events.extend(events::store(connection, event, own)?);
     }
     write.endings.iter().try_for_each(|ending| ended::store(connection, ending))?;
-    match &write.holding {
+    match &write.local_vm {
         Some((uid, Some(body))) => connection
             .prepare_cached("INSERT OR REPLACE INTO holdings VALUES (?, ?)")?
             .execute(params![uid.to_bytes(), body])?,

@@ -33,6 +33,15 @@ pub struct Attempt {
     pub state: AttemptState,
 }
 
+/// What one database knows of the tries of a create.
+#[derive(Clone, Debug)]
+pub struct KnownAttempts {
+    /// Every attempt that has not been withdrawn.
+    pub standing: Vec<Attempt>,
+    /// An attempt has been withdrawn and has no delete mark yet, so a vouch may still restore it.
+    pub has_withdrawn: bool,
+}
+
 /// What became of an attempt. The variants are in the order in which a retry prefers them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -67,19 +76,21 @@ impl CreateKey {
 }
 
 impl Database {
-    /// Every attempt at a create that this database knows of, except those that were withdrawn.
-    pub fn attempts(&self, key: &CreateKey, now: Timestamp) -> Result<Vec<Attempt>> {
+    pub fn attempts(&self, key: &CreateKey, now: Timestamp) -> Result<KnownAttempts> {
         attempts(&self.connection, key, now)
     }
 }
 
-fn attempts(connection: &Connection, key: &CreateKey, now: Timestamp) -> Result<Vec<Attempt>> {
-    let mut found = Vec::new();
+fn attempts(connection: &Connection, key: &CreateKey, now: Timestamp) -> Result<KnownAttempts> {
+    let (mut found, mut has_withdrawn) = (Vec::new(), false);
     for uid in records::named(connection, &key.kind, &key.name)? {
         let bundle = records::bundle(connection, uid)?;
         let Some(record) = bundle.iter().find(|record| record.kind == key.kind) else { continue };
         let Some(Origin { request, created_at }) = parse_origin(record) else { continue };
-        if request != Some(key.request) || records::is_withdrawn(connection, uid)? {
+        if request != Some(key.request) {
+            continue;
+        } else if records::is_withdrawn(connection, uid)? {
+            has_withdrawn = true;
             continue;
         }
         let state = match bundle.iter().any(|record| record.kind == Deletion::KIND) {
@@ -100,7 +111,7 @@ fn attempts(connection: &Connection, key: &CreateKey, now: Timestamp) -> Result<
         created_at: created_at.parse().unwrap_or(now),
         state: AttemptState::Gone,
     }));
-    Ok(found)
+    Ok(KnownAttempts { standing: found, has_withdrawn })
 }
 
 /// The object that an earlier try of this provisional record's create made, if that object is gone.
@@ -111,7 +122,7 @@ pub(super) fn deleted_earlier_try(
 ) -> Result<Option<Uid>> {
     let key = Some(record).filter(|record| record.is_provisional()).and_then(CreateKey::of);
     let Some(key) = key else { return Ok(None) };
-    let earlier = attempts(connection, &key, now)?.into_iter();
+    let earlier = attempts(connection, &key, now)?.standing.into_iter();
     let mut gone = earlier.filter(|one| one.state == AttemptState::Gone).map(|one| one.uid);
     Ok(gone.find(|uid| *uid != record.uid))
 }

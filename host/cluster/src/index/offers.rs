@@ -102,7 +102,7 @@ impl Offers {
     }
 
     /// The offer that the token with this hash is for.
-    pub fn of_pass(&self, hash: &Digest) -> Option<Uid> {
+    pub fn of_token(&self, hash: &Digest) -> Option<Uid> {
         self.tokens.get(hash).copied()
     }
 

@@ -55,6 +55,11 @@ pub fn typed<T: DeserializeOwned>(value: Value) -> Result<T, Invalid> {
     read(Lenient::file(&value).deny_unknown_keys())
 }
 
+/// Like [`typed`], for an object's entry, in which a known key with no value counts as left out.
+pub fn typed_entry<T: DeserializeOwned>(value: Value) -> Result<T, Invalid> {
+    read(Lenient::file(&value).deny_unknown_keys().omit_blank_keys())
+}
+
 /// Reads `T` from a value that shoal wrote. Unknown keys are skipped, since a later release may
 /// have added them.
 pub fn typed_output<T: DeserializeOwned>(value: Value) -> Result<T, Invalid> {

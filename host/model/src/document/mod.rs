@@ -10,7 +10,7 @@ use std::borrow::Cow;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-pub use invalid::{Invalid, typed, typed_output};
+pub use invalid::{Invalid, typed, typed_entry, typed_output};
 
 pub const MAX_DOCUMENT_BYTES: usize = 8 << 20;
 /// A file may have one table or list for this many bytes of its size limit, since a parsed table

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::Name;
-use crate::document::{Invalid, typed};
+use crate::document::{Invalid, typed, typed_entry};
 use crate::image::{ImageRef, ImageSpec};
 use crate::object::{Spec, strip};
 
@@ -23,7 +23,7 @@ struct ImageInput {
 
 pub(crate) fn read_image(mut entry: Value) -> Result<ImageSpec, Invalid> {
     strip(&mut entry, ImageSpec::KIND)?;
-    let ImageInput { name, version, refs } = typed(entry)?;
+    let ImageInput { name, version, refs } = typed_entry(entry)?;
     let refs = refs.into_iter().map(read_ref).collect::<Result<_, _>>()?;
     check(ImageSpec { name, version, refs })
 }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::vm::check_labels;
-use crate::document::{Invalid, check_depth, typed};
+use crate::document::{Invalid, check_depth, typed_entry};
 use crate::life::Ttl;
 use crate::object::{Spec, strip};
 use crate::offer::{Accept, OfferSpec, Quota, Share, check_stated};
@@ -72,7 +72,7 @@ pub(crate) fn read_offer(mut entry: Value) -> Result<OfferSpec, Invalid> {
     if let Some(quota) = entry["quota"].as_object() {
         read_amounts("quota", quota.clone())?;
     }
-    let offer = OfferSpec::from(typed::<OfferInput>(entry)?);
+    let offer = OfferSpec::from(typed_entry::<OfferInput>(entry)?);
     if offer.is_borrowed() { check_borrowed(&offer) } else { check_lent(&offer) }?;
     Ok(offer)
 }

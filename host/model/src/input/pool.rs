@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::vm::read_vm;
-use crate::document::{Invalid, typed};
+use crate::document::{Invalid, typed_entry};
 use crate::object::{Spec, strip};
 use crate::pool::{
     MAX_STEM_BYTES, PoolSpec, ServerGroup, Strategy, Template, Update, check_replicas,
@@ -29,7 +29,7 @@ pub(crate) fn read_pool(mut entry: Value, on_host_lost: OnHostLost) -> Result<Po
         return Err(Invalid::at(["replicas"], "is empty; give a number"));
     }
     strip(&mut entry, PoolSpec::KIND)?;
-    let PoolInput { name, replicas, server_group, update, template } = typed(entry)?;
+    let PoolInput { name, replicas, server_group, update, template } = typed_entry(entry)?;
     let template =
         read_template(template, on_host_lost).map_err(|fault| fault.under(&["template"]))?;
     if name.len() > MAX_STEM_BYTES {
@@ -49,7 +49,9 @@ fn read_template(
     mut keys: Map<String, Value>,
     on_host_lost: OnHostLost,
 ) -> Result<Template, Invalid> {
-    keys.retain(|_, value| !value.is_null());
+    keys.retain(|key, value| {
+        !(value.is_null() && ["name", "on_host_lost"].contains(&key.as_str()))
+    });
     keys.entry("on_host_lost").or_insert(json!(on_host_lost));
     if keys.insert("name".into(), Template::NAME.into()).is_some() {
         return Err(Invalid::at(["name"], "members are named after their pool; leave it out"));

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::pool::read_pool;
 use super::vm::read_vm;
-use crate::document::{Invalid, typed};
+use crate::document::{Invalid, typed_entry};
 use crate::life::Then;
 use crate::object::{Spec, strip};
 use crate::pool::{MAX_STEM_BYTES, PoolSpec};
@@ -31,7 +31,7 @@ struct TaskInput {
 
 pub(crate) fn read_task(mut entry: Value) -> Result<TaskSpec, Invalid> {
     strip(&mut entry, TaskSpec::KIND)?;
-    let TaskInput { name, host, vm, pool } = typed(entry)?;
+    let TaskInput { name, host, vm, pool } = typed_entry(entry)?;
     let vm = read_each("vm", vm, read_vm)?;
     let pool = read_each("pool", pool, |pool| read_pool(pool, OnHostLost::Wait))?;
     let task = TaskSpec { name, host, vm, pool };

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::derived::Derived;
-use crate::document::{Invalid, check_depth, typed};
+use crate::document::{Invalid, check_depth, typed_entry};
 use crate::life::{HostDir, Login, PullPolicy, Restart, Secret, Startup, Ttl};
 use crate::object::strip;
 use crate::{Arch, Count, Labels, Memory, Name, OnHostLost, Power, Resources, Size, VmSpec};
@@ -103,7 +103,7 @@ impl From<VmInput> for VmSpec {
 pub(crate) fn read_vm(mut entry: Value) -> Result<VmSpec, Invalid> {
     strip(&mut entry, "vm")?;
     refuse_files(&entry)?;
-    let mut spec = VmSpec::from(typed::<VmInput>(entry)?);
+    let mut spec = VmSpec::from(typed_entry::<VmInput>(entry)?);
     check_size(&spec)?;
     tidy(&mut spec);
     check(&spec)?;

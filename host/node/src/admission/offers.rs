@@ -65,7 +65,7 @@ impl OfferAdmission {
             // A repeat has the same token, and so writes the same record.
             let pass = OfferToken { hash, offer: offer.uid };
             let mut write = Write::of([Record::new(Uid::of_digest(&hash), &pass)]);
-            if this.ledger.index().offers.of_pass(&hash).is_none() {
+            if this.ledger.index().offers.of_token(&hash).is_none() {
                 write.events.push(this.event(
                     &actor,
                     &offer,

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use shoal_cluster::kinds::{Intent, PolicySetting};
 use shoal_cluster::{
-    Attempt, Body, CreateKey, Database, EventQuery, Marks, Record, StoreError, VmEntry,
+    Body, CreateKey, Database, EventQuery, KnownAttempts, Marks, Record, StoreError, VmEntry,
 };
 use shoal_model::{Event, Uid};
 
@@ -55,7 +55,7 @@ impl Ledger {
     }
 
     /// What earlier tries of a create have made, as far as this disk knows.
-    pub(crate) async fn attempts(&self, key: &CreateKey) -> Result<Vec<Attempt>> {
+    pub(crate) async fn attempts(&self, key: &CreateKey) -> Result<KnownAttempts> {
         let (key, now) = (key.clone(), self.rt.now());
         self.with_database(move |database| database.attempts(&key, now)).await
     }

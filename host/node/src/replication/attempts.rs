@@ -4,13 +4,13 @@ use shoal_cluster::{Attempt, AttemptState, CreateKey};
 use shoal_model::{MemberId, Uid};
 
 use super::{KEEPERS, Replicator, ask_first};
-use crate::error::Result;
+use crate::error::{NodeError, Result};
 use crate::rpc::{Request, Response};
 
 impl Replicator {
     /// What an earlier try made, as far as this agent's own disk knows.
     pub(crate) async fn known_attempt(&self, key: &CreateKey) -> Result<Option<Attempt>> {
-        Ok(best_attempt(self.ledger.attempts(key).await?, None))
+        Ok(best_attempt(self.ledger.attempts(key).await?.standing, None))
     }
 
     /// What an earlier try made, as far as this agent and the name's keepers know.
@@ -21,8 +21,24 @@ impl Replicator {
         Ok(best_attempt(self.merge_attempts(key, answers).await?, known))
     }
 
+    /// What an earlier try made, when this agent knows only of one that was withdrawn. Any member
+    /// may have acknowledged that try before it heard of the withdrawal, so all must answer.
+    pub(crate) async fn find_withdrawn_attempt(&self, key: &CreateKey) -> Result<Option<Attempt>> {
+        let answers = self.peers.call_everyone(Request::Attempts(key.clone())).await;
+        let heard = Vec::from_iter(answers.iter().map(|(member, _)| *member));
+        let found = best_attempt(self.merge_attempts(key, answers).await?, None);
+        match self.peers.view().members_except(&heard).first() {
+            Some(silent) if found.is_none() => Err(NodeError::Unavailable(format!(
+                "an earlier try of this request failed, but {silent}, which is unreachable, may have \
+                 created {} all the same; try again when it is back, or send a new request",
+                key.name
+            ))),
+            _ => Ok(found),
+        }
+    }
+
     pub(crate) async fn answer_attempts(&self, key: &CreateKey) -> Result<Response> {
-        let attempts = self.ledger.attempts(key).await?;
+        let attempts = self.ledger.attempts(key).await?.standing;
         let uids = attempts.iter().map(|attempt| attempt.uid).collect();
         let records = self.ledger.bundles_named(key.kind.clone(), key.name.clone(), uids).await?;
         Ok(Response::Attempts { attempts, records })
@@ -45,7 +61,7 @@ impl Replicator {
             }
         }
         self.ledger.merge(heard).await?;
-        Ok([self.ledger.attempts(key).await?, gone].concat())
+        Ok([self.ledger.attempts(key).await?.standing, gone].concat())
     }
 }
 

@@ -117,7 +117,7 @@ impl UnconfirmedCreates {
             CreateKey::of(record).filter(|_| index.fleet.has_member_id(record.rank[1]))
         };
         let Some(key) = key else { return Ok(false) };
-        let attempts = self.ledger.attempts(&key).await?;
+        let attempts = self.ledger.attempts(&key).await?.standing;
         Ok(attempts.iter().any(|attempt| attempt.uid != uid && is_confirmed_or_gone(attempt)))
     }
 

@@ -19,6 +19,7 @@ pub struct Lenient<'a> {
     value: &'a Value,
     place: Place<'a>,
     denies_unknown_keys: bool,
+    omits_blank_keys: bool,
 }
 
 /// Where a value was written. Only a whole setting can be given by `--set`, so advice depends on it.
@@ -35,18 +36,24 @@ enum Place<'a> {
 impl<'a> Lenient<'a> {
     /// Reads a value from a file or a request's body, where a list or a table may be left empty.
     pub fn file(value: &'a Value) -> Self {
-        Self { value, place: Place::File, denies_unknown_keys: false }
+        Self { value, place: Place::File, denies_unknown_keys: false, omits_blank_keys: false }
     }
 
     /// Reads a table of settings from `--set KEY=VALUE`, which cannot know a setting's type. So a
     /// whole number may stand for text, and text with commas for a list.
     pub fn settings(value: &'a Value) -> Self {
-        Self { value, place: Place::Settings, denies_unknown_keys: false }
+        Self { value, place: Place::Settings, denies_unknown_keys: false, omits_blank_keys: false }
     }
 
     /// Reads every struct as if it had `#[serde(deny_unknown_fields)]`.
     pub fn deny_unknown_keys(self) -> Self {
         Self { denies_unknown_keys: true, ..self }
+    }
+
+    /// Takes a key of the outermost struct that has no value as left out. An unknown key is still
+    /// unknown, since `{ image:debian }` in YAML is one key with no value.
+    pub fn omit_blank_keys(self) -> Self {
+        Self { omits_blank_keys: true, ..self }
     }
 
     fn is_in_file(self) -> bool {
@@ -55,23 +62,23 @@ impl<'a> Lenient<'a> {
 
     fn item(self, value: &'a Value) -> Self {
         let place = if self.is_in_file() { Place::File } else { Place::InsideSetting };
-        Self { value, place, ..self }
+        Self { value, place, omits_blank_keys: false, ..self }
     }
 
     fn entry(self, key: &'a str, value: &'a Value) -> Self {
         match self.place {
-            Place::Settings => Self { value, place: Place::Setting(key), ..self },
+            Place::Settings => Self { place: Place::Setting(key), ..self.item(value) },
             _ => self.item(value),
         }
     }
 
     fn visit_table<K: IntoDeserializer<'a, Error>, V: Visitor<'a>>(
         self,
-        table: &'a Map<String, Value>,
+        table: impl IntoIterator<Item = (&'a String, &'a Value)>,
         read_key: impl Fn(&'a str) -> K,
         visitor: V,
     ) -> Result<V::Value, Error> {
-        let entries = table.iter().map(|(key, value)| (read_key(key), self.entry(key, value)));
+        let entries = table.into_iter().map(|(key, value)| (read_key(key), self.entry(key, value)));
         MapDeserializer::new(entries).deserialize_any(visitor)
     }
 
@@ -204,8 +211,14 @@ impl<'de> Deserializer<'de> for Lenient<'de> {
     ) -> Result<V::Value, Error> {
         match self.value {
             Value::Array(_) => Err(not_a_table()),
-            Value::Object(table) if self.denies_unknown_keys => {
-                self.visit_table(table, |key| KnownKey { key, fields }, visitor)
+            Value::Object(table) => {
+                let given = table.iter().filter(|(key, value)| {
+                    !(self.omits_blank_keys && value.is_null() && fields.contains(&key.as_str()))
+                });
+                match self.denies_unknown_keys {
+                    true => self.visit_table(given, |key| KnownKey { key, fields }, visitor),
+                    false => self.visit_table(given, Item, visitor),
+                }
             }
             _ => self.deserialize_any(visitor),
         }

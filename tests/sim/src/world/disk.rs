@@ -115,7 +115,7 @@ impl Disk {
     }
 
     pub(crate) fn holds(&self, uid: Uid) -> bool {
-        self.reader.lock().holding(uid).unwrap().is_some()
+        self.reader.lock().local_vm(uid).unwrap().is_some()
     }
 
     /// The entry of each VM or object that has this name.

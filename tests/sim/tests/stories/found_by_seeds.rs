@@ -65,10 +65,10 @@ fn a_new_member_s_remote_does_not_hide_the_copy_that_its_machine_still_has() {
         cedar.kill();
         sim.advance(minutes(4)).await;
 
-        cedar.set_own_mood(BackendHealth::Down);
+        cedar.set_own_health(BackendHealth::Down);
         sim.rejoin("cedar").await;
         sim.advance(minutes(1)).await;
-        cedar.set_own_mood(BackendHealth::Well);
+        cedar.set_own_health(BackendHealth::Well);
         sim.run_until_quiet().await;
         assert_eq!((sim.hosts_with_disk(uid), sim.times_booted(uid)), (vec!["cedar".into()], 1));
     });

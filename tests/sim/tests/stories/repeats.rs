@@ -395,3 +395,33 @@ fn a_try_that_a_full_disk_could_neither_confirm_nor_withdraw_is_a_twin_too() {
         assert_eq!(Vec::from_iter(crate::pools::uids(&sim).await), [repeat]);
     });
 }
+
+#[test]
+fn a_repeat_makes_no_second_vm_while_a_silent_member_may_have_finished_a_withdrawn_try() {
+    story(async |sim| {
+        sim.hosts(&TRIO, 4).await;
+        let (ash, birch) = (sim.agent("ash"), sim.agent("birch"));
+        ash.set_disk_latency(500);
+        // birch gets the create, and is cut off before ash's full disk has that withdrawn.
+        let fail = async {
+            while !birch.ledger().iter().any(|record| record.contains("\"db\"")) {
+                tokio::time::sleep(seconds(1) / 1000).await;
+            }
+            sim.isolate(&["birch"]);
+            ash.set_disk_full(true);
+        };
+        let (first, ()) = tokio::join!(sim.create_once("ash", vm("db", plain()), "key"), fail);
+        first.unwrap_err();
+        let made = sim.create_once("birch", vm("db", plain()), "key").await.unwrap().value.uid;
+
+        let refusal = sim.create_once("cedar", vm("db", plain()), "key").await.unwrap_err();
+        assert!(refusal.to_string().contains("birch, which is unreachable"), "{refusal}");
+        ash.set_disk_latency(2);
+        ash.set_disk_full(false);
+        sim.heal();
+        sim.run_until_quiet().await;
+        let repeat = sim.create_once("cedar", vm("db", plain()), "key").await.unwrap();
+        assert_eq!(repeat.value.uid, made);
+        assert_eq!(Vec::from_iter(crate::pools::uids(&sim).await), [made]);
+    });
+}

@@ -36,7 +36,7 @@ impl VmAdmission {
         let mut guard = self.scheduler.guard(uid);
         let options = PlacementOptions { dry_run: how.dry_run, ..PlacementOptions::default() };
         let (choice, decision_record) = self.scheduler.choose(uid, spec, options).await;
-        tracing::debug!(%uid, host = decision_record.host.as_deref(), "chose a host");
+        tracing::debug!(%uid, host = decision_record.host.as_deref(), dry_run = how.dry_run, "chose a host");
         if let Err(refusal) = self.scheduler.check_may_queue(spec, &choice) {
             if !how.dry_run {
                 self.names.discard(uid).await;
@@ -114,9 +114,15 @@ impl VmAdmission {
             return self.try_create(actor, spec, how).await;
         };
         let key = CreateKey::new(Intent::KIND, &spec.name, request);
-        if self.replicator.known_attempt(&key).await?.is_some()
-            && let Some(earlier) = self.replicator.find_attempt(&key).await?
-        {
+        let known = self.ledger.attempts(&key).await?;
+        let earlier = if !known.standing.is_empty() {
+            self.replicator.find_attempt(&key).await?
+        } else if known.has_withdrawn && self.check_name(&spec.name).await?.is_none() {
+            self.replicator.find_withdrawn_attempt(&key).await?
+        } else {
+            None
+        };
+        if let Some(earlier) = earlier {
             return self.repeat_create(spec, earlier, how).await.map(Ok);
         }
         let taken = match self.try_create(actor, spec, how).await? {

@@ -235,6 +235,6 @@ pub(super) fn parse_local_vm(text: &str) -> Result<LocalVm> {
 }
 
 pub(super) async fn read_local_vm(ledger: &Ledger, uid: Uid) -> Result<Option<LocalVm>> {
-    let text = ledger.with_database(move |database| database.holding(uid)).await?;
+    let text = ledger.with_database(move |database| database.local_vm(uid)).await?;
     text.as_deref().map(parse_local_vm).transpose()
 }

@@ -79,7 +79,7 @@ impl Loans {
     /// The offer that a token is for.
     pub async fn offer_of(&self, token: &str) -> Result<Option<Uid>> {
         let hash = Digest::of(token);
-        let look = || self.ledger.index().offers.of_pass(&hash);
+        let look = || self.ledger.index().offers.of_token(&hash);
         if look().is_none() {
             self.replicator.refresh_secret(OfferToken::KIND, hash).await?;
         }

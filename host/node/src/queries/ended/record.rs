@@ -69,7 +69,7 @@ impl CommitHook for EndedVms {
 impl EndedVms {
     /// The VMs that a write of this agent's own ends or moves.
     fn find_exits(&self, write: &Write) -> Vec<(Uid, Exit)> {
-        let released = write.holding.as_ref().filter(|(_, body)| body.is_none()).map(|it| it.0);
+        let released = write.local_vm.as_ref().filter(|(_, body)| body.is_none()).map(|it| it.0);
         let own = write.records.iter().filter(|_| write.heard_by.is_none());
         let exit = |uid| (uid, if released == Some(uid) { Exit::Removed } else { Exit::Marked });
         let mut exits: Vec<_> = own.flat_map(Marks::uids).map(exit).collect();

@@ -254,7 +254,7 @@ impl VmWorker {
         };
         // The room is freed first, since the commit wakes queued VMs, which must find it there.
         self.vms.free_room(self.uid);
-        self.publish(Write { holding: Some((self.uid, None)), ..write }).await?;
+        self.publish(Write { local_vm: Some((self.uid, None)), ..write }).await?;
         if let Some(group) = spec.derived.group.as_ref().filter(|_| needs_group) {
             let (groups, group) = (self.vms.groups.clone(), group.name.clone());
             self.vms.rt.spawn(async move {

@@ -116,7 +116,7 @@ impl VmWorker {
         let claim = answers
             .map(|id| self.claim(&vm.host, id, Answer::Admitted(Box::new(vm.status.clone()))));
         let text = serde_json::to_string(vm).expect("it has only text keys");
-        Write { holding: Some((self.uid, Some(text))), ..Write::of(claim) }
+        Write { local_vm: Some((self.uid, Some(text))), ..Write::of(claim) }
     }
 
     /// The write that refuses an assignment.
