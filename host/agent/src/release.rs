@@ -60,8 +60,9 @@ impl Builtin {
         })
     }
 
-    /// May run a program to find macOS's shared subnets, so call it where blocking is allowed.
-    pub(crate) fn sockets(&self) -> Vec<String> {
+    /// The socket grants for a new `agent.toml`, with macOS's shared subnets filled in. It may run
+    /// a program to find those, so call it where blocking is allowed.
+    pub(crate) fn socket_grants(&self) -> Vec<String> {
         let expand = |socket: &&str| match socket.strip_prefix(VMNET) {
             Some(ports) => shared_subnets().iter().map(|it| format!("{it}{ports}")).collect(),
             None => vec![(*socket).to_owned()],

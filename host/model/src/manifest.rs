@@ -187,8 +187,17 @@ fn inline_files(entry: &mut Value, read: Read<'_>) -> Result<(), Invalid> {
 fn find_entries(mut value: Value) -> Result<Vec<(Vec<String>, Value)>, Invalid> {
     let lists = if let Some(Value::Array(items)) = value.get_mut("items") {
         let items = std::mem::take(items);
-        if let Some(key) = SECTIONS.into_iter().find(|key| value.get(key).is_some()) {
-            return Err(Invalid::at([key], "cannot stand beside `items`; put it in another file"));
+        // A printed list has other keys, such as `next` and `caches`, but they hold no entries.
+        let holds_entries = |(key, value): &(&String, &Value)| {
+            SECTIONS.contains(&key.as_str())
+                || value[0]["name"].is_string()
+                || value["name"].is_string()
+        };
+        if let Some((key, _)) = value.as_object().into_iter().flatten().find(holds_entries) {
+            return Err(Invalid::at(
+                [key.as_str()],
+                "cannot stand beside `items`; put it in another file",
+            ));
         }
         vec![("items", items)]
     } else if value.is_null() {

@@ -280,3 +280,13 @@ fn a_missing_space_in_yaml_is_refused_and_a_known_key_may_be_blank() {
         "pool:\n- name: ci\n  update:\n  template:\n    name:\n    power:\n    on_host_lost:\n";
     assert_eq!(read(blank), read("pool:\n- name: ci\n  template: {}\n"));
 }
+
+#[test]
+fn entries_that_are_added_to_a_printed_list_under_any_key_are_refused() {
+    let list = |more: &str| format!(r#"{{"items": [{{"name": "a"}}], "next": null, {more}}}"#);
+    Manifest::parse("a.json", list(r#""caches": [{"host": "ash"}]"#).as_bytes()).unwrap();
+    for more in [r#""pools": [{"name": "ci"}]"#, r#""pools": {"name": "ci"}"#] {
+        let fault = Manifest::parse("a.json", list(more).as_bytes()).unwrap_err()[0].to_string();
+        assert!(fault.contains("pools: cannot stand beside `items`"), "{fault}");
+    }
+}

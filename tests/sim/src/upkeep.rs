@@ -9,7 +9,7 @@ use crate::cluster::name;
 use crate::{Sim, trace};
 
 impl Sim {
-    pub async fn set_service(&self, through: &str, host: &str, service: Service) {
+    pub async fn set_cordon_state(&self, through: &str, host: &str, service: Service) {
         self.try_set_service(through, host, service).await.unwrap();
     }
 
@@ -24,7 +24,7 @@ impl Sim {
             self.judge.note_drain(name(host));
         }
         self.ask(through, async |node| {
-            node.admission.settings.set_service(Actor::Agent, name(host), service).await
+            node.admission.settings.set_cordon_state(Actor::Agent, name(host), service).await
         })
         .await
         .map(drop)

@@ -160,6 +160,8 @@ async fn read_account_request(
     let mut entry = json(body, BODY_BYTES).await?;
     strip(&mut entry, "account")?;
     let request: AccountRequest = typed_entry(entry.clone())?;
+    // The entry identifies a repeated request, in which a blank key counts as left out.
+    entry.as_object_mut().into_iter().for_each(|keys| keys.retain(|_, value| !value.is_null()));
     let name =
         request.name.as_ref().or(route).ok_or_else(|| Invalid::at(["name"], "is missing"))?;
     route.map(|route| check_route(name, route)).transpose()?;

@@ -26,7 +26,7 @@ pub(super) async fn cordon(
 ) -> Reply<Response> {
     Ok(written(
         StatusCode::OK,
-        node.admission.settings.set_service(caller.actor(), host, Service::Cordoned).await?,
+        node.admission.settings.set_cordon_state(caller.actor(), host, Service::Cordoned).await?,
     ))
 }
 
@@ -38,7 +38,7 @@ pub(super) async fn uncordon(
 ) -> Reply<Response> {
     Ok(written(
         StatusCode::OK,
-        node.admission.settings.set_service(caller.actor(), host, Service::Open).await?,
+        node.admission.settings.set_cordon_state(caller.actor(), host, Service::Open).await?,
     ))
 }
 
@@ -51,7 +51,7 @@ pub(super) async fn drain(
     let Stored { copies, .. } = node
         .admission
         .settings
-        .set_service(caller.actor(), host.clone(), Service::Draining)
+        .set_cordon_state(caller.actor(), host.clone(), Service::Draining)
         .await?;
     Ok(written(
         StatusCode::OK,

@@ -100,8 +100,10 @@ pub fn provider_section(builtin: &Builtin, image_dirs: &[&str]) -> String {
     };
     let programs: Vec<_> = builtin.programs().map(locate).collect();
     if !programs.is_empty() {
-        text +=
-            &format!("{}\n", Grants { programs, sockets: builtin.sockets(), origins: Vec::new() });
+        text += &format!(
+            "{}\n",
+            Grants { programs, sockets: builtin.socket_grants(), origins: Vec::new() }
+        );
     }
     if !builtin.image_dirs.is_empty() {
         text += &format!("settings = {{ image_dirs = {} }}\n", Value::from(image_dirs.to_vec()));

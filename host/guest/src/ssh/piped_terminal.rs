@@ -5,7 +5,7 @@
 
 use russh::Pty;
 
-/// Ctrl-D. It hands a line's beginning to the reader, or on an empty line ends the input.
+/// Ctrl-D. In mid-line it flushes what has been typed, and on an empty line it ends the input.
 pub(super) const END_OF_FILE: u8 = 0x04;
 /// Ctrl-V, which has the next byte taken as it is.
 const QUOTE: u8 = 0x16;

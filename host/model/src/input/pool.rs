@@ -50,7 +50,7 @@ fn read_template(
     on_host_lost: OnHostLost,
 ) -> Result<Template, Invalid> {
     keys.retain(|key, value| {
-        !(value.is_null() && ["name", "on_host_lost"].contains(&key.as_str()))
+        !(value.is_null() && ["name", "kind", "on_host_lost"].contains(&key.as_str()))
     });
     keys.entry("on_host_lost").or_insert(json!(on_host_lost));
     if keys.insert("name".into(), Template::NAME.into()).is_some() {

@@ -102,7 +102,7 @@ impl From<VmInput> for VmSpec {
 
 pub(crate) fn read_vm(mut entry: Value) -> Result<VmSpec, Invalid> {
     strip(&mut entry, "vm")?;
-    refuse_files(&entry)?;
+    refuse_files(&mut entry)?;
     let mut spec = VmSpec::from(typed_entry::<VmInput>(entry)?);
     check_size(&spec)?;
     tidy(&mut spec);
@@ -112,14 +112,15 @@ pub(crate) fn read_vm(mut entry: Value) -> Result<VmSpec, Invalid> {
 
 /// Refuses `script_file` and `user_data_file`. A manifest's reader has replaced these keys with
 /// their files' text, so they came by the API.
-fn refuse_files(entry: &Value) -> Result<(), Invalid> {
+fn refuse_files(entry: &mut Value) -> Result<(), Invalid> {
     let cause = |key| {
         format!("only `shoal apply` reads it, from beside a manifest; send the text as `{key}`")
     };
     if entry["startup"].get("script_file").is_some() {
         return Err(Invalid::at(["startup", "script_file"], cause("script")));
     }
-    if entry.get("user_data_file").is_some() {
+    let file = entry.as_object_mut().and_then(|keys| keys.remove("user_data_file"));
+    if file.is_some_and(|path| !path.is_null()) {
         return Err(Invalid::at(["user_data_file"], cause("user_data")));
     }
     Ok(())

@@ -83,7 +83,7 @@ impl SettingsAdmission {
 
     /// Cordons, drains or opens a host. Once this returns, a host that is in sight admits VMs by
     /// its new state.
-    pub async fn set_service(
+    pub async fn set_cordon_state(
         self: &Arc<Self>,
         actor: Actor,
         host: Name,

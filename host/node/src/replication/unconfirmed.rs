@@ -128,8 +128,9 @@ impl UnconfirmedCreates {
         self.review(uid);
     }
 
-    /// Removes a pool or a task that some keeper has refused. Another keeper has it, and may have
-    /// acknowledged an edit of it, which a delete mark would destroy with all of its VMs.
+    /// Withdraws a pool or a task that one keeper has refused, unless another keeper has
+    /// acknowledged an edit of it: a delete mark would destroy that edit and all of its VMs. If
+    /// that cannot be known yet, this goes on in the background.
     pub(super) async fn withdraw_unless_edited(self: &Arc<Self>, provisional: Vec<Record>) {
         let uid = provisional[0].uid;
         self.state.lock().refused.insert(uid);

@@ -59,7 +59,7 @@ impl HostBuilder {
         self
     }
 
-    /// Adds so many VMs with no labels. They take nothing beyond [`used`](Self::used).
+    /// Adds this many VMs with no labels. They take nothing beyond [`used`](Self::used).
     pub fn vms(self, count: u32) -> Self {
         Self { vms: self.vms + count, ..self }
     }

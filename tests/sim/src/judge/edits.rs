@@ -181,10 +181,11 @@ impl Judge {
         let was_there = |uid| this.held.iter().any(|it| it.uid == uid && it.is_prior);
         // Tries that overlap cannot know which of them will be acknowledged, and leave twins.
         let answered = earlier.filter(|other| other.ended.is_some_and(|at| at <= this.began));
-        // If the agent has the acknowledged try only provisionally, it may use another try instead.
         let is_made_elsewhere = facts.changes[..number].iter().any(|other| {
             other.key == this.key && other.held.iter().any(|it| it.uid == uid && !it.is_prior)
         });
+        // A repeat must return the acknowledged uid, unless its agent has that uid only
+        // provisionally, and an earlier try made the uid that it returned instead.
         let binds = |told: Uid| {
             let mut versions = this.held.iter().filter(|it| it.uid == told && it.is_prior);
             versions.any(|it| it.is_confirmed || !is_made_elsewhere)

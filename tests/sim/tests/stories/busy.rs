@@ -369,7 +369,7 @@ fn a_drain_does_not_claim_the_disk_of_a_job_that_stops() {
         let keys =
             json!({ "on_host_lost": "replace", "startup": { "script": "work", "then": "stop" } });
         let job = create_on(&sim, "ash", "cedar", "job", keys).await;
-        sim.set_service("ash", "cedar", Service::Draining).await;
+        sim.set_cordon_state("ash", "cedar", Service::Draining).await;
         let drain = sim
             .agent("ash")
             .node()

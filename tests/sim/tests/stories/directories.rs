@@ -193,7 +193,7 @@ fn a_vm_whose_move_to_a_remote_only_the_lost_directory_knew_of_is_adopted_there(
         let uid = create_on(&sim, "ash", "ash", "db", keys).await;
         sim.isolate(&["ash"]);
         sim.advance(seconds(20)).await;
-        sim.set_service("ash", "ash", Service::Draining).await;
+        sim.set_cordon_state("ash", "ash", Service::Draining).await;
         sim.advance(seconds(20)).await;
         assert_eq!(sim.hosts_running(uid), ["ash-far"]);
 

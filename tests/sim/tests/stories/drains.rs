@@ -27,8 +27,8 @@ fn a_cordon_reaches_a_host_that_was_away_and_outlasts_its_directory() {
         sim.advance(seconds(3)).await;
         let old = create_on(&sim, "ash", "cedar", "old", replaceable()).await;
         sim.agent("cedar").kill();
-        sim.set_service("ash", "cedar", Cordoned).await;
-        sim.set_service("birch", "cedar-far", Cordoned).await;
+        sim.set_cordon_state("ash", "cedar", Cordoned).await;
+        sim.set_cordon_state("birch", "cedar-far", Cordoned).await;
         sim.agent("cedar").start().await.unwrap();
         sim.agent("cedar").kill();
         sim.rejoin("cedar").await;
@@ -39,11 +39,11 @@ fn a_cordon_reaches_a_host_that_was_away_and_outlasts_its_directory() {
             create(&sim, "cedar", host, json!({ "host": host })).await;
             assert_eq!(shown(&sim, "ash", host).await, "pending: cordoned");
         }
-        sim.set_service("birch", "cedar-far", Open).await;
+        sim.set_cordon_state("birch", "cedar-far", Open).await;
         sim.advance(seconds(2)).await;
         assert_eq!(shown(&sim, "ash", "cedar-far").await, "running: running");
         assert_eq!(shown(&sim, "ash", "cedar").await, "pending: cordoned");
-        sim.set_service("cedar", "cedar", Open).await;
+        sim.set_cordon_state("cedar", "cedar", Open).await;
         sim.run_until_quiet().await;
         assert_eq!((sim.count_on("cedar"), sim.times_booted(old)), (2, 1));
     });
@@ -59,13 +59,13 @@ fn a_host_refuses_what_a_placer_sent_before_the_cordon() {
             let name = format!("vm-{delay}");
             let cordon = async {
                 tokio::time::sleep(seconds(delay) / 1000).await;
-                sim.set_service("cedar", "cedar", Cordoned).await;
+                sim.set_cordon_state("cedar", "cedar", Cordoned).await;
             };
             let (created, ()) = tokio::join!(sim.create("ash", vm(&name, plain())), cordon);
             created.unwrap();
             sim.advance(seconds(2)).await;
             assert_eq!(shown(&sim, "ash", &name).await, "running: running");
-            sim.set_service("cedar", "cedar", Open).await;
+            sim.set_cordon_state("cedar", "cedar", Open).await;
             sim.advance(seconds(1)).await;
         }
         let refusals = sim.events("ash", "refused").await;
@@ -78,7 +78,7 @@ fn a_host_refuses_what_a_placer_sent_before_the_cordon() {
 fn a_forgotten_hosts_cordon_is_not_left_to_the_next_of_its_name() {
     story(async |sim| {
         sim.hosts(&TRIO, 4).await;
-        sim.set_service("ash", "cedar", Draining).await;
+        sim.set_cordon_state("ash", "cedar", Draining).await;
         sim.agent("cedar").kill();
         sim.forget("ash", "cedar", false).await.unwrap();
         sim.rejoin("cedar").await;
@@ -94,8 +94,8 @@ fn drains_within(update: Value, fewest: usize, most: usize) {
         declare(&sim, pool(6, "os", json!({ "update": update }))).await;
         assert_eq!(TRIO.map(|host| sim.count_on(host)), [2, 2, 2]);
         let before = uids(&sim).await;
-        sim.set_service("ash", "birch", Draining).await;
-        sim.set_service("birch", "cedar", Draining).await;
+        sim.set_cordon_state("ash", "birch", Draining).await;
+        sim.set_cordon_state("birch", "cedar", Draining).await;
         assert_eq!(range(&sim, 60).await, (fewest, most));
         assert_eq!(TRIO.map(|host| sim.count_on(host)), [6, 0, 0]);
         assert_eq!(uids(&sim).await.intersection(&before).count(), 2);
@@ -121,7 +121,7 @@ fn drains_its_only_member(at_most_once: bool, fewest: usize, most: usize) {
         let mut entry = pool(1, "os", plain());
         entry["template"]["at_most_once"] = at_most_once.into();
         declare(&sim, entry).await;
-        sim.set_service("ash", "cedar", Draining).await;
+        sim.set_cordon_state("ash", "cedar", Draining).await;
         assert_eq!(range(&sim, 20).await, (fewest, most));
         assert_eq!((sim.count_on("cedar"), sim.count_on("ash") + sim.count_on("birch")), (0, 1));
     });
@@ -144,7 +144,7 @@ fn nothing_leaves_until_another_host_has_room() {
         declare(&sim, pool(2, "os", plain())).await;
         let web = create(&sim, "ash", "web", replaceable()).await;
         let before = uids(&sim).await;
-        sim.set_service("ash", "ash", Draining).await;
+        sim.set_cordon_state("ash", "ash", Draining).await;
         sim.run_until_quiet().await;
         assert_eq!((uids(&sim).await, sim.times_booted(web)), (before, 1));
         let blocked = ["ci-0", "ci-1", "web"].map(|vm| format!("{vm} blocked: no other host"));
@@ -174,7 +174,7 @@ fn a_drain_names_what_it_cannot_move_and_leaves_it_as_it_is() {
         sim.declare::<TaskSpec>("ash", task).await.unwrap();
         sim.advance(seconds(5)).await;
 
-        sim.set_service("ash", "cedar", Draining).await;
+        sim.set_cordon_state("ash", "cedar", Draining).await;
         sim.run_until_quiet().await;
         let stay = [
             "db staying: its `on_host_lost` is `wait`",
@@ -215,7 +215,7 @@ fn busy_vms_finish_first() {
         sim.advance(seconds(3)).await;
         let before = uids(&sim).await;
 
-        sim.set_service("ash", "cedar", Draining).await;
+        sim.set_cordon_state("ash", "cedar", Draining).await;
         sim.advance(seconds(45)).await;
         assert_remaining(&sim, "cedar", &["ci-0 busy", "jobs-0 busy", "web busy"]).await;
         assert_eq!((uids(&sim).await, sim.times_booted(web)), (before, 1));
@@ -238,7 +238,7 @@ fn a_vm_is_not_given_up_while_its_placer_is_away() {
         let web = create_on(&sim, "birch", "cedar", "web", replaceable()).await;
         sim.agent("birch").kill();
         sim.advance(seconds(5)).await;
-        sim.set_service("ash", "cedar", Draining).await;
+        sim.set_cordon_state("ash", "cedar", Draining).await;
         sim.advance(minutes(1)).await;
         assert_remaining(&sim, "cedar", &["web blocked: its placer, birch, is away"]).await;
         assert_eq!(sim.hosts_running(web), ["cedar"]);
@@ -253,9 +253,9 @@ fn an_uncordon_ends_a_drain() {
         sim.hosts(&TRIO, 8).await;
         sim.set_policy("ash", "prefer:cedar").await.unwrap();
         declare(&sim, pool(6, "os", plain())).await;
-        sim.set_service("ash", "cedar", Draining).await;
+        sim.set_cordon_state("ash", "cedar", Draining).await;
         sim.advance(seconds(8)).await;
-        sim.set_service("birch", "cedar", Open).await;
+        sim.set_cordon_state("birch", "cedar", Open).await;
         sim.advance(seconds(1)).await;
         let (left, members) = (sim.count_on("cedar"), uids(&sim).await);
         assert!((1..6).contains(&left), "{left}");
@@ -270,7 +270,7 @@ fn an_affinity_group_leaves_for_one_host() {
         sim.hosts(&TRIO, 4).await;
         declare(&sim, pool(3, "os", json!({ "server_group": { "policy": "affinity" } }))).await;
         let home = TRIO.into_iter().find(|host| sim.count_on(host) == 3).unwrap();
-        sim.set_service("ash", home, Draining).await;
+        sim.set_cordon_state("ash", home, Draining).await;
         assert_eq!(range(&sim, 40).await, (3, 4));
         sim.run_until_quiet().await;
         assert_eq!(sim.count_on(home), 0);
@@ -283,12 +283,12 @@ fn comes_together_one_by_one(service: Service) {
         sim.hosts(&TRIO, 8).await;
         declare(&sim, pool(6, "os", json!({ "server_group": { "policy": "affinity" } }))).await;
         let home = TRIO.into_iter().find(|host| sim.count_on(host) == 6).unwrap();
-        sim.set_service("ash", home, Draining).await;
+        sim.set_cordon_state("ash", home, Draining).await;
         while sim.count_on(home) > 3 {
             sim.advance(seconds(1)).await;
         }
         sim.advance(seconds(3)).await;
-        sim.set_service("ash", home, service).await;
+        sim.set_cordon_state("ash", home, service).await;
         let (fewest, most) = range(&sim, 60).await;
         assert!(fewest >= 5 && most == 6, "{fewest} to {most}");
         sim.run_until_quiet().await;

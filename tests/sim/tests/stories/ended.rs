@@ -50,7 +50,7 @@ fn each_way_of_ending_leaves_one_record_that_any_agent_finds_after_restarts() {
         create(&sim, "ash", "forced", json!({ "host": "birch" })).await;
         sim.delete_with("cedar", "forced", true).await.unwrap();
         let moved = create_on(&sim, "ash", "cedar", "moved", replaceable()).await;
-        sim.set_service("ash", "cedar", Draining).await;
+        sim.set_cordon_state("ash", "cedar", Draining).await;
         sim.advance(minutes(1)).await;
         create(&sim, "ash", "orphan", json!({ "host": "dogwood" })).await;
         sim.destroy("dogwood");

@@ -151,11 +151,11 @@ fn a_split_affinity_group_that_surges_comes_together_and_rests() {
         declare(&sim, entry).await;
         TRIO.iter().for_each(|name| sim.agent(name).set_health(BackendHealth::Slow));
         // A drain that is called off half-way splits it.
-        sim.set_service("ash", "birch", Service::Draining).await;
+        sim.set_cordon_state("ash", "birch", Service::Draining).await;
         while sim.events("ash", "deleted").await.is_empty() {
             sim.advance(seconds(1) / 100).await;
         }
-        sim.set_service("ash", "birch", Service::Open).await;
+        sim.set_cordon_state("ash", "birch", Service::Open).await;
         sim.run_until_quiet().await;
         assert_eq!(spread(&sim), [0, 0, 2]);
         assert_eq!(sim.events("ash", "deleted").await.len(), 2);

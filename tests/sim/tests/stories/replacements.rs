@@ -128,10 +128,10 @@ fn a_cordon_keeps_a_tasks_vm_since_its_host_would_refuse_the_new_one() {
         sim.hosts(&TRIO, 4).await;
         apply(&sim, task("cedar", &[("db", slots(1))])).await;
         let before = uids(&sim).await;
-        sim.set_service("ash", "cedar", Cordoned).await;
+        sim.set_cordon_state("ash", "cedar", Cordoned).await;
         apply(&sim, task("cedar", &[("db", slots(2))])).await;
         assert_eq!(uids(&sim).await, before);
-        sim.set_service("ash", "cedar", Open).await;
+        sim.set_cordon_state("ash", "cedar", Open).await;
         sim.advance(seconds(10)).await;
         assert!(uids(&sim).await.is_disjoint(&before) && sim.count_on("cedar") == 1);
     });

@@ -58,7 +58,7 @@ pub(super) async fn update(
     };
     Ok(Json(show(
         &node,
-        &node.admission.settings.set_service(caller.actor(), name, service).await?.value,
+        &node.admission.settings.set_cordon_state(caller.actor(), name, service).await?.value,
     )))
 }
 

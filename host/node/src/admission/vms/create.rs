@@ -114,15 +114,7 @@ impl VmAdmission {
             return self.try_create(actor, spec, how).await;
         };
         let key = CreateKey::new(Intent::KIND, &spec.name, request);
-        let known = self.ledger.attempts(&key).await?;
-        let earlier = if !known.standing.is_empty() {
-            self.replicator.find_attempt(&key).await?
-        } else if known.has_withdrawn && self.check_name(&spec.name).await?.is_none() {
-            self.replicator.find_withdrawn_attempt(&key).await?
-        } else {
-            None
-        };
-        if let Some(earlier) = earlier {
+        if let Some(earlier) = self.earlier_attempt(spec, &key).await? {
             return self.repeat_create(spec, earlier, how).await.map(Ok);
         }
         let taken = match self.try_create(actor, spec, how).await? {
@@ -147,6 +139,24 @@ impl VmAdmission {
                 Err(NodeError::Unavailable(format!("the create of {} {cause}", spec.name)))
             }
             None => Ok(Err(taken)),
+        }
+    }
+
+    /// What an earlier try made. Peers are asked only if this agent knows that there was one.
+    async fn earlier_attempt(&self, spec: &VmSpec, key: &CreateKey) -> Result<Option<Attempt>> {
+        let mut known = self.ledger.attempts(key).await?;
+        if !known.standing.is_empty() {
+            if let Some(earlier) = self.replicator.find_attempt(key).await? {
+                return Ok(Some(earlier));
+            }
+            // A keeper has just told of the try's withdrawal.
+            known = self.ledger.attempts(key).await?;
+        }
+        // A borrower cannot choose another key, so its VM would wait as long as any member is away.
+        let must_ask_all = known.has_withdrawn && spec.derived.loan.is_none();
+        match must_ask_all && self.check_name(&spec.name).await?.is_none() {
+            true => self.replicator.find_withdrawn_attempt(key).await,
+            false => Ok(None),
         }
     }
 

@@ -111,7 +111,7 @@ impl ShadowController {
         outcome.is_ok()
     }
 
-    /// Puts the next decision to the shadow. None if no decision waits.
+    /// Puts the next decision to the shadow. None if no shadow is loaded, or no decision waits.
     async fn compare_next(&self) -> Option<()> {
         let (of, loaded, decision) = self.with_shadow(|state, _| {
             Some((state.tally.of, state.loaded.clone()?, state.waiting.pop_front()?))

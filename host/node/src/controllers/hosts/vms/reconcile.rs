@@ -144,7 +144,7 @@ impl VmWorker {
                 Some(self.memory.back_off())
             }
         };
-        self.note_doubt(&vm);
+        self.update_doctor_warning(&vm);
         self.save(&vm, &mut desired).await?;
         let needs_visit =
             goal == Goal::Running && vm.status.phase == Phase::Running && vm.awaits_guest();

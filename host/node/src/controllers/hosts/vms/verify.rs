@@ -87,8 +87,8 @@ impl VmWorker {
         }
     }
 
-    /// Keeps track of the VMs that `doctor` must tell of.
-    pub(super) fn note_doubt(&self, LocalVm { spec, status, .. }: &LocalVm) {
+    /// Lists the VM for `doctor` while its provider lacks it or contradicts itself, and no longer.
+    pub(super) fn update_doctor_warning(&self, LocalVm { spec, status, .. }: &LocalVm) {
         let doubted = &mut self.vms.state.lock().doubted;
         match status.reason {
             Reason::ProviderInconsistent | Reason::Missing => {
