@@ -73,12 +73,13 @@ impl User<'_> {
         key: u64,
         body: &Value,
     ) -> Option<(Option<u16>, usize, Value)> {
+        let takes_body = [Method::POST, Method::PUT].contains(method);
         let request = Request::builder()
             .method(method)
             .uri(format!("{}/api/v1/vms{path}", self.api.urls[agent]))
             .header("authorization", format!("Bearer {}", self.api.token))
             .header("idempotency-key", key)
-            .body(Full::from(body.to_string()));
+            .body(if takes_body { Full::from(body.to_string()) } else { Full::default() });
         let (head, body) = self.client.send(request.unwrap(), TIMEOUT).await.ok()?.into_parts();
         let copies =
             head.headers.get("shoal-copies").and_then(|count| count.to_str().ok()?.parse().ok());
