@@ -1,6 +1,10 @@
 //! Servers of each kind let the agent in, and those that do not are told apart.
 
 use std::io::Write;
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::thread;
 
 use super::{OpenSsh, agent_keys, await_message, host_of_servers, manifest, start_guest};
 use crate::harness::{Port, Sshd, assert_has};
@@ -103,4 +107,40 @@ fn sessions_that_are_refused_share_a_few_logins() {
     }
     let logins = server.log().matches("Failed password").count();
     assert!((1..10).contains(&logins), "there were {logins}");
+}
+
+#[test]
+fn a_login_that_stalls_after_the_greeting_is_tried_on_a_new_connection() {
+    let (Some(server), cluster) = (OpenSsh::stock(), host_of_servers()) else { return };
+    let (relay, port) = (TcpListener::bind("127.0.0.1:0").unwrap(), server.port.number);
+    let login = format!("login.password = '{}'", server.password);
+    let entry = manifest("vm", relay.local_addr().unwrap().port(), &login);
+    let (stalls_next, stalled) = (Arc::new(AtomicBool::new(false)), Arc::new(Mutex::new(None)));
+    let shared = (stalls_next.clone(), stalled.clone());
+    thread::spawn(move || {
+        for mut client in relay.incoming().flatten() {
+            if shared.0.swap(false, SeqCst) {
+                client.write_all(b"SSH-2.0-stalled\r\n").unwrap();
+                *shared.1.lock().unwrap() = Some(client);
+            } else if let Ok(server) = TcpStream::connect(("127.0.0.1", port)) {
+                pass_on(&client, &server);
+                pass_on(&server, &client);
+            }
+        }
+    });
+    let shoal = cluster.at("ash");
+    shoal.apply(&entry);
+    shoal.wait("vm", "ready");
+
+    stalls_next.store(true, SeqCst);
+    assert_eq!(shoal.ok("exec vm -- echo in"), "in\n");
+    assert!(stalled.lock().unwrap().is_some());
+}
+
+fn pass_on(from: &TcpStream, to: &TcpStream) {
+    let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+    thread::spawn(move || {
+        std::io::copy(&mut from, &mut to).ok();
+        to.shutdown(Shutdown::Write).ok();
+    });
 }

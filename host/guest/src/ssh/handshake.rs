@@ -56,6 +56,8 @@ pub(super) enum Fault {
     Silent(anyhow::Error),
     /// The server closed the connection without a greeting, as a busy one does.
     Dropped(anyhow::Error),
+    /// The server greeted us, and then the connection fell silent.
+    Stalled(anyhow::Error),
     /// The server greeted us, but the login failed. OpenSSH penalises our address for this.
     Refused(anyhow::Error),
 }
@@ -88,6 +90,7 @@ pub(super) async fn log_in(
         anyhow::Ok(connection)
     };
     let outcome = timeout(HANDSHAKE_TIMEOUT, handshake).await;
+    let has_stalled = outcome.is_err();
     let ServerInfo { keys, disconnect_reason } = std::mem::take(&mut *server_info.lock());
     match outcome.unwrap_or_else(|_| Err(anyhow!("its SSH server stopped answering in a login"))) {
         Ok(connection) => Ok((connection, keys)),
@@ -95,6 +98,7 @@ pub(super) async fn log_in(
             let full = format!("its SSH port answers {:?}", clip(greeting, 80));
             Err(Fault::Dropped(Quoted::new("what answers at its SSH port is not SSH", full).into()))
         }
+        Err(error) if has_stalled && disconnect_reason.is_none() => Err(Fault::Stalled(error)),
         Err(error) => Err(Fault::Refused(match disconnect_reason {
             Some(words) => {
                 let words = format!("{:?}", clip(words, 120));

@@ -96,7 +96,7 @@ impl Logins {
                 return Ok(connection);
             }
             Err(Fault::Silent(error) | Fault::Dropped(error)) => error,
-            Err(Fault::Refused(error)) => {
+            Err(Fault::Refused(error) | Fault::Stalled(error)) => {
                 history.refusals += 1;
                 history.paused_until =
                     (history.refusals >= UNPACED_REFUSALS).then(|| Instant::now() + REFUSAL_GAP);
@@ -116,6 +116,8 @@ impl Logins {
         let (connection, keys) = loop {
             match handshake::log_in(server, &pinned).await {
                 Err(Fault::Dropped(_)) if tries > 1 => tries -= 1,
+                // Nothing has run yet, so one more try is safe, and a new connection may get through.
+                Err(Fault::Stalled(_)) if tries > 1 => tries = 1,
                 outcome => break outcome?,
             }
             sleep(DROPPED_GAP).await;
