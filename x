@@ -16,7 +16,7 @@ conda() { have micromamba && micromamba create --quiet --yes --override-channels
 install_conda_rust() {
   [ -d "$conda_rust/lib/rustlib/$wasm" ] && return
   say "installing Rust and its $wasm target from conda-forge into $conda_rust"
-  conda "$conda_rust" rust=1.96.0 "rust-std-$wasm=1.96.0"
+  conda "$conda_rust" rust=1.100 "rust-std-$wasm=1.100"
 }
 
 # PROGRAM, its Debian package, and its Homebrew formula if it has one.
@@ -27,9 +27,9 @@ need() {
   have "$1" || fail "cannot install $1; install the package $2${3:+ (Homebrew: $3)} and run this again"
 }
 
-has_python() { python3 -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null; }
-has_go() { [ "$(go env GOVERSION 2>/dev/null | sed -E 's/^[^.]*\.([0-9]+).*/\1/')" -ge 25 ] 2>/dev/null; }
-has_node() { have npm && node -e 'process.exit(parseInt(process.versions.node) < 20 ? 1 : 0)' 2>/dev/null; }
+has_python() { python3 -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 15))' 2>/dev/null; }
+has_go() { [ "$(go env GOVERSION 2>/dev/null | sed -E 's/^[^.]*\.([0-9]+).*/\1/')" -ge 27 ] 2>/dev/null; }
+has_node() { have npm && node -e 'process.exit(parseInt(process.versions.node) < 26 ? 1 : 0)' 2>/dev/null; }
 
 # NAME, which has_NAME checks and Homebrew knows, and its conda-forge package.
 need_language() {
@@ -43,8 +43,8 @@ need_language() {
 }
 
 minor=$(rustc --version 2>/dev/null | cut -d. -f2 || true)
-if [ "${minor:-0}" -lt 95 ]; then
-  install_conda_rust || fail "Rust 1.95 or later is needed; install it with rustup, or install micromamba"
+if [ "${minor:-0}" -lt 100 ]; then
+  install_conda_rust || fail "Rust 1.100 or later is needed; install it with rustup, or install micromamba"
   PATH="$conda_rust/bin:$PATH"
 fi
 if ! have cc && [ "$(id -u)" = 0 ]; then need cc build-essential gcc; fi
@@ -117,14 +117,10 @@ case " $* " in *" test "* | *" lint "*)
     { say "installing clippy and rustfmt" && rustup component add clippy rustfmt; } ;;
 esac
 case " $* " in *" test "* | *" lint "* | *" e2e "* | *" fmt "*)
-  if ! has_python && have apt-get && [ "$(id -u)" = 0 ]; then
-    say "installing python3-venv"
-    scripts/debian install python3-venv python3 || true
-  fi
-  need_language python python=3.12 ||
-    fail "Python 3.10 or later is needed, with venv; install the package python3-venv, or micromamba"
-  need_language go 'go-nocgo>=1.25' || fail "Go 1.25 or later is needed; install it, or install micromamba"
-  need_language node 'nodejs>=20' || fail "Node.js 20 or later is needed, with npm; install it, or install micromamba" ;;
+  need_language python python=3.15 ||
+    fail "Python 3.15 or later is needed, with venv; install it, or install micromamba"
+  need_language go 'go-nocgo>=1.27' || fail "Go 1.27 or later is needed; install it, or install micromamba"
+  need_language node 'nodejs>=26' || fail "Node.js 26 or later is needed, with npm; install it, or install micromamba" ;;
 esac
 case " $* " in *" test "* | *" lint "*)
   if ! have actionlint; then

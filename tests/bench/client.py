@@ -11,11 +11,9 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from isolation import require_isolation
-
-T = TypeVar("T")
 
 HOST = "127.0.0.1"
 CONNECTIONS = 16
@@ -71,7 +69,7 @@ class Client:
         self._connection.close()
 
 
-def wait_for(what: str, probe: Callable[[], T | None], timeout_s: float = 60) -> T:
+def wait_for[T](what: str, probe: Callable[[], T | None], timeout_s: float = 60) -> T:
     """Polls until `probe` returns something true. For set-up, not for timing placements."""
     deadline = time.monotonic() + timeout_s
     cause = None

@@ -13,8 +13,8 @@ use wasi_preview1_component_adapter_provider::{
 
 use crate::{files, go_clock, tool};
 
-/// The oldest Go that the bindings' runtime supports.
-const OLDEST: (u32, u32) = (1, 25);
+/// The Go that the SDK's `go.mod` requires.
+const OLDEST: (u32, u32) = (1, 27);
 /// A custom section that says which world a module is for.
 const POLICY_WORLD: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/policy-world.bin"));
 

@@ -7,7 +7,7 @@ use anyhow::Result;
 use wasm_encoder::reencode::{Reencode, RoundtripReencoder};
 use wasm_encoder::{
     CodeSection, ExportKind, ExportSection, Function, FunctionSection, ImportSection, MemArg,
-    MemoryType, Module, RawSection, TypeSection, ValType,
+    MemArgTarget, MemoryType, Module, RawSection, TypeSection, ValType,
 };
 use wasmparser::{Parser, Payload};
 
@@ -57,7 +57,7 @@ pub(crate) fn adapter() -> Vec<u8> {
         .local_get(result)
         .local_get(clock)
         .i64_extend_i32_u()
-        .i64_store(MemArg { offset: 0, align: 3, memory_index: 0 })
+        .i64_store(MemArg { offset: 0, align: 3, target: MemArgTarget::Memory(0), ordering: None })
         .i32_const(success)
         .end();
 

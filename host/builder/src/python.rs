@@ -8,12 +8,12 @@ use anyhow::{Context, Result, ensure};
 
 use crate::{embedded, files, tool};
 
-const OLDEST: (u32, u32) = (3, 10);
+const OLDEST: (u32, u32) = (3, 15);
 const SDK: &str = ".shoal/sdk/python";
 const INSTALL_PYTHON: &str = if cfg!(target_os = "macos") {
     "run `brew install python`"
 } else {
-    "on Debian or Ubuntu, run `sudo apt install python3-venv`"
+    "install it with its venv module, from your distribution or from python.org"
 };
 
 pub(crate) fn read_name(path: &Path) -> Result<String> {

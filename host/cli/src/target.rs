@@ -89,7 +89,7 @@ impl Global {
         let token = match (given_token, saved) {
             (Some(token), _) => token,
             (None, Some(saved)) => {
-                Some(saved.token).filter(|_| normalise_pem(&saved.ca) == ca).context(missing)?
+                (normalise_pem(&saved.ca) == ca).then_some(saved.token).context(missing)?
             }
             (None, None) => {
                 ensure!(read_ca(&local("SHOAL_TOKEN")?.ca_path())? == ca, missing);

@@ -1,6 +1,6 @@
 //! A read-only look at the cluster: the ledger's index, and who is in sight.
 
-use parking_lot::RwLockReadGuard;
+use parking_lot::{RecursiveRwLockReadGuard, RwLockReadGuard};
 use shoal_cluster::Index;
 use shoal_membership::Membership;
 use shoal_model::{MemberId, Name};
@@ -11,7 +11,7 @@ use crate::runtime::instant;
 /// drop it before anything that commits, calls a peer or awaits.
 pub(crate) struct ClusterView<'a> {
     pub(crate) me: MemberId,
-    pub(crate) index: RwLockReadGuard<'a, Index>,
+    pub(crate) index: RecursiveRwLockReadGuard<'a, Index>,
     pub(crate) membership: RwLockReadGuard<'a, Membership>,
 }
 

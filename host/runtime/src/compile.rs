@@ -10,6 +10,7 @@ use std::path::Path;
 use std::process::Stdio;
 use std::time::{Duration, SystemTime};
 
+use digest_io::IoWrapper;
 use sha2::{Digest as _, Sha256};
 use shoal_model::api::MAX_PLUGIN_BYTES;
 use shoal_model::{Digest, clip};
@@ -59,9 +60,9 @@ impl Runtime {
 
 #[expect(unsafe_code, reason = "mapping native code")]
 fn map_checked(engine: &Engine, path: &Path) -> io::Result<Component> {
-    let (mut file, mut hasher) = (File::open(path)?, Sha256::new());
+    let (mut file, mut hasher) = (File::open(path)?, IoWrapper(Sha256::new()));
     io::copy(&mut file, &mut hasher)?;
-    if fs::read_to_string(path.with_extension("sum"))? != hex::encode(hasher.finalize()) {
+    if fs::read_to_string(path.with_extension("sum"))? != hex::encode(hasher.0.finalize()) {
         return Err(io::Error::other("the compiled code does not match its checksum"));
     }
     file.set_modified(SystemTime::now()).ok();

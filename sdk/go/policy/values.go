@@ -124,8 +124,7 @@ func decode(path string, text json.RawMessage, target reflect.Value) error {
 	decoder := json.NewDecoder(strings.NewReader(string(text)))
 	decoder.DisallowUnknownFields()
 	err := decoder.Decode(target.Addr().Interface())
-	var mistyped *json.UnmarshalTypeError
-	if errors.As(err, &mistyped) {
+	if mistyped, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		path = strings.TrimSuffix(path+"."+mistyped.Field, ".")
 		return fmt.Errorf("%s: expected %s, found %s", path, mistyped.Type, mistyped.Value)
 	}

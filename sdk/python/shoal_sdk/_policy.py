@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias, TypeVar
 
 from ._host import Host, Request
 
@@ -14,7 +13,7 @@ class Reject:
     reason: str
 
 
-Verdict: TypeAlias = float | Reject
+type Verdict = float | Reject
 """A finite score, of which the highest is asked first, or a rejection."""
 
 
@@ -34,12 +33,10 @@ class Policy:
         return [self.score(vm, host) for host in hosts]
 
 
-P = TypeVar("P", bound=Policy)
-
 exported: list[type[Policy]] = []
 
 
-def export_policy(policy: type[P]) -> type[P]:
+def export_policy[P: Policy](policy: type[P]) -> type[P]:
     """Makes a class this plugin's export."""
     if not issubclass(policy, Policy):
         raise TypeError(f"{policy.__name__} must inherit from shoal_sdk.Policy")

@@ -1,6 +1,6 @@
 """Runs a project's unit tests for `shoal plugin test`.
 
-Given no tests, `python -m unittest` prints OK before Python 3.12, and fails from then on.
+`python -m unittest` fails when it finds no tests, but a project may have only case files.
 """
 
 import sys

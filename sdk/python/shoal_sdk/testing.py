@@ -4,16 +4,16 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias, cast
+from typing import cast
 
 from ._decision import rank
 from ._host import Host, Request, Size, Supply
-from ._policy import P, Policy, PolicyError, Reject
+from ._policy import Policy, PolicyError, Reject
 from ._settings import construct
 
 __all__ = ["choose", "configure", "host"]
 
-Labels: TypeAlias = Mapping[str, str]
+type Labels = Mapping[str, str]
 
 
 def host(
@@ -50,7 +50,7 @@ def host(
     )
 
 
-def configure(policy: type[P], settings: Mapping[str, object]) -> P:
+def configure[P: Policy](policy: type[P], settings: Mapping[str, object]) -> P:
     """Makes a policy from settings as the plugin does. Bad ones raise `PolicyError`."""
     return cast(P, construct(policy, dict(settings), "settings"))
 

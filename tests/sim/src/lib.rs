@@ -2,7 +2,6 @@
 //!
 //! [`Sim`] is a cluster that a test drives. [`run_seed`] drives one with a workload and faults made
 //! from a seed. In both, a judge that sees what really runs checks the guarantees throughout.
-#![expect(clippy::unwrap_used, reason = "it is a test")]
 
 mod agent;
 mod client;

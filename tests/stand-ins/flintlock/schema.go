@@ -49,10 +49,10 @@ var scalars = map[string]pb.FieldDescriptorProto_Type{
 var messages = compile()
 
 func compile() protoreflect.MessageDescriptors {
-	file := &pb.FileDescriptorProto{Name: proto.String("stand-in")}
+	file := &pb.FileDescriptorProto{Name: new("stand-in")}
 	for name, fields := range schema {
 		message := &pb.DescriptorProto{Name: &name}
-		for _, text := range strings.Fields(fields) {
+		for text := range strings.FieldsSeq(fields) {
 			parts := strings.Split(text, ":")
 			number, name, kind := must(strconv.Atoi(parts[0])), parts[1], parts[2]
 			if value, isMap := strings.CutPrefix(kind, "%"); isMap {
@@ -60,7 +60,7 @@ func compile() protoreflect.MessageDescriptors {
 				message.NestedType = append(message.NestedType, &pb.DescriptorProto{
 					Name:    &entry,
 					Field:   []*pb.FieldDescriptorProto{field(1, "key", "string"), field(2, "value", value)},
-					Options: &pb.MessageOptions{MapEntry: proto.Bool(true)},
+					Options: &pb.MessageOptions{MapEntry: new(true)},
 				})
 				kind = "*" + entry
 			}
@@ -77,7 +77,7 @@ func field(number int, name, kind string) *pb.FieldDescriptorProto {
 	if repeats {
 		label = pb.FieldDescriptorProto_LABEL_REPEATED
 	}
-	result := &pb.FieldDescriptorProto{Name: &name, Number: proto.Int32(int32(number)), Label: &label}
+	result := &pb.FieldDescriptorProto{Name: &name, Number: new(int32(number)), Label: &label}
 	if scalar, ok := scalars[kind]; ok {
 		result.Type = &scalar
 	} else {

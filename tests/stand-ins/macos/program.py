@@ -20,7 +20,7 @@ def look_up(file: str, keys: list[str]) -> Any:
         value = plistlib.loads((MAC / file.lstrip("/")).read_bytes())
         for key in keys:
             value = value[int(key) if isinstance(value, list) else key]
-    except (OSError, LookupError):
+    except OSError, LookupError:
         sys.exit(1)
     return value
 

@@ -69,14 +69,14 @@ class Vm:
         self.lease = folder / "lease"
 
     @classmethod
-    def open(cls, name: str) -> "Vm":
+    def open(cls, name: str) -> Vm:
         vm = cls(VMS / name)
         if not vm.config_file.exists():
             raise Refusal(f'the specified VM "{name}" does not exist', 2)
         return vm
 
     @classmethod
-    def all(cls) -> list["Vm"]:
+    def all(cls) -> list[Vm]:
         return [cls(file.parent) for file in sorted(VMS.glob("*/config.json"))]
 
     def config(self) -> dict[str, Any]:
@@ -94,7 +94,7 @@ class Vm:
         """Holds the lock until this process ends, or closes any descriptor of the file."""
         try:
             fcntl.lockf(os.open(self.config_file, os.O_RDWR), fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except (BlockingIOError, PermissionError):
+        except BlockingIOError, PermissionError:
             return False
         return True
 

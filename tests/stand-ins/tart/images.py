@@ -28,7 +28,7 @@ class Remote(NamedTuple):
     reference: str
 
     @classmethod
-    def parse(cls, name: str) -> "Remote | None":
+    def parse(cls, name: str) -> Remote | None:
         found = REMOTE.fullmatch(name)
         if not found:
             return None

@@ -70,7 +70,7 @@ pub(crate) fn vm(Vm { spec, status, uid, created_at, .. }: &Vm, events: &[Event]
         .add("Ended by", ending.and_then(|ending| ending.account.as_ref()))
         .add(if ending.is_some() { "Last phase" } else { "Phase" }, [status.phase])
         .add("Reason", reason)
-        .add("Message", Some(&status.message).filter(|_| status.rejections.is_empty()))
+        .add("Message", status.rejections.is_empty().then_some(&status.message))
         .add("Conflict", conflict.filter(|_| !status.rejections.is_empty()).map(|one| &one.message))
         .add(
             "Waiting on",

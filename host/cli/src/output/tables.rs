@@ -15,7 +15,7 @@ pub(super) const MESSAGE_BYTES: usize = 120;
 
 pub(super) fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
     let mut table = Table::new();
-    table.load_preset(NOTHING).add_rows(rows.into_iter().map(|row| row.map(|cell| plain(&cell))));
+    table.load_style(NOTHING).add_rows(rows.into_iter().map(|row| row.map(|cell| plain(&cell))));
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     table.trim_fmt()
 }
@@ -190,10 +190,7 @@ pub(crate) fn cluster(cluster: &Cluster) -> String {
         ["keep_ended:".into(), keep_ended.clone()],
         ["keep_ended_size:".into(), keep_ended_size.clone()],
         ["Members:".into(), format!("{agent} sees {seen} of {all}{listeners}{caveat}")],
-        [
-            "Out of sight:".into(),
-            or_dash(Some(status.out_of_sight.join(", ")).filter(|_| seen < all)),
-        ],
+        ["Out of sight:".into(), or_dash((seen < all).then(|| status.out_of_sight.join(", ")))],
     ])
 }
 

@@ -47,7 +47,7 @@ impl MembershipController {
     pub(crate) async fn run(self: Arc<Self>) {
         let mut ticks = interval(shoal_membership::TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        for tick in 0u64.. {
+        for tick in 0..=u64::MAX {
             ticks.tick().await;
             if tick % TICKS_PER_MINUTE == 0 {
                 self.each_minute.emit(&());

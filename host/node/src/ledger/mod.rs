@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-use parking_lot::{Mutex, RwLock, RwLockReadGuard};
+use parking_lot::{Mutex, RecursiveRwLock, RecursiveRwLockReadGuard};
 use shoal_cluster::{Database, Index, StoreError};
 use shoal_model::{Event, Timestamp};
 use tokio::sync::{broadcast, mpsc, oneshot, watch};
@@ -35,7 +35,8 @@ pub struct Ledger {
     pub(crate) changes: Changes,
     rt: Arc<Runtime>,
     store: Arc<dyn Store>,
-    index: RwLock<Index>,
+    /// Recursive, because a caller that reads it may already hold a view, which has it too.
+    index: RecursiveRwLock<Index>,
     /// Two agents have the same fingerprint when they have the same records.
     fingerprint: AtomicU64,
     /// A write has failed, and no test of the disk has succeeded since.
@@ -57,7 +58,7 @@ impl Ledger {
             changes: Changes::default(),
             rt: rt.clone(),
             store,
-            index: RwLock::default(),
+            index: RecursiveRwLock::default(),
             fingerprint: AtomicU64::new(0),
             disk_fault: Mutex::new(None),
             writes,
@@ -74,9 +75,8 @@ impl Ledger {
         Ok(ledger)
     }
 
-    pub(crate) fn index(&self) -> RwLockReadGuard<'_, Index> {
-        // A caller may already hold a view, which has the index too.
-        self.index.read_recursive()
+    pub(crate) fn index(&self) -> RecursiveRwLockReadGuard<'_, Index> {
+        self.index.read()
     }
 
     pub(crate) fn fingerprint(&self) -> u64 {

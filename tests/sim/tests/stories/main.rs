@@ -1,5 +1,4 @@
 //! Stories of real nodes on a paused clock. The judge checks the guarantees throughout each.
-#![expect(clippy::unwrap_used)]
 
 mod backups;
 mod broken_providers;

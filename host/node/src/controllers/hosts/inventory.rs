@@ -92,7 +92,7 @@ impl ProviderInventory {
 
     /// Whether the next delete may do without a list, which uses up some of that trust.
     pub(super) fn spend_trust(&self) -> bool {
-        self.unchecked_deletes.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok()
+        self.unchecked_deletes.try_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok()
     }
 
     /// Whether a VM has been listed, or is awaited in a list. None for a VM that this load has made

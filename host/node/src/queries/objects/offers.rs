@@ -26,7 +26,7 @@ impl HasStatus for OfferSpec {
             let answer = borrower_answer(index, uid, spec);
             let mut terms = offer_state.terms.as_deref().cloned().unwrap_or_default();
             let load =
-                Some(index.load(name)).filter(|_| answer.link != Link::None).unwrap_or_default();
+                if answer.link == Link::None { Default::default() } else { index.load(name) };
             terms.used = load.used;
             (Role::Borrower, answer, terms, load.vms as usize)
         } else {

@@ -87,7 +87,7 @@ pub(super) fn render_vm(
     let Intent { spec, generation, created_at, .. } = intent;
     let mut spec = Arc::unwrap_or_clone(spec);
     if let Some(owner) = std::mem::take(&mut spec.derived).owner {
-        (status.pool, status.task) = (owner.pool, Some(owner.name).filter(|_| owner.is_task));
+        (status.pool, status.task) = (owner.pool, owner.is_task.then_some(owner.name));
     }
     if let Some(alias) = index.alias_of(uid) {
         explain_alias(&std::mem::replace(&mut spec.name, alias), created_at, &mut status);

@@ -91,7 +91,7 @@ impl DesiredCopy {
                 let is_disposable =
                     head.is_some_and(|head| head.on_host_lost == OnHostLost::Replace);
                 let fate = if is_disposable { Yielded::Leaving } else { Yielded::Kept };
-                (state.yielded, state.is_finishing) = (Some(fate).filter(|_| !is_busy), is_busy);
+                (state.yielded, state.is_finishing) = ((!is_busy).then_some(fate), is_busy);
             }
             _ => {}
         }
