@@ -58,7 +58,7 @@ fn a_wrong_expired_or_foreign_invitation_is_refused_and_joins_nothing() {
     other["oak"].locally().fails(&format!("join {good}"), "belongs to another cluster");
     newcomer.fails("agent", "run `shoal init` or `shoal join` first");
     let guess = format!(
-        r#"{{"secret": "guess", "receipt": "", "member": {{"name": "x", "key": "{}", "address": "", "remotes": []}}}}"#,
+        r#"{{"secret": "guess", "receipt": "", "protocols": [2], "member": {{"name": "x", "key": "{}", "address": "", "remotes": []}}}}"#,
         "0".repeat(64)
     );
     assert_eq!(cluster.http_with("ash", "POST join", &[], guess).status, 403);
@@ -117,7 +117,7 @@ fn a_spent_invitation_serves_again_only_the_host_that_spent_it() {
         "ash",
         "POST join",
         &[],
-        serde_json::json!({ "secret": secret, "receipt": "", "member": member }),
+        serde_json::json!({ "secret": secret, "receipt": "", "member": member, "protocols": [2] }),
     );
     assert_eq!(reply.status, 403);
     assert_has(text(&reply.body["detail"]), "used up");

@@ -11,7 +11,6 @@ pub(crate) struct Application {
     pub(crate) receipt: String,
     pub(crate) member: JoinRequest,
     /// The protocols that the applicant's release speaks with peers.
-    #[serde(default)]
     pub(crate) protocols: Vec<u32>,
 }
 

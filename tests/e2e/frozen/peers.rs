@@ -113,7 +113,11 @@ fn its_requests_for_a_console_are_served() {
         let uid = text(&cluster.at("ash").json("get vm web")["uid"]);
         let streams = peer_messages(&release, "stream");
         assert!(!streams.is_empty());
-        for stream in streams {
+        for mut stream in streams {
+            // The fixture is in protocol 1, which did not have this key.
+            if let Some(console) = stream["opening"].get_mut("console") {
+                console["expects_output"] = false.into();
+            }
             let mut link = PeerLink::open(&cluster["ash"], &cluster["birch"]);
             assert!(link.ping());
             let frame = link.stream(&stream["opening"].to_string().replace("WEB", &uid));

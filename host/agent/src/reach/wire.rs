@@ -43,22 +43,10 @@ pub(crate) type Output = BoxStream<'static, Result<Bytes, NodeError>>;
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum StreamRequest {
-    Chunk {
-        uid: Uid,
-        cursor: Option<String>,
-    },
-    Console {
-        uid: Uid,
-        wanted: LogQuery,
-        #[serde(default)]
-        expects_output: bool,
-    },
-    Session {
-        uid: Uid,
-    },
-    ResetHostKey {
-        uid: Uid,
-    },
+    Chunk { uid: Uid, cursor: Option<String> },
+    Console { uid: Uid, wanted: LogQuery, expects_output: bool },
+    Session { uid: Uid },
+    ResetHostKey { uid: Uid },
 }
 
 pub(crate) fn host_lost() -> NodeError {
