@@ -7,7 +7,7 @@
 
 int clock_gettime(clockid_t clock, struct timespec *now) {
   if (syscall(SYS_clock_gettime, clock, now) != 0) return -1;
-  FILE *file = clock == CLOCK_REALTIME ? fopen(getenv("SHIFT_FILE"), "re") : NULL;
+  FILE *file = clock == CLOCK_REALTIME ? fopen(getenv("SHIFT_FILE"), "re") : nullptr;
   if (file) {
     long seconds;
     if (fscanf(file, "%ld", &seconds) == 1) now->tv_sec += seconds;

@@ -18,7 +18,7 @@ impl Clock {
     pub(crate) fn new(cluster: &Cluster) -> Self {
         let (library, file) = (cluster.path("clock.so"), cluster.path("shift"));
         let source = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/stand-ins/clock.c");
-        let flags = ["-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", source, "-o"];
+        let flags = ["-std=gnu23", "-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", source, "-o"];
         outputs(Command::new("cc").args(flags).arg(&library));
         let preload = format!("LD_PRELOAD={}", library.display());
         Self {
