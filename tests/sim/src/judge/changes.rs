@@ -12,9 +12,9 @@ use shoal_cluster::{PlacementState, Record, VmEntry};
 use shoal_model::{Digest, MemberId, Name, Uid};
 use shoal_node::NodeError;
 
+use super::Judge;
 use super::fields::{Fields, fields_of};
 use super::requests::{Request, name_stem};
-use super::{Judge, Observations};
 use crate::trace;
 use crate::world::disk::Disk;
 
@@ -127,20 +127,13 @@ impl Change {
     }
 
     /// The values of a field that this request did not write: the first on its agent's disk, and
-    /// any that other agents wrote while the request ran.
-    pub(super) fn values_found(
-        &self,
-        facts: &Observations,
-        uid: Uid,
-        field: &str,
-    ) -> Vec<Option<&Value>> {
-        let is_others = |version: &Version| {
-            let mut others = facts.names.iter().filter(|(_, name)| **name != self.agent);
-            others.any(|(member, _)| member.to_u64() == version.rank[1])
-        };
-        let versions = self.held.iter().filter(|it| it.uid == uid).enumerate();
-        let found = versions.filter(|(at, version)| *at == 0 || is_others(version));
-        found.map(|(_, version)| version.fields.get(field)).collect()
+    /// any that arrived from other agents while the request ran. A rank cannot tell which those
+    /// are, since a merge takes the rank of one of its writers.
+    pub(super) fn values_found(&self, uid: Uid, field: &str) -> Vec<Option<&Value>> {
+        let held = Vec::from_iter(self.held.iter().filter(|it| it.uid == uid));
+        let arrived = held.array_windows().filter(|[old, new]| new.own_edits == old.own_edits);
+        let found = held.first().into_iter().chain(arrived.map(|[_, new]| new));
+        found.map(|version| version.fields.get(field)).collect()
     }
 
     /// Finds what `request` wrote, if this change is that request's edit: the first version on the

@@ -331,8 +331,7 @@ impl Judge {
             let history = &facts.histories[uid];
             // A replica's owner may already have given it this `ttl`, through another agent.
             let given = Entries::of(facts, history, *uid).map(|it| it.vm_values("ttl"));
-            let mut earlier =
-                given.into_iter().flatten().chain(change.values_found(facts, *uid, "ttl"));
+            let mut earlier = given.into_iter().flatten().chain(change.values_found(*uid, "ttl"));
             let had_it = earlier.any(|it| duration_of(it) == Some(ttl));
             // A VM that a drain has sent back to the queue has no age until a host admits it again.
             let is_known = history.ordered_on.len() == 1

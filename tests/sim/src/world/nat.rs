@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use shoal_model::{MemberId, Name};
+use tokio::sync::SetOnce;
 
 use super::process::Process;
 use crate::{seconds, trace};
@@ -19,12 +20,13 @@ pub(crate) struct Nat(Mutex<Vec<Arc<Link>>>);
 pub(super) struct Link {
     /// The two ends of the link, with the dialler first.
     processes: [Arc<Process>; 2],
+    /// Set for each end once it has closed.
+    closed: [SetOnce<()>; 2],
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
-    is_closed: [bool; 2],
     unanswered_since: [Option<Duration>; 2],
     /// Nothing passes any more, and neither end is told.
     is_forgotten: bool,
@@ -44,7 +46,11 @@ impl Link {
     }
 
     pub(super) fn is_open_at(&self, process: &Process) -> bool {
-        self.side(process).is_some_and(|side| !self.state.lock().is_closed[side])
+        self.side(process).is_some_and(|side| !self.closed[side].initialized())
+    }
+
+    pub(super) async fn wait_until_closed_at(&self, process: &Process) {
+        self.closed[self.side(process).unwrap()].wait().await;
     }
 
     pub(super) fn is_stalled_at(&self, process: &Process) -> bool {
@@ -62,7 +68,7 @@ impl Link {
 
     /// Closes this process's end of the link. Returns whether that end was open.
     pub(super) fn close_at(&self, process: &Process) -> bool {
-        !std::mem::replace(&mut self.state.lock().is_closed[self.side(process).unwrap()], true)
+        self.closed[self.side(process).unwrap()].set(()).is_ok()
     }
 }
 
@@ -73,7 +79,8 @@ impl Nat {
             earlier.close_at(listener);
         }
         let processes = [dialler.clone(), listener.clone()];
-        let link = Arc::new(Link { processes, state: Mutex::default() });
+        let link =
+            Arc::new(Link { processes, closed: Default::default(), state: Mutex::default() });
         let mut links = self.0.lock();
         links
             .retain(|link| link.processes.iter().any(|one| !one.is_dead() && link.is_open_at(one)));

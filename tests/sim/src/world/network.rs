@@ -172,10 +172,27 @@ impl SimNetwork {
         to: &Contact,
         request: &[u8],
     ) -> Option<Result<Vec<u8>, Silence>> {
-        let (mut peer, link) = match self.connect(from, to).await? {
+        let (peer, link) = match self.connect(from, to).await? {
             Ok(way) => way,
             Err(silence) => return Some(Err(silence)),
         };
+        if let Some(outcome) = self.exchange(from, to, peer, link.clone(), request).await {
+            return Some(outcome);
+        }
+        // A call that was lost on a link fails when the caller's end closes, as in the real agent.
+        link?.wait_until_closed_at(from).await;
+        Some(Err(closed_error()))
+    }
+
+    /// Carries a call and its reply. Returns `None` if either never arrives.
+    async fn exchange(
+        self: &Arc<Self>,
+        from: &Arc<Process>,
+        to: &Contact,
+        mut peer: Arc<Process>,
+        link: Option<Arc<Link>>,
+        request: &[u8],
+    ) -> Option<Result<Vec<u8>, Silence>> {
         link.iter().for_each(|link| link.note_call_by(from));
         self.cross(link.as_ref(), from, &peer).await?;
         if let (None, Some(address)) = (&link, &to.address) {

@@ -1,10 +1,13 @@
 //! Hosts behind NAT, which dial and are never dialled.
 
+use std::time::Duration;
+
 use futures::future::join_all;
 use serde_json::json;
 use shoal_model::api::HostState::{Lost, Unreachable, Up};
 use shoal_node::{Actor, Halt, NodeError};
 use shoal_sim::{Sim, minutes, seconds, story, vm};
+use tokio::time::timeout;
 
 use crate::{TRIO, create, create_on, plain, replaceable, shown};
 
@@ -226,5 +229,25 @@ fn a_member_stops_listening_starts_again_and_is_forgotten() {
         sim.forget("shop", "cedar", true).await.unwrap();
         sim.advance(seconds(5)).await;
         assert_eq!(cedar.halted(), Some(Halt::Forgotten));
+    });
+}
+
+#[test]
+fn a_call_on_a_forgotten_link_fails_once_the_host_has_dialled_again() {
+    story(async |sim| {
+        sim.hosts(&["ash"], 0).await;
+        sim.outbound_hosts(&["shop"], 2).await;
+        sim.advance(seconds(10)).await;
+        sim.drop_mappings("shop");
+        let redial = async {
+            sim.advance(Duration::from_millis(20)).await;
+            sim.agent("shop").kill();
+            sim.agent("shop").start().await.unwrap();
+        };
+        let create = timeout(seconds(1), sim.create("ash", vm("till", json!({ "host": "shop" }))));
+        let (stored, ()) = tokio::join!(create, redial);
+        let uid = stored.expect("the create does not wait for the dead link").unwrap().value.uid;
+        sim.advance(seconds(10)).await;
+        assert_eq!(sim.hosts_running(uid), ["shop"]);
     });
 }
