@@ -27,8 +27,9 @@ demo: build guest
     @scripts/demo "$PWD/target/release/shoal"
 
 # Run the linters, and the tests that need no agent process and no guest
-check: lint
-    cargo test --locked -p shoal-model -p shoal-placement -p shoal-membership -p shoal-lifecycle -p shoal-cluster -p shoal-node -p shoal-convert -p shoal-orchard
+check: lint-native
+    cargo test --locked -p shoal-model -p shoal-placement -p shoal-membership -p shoal-lifecycle -p shoal-node -p shoal-convert -p shoal-orchard
+    cargo test --locked --profile fast --package shoal-cluster
     cargo test --locked --profile fast --package shoal-sim --test stories
 
 # Link-time optimisation would add minutes for the plugins' own tests, which are not WebAssembly.
@@ -73,7 +74,11 @@ chaos seconds="600":
     SHOAL_CHAOS_SECONDS={{ quote(seconds) }} scripts/in-scratch cargo test --release --locked --test e2e -- chaos:: --nocapture
 
 # Check formatting, and run clippy (for macOS too), cargo-deny, shellcheck, actionlint, ruff, mypy, go vet, biome and tsc
-lint:
+lint: lint-native
+    scripts/lint-macos
+
+[private]
+lint-native:
     cargo fmt --all --check
     cd plugins && cargo fmt --all --check
     cargo deny --locked --workspace check licenses sources
@@ -87,7 +92,6 @@ lint:
     cd plugins && cargo clippy --release --locked --workspace --all-targets -- -D warnings
     cargo clippy --release --locked --all-targets -- -D warnings
     cargo clippy --release --locked --package shoal-sim --all-targets -- -D warnings
-    scripts/lint-macos
 
 # Measure shoal beside Nomad and kube-scheduler; or alone, with `scale`
 bench what="peers": build

@@ -111,18 +111,18 @@ case "$(uname) $* " in Linux*\ test\ * | Linux*\ e2e\ *)
       ln -sf "$SHOAL_CACHE/prometheus/usr/bin/promtool" "$SHOAL_CACHE/bin"
   fi ;;
 esac
-case " $* " in *" test "* | *" lint "*)
+case " $* " in *" test "* | *" lint "* | *" check "*)
   need shellcheck shellcheck shellcheck
   { cargo clippy --version && cargo fmt --version; } >/dev/null 2>&1 ||
     { say "installing clippy and rustfmt" && rustup component add clippy rustfmt; } ;;
 esac
-case " $* " in *" test "* | *" lint "* | *" e2e "* | *" fmt "*)
+case " $* " in *" test "* | *" lint "* | *" check "* | *" e2e "* | *" fmt "*)
   need_language python python=3.15 ||
     fail "Python 3.15 or later is needed, with venv; install it, or install micromamba"
   need_language go 'go-nocgo>=1.27' || fail "Go 1.27 or later is needed; install it, or install micromamba"
   need_language node 'nodejs>=26' || fail "Node.js 26 or later is needed, with npm; install it, or install micromamba" ;;
 esac
-case " $* " in *" test "* | *" lint "*)
+case " $* " in *" test "* | *" lint "* | *" check "*)
   if ! have actionlint; then
     say "installing actionlint into $SHOAL_CACHE"
     { conda "$SHOAL_CACHE/actionlint" actionlint=1.7.12 && ln -sf "$SHOAL_CACHE/actionlint/bin/actionlint" "$SHOAL_CACHE/bin"; } ||
