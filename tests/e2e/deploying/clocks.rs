@@ -18,7 +18,8 @@ impl Clock {
     pub(crate) fn new(cluster: &Cluster) -> Self {
         let (library, file) = (cluster.path("clock.so"), cluster.path("shift"));
         let source = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/stand-ins/clock.c");
-        let flags = ["-std=gnu23", "-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", source, "-o"];
+        // This is C23, by the name that the GCC 13 of Ubuntu 24.04 also knows.
+        let flags = ["-std=gnu2x", "-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", source, "-o"];
         outputs(Command::new("cc").args(flags).arg(&library));
         let preload = format!("LD_PRELOAD={}", library.display());
         Self {
